@@ -1,0 +1,1 @@
+"""A GitOps operator for HashiCorp Nomad volumes."""

@@ -1,0 +1,92 @@
+"""What the cluster has."""
+
+from collections import defaultdict
+from collections.abc import Iterable, Mapping
+
+from msgspec import Struct, field
+
+from volward.model.usage import Usage
+from volward.model.volume import Capability, Key, Volume
+
+
+class Live(Struct, frozen=True):
+    """A volume as Nomad has it. Secrets are never there, and flags read `[REDACTED]`."""
+
+    volume: Volume
+    index: int = 0
+    allocations: tuple[str, ...] = ()
+    in_use_as: Capability | None = None
+    state: str = "ready"  # a host volume can also be pending or unavailable
+    modified: float = 0.0
+
+
+class Unknown(Struct, frozen=True):
+    """What could not be read. It never means "absent"."""
+
+    reason: str
+
+
+# No match is a volume that is absent. Several are host volumes of one name.
+Observed = tuple[Live, ...] | Unknown
+
+
+class Plugin(Struct, frozen=True):
+    id: str
+    trouble: str = ""  # why it cannot be used now
+    can_create: bool = False
+    can_expand: bool = False
+    can_clone: bool = False
+    can_list: bool = False
+
+
+class Node(Struct, frozen=True):
+    id: str
+    name: str = ""
+    pool: str = "default"
+    ready: bool = True
+    since: float = 0.0  # when it became ready, or stopped being so
+    eligible: bool = True
+    plugins: frozenset[str] = frozenset()
+    volumes: dict[str, str] = {}  # name to ID, which is empty for a static volume
+    traits: str = ""  # a digest of all that a constraint can test
+
+
+class Inventory:
+    """Every volume of one type that Nomad lists, in any namespace, with the listed fields only."""
+
+    def __init__(self, volumes: Iterable[Volume] = ()) -> None:
+        self.volumes = list(volumes)
+        self._by_name: dict[str, list[Volume]] = defaultdict(list)
+        self._by_storage: dict[tuple[str, str], list[Volume]] = defaultdict(list)
+        for volume in self.volumes:
+            self._by_name[volume.name].append(volume)
+            self._by_storage[volume.storage].append(volume)
+
+    def named(self, name: str) -> list[Volume]:
+        return self._by_name.get(name, [])
+
+    def sharing(self, volume: Volume) -> list[Key]:
+        """The other volumes that hold this one's data."""
+        others = self._by_storage.get(volume.storage, []) if all(volume.storage) else []
+        own = volume.namespace, volume.id
+        return [other.key for other in others if (other.namespace, other.id) != own]
+
+
+class Snapshot(Struct, frozen=True):
+    # By key without a node, so host volumes of one name are together.
+    volumes: Mapping[Key, Observed] = {}
+    csi: Inventory = field(default_factory=Inventory)
+    hosts: Inventory = field(default_factory=Inventory)
+    unseen: Mapping[tuple[str, str], Unknown] = {}  # by type and namespace
+    missing_namespaces: frozenset[str] = frozenset()
+    plugins: Mapping[str, Plugin | Unknown] = {}
+    nodes: Mapping[str, Node] = {}
+    usage: Mapping[str, Usage] = {}
+
+    def observed(self, key: Key) -> Observed:
+        unseen = self.unseen.get((key.type, key.namespace))
+        return unseen or self.volumes.get(key._replace(node="") if key.node else key, ())
+
+    def one(self, key: Key) -> Live | None:
+        found = self.observed(key)
+        return found[0] if isinstance(found, tuple) and found else None

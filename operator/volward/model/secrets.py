@@ -1,0 +1,149 @@
+"""The two fields that Nomad never reads back, `secrets` and `mount_flags`."""
+
+import base64
+import hmac
+import json
+import re
+from collections.abc import Iterator, Mapping
+from typing import NamedTuple
+from urllib.parse import quote
+
+from msgspec import Struct
+from msgspec.structs import replace
+
+from volward.model.volume import Volume
+
+MASK = "[REDACTED]"
+REFERENCE = re.compile(r"\$\{(nomad|env):([^{}]*)\}")
+SECRET_WORD = re.compile(r"pass|pwd|secret|key|token|cred|auth", re.IGNORECASE)
+_URL_PASSWORD = re.compile(r"://[^/:@]*:([^/@]+)@")
+
+
+class Reference(NamedTuple):
+    store: str  # nomad or env
+    name: str
+    namespace: str
+
+    def __str__(self) -> str:
+        return f"${{{self.store}:{self.name}}}"
+
+
+def references(volume: Volume) -> list[Reference]:
+    return [
+        Reference(found[1], found[2], volume.namespace)
+        for text in (*volume.secrets.values(), *volume.mount_flags)
+        for found in REFERENCE.finditer(text)
+    ]
+
+
+def is_literal(secret: str) -> bool:
+    return bool(REFERENCE.sub("", secret))
+
+
+def passwords_in(flag: str) -> list[str]:
+    """What looks like a password in a flag, references apart."""
+    literal = REFERENCE.sub("", flag)
+    options = (option.partition("=") for option in literal.split(","))
+    named = [value for name, _, value in options if value and SECRET_WORD.search(name)]
+    return named + _URL_PASSWORD.findall(literal)
+
+
+def _has_hidden_flags(volume: Volume) -> bool:
+    return any(REFERENCE.search(flag) or passwords_in(flag) for flag in volume.mount_flags)
+
+
+def has_hidden(volume: Volume) -> bool:
+    """Whether the ledger needs a digest to tell that this volume has changed."""
+    return bool(volume.secrets) or _has_hidden_flags(volume)
+
+
+def masked(volume: Volume) -> Volume:
+    """The form that the ledger may keep: references stay, and literal secrets go."""
+    if not volume.secrets and not volume.mount_flags:
+        return volume
+    return replace(
+        volume,
+        secrets={name: MASK if is_literal(v) else v for name, v in volume.secrets.items()},
+        mount_flags=tuple(MASK if passwords_in(flag) else flag for flag in volume.mount_flags),
+    )
+
+
+def is_masked(volume: Volume) -> bool:
+    return MASK in volume.secrets.values() or MASK in volume.mount_flags
+
+
+class Seal(Struct, frozen=True, omit_defaults=True):
+    """Keyed digests of what `masked` hides or a reference stands for."""
+
+    secrets: str = ""
+    flags: str = ""
+
+
+class Keyring:
+    """The values of references, and the key of the digests, as far as they could be read."""
+
+    def __init__(
+        self,
+        key: bytes | None = None,
+        values: Mapping[Reference, str] | None = None,
+        missing: Mapping[Reference, str] | None = None,
+    ) -> None:
+        self._key = key
+        self._values = values or {}
+        self._missing = missing or {}
+
+    def __eq__(self, other: object) -> bool:
+        return isinstance(other, Keyring) and vars(self) == vars(other)
+
+    @property
+    def has_key(self) -> bool:
+        return self._key is not None
+
+    def unresolved(self, volume: Volume) -> str:
+        """Why the volume's references cannot all be filled in, if so."""
+        lacking = (each for each in references(volume) if each not in self._values)
+        return "; ".join(f"{each}: {self._missing.get(each, 'not read')}" for each in lacking)
+
+    def resolve(self, volume: Volume) -> Volume:
+        """Fills in the references that have a value."""
+
+        def value(found: re.Match[str]) -> str:
+            return self._values.get(Reference(found[1], found[2], volume.namespace), found[0])
+
+        return replace(
+            volume,
+            secrets={name: REFERENCE.sub(value, text) for name, text in volume.secrets.items()},
+            mount_flags=tuple(REFERENCE.sub(value, flag) for flag in volume.mount_flags),
+        )
+
+    def seal(self, volume: Volume) -> Seal | None:
+        """None when the key or a value is out of reach, so that nothing can be compared."""
+        if not has_hidden(volume):
+            return Seal()
+        if self._key is None or self.unresolved(volume):
+            return None
+        plain = self.resolve(volume)
+        secrets, flags = (
+            hmac.digest(self._key, json.dumps(sorted(part)).encode(), "sha256").hex()[:24]
+            for part in (plain.secrets.items(), plain.mount_flags)
+        )
+        return Seal(secrets if volume.secrets else "", flags if _has_hidden_flags(volume) else "")
+
+    def scrub(self, text: str, volume: Volume) -> str:
+        """Removes what a plugin may have echoed of a resolved volume's secrets."""
+        values = {*volume.secrets.values(), *self._values.values()}
+        for flag in volume.mount_flags:
+            values.update(passwords_in(flag), [flag] if "=" in flag else [])
+        forms = {form for value in values for form in _spellings(value) if form}
+        if not forms:
+            return text
+        longest_first = sorted(forms, key=len, reverse=True)
+        return re.sub("|".join(map(re.escape, longest_first)), MASK, text)
+
+
+def _spellings(value: str) -> Iterator[str]:
+    yield from (value, *(line.strip() for line in value.splitlines()))
+    yield from (json.dumps(value, ensure_ascii=escape)[1:-1] for escape in (True, False))
+    yield repr(value)[1:-1]
+    yield quote(value, safe="")
+    yield base64.b64encode(value.encode()).decode().rstrip("=")

@@ -1,0 +1,99 @@
+"""What the files say, and where they came from."""
+
+from functools import cached_property
+from typing import Literal
+
+from msgspec import Struct
+
+from volward.model.volume import Key, Mode, Volume
+
+MAX_MEMBERS = 1000
+OnRemove = Literal["retain", "delete"]
+
+
+class PerAlloc(Struct, frozen=True):
+    count: int = 0
+    job: str = ""
+
+
+class Settings(Struct, frozen=True):
+    """The `volward` block, with the folder's defaults filled in."""
+
+    mode: Mode | None = None
+    recreate: Literal["safe", "discard", "never"] = "safe"
+    discard_once: tuple[str, ...] = ()
+    on_remove: OnRemove = "retain"
+    grace: float = 24 * 3600.0
+    renamed_from: str = ""
+    ignore: tuple[str, ...] = ()
+    paused: bool = False
+    per_alloc: PerAlloc | None = None
+    per_node: bool = False
+    exclude: tuple[str, ...] = ()
+
+    @property
+    def is_set(self) -> bool:
+        return self.per_node or self.per_alloc is not None
+
+
+class Spec(Struct, frozen=True):
+    """One declared volume."""
+
+    key: Key
+    volume: Volume
+    settings: Settings = Settings()
+    file: str = ""  # as the user would type it
+    path: str = ""  # as the ledger knows it
+    lines: dict[str, int] = {}  # of the top-level keys
+    member_of: Key | None = None  # the set that it belongs to
+    index: int | None = None  # its place in a per_alloc set
+    spare: bool = False  # beyond the set's present size: kept, but never created
+
+    @property
+    def declared_mode(self) -> Mode:
+        """The mode as far as the file alone can tell."""
+        return self.settings.mode or ("register" if self.volume.names_storage else "create")
+
+
+class Problem(Struct, frozen=True):
+    severity: Literal["error", "warning"]
+    file: str
+    line: int
+    column: int
+    message: str
+
+    def __str__(self) -> str:
+        place = f"{self.file}:{self.line}:{self.column}: " if self.file else ""
+        return f"{place}{self.severity}: {self.message}"
+
+
+class Origin(Struct, frozen=True):
+    """Paths in a remote repository or, with no remote, on this machine."""
+
+    remote: str
+    paths: tuple[str, ...]
+
+    def __str__(self) -> str:
+        return " ".join((self.remote, *self.paths)).strip()
+
+    def holds(self, path: str) -> bool:
+        return any(own in (".", path) or path.startswith(own + "/") for own in self.paths)
+
+    def covers(self, other: "Origin") -> bool:
+        return self.remote == other.remote and all(map(self.holds, other.paths))
+
+
+class Desired(Struct, frozen=True, dict=True):
+    """Everything read from one state of the files."""
+
+    specs: tuple[Spec, ...] = ()
+    problems: tuple[Problem, ...] = ()
+    held: frozenset[Key] = frozenset()  # named by a file that is excluded or in error
+    paths: frozenset[str] = frozenset()  # what exists, read or not
+    unread: frozenset[str] = frozenset()  # excluded files, links and submodules
+    origin: Origin = Origin("", ())
+    revision: str = ""
+
+    @cached_property
+    def has_errors(self) -> bool:
+        return any(problem.severity == "error" for problem in self.problems)

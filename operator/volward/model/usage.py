@@ -1,0 +1,152 @@
+"""Who uses volumes: jobs, their allocations and sticky claims."""
+
+import re
+from collections import defaultdict
+from collections.abc import Iterable, Iterator
+from typing import Literal, NamedTuple
+
+from msgspec import Struct
+
+from volward.model.volume import Capability, Key, Volume
+
+_INDEX = re.compile(r"\[(0|[1-9][0-9]{0,8})\]\Z")
+
+
+def split_index(name: str) -> tuple[str, int | None]:
+    """`db[2]` gives `("db", 2)`, and `db` gives `("db", None)`."""
+    found = _INDEX.search(name)
+    return (name[: found.start()], int(found[1])) if found else (name, None)
+
+
+class Mount(Struct, frozen=True):
+    """A group's `volume` block."""
+
+    label: str
+    type: str
+    source: str
+    per_alloc: bool = False
+    sticky: bool = False
+    capability: Capability = Capability("", "")
+
+    def volume_for(self, index: int | None) -> str:
+        return f"{self.source}[{index}]" if self.per_alloc else self.source
+
+
+class Group(Struct, frozen=True):
+    name: str
+    count: int
+    mounts: tuple[Mount, ...]
+
+
+class Job(Struct, frozen=True):
+    namespace: str
+    id: str
+    groups: tuple[Group, ...]
+    active: bool = True  # neither stopped nor a finished batch job
+    parent: bool = False  # periodic or parameterised: it has no allocations of its own
+
+    def requests(self) -> Iterator[tuple[Mount, str]]:
+        """Each mount with each volume that it names at the job's present size."""
+        for group in self.groups:
+            for mount in group.mounts:
+                for index in range(group.count if mount.per_alloc else 1):
+                    yield mount, mount.volume_for(index)
+
+
+class Allocation(Struct, frozen=True):
+    """One that has not ended."""
+
+    id: str
+    job: str
+    node: str
+    index: int | None
+    pending: bool
+    mounts: tuple[Mount, ...]
+
+
+class StickyClaim(Struct, frozen=True):
+    id: str
+    job: str
+    volume_id: str
+    volume_name: str
+
+
+class Claim(NamedTuple):
+    """One reason to count a volume as in use."""
+
+    kind: Literal["allocation", "pending", "job", "sticky", "unseen"]
+    job: str = ""
+    id: str = ""
+
+    def __str__(self) -> str:
+        match self.kind:
+            case "job":
+                return f"job {self.job} (not stopped)"
+            case "sticky":
+                return f"job {self.job} (sticky claim {self.id[:8]})"
+            case "unseen":
+                return "jobs that the token may not see (it needs list-jobs and read-job)"
+        allocation = f"{'pending ' * (self.kind == 'pending')}alloc {self.id[:8]}"
+        return f"job {self.job} ({allocation})" if self.job else allocation
+
+    @property
+    def remedy(self) -> tuple[str, ...]:
+        """The words of the `nomad` command that ends this claim."""
+        if self.kind == "sticky":
+            return "volume", "claim", "delete", self.id
+        return ("job", "stop", self.job) if self.job else ()
+
+
+class Usage:
+    """One namespace's users of volumes, indexed by the volume."""
+
+    def __init__(
+        self,
+        jobs: Iterable[Job] = (),
+        allocations: Iterable[Allocation] = (),
+        sticky: Iterable[StickyClaim] = (),
+        *,
+        blind: bool = False,
+    ) -> None:
+        self.jobs = {job.id: job for job in jobs}
+        self.sticky = tuple(sticky)
+        self.blind = blind
+        self._jobs: dict[tuple[str, str], dict[str, Job]] = defaultdict(dict)
+        self._allocations: dict[tuple[str, str], list[Allocation]] = defaultdict(list)
+        for job in self.jobs.values():
+            for mount, name in job.requests() if job.active else ():
+                self._jobs[mount.type, name][job.id] = job
+        for allocation in allocations:
+            for mount in allocation.mounts:
+                names = {mount.volume_for(allocation.index)}
+                if mount.type == "host":
+                    # Nomad's delete mistakes a block's label for its source, and erases
+                    # the data before it says "in use".
+                    names.add(mount.label)
+                for name in names:
+                    self._allocations[mount.type, name].append(allocation)
+
+    def jobs_naming(self, key: Key) -> list[Job]:
+        return list(self._jobs.get((key.type, key.id), {}).values())
+
+    def holders(self, volume: Volume, listed: Iterable[str] = ()) -> list[Claim]:
+        """The allocations on a volume. `listed` are those that Nomad itself reports."""
+        found = {allocation: Claim("allocation", id=allocation) for allocation in listed}
+        for each in self._allocations.get((volume.type, volume.key.id), ()):
+            if volume.type == "csi" or each.node == volume.node_id:
+                pending = each.pending and each.id not in found
+                found[each.id] = Claim("pending" if pending else "allocation", each.job, each.id)
+        return sorted(found.values())
+
+    def claims(self, volume: Volume, listed: Iterable[str] = ()) -> list[Claim]:
+        """Everything that forbids taking a volume away."""
+        claims = self.holders(volume, listed)
+        running = {claim.job for claim in claims}
+        claims += [Claim("job", j.id) for j in self.jobs_naming(volume.key) if j.id not in running]
+        claims += [Claim("sticky", s.job, s.id) for s in self.sticky if s.volume_id == volume.id]
+        return [*claims, Claim("unseen")] if self.blind else claims
+
+
+def in_use_by(claims: list[Claim]) -> str:
+    more = f" and {len(claims) - 5} more" if len(claims) > 5 else ""
+    return f"in use by {', '.join(map(str, claims[:5]))}{more}"

@@ -1,0 +1,112 @@
+"""A volume's definition: what a file asks for, what Nomad has, and what the ledger remembers.
+
+The field names here are part of the ledger's format.
+"""
+
+import hashlib
+from typing import Literal, NamedTuple
+
+import msgspec
+from msgspec import Struct
+
+VolumeType = Literal["csi", "host"]
+Mode = Literal["create", "register"]
+Segments = dict[str, str]
+
+RETIRED_PREFIX = "volward-retired-"
+NODE_ID = "${node.unique.id}"
+
+
+class Key(NamedTuple):
+    """A volume's identity. A host volume goes by its name, and by its node if the file sets one."""
+
+    type: VolumeType
+    namespace: str
+    id: str
+    node: str = ""
+
+    def __str__(self) -> str:
+        return f"{self.namespace}/{self.id}"
+
+
+class Capability(NamedTuple):
+    access_mode: str
+    attachment_mode: str
+
+    def __str__(self) -> str:
+        return f"{self.access_mode} {self.attachment_mode}"
+
+
+class Constraint(NamedTuple):
+    attribute: str
+    operator: str
+    value: str
+
+    def __str__(self) -> str:
+        return " ".join(self).strip()
+
+
+class TopologyRequest(Struct, frozen=True, omit_defaults=True):
+    required: tuple[Segments, ...] = ()
+    preferred: tuple[Segments, ...] = ()
+
+
+class Volume(Struct, frozen=True, omit_defaults=True, kw_only=True):
+    type: VolumeType
+    id: str = ""
+    name: str = ""
+    namespace: str = ""
+    plugin_id: str = ""
+    capacity_min: int = 0
+    capacity_max: int = 0
+    capacity: int = 0  # the real size; 0 where the plugin reports none
+    capabilities: tuple[Capability, ...] = ()
+    parameters: dict[str, str] = {}
+
+    # CSI only
+    external_id: str = ""
+    snapshot_id: str = ""
+    clone_id: str = ""
+    context: dict[str, str] = {}
+    secrets: dict[str, str] = {}
+    fs_type: str = ""
+    mount_flags: tuple[str, ...] = ()
+    topology_request: TopologyRequest | None = None
+    topologies: tuple[Segments, ...] = ()
+
+    # Host only
+    node_id: str = ""
+    node_pool: str = ""
+    host_path: str = ""
+    constraints: tuple[Constraint, ...] = ()
+
+    def __repr__(self) -> str:
+        # The default would print the secrets.
+        return f"<Volume {self.type} {self.key}>"
+
+    @property
+    def key(self) -> Key:
+        if self.type == "csi":
+            return Key("csi", self.namespace, self.id)
+        return Key("host", self.namespace, self.name, self.node_id)
+
+    @property
+    def sizes(self) -> tuple[int, int]:
+        return self.capacity_min, self.capacity_max
+
+    @property
+    def storage(self) -> tuple[str, str]:
+        """Equal for two volumes that hold the same data."""
+        if self.type == "csi":
+            return self.plugin_id, self.external_id
+        return self.node_id, self.host_path
+
+    @property
+    def names_storage(self) -> bool:
+        """Whether this file points at storage that already exists."""
+        return bool(self.external_id or self.context or self.host_path)
+
+
+def digest(*values: object, length: int = 8) -> str:
+    """A short, stable name for some values. Not for secrets: it has no key."""
+    return hashlib.sha256(msgspec.json.encode(values, order="sorted")).hexdigest()[:length]

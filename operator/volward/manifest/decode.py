@@ -1,0 +1,202 @@
+"""A parsed file to the volume that the `nomad` CLI would send, or an error where it drops a key."""
+
+from collections import defaultdict
+from collections.abc import Callable
+from typing import Any
+
+from volward.manifest import values
+from volward.manifest.document import Document, near_miss
+from volward.manifest.syntax import Block, Item
+from volward.model.volume import (
+    Capability,
+    Constraint,
+    Segments,
+    TopologyRequest,
+    Volume,
+    VolumeType,
+)
+
+Keys = dict[str, list[Item]]
+
+_SHARED = ("type", "id", "name", "namespace", "plugin_id", "capacity_min", "capacity_max")
+_SHARED_BLOCKS = ("parameters", "capability", "volward")
+_CSI = ("external_id", "snapshot_id", "clone_id", "secrets", "context", "mount_options")
+_HOST = ("node_id", "node_pool", "host_path", "capacity", "constraint")
+KEYS = {
+    "csi": (*_SHARED, *_SHARED_BLOCKS, *_CSI, "topology_request"),
+    "host": (*_SHARED, *_SHARED_BLOCKS, *_HOST),
+}
+MODE_KEYS = ("access_mode", "attachment_mode")
+_SHORTHANDS = ("version", "semver", "regexp", "set_contains")
+_CONSTRAINT_KEYS = ("attribute", "operator", "value", "distinct_hosts", "distinct_property")
+_BOOLEANS = {"1": True, "t": True, "true": True, "0": False, "f": False, "false": False}
+# Names from Nomad's API, of which the CLI takes some, mangles some and drops the rest.
+_API_NAMES = {
+    "requestedcapacitymin": "capacity_min",
+    "requestedcapacityminbytes": "capacity_min",
+    "requestedcapacitymax": "capacity_max",
+    "requestedcapacitymaxbytes": "capacity_max",
+    "capacity": "capacity_min",
+    "capacitybytes": "capacity",
+    "requestedcapabilities": "capability",
+    "accessmode": "capability",
+    "attachmentmode": "capability",
+    "requestedtopologies": "topology_request",
+    "topologies": "topology_request",
+}
+
+
+def top_level(root: Block) -> Keys:
+    keys: Keys = defaultdict(list)
+    for item in root.items:
+        keys[item.key.lower()].append(item)
+    return dict(keys)
+
+
+def decode(doc: Document, keys: Keys) -> Volume | None:
+    """None if not even the type is known. Other errors leave a volume, for further checks."""
+    kind = _type(doc, keys)
+    if kind is None:
+        return None
+    fields: dict[str, Any] = {}
+    for name, items in keys.items():
+        if name not in KEYS[kind]:
+            _unknown(doc, items[0], kind)
+        elif name in _READERS:
+            fields |= _READERS[name](doc, items)
+        elif name.startswith("capacity"):
+            fields[name] = values.size(doc, _only(doc, items, 0))
+        elif name not in ("type", "volward"):
+            fields[name] = values.weak(doc, _only(doc, items, -1))
+    if fields.get("host_path") and not fields.get("node_id"):
+        doc.error(keys["host_path"][0].offset, "host_path needs node_id, to say whose path it is")
+    return Volume(type=kind, **fields)
+
+
+def _type(doc: Document, keys: Keys) -> VolumeType | None:
+    if "type" not in keys:
+        doc.error(0, 'no volume type: the top level needs type = "csi" or type = "host"')
+        return None
+    item = _only(doc, keys["type"], -1)
+    kind = values.verbatim(doc, item).lower()
+    if kind not in KEYS:
+        doc.error(item.offset, 'unknown volume type; write type = "csi" or type = "host"')
+        return None
+    return "csi" if kind == "csi" else "host"
+
+
+def _only(doc: Document, items: list[Item], winner: int) -> Item:
+    """Of a repeated key Nomad takes the first or the last, depending on the key."""
+    if len({item.key for item in items}) > 1:
+        doc.error(items[1].offset, f"{items[1].key} is also set as {items[0].key}; remove one")
+    elif len(items) > 1:
+        line = doc.line(items[winner].offset)
+        doc.warn(items[1].offset, f"{items[1].key} is repeated; Nomad uses the one on line {line}")
+    return items[winner]
+
+
+def _unknown(doc: Document, item: Item, kind: VolumeType) -> None:
+    name = item.key.lower()
+    if name in MODE_KEYS:
+        return  # the lint shows the block to write
+    of_other_type = name in KEYS["host" if kind == "csi" else "csi"]
+    meant = _API_NAMES.get(name) or (None if of_other_type else near_miss(name, KEYS[kind]))
+    if meant:
+        doc.error(item.offset, f"Nomad does not read {item.key[:64]}; did you mean {meant}?")
+    else:
+        doc.warn(item.offset, f"Nomad ignores {item.key[:64]} in a {kind} volume; remove it")
+
+
+def _map(doc: Document, items: list[Item]) -> dict[str, Any]:
+    name = items[0].key.lower()
+    if len({item.key for item in items}) > 1:
+        _only(doc, items, 0)
+    pairs = {
+        pair.key: values.weak(doc, pair, secret=name == "secrets")
+        for item in items
+        for body in values.blocks(doc, item, listed=True)
+        for pair in body
+    }
+    return {name: pairs}
+
+
+def _settings_of(doc: Document, items: list[Item], names: tuple[str, ...]) -> list[dict[str, str]]:
+    return [
+        {pair.key: values.weak(doc, pair) for pair in values.known(doc, body, names)}
+        for item in items
+        for body in values.blocks(doc, item)
+    ]
+
+
+def _capabilities(doc: Document, items: list[Item]) -> dict[str, Any]:
+    found = _settings_of(doc, items, MODE_KEYS)
+    return {"capabilities": tuple(Capability(*(f.get(k, "") for k in MODE_KEYS)) for f in found)}
+
+
+def _constraints(doc: Document, items: list[Item]) -> dict[str, Any]:
+    constraints = []
+    for found in _settings_of(doc, items, _CONSTRAINT_KEYS + _SHORTHANDS):
+        attribute, value = found.get("attribute", ""), found.get("value", "")
+        operator = found.get("operator") or "="
+        for shorthand in _SHORTHANDS:
+            if shorthand in found:
+                operator, value = shorthand, found[shorthand]
+        if "distinct_hosts" in found:
+            enabled = _BOOLEANS.get(found["distinct_hosts"].lower())
+            if enabled is None:
+                doc.error(items[0].offset, "distinct_hosts is true or false")
+            if not enabled:
+                continue
+            operator, value = "distinct_hosts", "true"
+        if "distinct_property" in found:
+            operator, attribute = "distinct_property", found["distinct_property"]
+        constraints.append(Constraint(attribute, operator, value))
+    return {"constraints": tuple(constraints)}
+
+
+def _mount_options(doc: Document, items: list[Item]) -> dict[str, Any]:
+    fields: dict[str, Any] = {}
+    body = next(values.blocks(doc, _only(doc, items, 0)), [])
+    for item in values.known(doc, body, ("fs_type", "mount_flags")):
+        if item.key == "fs_type":
+            fields["fs_type"] = values.verbatim(doc, item)
+        else:
+            fields["mount_flags"] = fields.get("mount_flags", ()) + values.strings(doc, item)
+    return fields
+
+
+def _topology_request(doc: Document, items: list[Item]) -> dict[str, Any]:
+    bodies = list(values.blocks(doc, _only(doc, items, -1))) or [[]]
+    parts = top_level(Block(list(values.known(doc, bodies[-1], ("required", "preferred")))))
+    found = {name: _topologies(doc, _only(doc, part, 0)) for name, part in parts.items()}
+    return {"topology_request": TopologyRequest(**found)}
+
+
+def _topologies(doc: Document, part: Item) -> tuple[Segments, ...]:
+    topologies = []
+    body = next(values.blocks(doc, part), [])
+    for item in values.known(doc, body, ("topology",)):
+        if doc.is_json and not all(isinstance(each.value, list) for each in (part, item)):
+            doc.error(part.offset, f'Nomad drops this; write "{part.key}": [{{"topology": [ … ]}}]')
+        for topology in values.blocks(doc, item):
+            segments = {
+                pair.key: values.verbatim(doc, pair)
+                for each in values.known(doc, topology, ("segments",))
+                for pairs in values.blocks(doc, each)
+                for pair in pairs
+            }
+            if not segments:
+                doc.error(item.offset, 'a topology needs segments { key = "value" }')
+            topologies.append(segments)
+    return tuple(topologies)
+
+
+_READERS: dict[str, Callable[[Document, list[Item]], dict[str, Any]]] = {
+    "parameters": _map,
+    "secrets": _map,
+    "context": _map,
+    "capability": _capabilities,
+    "constraint": _constraints,
+    "mount_options": _mount_options,
+    "topology_request": _topology_request,
+}

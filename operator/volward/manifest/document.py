@@ -1,0 +1,111 @@
+"""One file's text, and the problems found in it."""
+
+import json
+import re
+from bisect import bisect_right
+from collections.abc import Iterable
+from difflib import get_close_matches
+from functools import cached_property
+from typing import Literal
+
+from volward.manifest import syntax, tokens
+from volward.model.spec import Problem
+from volward.source.tree import MAX_BYTES
+
+MAX_PROBLEMS = 100
+_NOT_TEXT = re.compile("[\0\ufffd]")
+_UNINDENTED_TYPE = re.compile(r'^"?type"?[ \t]*[=:][ \t]*\W?(?:csi|host)\b', re.I | re.M)
+JOB = re.compile(r'^job[ \t]+"', re.M)
+
+
+class Document:
+    def __init__(self, name: str, data: bytes) -> None:
+        self.name = name
+        self.problems: list[Problem] = []
+        self.failed = False
+        self._too_large = len(data) > MAX_BYTES
+        self.text = data.decode(json.detect_encoding(data), "replace").replace("\r\n", "\n")
+        self.is_json = tokens.is_json(self.text)
+
+    @cached_property
+    def tokens(self) -> list[tokens.Token]:
+        return tokens.scan(self.text)
+
+    @cached_property
+    def _line_starts(self) -> list[int]:
+        return [0, *(found.end() for found in re.finditer("\n", self.text))]
+
+    def line(self, offset: int) -> int:
+        return bisect_right(self._line_starts, offset)
+
+    def error(self, offset: int, message: str) -> None:
+        if not self.failed or len(self.problems) < MAX_PROBLEMS:
+            self._report("error", offset, message)
+        self.failed = True
+
+    def warn(self, offset: int, message: str) -> None:
+        if len(self.problems) < MAX_PROBLEMS:
+            self._report("warning", offset, message)
+
+    def _report(self, severity: Literal["error", "warning"], offset: int, message: str) -> None:
+        line = self.line(offset)
+        column = offset - self._line_starts[line - 1] + 1
+        self.problems.append(Problem(severity, self.name, line, column, message))
+
+    def parse(self) -> syntax.Block | None:
+        if self._too_large:
+            self.error(0, f"larger than {MAX_BYTES >> 20} MiB, the limit for a volume file")
+        elif found := _NOT_TEXT.search(self.text):
+            self.error(found.start(), "not valid UTF-8 text; save the file as UTF-8")
+        else:
+            try:
+                return syntax.parse(self.tokens, json=self.is_json)
+            except syntax.MalformedError as error:
+                self.error(error.offset, error.message)
+        return None
+
+    def declares_volume(self) -> bool:
+        """Tells a volume file from its neighbours, even if it or they are broken."""
+        lowered = self.text.lower()
+        if "type" not in lowered and "plugin_id" not in lowered:
+            return False
+        top = dict(self._top_level())
+        if "job" in top or (not self.is_json and JOB.search(self.text)):
+            return False
+        if top.get("type") in ("csi", "host"):
+            return True
+        if "plugin_id" in top and ("id" in top or "name" in top):
+            return True
+        # A bracket, string or comment left open hides all that follows it from the scan.
+        return bool(_UNINDENTED_TYPE.search(self.text)) and self._is_unbalanced()
+
+    def _top_level(self) -> Iterable[tuple[str, str]]:
+        depth = -self.is_json
+        found = self.tokens
+        for index, token in enumerate(found[:-1]):
+            if token.kind in "{[":
+                depth += 1
+            elif token.kind in "}]":
+                depth -= 1
+            elif not depth and found[index + 1].kind == "=":
+                values = (each for each in found[index + 2 : index + 4] if each.kind != "bad")
+                yield token.text.lower(), next(values, token).text.lower()
+
+    def _is_unbalanced(self) -> bool:
+        kinds = [token.kind for token in self.tokens]
+        return "bad" in kinds or any(kinds.count(a) != kinds.count(b) for a, b in ("{}", "[]"))
+
+
+def near_miss(word: str, known: Iterable[str]) -> str | None:
+    """The known word that this one is probably a slip for."""
+    plain = {name.replace("_", ""): name for name in known}
+    spelt = re.sub("[-_. ]", "", word[:64].lower())
+    closest = get_close_matches(spelt, plain, n=1, cutoff=0.8)
+    swapped = [name for name in plain if sorted(name) == sorted(spelt)]
+    return next((plain[name] for name in (*closest, *swapped)), None)
+
+
+def did_you_mean(word: str, known: Iterable[str]) -> str:
+    names = list(known)
+    near = near_miss(word, names)
+    return f"did you mean {near}?" if near else f"expected one of {', '.join(names)}"

@@ -1,0 +1,93 @@
+"""The `volward` block, in a volume file or as a folder's defaults."""
+
+from collections.abc import Callable
+from functools import partial
+from typing import Any
+
+from volward.manifest import values
+from volward.manifest.decode import KEYS
+from volward.manifest.document import Document, did_you_mean
+from volward.manifest.syntax import Item
+from volward.model.spec import MAX_MEMBERS, PerAlloc
+from volward.model.units import seconds
+
+IGNORABLE = sorted({*KEYS["csi"], *KEYS["host"]} - {"type", "id", "namespace", "volward"})
+_ONE_VOLUME_ONLY = ("discard_once", "renamed_from")
+
+
+def read(doc: Document, items: list[Item], *, defaults: bool = False) -> dict[str, Any]:
+    """The settings that the block gives, as fields of `Settings`."""
+    found: dict[str, Any] = {}
+    body = [pair for item in items for each in values.blocks(doc, item) for pair in each]
+    for item in values.known(doc, body, _READERS):
+        if item.key in found:
+            doc.error(item.offset, f"{item.key} is set twice; remove one")
+        elif defaults and item.key in _ONE_VOLUME_ONLY:
+            doc.error(item.offset, f"{item.key} is about one volume; move it to that volume's file")
+        elif not defaults and item.key == "exclude":
+            doc.error(item.offset, "exclude belongs in a file named volward.hcl")
+        else:
+            found[item.key] = _READERS[item.key](doc, item)
+    return found
+
+
+def _choice(choices: tuple[str, ...], doc: Document, item: Item) -> str:
+    text = values.verbatim(doc, item)
+    if text not in choices:
+        doc.error(item.offset, f"unknown value for {item.key}; {did_you_mean(text, choices)}")
+    return text
+
+
+def _boolean(doc: Document, item: Item) -> bool:
+    return _choice(("true", "false"), doc, item) == "true"
+
+
+def _one_or_more(doc: Document, item: Item) -> tuple[str, ...]:
+    if isinstance(item.value, list):
+        return values.strings(doc, item)
+    return (values.verbatim(doc, item),)
+
+
+def _ignore(doc: Document, item: Item) -> tuple[str, ...]:
+    names = _one_or_more(doc, item)
+    for name in names:
+        if name not in IGNORABLE:
+            doc.error(item.offset, f"cannot ignore {name[:64]}; {did_you_mean(name, IGNORABLE)}")
+    return names
+
+
+def _grace(doc: Document, item: Item) -> float:
+    try:
+        return seconds(values.verbatim(doc, item))
+    except ValueError as error:
+        doc.error(item.offset, f"grace is {error}")
+        return 0.0
+
+
+def _per_alloc(doc: Document, item: Item) -> PerAlloc | None:
+    body = list(values.known(doc, next(values.blocks(doc, item), []), ("count", "job")))
+    text = values.verbatim(doc, body[0]) if len(body) == 1 else ""
+    if not text:
+        doc.error(item.offset, 'per_alloc takes either count = 3 or job = "name"')
+    elif body[0].key == "job":
+        return PerAlloc(job=text)
+    elif text.isdecimal() and len(text) < 9 and int(text) <= MAX_MEMBERS:
+        return PerAlloc(count=int(text))
+    else:
+        doc.error(body[0].offset, f"count is a whole number; a set ends at {MAX_MEMBERS:,} members")
+    return None
+
+
+_READERS: dict[str, Callable[[Document, Item], object]] = {
+    "mode": partial(_choice, ("create", "register")),
+    "recreate": partial(_choice, ("safe", "discard", "never")),
+    "discard_once": _one_or_more,
+    "on_remove": partial(_choice, ("retain", "delete")),
+    "grace": _grace,
+    "renamed_from": values.verbatim,
+    "ignore": _ignore,
+    "paused": _boolean,
+    "per_alloc": _per_alloc,
+    "per_node": _boolean,
+    "exclude": _one_or_more,
+}

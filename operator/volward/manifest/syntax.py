@@ -1,0 +1,180 @@
+"""Tokens to a tree, by python-hcl2's grammar.
+
+python-hcl2 would misread HCL1's keys and literals, so it parses a skeleton in which each is
+replaced by its token's number. No user text reaches it or its error messages. Skeletons are made
+for each top-level statement and remembered: a thousand files have only a few dozen of them.
+"""
+
+from collections.abc import Iterator
+from functools import lru_cache
+from itertools import pairwise
+from typing import Any, NamedTuple
+
+from volward.manifest.tokens import Token
+
+MAX_DEPTH = 32
+_SHAPES = {"string": "s", "number": "n", "word": "w"}
+
+
+class Item(NamedTuple):
+    """`key = value`, or `key { … }`, which means the same as `key = { … }`."""
+
+    key: str
+    offset: int
+    value: "Value"
+    labelled: bool = False
+
+
+class Block(NamedTuple):
+    items: list[Item]
+
+
+Value = Token | Block | list["Value"]
+
+
+class MalformedError(Exception):
+    def __init__(self, offset: int, message: str) -> None:
+        super().__init__(message)
+        self.offset = offset
+        self.message = message
+
+
+def parse(tokens: list[Token], *, json: bool) -> Block:
+    if bad := next((token for token in tokens if token.kind == "bad"), None):
+        raise MalformedError(bad.offset, bad.text)
+    _check_brackets(tokens)
+    if json:
+        _check_json(tokens)
+        tokens = tokens[1:-1]
+    items = []
+    for statement in _statements(tokens):
+        shape = "".join([_SHAPES.get(token.kind, token.kind) for token in statement])
+        outline = _outline(shape)
+        if isinstance(outline, int):
+            raise _unexpected(statement, outline)
+        items += _block(outline, statement, json).items
+    return Block(items)
+
+
+def _check_brackets(tokens: list[Token]) -> None:
+    opened: list[Token] = []
+    for token in tokens:
+        if token.kind in "{[":
+            opened.append(token)
+            if len(opened) > MAX_DEPTH:
+                raise MalformedError(token.offset, f"nested more than {MAX_DEPTH} levels deep")
+        elif token.kind in "}]" and (not opened or opened.pop().kind + token.kind not in "{}[]"):
+            raise MalformedError(token.offset, f"this {token.kind} closes nothing")
+    if opened:
+        cause = f"this {opened[-1].kind} is never closed; is the file cut off?"
+        raise MalformedError(opened[-1].offset, cause)
+
+
+def _check_json(tokens: list[Token]) -> None:
+    """JSON needs the commas and colons that HCL may leave out."""
+    depth = 1
+    for before, token in pairwise(tokens):
+        if not depth:
+            raise MalformedError(token.offset, "text after the end of the JSON object")
+        if before.kind not in "{[,=" and token.kind not in "}],=":
+            raise MalformedError(token.offset, "a comma or a colon is missing before this")
+        depth += (token.kind in "{[") - (token.kind in "}]")
+
+
+def _statements(tokens: list[Token]) -> Iterator[list[Token]]:
+    start = depth = 0
+    for index, token in enumerate(tokens):
+        if token.kind in "{[":
+            depth += 1
+        elif token.kind in "}]":
+            depth -= 1
+        if depth or index < start:
+            continue
+        if token.kind in "}]" or (index > start and tokens[index - 1].kind == "="):
+            yield tokens[start : index + 1]
+            start = index + 1
+            if start < len(tokens) and tokens[start].kind == ",":
+                start += 1
+    if start < len(tokens):
+        yield tokens[start:]
+
+
+def _skeleton(shape: str) -> Iterator[str]:
+    """For each token, its text as part of an HCL2 object."""
+    brackets = ["{"]
+    before = "{"  # a mark, k for a key, or v for the end of a value
+    for index, kind in enumerate(shape):
+        in_block = brackets[-1] == "{"
+        comma = "," if in_block and before == "v" and kind not in ",}" else ""
+        if kind in "sw" and in_block and before != "=":
+            is_label = before == "k" and shape[index:].lstrip("sw").startswith("{")
+            yield "" if is_label else f"{comma}k{index}"
+            before = "k"
+        elif kind in "swn":
+            yield f"{index}" if before in "=[," and (before == "=" or not in_block) else "?"
+            before = "v"
+        elif kind in "{[":
+            yield comma + ("={" if before + kind == "k{" else kind if before in "=[," else "?")
+            brackets.append(kind)
+            before = kind
+        elif kind in "}]":
+            yield kind
+            brackets.pop()
+            before = "v"
+        else:
+            yield kind if before == ("k" if kind == "=" else "v") else "?"
+            before = kind
+
+
+@lru_cache(maxsize=4096)
+def _outline(shape: str) -> dict[str, Any] | int:
+    """The statement's structure in token numbers, or the number of the token that breaks it."""
+    import hcl2  # slow to load, and many commands never need it
+    from lark import UnexpectedInput
+
+    text, columns = "r={", []
+    for part in _skeleton(shape):
+        columns.append(len(text))
+        text += part + " "
+        if part.endswith("?"):
+            return len(columns) - 1
+    try:
+        outline: dict[str, Any] = hcl2.loads(text + "}\n")["r"]
+    except UnexpectedInput as error:
+        at = error.column - 1
+        return len(shape) if at >= len(text) else sum(column <= at for column in columns) - 1
+    return outline
+
+
+def _unexpected(statement: list[Token], index: int) -> MalformedError:
+    if index >= len(statement):
+        return MalformedError(statement[-1].offset, "a value is missing; is the file cut off?")
+    token = statement[index]
+    what = {"word": "name", "string": "string", "number": "number"}.get(token.kind, token.text)
+    return MalformedError(token.offset, f"unexpected {what}; expected `key = value` or `key {{`")
+
+
+def _block(outline: dict[str, Any], tokens: list[Token], json: bool) -> Block:
+    items = []
+    for name, inner in outline.items():
+        index = int(name[1:])
+        key = tokens[index]
+        if (json and key.kind != "string") or key.kind + key.text in ("wordtrue", "wordfalse"):
+            raise MalformedError(key.offset, "this key needs quotes")
+        labelled = tokens[index + 1].kind in ("string", "word")
+        items.append(Item(key.text, key.offset, _value(inner, tokens, json), labelled))
+    return Block(items)
+
+
+def _value(outline: Any, tokens: list[Token], json: bool) -> Value:
+    if isinstance(outline, dict):
+        return _block(outline, tokens, json)
+    if isinstance(outline, list):
+        return [_value(each, tokens, json) for each in outline]
+    token: Token = tokens[outline]
+    if json and token.kind == "word" and token.text == "null":
+        return token._replace(kind="string", text="")
+    if token.kind == "word" and token.text not in ("true", "false"):
+        cause = "this value needs quotes; volume files have no variables, functions or null"
+        raise MalformedError(token.offset, cause)
+    return token

@@ -1,0 +1,102 @@
+"""Nomad's weak typing: how a literal becomes a string, a map or a size."""
+
+import math
+import re
+from collections.abc import Collection, Iterator
+from decimal import Decimal
+
+from volward.manifest.document import Document, did_you_mean
+from volward.manifest.syntax import Block, Item, Value
+from volward.manifest.tokens import Token
+
+_INT64 = 2**63
+_SIZE = re.compile(r"([0-9.,]+)\s*([a-z]*)\s*")
+_THOUSANDS = re.compile(r"[1-9][0-9]{0,2}(,[0-9]{3})+(\.[0-9]*)?")
+_UNITS = {"": 1, "b": 1} | {
+    prefix + ending: base**power
+    for power, prefix in enumerate("kmgtpe", 1)
+    for ending, base in (("", 1000), ("b", 1000), ("i", 1024), ("ib", 1024))
+}
+
+
+def verbatim(doc: Document, item: Item) -> str:
+    """A literal as it was written."""
+    if not isinstance(item.value, Token):
+        doc.error(item.offset, f"{item.key} takes a single value, not a block or a list")
+        return ""
+    if item.value.kind == "number" and _number(item.value.text) is None:
+        doc.error(item.value.offset, f"{item.key} is not a number that Nomad reads; quote it")
+    return item.value.text
+
+
+def weak(doc: Document, item: Item, *, secret: bool = False) -> str:
+    """A literal as Nomad turns it into a string, which for `true` is "1"."""
+    text = verbatim(doc, item)
+    if not isinstance(item.value, Token) or item.value.kind == "string":
+        return text
+    sent = {"true": "1", "false": "0"}.get(text) or _number(text) or text
+    if sent != text:
+        how = "changes this value" if secret else f'sends {text} as "{sent[:40]}"'
+        doc.warn(item.value.offset, f"{item.key}: Nomad {how}; quote it to keep it as written")
+    return sent
+
+
+def _number(text: str) -> str | None:
+    digits = text.lstrip("-").lower()
+    try:
+        if not digits.startswith("0x") and not digits.isdigit():
+            real = float(text)
+            return format(Decimal(repr(real)).normalize(), "f") if math.isfinite(real) else None
+        whole = int(text, 16 if digits.startswith("0x") else 8 if digits[0] == "0" else 10)
+    except ValueError:
+        return None
+    return str(whole) if -_INT64 <= whole < _INT64 else None
+
+
+def size(doc: Document, item: Item) -> int:
+    text = verbatim(doc, item)
+    if not text:
+        return 0
+    found = _SIZE.fullmatch(text.lower())
+    number, unit = found.groups() if found else ("", "")
+    if "," in number and not _THOUSANDS.fullmatch(number):
+        doc.error(item.offset, f"{item.key}: Nomad drops the comma, so 1,5G is 15G; write a point")
+        return 0
+    try:
+        # Through a float and then truncated, as Nomad does it.
+        count = int(float(number.replace(",", "")) * _UNITS[unit])
+    except (ValueError, KeyError, OverflowError):
+        doc.error(item.offset, f'{item.key} is not a size; write it like "10GiB" or "500MB"')
+        return 0
+    if count >= _INT64:
+        doc.error(item.offset, f"{item.key} is too large; sizes end below 8 EiB")
+    return count
+
+
+def blocks(doc: Document, item: Item, *, listed: bool = False) -> Iterator[list[Item]]:
+    """The bodies under a key. In JSON a list stands for a repeated block."""
+    values: list[Value] = [item.value]
+    if isinstance(item.value, list) and (listed or doc.is_json):
+        values = item.value
+    for value in values:
+        if item.labelled:
+            doc.error(item.offset, f"Nomad drops a block with a label; write {item.key} {{ … }}")
+        elif isinstance(value, Block):
+            yield value.items
+        else:
+            doc.error(item.offset, f"{item.key} is a block; write {item.key} {{ … }}")
+
+
+def known(doc: Document, body: list[Item], names: Collection[str]) -> Iterator[Item]:
+    for item in body:
+        if item.key in names:
+            yield item
+        else:
+            doc.error(item.offset, f"unknown key {item.key[:64]}; {did_you_mean(item.key, names)}")
+
+
+def strings(doc: Document, item: Item) -> tuple[str, ...]:
+    if not isinstance(item.value, list):
+        doc.error(item.offset, f'{item.key} is a list; write {item.key} = ["…"]')
+        return ()
+    return tuple(verbatim(doc, item._replace(value=each)) for each in item.value)

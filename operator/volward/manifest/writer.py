@@ -1,0 +1,108 @@
+"""A live volume as a file that both volward and the `nomad` CLI read back unchanged."""
+
+import re
+from collections.abc import Iterable, Mapping
+
+from volward.model.units import exact_size
+from volward.model.volume import NODE_ID, Segments, Volume, digest
+
+_BARE_KEY = re.compile(r"(?!true\Z|false\Z)[A-Za-z_][A-Za-z0-9_-]*")
+_PLAIN_NAME = re.compile(r"(?!volward\Z)[a-z0-9][a-z0-9_-]{0,63}")
+# HCL1 keeps ${…} as it is, but only if it closes, and reads no escapes inside it.
+_SPECIAL = re.compile(r"\$(?=\{)(?!\{[\w.-]*\})|[\"\\]|[^ -~]")
+_ESCAPES = {'"': '\\"', "\\": "\\\\", "\n": "\\n", "\t": "\\t", "$": "\\x24"}
+_PAUSED = """\
+# Nomad does not show secrets or mount flags, and an update without them would erase them.
+# Write any that this volume has, then remove `paused`{and_ignore}.
+# If Nomad created the disk, set mode = "create", or volward never copies or deletes it."""
+
+
+def path(volume: Volume) -> str:
+    """Relative, and different for any two volumes, also where case does not count."""
+    stem = _safe(volume.key.id) + (f".{_safe(volume.node_id[:8])}" if volume.type == "host" else "")
+    return f"{_safe(volume.namespace)}/{stem}.hcl"
+
+
+def _safe(name: str) -> str:
+    if _PLAIN_NAME.fullmatch(name):
+        return name
+    return f"{re.sub('[^a-z0-9]+', '-', name.lower()).strip('-')[:48] or 'volume'}+{digest(name)}"
+
+
+def quote(text: str) -> str:
+    def escape(found: re.Match[str]) -> str:
+        character = found[0]
+        if character in _ESCAPES:
+            return _ESCAPES[character]
+        if character.isprintable() and character != "\ufffd":
+            return character
+        return (
+            f"\\u{ord(character):04x}" if ord(character) <= 0xFFFF else f"\\U{ord(character):08x}"
+        )
+
+    return f'"{_SPECIAL.sub(escape, text)}"'
+
+
+def write(volume: Volume) -> str:
+    is_csi = volume.type == "csi"
+    registered_host = not is_csi and not volume.plugin_id
+    head = {
+        "type": volume.type,
+        "id": volume.id * is_csi,
+        "name": volume.name,
+        "namespace": volume.namespace,
+        "plugin_id": volume.plugin_id,
+        "external_id": volume.external_id,
+        "node_id": volume.node_id,
+        "host_path": volume.host_path * registered_host,
+        "capacity": _size(volume.capacity * registered_host),
+        "capacity_min": _size(volume.capacity_min),
+        "capacity_max": _size(volume.capacity_max),
+    }
+    parts = [_pairs({key: value for key, value in head.items() if value})]
+    parts += [_block("capability", _pairs(each._asdict())) for each in volume.capabilities]
+    if volume.fs_type:
+        parts.append(_block("mount_options", _pairs({"fs_type": volume.fs_type})))
+    parts += [
+        _block(name, _pairs(pairs))
+        for name in ("parameters", "context")
+        if (pairs := getattr(volume, name))
+    ]
+    if (request := volume.topology_request) is not None:
+        wishes = _topologies("required", request.required) + _topologies(
+            "preferred", request.preferred
+        )
+        parts.append(_block("topology_request", wishes))
+    parts += [
+        _block("constraint", _pairs(c._asdict()))
+        for c in volume.constraints
+        if c.attribute != NODE_ID or c.operator != "is"
+    ]
+    if is_csi:
+        comment = _PAUSED.format(and_ignore=" and `ignore`" * bool(volume.mount_flags)).split("\n")
+        settings = ["paused = true", *['ignore = ["mount_options"]'] * bool(volume.mount_flags)]
+        parts.append(comment + _block("volward", [*settings, 'mode   = "register"']))
+    return "\n\n".join("\n".join(part) for part in parts) + "\n"
+
+
+def _size(count: int) -> str:
+    return exact_size(count).replace(" ", "") if count else ""
+
+
+def _pairs(pairs: Mapping[str, str]) -> list[str]:
+    keys = {key: key if _BARE_KEY.fullmatch(key) else quote(key) for key in pairs}
+    width = min(24, max(map(len, keys.values()), default=0))
+    return [f"{keys[key]:{width}} = {quote(value)}" for key, value in pairs.items()]
+
+
+def _block(name: str, lines: Iterable[str]) -> list[str]:
+    return [f"{name} {{", *(f"  {line}" for line in lines), "}"]
+
+
+def _topologies(name: str, found: tuple[Segments, ...]) -> list[str]:
+    each = (
+        line
+        for segments in found
+        for line in _block("topology", _block("segments", _pairs(segments)))
+    )
+    return _block(name, each) if found else []

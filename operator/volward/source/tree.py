@@ -1,0 +1,36 @@
+"""One state of the files, wherever they came from."""
+
+from collections.abc import Callable, Hashable
+
+from msgspec import Struct
+
+from volward.model.spec import Origin, Problem
+
+EXTENSIONS = (".hcl", ".nomad", ".volume", ".json")
+DEFAULTS_FILE = "volward.hcl"
+MAX_BYTES = 1 << 20
+HISTORY = 200
+
+
+class File(Struct, frozen=True):
+    path: str  # from the repository's root, or absolute outside a repository
+    shown: str  # as the user would type it
+    stamp: Hashable  # changes whenever the content does
+    read: Callable[[], bytes]  # at most MAX_BYTES + 1 of them
+    named: bool = False  # on the command line
+
+
+class Tree(Struct, frozen=True):
+    files: tuple[File, ...]  # with every volward.hcl that applies to them
+    origin: Origin
+    unread: frozenset[str] = frozenset()  # links and submodules
+    problems: tuple[Problem, ...] = ()
+    revision: str = ""
+    descends_from: Callable[[str], bool] = lambda commit: False
+    history: tuple[str, ...] = ()  # the latest commits, newest first
+    subject: str = ""
+
+    @property
+    def stamp(self) -> Hashable:
+        files = tuple((file.path, file.stamp) for file in self.files)
+        return self.revision, files, self.unread, self.problems

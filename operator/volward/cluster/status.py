@@ -1,0 +1,69 @@
+"""The leader's status in a Variable. Volumes with nothing to tell are left to the ledger."""
+
+import msgspec
+from msgspec.structs import replace
+
+from volward.cluster.variables import MAX_BYTES, Variables
+from volward.model.decision import TROUBLE_FIRST
+from volward.model.errors import VolwardError
+from volward.model.ledger import Ledger
+from volward.model.status import Row, Status
+
+
+def brief(status: Status) -> Status:
+    """As much as fits, trouble first."""
+    status = replace(status, problems=status.problems[:20], error=status.error[:2000])
+    room = MAX_BYTES - 100 - len(msgspec.json.encode(replace(status, volumes=())))
+    notable = [
+        row for row in status.volumes if row.state != "in_sync" or row.reason or status.dry_run
+    ]
+    rows = []
+    for row in sorted(notable, key=lambda row: TROUBLE_FIRST.index(row.state)):
+        room -= len(msgspec.json.encode(row)) + 1
+        if room < 0:
+            break
+        rows.append(row)
+    omitted = sum(row.state not in ("in_sync", "done") for row in notable) - sum(
+        row.state not in ("in_sync", "done") for row in rows
+    )
+    return replace(status, volumes=tuple(rows), omitted=omitted)
+
+
+def publish(variables: Variables, status: Status) -> None:
+    variables.write(variables.path("status"), {"status": msgspec.json.encode(status).decode()})
+
+
+def read(variables: Variables) -> Status | None:
+    variable = variables.read(variables.path("status"))
+    if variable is None:
+        return None
+    try:
+        return msgspec.json.decode((variable.items or {}).get("status", ""), type=Status)
+    except msgspec.DecodeError:
+        raise VolwardError(
+            f"{variable.path} is damaged; the loop's next change rewrites it"
+        ) from None
+
+
+def in_full(status: Status, ledger: Ledger) -> Status:
+    """With a row for each volume in the ledger, unless some trouble had to be left out."""
+    told = {(row.type, row.namespace, row.id, row.node) for row in status.volumes}
+    quiet = [
+        Row(
+            *key[:3],
+            "in_sync",
+            node=disk.node_id,
+            size=disk.capacity or disk.capacity_min,
+            file=entry.path,
+        )
+        for key, entry in sorted(ledger.entries.items())
+        if (disk := entry.disk) and not entry.retirement and (*key[:3], disk.node_id) not in told
+    ]
+    unchecked = {problem.file for problem in status.problems if problem.severity == "error"}
+    failed = [
+        replace(row, state="failed", reason="its file has an error")
+        for row in quiet
+        if row.file in unchecked
+    ]
+    rest = [] if status.omitted else [row for row in quiet if row.file not in unchecked]
+    return replace(status, volumes=(*failed, *status.volumes, *rest))

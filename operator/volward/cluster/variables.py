@@ -1,0 +1,73 @@
+"""Nomad Variables under `volward/<name>/`, where all of volward's state lives."""
+
+from urllib.parse import quote
+
+from volward.cluster.client import Nomad, repeatable
+from volward.cluster.errors import NomadError
+from volward.cluster.wire import Wire
+from volward.model.errors import Fault
+
+ROOT = "volward"
+MAX_BYTES = 65_536  # Nomad's limit for one Variable's keys and values
+Items = dict[str, str]
+
+
+class Variable(Wire):
+    path: str
+    modify_index: int
+    items: Items | None = None
+
+
+class Variables:
+    def __init__(self, nomad: Nomad, namespace: str, name: str) -> None:
+        self.nomad = nomad
+        self.namespace = namespace
+        self.name = name
+
+    def path(self, *parts: str) -> str:
+        return "/".join((ROOT, self.name, *parts))
+
+    def read(self, path: str, namespace: str = "") -> Variable | None:
+        try:
+            return self.nomad.read(
+                f"var/{quote(path)}", Variable, namespace=namespace or self.namespace
+            )
+        except NomadError as error:
+            raise self.explain(error, "read", path, namespace) from None
+
+    def listing(self) -> tuple[dict[str, int], int]:
+        """The index of each Variable of every name, and of the table of all Variables."""
+        try:
+            reply = self.nomad.query("vars", prefix=f"{ROOT}/", namespace=self.namespace)
+        except NomadError as error:
+            raise self.explain(error, "list", self.path("*")) from None
+        found = reply.parse(list[Variable]) if reply.body.strip() != b"null" else []
+        return {each.path: each.modify_index for each in found}, reply.raft_index
+
+    @repeatable
+    def write(self, path: str, items: Items, expected: int | None = None) -> int:
+        """Gives the new index. With `expected`, only if nobody else has written since."""
+        try:
+            reply = self.nomad.send(
+                "put", f"var/{path}", {"Items": items}, namespace=self.namespace, cas=expected
+            )
+        except NomadError as error:
+            # A write whose reply was lost conflicts with itself when it is repeated.
+            if error.status == 409 and (current := self.read(path)) and current.items == items:
+                return current.modify_index
+            raise self.explain(error, "write", path) from None
+        return reply.parse(Variable).modify_index
+
+    def explain(
+        self, error: NomadError, capability: str, path: str, namespace: str = ""
+    ) -> NomadError:
+        where = f"Variable {path} in namespace {namespace or self.namespace}"
+        if error.fault is Fault.DENIED:
+            message = f'the token is unknown to Nomad, or lacks "{capability}" on {where}'
+        elif error.status == 409:
+            message = f"{where} was changed by another writer; nothing was overwritten"
+        elif error.status:
+            message = f"cannot {capability} {where}: {' '.join(str(error).split())[:200]}"
+        else:
+            return error
+        return NomadError(error.fault, message, error.status)

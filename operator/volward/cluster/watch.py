@@ -1,0 +1,75 @@
+"""Blocking queries. They only say that something may have changed.
+
+The event stream is no alternative: on Nomad 1.10.0 to 1.11.0 a subscriber erases volumes' secrets.
+"""
+
+import threading
+import time
+import uuid
+from collections.abc import Iterator
+from typing import Any, NamedTuple
+
+from volward.cluster.client import Nomad
+from volward.cluster.errors import NomadError
+from volward.cluster.variables import Variables
+
+PAUSE_AFTER_ERROR = 2.0
+
+
+class Watch(NamedTuple):
+    path: str
+    params: dict[str, Any]
+    rest: float = 0.0  # after a change, in a table that a busy cluster writes all the time
+    by_content: bool = False
+
+
+_ANY = {"namespace": "*", "per_page": 1}
+DRIFT = (
+    Watch("volumes", {"type": "csi", **_ANY}),
+    Watch("volumes", {"type": "host", **_ANY}),
+    Watch("plugins", {"type": "csi"}, 0.5),
+    Watch("nodes", {"per_page": 1}, 0.5),
+    Watch("jobs", _ANY, 0.5),
+    Watch("allocations", {"task_states": "false", **_ANY}, 0.5),
+)
+
+
+def variable(variables: Variables, *parts: str) -> Watch:
+    """By a list, which unlike a read also blocks while there is no such Variable."""
+    return Watch(
+        "vars",
+        {"prefix": variables.path(*parts), "namespace": variables.namespace},
+        by_content=True,
+    )
+
+
+def nudge(variables: Variables) -> None:
+    """Tells the leader, wherever it runs, to fetch."""
+    variables.write(variables.path("wake"), {"nonce": uuid.uuid4().hex})
+
+
+def changes(nomad: Nomad, watch: Watch, until: threading.Event, wait: int = 30) -> Iterator[bool]:
+    """Yields after every answer, with whether it differs from the one before. The first does."""
+    index, last = 0, None
+    while not until.is_set():
+        asked = time.monotonic()
+        try:
+            reply = nomad.send(
+                "get", watch.path, timeout=wait + 15, index=index, wait=f"{wait}s", **watch.params
+            )
+        except NomadError as error:
+            index = 0  # a server that was restored starts from a lower one
+            until.wait(
+                15 * PAUSE_AFTER_ERROR
+                if error.status == 403 and last is None
+                else PAUSE_AFTER_ERROR
+            )
+            yield False
+            continue
+        seen = reply.body if watch.by_content else reply.raft_index
+        changed, last = seen != last, seen
+        # A table that was never written reports 0, on which nothing blocks.
+        did_not_block = max(1, reply.raft_index) == index and time.monotonic() - asked < 1
+        index = max(1, reply.raft_index)
+        yield changed
+        until.wait(wait if did_not_block else watch.rest if changed else 0.02)

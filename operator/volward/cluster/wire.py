@@ -1,0 +1,214 @@
+"""Volumes in the shape of Nomad's API, both ways."""
+
+from typing import Any
+
+from msgspec import Struct
+
+from volward.model.live import Live
+from volward.model.volume import Capability, Constraint, Segments, TopologyRequest, Volume
+
+Json = dict[str, Any]
+
+
+def _api_name(field: str) -> str:
+    words = field.split("_")
+    return "".join(word.upper() if word in ("id", "fs", "csi") else word.title() for word in words)
+
+
+class Wire(Struct, rename=_api_name, gc=False):
+    """A reply, of which only the declared fields are decoded."""
+
+
+class _Capability(Wire):
+    access_mode: str
+    attachment_mode: str
+
+
+class _Topology(Wire):
+    segments: Segments | None = None
+
+
+class _TopologyRequest(Wire):
+    required: list[_Topology | None] | None = None
+    preferred: list[_Topology | None] | None = None
+
+
+class _MountOptions(Wire):
+    fs_type: str = ""
+    mount_flags: tuple[str, ...] | None = None
+
+
+class _Constraint(Wire):
+    l_target: str
+    operand: str
+    r_target: str
+
+
+class _Allocation(Wire):
+    id: str
+
+
+class Stub(Wire):
+    """What a list has of a volume of either type."""
+
+    id: str
+    namespace: str
+    name: str
+    plugin_id: str
+    modify_index: int
+    external_id: str = ""
+    node_id: str = ""
+    current_readers: int = 0
+    current_writers: int = 0
+    state: str = ""
+
+
+class CsiVolume(Stub):
+    capacity: int = 0
+    requested_capacity_min: int = 0
+    requested_capacity_max: int = 0
+    requested_capabilities: list[_Capability] | None = None
+    requested_topologies: _TopologyRequest | None = None
+    topologies: list[_Topology | None] | None = None
+    parameters: dict[str, str] | None = None
+    context: dict[str, str] | None = None
+    mount_options: _MountOptions | None = None
+    snapshot_id: str = ""
+    clone_id: str = ""
+    access_mode: str = ""
+    attachment_mode: str = ""
+    # The keys are the claims. `Allocations` can be empty while one is still held.
+    read_allocs: dict[str, Any] | None = None
+    write_allocs: dict[str, Any] | None = None
+
+    def live(self) -> Live:
+        request, options = self.requested_topologies, self.mount_options or _MountOptions()
+        volume = Volume(
+            type="csi",
+            id=self.id,
+            name=self.name,
+            namespace=self.namespace,
+            plugin_id=self.plugin_id,
+            capacity_min=self.requested_capacity_min,
+            capacity_max=self.requested_capacity_max,
+            capacity=self.capacity,
+            capabilities=_capabilities(self.requested_capabilities),
+            parameters=self.parameters or {},
+            external_id=self.external_id,
+            snapshot_id=self.snapshot_id,
+            clone_id=self.clone_id,
+            context=self.context or {},
+            fs_type=options.fs_type,
+            mount_flags=options.mount_flags or (),
+            topology_request=TopologyRequest(
+                _segments(request.required), _segments(request.preferred)
+            )
+            if request
+            else None,
+            topologies=_segments(self.topologies),
+        )
+        claims = tuple(sorted({*(self.read_allocs or ()), *(self.write_allocs or ())}))
+        in_use_as = Capability(self.access_mode, self.attachment_mode) if self.access_mode else None
+        return Live(volume, self.modify_index, claims, in_use_as)
+
+
+class HostVolume(Stub):
+    capacity_bytes: int = 0
+    requested_capacity_min_bytes: int = 0
+    requested_capacity_max_bytes: int = 0
+    requested_capabilities: list[_Capability] | None = None
+    parameters: dict[str, str] | None = None
+    constraints: list[_Constraint] | None = None
+    node_pool: str = ""
+    host_path: str = ""
+    modify_time: int = 0
+    allocations: list[_Allocation] | None = None
+
+    def live(self) -> Live:
+        volume = Volume(
+            type="host",
+            id=self.id,
+            name=self.name,
+            namespace=self.namespace,
+            plugin_id=self.plugin_id,
+            capacity_min=self.requested_capacity_min_bytes,
+            capacity_max=self.requested_capacity_max_bytes,
+            capacity=self.capacity_bytes,
+            capabilities=_capabilities(self.requested_capabilities),
+            parameters=self.parameters or {},
+            node_id=self.node_id,
+            node_pool=self.node_pool,
+            host_path=self.host_path,
+            constraints=tuple(
+                Constraint(each.l_target, each.operand, each.r_target)
+                for each in self.constraints or ()
+            ),
+        )
+        claims = tuple(allocation.id for allocation in self.allocations or ())
+        return Live(volume, self.modify_index, claims, None, self.state, self.modify_time / 1e9)
+
+
+def _capabilities(found: list[_Capability] | None) -> tuple[Capability, ...]:
+    return tuple(Capability(each.access_mode, each.attachment_mode) for each in found or ())
+
+
+def _segments(found: list[_Topology | None] | None) -> tuple[Segments, ...]:
+    return tuple(each.segments for each in found or () if each and each.segments)
+
+
+def encode(volume: Volume) -> Json:
+    common = {
+        "ID": volume.id,
+        "Name": volume.name,
+        "Namespace": volume.namespace,
+        "PluginID": volume.plugin_id,
+        "Parameters": volume.parameters or None,
+        "RequestedCapabilities": [
+            {"AccessMode": access, "AttachmentMode": attachment}
+            for access, attachment in volume.capabilities
+        ]
+        or None,
+    }
+    return common | (_csi(volume) if volume.type == "csi" else _host(volume))
+
+
+def _csi(volume: Volume) -> Json:
+    request = volume.topology_request
+    return {
+        "ExternalID": volume.external_id,
+        "SnapshotID": volume.snapshot_id,
+        "CloneID": volume.clone_id,
+        "Capacity": volume.capacity,
+        "RequestedCapacityMin": volume.capacity_min,
+        "RequestedCapacityMax": volume.capacity_max,
+        "Context": volume.context or None,
+        "Secrets": volume.secrets or None,
+        # Never null: Nomad would take that for a change, and refuse it while the volume is in use.
+        "MountOptions": {"FSType": volume.fs_type, "MountFlags": list(volume.mount_flags) or None},
+        "Topologies": _topologies(volume.topologies),
+        "RequestedTopologies": request
+        and {
+            "Required": _topologies(request.required),
+            "Preferred": _topologies(request.preferred),
+        },
+    }
+
+
+def _topologies(found: tuple[Segments, ...]) -> list[Json] | None:
+    return [{"Segments": segments} for segments in found] or None
+
+
+def _host(volume: Volume) -> Json:
+    return {
+        "NodeID": volume.node_id,
+        "NodePool": volume.node_pool,
+        "HostPath": volume.host_path,
+        "CapacityBytes": volume.capacity,
+        "RequestedCapacityMinBytes": volume.capacity_min,
+        "RequestedCapacityMaxBytes": volume.capacity_max,
+        "Constraints": [
+            {"LTarget": attribute, "Operand": operator, "RTarget": value}
+            for attribute, operator, value in volume.constraints
+        ]
+        or None,
+    }

@@ -1,0 +1,161 @@
+"""The planner: from files, cluster, ledger and the time to a decision for each volume.
+
+It is pure. A decision holds the next steps only; after them the pass looks at the cluster again.
+"""
+
+import dataclasses
+from collections.abc import Iterator
+
+import msgspec
+from msgspec.structs import replace
+
+from volward.model.decision import Decision, Plan, plan_id
+from volward.model.ledger import MAX_VOLUME_BYTES, Entry, Pin
+from volward.model.live import Unknown
+from volward.model.secrets import masked
+from volward.model.spec import Problem, Spec
+from volward.model.volume import Key
+from volward.plan import csi, guards, host, removal, rename, requests, retired
+from volward.plan.case import NEW_SOURCE, Case
+from volward.plan.placement import Placer
+from volward.plan.world import World
+
+
+def plan(world: World) -> Plan:
+    problems = list(world.desired.problems)
+    placer = Placer(world)
+    decisions: list[Decision] = []
+    spoken_for: set[Key | None] = set(world.specs)
+    for spec in world.desired.specs:
+        entry = world.ledger.entries.get(spec.key) or _inherited(world, spec)
+        spoken_for.update((rename.former_key(spec), entry.key if entry else None))
+        if problem := _other_default_namespace(world, spec):
+            problems.append(problem)
+        elif decision := _declared(world, spec, entry, placer):
+            decision = guards.after_setback(world, decision)
+            decisions.append(guards.paused(world, decision) if spec.settings.paused else decision)
+    if len(problems) > len(world.desired.problems):
+        world = dataclasses.replace(world, desired=replace(world.desired, problems=tuple(problems)))
+    problems += requests.in_cluster(world)
+    decisions += [guards.after_setback(world, each) for each in _undeclared(world, spoken_for)]
+    decisions = guards.one_disk_each(decisions)
+    decisions = guards.limit_destruction(world, decisions)
+    decisions = guards.member_by_member(world, decisions)
+    ordered = tuple(sorted(decisions, key=lambda decision: decision.key))
+    plugins = {name: not world.plugin(name).trouble for name in world.snapshot.plugins}
+    return Plan(
+        ordered, tuple(problems), world.desired.revision, _pin(world), plugins, plan_id(ordered)
+    )
+
+
+def _declared(world: World, spec: Spec, entry: Entry | None, placer: Placer) -> Decision | None:
+    key = spec.key
+    case = Case(world, spec, entry and (entry if entry.key == key else replace(entry, key=key)))
+    found = world.snapshot.observed(key)
+    if isinstance(found, Unknown):
+        return case.decide("none", "failed", found.reason)
+    if held := _held(case):
+        return held
+    absent = not any(key.node in ("", each.volume.node_id) for each in found)
+    if spec.spare and absent and not (entry and entry.intent):
+        return None  # beyond the set's size: its disk is remembered until it is needed
+    decision = csi.decide(case, found) if key.type == "csi" else host.decide(case, found, placer)
+    if decision.ops or case.entry is None:
+        return decision
+    return replace(decision, ops=case.record(case.with_policy(case.entry)))
+
+
+def _held(case: Case) -> Decision | None:
+    """What stops a volume before any rule of its type."""
+    world, key = case.world, case.key
+    if key.namespace in world.snapshot.missing_namespaces:
+        advice = f"Fix the file, or run: nomad namespace apply {key.namespace}"
+        return case.decide(
+            case.mode, "blocked", f"namespace {key.namespace} does not exist", advice=advice
+        )
+    if (
+        isinstance(plugin := world.snapshot.plugins.get(case.want.plugin_id), Unknown)
+        and key.type == "csi"
+    ):
+        return case.decide("none", "failed", plugin.reason)
+    if case.entry is None and (owner := world.owner(key)):
+        advice = f"Remove it from those files, and apply them with --name {owner} --prune."
+        return case.decide(
+            "none", "blocked", f"it belongs to the volward named {owner}", advice=advice
+        )
+    if case.entry is None or case.entry.applied != case.want:
+        weight = len(msgspec.json.encode(masked(case.want)))
+        if weight > MAX_VOLUME_BYTES:
+            reason = (
+                f"its definition has {weight:,} bytes, and the ledger takes {MAX_VOLUME_BYTES:,}"
+            )
+            return case.decide("none", "failed", reason)
+    if case.seal is None:
+        unresolved = world.keyring.unresolved(case.want)
+        if unresolved and not world.policy.dry_run:
+            return case.decide("none", "failed", f"cannot resolve {unresolved}")
+        if unresolved or case.entry:
+            case.notes.append(f"secrets not checked: {unresolved or 'their key is out of reach'}")
+    return None
+
+
+def _inherited(world: World, spec: Spec) -> Entry | None:
+    """A host volume's entry from before the node_id in its file was edited."""
+    if spec.key.type != "host" or spec.settings.per_node:
+        return None
+    entries = (
+        world.ledger.entries[key] for key in world.namesakes(spec.key) if key not in world.specs
+    )
+    return next(
+        (
+            entry
+            for entry in entries
+            if entry.disk
+            and (spec.key.node in ("", entry.disk.node_id) or entry.path == spec.path)
+            and entry.key not in world.desired.held
+        ),
+        None,
+    )
+
+
+def _undeclared(world: World, spoken_for: set[Key | None]) -> Iterator[Decision]:
+    for key, entry in world.ledger.entries.items():
+        if key not in spoken_for:
+            retirement = entry.retirement
+            decision = (
+                retired.sweep(world, entry, retirement)
+                if retirement
+                else removal.decide(world, entry)
+            )
+            if decision:
+                yield decision
+
+
+def _other_default_namespace(world: World, spec: Spec) -> Problem | None:
+    pin, policy = world.ledger.pin, world.policy
+    if (
+        "namespace" in spec.lines
+        or pin is None
+        or pin.namespace == policy.namespace
+        or policy.new_source
+    ):
+        return None
+    message = (
+        f"names no namespace, and the default is now {policy.namespace}, not {pin.namespace}. "
+        f"Set NOMAD_NAMESPACE={pin.namespace}, or name one. {NEW_SOURCE}"
+    )
+    return Problem("error", spec.file, 1, 1, message)
+
+
+def _pin(world: World) -> Pin | None:
+    """The pin to write, if it moves."""
+    old, desired = world.ledger.pin, world.desired
+    new = Pin(desired.origin, desired.revision, world.policy.namespace)
+    if not desired.specs or world.stale_checkout:
+        return None
+    if old and not world.policy.new_source:
+        # A part of the source can only move the commit on; the whole of it can also widen.
+        related = old.origin.covers(desired.origin) or not world.other_source
+        origin = old.origin if world.other_source else desired.origin
+        new = Pin(origin, desired.revision if related else old.commit, old.namespace)
+    return None if new == old else new

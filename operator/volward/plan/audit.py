@@ -1,0 +1,137 @@
+"""What is amiss in a cluster, whether or not any file speaks of it."""
+
+from collections import defaultdict
+from collections.abc import Iterator, Mapping
+from typing import NamedTuple
+
+from volward.model.live import Live
+from volward.model.volume import RETIRED_PREFIX, Key
+from volward.plan.world import World
+
+
+class Finding(NamedTuple):
+    kind: str
+    subject: str
+    message: str
+    advice: str
+
+
+def audit(world: World, backing: Mapping[str, frozenset[str]]) -> list[Finding]:
+    """`backing` has the external IDs of each plugin that can list its disks."""
+    lives = [
+        live
+        for found in world.snapshot.volumes.values()
+        if isinstance(found, tuple)
+        for live in found
+    ]
+    found = [*_shared(world, lives), *_twins(world), *_sticky_claims(world), *_plugins(world)]
+    for live in lives:
+        found += _one(world, live, backing)
+    return sorted(found)
+
+
+def _shared(world: World, lives: list[Live]) -> Iterator[Finding]:
+    by_storage = defaultdict(list)
+    for volume in (live.volume for live in lives if all(live.volume.storage)):
+        # Shares that have a dummy external ID are told apart by their context.
+        can_create = volume.type == "host" or world.plugin(volume.plugin_id).can_create
+        by_storage[
+            volume.storage, "" if can_create else str(sorted(volume.context.items()))
+        ].append(volume.key)
+    for ((_, disk), _), keys in by_storage.items():
+        if len(keys) > 1:
+            message = f"all name the disk {disk}, so deleting one erases the others"
+            advice = (
+                "Keep one ID, and drop the rest with nomad volume deregister, never with delete."
+            )
+            yield Finding("shared_disk", ", ".join(map(str, sorted(keys))), message, advice)
+
+
+def _twins(world: World) -> Iterator[Finding]:
+    for key, found in world.snapshot.volumes.items():
+        if key.type == "host" and isinstance(found, tuple) and len(found) > 1:
+            nodes = [live.volume.node_id for live in found]
+            meant = all(key._replace(node=node) in world.specs for node in nodes)
+            if not meant or len(set(nodes)) < len(nodes):
+                message = f"{len(found)} host volumes have this name, and a job may get any of them"
+                advice = "Keep the one with the data, or declare them by per_node or node_id."
+                yield Finding("twin_name", str(key), message, advice)
+
+
+def _sticky_claims(world: World) -> Iterator[Finding]:
+    volumes = {each.id for each in world.snapshot.hosts.volumes}
+    for namespace, usage in world.snapshot.usage.items():
+        if ("host", namespace) in world.snapshot.unseen:
+            continue
+        for claim in usage.sticky:
+            job = usage.jobs.get(claim.job)
+            subject = f"{namespace}/{claim.volume_name}"
+            drop = f"nomad volume claim delete -namespace={namespace} {claim.id}"
+            if claim.volume_id not in volumes:
+                message = f"job {claim.job} claims a volume that is gone, and may start empty"
+                yield Finding("dangling_claim", subject, message, f"Restore the data, then: {drop}")
+            elif not (job and job.active):
+                message = f"job {claim.job} is stopped, and its sticky claim still holds the volume"
+                yield Finding(
+                    "stale_claim", subject, message, f"If the job is not coming back: {drop}"
+                )
+
+
+def _plugins(world: World) -> Iterator[Finding]:
+    for name in world.snapshot.plugins:
+        if trouble := world.plugin(name).trouble:
+            message = f"{trouble}; what is mounted keeps working, and nothing else will"
+            yield Finding(
+                "dead_plugin", name, message, "Look at its job, and let that restart without end."
+            )
+
+
+def _one(world: World, live: Live, backing: Mapping[str, frozenset[str]]) -> Iterator[Finding]:
+    volume, key = live.volume, live.volume.key
+    if volume.type == "host":
+        node = world.snapshot.nodes.get(volume.node_id)
+        if not (node and node.ready):
+            message = (
+                f"its node {node.name if node else volume.node_id} is {'down' if node else 'gone'}"
+            )
+            drop = f"nomad volume delete -type=host -force -namespace={key.namespace} {volume.id}"
+            advice = f"Bring the node back, or give it up: {drop}"
+            yield Finding("stranded", str(key), message, advice)
+    elif volume.plugin_id in backing and volume.external_id not in backing[volume.plugin_id]:
+        message = f"plugin {volume.plugin_id} no longer lists its disk {volume.external_id}"
+        yield Finding(
+            "lost_backing", str(key), message, "Restore the disk, or deregister the volume."
+        )
+    usage = world.usage(key.namespace)
+    for claim in usage.holders(volume, live.allocations) if not usage.blind else ():
+        if not claim.job:
+            message = f"alloc {claim.id[:8]} has ended, and its claim was not released"
+            yield Finding(
+                "stale_claim",
+                str(key),
+                message,
+                "Check the node's plugin, then use nomad volume detach.",
+            )
+    if finding := _undeclared(world, key):
+        yield finding
+
+
+def _undeclared(world: World, key: Key) -> Finding | None:
+    keys = key, key._replace(node="")
+    if key.id.startswith(RETIRED_PREFIX):
+        swaps = (entry.intent.retired_id for entry in world.ledger.entries.values() if entry.intent)
+        if key in world.ledger.entries or world.owner(key) or key.id in swaps:
+            return None
+        message = "a retired disk that no ledger knows, so volward will never delete it"
+        return Finding(
+            "undeclared", str(key), message, "Delete it by hand once its data is not needed."
+        )
+    declared = any(each in world.specs or each in world.desired.held for each in keys)
+    if declared or not world.desired.specs or world.owner(key):
+        return None
+    return Finding(
+        "undeclared",
+        str(key),
+        "no file declares it",
+        "Write its file with volward export, or remove it.",
+    )

@@ -1,0 +1,124 @@
+"""One file for many volumes: `per_alloc` and `per_node`."""
+
+from collections import defaultdict
+from collections.abc import Iterator
+
+from msgspec.structs import replace
+
+from volward.model.ledger import Ledger
+from volward.model.live import Node, Snapshot
+from volward.model.spec import MAX_MEMBERS, Desired, PerAlloc, Problem, Spec
+from volward.model.usage import split_index
+from volward.model.volume import Key, Volume, digest
+from volward.plan.placement import suits
+
+
+def fitness(volume: Volume, node: Node) -> str:
+    """Changes when Nomad's verdict on the volume's constraints for this node could."""
+    return digest(volume.constraints, node.traits)
+
+
+def expand(desired: Desired, survey: Snapshot, ledger: Ledger) -> Desired:
+    """Puts each set's members in its place."""
+    sets = [spec for spec in desired.specs if spec.settings.is_set]
+    if not sets:
+        return desired
+    taken = {spec.key: spec for spec in desired.specs if not spec.settings.is_set}
+    specs, problems = list(taken.values()), list(desired.problems)
+    existing = _existing_indexes(ledger)
+    for spec in sets:
+        if unseen := survey.unseen.get((spec.key.type, spec.key.namespace)):
+            problems.append(_problem(spec, unseen.reason))
+            continue
+        members: Iterator[Spec] = _per_node(spec, survey, ledger)
+        if per_alloc := spec.settings.per_alloc:
+            count, problem = _count(spec, per_alloc, survey)
+            problems += [problem] if problem else []
+            members = (
+                _member(spec, n, count) for n in sorted({*range(count), *existing[spec.key]})
+            )
+        # A file of its own speaks for a member, as when one replica needs other settings.
+        specs += [m for m in members if m.key not in taken and m.key not in desired.held]
+    return replace(desired, specs=tuple(specs), problems=tuple(problems))
+
+
+def _existing_indexes(ledger: Ledger) -> dict[Key, set[int]]:
+    """A set that shrinks keeps its volumes, and they still follow the file."""
+    found = defaultdict(set)
+    for key in ledger.entries:
+        stem, index = split_index(key.id)
+        if index is not None:
+            found[key._replace(id=stem)].add(index)
+    return found
+
+
+def _count(spec: Spec, per_alloc: PerAlloc, survey: Snapshot) -> tuple[int, Problem | None]:
+    if not per_alloc.job:
+        return per_alloc.count, None
+    usage = survey.usage[spec.key.namespace]
+    if usage.blind:
+        needs = f"it needs list-jobs and read-job in namespace {spec.key.namespace}"
+        return 0, _problem(spec, f"the token cannot see job {per_alloc.job}: {needs}")
+    job = usage.jobs.get(per_alloc.job)
+    counts = [
+        group.count
+        for group in (job.groups if job else ())
+        for mount in group.mounts
+        if mount.per_alloc and (mount.type, mount.source) == (spec.key.type, spec.key.id)
+    ]
+    if not counts:
+        message = f"no job {per_alloc.job} mounts {spec.key.id} per_alloc, so no member is added"
+        return 0, replace(_problem(spec, message), severity="warning")
+    if max(counts) > MAX_MEMBERS:
+        return 0, _problem(
+            spec,
+            f"job {per_alloc.job} needs {max(counts):,}; a set ends at {MAX_MEMBERS:,} members",
+        )
+    return max(counts), None
+
+
+def _problem(spec: Spec, message: str) -> Problem:
+    return Problem("error", spec.file, spec.lines.get("volward", 1), 1, message)
+
+
+def _member(spec: Spec, index: int, count: int) -> Spec:
+    volume, settings = spec.volume, spec.settings
+    if volume.type == "host":
+        volume = replace(volume, name=f"{volume.name}[{index}]")
+    else:
+        # Some plugins refuse brackets in a disk's name.
+        volume = replace(
+            volume, id=f"{volume.id}[{index}]", name=f"{volume.name or volume.id}-{index}"
+        )
+    if settings.renamed_from:
+        settings = replace(settings, renamed_from=f"{settings.renamed_from}[{index}]")
+    return replace(
+        spec,
+        key=volume.key,
+        volume=volume,
+        settings=settings,
+        member_of=spec.key,
+        index=index,
+        spare=index >= count,
+    )
+
+
+def _per_node(spec: Spec, survey: Snapshot, ledger: Ledger) -> Iterator[Spec]:
+    named = survey.hosts.named(spec.volume.name)
+    existing = {each.node_id for each in named if each.namespace == spec.key.namespace}
+    existing |= {
+        key.node for key, entry in ledger.entries.items() if key[:3] == spec.key[:3] and entry.disk
+    }
+    wanted = set()
+    for node in survey.nodes.values():
+        entry = ledger.entries.get(spec.key._replace(node=node.id))
+        unfit = entry and entry.refusal and entry.refusal.request == fitness(spec.volume, node)
+        if suits(node, spec.volume) and not unfit:
+            wanted.add(node.id)
+    for node_id in sorted((wanted | existing) - {""}):
+        yield replace(
+            spec,
+            key=spec.key._replace(node=node_id),
+            member_of=spec.key,
+            spare=node_id not in wanted,
+        )

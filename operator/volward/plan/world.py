@@ -1,0 +1,111 @@
+"""All that a plan is decided from."""
+
+from collections import defaultdict
+from collections.abc import Mapping
+from dataclasses import dataclass, field
+from functools import cached_property
+
+from volward.model.ledger import Entry, Ledger
+from volward.model.live import Plugin, Snapshot, Unknown
+from volward.model.ops import Setback
+from volward.model.secrets import Keyring
+from volward.model.spec import Desired, Spec
+from volward.model.usage import Usage
+from volward.model.volume import Constraint, Key
+
+_NOBODY = Usage()
+
+
+@dataclass(frozen=True)
+class Policy:
+    namespace: str = "default"  # for files that name none
+    prune: bool = False
+    max_destroy: int = 5
+    new_source: bool = False
+    dry_run: bool = False
+
+
+@dataclass(frozen=True)
+class World:
+    desired: Desired  # with each set expanded into its members
+    snapshot: Snapshot
+    ledger: Ledger
+    now: float
+    policy: Policy = Policy()
+    keyring: Keyring = field(default_factory=Keyring)
+    has_pinned_commit: bool = True
+    owners: Mapping[Key, str] = field(default_factory=dict)  # in the ledgers of other names
+    setbacks: Mapping[Key, Setback] = field(default_factory=dict)
+    # Nodes that Nomad has just found not to meet some constraints.
+    unfit: frozenset[tuple[tuple[Constraint, ...], str]] = frozenset()
+
+    @cached_property
+    def specs(self) -> dict[Key, Spec]:
+        return {spec.key: spec for spec in self.desired.specs}
+
+    @cached_property
+    def other_source(self) -> str:
+        """Why these files may not speak for the whole set, if so."""
+        pin, origin = self.ledger.pin, self.desired.origin
+        if pin is None or self.policy.new_source or origin.covers(pin.origin):
+            return ""
+        return f"the ledger is pinned to {pin.origin}, and these files are from {origin}"
+
+    @cached_property
+    def stale_checkout(self) -> str:
+        """Why these files may be out of date, if so."""
+        pin = self.ledger.pin
+        if pin is None or not pin.commit or self.has_pinned_commit or self.policy.new_source:
+            return ""
+        return f"this checkout lacks commit {pin.commit[:12]}, which was applied last"
+
+    @cached_property
+    def _retired(self) -> dict[Key, list[Entry]]:
+        found = defaultdict(list)
+        for entry in self.ledger.entries.values():
+            if entry.retirement:
+                found[entry.key._replace(id=entry.retirement.former_id)].append(entry)
+        return dict(found)
+
+    @cached_property
+    def _disk_names(self) -> dict[tuple[str, str], list[Key]]:
+        found = defaultdict(list)
+        for key, entry in self.ledger.entries.items():
+            if entry.disk and key.type == "csi":
+                found[entry.disk.plugin_id, entry.made_as or entry.disk.name].append(key)
+        return dict(found)
+
+    @cached_property
+    def _host_keys(self) -> dict[Key, list[Key]]:
+        found = defaultdict(list)
+        for key in self.ledger.entries:
+            if key.type == "host":
+                found[key._replace(node="")].append(key)
+        return dict(found)
+
+    def namesakes(self, key: Key) -> list[Key]:
+        """The ledger's host volumes of this name, on whatever node."""
+        return self._host_keys.get(key._replace(node=""), [])
+
+    def owner(self, key: Key) -> str:
+        """The other name whose ledger has this volume, if any."""
+        if key.type == "csi" or not self.owners:
+            return self.owners.get(key, "")
+        nodes = [each.node_id for each in self.snapshot.hosts.named(key.id)] if not key.node else []
+        keys = (key._replace(node=node) for node in (key.node, "", *nodes))
+        return next((self.owners[each] for each in keys if each in self.owners), "")
+
+    def retired_from(self, key: Key) -> list[Entry]:
+        return self._retired.get(key, [])
+
+    def holders_of_name(self, plugin: str, name: str) -> list[Key]:
+        """The volumes whose disk a create under this name would be handed."""
+        live = [each.key for each in self.snapshot.csi.named(name) if each.plugin_id == plugin]
+        return live + self._disk_names.get((plugin, name), [])
+
+    def usage(self, namespace: str) -> Usage:
+        return self.snapshot.usage.get(namespace, _NOBODY)
+
+    def plugin(self, name: str) -> Plugin:
+        found = self.snapshot.plugins.get(name, Plugin(name, f"plugin {name} is not running"))
+        return Plugin(name, found.reason) if isinstance(found, Unknown) else found

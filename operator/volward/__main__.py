@@ -1,0 +1,3 @@
+from volward.cli import main
+
+main()

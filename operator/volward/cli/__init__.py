@@ -1,0 +1,100 @@
+"""The command line. Commands import what they need as they run, which keeps `--help` quick."""
+
+import os
+import sys
+import threading
+from typing import Any
+
+import click
+
+from volward.cli import cluster, files, loop, plans, retired
+from volward.model.errors import describe
+
+ERROR, INTERRUPTED, PIPE_CLOSED = 2, 130, 141
+
+
+class _Volward(click.Group):
+    def invoke(self, ctx: click.Context) -> Any:
+        # Python and click both exit with 1 on these, which here means "there are changes".
+        try:
+            return super().invoke(ctx)
+        except (click.ClickException, click.exceptions.Exit):
+            raise
+        except KeyboardInterrupt:
+            ctx.exit(INTERRUPTED)
+        except BrokenPipeError:
+            os.dup2(os.open(os.devnull, os.O_WRONLY), sys.stdout.fileno())
+            ctx.exit(PIPE_CLOSED)
+        except Exception as error:
+            click.echo(f"volward: {' '.join(describe(error).split())}", err=True)
+            ctx.exit(ERROR)
+
+
+@click.group(
+    cls=_Volward, context_settings={"help_option_names": ["-h", "--help"], "max_content_width": 100}
+)
+@click.version_option(package_name="volward", message="volward %(version)s")
+def volward() -> None:
+    """Keeps a Nomad cluster's volumes equal to the volume files in git.
+
+    The cluster is reached by the nomad CLI's NOMAD_* variables. Every flag can also be set as
+    VOLWARD_<FLAG>.
+
+    \b
+    Examples:
+      volward validate                  check the files, with no cluster
+      volward diff volumes/             show what would change
+      volward apply volumes/            make it so
+      volward run https://git.example.com/ops.git --path volumes
+
+    \b
+    Exit codes:
+      0 in sync    1 changes remain    2 error    3 a person must decide
+    """
+
+
+@volward.command()
+@click.argument("shell", type=click.Choice(["bash", "zsh", "fish"]))
+def completion(shell: str) -> None:
+    """Print the script that completes commands in a shell.
+
+    \b
+    Example:
+      eval "$(volward completion bash)"
+    """
+    from click.shell_completion import get_completion_class
+
+    completer = get_completion_class(shell)
+    assert completer
+    click.echo(completer(volward, {}, "volward", "_VOLWARD_COMPLETE").source())
+
+
+for _command in (
+    files.validate,
+    files.render,
+    plans.diff,
+    plans.apply,
+    loop.run,
+    loop.status,
+    cluster.export,
+    cluster.audit,
+    retired.retired,
+):
+    volward.add_command(_command)
+
+
+def main() -> None:
+    for stream in (sys.stdout, sys.stderr):
+        stream.reconfigure(errors="backslashreplace")  # type: ignore[union-attr]
+    try:
+        volward(prog_name="volward")
+    except SystemExit as end:
+        if any(
+            not each.daemon and each is not threading.main_thread()
+            for each in threading.enumerate()
+        ):
+            # A worker may wait minutes for a plugin. Nomad finishes that call without us.
+            sys.stdout.flush()
+            sys.stderr.flush()
+            os._exit(int(end.code or 0))
+        raise

@@ -1,0 +1,66 @@
+"""`audit` and `export`, which look at every volume that the token may see."""
+
+from pathlib import Path
+from typing import Any
+
+import click
+
+from volward.cli import options, output
+
+
+@click.command()
+@options.paths
+@options.form
+@options.state
+@options.exclude
+def audit(paths: tuple[str, ...], form: str, **flags: Any) -> None:
+    """Look for shared disks, twins, stranded volumes, stale claims and dead plugins. Read-only.
+
+    With volume files under PATH it also lists the volumes that they lack. Exits 1 on a finding.
+
+    \b
+    Example:
+      volward audit
+    """
+    from volward.reconcile import inspect
+    from volward.report import data, text, words
+    from volward.source import folder
+
+    findings, problems = inspect.audit(options.lookout(flags, dry_run=True), folder.read(paths))
+    if form == "json":
+        output.say(data.document(findings=[each._asdict() for each in findings], problems=problems))
+    else:
+        lines = text.problems(problems)
+        for each in findings:
+            lines += map(
+                words.printable,
+                (f"{each.kind}: {each.subject}: {each.message}", f"    {each.advice}"),
+            )
+        output.say_lines(words.counted(len(findings), "finding"), lines, form)
+    output.finish(2 if any(problem.severity == "error" for problem in problems) else bool(findings))
+
+
+@click.command()
+@click.argument("folder", metavar="DIR", type=click.Path(file_okay=False, path_type=Path))
+@options.form
+@options.state
+def export(folder: Path, form: str, **flags: Any) -> None:
+    """Write a file for each live volume. Overwrites nothing.
+
+    \b
+    Example:
+      volward export volumes/ && volward diff volumes/
+    """
+    from volward.reconcile import inspect
+    from volward.report import data, text, words
+
+    written, problems = inspect.export(options.lookout(flags, dry_run=True), folder)
+    if form == "json":
+        output.say(data.document(files=written, problems=problems))
+    else:
+        output.say_lines(
+            f"{words.counted(len(written), 'file')} written",
+            [*written, *text.problems(problems)],
+            form,
+        )
+    output.finish(2 * bool(problems))

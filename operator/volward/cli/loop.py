@@ -1,0 +1,156 @@
+"""`run` and `status`."""
+
+import os
+import re
+import signal
+import time
+from pathlib import Path
+from typing import TYPE_CHECKING, Any
+
+import click
+
+from volward.cli import options, output
+from volward.cli.options import flag
+from volward.model.errors import VolwardError
+
+if TYPE_CHECKING:
+    from volward.cluster.variables import Variables
+    from volward.daemon.feed import Source
+    from volward.model.status import Status
+
+_FILE = click.Path(exists=True, dir_okay=False)
+
+
+@click.command()
+@click.argument("source", envvar="VOLWARD_SOURCE")
+@flag(
+    "--ref",
+    default="",
+    metavar="REF",
+    help="A branch, tag or commit. By default the remote's HEAD.",
+)
+@flag("--path", default=".", metavar="PATH", help="The folder in the repository.")
+@flag("--interval", type=options.duration, default="30s", help="How often to poll the source.")
+@flag(
+    "--listen",
+    default="",
+    metavar="HOST:PORT",
+    help="Serve health checks, metrics, the page and the webhook.",
+)
+@flag("--dry-run", is_flag=True, help="Only observe and report.")
+@flag("--allowed-signers", type=_FILE, help="Accept only commits signed by an SSH key listed here.")
+@flag("--ssh-key", type=_FILE, help="A private key for the remote.")
+@flag("--known-hosts", type=_FILE, help="The remote's SSH host keys.")
+@flag(
+    "--git-user", default="x-access-token", metavar="NAME", help="The user for VOLWARD_GIT_TOKEN."
+)
+@flag(
+    "--cache-dir",
+    type=click.Path(file_okay=False),
+    help="For the bare clone. By default ~/.cache/volward.",
+)
+@options.planning
+@flag("--format", "form", hidden=True)
+def run(source: str, interval: float, listen: str, dry_run: bool, **flags: Any) -> None:
+    """Keep the cluster equal to SOURCE, a folder or a git URL, until stopped.
+
+    Several copies may run: one leads and the rest stand by. A token for HTTPS is read from
+    VOLWARD_GIT_TOKEN, and the secret for /webhook from VOLWARD_WEBHOOK_SECRET.
+
+    \b
+    Examples:
+      volward run volumes/ --interval 10s
+      volward run git@git.example.com:ops.git --ref main --path volumes --listen 127.0.0.1:9464
+    """
+    from volward.cluster.client import Nomad
+    from volward.daemon import web
+    from volward.daemon.loop import Daemon
+
+    if interval <= 0:
+        raise click.BadParameter("must be more than 0", param_hint="--interval")
+    settings = options.options(flags | {"log_level": flags["log_level"] or "info"}, dry_run=dry_run)
+    daemon = Daemon(Nomad(), settings, _source(source, flags), interval)
+    if listen:
+        web.listen(listen, web.App(daemon, os.environ.get("VOLWARD_WEBHOOK_SECRET", "").strip()))
+    for ending in (signal.SIGTERM, signal.SIGINT):
+        signal.signal(ending, lambda *_: daemon.stop())
+    daemon.run()
+
+
+def _source(source: str, flags: dict[str, Any]) -> "Source":
+    from volward.daemon.feed import Folder
+    from volward.source import git
+    from volward.source.remote import Access, Remote
+
+    is_bare = Path(source, "HEAD").is_file() and Path(source, "objects").is_dir()
+    if not (git.is_url(source) or is_bare or flags["ref"] or flags["allowed_signers"]):
+        path = os.path.normpath(os.path.join(source, flags["path"]))
+        if not os.path.exists(path):
+            raise VolwardError(f"{path}: no such folder")
+        return Folder(path)
+    files = (flags[name] or "" for name in ("ssh_key", "known_hosts", "allowed_signers"))
+    access = Access(os.environ.get("VOLWARD_GIT_TOKEN", ""), flags["git_user"], *files)
+    caches = os.environ.get("XDG_CACHE_HOME") or os.path.expanduser("~/.cache")
+    return Remote(
+        source, flags["ref"], flags["path"], Path(flags["cache_dir"] or f"{caches}/volward"), access
+    )
+
+
+@click.command()
+@flag(
+    "--wait",
+    "revision",
+    default="",
+    metavar="REV",
+    help="Until a pass over this commit or a later one is over.",
+)
+@flag("--timeout", type=options.duration, default="10m", help="For --wait.")
+@options.form
+@options.state
+def status(revision: str, timeout: float, form: str, **flags: Any) -> None:
+    """Show the loop's leader, revision and volumes, and exit with its last pass's code.
+
+    \b
+    Examples:
+      volward status
+      git push && volward status --wait HEAD
+    """
+    from volward.cluster import status as store
+    from volward.report import data, text
+
+    lookout = options.lookout(flags, dry_run=True)
+    commit = revision and _commit(revision)
+    told = _await(lookout.variables, commit, timeout) if commit else store.read(lookout.variables)
+    if told is None:
+        raise VolwardError(f"no loop with --name {flags['name']} has reported yet")
+    told = store.in_full(told, lookout.ledger.load())
+    if form == "markdown":
+        output.say_lines("status", text.status(told).split("\n"), form)
+    else:
+        output.say(data.dumps(told) if form == "json" else text.status(told))
+    if commit and not (told.settled and told.covers(commit)):
+        click.echo(f"volward: no pass over {commit[:12]} has ended in {timeout:g} s", err=True)
+        output.finish(2 if told.error else 1)
+    output.finish(told.exit_code)
+
+
+def _commit(revision: str) -> str:
+    from volward.source import git
+
+    known = git.ask(
+        Path(), "rev-parse", "--verify", "--quiet", "--end-of-options", f"{revision}^{{commit}}"
+    )
+    if not known and not re.fullmatch(r"[0-9a-f]{7,64}", revision):
+        raise VolwardError(f"{revision} is neither a commit's ID nor a name that git knows here")
+    return known or revision
+
+
+def _await(variables: "Variables", commit: str, timeout: float) -> "Status | None":
+    from volward.cluster import status as store
+
+    deadline = time.monotonic() + timeout
+    while True:
+        told = store.read(variables)
+        if (told and told.settled and told.covers(commit)) or time.monotonic() >= deadline:
+            return told
+        time.sleep(0.2)

@@ -1,0 +1,130 @@
+"""The flags that commands share."""
+
+import os
+import re
+from collections.abc import Callable
+from typing import TYPE_CHECKING, Any, Protocol, TypeVar
+
+import click
+
+from volward.model.units import seconds
+
+if TYPE_CHECKING:
+    from volward.reconcile.look import Lookout, Options
+
+F = TypeVar("F", bound=Callable[..., Any])
+
+
+class Decorator(Protocol):
+    def __call__(self, command: F, /) -> F: ...
+
+
+def flag(name: str, *aliases: str, **details: Any) -> Decorator:
+    variable = "VOLWARD_" + name.removeprefix("--").replace("-", "_").upper()
+    return click.option(name, *aliases, envvar=variable, show_default=True, **details)
+
+
+def together(*decorators: Decorator) -> Decorator:
+    def decorate(command: F, /) -> F:
+        for decorator in reversed(decorators):
+            command = decorator(command)
+        return command
+
+    return decorate
+
+
+def duration(text: str) -> float:
+    return seconds(text + "s" * text[-1:].isdigit())
+
+
+def name(text: str) -> str:
+    if not re.fullmatch(r"[A-Za-z0-9_-]{1,64}", text):
+        raise ValueError("a name has up to 64 letters, digits, - and _")
+    return text
+
+
+paths = click.argument(
+    "paths",
+    nargs=-1,
+    metavar="[PATH]...",
+    type=click.Path(),
+    callback=lambda _, __, given: given or (".",),
+)
+form = flag(
+    "--format",
+    "form",
+    type=click.Choice(["text", "json", "markdown"]),
+    default="text",
+    help="How to print the result.",
+)
+exclude = flag("--exclude", multiple=True, metavar="GLOB", help="Files to skip.")
+state = together(
+    flag(
+        "--name",
+        type=name,
+        default="default",
+        help="One set of files, with its own ledger and locks.",
+    ),
+    flag(
+        "--state-namespace",
+        default="default",
+        metavar="NAME",
+        help="Where the ledger and locks are kept.",
+    ),
+    flag(
+        "--log-level",
+        type=click.Choice(["debug", "info", "warning", "error"]),
+        help="Of the log on standard error.",
+    ),
+)
+reading = together(
+    state,
+    exclude,
+    flag("--allow-env", multiple=True, metavar="GLOB", help="Variables that ${env:NAME} may read."),
+)
+planning = together(
+    reading,
+    flag(
+        "--prune", is_flag=True, help="The files are the whole set: one that is gone was removed."
+    ),
+    flag(
+        "--max-destroy",
+        type=click.IntRange(min=0),
+        default=5,
+        help="With more recreates and removals, do none.",
+    ),
+    flag("--new-source", is_flag=True, help="Accept another source, history or default namespace."),
+)
+lock_wait = flag(
+    "--lock-wait", type=duration, default="35s", help="How long to wait for the write lock."
+)
+
+
+def default_namespace() -> str:
+    """Inside a task Nomad sets this to the job's own. With * the CLI too falls back."""
+    given = os.environ.get("NOMAD_NAMESPACE", "")
+    return "default" if given in ("", "*") else given
+
+
+def options(flags: dict[str, Any], *, dry_run: bool) -> "Options":
+    from volward.cli import logs
+    from volward.plan.world import Policy
+    from volward.reconcile.look import Options
+
+    logs.configure(flags["log_level"])
+    rules = {key: flags[key] for key in ("prune", "max_destroy", "new_source") if key in flags}
+    policy = Policy(default_namespace(), dry_run=dry_run, **rules)
+    return Options(
+        flags["name"],
+        flags["state_namespace"],
+        flags.get("exclude", ()),
+        flags.get("allow_env", ()),
+        policy,
+    )
+
+
+def lookout(flags: dict[str, Any], *, dry_run: bool) -> "Lookout":
+    from volward.cluster.client import Nomad
+    from volward.reconcile.look import Lookout
+
+    return Lookout(Nomad(), options(flags, dry_run=dry_run))

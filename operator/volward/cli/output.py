@@ -1,0 +1,84 @@
+"""Results go to standard output, and progress to standard error."""
+
+import os
+import shutil
+import sys
+import time
+from collections.abc import Callable, Iterable, Iterator
+from contextlib import contextmanager
+from typing import TYPE_CHECKING, NoReturn
+
+import click
+
+if TYPE_CHECKING:
+    from volward.model.decision import Plan
+    from volward.model.spec import Problem
+
+
+def colour() -> bool | None:
+    """None leaves it to whether there is a terminal."""
+    return False if os.environ.get("NO_COLOR") or os.environ.get("NOMAD_CLI_NO_COLOR") else None
+
+
+def say(text: str) -> None:
+    click.echo(text, color=colour())
+
+
+def finish(code: int) -> NoReturn:
+    raise click.exceptions.Exit(int(code))
+
+
+def annotate(problems: "Iterable[Problem]", form: str) -> None:
+    """GitHub reads both streams, and standard output may be on its way into a file."""
+    if os.environ.get("GITHUB_ACTIONS") == "true":
+        from volward.report import text
+
+        for line in text.annotations(problems):
+            click.echo(line, err=form != "text")
+
+
+def say_lines(title: str, lines: list[str], form: str) -> None:
+    if form == "markdown":
+        from volward.report import markdown
+
+        say(markdown.document(title, ([click.unstyle(line)] for line in lines)))
+    else:
+        say("\n".join([*lines, *[""] * bool(lines), title]))
+
+
+def conclude(plan: "Plan", form: str) -> NoReturn:
+    from volward.report import data, markdown, text
+
+    annotate(plan.problems, form)
+    if form == "text":
+        say(text.plan(plan, shutil.get_terminal_size().columns if sys.stdout.isatty() else None))
+    else:
+        say(data.plan(plan) if form == "json" else markdown.plan(plan))
+    finish(plan.exit)
+
+
+@contextmanager
+def progress() -> "Iterator[Callable[[Plan, int], None]]":
+    """A bar, on a terminal, once the work has taken a second."""
+    if not sys.stderr.isatty():
+        yield lambda plan, running: None
+        return
+    from rich.console import Console
+    from rich.progress import BarColumn, MofNCompleteColumn, Progress, TimeElapsedColumn
+
+    columns = "Applying", BarColumn(), MofNCompleteColumn(), TimeElapsedColumn()
+    bar = Progress(*columns, console=Console(stderr=True), transient=True)
+    task, began = bar.add_task(""), time.monotonic()
+
+    def update(plan: "Plan", running: int) -> None:
+        done = sum(each.state == "done" for each in plan.decisions)
+        left = sum(each.state == "ready" or each.settling for each in plan.decisions)
+        bar.update(task, completed=done, total=done + left)
+        if time.monotonic() - began >= 1:
+            bar.start()
+
+    try:
+        yield update
+    finally:
+        if bar.live.is_started:
+            bar.stop()

@@ -1,0 +1,55 @@
+"""`diff` and `apply`."""
+
+from typing import Any
+
+import click
+
+from volward.cli import options, output
+
+
+@click.command()
+@options.paths
+@options.form
+@options.planning
+def diff(paths: tuple[str, ...], form: str, **flags: Any) -> None:
+    """Show what apply would do. Writes nothing, and works with a read-only token.
+
+    \b
+    Examples:
+      volward diff
+      volward diff volumes/ --prune --format markdown > comment.md
+    """
+    from volward.reconcile.reconciler import Reconciler
+    from volward.source import folder
+
+    tree = folder.read(paths)
+    output.conclude(Reconciler(options.lookout(flags, dry_run=True)).plan(lambda _: tree), form)
+
+
+@click.command()
+@options.paths
+@options.form
+@options.flag(
+    "--plan-id",
+    default="",
+    metavar="ID",
+    help="Refuse unless the plan is the one that diff printed.",
+)
+@options.planning
+@options.lock_wait
+def apply(paths: tuple[str, ...], form: str, plan_id: str, lock_wait: float, **flags: Any) -> None:
+    """Make the cluster's volumes equal to the files. There is no prompt.
+
+    \b
+    Examples:
+      volward apply volumes/db.hcl
+      volward apply volumes/ --prune --plan-id 3f9c2a71d04e
+    """
+    from volward.reconcile.reconciler import Reconciler, Steering
+    from volward.source import folder
+
+    tree = folder.read(paths)
+    reconciler = Reconciler(options.lookout(flags, dry_run=False))
+    with output.progress() as update:
+        plan = reconciler.apply(lambda _: tree, Steering(plan_id, lock_wait, on_progress=update))
+    output.conclude(plan, form)

@@ -1,0 +1,105 @@
+"""`retired list`, `restore` and `purge`."""
+
+from typing import TYPE_CHECKING, Any
+
+import click
+
+from volward.cli import options, output
+from volward.model.units import moment, size
+
+if TYPE_CHECKING:
+    from volward.model.ledger import Retirement
+
+
+@click.group()
+def retired() -> None:
+    """The disks that a recreate or a removal set aside.
+
+    \b
+    Examples:
+      volward retired list
+      volward retired restore volward-retired-db-1a2b3c4d volumes/
+      volward retired purge volward-retired-db-1a2b3c4d
+    """
+
+
+@retired.command("list")
+@options.form
+@options.state
+def list_(form: str, **flags: Any) -> None:
+    """Show each retired disk, and until when it is kept."""
+    from volward.report import data, text, words
+
+    entries = sorted(options.lookout(flags, dry_run=True).ledger.load().entries.items())
+    found = [(key, e.retirement, e.disk) for key, e in entries if e.retirement and e.disk]
+    if form == "json":
+        rows = [
+            {
+                "namespace": key.namespace,
+                "id": key.id,
+                "former_id": retirement.former_id,
+                "plugin_id": disk.plugin_id,
+                "external_id": disk.external_id,
+                "size": disk.capacity,
+                "cause": retirement.cause,
+                "since": retirement.since,
+                "expires": retirement.expires,
+                "held": retirement.held_since is not None,
+            }
+            for key, retirement, disk in found
+        ]
+        output.say(data.document(retired=rows))
+        return
+    cells = [
+        (
+            key.id,
+            f"{key.namespace}/{r.former_id}",
+            disk.external_id,
+            size(disk.capacity),
+            moment(r.since),
+            _until(r),
+        )
+        for key, r, disk in found
+    ]
+    table = (
+        text.table([("ID", "WAS", "DISK", "SIZE", "SINCE", "KEPT UNTIL"), *cells]) if cells else []
+    )
+    output.say_lines(words.counted(len(cells), "retired disk"), table, form)
+
+
+def _until(retirement: "Retirement") -> str:
+    if retirement.expires is None:
+        return "purged"
+    return (
+        "its file no longer describes it" if retirement.held_since else moment(retirement.expires)
+    )
+
+
+@retired.command()
+@click.argument("disk", metavar="ID")
+@options.paths
+@options.form
+@options.reading
+@options.lock_wait
+def restore(disk: str, paths: tuple[str, ...], form: str, lock_wait: float, **flags: Any) -> None:
+    """Put a retired disk back under its volume's ID. The disk that is there is retired in turn.
+
+    The volume's file, under PATH, must be paused or match that disk, or the loop would undo this.
+    """
+    from volward.reconcile import by_hand
+    from volward.source import folder
+
+    lookout = options.lookout(flags, dry_run=False)
+    output.conclude(by_hand.restore(lookout, disk, folder.read(paths), lock_wait), form)
+
+
+@retired.command()
+@click.argument("disks", metavar="ID...", nargs=-1, required=True)
+@options.form
+@options.reading
+@options.lock_wait
+def purge(disks: tuple[str, ...], form: str, lock_wait: float, **flags: Any) -> None:
+    """Delete retired disks now. This cannot be undone."""
+    from volward.reconcile import by_hand
+
+    output.conclude(by_hand.purge(options.lookout(flags, dry_run=False), disks, lock_wait), form)

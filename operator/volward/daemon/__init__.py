@@ -1,0 +1,1 @@
+"""`volward run`: the loop, and what it shows of itself."""

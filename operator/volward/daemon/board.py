@@ -1,0 +1,87 @@
+"""What this copy knows of its last pass, for the page, the metrics and the status in Nomad."""
+
+import time
+
+from msgspec.structs import replace
+
+from volward.model.decision import TROUBLE_FIRST, Decision, Exit, Plan, State
+from volward.model.status import Row, Status
+from volward.model.volume import Key
+from volward.source.tree import Tree
+
+
+class Board:
+    def __init__(self, identity: str, *, dry_run: bool) -> None:
+        self.identity = identity
+        self.leading = False
+        self.ready = False
+        self.plan = Plan()
+        self.status = Status(dry_run=dry_run)
+        self._since: dict[Key, tuple[State, float]] = {}
+
+    def post(
+        self, plan: Plan, tree: Tree | None, source_error: str, *, busy: bool = False
+    ) -> list[Decision]:
+        """Gives the decisions whose state or reason is new."""
+        now = time.time()
+        unchanged = plan.decisions is self.plan.decisions
+        news = [] if unchanged else self._news(plan)
+        rows = self.status.volumes if unchanged else self._rows(plan, now)
+        pending = any(each.state == "ready" or each.settling for each in plan.decisions)
+        current = tree if tree and tree.revision == plan.revision else None
+        self.plan = plan
+        self._update(
+            revision=plan.revision,
+            subject=current.subject if current else "",
+            history=tuple(
+                commit[:12]
+                for commit in (current.history if current else [plan.revision])
+                if commit
+            ),
+            settled=not busy and (self.status.dry_run or not pending),
+            exit_code=int(Exit.ERROR if source_error else plan.exit),
+            error=source_error,
+            volumes=rows,
+            problems=plan.problems,
+        )
+        return news
+
+    def fail(self, error: str) -> None:
+        self._update(error=error, exit_code=int(Exit.ERROR), settled=True)
+
+    def step_down(self) -> None:
+        self.leading = False
+        self.plan, self._since = Plan(), {}
+        self.status = Status(dry_run=self.status.dry_run)
+
+    @property
+    def oldest_wait(self) -> float:
+        waits = [since for state, since in self._since.values() if state == "waiting"]
+        return time.time() - min(waits) if waits else 0.0
+
+    def _news(self, plan: Plan) -> list[Decision]:
+        told = {each.key: (each.state, each.reason) for each in self.plan.decisions}
+        return [
+            e
+            for e in plan.decisions
+            if e.state != "in_sync" and told.get(e.key) != (e.state, e.reason)
+        ]
+
+    def _rows(self, plan: Plan, now: float) -> tuple[Row, ...]:
+        since = {}
+        for each in plan.decisions:
+            if each.state not in ("in_sync", "done"):
+                earlier = self._since.get(each.key)
+                # A retry shows as ready for a moment, which does not end a wait.
+                goes_on = earlier and each.state in (earlier[0], "ready")
+                since[each.key] = earlier if earlier and goes_on else (each.state, now)
+        self._since = since
+        ordered = sorted(plan.decisions, key=lambda each: TROUBLE_FIRST.index(each.state))
+        return tuple(
+            Row.of(each, since[each.key][1] if each.key in since else None) for each in ordered
+        )
+
+    def _update(self, **facts: object) -> None:
+        status = replace(self.status, leader=self.identity, **facts)
+        if status != self.status:
+            self.status = replace(status, changed_at=time.time())

@@ -1,0 +1,221 @@
+"""The loop. It is level-triggered: a watch or a webhook only starts a pass sooner."""
+
+import os
+import socket
+import threading
+import time
+from collections.abc import Callable
+from contextlib import suppress
+
+import structlog
+from msgspec.structs import replace
+
+from volward.cluster import status as status_store
+from volward.cluster import watch
+from volward.cluster.client import Nomad
+from volward.cluster.ledger import LedgerStore
+from volward.cluster.locks import Lease
+from volward.cluster.variables import Variables
+from volward.daemon.board import Board
+from volward.daemon.feed import Feed, Source
+from volward.daemon.metrics import Metrics
+from volward.model.decision import Exit, Plan
+from volward.model.errors import VolwardError, describe
+from volward.model.status import Status
+from volward.reconcile.look import Lookout, Options
+from volward.reconcile.reconciler import Reconciler, Steering
+from volward.reconcile.retries import Retries
+
+RETRY_PASS = 2.0  # after a pass that could not be made, or could not get the lock
+
+log = structlog.get_logger()
+
+
+class Daemon:
+    def __init__(self, nomad: Nomad, options: Options, source: Source, interval: float) -> None:
+        self._nomad, self._options, self._interval = nomad, options, interval
+        self._dry_run = options.policy.dry_run
+        self._variables = Variables(nomad, options.state_namespace, options.name)
+        self._stop, self._wake, self._vacancy = (threading.Event() for _ in range(3))
+        self._feed = Feed(source, interval, self._wake.set)
+        self.board = Board(_identity(), dry_run=self._dry_run)
+        self.metrics = Metrics(self.board, self._feed)
+        self._lease = Lease(self._variables, "leader", self.board.identity)
+        self._threads: list[threading.Thread] = []
+        self._published: Status | None = None
+        self._relayed = 0.0, Status()
+        self._last_error = ""
+
+    def run(self) -> None:
+        log.info("daemon.started", copy=self.board.identity, nomad=self._nomad.address)
+        self._threads.append(_spawn(lambda: self._feed.run(self._stop)))
+        if self._dry_run:
+            # An observer takes no lock, so it can run beside the real one, with a read-only token.
+            self._lead(lambda: True)
+        else:
+            lock = watch.variable(self._variables, "locks", "leader")
+            self._threads.append(_spawn(lambda: self._follow(lock, self._stop, self._vacancy.set)))
+        while not self._stop.is_set():
+            self._vacancy.clear()
+            if self._campaign():
+                try:
+                    self._lead(lambda: self._lease.held)
+                finally:
+                    self._lease.release()
+            else:
+                self._vacancy.wait(30 if self.board.ready else RETRY_PASS)
+        log.info("daemon.stopped")
+
+    def stop(self) -> None:
+        for event in (self._stop, self._wake, self._vacancy):
+            event.set()
+
+    def is_alive(self) -> bool:
+        return all(thread.is_alive() for thread in self._threads)
+
+    def on_push(self) -> None:
+        if self.board.leading:
+            self._feed.ask()
+        else:
+            watch.nudge(self._variables)
+
+    def status(self) -> Status:
+        """A standby passes on what the leader has published."""
+        if self.board.leading:
+            return self.board.status
+        if time.monotonic() - self._relayed[0] > 2:
+            try:
+                told = status_store.read(self._variables) or Status()
+                told = status_store.in_full(told, LedgerStore(self._variables).load())
+            except VolwardError as error:
+                told = Status(error=str(error), exit_code=Exit.ERROR)
+            self._relayed = time.monotonic(), told
+        return self._relayed[1]
+
+    def _campaign(self) -> bool:
+        try:
+            won = self._lease.acquire()
+        except VolwardError as error:
+            self._complain("election.failed", str(error))
+            self.board.ready = False
+            return False
+        self.board.ready = not won
+        return won
+
+    def _lead(self, leads: Callable[[], bool]) -> None:
+        log.info("leader.elected", copy=self.board.identity)
+        self.board.leading = self._feed.leading = True
+        term = threading.Event()
+        for each in watch.DRIFT:
+            _spawn(lambda each=each: self._follow(each, term, self._wake.set))  # type: ignore[misc]
+        _spawn(lambda: self._follow(watch.variable(self._variables, "wake"), term, self._feed.ask))
+        self._feed.ask()
+        reconciler = Reconciler(Lookout(self._nomad, self._options), Retries(first_delay=1.0))
+        try:
+            while leads() and not self._stop.is_set():
+                self._wake.clear()
+                began = time.monotonic()
+                pause = (
+                    self._pass(reconciler, leads)
+                    if self._feed.tree or self._feed.error
+                    else self._interval
+                )
+                # On a cluster that never rests, the loop still does for half of the time.
+                self._stop.wait(min(0.25, time.monotonic() - began))
+                due = time.monotonic() + pause
+                while (
+                    leads()
+                    and (left := due - time.monotonic()) > 0
+                    and not self._wake.wait(min(left, 1))
+                ):
+                    pass
+            if leads():
+                self._publish(replace(self.board.status, leader=""))
+        finally:
+            term.set()
+            self.board.step_down()
+            self._feed.leading, self._feed.tree, self._published = False, None, None
+            log.info("leader.stepped_down", lease_held=leads())
+
+    def _pass(self, reconciler: Reconciler, leads: Callable[[], bool]) -> float:
+        """Gives the time until the next one is due."""
+        steering = Steering(
+            lock_wait=0,
+            settle_wait=0,
+            may_write=leads,
+            on_progress=lambda plan, _: self._post(
+                plan, leads, busy=True, publish=time.monotonic() > slow
+            ),
+            wake=self._wake,
+            stop=self._stop,
+        )
+        slow = time.monotonic() + 2
+        try:
+            with self.metrics.duration.time():
+                files = self._feed.files
+                plan = (
+                    reconciler.plan(files) if self._dry_run else reconciler.apply(files, steering)
+                )
+        except Exception as error:
+            self._complain("pass.failed", describe(error))
+            self.metrics.passes.labels("error").inc()
+            self.board.fail(describe(error))
+            self.board.ready = False
+            if leads():
+                self._publish(self.board.status)
+            return min(self._interval, RETRY_PASS)
+        self._last_error, self.board.ready = "", True
+        self.metrics.passes.labels(plan.exit.name.lower()).inc()
+        self.metrics.lost.inc(sum(decision.alarm for decision in plan.decisions))
+        locked_out = plan.has_work and not self._dry_run
+        self._post(plan, leads, busy=locked_out, publish=True)
+        return min(
+            self._interval,
+            reconciler.retries.next_due,
+            RETRY_PASS / 4 if locked_out else self._interval,
+        )
+
+    def _post(self, plan: Plan, leads: Callable[[], bool], *, busy: bool, publish: bool) -> None:
+        for problem in set(plan.problems) - set(self.board.plan.problems):
+            getattr(log, problem.severity)("file.problem", problem=str(problem))
+        for each in self.board.post(plan, self._feed.tree, self._feed.error, busy=busy):
+            report = log.error if each.alarm or each.state in ("failed", "blocked") else log.info
+            report(
+                f"volume.{each.state}",
+                volume=str(each.key),
+                action=each.action,
+                reason=each.explanation,
+            )
+        if publish and leads():
+            self._publish(self.board.status)
+
+    def _publish(self, status: Status) -> None:
+        if not self._dry_run and status is not self._published:
+            with suppress(VolwardError):  # the next pass tries again
+                status_store.publish(self._variables, status_store.brief(status))
+                self._published = status
+
+    def _follow(
+        self, what: watch.Watch, until: threading.Event, on_change: Callable[[], None]
+    ) -> None:
+        for changed in watch.changes(self._nomad, what, until):
+            if changed:
+                on_change()
+
+    def _complain(self, event: str, error: str) -> None:
+        if error != self._last_error:
+            log.error(event, error=error)
+        self._last_error = error
+
+
+def _spawn(work: Callable[[], None]) -> threading.Thread:
+    thread = threading.Thread(target=work, daemon=True)
+    thread.start()
+    return thread
+
+
+def _identity() -> str:
+    allocation = os.environ.get("NOMAD_SHORT_ALLOC_ID")
+    return (
+        f"{socket.gethostname()} ({f'alloc {allocation}' if allocation else f'pid {os.getpid()}'})"
+    )

@@ -1,0 +1,64 @@
+"""Prometheus metrics. Labels are few and fixed, apart from the names of plugins."""
+
+from collections import Counter as Tally
+from collections.abc import Iterator
+
+from prometheus_client import CollectorRegistry, Counter, Histogram, ProcessCollector
+from prometheus_client.core import GaugeMetricFamily
+from prometheus_client.registry import Collector
+
+from volward.daemon.board import Board
+from volward.daemon.feed import Feed
+from volward.model.decision import TROUBLE_FIRST, Exit
+
+
+class Metrics(Collector):
+    def __init__(self, board: Board, feed: Feed) -> None:
+        self._board, self._feed = board, feed
+        self.registry = registry = CollectorRegistry()
+        self.passes = Counter("volward_passes", "Passes, by result", ["result"], registry=registry)
+        self.duration = Histogram(
+            "volward_pass_duration_seconds",
+            "How long a pass took",
+            buckets=(0.01, 0.05, 0.1, 0.5, 1, 5, 15, 60, 300),
+            registry=registry,
+        )
+        self.lost = Counter(
+            "volward_disks_lost", "Disks found gone, and replaced by empty ones", registry=registry
+        )
+        self.webhooks = Counter(
+            "volward_webhooks", "Webhooks, by HTTP status", ["status"], registry=registry
+        )
+        for result in Exit:
+            self.passes.labels(result.name.lower())
+        ProcessCollector(registry=registry)
+        registry.register(self)
+
+    def collect(self) -> Iterator[GaugeMetricFamily]:
+        board, gauge = self._board, GaugeMetricFamily
+        yield gauge("volward_leader", "1 on the copy that leads", int(board.leading))
+        if not board.leading:
+            return
+        plan = board.plan
+        errors = sum(problem.severity == "error" for problem in plan.problems)
+        yield gauge("volward_file_errors", "Errors in the volume files", errors)
+        yield gauge("volward_oldest_wait_seconds", "Age of the longest wait", board.oldest_wait)
+        yield gauge(
+            "volward_last_fetch_timestamp_seconds",
+            "When the source was last read",
+            self._feed.last_good,
+        )
+        volumes = gauge("volward_volumes", "Volumes, by state", labels=["state"])
+        states = Tally("in_sync" if each.state == "done" else each.state for each in plan.decisions)
+        for state in TROUBLE_FIRST:
+            if state != "done":
+                volumes.add_metric([state], states[state])
+        yield volumes
+        plugins = gauge(
+            "volward_plugin_healthy",
+            "0 for a plugin in use that is down or gone",
+            labels=["plugin"],
+        )
+        for name, healthy in plan.plugins.items():
+            plugins.add_metric([name], int(healthy))
+        yield plugins

@@ -1,0 +1,107 @@
+"""The whole cluster, declared or not: for `audit` and `export`."""
+
+import time
+from collections.abc import Iterable, Iterator
+from contextlib import suppress
+from pathlib import Path
+
+from msgspec.structs import replace
+
+from volward.cluster import fleet, volumes
+from volward.cluster.errors import NomadError
+from volward.cluster.observe import NEEDS_NEWER
+from volward.manifest import writer
+from volward.model.errors import Fault
+from volward.model.ledger import Ledger
+from volward.model.live import Snapshot, Unknown
+from volward.model.spec import Desired, Problem
+from volward.model.volume import RETIRED_PREFIX, Key, VolumeType
+from volward.plan import sets
+from volward.plan.audit import Finding
+from volward.plan.audit import audit as find
+from volward.plan.world import World
+from volward.reconcile.look import Lookout
+from volward.source.tree import Tree
+
+_TYPES: tuple[VolumeType, ...] = ("csi", "host")
+
+
+def audit(lookout: Lookout, tree: Tree) -> tuple[list[Finding], list[Problem]]:
+    ledger: Ledger = Ledger()
+    owners: dict[Key, str] = {}
+    try:
+        ledger, owners = lookout.ledger.load(), lookout.ledger.owners()
+    except NomadError as error:
+        if error.fault is not Fault.DENIED:  # an audit is of use before volward is set up
+            raise
+    desired = lookout.loader.load(tree)
+    snapshot = _everything(lookout, desired)
+    world = World(
+        sets.expand(desired, snapshot, ledger), snapshot, ledger, time.time(), owners=owners
+    )
+    backing = {}
+    for name in snapshot.plugins:
+        if world.plugin(name).can_list:
+            namespace = next(
+                (ns for ns in snapshot.usage if ("csi", ns) not in snapshot.unseen), "default"
+            )
+            with suppress(NomadError):  # no list is no evidence of a loss
+                backing[name] = volumes.backing(lookout.nomad, name, namespace)
+    return find(world, backing), [*desired.problems, *_blind_spots(snapshot)]
+
+
+def export(lookout: Lookout, folder: Path) -> tuple[list[str], list[Problem]]:
+    snapshot = _everything(lookout, Desired())
+    written, problems = [], list(_blind_spots(snapshot))
+    found = [
+        live.volume
+        for lives in snapshot.volumes.values()
+        if isinstance(lives, tuple)
+        for live in lives
+    ]
+    for volume in sorted(found, key=lambda volume: volume.key):
+        if volume.id.startswith(RETIRED_PREFIX):
+            continue
+        path = folder / writer.path(volume)
+        try:
+            if path.parent.is_symlink():
+                raise OSError(0, "its folder is a link")
+            path.parent.mkdir(parents=True, exist_ok=True)
+            with path.open("x", encoding="utf-8") as file:
+                file.write(writer.write(volume))
+            written.append(str(path))
+        except OSError as error:
+            problems.append(
+                Problem("error", str(path), 1, 1, f"{volume.key} was not written: {error.strerror}")
+            )
+    return written, problems
+
+
+def _everything(lookout: Lookout, desired: Desired) -> Snapshot:
+    observer = lookout.observer
+    namespaces = {*observer.namespaces(), *(spec.key.namespace for spec in desired.specs)} or {
+        "default"
+    }
+    survey = observer.survey([(kind, name) for name in sorted(namespaces) for kind in _TYPES], ())
+    listed = [
+        each
+        for each in (*survey.csi.volumes, *survey.hosts.volumes)
+        if each.namespace in namespaces
+    ]
+    in_use = {
+        each.plugin_id
+        for each in (*listed, *(s.volume for s in desired.specs))
+        if each.type == "csi"
+    }
+    plugins = {name: fleet.read_plugin(lookout.nomad, name) for name in sorted(in_use)}
+    return replace(observer.complete(survey, [each.key for each in listed], {}), plugins=plugins)
+
+
+def _blind_spots(snapshot: Snapshot) -> Iterator[Problem]:
+    seen: Iterable[object] = (
+        *snapshot.unseen.values(),
+        *snapshot.volumes.values(),
+        *snapshot.plugins.values(),
+    )
+    reasons = {each.reason for each in seen if isinstance(each, Unknown) and each != NEEDS_NEWER}
+    return (Problem("error", "", 0, 0, reason) for reason in sorted(reasons))

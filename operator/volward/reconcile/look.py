@@ -1,0 +1,118 @@
+"""Gathers all that a plan is decided from."""
+
+import time
+from collections.abc import Callable, Iterable
+from dataclasses import dataclass, field
+
+from volward.cluster.client import Nomad
+from volward.cluster.keyring import KeyringReader
+from volward.cluster.ledger import LedgerStore
+from volward.cluster.observe import Observer
+from volward.cluster.variables import Variables
+from volward.manifest.loader import Loader
+from volward.model.ledger import Ledger
+from volward.model.secrets import Reference, references
+from volward.model.spec import Desired
+from volward.model.volume import Key, Volume, VolumeType
+from volward.plan import rename, retired, sets
+from volward.plan.world import Policy, World
+from volward.source.tree import Tree
+
+
+@dataclass(frozen=True)
+class Options:
+    name: str = "default"
+    state_namespace: str = "default"
+    exclude: tuple[str, ...] = ()
+    allow_env: tuple[str, ...] = ()
+    policy: Policy = field(default_factory=Policy)
+
+
+@dataclass
+class _Scope:
+    """What to read of the cluster. It follows from the files and the ledger alone."""
+
+    tree: Tree
+    ledger: Ledger
+    desired: Desired
+    namespaces: list[tuple[VolumeType, str]]
+    plugins: list[str]
+    references: set[Reference]
+    keys: list[Key]
+
+
+class Lookout:
+    """Keeps what it has read, so that a second look costs only what has changed."""
+
+    def __init__(self, nomad: Nomad, options: Options) -> None:
+        self.nomad = nomad
+        self.options = options
+        self.variables = Variables(nomad, options.state_namespace, options.name)
+        self.ledger = LedgerStore(self.variables)
+        self.keyring = KeyringReader(self.variables, options.allow_env)
+        self.observer = Observer(nomad)
+        self.loader = Loader(options.policy.namespace, options.exclude)
+        self._scope: _Scope | None = None
+
+    def look(self, files: Callable[[str], Tree]) -> World:
+        """`files` is told the last applied commit, in case it can fetch that."""
+        ledger = self.ledger.load()
+        commit = ledger.pin.commit if ledger.pin else ""
+        tree = files(commit)
+        scope = self._scope
+        if scope is None or scope.tree is not tree or scope.ledger is not ledger:
+            scope = self._scope = self._scope_of(tree, ledger)
+        survey = self.observer.survey(scope.namespaces, scope.plugins)
+        desired = sets.expand(scope.desired, survey, ledger)
+        members = (spec for spec in desired.specs if spec.member_of)
+        keys = [
+            *scope.keys,
+            *filter(None, (k for m in members for k in (m.key, rename.former_key(m)))),
+        ]
+        is_new = any(spec.key not in ledger.entries for spec in desired.specs)
+        return World(
+            desired,
+            self.observer.complete(survey, keys, ledger.entries),
+            ledger,
+            time.time(),
+            self.options.policy,
+            self.keyring.read(scope.references, self.ledger.table_index),
+            has_pinned_commit=not commit or tree.descends_from(commit),
+            owners=self.ledger.owners() if is_new else {},
+        )
+
+    def _scope_of(self, tree: Tree, ledger: Ledger) -> _Scope:
+        entries = ledger.entries.values()
+        known = {entry.path for entry in entries if entry.disk and not entry.retirement}
+        desired = self.loader.load(tree, known)
+        declared = {spec.key for spec in desired.specs}
+        # Without --prune, an undeclared volume matters only while there is something to finish.
+        prune = self.options.policy.prune
+        others = [
+            e for e in entries if e.key not in declared and (prune or e.intent or e.retirement)
+        ]
+        volumes: list[Volume] = [spec.volume for spec in desired.specs]
+        volumes += [entry.applied for entry in others]
+        keys = [*declared, *(entry.key for entry in others)]
+        keys += filter(None, map(rename.former_key, desired.specs))
+        keys += [retired.former_key(entry) for entry in others if entry.retirement]
+        keys += [
+            e.key._replace(id=e.intent.retired_id)
+            for e in entries
+            if e.intent and e.intent.retired_id
+        ]
+        in_play = [e for e in entries if e.key in declared or "[" in e.key.id]
+        disks = [e.disk for e in (*in_play, *others) if e.disk]
+        return _Scope(
+            tree,
+            ledger,
+            desired,
+            sorted({(key.type, key.namespace) for key in keys}),
+            sorted({each.plugin_id for each in (*volumes, *disks) if each.type == "csi"}),
+            _references([*volumes, *(entry.applied for entry in in_play)]),
+            keys,
+        )
+
+
+def _references(volumes: Iterable[Volume]) -> set[Reference]:
+    return {each for v in volumes if v.secrets or v.mount_flags for each in references(v)}

@@ -1,0 +1,71 @@
+"""What can be said of the files with no cluster."""
+
+from collections.abc import Collection, Iterator, Sequence
+from typing import Any
+
+from msgspec.structs import replace
+
+from volward.cluster import wire
+from volward.manifest import jobs, lint
+from volward.manifest.loader import Loader
+from volward.model.secrets import MASK
+from volward.model.spec import MAX_MEMBERS, Desired, Problem
+from volward.model.volume import Capability, Key
+from volward.plan.requests import unmet
+from volward.source.tree import Tree
+
+
+def validate(tree: Tree, namespace: str, exclude: Sequence[str]) -> tuple[int, list[Problem]]:
+    """The number of valid files, and every problem."""
+    desired = Loader(namespace, exclude).load(tree)
+    shared = list(lint.shared_disks(desired.specs))
+    return len(desired.specs) - len(shared), [
+        *desired.problems,
+        *shared,
+        *_job_problems(tree, desired, namespace),
+    ]
+
+
+def render(tree: Tree, exclude: Sequence[str]) -> tuple[list[dict[str, Any]], tuple[Problem, ...]]:
+    desired = Loader("", exclude, lint=False).load(tree)
+    rendered = []
+    for spec in sorted(desired.specs, key=lambda spec: spec.file):
+        volume = spec.volume
+        hidden = replace(
+            volume,
+            secrets=dict.fromkeys(volume.secrets, MASK),
+            mount_flags=(MASK,) * len(volume.mount_flags),
+        )
+        body = wire.encode(hidden)
+        if "mount_options" not in spec.lines and volume.type == "csi":
+            body["MountOptions"] = None
+        rendered.append(
+            {"file": spec.file, "type": volume.type, "mode": spec.declared_mode, "volume": body}
+        )
+    return rendered, desired.problems
+
+
+def _job_problems(tree: Tree, desired: Desired, namespace: str) -> Iterator[Problem]:
+    offers: dict[Key, Collection[Capability]] = {key._replace(node=""): () for key in desired.held}
+    for spec in desired.specs:
+        key, per_alloc = spec.key._replace(node=""), spec.settings.per_alloc
+        count = (MAX_MEMBERS if per_alloc.job else per_alloc.count) if per_alloc else 0
+        keys = [key._replace(id=f"{key.id}[{n}]") for n in range(count)] if per_alloc else [key]
+        offers |= dict.fromkeys(keys, spec.volume.capabilities)
+    # With no file of a type, such volumes come from elsewhere, as static host volumes do.
+    types = {key.type for key in offers}
+    skipped = desired.unread | {spec.path for spec in desired.specs}
+    for file in tree.files:
+        found = jobs.read(file, namespace) if file.path not in skipped else None
+        if found:
+            yield from found.problems
+            for mount, message in unmet(found.job, offers):
+                if mount.type in types:
+                    message = message.replace("no file or live volume", "no file here")
+                    yield Problem(
+                        "warning",
+                        file.shown,
+                        found.lines[mount],
+                        1,
+                        f"job {found.job.id} {message}",
+                    )

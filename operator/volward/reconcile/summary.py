@@ -1,0 +1,59 @@
+"""What a pass did, laid over its last plan."""
+
+from msgspec.structs import replace
+
+from volward.apply import Outcome
+from volward.model.decision import Decision, Plan
+from volward.model.volume import Key
+
+_IN_PLACE = ("expand", "update")
+
+
+class Summary:
+    def __init__(self) -> None:
+        self._done: dict[Key, Decision] = {}
+        self._notes: dict[Key, list[str]] = {}
+
+    def __len__(self) -> int:
+        return len(self._done)
+
+    def add(self, outcome: Outcome) -> None:
+        decision = outcome.decision
+        if outcome.notes:
+            self._notes.setdefault(decision.key, []).extend(outcome.notes)
+        if outcome.setback or decision.action == "none" or decision.state != "ready":
+            return
+        earlier = self._done.get(decision.key)
+        # The first step of an action says it best. A new disk may then need its sizes recorded,
+        # which is not the news.
+        follow_up = earlier and (earlier.alarm or decision.action in (earlier.action, *_IN_PLACE))
+        if decision.alarm or not follow_up:
+            self._done[decision.key] = decision
+
+    def over(self, plan: Plan) -> Plan:
+        if not self._done and not self._notes:
+            return plan
+        last = {decision.key: decision for decision in plan.decisions}
+        merged = (
+            self._merge(last.get(key), self._done.get(key)) for key in sorted(last | self._done)
+        )
+        noted = (
+            replace(each, notes=(*each.notes, *self._notes.get(each.key, ()))) for each in merged
+        )
+        return replace(plan, decisions=tuple(noted))
+
+    def _merge(self, last: Decision | None, done: Decision | None) -> Decision:
+        if done is None:
+            assert last
+            return last
+        if last is None:
+            return replace(done, state="done", ops=())
+        if last.state in ("in_sync", "paused"):
+            notes = tuple(dict.fromkeys((*done.notes, *last.notes)))
+            known = {"disk": last.disk, "node": last.node, "size": last.size}
+            return replace(done, state="done", ops=(), notes=notes, **known)
+        if last.settling:
+            return replace(last, action=done.action, changes=done.changes, alarm=done.alarm)
+        finished = done.action in _IN_PLACE or done.alarm
+        notes = (f"done meanwhile: {done.action} {done.reason}".strip(),) if finished else ()
+        return replace(last, notes=(*last.notes, *notes), alarm=done.alarm)

@@ -1,0 +1,43 @@
+"""For programs. Later releases only add keys."""
+
+import json
+from typing import Any
+
+import msgspec
+
+from volward.model.decision import Decision, Plan
+
+FORMAT_VERSION = 1
+
+
+def dumps(value: object) -> str:
+    return json.dumps(msgspec.to_builtins(value), indent=2)
+
+
+def document(**keys: object) -> str:
+    return dumps({"format_version": FORMAT_VERSION, **keys})
+
+
+def plan(shown: Plan) -> str:
+    volumes = [_volume(decision) for decision in shown.decisions]
+    return document(
+        plan_id=shown.id, revision=shown.revision, volumes=volumes, problems=shown.problems
+    )
+
+
+def _volume(decision: Decision) -> dict[str, Any]:
+    key = decision.key
+    return {
+        "type": key.type,
+        "namespace": key.namespace,
+        "id": key.id,
+        **({"node": decision.node} if key.type == "host" else {}),
+        "file": decision.file,
+        "mode": decision.mode,
+        "action": decision.action,
+        "state": decision.state,
+        "reason": decision.explanation,
+        "notes": decision.notes,
+        "changes": [{"field": c.field, "from": c.old, "to": c.new} for c in decision.changes],
+        "jobs": decision.jobs,
+    }

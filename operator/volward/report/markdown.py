@@ -1,0 +1,54 @@
+"""For a pull request's comment. All that users wrote stays inside one fenced block."""
+
+import re
+from collections.abc import Iterable
+
+from click import unstyle
+
+from volward.model.decision import TROUBLE_FIRST, Plan
+from volward.report import text, words
+
+LIMIT = 65_536  # GitHub's, for one comment
+_LONGEST_LINE = 1000
+
+
+def plan(shown: Plan) -> str:
+    blocks = [
+        [f"! {unstyle(line)}"]
+        for line in text.problems(p for p in shown.problems if p.severity == "error")
+    ]
+    for decision in sorted(words.shown(shown), key=lambda each: TROUBLE_FIRST.index(each.state)):
+        sign, word = words.heading(decision)
+        title = (
+            f"{sign} {word} {decision.key.type} {words.name(decision)} ({words.place(decision)})"
+        )
+        blocks.append(
+            [words.printable(title), *(f"    {line}" for line in words.details(decision)[:30])]
+        )
+    blocks += [
+        [f"# {unstyle(line)}"]
+        for line in text.problems(p for p in shown.problems if p.severity != "error")
+    ]
+    revision = f" at `{shown.revision[:12]}`" if shown.revision else ""
+    return document(words.tally(shown), blocks, f"Plan `{shown.id}`{revision}")
+
+
+def document(title: str, blocks: Iterable[list[str]], footer: str = "") -> str:
+    kept: list[str] = []
+    room, left_out = LIMIT - 3 * _LONGEST_LINE - 500, 0
+    for block in blocks:
+        lines = [line[:_LONGEST_LINE] for line in block]
+        room -= sum(len(line.encode(errors="replace")) + 1 for line in lines)
+        if room < 0:
+            left_out += 1
+        else:
+            kept += lines
+    body = "\n".join(kept)
+    fence = "`" * max([3, *(len(run) + 1 for run in re.findall("`+", body))])
+    parts = [
+        f"### volward: {title}",
+        body and f"{fence}diff\n{body}\n{fence}",
+        f"{left_out} more did not fit; see `--format text`." * bool(left_out),
+        footer,
+    ]
+    return "\n\n".join(filter(None, parts))

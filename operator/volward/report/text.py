@@ -1,0 +1,92 @@
+"""For a terminal or a log. The colours are stripped wherever there is no terminal."""
+
+import textwrap
+from collections.abc import Iterable, Sequence
+
+from click import style
+
+from volward.model.decision import Plan
+from volward.model.spec import Problem
+from volward.model.status import Status
+from volward.model.units import moment, size
+from volward.report import words
+from volward.report.words import printable
+
+_COLOURS = {"+": "green", "~": "yellow", "-": "red", "!": "red", "?": "cyan", "=": None}
+_INDENT = " " * 18
+_IN_COMMAND = "%\r\n"
+
+
+def plan(shown: Plan, columns: int | None = None) -> str:
+    """Long lines are wrapped only for a terminal, whose `columns` are then given."""
+    lines = problems(shown.problems)
+    decisions = words.shown(shown)
+    width = min(40, max((len(words.name(each)) for each in decisions), default=0))
+    for decision in decisions:
+        sign, word = words.heading(decision)
+        details = words.details(decision)
+        first = details.pop(0) if details and len(details[0]) <= 48 else ""
+        name = printable(words.name(decision))
+        place = printable(words.place(decision))
+        rest = f"{decision.key.type:5} {name:{width}}  {first:36}  {place}"
+        lines.append(f"{style(f'{sign} {word:9}', fg=_COLOURS[sign], bold=True)} {rest}")
+        lines += [_INDENT + part for detail in details for part in _wrap(detail, columns)]
+    reviewable = any(decision.state == "ready" for decision in decisions)
+    ending = [f"Plan {shown.id}"] * reviewable + [words.tally(shown)]
+    return "\n".join([*lines, *[""] * bool(lines), *ending])
+
+
+def _wrap(line: str, columns: int | None) -> list[str]:
+    if not columns or "volward " in line or "nomad " in line:  # these are there to be pasted
+        return [line]
+    width = max(40, columns - len(_INDENT))
+    return textwrap.wrap(line, width, break_long_words=False, break_on_hyphens=False)
+
+
+def problems(found: Iterable[Problem]) -> list[str]:
+    return [
+        style(printable(str(each)), fg="red" if each.severity == "error" else "yellow")
+        for each in found
+    ]
+
+
+def annotations(found: Iterable[Problem]) -> list[str]:
+    """GitHub Actions' workflow commands."""
+
+    def escaped(text: str, special: str) -> str:
+        return "".join(f"%{ord(each):02X}" if each in special else each for each in text)
+
+    return [
+        f"::{each.severity} file={escaped(each.file, _IN_COMMAND + ':,')},"
+        f"line={each.line},col={each.column}::{escaped(each.message, _IN_COMMAND)}"
+        for each in found
+        if each.file
+    ]
+
+
+def table(rows: Sequence[Sequence[str]]) -> list[str]:
+    cells = [[printable(cell) for cell in row] for row in rows]
+    widths = [max(map(len, column)) for column in zip(*cells, strict=True)]
+    return ["  ".join(map(str.ljust, row, widths)).rstrip() for row in cells]
+
+
+def status(told: Status) -> str:
+    facts = [
+        ("Leader", (told.leader or "none") + " (dry run)" * told.dry_run),
+        ("Revision", f"{told.revision[:12]} {told.subject}".strip() or "none"),
+        ("Since", moment(told.changed_at)),
+    ]
+    facts += [("Error", told.error)] * bool(told.error)
+    facts += [("Not shown", f"{told.omitted} more in trouble")] * bool(told.omitted)
+    rows = [
+        (
+            row.state,
+            row.type,
+            f"{row.namespace}/{row.id}",
+            size(row.size) if row.size else "",
+            row.reason.replace("\n", " "),
+        )
+        for row in told.volumes
+    ]
+    volumes = table([("STATE", "TYPE", "VOLUME", "SIZE", "REASON"), *rows])
+    return "\n".join([*table(facts), *problems(told.problems), "", *volumes])

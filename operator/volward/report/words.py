@@ -1,0 +1,111 @@
+"""The phrases that the text and Markdown plans share."""
+
+import json
+from collections import Counter
+from collections.abc import Iterable
+
+from volward.model.decision import HIDDEN_FIELDS, TROUBLE_FIRST, Change, Decision, Plan
+from volward.model.spec import Problem
+from volward.model.units import size
+
+_SIGNS = {
+    "create": "+",
+    "register": "+",
+    "restore": "+",
+    "retain": "-",
+    "deregister": "-",
+    "delete": "-",
+}
+_PAST = {
+    "retain": "retained",
+    "expand": "expanded",
+    "register": "registered",
+    "deregister": "deregistered",
+}
+
+
+def printable(text: str) -> str:
+    """A name from a file or the cluster must not be able to move the cursor or start a line."""
+    if text.isprintable():
+        return text
+    return "".join(each if each.isprintable() else ascii(each)[1:-1] for each in text)
+
+
+def shown(plan: Plan) -> list[Decision]:
+    """Those with anything to tell."""
+    return [each for each in plan.decisions if each.state != "in_sync" or each.notes]
+
+
+def heading(decision: Decision) -> tuple[str, str]:
+    """A sign and a word."""
+    match decision.state:
+        case "ready":
+            return _SIGNS.get(decision.action, "~"), decision.action
+        case "done":
+            return "!" if decision.alarm else _SIGNS.get(decision.action, "~"), _past(
+                decision.action
+            )
+        case "in_sync":
+            return "=", "in sync"
+    return "!" if decision.state in ("blocked", "failed") else "?", decision.state
+
+
+def name(decision: Decision) -> str:
+    return f"{decision.key}@{decision.key.node[:8]}" if decision.key.node else str(decision.key)
+
+
+def place(decision: Decision) -> str:
+    troubled = decision.line and decision.state not in ("ready", "done")
+    return f"{decision.file}:{decision.line}" if troubled else decision.file
+
+
+def details(decision: Decision) -> list[str]:
+    """What changes, why, who is affected, and what to do."""
+    moving = decision.state in ("ready", "done")
+    growth = moving and decision.action == "expand"
+    lines = [
+        change(each) for each in decision.changes if not (growth and each.field == "capacity_min")
+    ]
+    reason = decision.reason
+    if not moving and decision.action != "none" and decision.state in ("waiting", "paused"):
+        reason = f"to {decision.action}: {reason}".rstrip(": ")
+    lines.insert(0 if growth else len(lines), reason)
+    lines += decision.notes
+    if decision.jobs and "in use by" not in " ".join(lines):
+        lines.append(f"used by {', '.join(f'job {job}' for job in decision.jobs)}")
+    return [printable(line) for line in (*lines, *decision.advice.split("\n")) if line]
+
+
+def change(each: Change) -> str:
+    if each.field in HIDDEN_FIELDS:
+        how = "changed" if each.old and each.new else "added" if each.new else "removed"
+        return f"{each.field}: {how}"
+    return f"{each.field}: {_value(each.old)} -> {_value(each.new)}"
+
+
+def _value(value: str | int | None) -> str:
+    if isinstance(value, str):
+        return json.dumps(value, ensure_ascii=False)
+    return size(value) if value else "none"
+
+
+def _past(action: str) -> str:
+    return _PAST.get(action, action + "d")
+
+
+def tally(plan: Plan) -> str:
+    counts: Counter[str] = Counter()
+    order = ("done", "ready", *(state for state in TROUBLE_FIRST if state not in ("done", "ready")))
+    for each in sorted(plan.decisions, key=lambda each: (order.index(each.state), each.action)):
+        counts[f"to {each.action}" if each.state == "ready" else heading(each)[1]] += 1
+    parts = [f"{count} {word}" for word, count in counts.items()] or ["no volumes"]
+    return ", ".join([*parts, *problem_counts(plan.problems)])
+
+
+def problem_counts(problems: Iterable[Problem]) -> list[str]:
+    counts = Counter(problem.severity for problem in problems)
+    return [counted(count, severity) for severity, count in sorted(counts.items())]
+
+
+def counted(count: int, noun: str) -> str:
+    return f"{count} {noun}{'s' * (count != 1)}"

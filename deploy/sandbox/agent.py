@@ -1,0 +1,99 @@
+"""One Nomad agent, confined to loopback and never run as root."""
+
+import json
+import os
+import socket
+import subprocess
+from contextlib import ExitStack, suppress
+from pathlib import Path
+from typing import Any
+
+import psutil
+
+NOBODY = 65534
+# A client that runs as root takes over the machine's cgroups. The PID namespace also makes every
+# task end with its agent.
+_UNPRIVILEGED = (
+    "setpriv --pdeathsig KILL unshare --pid --fork --kill-child --mount-proc "
+    f"setpriv --reuid={NOBODY} --regid={NOBODY} --clear-groups --pdeathsig KILL"
+)
+
+
+def free_ports(count: int) -> list[int]:
+    with ExitStack() as stack:
+        sockets = [
+            stack.enter_context(socket.create_server(("127.0.0.1", 0))) for _ in range(count)
+        ]
+        return [each.getsockname()[1] for each in sockets]
+
+
+class Agent:
+    def __init__(self, name: str, root: Path) -> None:
+        self.name = name
+        self.folder = root / name
+        self.data = self.folder / "d"
+        self.log = root / f"{name}.log"
+        self.http, self.rpc, self.serf = free_ports(3)
+        self._root = root
+        self._process: subprocess.Popen[bytes] | None = None
+        self.folder.mkdir()
+        if os.geteuid() == 0:
+            os.chown(self.folder, NOBODY, NOBODY)
+
+    def configure(self, settings: str) -> None:
+        (self.folder / "agent.hcl").write_text(f"""
+            name                 = "{self.name}"
+            data_dir             = {json.dumps(str(self.data))}
+            bind_addr            = "127.0.0.1"
+            disable_update_check = true
+            ports     {{ http = {self.http}  rpc = {self.rpc}  serf = {self.serf} }}
+            advertise {{ http = "127.0.0.1"  rpc = "127.0.0.1"  serf = "127.0.0.1" }}
+            consul {{
+              auto_advertise   = false
+              server_auto_join = false
+              client_auto_join = false
+            }}
+            {settings}
+        """)
+
+    def start(self) -> None:
+        prefix = _UNPRIVILEGED.split() if os.geteuid() == 0 else []
+        command: list[Any] = [self._root / "nomad", "agent", "-config", self.folder / "agent.hcl"]
+        with self.log.open("ab") as log:
+            self._process = subprocess.Popen(
+                prefix + command,
+                cwd=self.folder,
+                env={"PATH": "/usr/sbin:/usr/bin:/sbin:/bin", "CHECKPOINT_DISABLE": "1"},
+                stdin=subprocess.DEVNULL,
+                stdout=log,
+                stderr=log,
+                start_new_session=True,  # Ctrl-C is for the sandbox, which then ends its agents
+            )
+
+    def check(self) -> None:
+        """Fails, with the end of the log, if the agent has ended by itself."""
+        if self._process and self._process.poll() is not None:
+            raise RuntimeError(f"agent {self.name} ended:\n{self.log.read_text()[-2000:]}")
+
+    def processes(self) -> list[psutil.Process]:
+        """The agent and all that it started."""
+        if self._process is None or self._process.poll() is not None:
+            return []
+        agent = psutil.Process(self._process.pid)
+        return [agent, *agent.children(recursive=True)]
+
+    def kill(self) -> None:
+        """Ends the agent and its tasks at once, as a power cut would."""
+        frozen: set[psutil.Process] = set()
+        while fresh := set(self.processes()) - frozen:
+            for process in fresh:
+                with suppress(psutil.NoSuchProcess):
+                    process.suspend()  # so that it starts nothing more
+            frozen |= fresh
+        for process in frozen:
+            with suppress(psutil.NoSuchProcess):
+                process.kill()
+        if self._process:
+            self._process.wait()
+            self._process = None
+        psutil.wait_procs(frozen, timeout=2)

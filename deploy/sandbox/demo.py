@@ -1,0 +1,122 @@
+"""A guided run of volward on the sandbox, with the files in `manifests/`."""
+
+import json
+import os
+import shutil
+import subprocess
+import sys
+from pathlib import Path
+
+import click
+from google.protobuf import text_format
+
+from sandbox import jobs
+from sandbox.cluster import Cluster, eventually
+
+MANIFESTS = Path(__file__).parents[2] / "manifests"
+VOLWARD = [sys.executable, "-m", "volward"]
+PLUGINS = ("folders", "nfs")
+
+
+def prepare(cluster: Cluster) -> Path:
+    """A copy of the manifests to edit, and what they refer to."""
+    cluster.api("PUT", "var/storage/folders", {"Items": {"key": "only-for-the-demo"}})
+    return shutil.copytree(MANIFESTS, cluster.root / "repo" / "manifests")
+
+
+class Demo:
+    def __init__(self, cluster: Cluster) -> None:
+        self.cluster = cluster
+        self.plugin = cluster.plugins["folders"]
+        self.repo = prepare(cluster).parent
+        ours = ("NOMAD_", "VOLWARD_", "GIT_")
+        self.env = {name: value for name, value in os.environ.items() if not name.startswith(ours)}
+        self.env |= cluster.env | {"VOLWARD_LOG_LEVEL": "error", "GIT_CONFIG_GLOBAL": os.devnull}
+        self.remote = cluster.root / "remote.git"
+        self._git("init", "--quiet", "--initial-branch=main")
+        self._git("init", "--quiet", "--initial-branch=main", "--bare", str(self.remote))
+        self._git("remote", "add", "origin", str(self.remote))
+
+    def run(self) -> None:
+        kafka = {"log": jobs.mount("kafka", PerAlloc=True)}
+        self.cluster.submit(jobs.user("kafka", kafka, count=3))
+        heading("The plan. Nothing exists yet, and job kafka is waiting for three disks")
+        self._volward("diff", "manifests", expect=1)
+        heading("Apply it")
+        self._volward("apply", "manifests", expect=0)
+
+        heading("Run a job on db, and put some data on its disk")
+        self.cluster.submit(jobs.user("postgres", {"data": jobs.mount("db")}))
+        eventually(lambda: self.cluster.running("postgres"), "the job")
+        (self._disk() / "orders.txt").write_text("41 orders")
+        click.echo(f"postgres is running; {self._disk().name}/orders.txt holds: 41 orders")
+
+        heading("Raise its capacity while it is in use")
+        self._edit('"10GiB"', '"20GiB"')
+        self._volward("apply", "manifests", expect=0)
+        self._show_expansion()
+
+        heading("Edit a field that Nomad cannot change. That needs a new disk, so volward waits")
+        self._edit('"hdd"', '"ssd"')
+        self._volward("apply", "manifests", expect=1)
+
+        heading("Stop the job, and the disk is copied")
+        self.cluster.api("DELETE", "job/postgres")
+        eventually(lambda: not self.cluster.get("volume/csi/db")["AccessMode"], "the release")
+        eventually(lambda: not self.cluster.running("postgres"), "the job to end")
+        self._volward("apply", "manifests", expect=0)
+        disk = self._disk()
+        click.echo(f"\n{disk.name}/orders.txt holds: {(disk / 'orders.txt').read_text()}")
+
+        heading("Once more: nothing to do, and nothing is written")
+        self._volward("apply", "manifests", expect=0)
+        self._push()
+
+    def _push(self) -> None:
+        heading("Now as an operator: volward run follows a git remote, and a push grows the disk")
+        self._commit("Add the volumes")
+        flags = ["--path=manifests", "--interval=1s", f"--cache-dir={self.cluster.root}/cache"]
+        loop = subprocess.Popen([*VOLWARD, "run", str(self.remote), *flags], env=self.env)
+        try:
+            self._edit('"20GiB"', '"50GiB"')
+            click.secho("$ git commit -am 'Grow db' && git push", bold=True)
+            self._commit("Grow db")
+            self._volward("status", "--wait", "HEAD", "--timeout", "30s", expect=0)
+            self._show_expansion()
+        finally:
+            loop.terminate()
+            loop.wait()
+
+    def _volward(self, *arguments: str, expect: int) -> None:
+        click.secho(f"$ volward {' '.join(arguments)}", bold=True)
+        code = subprocess.run([*VOLWARD, *arguments], cwd=self.repo, env=self.env).returncode
+        if code != expect:
+            raise click.ClickException(f"volward exited with {code}, and {expect} was expected")
+
+    def _git(self, *arguments: str) -> None:
+        identity = ["-c", "user.name=volward demo", "-c", "user.email=demo@example.invalid"]
+        subprocess.run(["git", *identity, *arguments], cwd=self.repo, env=self.env, check=True)
+
+    def _commit(self, message: str) -> None:
+        self._git("add", ".")
+        self._git("commit", "--quiet", "--message", message)
+        self._git("push", "--quiet", "origin", "main")
+
+    def _edit(self, old: str, new: str) -> None:
+        file = self.repo / "manifests" / "shop" / "db.hcl"
+        file.write_text(file.read_text().replace(old, new))
+        click.echo(f"manifests/shop/db.hcl: {old} -> {new}")
+
+    def _disk(self) -> Path:
+        return self.plugin.disks[self.cluster.get("volume/csi/db")["ExternalID"]].folder
+
+    def _show_expansion(self) -> None:
+        call = [each for each in self.plugin.calls if each.method == "ControllerExpandVolume"][-1]
+        names = json.dumps(sorted(call.request.secrets))
+        call.request.ClearField("secrets")
+        request = text_format.MessageToString(call.request, as_one_line=True)
+        click.echo(f"\nThe plugin received {call.method} {{ {request} }}, with secrets {names}")
+
+
+def heading(text: str) -> None:
+    click.secho(f"\n== {text}", fg="cyan", bold=True)

@@ -1,0 +1,52 @@
+"""The jobs that the sandbox runs, in the shape of Nomad's API."""
+
+from pathlib import Path
+from typing import Any
+
+Json = dict[str, Any]
+_SMALL = {"Resources": {"CPU": 1, "MemoryMB": 10}, "LogConfig": {"Disabled": True}}
+
+
+def _shell(name: str, script: str, *arguments: str) -> Json:
+    config = {"command": "/bin/sh", "args": ["-c", script, *arguments]}
+    return {"Name": name, "Driver": "raw_exec", "Config": config, **_SMALL}
+
+
+def _on(node: str) -> list[Json]:
+    return [{"LTarget": "${node.unique.name}", "Operand": "=", "RTarget": node}] if node else []
+
+
+def plugin(name: str, socket: Path, kind: str = "monolith", node: str = "") -> Json:
+    """Hands Nomad a plugin that listens elsewhere, by a link to its socket."""
+    script = 'ln -sf "$0" "$(echo $CSI_ENDPOINT | cut -c8-)"; exec sleep 86400'
+    task = _shell("p", script, str(socket))
+    task["CSIPluginConfig"] = {"ID": name, "Type": kind, "MountDir": "/csi"}
+    return {
+        "ID": f"plugin-{name}",
+        "Type": "system",
+        "Constraints": _on(node),
+        "TaskGroups": [{"Name": "plugin", "Tasks": [task]}],
+    }
+
+
+def mount(source: str, kind: str = "csi", **more: Any) -> Json:
+    modes = {"AccessMode": "single-node-writer", "AttachmentMode": "file-system"}
+    return {"Type": kind, "Source": source, **modes, **more}
+
+
+def user(name: str, mounts: dict[str, Json], *, count: int = 1, node: str = "") -> Json:
+    """A job that holds volumes and does nothing with them."""
+    tasks = [_shell("sleep", "exec sleep 86400")]
+    if any(each["Type"] == "csi" for each in mounts.values()):
+        never_runs = {"Driver": "docker", "Config": {"image": "none"}, **_SMALL}
+        tasks.append({"Name": "mounter", "Lifecycle": {"Hook": "poststop"}, **never_runs})
+    group = {
+        "Name": "main",
+        "Count": count,
+        "Volumes": {label: {"Name": label, **each} for label, each in mounts.items()},
+        "Tasks": tasks,
+        "RestartPolicy": {"Attempts": 0, "Mode": "fail"},
+        "Update": {"MaxParallel": 0},
+        "EphemeralDisk": {"SizeMB": 101},
+    }
+    return {"ID": name, "Type": "service", "Constraints": _on(node), "TaskGroups": [group]}

@@ -1,0 +1,23 @@
+type         = "csi"
+id           = "db"
+name         = "db"
+plugin_id    = "folders"
+capacity_min = "10GiB"
+
+capability {
+  access_mode     = "single-node-writer"
+  attachment_mode = "file-system"
+}
+
+mount_options {
+  fs_type     = "ext4"
+  mount_flags = ["noatime"]
+}
+
+parameters {
+  pool = "hdd"
+}
+
+secrets {
+  key = "${nomad:storage/folders#key}"
+}

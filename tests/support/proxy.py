@@ -1,0 +1,102 @@
+"""A proxy on loopback between volward and a real agent, which records and can interfere."""
+
+import http.client
+import json
+import threading
+from contextlib import closing, suppress
+from dataclasses import dataclass
+from http.server import BaseHTTPRequestHandler, ThreadingHTTPServer
+from urllib.parse import unquote, urlsplit
+
+DROP = "drop the connection"
+
+
+@dataclass
+class Request:
+    method: str
+    target: str
+    body: bytes
+
+    @property
+    def path(self):
+        return unquote(urlsplit(self.target).path).removeprefix("/v1/")
+
+    @property
+    def json(self):
+        return json.loads(self.body)
+
+    @property
+    def is_write(self):
+        return self.method != "GET"
+
+
+class Proxy(ThreadingHTTPServer):
+    """`before` may answer in Nomad's place, with (status, body). Either hook may return DROP."""
+
+    request_queue_size = 128
+
+    def __init__(self, upstream):
+        super().__init__(("127.0.0.1", 0), _Handler)
+        self.upstream = urlsplit(upstream).netloc
+        self.address = f"http://127.0.0.1:{self.server_port}"
+        self.requests = []
+        self.before = self.after = lambda request: None
+
+    def __enter__(self):
+        threading.Thread(target=self.serve_forever, args=(0.02,), daemon=True).start()
+        return self
+
+    def __exit__(self, *_):
+        self.shutdown()
+        self.server_close()
+
+    def handle_error(self, *_):
+        """A client that is killed resets its connections."""
+
+    @property
+    def writes(self):
+        return [each for each in self.requests if each.is_write]
+
+    @property
+    def volume_writes(self):
+        return [each for each in self.writes if each.path.startswith("volume")]
+
+
+class _Handler(BaseHTTPRequestHandler):
+    protocol_version = "HTTP/1.1"
+    disable_nagle_algorithm = True
+
+    def do_GET(self):
+        length = int(self.headers.get("Content-Length", 0))
+        request = Request(self.command, self.path, self.rfile.read(length))
+        self.server.requests.append(request)
+        answer = self.server.before(request)
+        if answer is None:
+            forwarded = self._forward(request)
+            answer = self.server.after(request) or forwarded
+        if answer == DROP:
+            self.close_connection = True
+            return
+        status, body, *headers = answer
+        with suppress(OSError):
+            self.send_response(status)
+            for name, value in (*headers, ("Content-Length", len(body))):
+                self.send_header(name, value)
+            self.end_headers()
+            self.wfile.write(body)
+
+    do_PUT = do_POST = do_DELETE = do_GET  # noqa: N815
+
+    def _forward(self, request):
+        headers = {"X-Nomad-Token": self.headers.get("X-Nomad-Token", "")}
+        with closing(http.client.HTTPConnection(self.server.upstream)) as upstream:
+            upstream.request(request.method, request.target, request.body or None, headers)
+            reply = upstream.getresponse()
+            return (
+                reply.status,
+                reply.read(),
+                ("X-Nomad-Index", reply.getheader("X-Nomad-Index", 0)),
+            )
+
+    def log_message(self, *_):
+        pass

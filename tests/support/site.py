@@ -1,0 +1,268 @@
+"""One test's corner of a cluster: a namespace, a ledger and a folder of files."""
+
+import json
+import re
+import uuid
+from contextlib import suppress
+from pathlib import Path
+from urllib.parse import quote
+
+import pytest
+import requests
+
+from sandbox import jobs
+from sandbox.agent import free_ports
+from sandbox.cluster import eventually
+from sandbox.plugin import RefusedError
+from support import command
+from support.files import WRITER, hcl
+
+POLICIES = Path(__file__).parents[2] / "deploy" / "policies"
+STORAGE_CALLS = ("CreateVolume", "DeleteVolume", "ControllerExpandVolume")
+
+
+class Site:
+    def __init__(self, cluster, folder):
+        self.cluster = cluster
+        self.ns = f"t{uuid.uuid4().hex[:8]}"
+        self.folder = folder / "volumes"
+        self.folder.mkdir(parents=True)
+        self.env = cluster.env | {"VOLWARD_NAME": self.ns, "VOLWARD_CACHE_DIR": f"{folder}/cache"}
+        self._loops = []
+        self._hooks = []
+        cluster.api("PUT", f"namespace/{self.ns}", {"Name": self.ns})
+
+    def close(self):
+        for loop in self._loops:
+            loop.process.kill()
+            loop.process.wait()
+        self.heal()
+        with suppress(requests.ConnectionError):
+            for job in self.get("jobs"):
+                self.cluster.api("DELETE", f"job/{job['ID']}", namespace=self.ns, purge="true")
+
+    # Files
+
+    def name(self, stem):
+        """Disks and host volumes share their names across namespaces, and so across tests."""
+        return f"{self.ns}-{stem}"
+
+    def write(self, file, text):
+        path = self.folder / file
+        path.parent.mkdir(parents=True, exist_ok=True)
+        draft = path.with_suffix(".draft")
+        draft.write_text(text)
+        return draft.rename(path)
+
+    def csi(self, volume_id="db", file=None, **fields):
+        base = {"type": "csi", "id": volume_id, "name": self.name(volume_id), "namespace": self.ns}
+        text = hcl(base | {"plugin_id": "folders", "capability": WRITER} | fields)
+        return self.write(file or f"{volume_id}.hcl", text)
+
+    def host(self, stem="data", file=None, size=None, **fields):
+        if not self.cluster.has_host_volumes:
+            pytest.fail("this test needs Nomad 1.10")
+        base = {"type": "host", "name": self.name(stem), "namespace": self.ns, "plugin_id": "sized"}
+        sizes = {"capacity_min": size, "capacity_max": size}
+        return self.write(file or f"{stem}.hcl", hcl(base | sizes | fields))
+
+    def remove(self, stem):
+        (self.folder / f"{stem}.hcl").unlink()
+
+    # volward
+
+    def run(self, *arguments, **env):
+        return command.run(*arguments, env=self.env | env)
+
+    def diff(self, *flags, **env):
+        return self.run("diff", self.folder, "--format=json", *flags, **env)
+
+    def apply(self, *flags, **env):
+        return self.run("apply", self.folder, "--format=json", *flags, **env)
+
+    def spawn(self, *arguments, **env):
+        return command.spawn(*arguments, env=self.env | env)
+
+    def loop(self, *flags, source=None, **env):
+        log = self.folder.parent / f"loop{len(self._loops)}.log"
+        self._loops.append(Loop([source or self.folder, *flags], self.env | env, log))
+        return self._loops[-1]
+
+    def token_in(self, result, volume_id):
+        return re.findall(r'"([0-9a-f]{8})"', result[volume_id]["reason"])[-1]
+
+    def variables(self):
+        listed = self.cluster.get("vars", prefix=f"volward/{self.ns}/")
+        return {each["Path"]: self.cluster.get(f"var/{each['Path']}") for each in listed}
+
+    def lose_ledger(self):
+        for path in self.variables():
+            self.cluster.api("DELETE", f"var/{path}")
+
+    def free_write_lock(self):
+        """Spares the wait for the lock of a process that was killed."""
+        path = f"var/volward/{self.ns}/locks/write"
+        if lock := (self.cluster.get(path) or {}).get("Lock"):
+            self.cluster.api("PUT", path, {"Lock": {"ID": lock["ID"]}}, **{"lock-release": ""})
+
+    def token(self, rules):
+        """For a shipped policy by its name, or for rules."""
+        if rules in ("diff", "apply"):
+            rules = (POLICIES / f"{rules}.hcl").read_text()
+        name = uuid.uuid4().hex
+        self.cluster.api("PUT", f"acl/policy/{name}", {"Name": name, "Rules": rules})
+        return self.cluster.api("PUT", "acl/token", {"Type": "client", "Policies": [name]})[
+            "SecretID"
+        ]
+
+    # Nomad
+
+    def get(self, path, **params):
+        return self.cluster.get(path, namespace=self.ns, **params)
+
+    def volume(self, volume_id="db"):
+        return self.get(f"volume/csi/{quote(volume_id, safe='')}")
+
+    def ids(self):
+        return sorted(each["ID"] for each in self.get("volumes", type="csi"))
+
+    def retired(self):
+        return [each for each in self.ids() if each.startswith("volward-retired-")]
+
+    def hosts(self, stem=None):
+        listed = self.get("volumes", type="host")
+        found = [each for each in listed if stem is None or each["Name"] == self.name(stem)]
+        return [self.get(f"volume/host/{each['ID']}") for each in found]
+
+    def host_folder(self, stem="data"):
+        (only,) = self.hosts(stem)
+        return Path(only["HostPath"])
+
+    def deregister(self, volume_id="db"):
+        self.cluster.api("DELETE", f"volume/csi/{volume_id}", namespace=self.ns)
+
+    def set_variable(self, path, **items):
+        self.cluster.api("PUT", f"var/{path}", {"Items": items}, namespace=self.ns)
+
+    def submit(self, source="db", kind="csi", job="app", count=1, node="", **mount):
+        source = self.name(source) if kind == "host" else source
+        mounts = {"data": jobs.mount(source, kind, **mount)}
+        self.cluster.submit(jobs.user(job, mounts, count=count, node=node), self.ns)
+
+    def running(self, job="app", count=1):
+        def found():
+            allocations = self.cluster.running(job, self.ns)
+            return len(allocations) == count and allocations
+
+        return eventually(found, f"{count} of job {job}")
+
+    def claim(self, source="db", kind="csi", job="app", **how):
+        """Gives the allocation's short ID."""
+        self.submit(source, kind, job, **how)
+        return self.running(job, how.get("count", 1))[0]["ID"][:8]
+
+    def release(self, job="app"):
+        self.cluster.api("DELETE", f"job/{job}", namespace=self.ns)
+
+        def free():
+            states = {each["ClientStatus"] for each in self.get(f"job/{job}/allocations")}
+            listed = self.get("volumes", type="csi")
+            held = any(each["CurrentWriters"] or each["AccessMode"] for each in listed)
+            return not held and not states & {"pending", "running"}
+
+        eventually(free, f"the release by job {job}")
+
+    # Storage
+
+    def disks(self):
+        every = (
+            disk for plugin in self.cluster.plugins.values() for disk in list(plugin.disks.values())
+        )
+        return [disk for disk in every if disk.name.startswith(self.ns)]
+
+    def disk(self, volume_id="db"):
+        volume = self.volume(volume_id)
+        return self.cluster.plugins[volume["PluginID"]].disks[volume["ExternalID"]]
+
+    def mark(self, volume_id="db"):
+        """Puts data on the volume's disk, and gives the disk."""
+        disk = self.disk(volume_id)
+        (disk.folder / "marker").write_text(volume_id)
+        return disk
+
+    def has_data(self, volume_id="db"):
+        return (self.disk(volume_id).folder / "marker").exists()
+
+    def calls(self, *methods):
+        every = (call for plugin in self.cluster.plugins.values() for call in list(plugin.calls))
+        wanted = methods or STORAGE_CALLS
+        return [call for call in every if call.disk.startswith(self.ns) and call.method in wanted]
+
+    def intercept(self, method, action, plugin="folders"):
+        def hook(call):
+            return action(call) if call.method == method and call.disk.startswith(self.ns) else None
+
+        hooks = self.cluster.plugins[plugin].hooks
+        hooks.append(hook)
+        self._hooks.append((hooks, hook))
+
+    def fail(self, method, code, times=10**6, plugin="folders", detail="as the test wishes"):
+        left = iter(range(times))
+
+        def refuse(_):
+            if next(left, None) is not None:
+                raise RefusedError(code, detail)
+
+        self.intercept(method, refuse, plugin)
+
+    def heal(self):
+        for hooks, hook in self._hooks:
+            hooks.remove(hook)
+        self._hooks.clear()
+
+
+class Loop:
+    """A running `volward run`."""
+
+    def __init__(self, arguments, env, log):
+        listen = f"127.0.0.1:{free_ports(1)[0]}"
+        self.url, self.log = f"http://{listen}", log
+        with log.open("w") as stream:
+            options = {"stdout": stream, "stderr": stream}
+            self.process = command.spawn("run", *arguments, "--listen", listen, env=env, **options)
+        self.http = requests.Session()
+        self.http.trust_env = False
+        eventually(lambda: self.process.poll() is not None or self.get("/healthz").ok, "the loop")
+        assert self.process.poll() is None, log.read_text()
+
+    def get(self, path):
+        return self.http.get(self.url + path, timeout=10)
+
+    def post(self, body=b"{}", **headers):
+        named = {name.replace("_", "-"): value for name, value in headers.items()}
+        return self.http.post(f"{self.url}/webhook", body, headers=named, timeout=10).status_code
+
+    @property
+    def status(self):
+        return self.get("/api/status").json()
+
+    def metric(self, name):
+        found = re.search(rf"^{re.escape(name)} (\S+)$", self.get("/metrics").text, re.M)
+        return float(found[1]) if found else None
+
+    def events(self, name=None):
+        lines = map(json.loads, self.log.read_text().splitlines())
+        return [each for each in lines if name in (None, each["event"])]
+
+    def until(self, volume_id, *states):
+        def row():
+            rows = self.status["volumes"]
+            return next((r for r in rows if r["id"] == volume_id and r["state"] in states), None)
+
+        return eventually(row, f"{volume_id} to be {states}")
+
+    def stop(self):
+        self.process.terminate()
+        code = self.process.wait(30)
+        assert "internal error" not in self.log.read_text()
+        return code

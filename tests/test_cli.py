@@ -1,0 +1,150 @@
+"""The command line as a whole."""
+
+import os
+import pty
+import re
+import signal
+import subprocess
+import time
+from contextlib import suppress
+
+import click
+import pytest
+from click.testing import CliRunner
+
+from sandbox.agent import free_ports
+from sandbox.cluster import eventually
+from support.command import PROGRAM, finish, run, spawn
+from support.files import csi_file
+from volward.cli import volward
+
+
+def commands(group=volward, path=()):
+    for name, command in group.commands.items():
+        yield (*path, name), command
+        if isinstance(command, click.Group):
+            yield from commands(command, (*path, name))
+
+
+def on_terminal(*arguments, env):
+    """Gives all that the program wrote to its terminal."""
+    ours, its = pty.openpty()
+    process = spawn(*arguments, env={"TERM": "xterm"} | env, stdout=its, stderr=its)
+    os.close(its)
+    seen = b""
+    with suppress(OSError):
+        while chunk := os.read(ours, 4096):
+            seen += chunk
+    process.wait()
+    os.close(ours)
+    return seen.decode()
+
+
+@pytest.mark.parametrize("name", volward.commands)
+def test_help_has_an_example(name):
+    assert f"volward {name}" in run(name, "--help").expect(0).out.partition("Example")[2]
+
+
+def test_every_flag_has_its_variable():
+    flags = [p for _, command in commands() for p in command.params if isinstance(p, click.Option)]
+    assert len(flags) > 50
+    assert all(f.envvar == "VOLWARD_" + f.opts[0][2:].upper().replace("-", "_") for f in flags)
+
+
+def test_version():
+    assert re.fullmatch(r"volward \d+\.\d+\.\d+\n", run("--version").expect(0).out)
+
+
+def test_help_loads_no_heavy_library():
+    command = [PROGRAM[0], "-X", "importtime", *PROGRAM[1:], "--help"]
+    loaded = subprocess.run(command, capture_output=True, text=True, check=True).stderr
+    assert " click\n" in loaded
+    assert not re.search(r"\| +(requests|hcl2|structlog|rich|msgspec)$", loaded, re.M)
+
+
+def test_shell_completion():
+    assert "_VOLWARD_COMPLETE" in run("completion", "bash").expect(0).out
+    typed = {
+        "_VOLWARD_COMPLETE": "bash_complete",
+        "COMP_WORDS": "volward apply --pr",
+        "COMP_CWORD": "2",
+    }
+    assert finish(spawn(env=typed)).out == "plain,--prune\n"
+
+
+def test_an_unreachable_nomad_is_one_line_with_the_address(tmp_path):
+    address = f"127.0.0.1:{free_ports(1)[0]}"
+    result = run("diff", tmp_path, env={"NOMAD_ADDR": f"http://user:hunter2@{address}/"}).expect(2)
+    assert result.err == f"volward: cannot reach Nomad at http://{address}: Connection refused\n"
+
+
+@pytest.mark.parametrize(
+    ("arguments", "env", "cause"),
+    [
+        (["diff", "no/such"], {}, "no/such: no such file"),
+        (["diff"], {"NOMAD_ADDR": "localhost:4646"}, "NOMAD_ADDR"),
+        (["diff"], {"NOMAD_TOKEN": "hunter2\nmore"}, "NOMAD_TOKEN"),
+        (["diff", "--name", "a/b"], {}, "letters, digits"),
+        (["run", ".", "--interval", "soon"], {}, "not a duration"),
+        (["run", ".", "--listen", "127.0.0.1:http-ish"], {}, "cannot listen"),
+        (["run", "no/such"], {}, "no such folder"),
+    ],
+)
+def test_bad_arguments(tmp_path, monkeypatch, arguments, env, cause):
+    monkeypatch.chdir(tmp_path)
+    result = run(*arguments, env=env).expect(2)
+    assert cause in result.err
+    assert "hunter2" not in result.err
+
+
+def test_a_crash_exits_2_and_shows_no_values(tmp_path, monkeypatch):
+    monkeypatch.setattr("volward.source.folder.read", lambda paths: {}["hunter2"])
+    result = CliRunner().invoke(volward, ["validate", str(tmp_path)])
+    assert (result.exit_code, result.stderr.count("\n")) == (2, 1)
+    assert "KeyError" in result.stderr
+    assert "hunter2" not in result.stderr
+
+
+def test_colour_only_on_a_terminal_that_wants_it(tmp_path):
+    (tmp_path / "v.hcl").write_text(csi_file(capacty_min="1G"))
+    assert "\x1b[31m" in on_terminal("validate", tmp_path, env={})
+    assert "\x1b" not in on_terminal("validate", tmp_path, env={"NO_COLOR": "1"})
+    assert "\x1b" not in finish(spawn("validate", tmp_path, env={})).out
+
+
+def test_a_closed_pipe_ends_quietly(tmp_path):
+    (tmp_path / "v.hcl").write_text(csi_file())
+    process = spawn("render", tmp_path, env={})
+    process.stdout.close()
+    assert (process.wait(), process.stderr.read()) == (141, "")
+
+
+def test_a_long_apply_shows_progress(site):
+    for number in range(16):
+        site.csi(f"v{number}")
+    site.intercept("CreateVolume", lambda call: time.sleep(1.5))
+    seen = on_terminal("apply", site.folder, env=site.env)
+    assert "Applying" in seen
+    assert "16 created" in seen
+
+
+def test_ctrl_c_ends_quietly_and_frees_the_lock(site):
+    site.csi()
+    site.intercept("CreateVolume", lambda call: time.sleep(3))
+    process = site.spawn("apply", site.folder, "--log-level=error")
+    eventually(site.calls, "the create")
+    process.send_signal(signal.SIGINT)
+    result = finish(process)
+    assert (result.code, result.out, result.err) == (130, "", "")
+    site.apply("--lock-wait=0").expect(0)
+    assert len(site.disks()) == 1
+
+
+def test_plan_id_holds_apply_to_the_reviewed_plan(site, proxy):
+    site.csi(capacity_min="1GiB", secrets={"key": "a"})
+    reviewed = site.diff(NOMAD_TOKEN=site.token("diff")).json["plan_id"]
+    site.csi(capacity_min="2GiB", secrets={"key": "a"})
+    assert "Review it again" in site.apply("--plan-id", reviewed).expect(2).err
+    assert proxy.writes == []
+    site.csi(capacity_min="1GiB", secrets={"key": "b"})
+    assert site.apply("--plan-id", reviewed).expect(0).json["plan_id"] == reviewed

@@ -100,7 +100,7 @@ def test_one_slip_gives_one_positioned_problem(check, added, expected):
                 access_mode="multi-node-multi-writer",
                 attachment_mode="file-system",
             ),
-            'capability { access_mode = "multi-node-multi-writer" attachment_mode = "file-system" }',
+            '{ access_mode = "multi-node-multi-writer" attachment_mode = "file-system" }',
         ),
         (hcl({"type": "host", "name": "h", "capacity_min": "1G"}), "also needs capacity_max"),
         (hcl({"type": "host", "name": "h", "node_id": "abcd1234"}), "full ID"),
@@ -170,7 +170,8 @@ def test_a_file_past_a_limit_is_refused_by_name(check, tail, cause):
 
 def job(volume, count=3, more=""):
     block = hcl({"type": "csi", **WRITER, **volume}, "      ")
-    return f'job "app" {{\n  group "g" {{\n    count = {count}\n    volume "v" {{\n{block}    }}\n{more}  }}\n}}\n'
+    group = f'    count = {count}\n    volume "v" {{\n{block}    }}\n{more}'
+    return f'job "app" {{\n  group "g" {{\n{group}  }}\n}}\n'
 
 
 SET = csi_file("set", volward={"per_alloc": {"count": 3}})

@@ -3,6 +3,7 @@
 import os
 import re
 import signal
+import threading
 import time
 from pathlib import Path
 from typing import TYPE_CHECKING, Any
@@ -73,7 +74,8 @@ def run(source: str, interval: float, listen: str, dry_run: bool, **flags: Any) 
     if listen:
         web.listen(listen, web.App(daemon, os.environ.get("VOLWARD_WEBHOOK_SECRET", "").strip()))
     for ending in (signal.SIGTERM, signal.SIGINT):
-        signal.signal(ending, lambda *_: daemon.stop())
+        # On a thread, since the signal may arrive while this one holds an event's lock.
+        signal.signal(ending, lambda *_: threading.Thread(target=daemon.stop).start())
     daemon.run()
 
 

@@ -20,6 +20,7 @@ T = TypeVar("T")
 FORMAT = 1
 _FILL_TO = MAX_BYTES * 3 // 4  # leaves room for the entries in a shard to grow
 _SHARD = re.compile(rf"{ROOT}/([^/]+)/ledger/([0-9]+)")
+_LABEL = re.compile(r"(csi|host) ([^/]*)/(.*?)(?: ([0-9a-f-]{36}))?")
 
 
 class _Shard(NamedTuple):
@@ -78,10 +79,20 @@ class LedgerStore:
             if (found := _SHARD.fullmatch(path)) and found[1] != self._variables.name
         }
         unread = [version for version in names if version not in self._foreign]
-        keys = in_parallel(lambda version: list(self._read(version[0]).entries), unread)
+        keys = in_parallel(lambda version: self._labelled(version[0]), unread)
         known = self._foreign | dict(zip(unread, keys, strict=True))
         self._foreign = {version: known[version] for version in names}
         return {key: name for version, name in names.items() for key in known[version]}
+
+    def _labelled(self, path: str) -> list[Key]:
+        """By the items' names alone, so that another name's damage or newer format is its own."""
+        variable = self._variables.read(path)
+        labels = map(_LABEL.fullmatch, variable.items or () if variable else ())
+        return [
+            Key("csi" if found[1] == "csi" else "host", found[2], found[3], found[4] or "")
+            for found in labels
+            if found
+        ]
 
     def save(self, changes: Mapping[Key, Entry | None]) -> None:
         try:

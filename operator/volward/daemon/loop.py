@@ -1,5 +1,6 @@
 """The loop. It is level-triggered: a watch or a webhook only starts a pass sooner."""
 
+import math
 import os
 import socket
 import threading
@@ -26,7 +27,7 @@ from volward.reconcile.look import Lookout, Options
 from volward.reconcile.reconciler import Reconciler, Steering
 from volward.reconcile.retries import Retries
 
-RETRY_PASS = 2.0  # after a pass that could not be made, or could not get the lock
+RETRY_PASS = 2.0  # after a pass that could not be made
 
 log = structlog.get_logger()
 
@@ -122,13 +123,7 @@ class Daemon:
                 )
                 # On a cluster that never rests, the loop still does for half of the time.
                 self._stop.wait(min(0.25, time.monotonic() - began))
-                due = time.monotonic() + pause
-                while (
-                    leads()
-                    and (left := due - time.monotonic()) > 0
-                    and not self._wake.wait(min(left, 1))
-                ):
-                    pass
+                self._sleep(pause, leads)
             if leads():
                 self._publish(replace(self.board.status, leader=""))
         finally:
@@ -136,6 +131,12 @@ class Daemon:
             self.board.step_down()
             self._feed.leading, self._feed.tree, self._published = False, None, None
             log.info("leader.stepped_down", lease_held=leads())
+
+    def _sleep(self, seconds: float, leads: Callable[[], bool]) -> None:
+        due = time.monotonic() + seconds
+        while leads() and not self._stop.is_set() and (left := due - time.monotonic()) > 0:
+            if self._wake.wait(min(left, 1)):
+                return
 
     def _pass(self, reconciler: Reconciler, leads: Callable[[], bool]) -> float:
         """Gives the time until the next one is due."""
@@ -169,11 +170,8 @@ class Daemon:
         self.metrics.lost.inc(sum(decision.alarm for decision in plan.decisions))
         locked_out = plan.has_work and not self._dry_run
         self._post(plan, leads, busy=locked_out, publish=True)
-        return min(
-            self._interval,
-            reconciler.retries.next_due,
-            RETRY_PASS / 4 if locked_out else self._interval,
-        )
+        unfinished = locked_out or any(each.state == "done" for each in plan.decisions)
+        return min(self._interval, reconciler.retries.next_due, 1.0 if unfinished else math.inf)
 
     def _post(self, plan: Plan, leads: Callable[[], bool], *, busy: bool, publish: bool) -> None:
         for problem in set(plan.problems) - set(self.board.plan.problems):

@@ -67,6 +67,7 @@ class Decision(Struct, frozen=True):
     line: int = 0
     mode: str = ""
     disk: str = ""  # the external ID, or a host volume's ID
+    asked: str = ""  # a digest of the file, secrets apart
     node: str = ""
     size: int = 0
     jobs: tuple[str, ...] = ()
@@ -108,5 +109,7 @@ def plan_id(decisions: tuple[Decision, ...]) -> str:
     for each in decisions:
         shown = [change for change in each.changes if change.field not in HIDDEN_FIELDS]
         if each.action != "none" and (shown or each.action != "update"):
-            steps.append((each.key, each.action, each.disk, shown, each.state == "blocked"))
+            steps.append(
+                (each.key, each.action, each.disk, each.asked, shown, each.state == "blocked")
+            )
     return digest(steps, length=12)

@@ -68,6 +68,7 @@ class Case:
             line=self.spec.lines.get(changes[0].setting, 0) if changes else 0,
             mode=self.mode,
             disk=(have.external_id or have.id) if have else "",
+            asked=digest(masked(self.want)) if action != "none" else "",
             node=have.node_id if have else self.key.node,
             size=(have.capacity or have.capacity_min) if have else 0,
             jobs=tuple(sorted(job.id for job in naming)),

@@ -1,0 +1,200 @@
+"""A model of Nomad and a plugin, with the habits that make them dangerous, for the pure planner."""
+
+from itertools import count
+
+from msgspec.structs import replace
+
+from volward.model.errors import Fault
+from volward.model.ledger import Ledger
+from volward.model.live import Inventory, Live, Node, Plugin, Snapshot
+from volward.model.ops import (
+    Create,
+    Delete,
+    Deregister,
+    Evaluate,
+    Record,
+    Register,
+    Setback,
+    Update,
+)
+from volward.model.secrets import MASK, Keyring
+from volward.model.spec import Desired, Origin, Problem, Settings, Spec
+from volward.model.usage import Allocation, Group, Job, Mount, Usage
+from volward.model.volume import Capability, Volume
+from volward.plan import plan, sets
+from volward.plan.world import Policy, World
+
+WRITER = (Capability("single-node-writer", "file-system"),)
+PLUGIN = Plugin("p", can_create=True, can_expand=True, can_clone=True)
+
+
+def spec(name="db", kind="csi", settings=None, **fields):
+    identity = {"id": name} if kind == "csi" else {}
+    base = {"name": name, "namespace": "default", "plugin_id": "p", "capabilities": WRITER}
+    volume = Volume(type=kind, **(base | identity | fields))
+    return Spec(volume.key, volume, Settings(**(settings or {})), f"{name}.hcl", f"{name}.hcl")
+
+
+class RefusedError(Exception):
+    pass
+
+
+class Disk:
+    def __init__(self, name, size, data=None):
+        self.name, self.size, self.data = name, size, data
+
+
+class Model:
+    def __init__(self, nodes=2):
+        self.files = {}
+        self.broken = set()
+        self.volumes = {}  # by ID
+        self.disks = {}  # by external ID or path
+        self.claimed = set()  # keys
+        self.entries = {}
+        self.pin = None
+        self.now = 1000.0
+        self.plugin = PLUGIN
+        self.nodes = {f"n{n}": Node(f"n{n}", plugins=frozenset("pq")) for n in range(nodes)}
+        self.jobs = []
+        self.refuses_creates = False
+        self.policy = Policy(prune=True)
+        self.writes = []
+        self._serial = count()
+
+    def declare(self, *specs):
+        self.files |= {each.path: each for each in specs}
+
+    def live(self, name):
+        return next((each for each in self.volumes.values() if each.key.id == name), None)
+
+    def disk(self, name):
+        volume = self.live(name)
+        return volume and self.disks.get(volume.storage[1])
+
+    def world(self, setbacks=None):
+        by_key, users = {}, []
+        for volume in self.volumes.values():
+            held = volume.key.id in self.claimed
+            key = volume.key._replace(node="")
+            by_key[key] = (
+                *by_key.get(key, ()),
+                Live(volume, allocations=("a",) * (held and key.type == "csi")),
+            )
+            mounts = (Mount("m", key.type, key.id),)
+            users += [Allocation("a", "app", volume.node_id, 0, False, mounts)] * held
+        snapshot = Snapshot(
+            by_key,
+            *(
+                Inventory(v for v in self.volumes.values() if v.type == kind)
+                for kind in ("csi", "host")
+            ),
+            plugins={"p": self.plugin},
+            nodes=self.nodes,
+            usage={"default": Usage(self.jobs, users)},
+        )
+        desired = Desired(
+            tuple(each for path, each in self.files.items() if path not in self.broken),
+            tuple(Problem("error", path, 1, 1, "broken") for path in self.broken),
+            paths=frozenset({*self.files, *self.broken}),
+            origin=Origin("", (".",)),
+        )
+        ledger = Ledger(dict(self.entries), self.pin)
+        desired = sets.expand(desired, snapshot, ledger)
+        return World(
+            desired, snapshot, ledger, self.now, self.policy, Keyring(b"k"), setbacks=setbacks or {}
+        )
+
+    def plan(self):
+        return plan(self.world())
+
+    def decision(self, name="db"):
+        (found,) = [each for each in self.plan().decisions if each.key.id == name]
+        return found
+
+    def apply(self, crash_after=None, rounds=20):
+        """One pass. Gives its last plan, or None if it crashed."""
+        setbacks, done = {}, count()
+        for _ in range(rounds):
+            current = plan(self.world(setbacks))
+            self.pin = current.pin or self.pin
+            if not any(each.ops for each in current.decisions):
+                return current
+            for decision in current.decisions:
+                for op in decision.ops:
+                    if next(done) == crash_after:
+                        return None
+                    try:
+                        self.carry_out(op)
+                    except RefusedError as error:
+                        setbacks[decision.key] = Setback(op, error.args[0], "refused")
+                        break
+        raise AssertionError(f"still at work after {rounds} rounds: {current.decisions}")
+
+    def carry_out(self, op):
+        self.writes.append(op)
+        match op:
+            case Record(key, None):
+                self.entries.pop(key, None)
+            case Record(key, entry):
+                self.entries[key] = entry
+            case Create(volume, nodes):
+                self._create(volume, nodes)
+            case Register(volume):
+                if (volume.external_id or volume.host_path) not in self.disks:
+                    raise RefusedError(Fault.GONE)
+                assert volume.id not in self.volumes
+                self._store(volume)
+            case Update(volume):
+                have = self.volumes[volume.id]
+                disk = self.disks[have.storage[1]]
+                disk.size = (
+                    volume.capacity_min
+                    if volume.type == "host"
+                    else max(disk.size, volume.capacity_min)
+                )
+                assert disk.size >= have.capacity, "shrunk"
+                self._store(replace(volume, capacity=disk.size))
+            case Deregister(volume) | Delete(volume):
+                assert volume.key.id not in self.claimed, "taken from under a job"
+                have = self.volumes.pop(volume.id)
+                if isinstance(op, Delete) or (have.type == "host" and have.plugin_id):
+                    assert have.type == "host" or have.id.startswith("volward-retired-")
+                    self.erase(have.storage[1])
+            case Evaluate():
+                pass
+
+    def erase(self, disk_id):
+        del self.disks[disk_id]
+
+    def _create(self, volume, nodes):
+        if self.refuses_creates:
+            raise RefusedError(Fault.REFUSED)
+        disk_id = f"disk{next(self._serial)}"
+        if volume.type == "host":
+            assert not any(
+                v.name == volume.name and v.node_id == nodes[0] for v in self.volumes.values()
+            )
+            volume = replace(volume, node_id=nodes[0], host_path=disk_id)
+        else:
+            assert volume.id not in self.volumes
+            disk_id = next(
+                (known for known, d in self.disks.items() if d.name == volume.name), disk_id
+            )
+            volume = replace(volume, external_id=disk_id)
+        source = self.disks[volume.clone_id] if volume.clone_id else Disk("", 0)
+        assert volume.capacity_min >= source.size
+        disk = self.disks.setdefault(
+            disk_id, Disk(volume.name, volume.capacity_min or 1, source.data)
+        )
+        self._store(replace(volume, capacity=disk.size))
+
+    def _store(self, volume):
+        volume_id = volume.id or f"id{next(self._serial)}"
+        flags = (MASK,) * bool(volume.mount_flags)
+        self.volumes[volume_id] = replace(volume, id=volume_id, secrets={}, mount_flags=flags)
+
+
+def job(count, *sources, kind="host"):
+    mounts = tuple(Mount(source, kind, source, per_alloc=True) for source in sources)
+    return Job("default", "app", (Group("g", count, mounts),))

@@ -1,0 +1,233 @@
+"""The planner against a model cluster, through any history of edits, faults and accidents."""
+
+import re
+
+from hypothesis import settings
+from hypothesis import strategies as st
+from hypothesis.stateful import RuleBasedStateMachine, initialize, invariant, precondition, rule
+from msgspec.structs import replace
+
+from support.model import PLUGIN, Model, spec
+from volward.model.ops import Delete, Deregister
+
+GRACE = 100.0
+KINDS = {"a": "csi", "b": "csi", "h": "host"}
+names = st.sampled_from(["a", "a", "b", "h"])
+files = st.fixed_dictionaries(
+    {
+        "version": st.sampled_from("pq"),
+        "size": st.integers(1, 3),
+        "capped": st.booleans(),
+        "secret": st.sampled_from(["", "x", "y"]),
+        "recreate": st.sampled_from(["safe", "discard", "discard", "never"]),
+        "on_remove": st.sampled_from(["retain", "delete"]),
+        "paused": st.sampled_from([False, False, False, True]),
+    }
+)
+
+
+class Watched(Model):
+    """Knows, from the files alone, which data their author has given up."""
+
+    def __init__(self):
+        super().__init__()
+        self.given_up = {}  # disk to the time from which it may go
+        self.deletable = set()  # names whose file has said on_remove = "delete"
+        self.tokens = {}  # to the disk for which each was printed
+
+    def carry_out(self, op):
+        if isinstance(op, Deregister | Delete) and (name := op.volume.key.id) in KINDS:
+            disk, grace = op.volume.storage[1], GRACE * (op.volume.type == "csi")
+            if self._consents(name, op.volume):
+                self.given_up.setdefault(disk, self.now + grace)
+        super().carry_out(op)
+
+    def _consents(self, name, have):
+        file = self.files.get(f"{name}.hcl")
+        if f"{name}.hcl" in self.broken:
+            return False
+        if file is None:
+            return name in self.deletable and not self.broken and bool(self.files)
+        want, settings = file.volume, file.settings
+        if settings.paused or settings.recreate == "never":
+            return False
+        if any(self.tokens[token] == have.storage[1] for token in settings.discard_once):
+            return True
+        edited = (
+            (want.parameters != have.parameters)
+            if have.type == "csi"
+            else (want.plugin_id != have.plugin_id)
+        )
+        return (
+            edited and settings.recreate == "discard" and not 0 < want.capacity_max < have.capacity
+        )
+
+    def erase(self, disk_id):
+        assert self.given_up.get(disk_id, float("inf")) <= self.now, "erased without consent"
+        super().erase(disk_id)
+
+
+class Story(RuleBasedStateMachine):
+    def __init__(self):
+        super().__init__()
+        self.model = Watched()
+        self.history = []
+        self.data = {}  # name to the disk that its job last wrote to
+        self.ledger_lost = False
+
+    @initialize(first=st.tuples(files, files, files))
+    def start(self, first):
+        for name, file in zip(KINDS, first, strict=True):
+            self.edit(name, file | {"paused": False})
+        self.model.apply()
+        for name in KINDS:
+            self.claim(name)
+            self.release(name)
+
+    @rule(name=names, file=files)
+    def edit(self, name, file):
+        kind = KINDS[name]
+        fields = {"plugin_id": file["version"]}
+        if kind == "csi":
+            literal = file["secret"] and file["on_remove"] == "retain"
+            fields = {
+                "parameters": {"v": file["version"]},
+                "secrets": {"k": file["secret"]} if literal else {},
+            }
+        chosen = {key: file[key] for key in ("recreate", "on_remove", "paused")} | {"grace": GRACE}
+        most = file["size"] * (file["capped"] or kind == "host")
+        self._commit(
+            spec(name, kind, chosen, capacity_min=file["size"], capacity_max=most, **fields)
+        )
+
+    def _commit(self, new):
+        self.history.append(dict(self.model.files))
+        self.model.declare(new)
+
+    @rule(name=names)
+    def paste_token(self, name):
+        file, live = self.model.files.get(f"{name}.hcl"), self.model.live(name)
+        advice = " ".join(d.advice for d in self.model.plan().decisions if d.key.id == name)
+        if file and live and (found := re.search('discard_once = "(.*)"', advice)):
+            self.model.tokens[found[1]] = live.storage[1]
+            self._commit(replace(file, settings=replace(file.settings, discard_once=(found[1],))))
+
+    @rule(name=names)
+    def remove(self, name):
+        self.history.append(dict(self.model.files))
+        self.model.files.pop(f"{name}.hcl", None)
+
+    @precondition(lambda self: len(self.history) > 3)
+    @rule()
+    def revert(self):
+        self.model.files = self.history.pop()
+
+    @rule(name=names)
+    def break_or_mend(self, name):
+        self.model.broken ^= {f"{name}.hcl"}
+
+    @rule(name=names)
+    def claim(self, name):
+        if disk := self.model.disk(name):
+            disk.data = name
+            self.data[name] = self.model.live(name).storage[1]
+            self.model.claimed.add(name)
+
+    @rule(name=names)
+    def release(self, name):
+        self.model.claimed.discard(name)
+
+    @rule(name=names, with_disk=st.booleans())
+    def delete_by_hand(self, name, with_disk):
+        if (live := self.model.live(name)) and name not in self.model.claimed:
+            del self.model.volumes[live.id]
+            if with_disk or live.type == "host":
+                self.model.disks.pop(live.storage[1], None)
+            if (
+                with_disk
+                or live.type == "host"
+                or live.key._replace(node="") not in self.model.entries
+            ):
+                self.data.pop(name, None)
+
+    @rule()
+    def lose_ledger(self):
+        self.model.entries, self.model.pin, self.ledger_lost = {}, None, True
+
+    @rule(seconds=st.sampled_from([GRACE / 2, GRACE * 2]))
+    def wait(self, seconds):
+        self.model.now += seconds
+
+    @rule(down=st.booleans(), refuses=st.booleans())
+    def upset_plugin(self, down, refuses):
+        self.model.plugin = replace(PLUGIN, trouble="down" * (down and not refuses))
+        self.model.refuses_creates = refuses
+
+    @rule(crash_after=st.integers(0, 7))
+    def crash(self, crash_after):
+        self._apply(crash_after)
+
+    @rule()
+    def converge(self):
+        self._apply(None)
+        self.model.writes.clear()
+        if not self.model.refuses_creates:
+            self._apply(None)
+            assert self.model.writes == []
+
+    def _apply(self, crash_after):
+        model = self.model
+        for path, file in model.files.items():
+            if path not in model.broken and file.settings.on_remove == "delete":
+                model.deletable.add(file.key.id)
+        last = model.apply(crash_after)
+        for path, file in model.files.items():
+            if last and path not in model.broken and file.settings.on_remove == "retain":
+                model.deletable.discard(file.key.id)
+        return last
+
+    @invariant()
+    def a_job_finds_its_data_unless_that_was_given_up(self):
+        for name, written in self.data.items():
+            disk = self.model.disk(name)
+            if disk and disk.data != name and not self.ledger_lost:
+                copies = [known for known, each in self.model.disks.items() if each.data == name]
+                assert (
+                    self.model.given_up.keys() & {written, *copies}
+                    or written not in self.model.disks
+                )
+
+    @invariant()
+    def there_is_no_twin(self):
+        assert sum(each.name == "h" for each in self.model.volumes.values()) <= 1
+
+    def teardown(self):
+        """Once the faults stop, one pass does all that can be done, and then nothing is written."""
+        model = self.model
+        model.plugin, model.refuses_creates, model.claimed, model.broken = (
+            PLUGIN,
+            False,
+            set(),
+            set(),
+        )
+        last = self._apply(None)
+        assert not {each.state for each in last.decisions} & {"ready", "waiting"}, last.decisions
+        for decision in last.decisions:
+            if decision.state == "in_sync":
+                want, have = model.files[decision.file].volume, model.live(decision.key.id)
+                assert (have.parameters, have.capacity >= want.capacity_min) == (
+                    want.parameters,
+                    True,
+                )
+        assert not any(entry.intent for entry in model.entries.values()) or any(
+            each.settings.paused for each in model.files.values()
+        )
+        model.writes.clear()
+        self._apply(None)
+        assert all(
+            getattr(op, "volume", None) and type(op).__name__ == "Register" for op in model.writes
+        )
+
+
+TestStory = Story.TestCase
+TestStory.settings = settings(stateful_step_count=40)

@@ -3,9 +3,16 @@ VENV   ?= .venv
 BIN    := $(VENV)/bin
 JOBS   ?= 4
 PYTEST := $(BIN)/pytest -q
+SPREAD := -n $(JOBS) --dist worksteal
 RUN    := PYTHONPATH=deploy:tests $(BIN)/python
+PIP    := $(BIN)/pip install --quiet --disable-pip-version-check -c constraints.txt
 
-.PHONY: demo sandbox test quick lint
+VERSIONS ?= 1.6.3 1.9.7
+MINUTES  ?= 20
+FUZZ_FOR ?= 120
+
+.PHONY: demo sandbox test quick lint bench soak fuzz
+.PHONY: test-faults test-guards test-browser test-versions test-plugin
 
 demo: $(VENV)/.sandbox
 	@$(RUN) -m sandbox demo
@@ -14,7 +21,7 @@ sandbox: $(VENV)/.sandbox
 	@$(RUN) -m sandbox up
 
 test: lint
-	$(PYTEST) -n $(JOBS) --dist worksteal
+	$(PYTEST) $(SPREAD)
 
 quick: lint
 	$(PYTEST) -n 2 -m 'not agents'
@@ -25,13 +32,42 @@ lint: $(VENV)/.test
 	$(BIN)/mypy
 	$(BIN)/lint-imports
 
+test-faults: $(VENV)/.test
+	FAULTS=all $(PYTEST) -n 2 --dist worksteal tests/test_faults.py
+
+test-guards: $(VENV)/.test
+	@$(RUN) tests/guards.py
+
+test-browser: $(VENV)/.test
+	$(PYTEST) -m browser
+
+test-versions: $(VENV)/.test
+	for version in $(VERSIONS); do \
+	  NOMAD_VERSION=$$version $(PYTEST) $(SPREAD) -m 'agents and not browser and not plugin' || exit; \
+	done
+
+test-plugin: $(VENV)/.test
+	$(if $(CSI_SOCKET),,$(error Name the controller's socket: make test-plugin CSI_SOCKET=/run/csi.sock))
+	$(PYTEST) -v -m plugin tests/test_plugin.py
+
+bench: $(VENV)/.test
+	@$(RUN) -m bench $(PARTS)
+
+soak: $(VENV)/.test
+	@$(RUN) tests/soak.py $(MINUTES) $(SEED)
+
+fuzz: $(VENV)/.test
+	$(PIP) atheris
+	mkdir -p $(VENV)/corpus
+	$(RUN) tests/fuzz.py -max_total_time=$(FUZZ_FOR) -timeout=5 $(VENV)/corpus tests/syntax
+
 $(BIN)/python:
 	$(PYTHON) -m venv $(VENV)
 
 $(VENV)/.sandbox: pyproject.toml constraints.txt | $(BIN)/python
-	$(BIN)/pip install --quiet -c constraints.txt -e '.[sandbox]'
+	$(PIP) -e '.[sandbox]'
 	@touch $@
 
 $(VENV)/.test: pyproject.toml constraints.txt | $(BIN)/python
-	$(BIN)/pip install --quiet -c constraints.txt -e '.[sandbox,test]'
+	$(PIP) -e '.[sandbox,test]'
 	@touch $@ $(VENV)/.sandbox

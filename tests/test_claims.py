@@ -51,14 +51,16 @@ def test_a_finished_batch_job_holds_nothing(site):
     assert site.hosts() == []
 
 
-def test_an_allocation_that_was_told_to_stop_and_still_runs_holds_the_volume(site):
+@pytest.mark.parametrize("purge", ["false", "true"])
+def test_an_allocation_that_was_told_to_stop_and_still_runs_holds_the_volume(site, purge):
     removed(site, site.host, "data")
     job = jobs.user("app", {"data": jobs.mount(site.name("data"), "host")})
-    job["TaskGroups"][0]["Tasks"][0]["ShutdownDelay"] = 20 * 10**9
+    (task,) = job["TaskGroups"][0]["Tasks"]
+    task["Config"]["args"], task["KillTimeout"] = ["-c", "trap '' TERM INT; sleep 60"], 20 * 10**9
     site.cluster.submit(job, site.ns)
-    allocation = site.running()[0]["ID"][:8]
-    site.cluster.api("DELETE", "job/app", namespace=site.ns, purge="true")
-    assert allocation in site.apply("--prune").expect(1).words(site.name("data"))
+    site.running()
+    site.cluster.api("DELETE", "job/app", namespace=site.ns, purge=purge)
+    assert "in use by job app" in site.apply("--prune").expect(1).words(site.name("data"))
     assert site.host_folder().exists()
 
 
@@ -114,7 +116,7 @@ def test_a_sticky_claim_outlives_its_job_and_holds_the_volume(site):
 def without(site, *capabilities):
     """The shipped policy, with less in the site's namespace."""
     every = {"csi-read-volume", "csi-write-volume", "host-volume-read", "list-jobs", "read-job"}
-    left = sorted(every - set(capabilities) | {"host-volume-create"})
+    left = sorted(every - set(capabilities))
     block = f'namespace "{site.ns}" {{ capabilities = {left} }}'.replace("'", '"')
     return site.token((POLICIES / "apply.hcl").read_text() + block)
 
@@ -126,7 +128,7 @@ def test_a_namespace_that_the_token_cannot_see_is_never_missing(site, proxy, kin
     getattr(site, kind)("data")
     site.apply().expect(0)
     proxy.requests.clear()
-    token = without(site, needs, "host-volume-create", "csi-write-volume")
+    token = without(site, needs, "list-jobs")
     (volume,) = site.apply("--prune", NOMAD_TOKEN=token).expect(2).json["volumes"]
     assert site.ns in volume["reason"]
     assert needs in volume["reason"]
@@ -140,14 +142,12 @@ def test_if_the_token_cannot_see_jobs_the_volume_counts_as_claimed(site):
     assert site.ids() == ["db", "kept"]
 
 
-@pytest.mark.parametrize("capabilities", ['["read", "write"]', '["deny"]'])
-def test_a_ledger_that_the_token_cannot_list_is_not_a_lost_one(site, proxy, capabilities):
+@pytest.mark.parametrize("hidden", ["volward/", "volward/*/ledger/"])
+def test_a_ledger_that_the_token_cannot_see_is_not_a_lost_one(site, hidden):
     site.csi()
     site.apply().expect(0)
-    rules = (POLICIES / "apply.hcl").read_text().replace('["read", "list", "write"]', capabilities)
-    proxy.requests.clear()
-    assert f"volward/{site.ns}/" in site.apply(NOMAD_TOKEN=site.token(rules)).expect(2).err
-    assert proxy.writes == []
+    rules = (POLICIES / "diff.hcl").read_text().replace(f'path "{hidden}', 'path "other/')
+    assert f"volward/{site.ns}/" in site.diff(NOMAD_TOKEN=site.token(rules)).expect(2).err
 
 
 def test_the_diff_policy_can_plan_and_cannot_write_and_the_apply_policy_can(site):

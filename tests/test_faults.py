@@ -112,7 +112,7 @@ def test_a_process_that_loses_its_lease_stops_writing(site, proxy):
 )
 @pytest.mark.parametrize("step", range(1, 9))
 def test_a_job_that_arrives_before_any_step_keeps_the_disk_that_it_got(site, proxy, story, step):
-    """The job is given time to mount before the write goes on, so only Nomad's own check is left."""
+    """The job mounts before the write goes on, so only Nomad's own check is left."""
     stories.begin(site)
     story(site)
     writes, mounted = count(), []

@@ -11,7 +11,7 @@ from support.files import GIB
 def test_it_follows_the_folder_logs_json_and_stops_on_sigterm(site):
     site.csi(capacity_min="1GiB")
     loop = site.loop("--interval=200ms")
-    eventually(site.volume, "the create")
+    loop.until("db", "in_sync")
     site.csi(capacity_min="2GiB")
     eventually(lambda: site.disk().size == 2 * GIB, "the growth")
     loop.until("db", "in_sync")

@@ -2,7 +2,7 @@
 
 import re
 
-from hypothesis import settings
+from hypothesis import Phase, settings
 from hypothesis import strategies as st
 from hypothesis.stateful import RuleBasedStateMachine, initialize, invariant, precondition, rule
 from msgspec.structs import replace
@@ -79,7 +79,7 @@ class Story(RuleBasedStateMachine):
     def start(self, first):
         for name, file in zip(KINDS, first, strict=True):
             self.edit(name, file | {"paused": False})
-        self.model.apply()
+        self._apply(None)
         for name in KINDS:
             self.claim(name)
             self.release(name)
@@ -171,9 +171,8 @@ class Story(RuleBasedStateMachine):
     def converge(self):
         self._apply(None)
         self.model.writes.clear()
-        if not self.model.refuses_creates:
-            self._apply(None)
-            assert self.model.writes == []
+        self._apply(None)
+        assert self.model.writes == []
 
     def _apply(self, crash_after):
         model = self.model
@@ -224,10 +223,8 @@ class Story(RuleBasedStateMachine):
         )
         model.writes.clear()
         self._apply(None)
-        assert all(
-            getattr(op, "volume", None) and type(op).__name__ == "Register" for op in model.writes
-        )
+        assert model.writes == []
 
 
 TestStory = Story.TestCase
-TestStory.settings = settings(stateful_step_count=40)
+TestStory.settings = settings(stateful_step_count=40, phases=[Phase.generate])

@@ -35,22 +35,22 @@ ACCEPTED = {
 }
 
 
-def essence(value):
+def essence(value, *, mask=True):
     """Without what is empty, and with what `render` masks masked."""
     if isinstance(value, list):
-        return [essence(each) for each in value]
+        return [essence(each, mask=mask) for each in value]
     if not isinstance(value, dict):
         return value
     kept = {}
     for key, each in value.items():
-        if key == "Secrets" and each:
+        if key == "Secrets" and each and mask:
             kept[key] = dict.fromkeys(each, MASK)
-        elif key == "MountFlags" and each:
+        elif key == "MountFlags" and each and mask:
             kept[key] = [MASK] * len(each)
-        elif key in ("Parameters", "Context", "Segments") and each:
+        elif key in ("Parameters", "Context", "Segments", "Secrets") and each:
             kept[key] = each
-        elif key != "ResourceExhausted" and essence(each):
-            kept[key] = essence(each)
+        elif key != "ResourceExhausted" and (inner := essence(each, mask=mask)):
+            kept[key] = inner
     return kept
 
 

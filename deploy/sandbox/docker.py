@@ -23,10 +23,13 @@ class _Handler(BaseHTTPRequestHandler):
         self.send_header("Content-Length", str(len(body)))
         self.end_headers()
         if self.command != "HEAD":
-            with suppress(BrokenPipeError):  # Nomad does not wait for the body of a ping
-                self.wfile.write(body)
+            self.wfile.write(body)
 
     do_HEAD = do_POST = do_GET  # noqa: N815
+
+    def handle(self) -> None:
+        with suppress(ConnectionError):  # Nomad does not wait for the answer to a ping
+            super().handle()
 
     def log_message(self, format: str, *args: Any) -> None:  # noqa: A002
         pass

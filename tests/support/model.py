@@ -126,13 +126,13 @@ class Model:
                         return None
                     try:
                         self.carry_out(op)
+                        self.writes.append(op)
                     except RefusedError as error:
                         setbacks[decision.key] = Setback(op, error.args[0], "refused")
                         break
         raise AssertionError(f"still at work after {rounds} rounds: {current.decisions}")
 
     def carry_out(self, op):
-        self.writes.append(op)
         match op:
             case Record(key, None):
                 self.entries.pop(key, None)

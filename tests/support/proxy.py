@@ -16,6 +16,7 @@ class Request:
     method: str
     target: str
     body: bytes
+    headers: http.client.HTTPMessage
 
     @property
     def path(self):
@@ -68,7 +69,7 @@ class _Handler(BaseHTTPRequestHandler):
 
     def do_GET(self):
         length = int(self.headers.get("Content-Length", 0))
-        request = Request(self.command, self.path, self.rfile.read(length))
+        request = Request(self.command, self.path, self.rfile.read(length), self.headers)
         self.server.requests.append(request)
         answer = self.server.before(request)
         if answer is None:

@@ -61,7 +61,7 @@ class Site:
 
     def host(self, stem="data", file=None, size=None, **fields):
         if not self.cluster.has_host_volumes:
-            pytest.fail("this test needs Nomad 1.10")
+            pytest.skip("host volumes came with Nomad 1.10")
         base = {"type": "host", "name": self.name(stem), "namespace": self.ns, "plugin_id": "sized"}
         sizes = {"capacity_min": size, "capacity_max": size}
         return self.write(file or f"{stem}.hcl", hcl(base | sizes | fields))
@@ -115,6 +115,12 @@ class Site:
             "SecretID"
         ]
 
+    def reader(self):
+        """A token that sees this site's namespace alone."""
+        rights = '["csi-read-volume", "host-volume-read", "list-jobs", "read-job"]'
+        rules = f'namespace "{self.ns}" {{ capabilities = {rights} }}\n'
+        return self.token(rules + 'node { policy = "read" }\nplugin { policy = "read" }')
+
     # Nomad
 
     def get(self, path, **params):
@@ -133,6 +139,9 @@ class Site:
         listed = self.get("volumes", type="host")
         found = [each for each in listed if stem is None or each["Name"] == self.name(stem)]
         return [self.get(f"volume/host/{each['ID']}") for each in found]
+
+    def await_hosts(self):
+        eventually(lambda: all(each["State"] == "ready" for each in self.hosts()), "host volumes")
 
     def host_folder(self, stem="data"):
         (only,) = self.hosts(stem)
@@ -206,11 +215,11 @@ class Site:
         hooks.append(hook)
         self._hooks.append((hooks, hook))
 
-    def fail(self, method, code, times=10**6, plugin="folders", detail="as the test wishes"):
+    def fail(self, method, code, times=10**6, plugin="folders", detail="as asked", disk=""):
         left = iter(range(times))
 
-        def refuse(_):
-            if next(left, None) is not None:
+        def refuse(call):
+            if call.disk.startswith(self.name(disk)) and next(left, None) is not None:
                 raise RefusedError(code, detail)
 
         self.intercept(method, refuse, plugin)

@@ -71,7 +71,8 @@ class Nomad:
         session = _Session()
         session.trust_env = False
         session.headers.update(connection.headers)
-        session.mount(connection.base[:4], _Adapter(connection.pool))
+        for scheme in ("http://", "https://"):
+            session.mount(scheme, _Adapter(connection.pool))
         self._requester = _Requester(connection.base, region=connection.region, session=session)
         # Skipping verification was asked for in so many words.
         urllib3.disable_warnings(urllib3.exceptions.InsecureRequestWarning)

@@ -51,10 +51,9 @@ class LedgerStore:
         """The same object for as long as nothing changes."""
         pin = self._load_pin()
         self._listing, self.table_index = self._variables.listing()
-        if pin and self._variables.path("source") not in self._listing:
+        if self._path(0) not in self._listing:
             # Nomad answers a forbidden list with [], which must not pass for an empty ledger.
-            where = f"{self._variables.path('*')} in namespace {self._variables.namespace}"
-            raise VolwardError(f'the token lacks "list" on Variables {where}')
+            self._variables.read(self._path(0))
         own = {
             int(found[2]): index
             for path, index in self._listing.items()

@@ -1,6 +1,7 @@
 """Reading who uses volumes."""
 
 import threading
+import time
 from collections.abc import Hashable
 from typing import Any, TypeVar
 
@@ -14,6 +15,7 @@ from volward.model.volume import Capability
 T = TypeVar("T")
 _ENDED = ("complete", "failed", "lost")
 _NOT_ENDED = " and ".join(f'ClientStatus != "{status}"' for status in _ENDED)
+STOPPING_FOR = 45  # seconds; by default a client kills a task 30 s after asking it to stop
 _HAS_VOLUMES = "(any {}TaskGroups as g {{ g.Volumes is not empty }})"
 
 
@@ -92,6 +94,15 @@ class _Sticky(Wire):
     volume_name: str
 
 
+class _Created(Wire):
+    create_index: int
+
+
+class _Evaluation(_Created):
+    job_id: str
+    create_time: int
+
+
 class UsageReader:
     """Lists afresh on every call. Only what cannot change is remembered."""
 
@@ -110,6 +121,8 @@ class UsageReader:
             jobs = self._read_jobs(namespace)
             allocations = self._on_node(node) if node else self._read_allocations(namespace)
             sticky = self._read_sticky(namespace)
+            if node:
+                return Usage(jobs, allocations, sticky, purged=self._just_purged(namespace))
         except NomadError as error:
             if error.fault is not Fault.DENIED:
                 raise
@@ -181,6 +194,19 @@ class UsageReader:
             for each in found
             if each.job and each.client_status not in _ENDED
         ]
+
+    def _just_purged(self, namespace: str) -> list[str]:
+        """A purge erases a job's allocations while their tasks still run. Only this trace stays."""
+        stops = self._nomad.query(
+            "evaluations", filter='TriggeredBy == "job-deregister"', namespace=namespace
+        )
+        purged = set()
+        for stop in stops.parse(list[_Evaluation]):
+            if time.time() - stop.create_time / 1e9 < STOPPING_FOR:
+                job = self._nomad.read(route("job", stop.job_id), _Created, namespace=namespace)
+                if job is None or job.create_index > stop.create_index:
+                    purged.add(stop.job_id)
+        return sorted(purged)
 
     def _read_sticky(self, namespace: str) -> list[StickyClaim]:
         # A 404 is a Nomad from before sticky claims.

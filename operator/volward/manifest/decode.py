@@ -60,6 +60,8 @@ def decode(doc: Document, keys: Keys) -> Volume | None:
         return None
     fields: dict[str, Any] = {}
     for name, items in keys.items():
+        if len(items) > 1:
+            values.check_repeats(doc, items)
         if name not in KEYS[kind]:
             _unknown(doc, items[0], kind)
         elif name in _READERS:
@@ -102,7 +104,9 @@ def _unknown(doc: Document, item: Item, kind: VolumeType) -> None:
     of_other_type = name in KEYS["host" if kind == "csi" else "csi"]
     meant = _API_NAMES.get(name) or (None if of_other_type else near_miss(name, KEYS[kind]))
     if meant:
-        doc.error(item.offset, f"Nomad does not read {item.key[:64]}; did you mean {meant}?")
+        # People guess at `node`, and their volumes have long lived wherever Nomad put them.
+        report = doc.warn if name == "node" else doc.error
+        report(item.offset, f"Nomad does not read {item.key[:64]}; did you mean {meant}?")
     else:
         doc.warn(item.offset, f"Nomad ignores {item.key[:64]} in a {kind} volume; remove it")
 

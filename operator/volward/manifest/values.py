@@ -82,9 +82,20 @@ def blocks(doc: Document, item: Item, *, listed: bool = False) -> Iterator[list[
         if item.labelled:
             doc.error(item.offset, f"Nomad drops a block with a label; write {item.key} {{ … }}")
         elif isinstance(value, Block):
+            check_repeats(doc, value.items)
             yield value.items
         else:
             doc.error(item.offset, f"{item.key} is a block; write {item.key} {{ … }}")
+
+
+def check_repeats(doc: Document, body: list[Item]) -> None:
+    """Nomad converts a repeated key's last value to the type of its first."""
+    first: dict[str, Token] = {}
+    for item in body:
+        if isinstance(item.value, Token):
+            earlier = first.setdefault(item.key, item.value)
+            if earlier is not item.value and {earlier.kind, item.value.kind} != {"string"}:
+                doc.error(item.offset, f"{item.key[:64]} is set twice; remove one")
 
 
 def known(doc: Document, body: list[Item], names: Collection[str]) -> Iterator[Item]:

@@ -16,6 +16,7 @@ from volward.model.volume import Volume
 MASK = "[REDACTED]"
 REFERENCE = re.compile(r"\$\{(nomad|env):([^{}]*)\}")
 SECRET_WORD = re.compile(r"pass|pwd|secret|key|token|cred|auth", re.IGNORECASE)
+_PLAIN_RUN = re.compile(r"[A-Za-z0-9]{6,}")
 _URL_PASSWORD = re.compile(r"://[^/:@]*:([^/@]+)@")
 
 
@@ -132,9 +133,11 @@ class Keyring:
     def scrub(self, text: str, volume: Volume) -> str:
         """Removes what a plugin may have echoed of a resolved volume's secrets."""
         values = {*volume.secrets.values(), *self._values.values()}
-        for flag in volume.mount_flags:
-            values.update(passwords_in(flag), [flag] if "=" in flag else [])
-        forms = {form for value in values for form in _spellings(value) if form}
+        values.update(each for flag in volume.mount_flags for each in passwords_in(flag))
+        # A run of letters and digits survives any escaping, however often it is applied.
+        forms = {run for value in values for run in _PLAIN_RUN.findall(value)}
+        values.update(flag for flag in volume.mount_flags if "=" in flag)
+        forms.update(form for value in values for form in _spellings(value) if form)
         if not forms:
             return text
         longest_first = sorted(forms, key=len, reverse=True)

@@ -74,7 +74,7 @@ class StickyClaim(Struct, frozen=True):
 class Claim(NamedTuple):
     """One reason to count a volume as in use."""
 
-    kind: Literal["allocation", "pending", "job", "sticky", "unseen"]
+    kind: Literal["allocation", "pending", "job", "sticky", "purged", "unseen"]
     job: str = ""
     id: str = ""
 
@@ -84,6 +84,8 @@ class Claim(NamedTuple):
                 return f"job {self.job} (not stopped)"
             case "sticky":
                 return f"job {self.job} (sticky claim {self.id[:8]})"
+            case "purged":
+                return f"job {self.job}, perhaps: it was just purged, and may still be stopping"
             case "unseen":
                 return "jobs that the token may not see (it needs list-jobs and read-job)"
         allocation = f"{'pending ' * (self.kind == 'pending')}alloc {self.id[:8]}"
@@ -106,10 +108,12 @@ class Usage:
         allocations: Iterable[Allocation] = (),
         sticky: Iterable[StickyClaim] = (),
         *,
+        purged: Iterable[str] = (),
         blind: bool = False,
     ) -> None:
         self.jobs = {job.id: job for job in jobs}
         self.sticky = tuple(sticky)
+        self.purged = tuple(purged)
         self.blind = blind
         self._jobs: dict[tuple[str, str], dict[str, Job]] = defaultdict(dict)
         self._allocations: dict[tuple[str, str], list[Allocation]] = defaultdict(list)
@@ -144,6 +148,7 @@ class Usage:
         running = {claim.job for claim in claims}
         claims += [Claim("job", j.id) for j in self.jobs_naming(volume.key) if j.id not in running]
         claims += [Claim("sticky", s.job, s.id) for s in self.sticky if s.volume_id == volume.id]
+        claims += [Claim("purged", job) for job in self.purged]
         return [*claims, Claim("unseen")] if self.blind else claims
 
 

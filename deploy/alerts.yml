@@ -1,0 +1,55 @@
+# Prometheus alert rules. Scrape /metrics of every copy: only the leader reports on volumes.
+groups:
+  - name: volward
+    rules:
+      - alert: VolwardPluginDown
+        expr: min by (job, plugin) (volward_plugin_healthy) == 0
+        for: 3m
+        labels: {severity: critical}
+        annotations:
+          summary: "CSI plugin {{ $labels.plugin }} is down or gone"
+          description: Mounted volumes keep working, but none can be made, grown or moved.
+
+      - alert: VolwardDiskLost
+        expr: increase(volward_disks_lost_total[1h]) > 0
+        labels: {severity: critical}
+        annotations:
+          summary: A disk was gone, and an empty one took its place
+          description: "`volward status` names the volume."
+
+      - alert: VolwardNoLeader
+        expr: max by (job) (volward_leader) == 0 or absent(volward_leader)
+        for: 3m
+        labels: {severity: critical}
+        annotations:
+          summary: No copy of volward leads, so nothing is reconciled or watched
+
+      - alert: VolwardFailing
+        expr: >-
+          sum by (job) (increase(volward_passes_total{result!="error"}[10m])) == 0
+          and sum by (job) (increase(volward_passes_total{result="error"}[10m])) > 0
+        for: 1m
+        labels: {severity: warning}
+        annotations:
+          summary: Every pass ends in an error
+          description: "See `volward status`."
+
+      - alert: VolwardNeedsDecision
+        expr: max by (job) (volward_volumes{state="blocked"}) > 0
+        for: 15m
+        labels: {severity: warning}
+        annotations:
+          summary: "{{ $value }} volumes wait for a person's decision"
+
+      - alert: VolwardLongWait
+        expr: max by (job) (volward_oldest_wait_seconds) > 86400
+        labels: {severity: info}
+        annotations:
+          summary: A volume has waited a day for a release, a node or a plugin
+
+      - alert: VolwardSourceStale
+        expr: time() - max by (job) (volward_last_fetch_timestamp_seconds) > 900
+        for: 2m
+        labels: {severity: warning}
+        annotations:
+          summary: The repository has not been fetched for 15 minutes, so pushes are not applied

@@ -1,0 +1,148 @@
+# volward as a system job, without Docker: each client needs volward and git.
+# One copy leads and the others stand by.
+#
+#   nomad acl policy apply -namespace default -job volward volward deploy/policies/apply.hcl
+#   nomad job run -var repository=https://git.example.com/ops.git deploy/volward-exec.nomad.hcl
+#
+# No Nomad token is stored: the job's own identity gets the policy. Anything secret goes in the
+# Variable nomad/jobs/volward: git_token, webhook_secret, ssh_key, known_hosts, allowed_signers.
+
+variable "repository" {
+  type = string
+}
+
+variable "ref" {
+  type    = string
+  default = "main"
+}
+
+variable "path" {
+  description = "The folder of volume files in the repository."
+  type        = string
+  default     = "."
+}
+
+variable "namespace" {
+  description = "Where this job runs, and where volumes go whose files name no namespace."
+  type        = string
+  default     = "default"
+}
+
+variable "settings" {
+  description = "Any flag as VOLWARD_<FLAG>, such as { VOLWARD_PRUNE = \"true\" }."
+  type        = map(string)
+  default     = {}
+}
+
+variable "port" {
+  description = "For the page, the metrics and the webhook. With 0, Nomad picks one."
+  type        = number
+  default     = 9464
+}
+
+variable "command" {
+  type    = string
+  default = "/usr/local/bin/volward"
+}
+
+variable "user" {
+  description = "Empty where the Nomad client does not run as root."
+  type        = string
+  default     = "nobody"
+}
+
+job "volward" {
+  type      = "system"
+  namespace = var.namespace
+
+  group "volward" {
+    network {
+      port "http" {
+        static = var.port
+      }
+    }
+
+    # With mode "delay", Nomad never gives up on it.
+    restart {
+      attempts = 5
+      interval = "1m"
+      delay    = "5s"
+      mode     = "delay"
+    }
+
+    service {
+      name     = "volward"
+      provider = "nomad"
+      port     = "http"
+
+      check {
+        type     = "http"
+        path     = "/healthz"
+        interval = "10s"
+        timeout  = "5s"
+
+        check_restart {
+          limit = 3
+          grace = "30s"
+        }
+      }
+    }
+
+    task "volward" {
+      driver = "raw_exec"
+      user   = var.user
+
+      config {
+        command = var.command
+        args    = ["run"]
+      }
+
+      # Time to finish a recreate that is half done.
+      kill_timeout = "15s"
+
+      identity {
+        env = true
+      }
+
+      env = merge({
+        NOMAD_ADDR        = "unix://${NOMAD_SECRETS_DIR}/api.sock"
+        VOLWARD_SOURCE    = var.repository
+        VOLWARD_REF       = var.ref
+        VOLWARD_PATH      = var.path
+        VOLWARD_LISTEN    = "${NOMAD_ADDR_http}"
+        VOLWARD_CACHE_DIR = "${NOMAD_TASK_DIR}/cache"
+      }, var.settings)
+
+      template {
+        destination = "secrets/volward.env"
+        env         = true
+        data        = <<-EOT
+          {{ if nomadVarExists "nomad/jobs/volward" }}{{ with nomadVar "nomad/jobs/volward" }}{{ range $item, $value := . }}
+          {{ if eq $item "git_token" "webhook_secret" }}
+          VOLWARD_{{ toUpper $item }}={{ toJSON $value.Value }}
+          {{ else if eq $item "ssh_key" "known_hosts" "allowed_signers" }}
+          VOLWARD_{{ toUpper $item }}={{ env "NOMAD_SECRETS_DIR" }}/{{ $item }}
+          {{ end }}
+          {{ end }}{{ end }}{{ end }}
+        EOT
+      }
+
+      dynamic "template" {
+        for_each = ["ssh_key", "known_hosts", "allowed_signers"]
+
+        content {
+          destination = "secrets/${template.value}"
+          perms       = var.user == "" ? "0600" : "0644" # the client's user owns it
+          data        = <<-EOT
+            {{ if nomadVarExists "nomad/jobs/volward" }}{{ with nomadVar "nomad/jobs/volward" }}{{ index . "${template.value}" }}{{ end }}{{ end }}
+          EOT
+        }
+      }
+
+      resources {
+        cpu    = 100
+        memory = 256
+      }
+    }
+  }
+}

@@ -1,0 +1,42 @@
+# Include in .gitlab-ci.yml.
+#
+# Variables: NOMAD_ADDR, and VOLWARD_PACKAGE (what pip installs, such as git+https://…/volward@TAG).
+#            Set VOLWARD_OPERATOR to "true" if `volward run` applies, and this should only wait.
+# Masked:    NOMAD_DIFF_TOKEN (policies/diff.hcl), and COMMENT_TOKEN (a project token with api).
+# Protected: without the operator, NOMAD_APPLY_TOKEN (policies/apply.hcl).
+.volward:
+  image: python:3.11-bookworm
+  variables:
+    GIT_DEPTH: "0" # volward looks for the last applied commit
+    VOLUMES: volumes
+  before_script:
+    - pip install "$VOLWARD_PACKAGE"
+
+volumes:plan:
+  extends: .volward
+  rules:
+    - if: $CI_PIPELINE_SOURCE == "merge_request_event"
+  script:
+    - volward validate "$VOLUMES"
+    - |
+      code=0
+      NOMAD_TOKEN="$NOMAD_DIFF_TOKEN" volward diff "$VOLUMES" --prune --format markdown > plan.md || code=$?
+      if [ -s plan.md ]; then
+        printf 'PRIVATE-TOKEN: %s' "$COMMENT_TOKEN" |
+          curl -fsS -o /dev/null -H @- --data-urlencode body@plan.md \
+            "$CI_API_V4_URL/projects/$CI_PROJECT_ID/merge_requests/$CI_MERGE_REQUEST_IID/notes"
+      fi
+      [ "$code" -le 1 ]
+
+volumes:apply:
+  extends: .volward
+  resource_group: volumes
+  rules:
+    - if: $CI_COMMIT_BRANCH == $CI_DEFAULT_BRANCH
+  script:
+    - |
+      if [ "$VOLWARD_OPERATOR" = true ]; then
+        NOMAD_TOKEN="$NOMAD_DIFF_TOKEN" volward status --wait "$CI_COMMIT_SHA"
+      else
+        NOMAD_TOKEN="$NOMAD_APPLY_TOKEN" volward apply "$VOLUMES" --prune
+      fi

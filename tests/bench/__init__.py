@@ -1,0 +1,1 @@
+"""`make bench`: volward beside the `nomad` CLI and the bare API, in one run on the sandbox."""

@@ -1,0 +1,22 @@
+import os
+import platform
+import sys
+import tempfile
+from pathlib import Path
+
+from bench import latency, offline, size
+from bench.measure import Row
+from sandbox import binary
+from sandbox.cluster import Cluster
+
+PARTS = {"offline": offline, "latency": latency, "size": size}
+
+print(f"{os.cpu_count()} cores, {platform.machine()}, Python {platform.python_version()}, ", end="")
+print(f"Nomad {binary.VERSION}\n\n{Row.HEADER}")
+missed = 0
+with tempfile.TemporaryDirectory() as folder, Cluster(clients=3) as cluster:
+    for name in sys.argv[1:] or PARTS:
+        for row in PARTS[name].rows(cluster, Path(folder) / name):
+            print(row, flush=True)
+            missed += not row.met
+sys.exit(f"{missed} targets were missed" if missed else 0)

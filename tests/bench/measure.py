@@ -1,0 +1,89 @@
+"""Timing whole commands, and a line of the result."""
+
+import os
+import subprocess
+import sys
+import time
+from pathlib import Path
+from statistics import median
+from typing import NamedTuple
+
+from support.command import PROGRAM
+
+# A child starts with its parent's peak memory, so a small process stands between.
+_LAUNCHER = """
+import resource, subprocess, sys, time
+began = time.perf_counter()
+code = subprocess.call(sys.argv[1:], stdout=subprocess.DEVNULL, stderr=subprocess.DEVNULL)
+print(code, time.perf_counter() - began, resource.getrusage(resource.RUSAGE_CHILDREN).ru_maxrss)
+"""
+
+
+class Cost(NamedTuple):
+    seconds: float
+    mib: float
+
+    def __str__(self):
+        return f"{seconds(self.seconds)}, {self.mib:.0f} MiB"
+
+
+class Row(NamedTuple):
+    work: str
+    volward: object
+    target: str
+    met: bool
+    cli: str = ""
+    floor: str = ""
+
+    def __str__(self):
+        target = self.target + ("" if self.met else " **missed**")
+        return f"| {self.work} | {self.volward} | {self.cli} | {self.floor} | {target} |"
+
+
+Row.HEADER = "| Work | volward | `nomad` CLI | Floor | Target |\n|---|---|---|---|---|"
+
+
+def seconds(value):
+    return f"{value:.3g} s"
+
+
+def cost(command, env, expect=0, given=""):
+    launcher = [sys.executable, "-S", "-c", _LAUNCHER, *map(str, command)]
+    told = subprocess.check_output(launcher, env=os.environ | env, input=given, text=True)
+    code, took, kib = told.split()
+    assert int(code) == expect, f"{command} exited with {code}"
+    return Cost(float(took), int(kib) / 1024)
+
+
+def volward(*arguments, env, expect=0):
+    return cost([*PROGRAM, *arguments], env, expect)
+
+
+def cli(cluster, words, each):
+    """The `nomad` command for each argument, eight at a time."""
+    command = ["xargs", "-P8", "-n1", cluster.root / "nomad", *words]
+    return cost(command, cluster.env, given="\n".join(map(str, each))).seconds
+
+
+def bare(cluster, requests):
+    """The requests alone, from a process of their own, without its start."""
+    command = [sys.executable, Path(__file__).with_name("bare.py")]
+    lines = "\n".join(" ".join(each) for each in requests)
+    return float(subprocess.check_output(command, env=cluster.env, input=lines, text=True))
+
+
+def typical(measure, runs=3):
+    """The run with the median time."""
+    return sorted(measure() for _ in range(runs))[runs // 2]
+
+
+def delay(cause, effect, runs=5):
+    """The median time from a call of `cause` to the return of `effect`."""
+    delays = []
+    for run in range(runs):
+        time.sleep(1.5)  # until the loop rests
+        began = time.perf_counter()
+        cause(run)
+        effect()
+        delays.append(time.perf_counter() - began)
+    return median(delays)

@@ -1,0 +1,154 @@
+"""Hundreds and thousands of volumes, in files of many shapes."""
+
+import json
+import random
+import time
+from contextlib import closing
+
+import psutil
+from msgspec.structs import replace
+
+from bench import latency
+from bench.measure import Row, bare, cli, seconds, typical, volward
+from sandbox.cluster import eventually
+from support.files import READER, WRITER, hcl
+from support.proxy import Proxy
+from support.repository import Repository
+from support.site import Site
+from volward.cluster import wire
+from volward.manifest.loader import Loader
+from volward.source import folder as source
+
+
+def write(site, numbers):
+    """Keys in any order, and blocks of any length, so that hardly two files have one shape."""
+    for number in numbers:
+        dice = random.Random(number)
+
+        def pairs(most, dice=dice):
+            values = ("ssd", 3, "pool-a")
+            return {dice.choice(("k", "a.b/")) + str(n): dice.choice(values) for n in range(most)}
+
+        fields = {
+            "type": "csi",
+            "id": f"v{number}",
+            "name": site.name(number),
+            "namespace": site.ns,
+            "plugin_id": "folders",
+            "capacity_min": f"{dice.randint(1, 99)}GiB",
+            "capability": dice.choice((WRITER, (WRITER, READER))),
+            "parameters": pairs(dice.randrange(8)) or None,
+            "mount_options": dice.choice(
+                (None, {"fs_type": "xfs", "mount_flags": ["noatime"] * dice.randint(1, 3)})
+            ),
+        }
+        text = hcl(dict(dice.sample(list(fields.items()), len(fields))))
+        site.write(f"{number // 100}/v{number}.hcl", text)
+
+
+def declared(site):
+    return [spec.volume for spec in Loader("default").load(source.read([str(site.folder)])).specs]
+
+
+def seed(site, numbers):
+    """As the CLI would have left them, but in bulk."""
+    write(site, numbers)
+    plugin, ids = site.cluster.plugins["folders"], {f"v{number}" for number in numbers}
+    bodies = [
+        wire.encode(replace(volume, external_id=disk.id, capacity=disk.size))
+        for volume in declared(site)
+        if volume.id in ids and (disk := plugin.add_disk(volume.name, volume.capacity_min))
+    ]
+    for start in range(0, len(bodies), 500):
+        batch = {"Volumes": bodies[start : start + 500]}
+        site.cluster.api("PUT", "volume/csi/batch", batch, namespace=site.ns)
+
+
+def _apply(cluster, folder):
+    def measured(how):
+        with closing(Site(cluster, folder / str(time.monotonic()))) as site:
+            write(site, range(200))
+            took = how(site)
+            assert len(site.disks()) == len(site.ids()) == 200
+            for volume_id in site.ids():
+                site.deregister(volume_id)
+            return took
+
+    def calls(site):
+        for volume in declared(site):
+            body = json.dumps({"Volumes": [wire.encode(volume)]})
+            yield "PUT", f"volume/csi/{volume.id}/create?namespace={site.ns}", body
+
+    own = typical(lambda: measured(lambda site: volward("apply", site.folder, env=site.env)))
+    nomad = measured(lambda site: cli(cluster, ["volume", "create"], site.folder.rglob("*.hcl")))
+    floor = typical(lambda: measured(lambda site: bare(cluster, calls(site))))
+    return _against_cli("`apply` of 200 new volumes", own, nomad, floor, 4)
+
+
+def _against_cli(work, own, nomad, floor, target):
+    times = nomad / own.seconds
+    baseline = f"{seconds(nomad)} ({times:.1f} times)"
+    return Row(work, own, f"{target} times the CLI", times >= target, baseline, seconds(floor))
+
+
+def _reads(site):
+    every = [f"volume/csi/{each}?namespace={site.ns}" for each in site.ids()]
+    return bare(site.cluster, [("GET", path) for path in ("volumes?type=csi&namespace=*", *every)])
+
+
+def _idle(site, repo):
+    def passes():
+        return [loop.metric(f"volward_pass_duration_seconds_{part}") for part in ("count", "sum")]
+
+    with Proxy(site.cluster.address) as proxy:
+        direct, site.env["NOMAD_ADDR"] = site.env["NOMAD_ADDR"], proxy.address
+        loop = latency.operator(site, repo, "1s")
+        site.env["NOMAD_ADDR"] = direct
+        eventually(lambda: passes()[0] >= 3, "the first passes")
+        proxy.requests.clear()
+        before = passes()
+        time.sleep(10)
+        count, total = (now - then for now, then in zip(passes(), before, strict=True))
+        writes = sum("lock-renew" not in each.target for each in proxy.writes)
+        reads = sum(each.path.startswith("volume/csi/v") for each in proxy.requests)
+        mib = psutil.Process(loop.process.pid).memory_info().rss / 2**20
+        loop.stop()
+    own = f"{seconds(total / count)}, {mib:.0f} MiB, {writes} writes, {reads} single reads"
+    met = total / count < 0.5 and not writes + reads
+    floor = bare(site.cluster, [("GET", "volumes?type=csi&namespace=*")])
+    return Row("Idle pass, 10,000", own, "0.5 s, none", met, floor=f"{seconds(floor)} (one list)")
+
+
+def rows(cluster, folder):
+    yield _apply(cluster, folder)
+    with closing(Site(cluster, folder)) as site:
+
+        def diff():
+            return typical(lambda: volward("diff", site.folder, env=site.env))
+
+        repo = Repository(site)
+        seed(site, range(1000))
+        thousand = diff()
+        nomad = cli(cluster, ["volume", "status", "-type=csi", f"-namespace={site.ns}"], site.ids())
+        yield _against_cli("Cold `diff` of 1,000, no ledger", thousand, nomad, _reads(site), 25)
+
+        seed(site, range(1000, 10_000))
+        cold = diff()
+        met = cold.seconds <= 10 * thousand.seconds and cold.mib <= 200
+        target = "10 times 1,000, 200 MiB"
+        yield Row(
+            "Cold `diff` of 10,000, no ledger", cold, target, met, floor=seconds(_reads(site))
+        )
+
+        site.csi(capacity_min="1GiB")
+        repo.push()
+        yield Row("Adopting them", volward("apply", site.folder, env=site.env), "", True)
+        warm = diff()
+        own = f"{warm} ({cold.seconds / warm.seconds:.1f} times faster)"
+        yield Row("Cold `diff` of 10,000, with ledger", own, "", True)
+
+        yield _idle(site, repo)
+        loop = latency.operator(site, repo)
+        eventually(lambda: loop.metric("volward_pass_duration_seconds_count") >= 2, "a pass")
+        took, floor = latency.push_to_expand(site, repo, loop), latency.bare_expand(site)
+        yield Row("One file of 10,000, push to plugin", seconds(took), "2 s", took < 2, floor=floor)

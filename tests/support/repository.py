@@ -1,0 +1,27 @@
+"""A real bare repository, with a site's folder as a clone of it."""
+
+from support.command import git
+
+
+class Repository:
+    def __init__(self, site, bare=None):
+        self.work = site.folder.parent
+        self.bare = bare or self.work / "remote.git"
+        self.url = f"file://{self.bare}"
+        git(self.work, "init", "-q", "--initial-branch=main", "--bare", "--shared=0666", self.bare)
+        git(self.bare, "config", "receive.denyNonFastForwards", "false")
+        git(self.work, "init", "-q", "--initial-branch=main")
+        git(self.work, "remote", "add", "origin", self.bare)
+
+    def commit(self, message="Edit", *options):
+        git(self.work, "add", "--all", "volumes")
+        git(self.work, *options, "commit", "-q", "--allow-empty", "-m", message)
+        return git(self.work, "rev-parse", "HEAD")
+
+    def push(self, message="Edit", *options):
+        commit = self.commit(message, *options)
+        self.send(commit)
+        return commit
+
+    def send(self, commit):
+        git(self.work, "push", "-q", "--force", "--tags", "origin", f"{commit}:refs/heads/main")

@@ -1,0 +1,102 @@
+"""Generated files: none crashes the reader, and none is read otherwise than by the real CLI."""
+
+import os
+import random
+from concurrent.futures import ThreadPoolExecutor
+
+from hypothesis import given
+from hypothesis import strategies as st
+
+from support import generated
+from support.files import csi_file
+from test_syntax import FILES, essence
+from volward.cluster import wire
+
+PIECES = [*'{}[]=,:"\\\n#$', "${", "/*", "*/", "<<E\n", "\nE\n", "true", "null", "1e9", "0x", "é"]
+PIECES += ["type", '"csi"', '"host"', "capability", "volward", "per_alloc", "secrets", "constraint"]
+SEEDS = [path.read_bytes() for path in FILES]
+
+
+@given(st.binary())
+def test_any_bytes(data):
+    generated.check_any_bytes(data)
+
+
+@given(st.lists(st.sampled_from(PIECES), max_size=30), st.sampled_from(["", csi_file(), "{"]))
+def test_any_run_of_tokens(pieces, start):
+    generated.check_any_bytes(" ".join([start, *pieces]).encode())
+
+
+@given(st.sampled_from(SEEDS), st.data())
+def test_any_slip_in_a_real_file(data, source):
+    for _ in range(source.draw(st.integers(1, 3))):
+        at, cut = source.draw(st.integers(0, len(data))), source.draw(st.integers(0, 8))
+        data = data[:at] + source.draw(st.sampled_from(["", *PIECES])).encode() + data[at + cut :]
+    generated.check_any_bytes(data)
+
+
+def as_typed(dice):
+    """A volume file in the many ways that HCL1 allows, now and then with a slip in it."""
+    pick = dice.choice
+    literals = ['"a"', '""', '"a b"', '"${x.y}"', r'"\u00e9\t\\"', '"$${a}"', r'"\x41\101"', '"é"']
+    literals += [
+        "7",
+        "-7",
+        "010",
+        "0x1F",
+        "1.50",
+        "1e3",
+        "true",
+        "<<E\n a\nE\n",
+        "<<-E\n  a\n  E\n",
+    ]
+    sizes = ['"1GiB"', '"1.5 g"', '"10mb"', '"1,000K"', '"0GiB"', "4096", '".5Ti"', '"3 EB"']
+
+    def pair(key, values=literals):
+        return f"{pick([key, key, f'{chr(34)}{key}{chr(34)}'])}{pick([' = ', '='])}{pick(values)}"
+
+    def joined(parts):
+        gaps = ["\n", "\n", " ", ",\n", "\r\n", " # c\n", " // c\n", " /* c */ "]
+        return "".join(part + pick(gaps) for part in parts)
+
+    def block(key, parts):
+        return f"{key}{pick([' ', ' = ', ''])}{{{pick([' ', chr(10)])}{joined(parts)}}}"
+
+    def pairs(key):
+        return block(key, [pair(pick(["a", "b", "a-b", "A"])) for _ in range(dice.randrange(4))])
+
+    kind = pick(["csi", "csi", "host"])
+    choices = [pair(key) for key in ("name", "plugin_id", "namespace", "NAME", "unheard_of")]
+    choices += [pair("capacity_min", sizes), pair("capacity_max", sizes), pairs("parameters")]
+    choices += [
+        pairs("parameters"),
+        block("capability", map(pair, ["access_mode", "attachment_mode"])),
+    ]
+    if kind == "csi":
+        flags = pair("mount_flags", ['["a", "b",]', "[]", '[\n"a"\n]', '["a", 1]'])
+        segments = block("required", [block("topology", [pairs("segments")])])
+        choices += [pairs("context"), pairs("secrets"), block("topology_request", [segments])]
+        choices += [block("mount_options", [pair("fs_type"), flags]), pair("external_id")]
+    else:
+        keys = dice.sample(["attribute", "operator", "value", "regexp", "version"], 2)
+        choices += [block("constraint", map(pair, keys)), pair("node_id"), pair("node_pool")]
+    parts = [f'type = "{kind}"', 'id = "v"', *dice.sample(choices, dice.randrange(1, 6))]
+    text = joined(dice.sample(parts, len(parts)))
+    at = dice.randrange(len(text))
+    return text[:at] + pick(["", *PIECES]) + text[at + 1 :] if dice.random() < 0.25 else text
+
+
+def test_a_generated_file_gives_the_clis_request_or_an_error(tmp_path, record_property):
+    dice, read = random.Random(1), {}
+    for number in range(int(os.environ.get("EXAMPLES", "200"))):
+        (file := tmp_path / f"{number}.hcl").write_bytes(as_typed(dice).encode())
+        for spec in generated.decoded(file.read_bytes()).specs:
+            read[file] = wire.encode(spec.volume)
+    with ThreadPoolExecutor(2) as pool:
+        sent = dict(zip(read, pool.map(generated.sent_by_cli, read), strict=True))
+    both = [file for file in read if sent[file] is not None]
+    for file in both:
+        assert essence(read[file], mask=False) == essence(sent[file], mask=False), file.read_text()
+    record_property("compared", len(both))
+    assert len(both) > (number + 1) // 2
+    assert [file.read_text() for file in read if sent[file] is None] == []

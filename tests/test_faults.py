@@ -158,3 +158,57 @@ def test_a_job_that_arrives_after_the_plan_keeps_its_host_volume(site, proxy, st
     site.apply("--prune").expect(1)
     assert proxy.volume_writes == []
     assert (site.host_folder() / "marker").exists()
+
+
+def due_for_deletion(site):
+    stories.begin(site)
+    stories.settled(site, volward={"on_remove": "delete"})
+    site.remove("db")
+    disk = site.disk()
+    site.apply("--prune").expect(0)
+    return disk, site.retired()[0]
+
+
+def before_the_delete(site, proxy, act):
+    """Acts once, as the ledger learns that the disk is to go."""
+    todo = [act]
+    proxy.before = lambda request: todo.pop()() if todo and b"doomed" in request.body else None
+    return site.run("retired", "purge", "db")
+
+
+def register(site, volume_id, disk):
+    site.cluster.cli("volume", "register", site.csi(volume_id, "draft.txt", external_id=disk.id))
+
+
+def test_a_disk_that_is_shared_after_the_plan_is_not_deleted(site, proxy):
+    disk, _ = due_for_deletion(site)
+    result = before_the_delete(site, proxy, lambda: register(site, "rescued", disk))
+    assert "shared with" in result.expect(3).out
+    assert site.has_data("rescued")
+
+
+def test_a_retired_id_whose_disk_is_replaced_after_the_plan_is_not_deleted(site, proxy):
+    _, retired = due_for_deletion(site)
+    other = site.cluster.plugins["folders"].add_disk(site.name("other"))
+
+    def swap():
+        site.deregister(retired)
+        register(site, retired, other)
+
+    before_the_delete(site, proxy, swap).expect(3)
+    assert (site.calls("DeleteVolume"), site.volume(retired)["ExternalID"]) == ([], other.id)
+
+
+def test_a_lease_that_runs_out_between_two_calls_stops_the_second(site, proxy):
+    due_for_deletion(site)
+
+    def stall(request):
+        if "lock-renew" in request.target:
+            return DROP
+        if request.method == "PUT" and request.path.startswith("volume/"):
+            time.sleep(11)
+        return None
+
+    proxy.before = stall
+    assert "lease" in finish(site.spawn("retired", "purge", "db")).expect(2).err
+    assert site.calls("DeleteVolume") == []

@@ -1,9 +1,11 @@
+import compileall
 import os
 import platform
 import sys
 import tempfile
 from pathlib import Path
 
+import volward
 from bench import latency, offline, size
 from bench.measure import Row
 from sandbox import binary
@@ -13,6 +15,7 @@ PARTS = {"offline": offline, "latency": latency, "size": size}
 
 print(f"{os.cpu_count()} cores, {platform.machine()}, Python {platform.python_version()}, ", end="")
 print(f"Nomad {binary.VERSION}\n\n{Row.HEADER}")
+compileall.compile_dir(Path(volward.__file__).parent, quiet=1)  # as pip does when it installs
 missed = 0
 with tempfile.TemporaryDirectory() as folder, Cluster(clients=3) as cluster:
     for name in sys.argv[1:] or PARTS:

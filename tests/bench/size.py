@@ -149,6 +149,6 @@ def rows(cluster, folder):
 
         yield _idle(site, repo)
         loop = latency.operator(site, repo)
-        eventually(lambda: loop.metric("volward_pass_duration_seconds_count") >= 2, "a pass")
+        eventually(lambda: loop.get("/readyz").ok, "the first pass")
         took, floor = latency.push_to_expand(site, repo, loop), latency.bare_expand(site)
         yield Row("One file of 10,000, push to plugin", seconds(took), "2 s", took < 2, floor=floor)

@@ -1,5 +1,6 @@
 """The command line. Commands import what they need as they run, which keeps `--help` quick."""
 
+import gc
 import os
 import sys
 import threading
@@ -84,6 +85,7 @@ for _command in (
 
 
 def main() -> None:
+    gc.set_threshold(50_000)  # by default a tenth of a large diff goes into looking for cycles
     for stream in (sys.stdout, sys.stderr):
         stream.reconfigure(errors="backslashreplace")  # type: ignore[union-attr]
     try:

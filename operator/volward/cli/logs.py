@@ -1,6 +1,5 @@
 """Logs go to standard error: for people on a terminal, and as JSON lines anywhere else."""
 
-import logging
 import sys
 
 import structlog
@@ -24,4 +23,3 @@ def configure(level: str | None) -> None:
         ),
         logger_factory=lambda *_: structlog.WriteLogger(sys.stderr),
     )
-    logging.getLogger("urllib3").setLevel(logging.CRITICAL)

@@ -63,13 +63,15 @@ def run(source: str, interval: float, listen: str, dry_run: bool, **flags: Any) 
       volward run volumes/ --interval 10s
       volward run git@git.example.com:ops.git --ref main --path volumes --listen 127.0.0.1:9464
     """
+    from volward.cli import logs
     from volward.cluster.client import Nomad
     from volward.daemon import web
     from volward.daemon.loop import Daemon
 
     if interval <= 0:
         raise click.BadParameter("must be more than 0", param_hint="--interval")
-    settings = options.options(flags | {"log_level": flags["log_level"] or "info"}, dry_run=dry_run)
+    logs.configure(flags["log_level"] or "info")
+    settings = options.options(flags, dry_run=dry_run)
     daemon = Daemon(Nomad(), settings, _source(source, flags), interval)
     if listen:
         web.listen(listen, web.App(daemon, os.environ.get("VOLWARD_WEBHOOK_SECRET", "").strip()))

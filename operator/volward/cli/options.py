@@ -107,11 +107,9 @@ def default_namespace() -> str:
 
 
 def options(flags: dict[str, Any], *, dry_run: bool) -> "Options":
-    from volward.cli import logs
     from volward.plan.world import Policy
     from volward.reconcile.look import Options
 
-    logs.configure(flags["log_level"])
     rules = {key: flags[key] for key in ("prune", "max_destroy", "new_source") if key in flags}
     policy = Policy(default_namespace(), dry_run=dry_run, **rules)
     return Options(
@@ -127,4 +125,8 @@ def lookout(flags: dict[str, Any], *, dry_run: bool) -> "Lookout":
     from volward.cluster.client import Nomad
     from volward.reconcile.look import Lookout
 
+    if not dry_run:  # the other commands log nothing, and the logger is slow to load
+        from volward.cli import logs
+
+        logs.configure(flags["log_level"])
     return Lookout(Nomad(), options(flags, dry_run=dry_run))

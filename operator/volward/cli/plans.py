@@ -19,11 +19,11 @@ def diff(paths: tuple[str, ...], form: str, **flags: Any) -> None:
       volward diff
       volward diff volumes/ --prune --format markdown > comment.md
     """
-    from volward.reconcile.reconciler import Reconciler
+    from volward.plan import plan
     from volward.source import folder
 
     tree = folder.read(paths)
-    output.conclude(Reconciler(options.lookout(flags, dry_run=True)).plan(lambda _: tree), form)
+    output.conclude(plan(options.lookout(flags, dry_run=True).look(lambda _: tree)), form)
 
 
 @click.command()

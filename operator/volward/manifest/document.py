@@ -69,15 +69,18 @@ class Document:
         lowered = self.text.lower()
         if "type" not in lowered and "plugin_id" not in lowered:
             return False
-        top = dict(self._top_level())
-        if "job" in top or (not self.is_json and JOB.search(self.text)):
+        if "job" in lowered and self._is_job():
             return False
-        if top.get("type") in ("csi", "host"):
+        if any(key == "type" and value in ("csi", "host") for key, value in self._top_level()):
             return True
+        top = dict(self._top_level())
         if "plugin_id" in top and ("id" in top or "name" in top):
             return True
         # A bracket, string or comment left open hides all that follows it from the scan.
         return bool(_UNINDENTED_TYPE.search(self.text)) and self._is_unbalanced()
+
+    def _is_job(self) -> bool:
+        return bool(not self.is_json and JOB.search(self.text)) or "job" in dict(self._top_level())
 
     def _top_level(self) -> Iterable[tuple[str, str]]:
         depth = -self.is_json

@@ -6,7 +6,7 @@ from collections.abc import Iterable, Iterator
 
 from volward.manifest.decode import MODE_KEYS, Keys
 from volward.manifest.document import Document, did_you_mean
-from volward.manifest.syntax import Block, Item, Value
+from volward.manifest.syntax import Block, Value
 from volward.manifest.tokens import Token
 from volward.model.secrets import MASK, REFERENCE, SECRET_WORD, is_literal, passwords_in
 from volward.model.spec import Problem, Settings, Spec
@@ -171,7 +171,6 @@ def _literals(value: Value, key: str = "") -> Iterator[tuple[str, Token]]:
     if isinstance(value, Token):
         yield key, value
     elif isinstance(value, Block):
-        item: Item
         for item in value.items:
             yield from _literals(item.value, item.key)
     else:

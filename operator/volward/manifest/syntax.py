@@ -8,15 +8,17 @@ for each top-level statement and remembered: a thousand files have only a few do
 from collections.abc import Iterator
 from functools import lru_cache
 from itertools import pairwise
-from typing import Any, NamedTuple
+from typing import Any
+
+from msgspec import Struct
 
 from volward.manifest.tokens import Token
 
 MAX_DEPTH = 32
-_SHAPES = {"string": "s", "number": "n", "word": "w"}
+_SHAPES = {"string": "s", "word": "s", "number": "n"}
 
 
-class Item(NamedTuple):
+class Item(Struct, frozen=True):
     """`key = value`, or `key { … }`, which means the same as `key = { … }`."""
 
     key: str
@@ -25,7 +27,7 @@ class Item(NamedTuple):
     labelled: bool = False
 
 
-class Block(NamedTuple):
+class Block(Struct, frozen=True):
     items: list[Item]
 
 
@@ -49,7 +51,7 @@ def parse(tokens: list[Token], *, json: bool) -> Block:
     items = []
     for statement in _statements(tokens):
         shape = "".join([_SHAPES.get(token.kind, token.kind) for token in statement])
-        outline = _outline(shape)
+        outline = _outline(shape.replace("=n", "=s"))
         if isinstance(outline, int):
             raise _unexpected(statement, outline)
         items += _block(outline, statement, json).items
@@ -106,11 +108,11 @@ def _skeleton(shape: str) -> Iterator[str]:
     for index, kind in enumerate(shape):
         in_block = brackets[-1] == "{"
         comma = "," if in_block and before == "v" and kind not in ",}" else ""
-        if kind in "sw" and in_block and before != "=":
-            is_label = before == "k" and shape[index:].lstrip("sw").startswith("{")
+        if kind == "s" and in_block and before != "=":
+            is_label = before == "k" and shape[index:].lstrip("s").startswith("{")
             yield "" if is_label else f"{comma}k{index}"
             before = "k"
-        elif kind in "swn":
+        elif kind in "sn":
             yield f"{index}" if before in "=[," and (before == "=" or not in_block) else "?"
             before = "v"
         elif kind in "{[":
@@ -173,7 +175,7 @@ def _value(outline: Any, tokens: list[Token], json: bool) -> Value:
         return [_value(each, tokens, json) for each in outline]
     token: Token = tokens[outline]
     if json and token.kind == "word" and token.text == "null":
-        return token._replace(kind="string", text="")
+        return Token("string", "", token.offset)
     if token.kind == "word" and token.text not in ("true", "false"):
         cause = "this value needs quotes; volume files have no variables, functions or null"
         raise MalformedError(token.offset, cause)

@@ -7,7 +7,8 @@ No message here quotes the file, which may hold secrets.
 
 import json
 import re
-from typing import NamedTuple
+
+from msgspec import Struct
 
 MAX_TOKENS = 20_000
 
@@ -49,7 +50,7 @@ _HINTS = {
 }
 
 
-class Token(NamedTuple):
+class Token(Struct, frozen=True, gc=False):
     """`kind` is string, number, word or bad, or the mark itself, with JSON's `:` as `=`."""
 
     kind: str
@@ -67,10 +68,12 @@ def scan(text: str) -> list[Token]:
     position = 0
     while (found := match(text, position)) and (kind := found.lastgroup or "end") != "end":
         start, position = found.span(kind)
-        source = found[kind]
+        source = text[start:position]
         if len(tokens) == MAX_TOKENS:
             return [*tokens, Token("bad", f"more than {MAX_TOKENS:,} tokens", start)]
-        if kind == "mark":
+        if kind in ("word", "number"):
+            token = Token(kind, source, start)
+        elif kind == "mark":
             token = Token("=" if source == ":" else source, source, start)
         elif kind == "plain":
             token = Token("string", source[1:-1], start)
@@ -82,10 +85,8 @@ def scan(text: str) -> list[Token]:
             token = _json_string(source, start)
         elif kind == "comment":
             token, position = Token("bad", "this comment is never closed", start), len(text)
-        elif kind == "bad":
-            token = Token("bad", _cause(text, start), start)
         else:
-            token = Token(kind, source, start)
+            token = Token("bad", _cause(text, start), start)
         tokens.append(token)
     return tokens
 

@@ -110,4 +110,4 @@ def strings(doc: Document, item: Item) -> tuple[str, ...]:
     if not isinstance(item.value, list):
         doc.error(item.offset, f'{item.key} is a list; write {item.key} = ["…"]')
         return ()
-    return tuple(verbatim(doc, item._replace(value=each)) for each in item.value)
+    return tuple(verbatim(doc, Item(item.key, item.offset, each)) for each in item.value)

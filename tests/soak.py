@@ -1,0 +1,244 @@
+"""`make soak`: random pushes, claims, deletions, faults and kills against three copies of the loop.
+
+Every mounted disk is written to all along, and each volume must end with its latest write.
+"""
+
+import random
+import re
+import signal
+import sys
+import tempfile
+import time
+from collections import Counter
+from contextlib import closing, suppress
+from pathlib import Path
+
+import psutil
+import requests
+
+from sandbox.cluster import Cluster, eventually
+from sandbox.plugin import RefusedError
+from support.repository import Repository
+from support.site import Site
+
+KEPT = {f"db{number}": "nfs" if number > 8 else "folders" for number in range(12)}
+HOSTS = ("local0", "local1", "local2")
+SECRET = {"key": "${nomad:storage/a#key}"}
+SLACK = {"MiB": 8, "threads": 8, "descriptors": 8}
+
+
+class Soak:
+    def __init__(self, site, dice):
+        self.site, self.cluster, self.dice = site, site.cluster, dice
+        self.repo = Repository(site)
+        self.sizes, self.versions = dict.fromkeys([*KEPT, *HOSTS], 1), dict.fromkeys(KEPT, 0)
+        self.written = {}
+        self.later = []  # when, and what
+        self.events = Counter()
+        self.samples = []
+        self.quiet_until = {"leader": 0.0, "server": 0.0}
+
+    def declare(self, name):
+        size = f"{self.sizes[name]}GiB"
+        if name in HOSTS:
+            self.site.host(name, size=size)
+        else:
+            fields = {"parameters": {"v": str(self.versions[name])}, "secrets": SECRET}
+            self.site.csi(name, plugin_id=KEPT[name], capacity_min=size, **fields)
+
+    def start_copy(self, number, *flags):
+        """Through a client, as the system job does, so that it outlives any one server."""
+        address = f"http://127.0.0.1:{self.cluster.clients[number].http}"
+        flags = "--path=volumes", "--interval=2s", "--prune", "--max-destroy=99", *flags
+        cache = f"--cache-dir={self.repo.work}/cache{number}{len(flags)}"
+        return self.site.loop(*flags, cache, source=self.repo.url, NOMAD_ADDR=address)
+
+    def begin(self):
+        self.site.set_variable("storage/a", key="0")
+        for name in self.sizes:
+            self.declare(name)
+        commit = self.repo.push()
+        self.copies = [self.start_copy(number) for number in range(3)]
+        # The first copy is only ever frozen, and the observer never disturbed, so both grow old.
+        self.old = {"copy": self.copies[0], "observer": self.start_copy(1, "--dry-run")}
+        self.site.run("status", "--wait", commit).expect(0)
+        for name in self.sizes:
+            self.write(name, self.folder(name))
+        for plugin in set(KEPT.values()):
+            self.site.intercept("DeleteVolume", self.watch_delete, plugin)
+        self.faults = []
+        for method in ("CreateVolume", "ControllerExpandVolume", "ValidateVolumeCapabilities"):
+            self.site.intercept(method, lambda _: (self.faults and self.faults.pop()()) or None)
+
+    def folder(self, name):
+        return self.site.host_folder(name) if name in HOSTS else self.site.disk(name).folder
+
+    def write(self, name, folder):
+        self.written[name] = str(time.time())
+        (folder / "marker").write_text(self.written[name])
+
+    def watch_delete(self, call):
+        if any(disk.mounts for disk in self.site.disks() if disk.name == call.disk):
+            self.events["deleted while mounted"] += 1
+
+    # What can happen
+
+    def grow(self):
+        name = self.dice.choice(list(self.sizes))
+        self.sizes[name] += 1
+        self.declare(name)
+        self.repo.push()
+
+    def edit_immutable(self):
+        name = self.dice.choice(list(KEPT))
+        self.versions[name] += 1
+        self.declare(name)
+        self.repo.push()
+
+    def add_or_remove(self):
+        name = f"scratch{self.dice.randrange(4)}"
+        if (self.site.folder / f"{name}.hcl").exists():
+            self.site.remove(name)
+        else:
+            self.site.csi(name, volward={"on_remove": "delete", "grace": "10s"})
+        self.repo.push()
+
+    def rotate_secret(self):
+        self.site.set_variable("storage/a", key=str(time.time()))
+
+    def claim(self):
+        name = self.dice.choice(list(self.sizes))
+        self.site.submit(name, "host" if name in HOSTS else "csi", job=name)
+        self.after(self.dice.uniform(2, 20), lambda: self.stop_job(name))
+
+    def stop_job(self, name):
+        self.cluster.api("DELETE", f"job/{name}", namespace=self.site.ns)
+
+    def deregister(self):
+        self.site.deregister(self.dice.choice(list(KEPT)))
+
+    def delete_outside(self):
+        path = f"volume/csi/scratch{self.dice.randrange(4)}/delete"
+        self.cluster.api("DELETE", path, namespace=self.site.ns)
+
+    def plugin_fault(self):
+        def refuse():
+            raise RefusedError(self.dice.choice(["UNAVAILABLE", "INTERNAL", "ABORTED"]), "soak")
+
+        self.faults += self.dice.choice([[refuse] * 6, [lambda: time.sleep(5)]])
+
+    def kill_leader(self):
+        leading = [each for each in self.copies if self.leads(each)]
+        if not leading or not self.is_due("leader"):
+            return False
+        process, number = leading[0].process, self.copies.index(leading[0])
+        if number == 0:
+            process.send_signal(signal.SIGSTOP)
+            self.after(30, lambda: process.send_signal(signal.SIGCONT))
+        else:
+            process.kill()
+            process.wait()
+            self.after(30, lambda: self.copies.__setitem__(number, self.start_copy(number)))
+        return True
+
+    def kill_server(self):
+        if not self.is_due("server"):
+            return False
+        servers = self.cluster.servers
+        servers.append(servers.pop(self.dice.randrange(3)))  # this script talks to the first
+        servers[-1].kill()
+        self.after(20, servers[-1].start)
+        return True
+
+    def leads(self, copy):
+        process = copy.process
+        awake = process.poll() is None and psutil.Process(process.pid).status() != "stopped"
+        return awake and copy.metric("volward_leader")
+
+    def is_due(self, kind):
+        due = time.monotonic() > self.quiet_until[kind]
+        if due:
+            self.quiet_until[kind] = time.monotonic() + 60
+        return due
+
+    def after(self, seconds, work):
+        self.later.append((time.monotonic() + seconds, work))
+
+    def catch_up(self):
+        for item in [each for each in self.later if each[0] <= time.monotonic()]:
+            with suppress(requests.RequestException):  # in an election; it is tried again
+                item[1]()
+                self.later.remove(item)
+
+    def step(self):
+        weights = {self.grow: 5, self.edit_immutable: 3, self.add_or_remove: 3, self.claim: 3}
+        weights |= {self.deregister: 2, self.delete_outside: 1, self.rotate_secret: 1}
+        weights |= {self.plugin_fault: 1, self.kill_leader: 1, self.kill_server: 1}
+        (event,) = self.dice.choices(list(weights), list(weights.values()))
+        with suppress(requests.RequestException):  # Nomad refused it, or is holding an election
+            happened = event() is not False
+            self.events[event.__name__.replace("_", " ")] += happened
+        self.catch_up()
+        for disk in self.site.disks():
+            if disk.mounts:
+                self.write(re.search(r"-(db\d+)", disk.name)[1], disk.folder)
+        self.samples.append({name: usage(each.process) for name, each in self.old.items()})
+
+    def failures(self):
+        self.faults.clear()
+        eventually(lambda: self.catch_up() or not self.later, "the last restarts")
+        for copy in (*self.copies, self.old["observer"]):
+            if copy.process.poll() is not None:
+                yield f"a copy ended: {copy.log.read_text()[-500:]}"
+        try:
+            eventually(lambda: self.site.diff("--prune").code == 0, "convergence", timeout=400)
+        except TimeoutError:
+            yield f"not converged:\n{self.site.run('diff', self.site.folder, '--prune')}"
+            return
+        for name, text in self.written.items():
+            marker = self.folder(name) / "marker"
+            if not marker.exists() or marker.read_text() != text:
+                yield f"{name} lacks its latest write"
+        named = {each["ExternalID"] for each in self.site.get("volumes", type="csi")}
+        yield from (f"stray disk {disk.name}" for disk in self.site.disks() if disk.id not in named)
+        if len(self.site.hosts()) != len(HOSTS) or self.events["deleted while mounted"]:
+            yield "a host volume has a twin, or a mounted disk was deleted"
+        if any("internal error" in log.read_text() for log in self.repo.work.glob("loop*.log")):
+            yield "a copy logged an internal error"
+        yield from self.growth()
+
+    def growth(self):
+        half = len(self.samples) // 2
+        for name in self.old:
+            for measure, slack in SLACK.items():
+                values = [sample[name][measure] for sample in self.samples]
+                early, late = max(values[:half]), max(values[half:])
+                print(f"{name}: peak {measure} {early} in the first half, {late} in the second")
+                if late > early + slack:
+                    yield f"the {name}'s {measure} grew"
+
+
+def usage(child):
+    process = psutil.Process(child.pid)
+    values = process.memory_info().rss >> 20, process.num_threads(), process.num_fds()
+    return dict(zip(SLACK, values, strict=True))
+
+
+def main(minutes, seed=1):
+    cluster = Cluster(servers=3, clients=3, plugins=sorted(set(KEPT.values())))
+    folder = Path(tempfile.mkdtemp(prefix="volward-soak-"))
+    print(f"Seed {seed}; the logs are in {folder}", flush=True)
+    with cluster, closing(Site(cluster, folder)) as site:
+        soak = Soak(site, random.Random(seed))
+        soak.begin()
+        end = time.monotonic() + 60 * minutes
+        while time.monotonic() < end:
+            soak.step()
+            time.sleep(1)
+        print(", ".join(f"{count} {event}" for event, count in soak.events.most_common()))
+        failures = list(soak.failures())
+        print(f"{len(site.calls('CreateVolume'))} creates, {len(site.retired())} retired disks")
+    sys.exit("\n".join(failures) or print("Every marker is intact, and the cluster has converged"))
+
+
+main(*map(int, sys.argv[1:]))

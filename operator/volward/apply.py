@@ -5,6 +5,7 @@ import threading
 from collections.abc import Callable, Iterable
 from concurrent.futures import Future, ThreadPoolExecutor
 from dataclasses import dataclass, field
+from functools import partial
 from itertools import takewhile
 from typing import assert_never
 
@@ -99,7 +100,7 @@ class Applier:
                 self._lanes[lane] = ThreadPoolExecutor(WORKERS_PER_PLUGIN)
             steps = _Steps(self._nomad, self._usage, self._may_write, keyring, decision, revision)
             future = self.running[decision.key] = self._lanes[lane].submit(steps.run, rest)
-            future.add_done_callback(lambda _, lane=lane: self._leave(lane))  # type: ignore[misc]
+            future.add_done_callback(partial(self._leave, lane))
 
     def collect(self) -> list[Outcome]:
         done = [key for key, future in self.running.items() if future.done()]
@@ -119,7 +120,7 @@ class Applier:
         for lane in self._lanes.values():
             lane.shutdown(wait=False, cancel_futures=True)
 
-    def _leave(self, lane: tuple[str, str]) -> None:
+    def _leave(self, lane: tuple[str, str], _: Future[Outcome]) -> None:
         with self._counting:
             self._queued[lane] -= 1
             if not self._queued[lane]:

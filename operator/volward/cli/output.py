@@ -58,10 +58,10 @@ def conclude(plan: "Plan", form: str) -> NoReturn:
 
 
 @contextmanager
-def progress() -> "Iterator[Callable[[Plan, int], None]]":
+def progress() -> "Iterator[Callable[[Plan], None]]":
     """A bar, on a terminal, once the work has taken a second."""
     if not sys.stderr.isatty():
-        yield lambda plan, running: None
+        yield lambda plan: None
         return
     from rich.console import Console
     from rich.progress import BarColumn, MofNCompleteColumn, Progress, TimeElapsedColumn
@@ -70,7 +70,7 @@ def progress() -> "Iterator[Callable[[Plan, int], None]]":
     bar = Progress(*columns, console=Console(stderr=True), transient=True)
     task, began = bar.add_task(""), time.monotonic()
 
-    def update(plan: "Plan", running: int) -> None:
+    def update(plan: "Plan") -> None:
         done = sum(each.state == "done" for each in plan.decisions)
         left = sum(each.state == "ready" or each.settling for each in plan.decisions)
         bar.update(task, completed=done, total=done + left)

@@ -63,9 +63,8 @@ class LedgerStore:
             n for n, index in own.items() if n not in self._shards or self._shards[n].cas != index
         ]
         if changed or len(own) != len(self._shards) or pin != self._ledger.pin:
-            shards = self._shards | dict(
-                zip(changed, in_parallel(self._load_shard, changed), strict=True)
-            )
+            read = in_parallel(self._read_shard, changed)
+            shards = self._shards | dict(zip(changed, read, strict=True))
             self._shards = {number: shards[number] for number in own}
             self._merge(pin)
         return self._ledger
@@ -192,16 +191,13 @@ class LedgerStore:
     def _path(self, number: int) -> str:
         return self._variables.path("ledger", str(number))
 
-    def _load_shard(self, number: int) -> _Shard:
-        return self._read(self._path(number))
-
-    def _read(self, path: str) -> _Shard:
+    def _read_shard(self, number: int) -> _Shard:
+        path = self._path(number)
         variable = self._variables.read(path)
         if variable is None:
             return _Shard(0, {}, {})
-        found = [
-            (self._decode(path, t, Entry), t) for t in self._contents(path, variable.items).values()
-        ]
+        texts = self._contents(path, variable.items).values()
+        found = [(self._decode(path, text, Entry), text) for text in texts]
         items = {entry.key: text for entry, text in found}
         return _Shard(variable.modify_index, items, {entry.key: entry for entry, _ in found})
 

@@ -97,11 +97,8 @@ class _Table:
             return None if entry and self._kind == "csi" else ()
         if self._kind == "csi" and entry and entry.disk:
             (stub,) = stubs
-            unchanged = (entry.index, entry.disk.external_id) == (
-                stub.modify_index,
-                stub.external_id,
-            )
-            if unchanged and not stub.current_readers + stub.current_writers:
+            same = stub.modify_index == entry.index and stub.external_id == entry.disk.external_id
+            if same and not stub.current_readers + stub.current_writers:
                 return (Live(entry.disk, entry.index),)
         return None
 

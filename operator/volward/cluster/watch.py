@@ -13,6 +13,7 @@ from volward.cluster.client import Nomad
 from volward.cluster.errors import NomadError
 from volward.cluster.variables import Variables
 
+WAIT = 30
 PAUSE_AFTER_ERROR = 2.0
 
 
@@ -48,22 +49,19 @@ def nudge(variables: Variables) -> None:
     variables.write(variables.path("wake"), {"nonce": uuid.uuid4().hex})
 
 
-def changes(nomad: Nomad, watch: Watch, until: threading.Event, wait: int = 30) -> Iterator[bool]:
+def changes(nomad: Nomad, watch: Watch, until: threading.Event) -> Iterator[bool]:
     """Yields after every answer, with whether it differs from the one before. The first does."""
     index, last = 0, None
     while not until.is_set():
         asked = time.monotonic()
         try:
             reply = nomad.send(
-                "get", watch.path, timeout=wait + 15, index=index, wait=f"{wait}s", **watch.params
+                "get", watch.path, timeout=WAIT + 15, index=index, wait=f"{WAIT}s", **watch.params
             )
         except NomadError as error:
             index = 0  # a server that was restored starts from a lower one
-            until.wait(
-                15 * PAUSE_AFTER_ERROR
-                if error.status == 403 and last is None
-                else PAUSE_AFTER_ERROR
-            )
+            never_allowed = error.status == 403 and last is None
+            until.wait(WAIT if never_allowed else PAUSE_AFTER_ERROR)
             yield False
             continue
         seen = reply.body if watch.by_content else reply.raft_index
@@ -72,4 +70,4 @@ def changes(nomad: Nomad, watch: Watch, until: threading.Event, wait: int = 30) 
         did_not_block = max(1, reply.raft_index) == index and time.monotonic() - asked < 1
         index = max(1, reply.raft_index)
         yield changed
-        until.wait(wait if did_not_block else watch.rest if changed else 0.02)
+        until.wait(WAIT if did_not_block else watch.rest if changed else 0.02)

@@ -60,7 +60,6 @@ class Stub(Wire):
     node_id: str = ""
     current_readers: int = 0
     current_writers: int = 0
-    state: str = ""
 
 
 class CsiVolume(Stub):
@@ -113,6 +112,7 @@ class CsiVolume(Stub):
 
 
 class HostVolume(Stub):
+    state: str = ""
     capacity_bytes: int = 0
     requested_capacity_min_bytes: int = 0
     requested_capacity_max_bytes: int = 0

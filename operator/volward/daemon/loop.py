@@ -7,6 +7,7 @@ import threading
 import time
 from collections.abc import Callable
 from contextlib import suppress
+from typing import TypeVarTuple
 
 import structlog
 from msgspec.structs import replace
@@ -27,6 +28,7 @@ from volward.reconcile.look import Lookout, Options
 from volward.reconcile.reconciler import Reconciler, Steering
 from volward.reconcile.retries import Retries
 
+Args = TypeVarTuple("Args")
 RETRY_PASS = 2.0  # after a pass that could not be made
 
 log = structlog.get_logger()
@@ -49,13 +51,13 @@ class Daemon:
 
     def run(self) -> None:
         log.info("daemon.started", copy=self.board.identity, nomad=self._nomad.address)
-        self._threads.append(_spawn(lambda: self._feed.run(self._stop)))
+        self._threads.append(_spawn(self._feed.run, self._stop))
         if self._dry_run:
             # An observer takes no lock, so it can run beside the real one, with a read-only token.
             self._lead(lambda: True)
         else:
             lock = watch.variable(self._variables, "locks", "leader")
-            self._threads.append(_spawn(lambda: self._follow(lock, self._stop, self._vacancy.set)))
+            self._threads.append(_spawn(self._follow, lock, self._stop, self._vacancy.set))
         while not self._stop.is_set():
             self._vacancy.clear()
             if self._campaign():
@@ -108,8 +110,8 @@ class Daemon:
         self.board.leading = self._feed.leading = True
         term = threading.Event()
         for each in watch.DRIFT:
-            _spawn(lambda each=each: self._follow(each, term, self._wake.set))  # type: ignore[misc]
-        _spawn(lambda: self._follow(watch.variable(self._variables, "wake"), term, self._feed.ask))
+            _spawn(self._follow, each, term, self._wake.set)
+        _spawn(self._follow, watch.variable(self._variables, "wake"), term, self._feed.ask)
         self._feed.ask()
         reconciler = Reconciler(Lookout(self._nomad, self._options), Retries(first_delay=1.0))
         try:
@@ -140,17 +142,19 @@ class Daemon:
 
     def _pass(self, reconciler: Reconciler, leads: Callable[[], bool]) -> float:
         """Gives the time until the next one is due."""
+        slow = time.monotonic() + 2
+
+        def report(plan: Plan) -> None:
+            self._post(plan, leads, busy=True, publish=time.monotonic() > slow)
+
         steering = Steering(
             lock_wait=0,
             settle_wait=0,
             may_write=leads,
-            on_progress=lambda plan, _: self._post(
-                plan, leads, busy=True, publish=time.monotonic() > slow
-            ),
+            on_progress=report,
             wake=self._wake,
             stop=self._stop,
         )
-        slow = time.monotonic() + 2
         try:
             with self.metrics.duration.time():
                 files = self._feed.files
@@ -206,14 +210,13 @@ class Daemon:
         self._last_error = error
 
 
-def _spawn(work: Callable[[], None]) -> threading.Thread:
-    thread = threading.Thread(target=work, daemon=True)
+def _spawn(work: Callable[[*Args], None], *arguments: *Args) -> threading.Thread:
+    thread = threading.Thread(target=work, args=arguments, daemon=True)
     thread.start()
     return thread
 
 
 def _identity() -> str:
     allocation = os.environ.get("NOMAD_SHORT_ALLOC_ID")
-    return (
-        f"{socket.gethostname()} ({f'alloc {allocation}' if allocation else f'pid {os.getpid()}'})"
-    )
+    process = f"alloc {allocation}" if allocation else f"pid {os.getpid()}"
+    return f"{socket.gethostname()} ({process})"

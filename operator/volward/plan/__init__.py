@@ -70,19 +70,15 @@ def _held(case: Case) -> Decision | None:
     world, key = case.world, case.key
     if key.namespace in world.snapshot.missing_namespaces:
         advice = f"Fix the file, or run: nomad namespace apply {key.namespace}"
-        return case.decide(
-            case.mode, "blocked", f"namespace {key.namespace} does not exist", advice=advice
-        )
-    if (
-        isinstance(plugin := world.snapshot.plugins.get(case.want.plugin_id), Unknown)
-        and key.type == "csi"
-    ):
+        reason = f"namespace {key.namespace} does not exist"
+        return case.decide(case.mode, "blocked", reason, advice=advice)
+    plugin = world.snapshot.plugins.get(case.want.plugin_id)
+    if key.type == "csi" and isinstance(plugin, Unknown):
         return case.decide("none", "failed", plugin.reason)
     if case.entry is None and (owner := world.owner(key)):
         advice = f"Remove it from those files, and apply them with --name {owner} --prune."
-        return case.decide(
-            "none", "blocked", f"it belongs to the volward named {owner}", advice=advice
-        )
+        reason = f"it belongs to the volward named {owner}"
+        return case.decide("none", "blocked", reason, advice=advice)
     if case.entry is None or case.entry.applied != case.want:
         weight = len(msgspec.json.encode(masked(case.want)))
         if weight > MAX_VOLUME_BYTES:

@@ -63,7 +63,7 @@ def _without_token(case: Case, have: Volume, found: Conflict) -> tuple[str, str]
     if found.discarded:
         return (
             "the file describes a disk that was discarded, and is still kept",
-            f"To get it back, run: volward retired restore {found.discarded}.",
+            f"To get it back, run:\nvolward retired restore {found.discarded}\n",
         )
     if case.entry is None:
         return (

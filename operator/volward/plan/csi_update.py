@@ -193,14 +193,11 @@ def _entry(case: Case, live: Live, unsent: set[str], keep_fixed: bool) -> Entry:
         applied = replace(applied, mount_flags=old.applied.mount_flags)
         seal = Seal(seal.secrets, old.seal.flags)
     if "secrets" in unsent:
-        applied, seal = (
-            replace(applied, secrets=old.applied.secrets),
-            Seal(old.seal.secrets, seal.flags),
-        )
+        applied = replace(applied, secrets=old.applied.secrets)
+        seal = Seal(old.seal.secrets, seal.flags)
     if "context" in unsent:
         applied = replace(applied, context=old.applied.context)
     if keep_fixed:
-        return replace(
-            entry, applied=fields.keep_fixed(applied, old.applied), seal=seal, refusal=old.refusal
-        )
+        applied = fields.keep_fixed(applied, old.applied)
+        entry = replace(entry, refusal=old.refusal)
     return replace(entry, applied=applied, seal=seal)

@@ -70,11 +70,8 @@ def member_by_member(world: World, decisions: list[Decision]) -> list[Decision]:
     by_set = defaultdict(list)
     for decision in decisions:
         spec = world.specs.get(decision.key)
-        if (
-            spec
-            and spec.member_of
-            and (decision.action == "recreate" or decision.underway or decision.settling)
-        ):
+        in_motion = decision.action == "recreate" or decision.underway or decision.settling
+        if spec and spec.member_of and in_motion:
             by_set[spec.member_of].append(decision)
     held = {}
     for members in by_set.values():
@@ -87,9 +84,8 @@ def member_by_member(world: World, decisions: list[Decision]) -> list[Decision]:
             ahead = failed or busy or due[0]
             if ahead is not member:
                 state: State = "waiting" if failed else "ready"
-                held[member.key] = hold(
-                    member, state, f"after {ahead.key}{', which failed' * bool(failed)}"
-                )
+                reason = f"after {ahead.key}, which failed" if failed else f"after {ahead.key}"
+                held[member.key] = hold(member, state, reason)
     return [held.get(decision.key, decision) for decision in decisions]
 
 

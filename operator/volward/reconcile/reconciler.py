@@ -36,7 +36,7 @@ class Steering:
     lock_wait: float = TAKEOVER + 10  # outlasts the lock of a process that was killed
     settle_wait: float = 120.0
     may_write: Callable[[], bool] = lambda: True
-    on_progress: Callable[[Plan, int], None] = lambda plan, running: None
+    on_progress: Callable[[Plan], None] = lambda plan: None
     wake: threading.Event = field(default_factory=threading.Event)
     stop: threading.Event = field(default_factory=threading.Event)
 
@@ -126,7 +126,7 @@ class Reconciler:
                 if not (due or applier.running) or (stop_by and time.monotonic() > stop_by):
                     return replace(plan, pin=None)
                 applier.start(due, world.keyring, plan.revision)
-                steering.on_progress(summary.over(plan), len(applier.running))
+                steering.on_progress(summary.over(plan))
                 # Looking costs time, so with many volumes it is done less often.
                 cost = time.monotonic() - began
                 steering.wake.wait(max(1.0, 4 * cost))

@@ -14,9 +14,6 @@ class Summary:
         self._done: dict[Key, Decision] = {}
         self._notes: dict[Key, list[str]] = {}
 
-    def __len__(self) -> int:
-        return len(self._done)
-
     def add(self, outcome: Outcome) -> None:
         decision = outcome.decision
         if outcome.notes:

@@ -42,9 +42,8 @@ def heading(decision: Decision) -> tuple[str, str]:
         case "ready":
             return _SIGNS.get(decision.action, "~"), decision.action
         case "done":
-            return "!" if decision.alarm else _SIGNS.get(decision.action, "~"), _past(
-                decision.action
-            )
+            sign = "!" if decision.alarm else _SIGNS.get(decision.action, "~")
+            return sign, _PAST.get(decision.action, decision.action + "d")
         case "in_sync":
             return "=", "in sync"
     return "!" if decision.state in ("blocked", "failed") else "?", decision.state
@@ -73,7 +72,8 @@ def details(decision: Decision) -> list[str]:
     lines += decision.notes
     if decision.jobs and "in use by" not in " ".join(lines):
         lines.append(f"used by {', '.join(f'job {job}' for job in decision.jobs)}")
-    return [printable(line) for line in (*lines, *decision.advice.split("\n")) if line]
+    lines += map(str.strip, decision.advice.split("\n"))
+    return [printable(line) for line in lines if line]
 
 
 def change(each: Change) -> str:
@@ -87,10 +87,6 @@ def _value(value: str | int | None) -> str:
     if isinstance(value, str):
         return json.dumps(value, ensure_ascii=False)
     return size(value) if value else "none"
-
-
-def _past(action: str) -> str:
-    return _PAST.get(action, action + "d")
 
 
 def tally(plan: Plan) -> str:

@@ -46,9 +46,6 @@ class Remote:
         self._blobs = _Blobs(self._folder)
         self._tree: Tree | None = None
 
-    def __str__(self) -> str:
-        return self._url
-
     def fetch(self) -> None:
         """Moves on to the ref's commit, wherever that is now, if the commit is acceptable."""
         if not (self._folder / "HEAD").exists():

@@ -198,7 +198,8 @@ class Cluster:
         eventually(lambda: self.api("PUT", "acl/bootstrap", secret), "the first token")
         # A client that comes before the keyring waits half a minute to try again.
         eventually(lambda: self.get("operator/keyring/keys"), "the keyring")
-        version = self.get("agent/self")["member"]["Tags"]["build"]
+        itself = eventually(lambda: self.get("agent/self"), "the token to reach this server")
+        version = itself["member"]["Tags"]["build"]
         self.has_host_volumes = tuple(map(int, version.split(".")[:2])) >= (1, 10)
 
 

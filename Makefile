@@ -48,7 +48,7 @@ test-versions: $(VENV)/.test
 
 test-plugin: $(VENV)/.test
 	$(if $(CSI_SOCKET),,$(error Name the controller's socket: make test-plugin CSI_SOCKET=/run/csi.sock))
-	$(PYTEST) -v -m plugin tests/test_plugin.py
+	$(BIN)/pytest -v -m plugin tests/test_plugin.py
 
 bench: $(VENV)/.test
 	@$(RUN) -m bench $(PARTS)

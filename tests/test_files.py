@@ -91,17 +91,18 @@ def test_a_named_or_known_file_is_always_a_volume_file(tmp_path, write):
     "save",
     [
         lambda text: text.replace("\n", "\r\n").encode(),
+        lambda text: text.replace("\n", "\r").encode(),
         lambda text: text.encode("utf-8-sig"),
         lambda text: codecs.BOM_UTF16_LE + text.replace("\n", "\r\n").encode("utf-16-le"),
         lambda text: codecs.BOM_UTF16_BE + text.encode("utf-16-be"),
         lambda text: text.replace("  ", "\t").rstrip().encode(),
     ],
-    ids=["crlf", "bom", "utf-16-le", "utf-16-be", "tabs"],
+    ids=["crlf", "cr", "bom", "utf-16-le", "utf-16-be", "tabs"],
 )
 @pytest.mark.parametrize(
     "text",
     [
-        csi_file(parameters={"größe": "日本"}) + "context {\n a = <<EOT\nx\nEOT\n}\n",
+        f"# A\n{csi_file(parameters={'größe': '日本'})}context {{\n a = <<EOT\nx\nEOT\n}}\n",
         json.dumps({"type": "host", "name": "größe"}, indent=2, ensure_ascii=False),
     ],
     ids=["hcl", "json"],
@@ -112,6 +113,13 @@ def test_a_file_reads_the_same_however_it_was_saved(tmp_path, write, save, text)
     write("db.hcl", save(text))
     assert load(tmp_path) == clean
     assert len(clean.specs) == 1
+
+
+@pytest.mark.parametrize("mark", ["#", "//"])
+def test_json_behind_a_comment_is_found_and_told_why_it_is_refused(tmp_path, write, mark):
+    write("db.json", f"{mark} The database\n{json.dumps({'type': 'host', 'name': 'db'})}")
+    (problem,) = load(tmp_path).problems
+    assert (problem.line, problem.message[:20]) == (1, "JSON has no comments")
 
 
 def test_defaults_reach_down_from_the_repositorys_root(tmp_path, write):

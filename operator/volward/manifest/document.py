@@ -24,7 +24,8 @@ class Document:
         self.problems: list[Problem] = []
         self.failed = False
         self._too_large = len(data) > MAX_BYTES
-        self.text = data.decode(json.detect_encoding(data), "replace").replace("\r\n", "\n")
+        text = data.decode(json.detect_encoding(data), "replace")
+        self.text = text.replace("\r\n" if "\n" in text else "\r", "\n")
         self.is_json = tokens.is_json(self.text)
 
     @cached_property

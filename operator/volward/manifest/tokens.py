@@ -39,6 +39,7 @@ _STRING_PART = re.compile(
     r"""[^"\\\n$]+|\$\{?|\\(?:[abfnrtv\\"]|[0-3][0-7]{2}|x[0-9a-fA-F]{2}"""
     r"""|u[0-9a-fA-F]{4}|U[0-9a-fA-F]{8})"""
 )
+_JSON_START = re.compile(r"(?:\s+|(?:#|//)[^\n]*)*+\{")
 _BRACE = re.compile(r"[{}]")
 _ESCAPES = dict(zip('abfnrtv\\"', '\a\b\f\n\r\t\v\\"', strict=True))
 _HINTS = {
@@ -59,7 +60,7 @@ class Token(Struct, frozen=True, gc=False):
 
 
 def is_json(text: str) -> bool:
-    return text.lstrip().startswith("{")
+    return bool(_JSON_START.match(text))
 
 
 def scan(text: str) -> list[Token]:
@@ -94,6 +95,8 @@ def scan(text: str) -> list[Token]:
 def _cause(text: str, start: int) -> str:
     if text.startswith(("<<<<<<<", ">>>>>>>", "|||||||"), start):
         return "a merge conflict marker; finish the merge"
+    if text.startswith(("#", "//", "/*"), start):
+        return "JSON has no comments; remove this one, or write the file in HCL"
     if text[start].isdigit():
         return 'not a number; a value with a unit needs quotes, as in "10GiB"'
     return _HINTS.get(text[start], "unexpected character; volume files take literal values only")

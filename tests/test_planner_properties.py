@@ -36,11 +36,13 @@ class Watched(Model):
         self.tokens = {}  # to the disk for which each was printed
 
     def carry_out(self, op):
-        if isinstance(op, Deregister | Delete) and (name := op.volume.key.id) in KINDS:
-            disk, grace = op.volume.storage[1], GRACE * (op.volume.type == "csi")
-            if self._consents(name, op.volume):
-                self.given_up.setdefault(disk, self.now + grace)
+        if isinstance(op, Deregister | Delete) and op.volume.key.id in KINDS:
+            self.loses_its_id(op.volume)
         super().carry_out(op)
+
+    def loses_its_id(self, volume):
+        if self._consents(volume.key.id, volume):
+            self.given_up.setdefault(volume.storage[1], self.now + GRACE * (volume.type == "csi"))
 
     def _consents(self, name, have):
         file = self.files.get(f"{name}.hcl")
@@ -140,7 +142,7 @@ class Story(RuleBasedStateMachine):
     @rule(name=names, with_disk=st.booleans())
     def delete_by_hand(self, name, with_disk):
         if (live := self.model.live(name)) and name not in self.model.claimed:
-            del self.model.volumes[live.id]
+            self.model.loses_its_id(self.model.volumes.pop(live.id))
             if with_disk or live.type == "host":
                 self.model.disks.pop(live.storage[1], None)
             if (
@@ -166,6 +168,16 @@ class Story(RuleBasedStateMachine):
     @rule(crash_after=st.integers(0, 7))
     def crash(self, crash_after):
         self._apply(crash_after)
+
+    @rule(file=st.none() | files, crash_after=st.integers(1, 5), with_disk=st.booleans())
+    def delete_by_hand_in_mid_step(self, file, crash_after, with_disk):
+        self._apply(None)
+        if file:
+            self.edit("a", file)
+        else:
+            self.remove("a")
+        self._apply(crash_after)
+        self.delete_by_hand("a", with_disk)
 
     @rule()
     def converge(self):
@@ -203,28 +215,27 @@ class Story(RuleBasedStateMachine):
     def teardown(self):
         """Once the faults stop, one pass does all that can be done, and then nothing is written."""
         model = self.model
-        model.plugin, model.refuses_creates, model.claimed, model.broken = (
-            PLUGIN,
-            False,
-            set(),
-            set(),
-        )
+        model.plugin, model.refuses_creates = PLUGIN, False
+        model.claimed, model.broken = set(), set()
         last = self._apply(None)
         assert not {each.state for each in last.decisions} & {"ready", "waiting"}, last.decisions
         for decision in last.decisions:
             if decision.state == "in_sync":
                 want, have = model.files[decision.file].volume, model.live(decision.key.id)
-                assert (have.parameters, have.capacity >= want.capacity_min) == (
-                    want.parameters,
-                    True,
-                )
-        assert not any(entry.intent for entry in model.entries.values()) or any(
-            each.settings.paused for each in model.files.values()
-        )
+                assert have.parameters == want.parameters
+                assert have.capacity >= want.capacity_min
+        if not any(each.settings.paused for each in model.files.values()):
+            named = {each.external_id for each in model.volumes.values()}
+            for entry in model.entries.values():
+                assert not entry.intent
+                if entry.retirement and entry.disk.external_id in model.disks:
+                    assert entry.disk.external_id in named, "a retired disk has no name in Nomad"
         model.writes.clear()
         self._apply(None)
         assert model.writes == []
 
 
 TestStory = Story.TestCase
-TestStory.settings = settings(stateful_step_count=40, phases=[Phase.generate])
+TestStory.settings = settings(
+    max_examples=10 * settings().max_examples, stateful_step_count=40, phases=[Phase.generate]
+)

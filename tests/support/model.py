@@ -165,11 +165,13 @@ class Model:
                 pass
 
     def erase(self, disk_id):
-        del self.disks[disk_id]
+        self.disks.pop(disk_id, None)
 
     def _create(self, volume, nodes):
         if self.refuses_creates:
             raise RefusedError(Fault.REFUSED)
+        if volume.clone_id and volume.clone_id not in self.disks:
+            raise RefusedError(Fault.GONE)
         disk_id = f"disk{next(self._serial)}"
         if volume.type == "host":
             assert not any(

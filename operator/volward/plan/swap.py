@@ -11,6 +11,7 @@ from collections.abc import Sequence
 from msgspec.structs import replace
 
 from volward.model.decision import Action, Change, Decision
+from volward.model.errors import Fault
 from volward.model.ledger import Entry, Intent, Refusal, Retirement
 from volward.model.live import Live, Unknown
 from volward.model.ops import Create, Deregister, Op, Record, Register
@@ -99,6 +100,9 @@ class _Swap:
             return self._arrived(live)
         if live:
             return self._leave(live, is_aside=bool(aside))
+        if intent.retired_id and not aside:
+            # Somebody else took the ID, before the disk had its second one.
+            return self._give_up()
         if intent.action == "delete" and not self.declared:
             return self._finish(None)
         if is_masked(case.want) and not self.declared:
@@ -184,9 +188,16 @@ class _Swap:
         if self.case.want.plugin_id != old.plugin_id and not is_masked(self.entry.applied):
             last = self.world.keyring.resolve(self.entry.applied)
             old = replace(old, secrets=last.secrets, mount_flags=last.mount_flags)
-        if self.case.setback(Register(old), *DEFINITE) and not self.intent.retired_id:
-            return self._step(self._save(intent=None))  # from here it is a vanished volume
+        if self.intent.retired_id and self.case.setback(Register(old), Fault.GONE):
+            return self._give_up(Deregister(replace(self.intent.old, id=self.aside.id), "listed"))
+        if not self.intent.retired_id and self.case.setback(Register(old), *DEFINITE):
+            return self._give_up()
         return self._with_plugin(Register(old))
+
+    def _give_up(self, *first: Op) -> Decision:
+        """From here it is a volume that vanished."""
+        self.wanted = False
+        return self._step(*first, self._save(intent=None))
 
     def _arrived(self, live: Live) -> Decision:
         """Another disk has the real ID."""

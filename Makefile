@@ -4,7 +4,7 @@ BIN    := $(VENV)/bin
 JOBS   ?= 4
 PYTEST := $(BIN)/pytest -q
 SPREAD := -n $(JOBS) --dist worksteal
-RUN    := PYTHONPATH=deploy:tests $(BIN)/python
+RUN    := exec env PYTHONPATH=deploy:tests $(BIN)/python
 PIP    := $(BIN)/pip install --quiet --disable-pip-version-check -c constraints.txt
 
 VERSIONS ?= 1.6.3 1.9.7

@@ -85,14 +85,17 @@ def test_the_first_plan_is_empty_apart_from_the_templates(site, proxy):
     site.env["NOMAD_NAMESPACE"] = site.ns
     for verb, file, text in by_hand(site):
         detach = ["-detach"] * file.startswith("hosts/")
-        site.cluster.cli("volume", verb, *detach, f"-namespace={site.ns}", site.write(file, text))
+        if site.cluster.has_host_volumes or not detach:
+            path = site.write(file, text)
+            site.cluster.cli("volume", verb, *detach, f"-namespace={site.ns}", path)
     for file, text in (NEIGHBOURS | TEMPLATES).items():
         site.write(file, text)
     site.await_hosts()
     calls = len(site.calls())
 
     first = site.diff().expect(2).json
-    assert [each["state"] for each in first["volumes"]] == ["in_sync"] * 16, first["problems"]
+    count = 16 if site.cluster.has_host_volumes else 13
+    assert [each["state"] for each in first["volumes"]] == ["in_sync"] * count, first["problems"]
     told = {
         each["file"].removeprefix(f"{site.folder}/"): line[0]
         for each in first["problems"]

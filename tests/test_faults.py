@@ -20,7 +20,7 @@ EVERY_WRITE = os.environ.get("FAULTS") == "all"
 
 
 def counts(request):
-    return request.is_write and "lock-renew" not in request.target
+    return request.is_write and request.lock != "renew"
 
 
 class Trial:
@@ -96,15 +96,39 @@ def test_the_next_apply_outwaits_the_lock_of_a_killed_one(site, proxy):
     assert site.has_data()
 
 
+@pytest.mark.parametrize("how", ["", "/delete"], ids=["deregistered", "deleted"])
+@pytest.mark.parametrize("ids_before", [1, 2], ids=["before_the_second_id", "after_it"])
+def test_a_volume_taken_away_by_hand_in_mid_recreate_leaves_no_stray(site, proxy, how, ids_before):
+    stories.begin(site)
+    stories.clone(site)
+    process = site.spawn("apply", site.folder)
+    writes = count(1)
+
+    def kill(request):
+        if request.is_write and request.path.startswith("volume/") and next(writes) == ids_before:
+            process.kill()
+            return DROP
+        return None
+
+    proxy.before = kill
+    finish(process)
+    site.free_write_lock()
+    site.cluster.api("DELETE", f"volume/csi/db{how}", namespace=site.ns)
+    site.apply().expect(3 if how else 0)
+    assert (site.disk().parameters, site.has_data()) == ({"v": "2"}, not how)
+    assert {disk.id for disk in site.disks()} == {site.disk(each).id for each in site.ids()}
+    site.diff().expect(0)
+
+
 def test_a_process_that_loses_its_lease_stops_writing(site, proxy):
     stories.begin(site)
     stories.clone(site)
     site.intercept("ValidateVolumeCapabilities", lambda call: time.sleep(11))
-    proxy.before = lambda request: DROP if "lock-renew" in request.target else None
+    proxy.before = lambda request: DROP if request.lock == "renew" else None
     proxy.requests.clear()
     assert "lease" in site.apply().expect(2).err
     assert len(proxy.volume_writes) == 1
-    assert not any("lock-release" in each.target for each in proxy.writes)
+    assert not any(each.lock == "release" for each in proxy.writes)
 
 
 @pytest.mark.parametrize(
@@ -203,7 +227,7 @@ def test_a_lease_that_runs_out_between_two_calls_stops_the_second(site, proxy):
     due_for_deletion(site)
 
     def stall(request):
-        if "lock-renew" in request.target:
+        if request.lock == "renew":
             return DROP
         if request.method == "PUT" and request.path.startswith("volume/"):
             time.sleep(11)

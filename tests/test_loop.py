@@ -31,7 +31,7 @@ def test_an_idle_loop_writes_nothing_and_reads_no_single_volume(site, proxy):
     passes = 'volward_passes_total{result="in_sync"}'
     before = loop.metric(passes)
     eventually(lambda: loop.metric(passes) > before + 10, "ten passes")
-    assert [each for each in proxy.writes if "lock-renew" not in each.target] == []
+    assert [each for each in proxy.writes if each.lock != "renew"] == []
     assert "volume/csi/db" not in {each.path for each in proxy.requests}
 
 

@@ -88,13 +88,11 @@ def test_one_copy_leads_and_a_standby_passes_on_webhooks_and_takes_over(site, re
 def test_a_leader_that_cannot_renew_stops_writing_and_leads_again_later(site, repo, proxy):
     loop = copy(site, repo)
     loop.until("db", "in_sync")
-    proxy.before = lambda request: (500, b"down") if "lock-" in request.target else None
+    proxy.before = lambda request: (500, b"down") if request.lock else None
     eventually(lambda: loop.metric("volward_leader") == 0, "the leader to step down")
     site.deregister()
     assert loop.events("leader.stepped_down")[0]["lease_held"] is False
-    assert not any(
-        "locks/leader" in each.path and "release" in each.target for each in proxy.writes
-    )
+    assert not any("locks/leader" in each.path and each.lock == "release" for each in proxy.writes)
     assert len(proxy.volume_writes) == 1
     proxy.before = lambda request: None
     eventually(site.volume, "the repair")
@@ -147,15 +145,7 @@ def test_the_shipped_job_with_the_shipped_policy(own_cluster, new_site):
     }
     variables["command"] = runtime.install(cluster.root)
     cluster.cli("var", "put", "nomad/jobs/volward", f"webhook_secret={SECRET}", "known_hosts=none")
-    cluster.cli(
-        "acl",
-        "policy",
-        "apply",
-        "-namespace=default",
-        "-job=volward",
-        "volward",
-        DEPLOY / "policies/apply.hcl",
-    )
+    site.policy("apply", "-namespace=default", "-job=volward")
     flags = [f"-var={name}={value}" for name, value in variables.items()]
     cluster.cli("job", "run", "-detach", *flags, DEPLOY / "volward-exec.nomad.hcl")
     eventually(lambda: len(cluster.running("volward")) == 3, "three copies")

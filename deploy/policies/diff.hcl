@@ -1,7 +1,8 @@
 # For `volward diff`, `status`, `audit`, `export` and `run --dry-run`. It allows no write.
 #
 # To confine it, name each managed namespace in place of "*". A named block replaces the "*" block
-# for that namespace, which is why the capabilities are repeated below.
+# for that namespace, which is why the capabilities are repeated below. Before Nomad 1.10, leave out
+# host-volume-read.
 namespace "*" {
   capabilities = ["csi-read-volume", "host-volume-read", "list-jobs", "read-job"]
 }

@@ -109,7 +109,7 @@ def _idle(site, repo):
         before = passes()
         time.sleep(10)
         count, total = (now - then for now, then in zip(passes(), before, strict=True))
-        writes = sum("lock-renew" not in each.target for each in proxy.writes)
+        writes = sum(each.lock != "renew" for each in proxy.writes)
         reads = sum(each.path.startswith("volume/csi/v") for each in proxy.requests)
         mib = psutil.Process(loop.process.pid).memory_info().rss / 2**20
         loop.stop()

@@ -2,6 +2,7 @@
 
 import http.client
 import json
+import re
 import threading
 from contextlib import closing, suppress
 from dataclasses import dataclass
@@ -29,6 +30,12 @@ class Request:
     @property
     def is_write(self):
         return self.method != "GET"
+
+    @property
+    def lock(self):
+        """acquire, renew or release. Before Nomad 1.7 the body tells."""
+        found = re.search("lock-(acquire|renew|release)", f"{self.target} {self.body!r}")
+        return found[1] if found and "/locks/" in self.path else ""
 
 
 class Proxy(ThreadingHTTPServer):

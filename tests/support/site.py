@@ -104,16 +104,23 @@ class Site:
         path = f"var/volward/{self.ns}/locks/write"
         if lock := (self.cluster.get(path) or {}).get("Lock"):
             self.cluster.api("PUT", path, {"Lock": {"ID": lock["ID"]}}, **{"lock-release": ""})
+        else:
+            self.cluster.api("DELETE", path)
 
-    def token(self, rules):
-        """For a shipped policy by its name, or for rules."""
+    def policy(self, rules, *flags):
+        """Applies a shipped policy by its name, or rules, and gives the new policy's name."""
         if rules in ("diff", "apply"):
             rules = (POLICIES / f"{rules}.hcl").read_text()
-        name = uuid.uuid4().hex
-        self.cluster.api("PUT", f"acl/policy/{name}", {"Name": name, "Rules": rules})
-        return self.cluster.api("PUT", "acl/token", {"Type": "client", "Policies": [name]})[
-            "SecretID"
-        ]
+        if not self.cluster.has_host_volumes:
+            rules = re.sub(r'"host-volume-\w+",?', "", rules)
+        path = self.folder.parent / uuid.uuid4().hex
+        path.write_text(rules)
+        self.cluster.cli("acl", "policy", "apply", *flags, path.name, path)
+        return path.name
+
+    def token(self, rules):
+        token = {"Type": "client", "Policies": [self.policy(rules)]}
+        return self.cluster.api("PUT", "acl/token", token)["SecretID"]
 
     def reader(self):
         """A token that sees this site's namespace alone."""

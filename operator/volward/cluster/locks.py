@@ -1,8 +1,9 @@
-"""Leases on Nomad's Variable locks."""
+"""Leases on Nomad's Variable locks, or on a plain Variable where Nomad has none."""
 
 import threading
 import time
 import uuid
+from collections.abc import Callable
 from contextlib import suppress
 from typing import Literal
 
@@ -11,7 +12,9 @@ import structlog
 from volward.cluster.client import repeatable
 from volward.cluster.errors import NomadError
 from volward.cluster.variables import Variables
+from volward.model.errors import Fault
 
+Operation = Literal["lock-acquire", "lock-renew", "lock-release"]
 TTL = 10
 DELAY = 5
 TAKEOVER = 2 * TTL + DELAY  # how long Nomad keeps the lock of a holder that died
@@ -20,10 +23,11 @@ log = structlog.get_logger()
 
 
 class Lease:
-    def __init__(self, variables: Variables, name: Literal["leader", "write"], holder: str) -> None:
+    def __init__(self, variables: Variables, name: Literal["leader", "write"]) -> None:
         self._variables = variables
-        self._holder = holder
         self.path = variables.path("locks", name)
+        self._stand_in = _PlainLock(variables, self.path)
+        self._send: Callable[[Operation, str], None] = self._native
         self._id = str(uuid.uuid4())
         self._deadline = 0.0
         self._ended = threading.Event()
@@ -32,6 +36,11 @@ class Lease:
     def held(self) -> bool:
         """False as soon as the lease may have run out, whether or not Nomad has said so."""
         return time.monotonic() < self._deadline
+
+    def guard(self) -> Callable[[], bool]:
+        """Like `held`, but not true again for a later term."""
+        term = self._id
+        return lambda: self.held and self._id == term
 
     def acquire(self) -> bool:
         asked = time.monotonic()
@@ -52,20 +61,27 @@ class Lease:
         # Releasing a lease that has run out lets Nomad's old timer end the next holder's.
         if was_held:
             with suppress(NomadError):
-                self._send("lock-release", {"Lock": {"ID": self._id}})
+                self._send("lock-release", self._id)
         self._id = str(uuid.uuid4())
 
     @repeatable
     def _acquire(self) -> None:
-        # With an ID of our own, repeating this after a lost reply succeeds.
-        lock = {"ID": self._id, "TTL": f"{TTL}s", "LockDelay": f"{DELAY}s"}
-        self._send("lock-acquire", {"Items": {"holder": self._holder}, "Lock": lock})
+        """With an ID of our own, repeating this after a lost reply succeeds."""
+        try:
+            self._native("lock-acquire", self._id)
+            self._send = self._native
+        except NomadError as error:
+            # Before 1.7 Nomad takes that for a plain write, which it refuses for having no items.
+            if error.status != 400 or "Items" not in str(error):
+                raise
+            self._send = self._stand_in.send
+            self._send("lock-acquire", self._id)
 
     def _keep(self, lock_id: str, ended: threading.Event) -> None:
         while not ended.wait(TTL / 5) and self.held:
             asked = time.monotonic()
             try:
-                self._send("lock-renew", {"Lock": {"ID": lock_id}})
+                self._send("lock-renew", lock_id)
             except NomadError as error:
                 log.warning("lease.not_renewed", lock=self.path, status=error.status)
                 if error.status in (404, 409) and not ended.is_set():
@@ -74,6 +90,32 @@ class Lease:
                 if self.held and not ended.is_set():
                     self._deadline = asked + TTL
 
-    def _send(self, operation: str, body: object) -> None:
+    def _native(self, operation: Operation, lock_id: str) -> None:
+        terms = {"TTL": f"{TTL}s", "LockDelay": f"{DELAY}s"} if operation == "lock-acquire" else {}
+        body = {"Lock": {"ID": lock_id, **terms}}
         params = {operation: "", "namespace": self._variables.namespace}
         self._variables.nomad.send("put", f"var/{self.path}", body, timeout=TTL / 3, **params)
+
+
+class _PlainLock:
+    """A Variable that its holder keeps rewriting with check-and-set. No two clocks are compared."""
+
+    def __init__(self, variables: Variables, path: str) -> None:
+        self._variables, self._path = variables, path
+        self._index, self._unchanged_since = 0, 0.0
+
+    def send(self, operation: Operation, lock_id: str) -> None:
+        found = self._variables.read(self._path)
+        holder, index = (
+            ((found.items or {}).get("holder"), found.modify_index) if found else ("", 0)
+        )
+        if index != self._index:
+            self._index, self._unchanged_since = index, time.monotonic()
+        free = not holder or time.monotonic() - self._unchanged_since >= TAKEOVER
+        if holder != lock_id and not (free and operation == "lock-acquire"):
+            raise NomadError(Fault.STALE, "another holds the lock", 409)
+        items = {
+            "holder": "" if operation == "lock-release" else lock_id,
+            operation: uuid.uuid4().hex,
+        }
+        self._variables.write(self._path, items, index)

@@ -43,7 +43,7 @@ class Daemon:
         self._feed = Feed(source, interval, self._wake.set)
         self.board = Board(_identity(), dry_run=self._dry_run)
         self.metrics = Metrics(self.board, self._feed)
-        self._lease = Lease(self._variables, "leader", self.board.identity)
+        self._lease = Lease(self._variables, "leader")
         self._threads: list[threading.Thread] = []
         self._published: Status | None = None
         self._relayed = 0.0, Status()

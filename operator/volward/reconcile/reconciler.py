@@ -1,7 +1,6 @@
 """Plans, and applies plans until nothing more can be done."""
 
 import dataclasses
-import socket
 import threading
 import time
 from collections.abc import Callable
@@ -51,6 +50,7 @@ class Reconciler:
         self._lookout = lookout
         self.retries = retries or Retries()
         self._planner = planner
+        self._lease = Lease(lookout.variables, "write")
         self._unfit: set[tuple[tuple[Constraint, ...], str]] = set()
         self._last: tuple[World, Plan] | None = None
 
@@ -66,14 +66,13 @@ class Reconciler:
         first_id, expected, settle_by = plan.id, steering.plan_id, None
         while True:
             if plan.has_work or _lacks_key(world):
-                lease = Lease(self._lookout.variables, "write", socket.gethostname())
-                if not _acquire(lease, steering):
+                if not _acquire(self._lease, steering):
                     plan = _locked_out(plan)
                     break
                 try:
-                    plan = self._converge(files, steering, lease, summary, expected)
+                    plan = self._converge(files, steering, summary, expected)
                 finally:
-                    lease.release()
+                    self._lease.release()
                 expected = ""
             settle_by = settle_by or time.monotonic() + steering.settle_wait
             settling = any(decision.settling for decision in plan.decisions)
@@ -84,13 +83,11 @@ class Reconciler:
         self.retries.end_pass(plan)
         return plan
 
-    def _converge(
-        self, files: Files, steering: Steering, lease: Lease, summary: Summary, expected: str
-    ) -> Plan:
-        lookout = self._lookout
+    def _converge(self, files: Files, steering: Steering, summary: Summary, expected: str) -> Plan:
+        lookout, held = self._lookout, self._lease.guard()
 
         def may_write() -> bool:
-            return lease.held and steering.may_write()
+            return held() and steering.may_write()
 
         applier = Applier(
             lookout.nomad, lookout.ledger, lookout.observer.usage, may_write, steering.wake

@@ -95,6 +95,7 @@ GUARDS = {
         ("raised = max(least, floor), ", "raised = least, ", "host: lower_minimum"),
     ],
     "plan/swap.py": [
+        ("if intent.retired_id and not aside:", "if False:", "faults: taken_away_by_hand"),
         ("if created and ours and known:", "if False:", "recreate: answers_with"),
         ("if is_aside or not intent.retired_id:", "if True:", "recreate: by_default"),
     ],

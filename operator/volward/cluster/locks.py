@@ -106,16 +106,12 @@ class _PlainLock:
 
     def send(self, operation: Operation, lock_id: str) -> None:
         found = self._variables.read(self._path)
-        holder, index = (
-            ((found.items or {}).get("holder"), found.modify_index) if found else ("", 0)
-        )
+        holder = found and found.items and found.items.get("holder")
+        index = found.modify_index if found else 0
         if index != self._index:
             self._index, self._unchanged_since = index, time.monotonic()
         free = not holder or time.monotonic() - self._unchanged_since >= TAKEOVER
         if holder != lock_id and not (free and operation == "lock-acquire"):
             raise NomadError(Fault.STALE, "another holds the lock", 409)
-        items = {
-            "holder": "" if operation == "lock-release" else lock_id,
-            operation: uuid.uuid4().hex,
-        }
-        self._variables.write(self._path, items, index)
+        holder = "" if operation == "lock-release" else lock_id
+        self._variables.write(self._path, {"holder": holder, operation: uuid.uuid4().hex}, index)

@@ -35,6 +35,22 @@ def test_by_default_the_disk_is_cloned_and_the_old_one_kept(site, proxy, plugin)
     assert proxy.writes == []
 
 
+def test_steps_that_go_round_in_a_circle_come_to_an_end(site, proxy):
+    """Somebody takes the second ID away each time that the first is gone."""
+    old = edited(site)
+
+    def undo(request):
+        if (request.method, request.path) == ("DELETE", "volume/csi/db"):
+            site.deregister(*site.retired())
+
+    proxy.after = undo
+    assert "40 steps" in site.apply().expect(2).words("db")
+    assert site.disks() == [old]
+    proxy.after = lambda request: None
+    site.apply().expect(0)
+    assert (site.disk().parameters, site.has_data()) == (SSD, True)
+
+
 def test_a_clone_is_as_large_as_its_source_and_can_grow_and_be_cloned_again(site):
     edited(site, capacity_min="2GiB")
     site.csi(parameters=SSD, capacity_min="1GiB")

@@ -56,6 +56,6 @@ Op = Record | VolumeOp | Evaluate
 class Setback(Struct, frozen=True):
     """An op that failed. The planner decides what follows from it."""
 
-    op: Op
+    op: Op | None  # None holds back every op, for steps that go round in a circle
     fault: Fault
     message: str

@@ -20,7 +20,7 @@ def hold(decision: Decision, state: State, reason: str, advice: str = "") -> Dec
 def after_setback(world: World, decision: Decision) -> Decision:
     """An op that has just failed is not sent again."""
     setback = world.setbacks.get(decision.key)
-    if setback is None or setback.op not in decision.ops:
+    if setback is None or not any(setback.op in (op, None) for op in decision.ops):
         return decision
     reason = setback.message
     live = world.snapshot.one(decision.key)

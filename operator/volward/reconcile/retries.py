@@ -40,8 +40,12 @@ class Retries:
         key, ops, setback = outcome.decision.key, outcome.decision.ops, outcome.setback
         tried = self._tried[key]
         tried.append(ops)
-        exhausted = tried.count(ops) >= _REPEATS or len(tried) >= _STEPS
-        if setback is None and exhausted:
+        exhausted = tried.count(ops) >= _REPEATS
+        if len(tried) >= _STEPS:
+            tried.clear()
+            exhausted = True
+            setback = Setback(None, Fault.UNCLEAR, f"{_STEPS} steps did not bring it in sync")
+        elif setback is None and exhausted:
             op = next((op for op in ops if isinstance(op, VolumeOp)), ops[0])
             setback = Setback(
                 op, Fault.UNCLEAR, "Nomad accepts the change, but it does not read back"

@@ -36,6 +36,7 @@ def test_reverting_a_growth_wipes_nothing(site):
         disk = applied(site, capacity_min=size, capacity_max=size, volward=EAGER)
     site.csi(capacity_min="1GiB", capacity_max="1GiB", volward=EAGER)
     blocked = site.apply().expect(3)
+    assert "cannot shrink" in blocked.words("db")
     assert site.disks() == [disk]
     consent = {"discard_once": site.token_in(blocked, "db")}
     site.csi(capacity_min="1GiB", capacity_max="1GiB", volward=consent)

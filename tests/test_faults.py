@@ -5,6 +5,7 @@ By default each story gets a seeded sample of its writes. FAULTS=all gives it ev
 
 import os
 import random
+import threading
 import time
 from concurrent.futures import ThreadPoolExecutor
 from itertools import count
@@ -186,9 +187,10 @@ def test_a_job_that_arrives_after_the_plan_keeps_its_host_volume(site, proxy, st
 
 def due_for_deletion(site):
     stories.begin(site)
-    stories.settled(site, volward={"on_remove": "delete"})
+    site.csi(volward={"on_remove": "delete"})
+    site.apply().expect(0)
+    disk = site.mark()
     site.remove("db")
-    disk = site.disk()
     site.apply("--prune").expect(0)
     return disk, site.retired()[0]
 
@@ -224,15 +226,20 @@ def test_a_retired_id_whose_disk_is_replaced_after_the_plan_is_not_deleted(site,
 
 
 def test_a_lease_that_runs_out_between_two_calls_stops_the_second(site, proxy):
-    due_for_deletion(site)
+    """In the loop, whose workers outlive the pass. The secrets are sent first, then the delete."""
+    stories.begin(site)
+    stories.remove(site)
+    lapsed = threading.Event()
 
     def stall(request):
-        if request.lock == "renew":
-            return DROP
-        if request.method == "PUT" and request.path.startswith("volume/"):
-            time.sleep(11)
-        return None
+        if request.path.endswith("/create"):
+            proxy.before = lambda request: DROP if request.lock else None
+            eventually(lambda: loop.events("pass.failed"), "the lease to run out")
+            lapsed.set()
 
     proxy.before = stall
-    assert "lease" in finish(site.spawn("retired", "purge", "db")).expect(2).err
+    loop = site.loop("--prune")
+    assert lapsed.wait(60)
+    eventually(lambda: loop.events("volume.step")[-1]["op"] == "delete", "the delete to be due")
+    time.sleep(2)  # for a call that must not come
     assert site.calls("DeleteVolume") == []

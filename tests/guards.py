@@ -44,11 +44,9 @@ GUARDS = {
     ],
     "plan/case.py": [
         (' and self.settings.recreate != "never"', "", "consent: never"),
-        (
-            "self.key[:3], disk, [(change.field, change.new) for change in changes]",
-            "1",
-            "recreate: pasted",
-        ),
+        ("self.key[:3], disk, asked, ", "", "recreate: pasted"),
+        ("self.entry.restores if self.entry else 0", "0", "second_thoughts: token"),
+        ("if not self.world.distrust(self.spec):", "if True:", "second_thoughts: cannot_give"),
     ],
     "plan/consent.py": [
         ("if found.too_large:", "if False:", "consent: reverting"),
@@ -81,6 +79,7 @@ GUARDS = {
         (" and not _is_unread(world, entry)", "", "remove: excluded"),
         ("world.other_source or ", "", "remove: another_source"),
         (" or world.stale_checkout", "", "remove: stale_checkout"),
+        ("(heir := world.heir(entry))", "(heir := None)", "second_thoughts: reverted_rename"),
         ("if not world.desired.specs:", "if False:", "planner: removal"),
         ("and entry.path in world.desired.paths", "and False", "remove: something_else"),
         ('entry.on_remove == "retain" or ', "", "planner: removal"),

@@ -122,6 +122,11 @@ def test_json_behind_a_comment_is_found_and_told_why_it_is_refused(tmp_path, wri
     assert (problem.line, problem.message[:20]) == (1, "JSON has no comments")
 
 
+def test_the_lines_of_consent_that_a_sets_members_print_add_up(write):
+    lines = 'volward { discard_once = ["a"] }\nvolward { discard_once = ["b"] }'
+    assert load(write("db.hcl", csi_file() + lines)).specs[0].settings.discard_once == ("a", "b")
+
+
 def test_defaults_reach_down_from_the_repositorys_root(tmp_path, write):
     git(tmp_path, "init", "-q", "repo")
     write("volward.hcl", hcl({"volward": {"paused": True}}))

@@ -132,3 +132,20 @@ def test_it_outlives_a_dead_plugin_and_a_restart_of_nomad(own_cluster, new_site)
     cluster.servers[0].start()
     loop.until("after", "in_sync")
     assert (len(site.disks()), loop.stop()) == (3, 0)
+
+
+def test_status_vouches_only_for_what_a_living_leader_has_looked_at(site):
+    def told():
+        return site.run("status", "--format=json", NOMAD_TOKEN=token)
+
+    token = site.token("diff")
+    site.csi("kept")
+    site.csi()
+    loop = site.loop("--interval=200ms")
+    loop.until("db", "in_sync")
+    site.remove("db")
+    eventually(lambda: [row["id"] for row in told().json["volumes"]] == ["kept"], "db to go")
+    assert told().expect(0).json["leader"]
+    loop.process.kill()
+    eventually(lambda: told().code == 2, "the lock to run out")
+    assert told().json["leader"] == ""

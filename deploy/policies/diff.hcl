@@ -14,6 +14,7 @@ namespace "default" {
   # Not volward/*/key, with which guesses at a secret could be tested against the ledger.
   variables {
     path "volward/*/ledger/*" { capabilities = ["read", "list"] }
+    path "volward/*/locks/leader" { capabilities = ["read"] }
     path "volward/*/source" { capabilities = ["read", "list"] }
     path "volward/*/status" { capabilities = ["read", "list"] }
   }

@@ -69,7 +69,7 @@ def list_(form: str, **flags: Any) -> None:
 
 def _until(retirement: "Retirement") -> str:
     if retirement.expires is None:
-        return "purged"
+        return "you purge it"
     return (
         "its file no longer describes it" if retirement.held_since else moment(retirement.expires)
     )

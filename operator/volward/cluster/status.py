@@ -3,11 +3,13 @@
 import msgspec
 from msgspec.structs import replace
 
+from volward.cluster.errors import NomadError
 from volward.cluster.variables import MAX_BYTES, Variables
 from volward.model.decision import TROUBLE_FIRST
-from volward.model.errors import VolwardError
+from volward.model.errors import Fault, VolwardError
 from volward.model.ledger import Ledger
 from volward.model.status import Row, Status
+from volward.model.volume import digest
 
 
 def brief(status: Status) -> Status:
@@ -45,25 +47,33 @@ def read(variables: Variables) -> Status | None:
         ) from None
 
 
+def is_led(variables: Variables) -> bool:
+    """Nomad shows a lock to no ordinary token, but its Variable changes as the lock ends."""
+    try:
+        lock, told = (variables.read(variables.path(each)) for each in ("locks/leader", "status"))
+    except NomadError as error:
+        if error.fault is Fault.DENIED:
+            return True  # for all that this token can tell
+        raise
+    if lock and lock.items:
+        return bool(lock.items.get("holder"))  # a plain Variable stands in for the lock
+    return bool(lock and told and lock.modify_index < told.modify_index)
+
+
 def in_full(status: Status, ledger: Ledger) -> Status:
     """With a row for each volume in the ledger, unless some trouble had to be left out."""
     told = {(row.type, row.namespace, row.id, row.node) for row in status.volumes}
-    quiet = [
-        Row(
-            *key[:3],
-            "in_sync",
-            node=disk.node_id,
-            size=disk.capacity or disk.capacity_min,
-            file=entry.path,
-        )
-        for key, entry in sorted(ledger.entries.items())
-        if (disk := entry.disk) and not entry.retirement and (*key[:3], disk.node_id) not in told
-    ]
-    unchecked = {problem.file for problem in status.problems if problem.severity == "error"}
-    failed = [
-        replace(row, state="failed", reason="its file has an error")
-        for row in quiet
-        if row.file in unchecked
-    ]
-    rest = [] if status.omitted else [row for row in quiet if row.file not in unchecked]
-    return replace(status, volumes=(*failed, *status.volumes, *rest))
+    broken = {problem.file for problem in status.problems if problem.severity == "error"}
+    unchecked = set(status.unchecked)
+    failed, quiet = [], []
+    for key, entry in sorted(ledger.entries.items()):
+        disk = entry.disk
+        if disk is None or entry.retirement or (*key[:3], disk.node_id) in told:
+            continue
+        size = disk.capacity or disk.capacity_min
+        row = Row(*key[:3], "in_sync", node=disk.node_id, size=size, file=entry.path)
+        if entry.path in broken:
+            failed.append(replace(row, state="failed", reason="its file has an error"))
+        elif not status.omitted and not (unchecked and digest(key) in unchecked):
+            quiet.append(row)
+    return replace(status, volumes=(*failed, *status.volumes, *quiet), unchecked=())

@@ -6,8 +6,10 @@ from msgspec.structs import replace
 
 from volward.model.decision import TROUBLE_FIRST, Decision, Exit, Plan, State
 from volward.model.status import Row, Status
-from volward.model.volume import Key
+from volward.model.volume import Key, digest
 from volward.source.tree import Tree
+
+MAX_UNCHECKED = 2000  # a third of the status Variable
 
 
 class Board:
@@ -43,6 +45,7 @@ class Board:
             error=source_error,
             volumes=rows,
             problems=plan.problems,
+            unchecked=tuple(map(digest, plan.unchecked[:MAX_UNCHECKED])),
         )
         return news
 

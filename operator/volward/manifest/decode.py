@@ -7,6 +7,7 @@ from typing import Any
 from volward.manifest import values
 from volward.manifest.document import Document, near_miss
 from volward.manifest.syntax import Block, Item
+from volward.model.spec import Settings
 from volward.model.volume import (
     Capability,
     Constraint,
@@ -27,6 +28,8 @@ KEYS = {
     "host": (*_SHARED, *_SHARED_BLOCKS, *_HOST),
 }
 MODE_KEYS = ("access_mode", "attachment_mode")
+# Not `mode`, a key that people also guess for Nomad.
+_SETTINGS = set(Settings.__struct_fields__) - {"mode"}
 _SHORTHANDS = ("version", "semver", "regexp", "set_contains")
 _CONSTRAINT_KEYS = ("attribute", "operator", "value", "distinct_hosts", "distinct_property")
 _BOOLEANS = {"1": True, "t": True, "true": True, "0": False, "f": False, "false": False}
@@ -101,6 +104,9 @@ def _unknown(doc: Document, item: Item, kind: VolumeType) -> None:
     name = item.key.lower()
     if name in MODE_KEYS:
         return  # the lint shows the block to write
+    if name in _SETTINGS:
+        doc.error(item.offset, f"{name} has no effect here; move it into volward {{ … }}")
+        return
     of_other_type = name in KEYS["host" if kind == "csi" else "csi"]
     meant = _API_NAMES.get(name) or (None if of_other_type else near_miss(name, KEYS[kind]))
     if meant:

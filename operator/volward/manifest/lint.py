@@ -36,6 +36,7 @@ _IDENTITY = ("id", "name", "namespace", "plugin_id", "external_id", "node_id", "
 _NAMESPACE = re.compile(r"[a-zA-Z0-9-]{1,128}")
 _UUID = re.compile(r"[0-9a-f]{8}(-[0-9a-f]{4}){3}-[0-9a-f]{12}")
 _VARIABLE = re.compile(r"[a-zA-Z0-9_~/-]{1,128}#.+")
+_ALMOST_A_REFERENCE = re.compile(r"\$\{ ?(?:nomad|env|vault) ?[:.]", re.IGNORECASE)
 _ENV_NAME = re.compile(r"[A-Za-z_][A-Za-z0-9_]*")
 
 
@@ -75,7 +76,10 @@ class Lint:
         for store, name in REFERENCE.findall(token.text):
             if not (_VARIABLE if store == "nomad" else _ENV_NAME).fullmatch(name):
                 self.doc.error(token.offset, "write ${nomad:PATH#ITEM} or ${env:NAME}")
-        if token.text == MASK:
+        if _ALMOST_A_REFERENCE.search(REFERENCE.sub("", token.text)):
+            advice = "write ${nomad:PATH#ITEM} or ${env:NAME}"
+            self.doc.warn(token.offset, f"{key}: this is sent as it is; for a reference, {advice}")
+        elif token.text == MASK:
             self.doc.error(token.offset, f"{MASK} is what Nomad shows; write the real value")
         elif (
             passwords_in(token.text)

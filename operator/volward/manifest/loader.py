@@ -49,7 +49,8 @@ class Loader:
         moved = {posixpath.basename(path) for path in known if not tree.origin.holds(path)}
         problems = list(tree.problems)
         declared: dict[Key, list[Spec]] = defaultdict(list)
-        held, unread = set(), set(tree.unread)
+        held: set[Key] = set()
+        unread = set(tree.unread)
         earlier, self._readings = self._readings, {}
         for file in tree.files:
             folder, name = posixpath.split(file.path)
@@ -68,13 +69,13 @@ class Loader:
             if reading.spec and reading.valid and not excluded and not defaults.broken:
                 declared[reading.spec.key].append(reading.spec)
             elif reading.spec:
-                held.add(reading.spec.key)
+                held |= _spoken_for(reading.spec)
         specs = []
-        for key, same in declared.items():
+        for same in declared.values():
             clashes = list(_duplicates(same)) if self._lint else []
             problems += clashes
             if any(problem.severity == "error" for problem in clashes):
-                held.add(key)
+                held.update(*map(_spoken_for, same))
             else:
                 specs += same[:1] if self._lint else same
         return Desired(
@@ -138,6 +139,7 @@ class _Folders:
     def __init__(self, tree: Tree) -> None:
         self.problems: list[Problem] = []
         self._defaults: dict[str, Defaults] = {}
+        self._unread = tree.unread
         self._own = {
             posixpath.dirname(file.path): self._read(file)
             for file in tree.files
@@ -149,6 +151,10 @@ class _Folders:
             parent = posixpath.dirname(folder)
             above = Defaults() if parent == folder else self.defaults(parent)
             own = self._own.get(folder, {})
+            if (path := posixpath.join(folder, DEFAULTS_FILE)) in self._unread:
+                cause = "a link or not checked out, so the volumes below it lack its settings"
+                self.problems.append(Problem("error", path, 1, 1, cause))
+                own = None
             self._defaults[folder] = Defaults(
                 replace(above.settings, **(own or {})),
                 above.excludes + tuple((folder, glob) for glob in (own or {}).get("exclude", ())),
@@ -170,6 +176,10 @@ class _Folders:
             doc.error(stray.offset, f"{DEFAULTS_FILE} holds one volward {{ … }} block, no more")
         self.problems += doc.problems
         return None if doc.failed else found
+
+
+def _spoken_for(spec: Spec) -> set[Key]:
+    return {spec.key, spec.former_key or spec.key}
 
 
 def _unreadable(file: File, error: OSError) -> Problem:

@@ -20,7 +20,10 @@ def read(doc: Document, items: list[Item], *, defaults: bool = False) -> dict[st
     found: dict[str, Any] = {}
     body = [pair for item in items for each in values.blocks(doc, item) for pair in each]
     for item in values.known(doc, body, _READERS):
-        if item.key in found:
+        if item.key == "discard_once" and item.key in found:
+            # Each blocked member of a set prints a line of its own.
+            found[item.key] += _one_or_more(doc, item)
+        elif item.key in found:
             doc.error(item.offset, f"{item.key} is set twice; remove one")
         elif defaults and item.key in _ONE_VOLUME_ONLY:
             doc.error(item.offset, f"{item.key} is about one volume; move it to that volume's file")

@@ -67,7 +67,7 @@ class Decision(Struct, frozen=True):
     line: int = 0
     mode: str = ""
     disk: str = ""  # the external ID, or a host volume's ID
-    asked: str = ""  # a digest of the file, secrets apart
+    asked: str = ""  # a digest of the file and its settings, secrets apart
     node: str = ""
     size: int = 0
     jobs: tuple[str, ...] = ()
@@ -88,6 +88,7 @@ class Plan(Struct, frozen=True):
     pin: Pin | None = None  # to be written
     plugins: dict[str, bool] = {}  # whether each plugin in use is healthy
     id: str = ""
+    unchecked: tuple[Key, ...] = ()  # in the ledger, and no decision is about them
 
     @property
     def has_work(self) -> bool:

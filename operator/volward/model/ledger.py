@@ -60,6 +60,7 @@ class Entry(Struct, frozen=True, omit_defaults=True):
     disk: Volume | None = None  # as Nomad last had it; None until one is made
     index: int = 0  # Nomad's ModifyIndex of `disk`
     made_as: str = ""  # the plugin's name for a disk that was renamed since
+    restores: int = 0  # of a retired disk, by hand; each spends all earlier tokens
     intent: Intent | None = None
     retirement: Retirement | None = None
     refusal: Refusal | None = None

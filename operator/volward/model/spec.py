@@ -50,6 +50,11 @@ class Spec(Struct, frozen=True):
     spare: bool = False  # beyond the set's present size: kept, but never created
 
     @property
+    def former_key(self) -> Key | None:
+        former = self.settings.renamed_from
+        return self.key._replace(id=former) if former else None
+
+    @property
     def declared_mode(self) -> Mode:
         """The mode as far as the file alone can tell."""
         return self.settings.mode or ("register" if self.volume.names_storage else "create")

@@ -50,6 +50,7 @@ class Status(Struct, frozen=True):
     volumes: tuple[Row, ...] = ()
     omitted: int = 0  # volumes in trouble for which the Variable had no room
     problems: tuple[Problem, ...] = ()
+    unchecked: tuple[str, ...] = ()  # digests of the ledger's keys that the pass did not look at
 
     def covers(self, revision: str) -> bool:
         """Whether the pass was over this commit or a later one."""

@@ -15,7 +15,7 @@ from volward.model.live import Unknown
 from volward.model.secrets import masked
 from volward.model.spec import Problem, Spec
 from volward.model.volume import Key
-from volward.plan import csi, guards, host, removal, rename, requests, retired
+from volward.plan import csi, guards, host, removal, requests, retired
 from volward.plan.case import NEW_SOURCE, Case
 from volward.plan.placement import Placer
 from volward.plan.world import World
@@ -28,7 +28,7 @@ def plan(world: World) -> Plan:
     spoken_for: set[Key | None] = set(world.specs)
     for spec in world.desired.specs:
         entry = world.ledger.entries.get(spec.key) or _inherited(world, spec)
-        spoken_for.update((rename.former_key(spec), entry.key if entry else None))
+        spoken_for.update((spec.former_key, entry.key if entry else None))
         if problem := _other_default_namespace(world, spec):
             problems.append(problem)
         elif decision := _declared(world, spec, entry, placer):
@@ -37,14 +37,26 @@ def plan(world: World) -> Plan:
     if len(problems) > len(world.desired.problems):
         world = dataclasses.replace(world, desired=replace(world.desired, problems=tuple(problems)))
     problems += requests.in_cluster(world)
+    if world.stale_checkout:
+        problems.append(Problem("warning", "", 0, 0, world.stale_checkout))
     decisions += [guards.after_setback(world, each) for each in _undeclared(world, spoken_for)]
     decisions = guards.one_disk_each(decisions)
     decisions = guards.limit_destruction(world, decisions)
     decisions = guards.member_by_member(world, decisions)
     ordered = tuple(sorted(decisions, key=lambda decision: decision.key))
     plugins = {name: not world.plugin(name).trouble for name in world.snapshot.plugins}
+    decided = {decision.key for decision in ordered}
+    unchecked = (
+        key for key, each in world.ledger.entries.items() if not (key in decided or each.retirement)
+    )
     return Plan(
-        ordered, tuple(problems), world.desired.revision, _pin(world), plugins, plan_id(ordered)
+        ordered,
+        tuple(problems),
+        world.desired.revision,
+        _pin(world),
+        plugins,
+        plan_id(ordered),
+        tuple(unchecked),
     )
 
 

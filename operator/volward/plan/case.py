@@ -11,10 +11,11 @@ from volward.model.ledger import Entry
 from volward.model.live import Live
 from volward.model.ops import Evaluate, Op, Record, Setback
 from volward.model.secrets import Seal, masked
-from volward.model.spec import Spec
+from volward.model.spec import OnRemove, Spec
 from volward.model.units import moment
 from volward.model.usage import Claim, in_use_by
 from volward.model.volume import Mode, Volume, digest
+from volward.plan import fields
 from volward.plan.world import World
 
 NEW_SOURCE = "If these files are the right ones, run once with --new-source."
@@ -38,6 +39,8 @@ class Case:
         self.mode: Mode = entry.mode if entry else spec.declared_mode
         self.live: Live | None = None
         self.notes: list[str] = [entry.note] if entry and entry.note else []
+        if self._policy(entry)[0] != self.settings.on_remove:
+            self.notes.append(f'on_remove = "delete" is not recorded: {world.distrust(spec)}')
 
     @property
     def disk(self) -> Volume | None:
@@ -68,7 +71,7 @@ class Case:
             line=self.spec.lines.get(changes[0].setting, 0) if changes else 0,
             mode=self.mode,
             disk=(have.external_id or have.id) if have else "",
-            asked=digest(masked(self.want)) if action != "none" else "",
+            asked=digest(masked(self.want), self.settings) if action != "none" else "",
             node=have.node_id if have else self.key.node,
             size=(have.capacity or have.capacity_min) if have else 0,
             jobs=tuple(sorted(job.id for job in naming)),
@@ -90,6 +93,18 @@ class Case:
         }
         return f"It goes ahead once free: {'; '.join(sorted(commands)[:5])}" if commands else ""
 
+    def fixed_changes(self, have: Volume, *, exact: bool = False) -> list[Change]:
+        """Where the file differs from a CSI disk in what cannot change in place."""
+        skipped = set(self.settings.ignore)
+        if self.mode == "create":
+            skipped.add("external_id")
+        # A member that was made by hand keeps its name, until the set's name is edited.
+        name_edited = self.entry and self.entry.applied.name != self.want.name
+        if self.spec.member_of and not name_edited:
+            skipped.add("name")
+        changes = fields.fixed_changes(have, self.want, exact=exact)
+        return [change for change in changes if change.setting not in skipped]
+
     def setback(self, op: Op, *faults: Fault) -> Setback | None:
         """How this very op failed, if it did so with one of these faults."""
         found = self.world.setbacks.get(self.key)
@@ -97,7 +112,8 @@ class Case:
 
     def token(self, disk: str, changes: Sequence[Change] = ()) -> str:
         """Names one disk and one change, so that consent to it covers nothing else."""
-        return digest(self.key[:3], disk, [(change.field, change.new) for change in changes])
+        asked = [(change.field, change.new) for change in changes]
+        return digest(self.key[:3], disk, asked, self.entry.restores if self.entry else 0)
 
     def consents(self, token: str) -> bool:
         return token in self.settings.discard_once and self.settings.recreate != "never"
@@ -113,25 +129,27 @@ class Case:
     def entry_for(self, live: Live | None) -> Entry:
         """The entry that says: this file has been applied, and this is its disk."""
         old = self.entry
+        on_remove, grace = self._policy(old)
         return Entry(
             self.key,
             self.mode,
             masked(self.want),
             path=self._path(),
             seal=self.seal or (old.seal if old else Seal()),
-            on_remove=self.settings.on_remove,
-            grace=self.settings.grace,
+            on_remove=on_remove,
+            grace=grace,
             disk=live.volume if live else None,
             index=live.index if live else 0,
             made_as=old.made_as if old else "",
+            restores=old.restores if old else 0,
             abandoned=old.abandoned if old else (),
             note=old.note if old else "",
         )
 
     def with_policy(self, entry: Entry) -> Entry:
         """What a removal goes by follows the file, even while an edit is held up."""
-        settings = self.settings
-        return replace(entry, path=self._path(), on_remove=settings.on_remove, grace=settings.grace)
+        on_remove, grace = self._policy(entry)
+        return replace(entry, path=self._path(), on_remove=on_remove, grace=grace)
 
     def record(self, entry: Entry) -> tuple[Record, ...]:
         """Nothing, if that is already what the ledger says."""
@@ -155,6 +173,15 @@ class Case:
         entry = replace(self.entry_for(self.live), note=note, made_as="")
         ops: tuple[Op, ...] = (*self.wake_jobs(), Record(self.key, entry))
         return replace(self.decide("restore", "ready", emptied(lost), *ops), alarm=True)
+
+    def _policy(self, old: Entry | None) -> tuple[OnRemove, float]:
+        """Files that may not prune can take consent back, but not give it."""
+        on_remove, grace = self.settings.on_remove, self.settings.grace
+        if not self.world.distrust(self.spec):
+            return on_remove, grace
+        if old is None or old.on_remove == "retain":
+            on_remove = "retain"
+        return on_remove, max(grace, old.grace if old else 0.0)
 
     def _path(self) -> str:
         pin = self.world.ledger.pin

@@ -1,10 +1,13 @@
 """A declared CSI volume: which of the rules applies."""
 
+from collections.abc import Iterator
+
 from msgspec.structs import replace
 
 from volward.model.decision import Decision
 from volward.model.ledger import Entry
 from volward.model.live import Live
+from volward.model.volume import RETIRED_PREFIX, Volume
 from volward.plan import consent, csi_absent, csi_update, fields, recreate, rename, sizes, swap
 from volward.plan.case import Case
 from volward.plan.csi_absent import inferred_mode, is_ambiguous
@@ -47,10 +50,10 @@ def _present(case: Case, live: Live) -> Decision:
     sizing = sizes.csi(want, have, case.world.plugin(have.plugin_id))
     if case.settings.mode not in (None, case.mode):
         case.notes.append(f"mode stays {case.mode}, as when it was first applied")
-    if case.mode == "create" and want.external_id not in ("", have.external_id, want.id):
-        case.notes.append(f"external_id is ignored: the volume was created, as {have.external_id}")
+    if case.mode == "create":
+        case.notes += _oddities(case, want, have)
     discarded = recreate.discarded_match(case, have)
-    changes = recreate.fixed_changes(case, have, exact=bool(discarded))
+    changes = case.fixed_changes(have, exact=bool(discarded))
     conflict = consent.conflict(case, have, changes, sizing.too_large, discarded)
     if conflict is None:
         return csi_update.decide(case, live, want, sizing)
@@ -69,3 +72,13 @@ def _present(case: Case, live: Live) -> Decision:
     verb = "goes ahead" if meanwhile.state == "ready" else f"is {meanwhile.state} too"
     note = f"the {meanwhile.action} {verb}: {meanwhile.reason or 'secrets'}"
     return replace(replacement, ops=meanwhile.ops, notes=(*replacement.notes, note))
+
+
+def _oddities(case: Case, want: Volume, have: Volume) -> Iterator[str]:
+    if want.external_id not in ("", have.external_id, want.id):
+        yield f"external_id is ignored: the volume was created, as {have.external_id}"
+    if have.parameters and not want.parameters:
+        yield "the disk keeps its parameters, since the file has none"
+    for other in case.world.snapshot.csi.sharing(have):
+        if not other.id.startswith(RETIRED_PREFIX):
+            yield f"its disk is shared with {other}"

@@ -5,10 +5,10 @@ from msgspec.structs import replace
 from volward.model.decision import Decision
 from volward.model.errors import Fault
 from volward.model.ledger import Entry
-from volward.model.ops import Create, Record, Register
+from volward.model.ops import Create, Op, Record, Register
 from volward.model.units import size
-from volward.model.volume import Mode, Volume, digest
-from volward.plan import fields
+from volward.model.volume import Key, Mode, Volume, digest
+from volward.plan import fields, sequel
 from volward.plan.case import Case, emptied
 
 
@@ -49,15 +49,11 @@ def decide(case: Case) -> Decision:
     entry = case.entry
     if entry and entry.disk:
         return _restore(case, entry, entry.disk)
-    removed = [
-        each
-        for each in case.world.retired_from(case.key)
-        if each.retirement and each.retirement.cause == "delete" and not each.retirement.doomed
-    ]
-    if removed:
-        back = replace(removed[-1], key=case.key, retirement=None)
-        reason = f"declared again within its grace: its disk comes back from {removed[-1].key.id}"
-        return case.decide("restore", "ready", reason, Record(case.key, back))
+    if (removed := case.world.removed(case.key)) and removed.disk:
+        back = Record(case.key, replace(removed, key=case.key, retirement=None))
+        reason = f"declared again within its grace: its disk comes back from {removed.key.id}"
+        changes = sequel.foretell(case, removed.disk)
+        return case.decide("restore", "ready", reason, back, changes=changes)
     return _new(case)
 
 
@@ -91,12 +87,21 @@ def _new(case: Case) -> Decision:
         reason = (
             f"{holders[0]} has a disk named {want.name} on {plugin.id}, and they would share it"
         )
-        advice = (
-            f'Choose another name. If this is that volume, add renamed_from = "{holders[0].id}".'
-        )
+        advice = f"Choose another name. {_if_the_same(case, holders[0])}"
         return case.decide("create", "blocked", reason, advice=advice)
     what = f"{size(want.capacity_min)} on {plugin.id}" if want.capacity_min else f"on {plugin.id}"
     return case.decide("create", "ready", what, Create(replace(request, external_id="")))
+
+
+def _if_the_same(case: Case, holder: Key) -> str:
+    entry = case.world.ledger.entries.get(holder)
+    retirement = entry.retirement if entry else None
+    if holder.namespace != case.key.namespace:
+        return "A volume cannot move to another namespace."
+    if retirement and retirement.cause != "delete":
+        return f"Or run volward retired restore, or purge, on {holder.id}."
+    former = retirement.former_id if retirement else holder.id
+    return f'If this is that volume, add renamed_from = "{former}".'
 
 
 def _restore(case: Case, entry: Entry, disk: Volume) -> Decision:
@@ -121,7 +126,8 @@ def _restore(case: Case, entry: Entry, disk: Volume) -> Decision:
         sent = replace(
             entry, applied=_with_hidden(entry.applied, case), seal=case.seal or entry.seal
         )
-        return case.decide("restore", "ready", reason, again, *case.wake_jobs(), *case.record(sent))
+        ops: tuple[Op, ...] = (again, *case.wake_jobs(), *case.record(sent))
+        return case.decide("restore", "ready", reason, *ops, changes=sequel.foretell(case, disk))
     if case.mode == "register" or case.settings.recreate == "never":
         reason = f"it vanished from Nomad, and the plugin no longer has {disk.external_id}"
         advice = (

@@ -130,6 +130,8 @@ def _recreate(case: Case, live: Live, conflict: consent.Conflict, placer: Placer
         )
     if claims := case.usage.claims(have):
         return replace(case.wait_for(claims, "recreate", changes), destroys=True)
+    if any(change.field == "constraint" for change in changes):
+        case.notes.append("Nomad tells only afterwards whether any node meets the constraints")
     entry = case.entry or replace(case.entry_for(live), applied=have)
     begin = case.record(replace(case.with_policy(entry), intent=Intent("recreate", have)))
     reason = "erased and made again, cannot be undone" if have.plugin_id else "registered again"

@@ -39,6 +39,8 @@ def decide(case: Case, placer: Placer) -> Decision:
     entry = case.entry
     if entry and entry.intent:
         case.mode = case.spec.declared_mode
+        if entry.intent.old.plugin_id:
+            case.notes.append("the old volume has been erased")
         return replace(_make(case, placer, "recreate", entry, entry.intent.old), underway=True)
     if entry and entry.disk:
         return stranded(case, entry.disk) or _restore(case, placer, entry, entry.disk)

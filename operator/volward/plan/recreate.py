@@ -8,32 +8,21 @@ from volward.model.live import Live
 from volward.model.ops import Record
 from volward.model.secrets import Seal, masked
 from volward.model.volume import Mode, Volume
-from volward.plan import consent, csi_absent, fields, swap
+from volward.plan import consent, csi_absent, swap
 from volward.plan.case import Case
 from volward.plan.consent import Conflict
-
-
-def fixed_changes(case: Case, have: Volume, *, exact: bool = False) -> list[Change]:
-    skipped = set(case.settings.ignore)
-    if case.mode == "create":
-        skipped.add("external_id")
-    # A member that was made by hand keeps its name, until the set's name is edited.
-    if case.spec.member_of and (case.entry is None or case.entry.applied.name == case.want.name):
-        skipped.add("name")
-    changes = fields.fixed_changes(have, case.want, exact=exact)
-    return [change for change in changes if change.setting not in skipped]
 
 
 def discarded_match(case: Case, have: Volume) -> str:
     """The retired ID of a discarded disk that the file describes again, as after a revert."""
     for entry in case.world.retired_from(case.key):
         if entry.retirement and entry.retirement.expires is not None and describes(case, entry):
-            return entry.key.id if fixed_changes(case, have, exact=True) else ""
+            return entry.key.id if case.fixed_changes(have, exact=True) else ""
     return ""
 
 
 def describes(case: Case, retired: Entry) -> bool:
-    return not fixed_changes(case, retired.applied, exact=True)
+    return not case.fixed_changes(retired.applied, exact=True)
 
 
 def decide(case: Case, live: Live, conflict: Conflict) -> Decision:

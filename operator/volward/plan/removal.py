@@ -70,9 +70,13 @@ def _doubt(world: World, entry: Entry) -> tuple[str, str] | None:
         return reason, NEW_SOURCE
     if not world.desired.specs:
         return "there is no volume file at all", "Keep one file, or remove the last volume by hand."
+    if entry.key.type == "csi" and (heir := world.heir(entry)):
+        # A rename that was reverted, or that lacks renamed_from, looks just like this.
+        return f"{heir} asks for a disk of the same name", f"Settle {heir} first."
     if entry.on_remove == "delete" and entry.disk and entry.path in world.desired.paths:
         # A file that was cut off before its namespace, or given another ID, looks just like this.
-        advice = "If that is the same volume, add renamed_from. If not, give the file a new name."
+        how = "add renamed_from" if entry.key.type == "csi" else "revert the edit"
+        advice = f"If that is the same volume, {how}. If not, give the file a new name."
         return f"{entry.path} is still there, and declares another volume", advice
     return None
 

@@ -6,20 +6,14 @@ from volward.model.decision import Change, Decision
 from volward.model.ledger import Entry
 from volward.model.live import Live, Unknown
 from volward.model.ops import Deregister, Op, Record, Register
-from volward.model.spec import Spec
 from volward.model.volume import Key, Volume
-from volward.plan import csi_absent
+from volward.plan import csi_absent, sequel
 from volward.plan.case import Case
-
-
-def former_key(spec: Spec) -> Key | None:
-    former = spec.settings.renamed_from
-    return spec.key._replace(id=former) if former else None
 
 
 def decide(case: Case) -> Decision | None:
     """None once there is nothing left to rename."""
-    former, world = former_key(case.spec), case.world
+    former, world = case.spec.former_key, case.world
     if former is None:
         return None
     found = world.snapshot.observed(former)
@@ -28,9 +22,11 @@ def decide(case: Case) -> Decision | None:
     old, old_entry = found[0] if found else None, world.ledger.entries.get(former)
     disk = old.volume if old else old_entry and old_entry.disk
     own = case.disk
+    if not disk and not own:
+        return _from_removed(case, former)
     if not disk or (case.entry and own and own.storage != disk.storage):
         return None  # done long ago, and the former ID may have a new use
-    changes = [Change("id", former.id, case.key.id)]
+    changes = _changes(case, former, disk)
 
     def step(*ops: Op) -> Decision:
         return case.decide("rename", "ready", "the same disk under a new ID", *ops, changes=changes)
@@ -46,7 +42,7 @@ def decide(case: Case) -> Decision | None:
     if old is None:
         if old_entry and case.entry is None:
             return step(*case.wake_jobs(), Record(case.key, _moved(case, old_entry, disk)))
-        return step(Record(former, None))
+        return step(*_retired_follow(case, former), Record(former, None))
     if claims := case.usage.claims(old.volume, old.allocations):
         # With both IDs registered, two jobs could write to a disk that takes one writer.
         undo = (
@@ -62,6 +58,34 @@ def decide(case: Case) -> Decision | None:
     adoption = () if old_entry else (Record(former, replace(_adopted(case, old), key=former)),)
     renamed = replace(csi_absent.registration(case, disk), name=case.want.name or disk.name)
     return step(*adoption, Register(renamed))
+
+
+def _changes(case: Case, former: Key, disk: Volume) -> list[Change]:
+    renamed = replace(disk, name=case.want.name or disk.name)
+    return [Change("id", former.id, case.key.id), *sequel.foretell(case, renamed)]
+
+
+def _from_removed(case: Case, former: Key) -> Decision | None:
+    world = case.world
+    removed = world.removed(former)
+    if not removed or not removed.disk or former in world.specs:
+        if not world.removed(case.key):
+            case.notes.append(f"renamed_from has no effect: there is no volume {former}")
+        return None
+    back = Record(case.key, _moved(case, replace(removed, retirement=None), removed.disk))
+    reason = f"its disk comes back from {removed.key.id}, under a new ID"
+    changes = _changes(case, former, removed.disk)
+    ops = (*_retired_follow(case, former), back)
+    return case.decide("rename", "ready", reason, *ops, changes=changes)
+
+
+def _retired_follow(case: Case, former: Key) -> list[Record]:
+    """So that they can still be restored."""
+    return [
+        Record(each.key, replace(each, retirement=replace(each.retirement, former_id=case.key.id)))
+        for each in case.world.retired_from(former)
+        if each.retirement
+    ]
 
 
 def _obstacle(case: Case, former: Key, disk: Volume, own: Volume | None) -> str:

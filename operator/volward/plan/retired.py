@@ -38,6 +38,10 @@ def sweep(world: World, entry: Entry, retirement: Retirement) -> Decision | None
         )
     if retirement.expires is None:
         return None
+    spec = world.specs.get(former)
+    if spec and (grace := spec.settings.grace) > entry.grace:
+        longer = replace(retirement, expires=retirement.expires + grace - entry.grace)
+        return quietly(Record(entry.key, replace(entry, grace=grace, retirement=longer)))
     if _is_wanted_back(world, entry):
         held = replace(retirement, held_since=retirement.held_since or world.now)
         return (
@@ -98,7 +102,7 @@ def _keeps(world: World, entry: Entry) -> bool:
     """Whether this pass cannot tell that the disk is still unwanted."""
     former = former_key(entry)
     spec = world.specs.get(former)
-    if world.stale_checkout or (world.other_source and not spec):
+    if world.stale_checkout or (world.other_source and not spec) or world.heir(entry):
         return True
     if spec:
         return spec.settings.paused or _is_wanted_back(world, entry)
@@ -176,7 +180,7 @@ def restore(world: World, entry: Entry) -> Decision:
         )
     case = Case(world, spec, parent)
     case.live = live = world.snapshot.one(key)
-    if not spec.settings.paused and recreate.fixed_changes(case, entry.disk):
+    if not spec.settings.paused and case.fixed_changes(entry.disk):
         advice = "Make the file match it, or add volward { paused = true }."
         return case.decide(
             "restore",
@@ -190,6 +194,7 @@ def restore(world: World, entry: Entry) -> Decision:
     disk = replace(entry.disk, id=key.id, secrets=file.secrets, mount_flags=file.mount_flags)
     back = replace(case.with_policy(entry), key=key, retirement=None, seal=case.seal or Seal())
     if live is None:
+        back = replace(back, restores=(parent or entry).restores + 1)
         ops: tuple[Op, ...] = (
             Register(registration(case, disk)),
             *case.wake_jobs(),

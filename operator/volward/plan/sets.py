@@ -25,7 +25,7 @@ def expand(desired: Desired, survey: Snapshot, ledger: Ledger) -> Desired:
         return desired
     taken = {spec.key: spec for spec in desired.specs if not spec.settings.is_set}
     specs, problems = list(taken.values()), list(desired.problems)
-    existing = _existing_indexes(ledger)
+    existing, removed = _indexes(ledger)
     for spec in sets:
         if unseen := survey.unseen.get((spec.key.type, spec.key.namespace)):
             problems.append(_problem(spec, unseen.reason))
@@ -34,22 +34,28 @@ def expand(desired: Desired, survey: Snapshot, ledger: Ledger) -> Desired:
         if per_alloc := spec.settings.per_alloc:
             count, problem = _count(spec, per_alloc, survey)
             problems += [problem] if problem else []
-            members = (
-                _member(spec, n, count) for n in sorted({*range(count), *existing[spec.key]})
-            )
+            # A disk that the set had keeps a member, under its former ID or within its grace too.
+            needed = {*range(count), *removed[spec.key]}
+            if former := spec.former_key:
+                needed |= existing[former] | removed[former]
+            indexes = sorted(needed | existing[spec.key])
+            members = (_member(spec, n, spare=n not in needed) for n in indexes)
         # A file of its own speaks for a member, as when one replica needs other settings.
         specs += [m for m in members if m.key not in taken and m.key not in desired.held]
     return replace(desired, specs=tuple(specs), problems=tuple(problems))
 
 
-def _existing_indexes(ledger: Ledger) -> dict[Key, set[int]]:
-    """A set that shrinks keeps its volumes, and they still follow the file."""
-    found = defaultdict(set)
-    for key in ledger.entries:
-        stem, index = split_index(key.id)
+def _indexes(ledger: Ledger) -> tuple[dict[Key, set[int]], dict[Key, set[int]]]:
+    """For each set, the members in the ledger, and those whose removal can still be undone."""
+    existing: dict[Key, set[int]] = defaultdict(set)
+    removed: dict[Key, set[int]] = defaultdict(set)
+    for key, entry in ledger.entries.items():
+        retirement = entry.retirement
+        was_removed = retirement is not None and retirement.cause == "delete"
+        stem, index = split_index(retirement.former_id if retirement and was_removed else key.id)
         if index is not None:
-            found[key._replace(id=stem)].add(index)
-    return found
+            (removed if was_removed else existing)[key._replace(id=stem)].add(index)
+    return existing, removed
 
 
 def _count(spec: Spec, per_alloc: PerAlloc, survey: Snapshot) -> tuple[int, Problem | None]:
@@ -81,7 +87,7 @@ def _problem(spec: Spec, message: str) -> Problem:
     return Problem("error", spec.file, spec.lines.get("volward", 1), 1, message)
 
 
-def _member(spec: Spec, index: int, count: int) -> Spec:
+def _member(spec: Spec, index: int, *, spare: bool) -> Spec:
     volume, settings = spec.volume, spec.settings
     if volume.type == "host":
         volume = replace(volume, name=f"{volume.name}[{index}]")
@@ -99,7 +105,7 @@ def _member(spec: Spec, index: int, count: int) -> Spec:
         settings=settings,
         member_of=spec.key,
         index=index,
-        spare=index >= count,
+        spare=spare,
     )
 
 

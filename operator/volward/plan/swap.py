@@ -247,5 +247,6 @@ class _Swap:
             entry.grace,
             live.volume,
             live.index,
+            restores=entry.restores + (intent.action == "restore"),
         )
         return self._step(*self.case.wake_jobs(), Record(entry.key, done))

@@ -59,6 +59,29 @@ class World:
             return ""
         return f"this checkout lacks commit {pin.commit[:12]}, which was applied last"
 
+    def distrust(self, spec: Spec) -> str:
+        """Why this file may not be the one that a later prune would miss, if so."""
+        pin, remote = self.ledger.pin, self.desired.origin.remote
+        if pin and remote == pin.origin.remote and pin.origin.holds(spec.path):
+            return self.stale_checkout
+        return self.other_source or self.stale_checkout
+
+    def heir(self, entry: Entry) -> Key | None:
+        """A declared volume that does not exist, and asks for the name of this entry's disk."""
+        disk = entry.disk
+        return self._unmade.get((disk.plugin_id, entry.made_as or disk.name)) if disk else None
+
+    @cached_property
+    def _unmade(self) -> dict[tuple[str, str], Key]:
+        return {
+            (spec.volume.plugin_id, spec.volume.name): key
+            for key, spec in self.specs.items()
+            if key not in self.ledger.entries
+            and key.type == "csi"
+            and spec.declared_mode == "create"
+            and not self.snapshot.one(key)
+        }
+
     @cached_property
     def _retired(self) -> dict[Key, list[Entry]]:
         found = defaultdict(list)
@@ -97,6 +120,15 @@ class World:
 
     def retired_from(self, key: Key) -> list[Entry]:
         return self._retired.get(key, [])
+
+    def removed(self, key: Key) -> Entry | None:
+        """The retired disk that comes back if this volume is declared again."""
+        found = (
+            each
+            for each in reversed(self.retired_from(key))
+            if each.retirement and each.retirement.cause == "delete" and not each.retirement.doomed
+        )
+        return next(found, None)
 
     def holders_of_name(self, plugin: str, name: str) -> list[Key]:
         """The volumes whose disk a create under this name would be handed."""

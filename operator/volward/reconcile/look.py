@@ -14,7 +14,7 @@ from volward.model.ledger import Ledger
 from volward.model.secrets import Reference, references
 from volward.model.spec import Desired
 from volward.model.volume import Key, Volume, VolumeType
-from volward.plan import rename, retired, sets
+from volward.plan import retired, sets
 from volward.plan.world import Policy, World
 from volward.source.tree import Tree
 
@@ -67,7 +67,7 @@ class Lookout:
         members = (spec for spec in desired.specs if spec.member_of)
         keys = [
             *scope.keys,
-            *filter(None, (k for m in members for k in (m.key, rename.former_key(m)))),
+            *filter(None, (k for m in members for k in (m.key, m.former_key))),
         ]
         is_new = any(spec.key not in ledger.entries for spec in desired.specs)
         return World(
@@ -94,7 +94,7 @@ class Lookout:
         volumes: list[Volume] = [spec.volume for spec in desired.specs]
         volumes += [entry.applied for entry in others]
         keys = [*declared, *(entry.key for entry in others)]
-        keys += filter(None, map(rename.former_key, desired.specs))
+        keys += filter(None, (spec.former_key for spec in desired.specs))
         keys += [retired.former_key(entry) for entry in others if entry.retirement]
         keys += [
             e.key._replace(id=e.intent.retired_id)

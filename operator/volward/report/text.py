@@ -1,5 +1,6 @@
 """For a terminal or a log. The colours are stripped wherever there is no terminal."""
 
+import re
 import textwrap
 from collections.abc import Iterable, Sequence
 
@@ -84,7 +85,7 @@ def status(told: Status) -> str:
             row.type,
             f"{row.namespace}/{row.id}",
             size(row.size) if row.size else "",
-            row.reason.replace("\n", " "),
+            re.sub(r"(?<![.:])\n", ". ", row.reason).replace("\n", " "),
         )
         for row in told.volumes
     ]

@@ -32,8 +32,12 @@ def read(paths: Sequence[str]) -> Tree:
         for folder in path.parents:
             if folder.is_relative_to(root or _outermost(common)):
                 defaults = folder / DEFAULTS_FILE
-                if defaults.is_file():
+                if defaults.is_symlink():
+                    walk.unread.add(ledger_path(defaults))
+                elif defaults.is_file():
                     walk.file(os.path.relpath(defaults), ledger_path(defaults))
+    if root:
+        walk.unread.update(ledger_path(root / path) for path in _left_out(root))
 
     log = root and git.ask(root, "rev-list", f"--max-count={HISTORY}", "HEAD", "--")
     history = tuple(log.split()) if log else ()
@@ -64,6 +68,13 @@ def _remote(root: Path) -> str:
     name = "origin" if "origin" in names else names[0]
     url = git.ask(root, "config", "--get", f"remote.{name}.url") or ""
     return git.canonical(url if git.is_url(url) else str(root / url))
+
+
+def _left_out(root: Path) -> list[str]:
+    """The files that a sparse checkout does not have."""
+    listed = (git.ask(root, "ls-files", "-t", "-z") or "").split("\0")
+    skipped = (each[2:] for each in listed if each.startswith("S ") and each.endswith(EXTENSIONS))
+    return [path for path in skipped if not (root / path).exists()]
 
 
 def _head(path: str) -> bytes:

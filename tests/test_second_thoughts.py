@@ -175,6 +175,32 @@ def test_another_source_cannot_give_consent_for_this_one_to_use(site):
     assert site.apply("--prune").expect(0).of("db") == ("retain", "done")
 
 
+@pytest.mark.parametrize("edit", ["new", "staged", "ignored", "edited", "defaults"])
+def test_what_is_not_committed_cannot_give_consent_for_the_remote_to_use(site, edit):
+    if edit in ("edited", "defaults"):
+        site.csi()
+    commit(site)
+    git(site.folder, "remote", "add", "origin", "git@git.example.invalid:ops.git")
+    if edit == "defaults":
+        site.write("volward.hcl", hcl({"volward": DELETE}))
+    else:
+        site.csi(volward=DELETE)
+    if edit == "staged":
+        git(site.folder, "add", ".")
+    elif edit == "ignored":
+        site.write(".gitignore", "db.hcl")
+    assert "not committed" in site.apply().expect(0).words("db")
+    site.remove("db")
+    assert site.apply("--prune").expect(0).of("db") == ("retain", "done")
+
+
+def test_a_set_that_names_a_living_set_as_its_past_keeps_its_own_size(site):
+    applied(site, volward=members(3))
+    site.csi("pg", volward=members(1, renamed_from="db"))
+    planned = {each["id"] for each in site.diff().json["volumes"]}
+    assert planned == {"kept", "db[0]", "db[1]", "db[2]", "pg[0]"}
+
+
 def test_what_a_sparse_checkout_lacks_was_not_removed(site):
     site.csi(file="far/db.hcl", volward=DELETE)
     commit(site)

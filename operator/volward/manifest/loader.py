@@ -33,6 +33,7 @@ class Defaults(NamedTuple):
     settings: Settings = Settings()
     excludes: tuple[tuple[str, str], ...] = ()  # folder and glob
     broken: bool = False
+    uncommitted: bool = False
 
 
 class Loader:
@@ -50,13 +51,15 @@ class Loader:
         problems = list(tree.problems)
         declared: dict[Key, list[Spec]] = defaultdict(list)
         held: set[Key] = set()
-        unread = set(tree.unread)
+        unread, uncommitted = set(tree.unread), set(tree.uncommitted)
         earlier, self._readings = self._readings, {}
         for file in tree.files:
             folder, name = posixpath.split(file.path)
             if name == DEFAULTS_FILE:
                 continue
             defaults = folders.defaults(folder)
+            if defaults.uncommitted:
+                uncommitted.add(file.path)
             certain = file.named or file.path in known or name in moved
             memo = file.path, file.stamp, defaults.settings, certain
             reading = earlier.get(memo) or self._read(file, defaults.settings, certain)
@@ -84,6 +87,7 @@ class Loader:
             held=frozenset(held),
             paths=frozenset(file.path for file in tree.files),
             unread=frozenset(unread),
+            uncommitted=frozenset(uncommitted),
             origin=tree.origin,
             revision=tree.revision,
         )
@@ -139,7 +143,7 @@ class _Folders:
     def __init__(self, tree: Tree) -> None:
         self.problems: list[Problem] = []
         self._defaults: dict[str, Defaults] = {}
-        self._unread = tree.unread
+        self._tree = tree
         self._own = {
             posixpath.dirname(file.path): self._read(file)
             for file in tree.files
@@ -151,7 +155,7 @@ class _Folders:
             parent = posixpath.dirname(folder)
             above = Defaults() if parent == folder else self.defaults(parent)
             own = self._own.get(folder, {})
-            if (path := posixpath.join(folder, DEFAULTS_FILE)) in self._unread:
+            if (path := posixpath.join(folder, DEFAULTS_FILE)) in self._tree.unread:
                 cause = "a link or not checked out, so the volumes below it lack its settings"
                 self.problems.append(Problem("error", path, 1, 1, cause))
                 own = None
@@ -160,6 +164,7 @@ class _Folders:
                 above.excludes + tuple((folder, glob) for glob in (own or {}).get("exclude", ())),
                 # Without its defaults a file could lose `paused` or `recreate = "never"`.
                 broken=above.broken or own is None,
+                uncommitted=above.uncommitted or path in self._tree.uncommitted,
             )
         return self._defaults[folder]
 

@@ -96,6 +96,7 @@ class Desired(Struct, frozen=True, dict=True):
     held: frozenset[Key] = frozenset()  # named by a file that is excluded or in error
     paths: frozenset[str] = frozenset()  # what exists, read or not
     unread: frozenset[str] = frozenset()  # excluded files, links and submodules
+    uncommitted: frozenset[str] = frozenset()  # the file itself, or a volward.hcl above it
     origin: Origin = Origin("", ())
     revision: str = ""
 

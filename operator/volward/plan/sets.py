@@ -25,6 +25,7 @@ def expand(desired: Desired, survey: Snapshot, ledger: Ledger) -> Desired:
         return desired
     taken = {spec.key: spec for spec in desired.specs if not spec.settings.is_set}
     specs, problems = list(taken.values()), list(desired.problems)
+    declared = {spec.key for spec in sets}
     existing, removed = _indexes(ledger)
     for spec in sets:
         if unseen := survey.unseen.get((spec.key.type, spec.key.namespace)):
@@ -36,7 +37,7 @@ def expand(desired: Desired, survey: Snapshot, ledger: Ledger) -> Desired:
             problems += [problem] if problem else []
             # A disk that the set had keeps a member, under its former ID or within its grace too.
             needed = {*range(count), *removed[spec.key]}
-            if former := spec.former_key:
+            if (former := spec.former_key) and former not in declared:
                 needed |= existing[former] | removed[former]
             indexes = sorted(needed | existing[spec.key])
             members = (_member(spec, n, spare=n not in needed) for n in indexes)

@@ -62,6 +62,8 @@ class World:
     def distrust(self, spec: Spec) -> str:
         """Why this file may not be the one that a later prune would miss, if so."""
         pin, remote = self.ledger.pin, self.desired.origin.remote
+        if spec.path in self.desired.uncommitted and not self.policy.new_source:
+            return "the file, or a volward.hcl above it, is not committed"
         if pin and remote == pin.origin.remote and pin.origin.holds(spec.path):
             return self.stale_checkout
         return self.other_source or self.stale_checkout

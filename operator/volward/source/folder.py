@@ -36,8 +36,12 @@ def read(paths: Sequence[str]) -> Tree:
                     walk.unread.add(ledger_path(defaults))
                 elif defaults.is_file():
                     walk.file(os.path.relpath(defaults), ledger_path(defaults))
+    uncommitted: set[str] = set()
     if root:
-        walk.unread.update(ledger_path(root / path) for path in _left_out(root))
+        index = _index(root)
+        walk.unread.update(ledger_path(root / path) for path in _left_out(root, index))
+        if remote:
+            uncommitted = walk.files.keys() - _committed(root, index)
 
     log = root and git.ask(root, "rev-list", f"--max-count={HISTORY}", "HEAD", "--")
     history = tuple(log.split()) if log else ()
@@ -45,6 +49,7 @@ def read(paths: Sequence[str]) -> Tree:
         files=tuple(file for _, file in sorted(walk.files.items())),
         origin=Origin(remote, tuple(sorted(set(map(ledger_path, real))))),
         unread=frozenset(walk.unread),
+        uncommitted=frozenset(uncommitted),
         problems=tuple(walk.problems),
         revision=history[0] if history else "",
         descends_from=cache(lambda old: bool(history) and git.is_ancestor(common, old, history[0])),
@@ -70,11 +75,20 @@ def _remote(root: Path) -> str:
     return git.canonical(url if git.is_url(url) else str(root / url))
 
 
-def _left_out(root: Path) -> list[str]:
-    """The files that a sparse checkout does not have."""
+def _index(root: Path) -> dict[str, str]:
+    """Each tracked file, with git's letter for its kind."""
     listed = (git.ask(root, "ls-files", "-t", "-z") or "").split("\0")
-    skipped = (each[2:] for each in listed if each.startswith("S ") and each.endswith(EXTENSIONS))
-    return [path for path in skipped if not (root / path).exists()]
+    return {each[2:]: each[0] for each in listed if each.endswith(EXTENSIONS)}
+
+
+def _left_out(root: Path, index: dict[str, str]) -> list[str]:
+    """The files that a sparse checkout does not have."""
+    return [path for path, kind in index.items() if kind == "S" and not (root / path).exists()]
+
+
+def _committed(root: Path, index: dict[str, str]) -> set[str]:
+    edits = git.ask(root, "--no-optional-locks", "status", "-z", "--no-renames", "-uno")
+    return set() if edits is None else index.keys() - {each[3:] for each in edits.split("\0")}
 
 
 def _head(path: str) -> bytes:

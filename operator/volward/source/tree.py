@@ -24,6 +24,7 @@ class Tree(Struct, frozen=True):
     files: tuple[File, ...]  # with every volward.hcl that applies to them
     origin: Origin
     unread: frozenset[str] = frozenset()  # links and submodules
+    uncommitted: frozenset[str] = frozenset()  # new or edited, in a clone that has a remote
     problems: tuple[Problem, ...] = ()
     revision: str = ""
     descends_from: Callable[[str], bool] = lambda commit: False
@@ -33,4 +34,4 @@ class Tree(Struct, frozen=True):
     @property
     def stamp(self) -> Hashable:
         files = tuple((file.path, file.stamp) for file in self.files)
-        return self.revision, files, self.unread, self.problems
+        return self.revision, files, self.unread, self.uncommitted, self.problems

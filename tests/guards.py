@@ -77,8 +77,8 @@ GUARDS = {
         ("world.policy.prune and ", "", "planner: removal"),
         (" and not desired.has_errors", "", "planner: removal"),
         (" and not _is_unread(world, entry)", "", "remove: excluded"),
-        ("world.other_source or ", "", "remove: another_source"),
-        (" or world.stale_checkout", "", "remove: stale_checkout"),
+        ("if world.other_source:", "if False:", "remove: another_source"),
+        ("if world.stale_checkout:", "if False:", "remove: stale_checkout"),
         ("(heir := world.heir(entry))", "(heir := None)", "second_thoughts: reverted_rename"),
         ("if not world.desired.specs:", "if False:", "planner: removal"),
         ("and entry.path in world.desired.paths", "and False", "remove: something_else"),
@@ -97,6 +97,9 @@ GUARDS = {
         ("if intent.retired_id and not aside:", "if False:", "faults: taken_away_by_hand"),
         ("if created and ours and known:", "if False:", "recreate: answers_with"),
         ("if is_aside or not intent.retired_id:", "if True:", "recreate: by_default"),
+    ],
+    "plan/world.py": [
+        ("in self.desired.uncommitted", "in ()", "second_thoughts: not_committed"),
     ],
 }
 

@@ -188,7 +188,9 @@ def test_a_stale_checkout_cannot_prune_or_recreate_and_another_clone_can(site):
     )
     git(site.folder, "checkout", "-q", "HEAD~")
     result = site.apply("--prune").expect(3)
-    assert all("lacks commit" in result.words(name) for name in ("db", "kept"))
+    for name in ("db", "kept"):
+        assert "lacks commit" in result.words(name)
+        assert "Pull first" in result.words(name)
     assert site.disks() == disks
     git(site.folder, "checkout", "-q", "-")
     site.remove("db")

@@ -32,7 +32,10 @@ jobs:
           NOMAD_TOKEN: ${{ secrets.NOMAD_DIFF_TOKEN }}
           FORGE_TOKEN: ${{ github.token }}
           COMMENTS: ${{ github.api_url }}/repos/${{ github.repository }}/issues/${{ github.event.pull_request.number }}/comments
+          TARGET: ${{ github.base_ref }}
         run: |
+          # Plan the merge: a branch that is behind would seem to remove what came since.
+          git -c user.name=volward -c user.email=volward@localhost merge --no-edit "origin/$TARGET"
           volward validate "$VOLUMES"
           code=0
           volward diff "$VOLUMES" --prune --format markdown > plan.md || code=$?

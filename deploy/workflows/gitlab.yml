@@ -17,6 +17,9 @@ volumes:plan:
   rules:
     - if: $CI_PIPELINE_SOURCE == "merge_request_event"
   script:
+    # Plan the merge: a branch that is behind would seem to remove what came since.
+    - git fetch origin "$CI_MERGE_REQUEST_TARGET_BRANCH_NAME"
+    - git -c user.name=volward -c user.email=volward@localhost merge --no-edit FETCH_HEAD
     - volward validate "$VOLUMES"
     - |
       code=0

@@ -19,6 +19,7 @@ from volward.plan import fields
 from volward.plan.world import World
 
 NEW_SOURCE = "If these files are the right ones, run once with --new-source."
+PULL_FIRST = f"Pull first. {NEW_SOURCE}"
 DEFINITE = (Fault.REFUSED, Fault.GONE, Fault.NO_ROOM)
 
 

@@ -6,7 +6,7 @@ from volward.model.decision import Change, Decision
 from volward.model.units import size
 from volward.model.volume import Volume
 from volward.plan import fields
-from volward.plan.case import NEW_SOURCE, Case
+from volward.plan.case import PULL_FIRST, Case
 
 MIGRATE = "Revert the edit, or pause and migrate by hand."
 
@@ -40,7 +40,7 @@ def objection(case: Case, have: Volume, found: Conflict) -> Decision | None:
     if reason:
         advice = f"{advice} {case.offer(found.token, _afresh(case))}"
     elif case.world.stale_checkout:
-        reason, advice = case.world.stale_checkout, f"Pull first. {NEW_SOURCE}"
+        reason, advice = case.world.stale_checkout, PULL_FIRST
     elif case.mode == "create" and (others := sharers(case, have)):
         reason, advice = f"its disk is shared with {others}", "Deregister one of them first."
     else:

@@ -11,7 +11,7 @@ from volward.model.ops import Deregister, Record
 from volward.model.spec import Settings, Spec
 from volward.model.volume import Volume
 from volward.plan import consent, host, swap
-from volward.plan.case import NEW_SOURCE, Case
+from volward.plan.case import NEW_SOURCE, PULL_FIRST, Case
 from volward.plan.world import World
 
 
@@ -66,8 +66,10 @@ def _is_unread(world: World, entry: Entry) -> bool:
 
 
 def _doubt(world: World, entry: Entry) -> tuple[str, str] | None:
-    if reason := world.other_source or world.stale_checkout:
-        return reason, NEW_SOURCE
+    if world.other_source:
+        return world.other_source, NEW_SOURCE
+    if world.stale_checkout:
+        return world.stale_checkout, PULL_FIRST
     if not world.desired.specs:
         return "there is no volume file at all", "Keep one file, or remove the last volume by hand."
     if entry.key.type == "csi" and (heir := world.heir(entry)):

@@ -1,5 +1,8 @@
 """Edits that cannot be made in place."""
 
+import time
+from types import SimpleNamespace
+
 import pytest
 
 from support.files import GIB
@@ -126,7 +129,7 @@ def test_a_registered_volume_is_only_registered_again(site):
     assert site.disk() == second
 
 
-@pytest.mark.parametrize("code", ["INVALID_ARGUMENT", "ALREADY_EXISTS", "RESOURCE_EXHAUSTED"])
+@pytest.mark.parametrize("code", ["INVALID_ARGUMENT", "ALREADY_EXISTS"])
 def test_a_refused_create_puts_the_old_disk_back_and_is_not_repeated(site, proxy, code):
     old = edited(site, secrets={"key": "hunter2"}, volward=DISCARD | {"grace": "0s"})
     site.fail("CreateVolume", code, detail="no such pool")
@@ -140,6 +143,21 @@ def test_a_refused_create_puts_the_old_disk_back_and_is_not_repeated(site, proxy
     site.csi(parameters={"pool": "nvme"})
     site.apply().expect(0)
     assert site.has_data()
+
+
+def test_a_create_that_found_no_room_is_tried_again_after_an_hour(site, proxy, monkeypatch):
+    old = edited(site)
+    site.fail("CreateVolume", "RESOURCE_EXHAUSTED", detail="pool is full")
+    assert "pool is full" in site.apply().expect(3).words("db")
+    assert (site.ids(), site.disk()) == (["db"], old)
+    site.heal()
+    proxy.requests.clear()
+    site.apply().expect(3)
+    assert proxy.writes == []
+    later = SimpleNamespace(time=lambda: time.time() + 3600)
+    monkeypatch.setattr("volward.reconcile.look.time", later)
+    site.apply().expect(0)
+    assert (site.volume()["Parameters"], site.has_data()) == (SSD, True)
 
 
 def test_a_plugin_that_answers_with_the_old_disk_has_failed(site):

@@ -29,6 +29,7 @@ class Intent(Struct, frozen=True, omit_defaults=True):
     discard: bool = False  # whether the old disk may be deleted after its grace
     request: str = ""  # a digest of the file that asked for it
     failure: str = ""  # once set, the swap is being undone
+    passing: bool = False  # the failure may end by itself, as a lack of space does
 
 
 class Retirement(Struct, frozen=True, omit_defaults=True):
@@ -46,7 +47,7 @@ class Refusal(Struct, frozen=True):
     request: str
     message: str
     seal: Seal = Seal()
-    until: float | None = None  # one that moved no disk is tried again
+    until: float | None = None  # from then on it is tried again
 
 
 class Entry(Struct, frozen=True, omit_defaults=True):

@@ -62,7 +62,7 @@ def remembered_refusal(
         advice = "The old disk is back in place. Revert the edit; any other change tries again."
         return case.decide(action, "failed", refusal.message, advice=advice, changes=changes)
     if case.world.now < refusal.until:
-        advice = "Nothing was changed. It is tried again every hour; revert the edit to stop that."
+        advice = "The old disk is in place. This is tried every hour; revert the edit to stop that."
         return case.decide(action, "blocked", refusal.message, advice=advice, changes=changes)
     return None
 
@@ -149,10 +149,8 @@ class _Swap:
             self.wanted = False
             if is_aside:
                 return self._step(Deregister(replace(intent.old, id=self.aside.id), "listed"))
-            refusal = intent.failure and Refusal(
-                _whole_request(case), intent.failure, case.seal or Seal()
-            )
-            return self._step(*case.wake_jobs(), self._save(intent=None, refusal=refusal or None))
+            refusal = self._refusal(intent.failure, intent.passing) if intent.failure else None
+            return self._step(*case.wake_jobs(), self._save(intent=None, refusal=refusal))
         if is_aside or not intent.retired_id:
             # Nomad deregisters without a plugin, and would then refuse every further step.
             if trouble := self.world.plugin((intent.new or intent.old).plugin_id).trouble:
@@ -161,10 +159,12 @@ class _Swap:
         second_id = self._retirement()
         if refused := case.setback(second_id, *DEFINITE):
             message = f"the disk cannot be set aside under a second ID: {refused.message}"
-            until = self.world.now + RETRY_AFTER
-            refusal = Refusal(_whole_request(case), message, case.seal or Seal(), until)
-            return self._step(self._save(intent=None, refusal=refusal))
+            return self._step(self._save(intent=None, refusal=self._refusal(message, passing=True)))
         return self._with_plugin(second_id)
+
+    def _refusal(self, message: str, passing: bool) -> Refusal:
+        until = self.world.now + RETRY_AFTER if passing else None
+        return Refusal(_whole_request(self.case), message, self.case.seal or Seal(), until)
 
     def _arrive(self) -> Decision:
         """The real ID is free."""
@@ -177,11 +177,11 @@ class _Swap:
             else Register(volume)
         )
         if refused := self.case.setback(op, *DEFINITE):
-            return self._fail(refused.message)
+            return self._fail(refused.message, passing=refused.fault is Fault.NO_ROOM)
         return self._with_plugin(op)
 
-    def _fail(self, message: str) -> Decision:
-        return self._step(self._save(intent=replace(self.intent, failure=message)))
+    def _fail(self, message: str, *, passing: bool = False) -> Decision:
+        return self._step(self._save(intent=replace(self.intent, failure=message, passing=passing)))
 
     def _put_back(self) -> Decision:
         old = registration(self.case, self.intent.old)

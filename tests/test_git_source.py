@@ -1,6 +1,7 @@
 """`volward run` on a git remote."""
 
 import base64
+import os
 import ssl
 import subprocess
 import threading
@@ -105,6 +106,20 @@ def test_a_wrong_source_is_one_clear_line(repo, wrong, cause):
     with pytest.raises(GitError, match=cause) as raised:
         fetched(repo, **wrong)
     assert "\n" not in str(raised.value)
+
+
+def test_a_lock_that_a_killed_git_left_is_cleared_once_it_is_old(repo):
+    repo.push()
+    fetched(repo, ref="main")
+    (cache,) = (repo.work / "cache").iterdir()
+    lock = cache / "refs/heads/main.lock"
+    lock.touch()
+    commit = repo.push()
+    for age in (0, 0, 3600):
+        os.utime(lock, (0, lock.stat().st_mtime - age))
+        with pytest.raises(GitError, match="lock"):
+            fetched(repo, ref="main")
+    assert fetched(repo, ref="main").revision == commit
 
 
 def test_only_commits_signed_by_a_listed_key_are_accepted(repo):

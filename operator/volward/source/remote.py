@@ -6,6 +6,8 @@ import re
 import shlex
 import subprocess
 import threading
+import time
+from contextlib import suppress
 from dataclasses import dataclass, field
 from functools import cache, partial
 from pathlib import Path
@@ -48,6 +50,20 @@ class Remote:
 
     def fetch(self) -> None:
         """Moves on to the ref's commit, wherever that is now, if the commit is acceptable."""
+        try:
+            self._fetch()
+        except GitError:
+            self._drop_dead_locks()
+            raise
+
+    def _drop_dead_locks(self) -> None:
+        """A git that was killed leaves its lock files, and each later one then gives up."""
+        for lock in self._folder.rglob("*.lock"):
+            with suppress(OSError):
+                if time.time() - lock.stat().st_mtime > git.TIMEOUT:
+                    lock.unlink()
+
+    def _fetch(self) -> None:
         if not (self._folder / "HEAD").exists():
             try:
                 self._folder.mkdir(parents=True, exist_ok=True, mode=0o700)

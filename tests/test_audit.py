@@ -1,9 +1,9 @@
 """`audit` finds what is amiss, says what to do, and writes nothing."""
 
 
-def findings(site, code=1):
+def findings(site, code=1, more_rights=""):
     """Only this site's: the cluster is shared with other tests."""
-    result = site.run("audit", site.folder, "--format=json", NOMAD_TOKEN=site.reader())
+    result = site.run("audit", site.folder, "--format=json", NOMAD_TOKEN=site.reader(more_rights))
     found = result.expect(code).json["findings"]
     assert all(each["advice"] for each in found)
     return {(each["kind"], each["subject"].replace(f"{site.ns}/", "")) for each in found}
@@ -23,6 +23,10 @@ def test_a_healthy_cluster_has_no_finding(site):
     site.apply().expect(0)
     site.claim()
     assert findings(site, 0) == set()
+    for file in site.folder.iterdir():
+        file.unlink()
+    ledger = f'path "volward/{site.ns}/*" {{ capabilities = ["read", "list"] }}'
+    assert findings(site, 0, f'namespace "default" {{ variables {{ {ledger} }} }}') == set()
 
 
 def test_with_no_files_it_finds_shared_disks_twins_and_lost_backing(site, proxy):

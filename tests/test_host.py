@@ -189,6 +189,8 @@ def test_lost_nodes_and_static_volumes(own_cluster, new_site):
     result = site.apply().expect(1)
     assert "stranded" in result.words(site.name("data"))
     assert len(site.hosts()) == 2
+    site.host(node_id=nodes["n1"])
+    assert f"-force -namespace={site.ns}" in site.diff().words(site.name("data"))
     assert "stranded" in {
         each["kind"] for each in site.run("audit", site.folder, "--format=json").json["findings"]
     }

@@ -122,10 +122,10 @@ class Site:
         token = {"Type": "client", "Policies": [self.policy(rules)]}
         return self.cluster.api("PUT", "acl/token", token)["SecretID"]
 
-    def reader(self):
+    def reader(self, more=""):
         """A token that sees this site's namespace alone."""
         rights = '["csi-read-volume", "host-volume-read", "list-jobs", "read-job"]'
-        rules = f'namespace "{self.ns}" {{ capabilities = {rights} }}\n'
+        rules = f'namespace "{self.ns}" {{ capabilities = {rights} }}\n{more}\n'
         return self.token(rules + 'node { policy = "read" }\nplugin { policy = "read" }')
 
     # Nomad

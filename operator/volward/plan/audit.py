@@ -6,6 +6,7 @@ from typing import NamedTuple
 
 from volward.model.live import Live
 from volward.model.volume import RETIRED_PREFIX, Key
+from volward.plan.host_absent import stranded_advice
 from volward.plan.world import World
 
 
@@ -51,7 +52,8 @@ def _twins(world: World) -> Iterator[Finding]:
     for key, found in world.snapshot.volumes.items():
         if key.type == "host" and isinstance(found, tuple) and len(found) > 1:
             nodes = [live.volume.node_id for live in found]
-            meant = all(key._replace(node=node) in world.specs for node in nodes)
+            pinned = (key._replace(node=node) for node in nodes)
+            meant = all(each in world.specs or each in world.ledger.entries for each in pinned)
             if not meant or len(set(nodes)) < len(nodes):
                 message = f"{len(found)} host volumes have this name, and a job may get any of them"
                 advice = "Keep the one with the data, or declare them by per_node or node_id."
@@ -94,9 +96,7 @@ def _one(world: World, live: Live, backing: Mapping[str, frozenset[str]]) -> Ite
             message = (
                 f"its node {node.name if node else volume.node_id} is {'down' if node else 'gone'}"
             )
-            drop = f"nomad volume delete -type=host -force -namespace={key.namespace} {volume.id}"
-            advice = f"Bring the node back, or give it up: {drop}"
-            yield Finding("stranded", str(key), message, advice)
+            yield Finding("stranded", str(key), message, stranded_advice(volume))
     elif volume.plugin_id in backing and volume.external_id not in backing[volume.plugin_id]:
         message = f"plugin {volume.plugin_id} no longer lists its disk {volume.external_id}"
         yield Finding(

@@ -18,13 +18,18 @@ def node_name(case: Case, node_id: str) -> str:
     return node.name if node else node_id
 
 
+def stranded_advice(have: Volume) -> str:
+    drop = f"nomad volume delete -type=host -force -namespace={have.namespace} {have.id}"
+    return f"Bring the node back, or give it up: {drop}"
+
+
 def stranded(case: Case, have: Volume) -> Decision | None:
     node = case.world.snapshot.nodes.get(have.node_id)
     if node and node.ready:
         return None
     reason = f"stranded: node {node_name(case, have.node_id)} is {'down' if node else 'gone'}"
     if case.key.node == have.node_id:
-        return case.decide("none", "waiting", reason)
+        return case.decide("none", "waiting", reason, advice=stranded_advice(have))
     token = case.token(have.id)
     if not case.consents(token) or case.world.stale_checkout:
         advice = case.offer(token, "To start empty on another node")

@@ -131,7 +131,10 @@ def test_a_long_apply_shows_progress(site):
 def test_ctrl_c_ends_quietly_and_frees_the_lock(site):
     site.csi()
     site.intercept("CreateVolume", lambda call: time.sleep(3))
+    # A shell's background job ignores SIGINT, and its children would too.
+    inherited = signal.signal(signal.SIGINT, signal.default_int_handler)
     process = site.spawn("apply", site.folder, "--log-level=error")
+    signal.signal(signal.SIGINT, inherited)
     eventually(site.calls, "the create")
     process.send_signal(signal.SIGINT)
     result = finish(process)

@@ -149,3 +149,5 @@ def test_status_vouches_only_for_what_a_living_leader_has_looked_at(site):
     loop.process.kill()
     eventually(lambda: told().code == 2, "the lock to run out")
     assert told().json["leader"] == ""
+    waited = site.run("status", "--format=json", f"--wait={'a' * 40}", "--timeout=0s")
+    assert waited.expect(1).json["leader"] == ""

@@ -130,9 +130,11 @@ def status(revision: str, timeout: float, form: str, **flags: Any) -> None:
     if told is None:
         raise VolwardError(f"no loop with --name {flags['name']} has reported yet")
     told = store.in_full(told, lookout.ledger.load())
-    if not commit and not store.is_led(lookout.variables):
-        error = "no copy of the loop leads, so this may be out of date"
-        told = replace(told, leader="", error=error, exit_code=2)
+    if not store.is_led(lookout.variables):
+        told = replace(told, leader="")
+        if not commit:
+            error = "no copy of the loop leads, so this may be out of date"
+            told = replace(told, error=error, exit_code=2)
     if form == "markdown":
         output.say_lines("status", text.status(told).split("\n"), form)
     else:

@@ -1,9 +1,12 @@
 """The leader's status in a Variable. Volumes with nothing to tell are left to the ledger."""
 
+import time
+
 import msgspec
 from msgspec.structs import replace
 
 from volward.cluster.errors import NomadError
+from volward.cluster.locks import TAKEOVER
 from volward.cluster.variables import MAX_BYTES, Variables
 from volward.model.decision import TROUBLE_FIRST
 from volward.model.errors import Fault, VolwardError
@@ -56,7 +59,8 @@ def is_led(variables: Variables) -> bool:
             return True  # for all that this token can tell
         raise
     if lock and lock.items:
-        return bool(lock.items.get("holder"))  # a plain Variable stands in for the lock
+        # A plain Variable stands in for the lock, and a holder that died has not cleared it.
+        return bool(lock.items.get("holder")) and time.time() - lock.modify_time / 1e9 < TAKEOVER
     return bool(lock and told and lock.modify_index < told.modify_index)
 
 

@@ -15,6 +15,7 @@ Items = dict[str, str]
 class Variable(Wire):
     path: str
     modify_index: int
+    modify_time: int = 0  # in nanoseconds
     items: Items | None = None
 
 

@@ -32,6 +32,7 @@ def check(tmp_path, monkeypatch):
         ('mount-options { fs_type = "b" }', "9:1: error: .*did you mean mount_options"),
         ('volwrad { recreate = "never" }', "9:1: error: .*did you mean volward"),
         ("paused = true", "9:1: error: .*move it into volward"),
+        ("per_alloc = true", "9:1: warning: .*move it into volward"),
         ('secrets { key = "${ nomad:a#b }" }', "9:17: warning: .*sent as it is"),
         ('owner = "me"', "9:1: warning: Nomad ignores owner"),
         ('capacity_min = "10"', "9:16: error: .*no unit.*10 B"),

@@ -30,6 +30,7 @@ KEYS = {
 MODE_KEYS = ("access_mode", "attachment_mode")
 # Not `mode`, a key that people also guess for Nomad.
 _SETTINGS = set(Settings.__struct_fields__) - {"mode"}
+_PROTECTIVE = ("paused", "recreate", "renamed_from")  # a disk is at risk if one is overlooked
 _SHORTHANDS = ("version", "semver", "regexp", "set_contains")
 _CONSTRAINT_KEYS = ("attribute", "operator", "value", "distinct_hosts", "distinct_property")
 _BOOLEANS = {"1": True, "t": True, "true": True, "0": False, "f": False, "false": False}
@@ -105,7 +106,8 @@ def _unknown(doc: Document, item: Item, kind: VolumeType) -> None:
     if name in MODE_KEYS:
         return  # the lint shows the block to write
     if name in _SETTINGS:
-        doc.error(item.offset, f"{name} has no effect here; move it into volward {{ … }}")
+        report = doc.error if name in _PROTECTIVE else doc.warn
+        report(item.offset, f"{name} has no effect here; move it into volward {{ … }}")
         return
     of_other_type = name in KEYS["host" if kind == "csi" else "csi"]
     meant = _API_NAMES.get(name) or (None if of_other_type else near_miss(name, KEYS[kind]))

@@ -1,6 +1,7 @@
 """The planner against a model cluster, through any history of edits, faults and accidents."""
 
 import re
+from collections import defaultdict
 
 from hypothesis import Phase, settings
 from hypothesis import strategies as st
@@ -8,7 +9,7 @@ from hypothesis.stateful import RuleBasedStateMachine, initialize, invariant, pr
 from msgspec.structs import replace
 
 from support.model import PLUGIN, Model, spec
-from volward.model.ops import Delete, Deregister
+from volward.model.ops import Create, Delete, Deregister
 
 GRACE = 100.0
 KINDS = {"a": "csi", "b": "csi", "h": "host"}
@@ -34,11 +35,17 @@ class Watched(Model):
         self.given_up = {}  # disk to the time from which it may go
         self.deletable = set()  # names whose file has said on_remove = "delete"
         self.tokens = {}  # to the disk for which each was printed
+        self.clones = defaultdict(set)  # of each disk, also once they are erased
 
     def carry_out(self, op):
         if isinstance(op, Deregister | Delete) and op.volume.key.id in KINDS:
             self.loses_its_id(op.volume)
         super().carry_out(op)
+        if isinstance(op, Create) and op.volume.clone_id:
+            self.clones[op.volume.clone_id].add(self.volumes[op.volume.id].external_id)
+
+    def with_copies(self, disk_id):
+        return {disk_id}.union(*map(self.with_copies, self.clones[disk_id]))
 
     def loses_its_id(self, volume):
         if self._consents(volume.key.id, volume):
@@ -202,11 +209,8 @@ class Story(RuleBasedStateMachine):
         for name, written in self.data.items():
             disk = self.model.disk(name)
             if disk and disk.data != name and not self.ledger_lost:
-                copies = [known for known, each in self.model.disks.items() if each.data == name]
-                assert (
-                    self.model.given_up.keys() & {written, *copies}
-                    or written not in self.model.disks
-                )
+                given_up = self.model.given_up.keys() & self.model.with_copies(written)
+                assert given_up or written not in self.model.disks
 
     @invariant()
     def there_is_no_twin(self):
@@ -218,8 +222,15 @@ class Story(RuleBasedStateMachine):
         model.plugin, model.refuses_creates = PLUGIN, False
         model.claimed, model.broken = set(), set()
         last = self._apply(None)
-        assert not {each.state for each in last.decisions} & {"ready", "waiting"}, last.decisions
+        # A literal secret is gone with its file, so a swap that needs it cannot end.
+        stuck = {
+            key
+            for key, entry in model.entries.items()
+            if entry.intent and entry.applied.secrets and entry.path not in model.files
+        }
         for decision in last.decisions:
+            assert decision.state != "ready"
+            assert decision.state != "waiting" or decision.key in stuck
             if decision.state == "in_sync":
                 want, have = model.files[decision.file].volume, model.live(decision.key.id)
                 assert have.parameters == want.parameters
@@ -227,7 +238,7 @@ class Story(RuleBasedStateMachine):
         if not any(each.settings.paused for each in model.files.values()):
             named = {each.external_id for each in model.volumes.values()}
             for entry in model.entries.values():
-                assert not entry.intent
+                assert not entry.intent or entry.key in stuck
                 if entry.retirement and entry.disk.external_id in model.disks:
                     assert entry.disk.external_id in named, "a retired disk has no name in Nomad"
         model.writes.clear()

@@ -84,6 +84,19 @@ def test_a_removed_volume_is_deleted_with_its_secret_as_it_is_now(site):
     assert [disk.name for disk in site.disks()] == [site.name("kept")]
 
 
+def test_a_retired_disk_that_the_plugin_has_lost_can_still_be_purged(site):
+    site.set_variable("storage/a", key="first")
+    site.csi(secrets=KEY, volward={"on_remove": "delete", "grace": "1h"})
+    site.csi("kept")
+    site.apply().expect(0)
+    disk = site.disk()
+    site.remove("db")
+    site.apply("--prune").expect(0)
+    site.cluster.plugins["folders"].erase(disk.id)
+    site.run("retired", "purge", "db").expect(0)
+    assert not site.retired()
+
+
 def test_a_canary_reaches_nomad_and_nothing_else(site):
     """In a literal, a Variable, the environment and a flag, past a plugin that echoes its input."""
     canary, seen = "CANARY", []

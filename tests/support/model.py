@@ -147,7 +147,9 @@ class Model:
                 self._store(volume)
             case Update(volume):
                 have = self.volumes[volume.id]
-                disk = self.disks[have.storage[1]]
+                if have.storage[1] not in self.disks and volume.capacity_min > have.capacity:
+                    raise RefusedError(Fault.GONE)  # only a growth reaches the plugin
+                disk = self.disks.get(have.storage[1], Disk("", have.capacity))
                 disk.size = (
                     volume.capacity_min
                     if volume.type == "host"
@@ -183,6 +185,8 @@ class Model:
             disk_id = next(
                 (known for known, d in self.disks.items() if d.name == volume.name), disk_id
             )
+            if disk_id in self.disks and 0 < volume.capacity_max < self.disks[disk_id].size:
+                raise RefusedError(Fault.REFUSED)  # the name is taken by a disk that does not fit
             volume = replace(volume, external_id=disk_id)
         source = self.disks[volume.clone_id] if volume.clone_id else Disk("", 0)
         assert volume.capacity_min >= source.size

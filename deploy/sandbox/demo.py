@@ -36,6 +36,7 @@ class Demo:
         self._git("init", "--quiet", "--initial-branch=main")
         self._git("init", "--quiet", "--initial-branch=main", "--bare", str(self.remote))
         self._git("remote", "add", "origin", str(self.remote))
+        self._commit("Add the volumes")
 
     def run(self) -> None:
         kafka = {"log": jobs.mount("kafka", PerAlloc=True)}
@@ -74,7 +75,7 @@ class Demo:
 
     def _push(self) -> None:
         heading("Now as an operator: volward run follows a git remote, and a push grows the disk")
-        self._commit("Add the volumes")
+        self._commit("Move db to the ssd pool")
         flags = ["--path=manifests", "--interval=1s", f"--cache-dir={self.cluster.root}/cache"]
         loop = subprocess.Popen([*VOLWARD, "run", str(self.remote), *flags], env=self.env)
         try:

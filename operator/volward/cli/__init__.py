@@ -99,4 +99,5 @@ def main() -> None:
             sys.stdout.flush()
             sys.stderr.flush()
             os._exit(int(end.code or 0))
+        gc.freeze()  # spares Python's last search for cycles, which takes 0.1 s
         raise

@@ -143,7 +143,17 @@ class Cluster:
         return plugin
 
     def await_plugin(self, name: str, nodes: int) -> None:
+        replaced: set[str] = set()
+
         def healthy() -> bool:
+            # Nomad gives a plugin's first answer one second, which a busy machine can miss. It
+            # then fails the allocation, and a system job gets another only when it is evaluated.
+            job = f"plugin-{name}"
+            allocations = self.get(f"job/{job}/allocations") or []
+            failed = {each["ID"] for each in allocations if each["ClientStatus"] == "failed"}
+            if failed - replaced:
+                self.api("PUT", f"job/{job}/evaluate", {"JobID": job})
+                replaced.update(failed)
             found = self.get(f"plugin/csi/{name}")
             return bool(found) and found["NodesHealthy"] >= nodes
 

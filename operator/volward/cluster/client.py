@@ -2,9 +2,11 @@
 
 import os
 import ssl
+import time
 from collections.abc import Callable, Iterable, Mapping
 from concurrent.futures import ThreadPoolExecutor
-from functools import partial
+from functools import partial, wraps
+from http.client import HTTPException
 from typing import Any, NamedTuple, TypeVar, cast
 from urllib.parse import quote, urlencode, urlsplit
 
@@ -23,28 +25,44 @@ from tenacity import (
     wait_random,
 )
 
-from volward.cluster.connection import Connection
+from volward.cluster.connection import CONNECT_TIMEOUT, READ_TIMEOUT, Connection
 from volward.cluster.errors import NomadError, classify
 from volward.model.errors import Fault
 
 T = TypeVar("T")
 U = TypeVar("U")
 F = TypeVar("F", bound=Callable[..., Any])
-CONNECT_TIMEOUT = 5
-READ_TIMEOUT = 20
 READERS = 4
-_WORTH_REPEATING = (Fault.PASSING, Fault.UNCLEAR)
+FIRST_PAUSE = 0.1
+RETRY_FOR = 8
 
 
 def repeatable(request: F) -> F:
     """Retries a request that does no harm when it is sent twice."""
-    policy = retry(
-        retry=retry_if_exception(lambda error: getattr(error, "fault", None) in _WORTH_REPEATING),
-        stop=stop_after_attempt(5) | stop_after_delay(8),
-        wait=wait_exponential(multiplier=0.1) + wait_random(0, 0.05),
+    again = retry(
+        retry=retry_if_exception(_is_worth_repeating),
+        stop=stop_after_attempt(4) | stop_after_delay(RETRY_FOR),
+        wait=wait_exponential(multiplier=2 * FIRST_PAUSE) + wait_random(0, 0.05),
         reraise=True,
-    )
-    return cast("F", policy(request))
+    )(request)
+
+    @wraps(request)
+    def attempt(*args: Any, **kwargs: Any) -> Any:
+        # tenacity's bookkeeping would add a fifth to each read, so it starts after a failure.
+        began = time.monotonic()
+        try:
+            return request(*args, **kwargs)
+        except NomadError as error:
+            if not _is_worth_repeating(error) or time.monotonic() - began > RETRY_FOR:
+                raise
+        time.sleep(FIRST_PAUSE)
+        return again(*args, **kwargs)
+
+    return cast("F", attempt)
+
+
+def _is_worth_repeating(error: BaseException) -> bool:
+    return isinstance(error, NomadError) and error.fault in (Fault.PASSING, Fault.UNCLEAR)
 
 
 class Reply(NamedTuple):
@@ -103,26 +121,16 @@ class Nomad:
 
     @repeatable
     def read(self, path: str, shape: type[T], **params: str) -> T | None:
-        """One object, or None if there is none.
-
-        Sent once for each volume, so it goes straight to the pool, at a quarter of the cost.
-        """
+        """One object, or None if there is none."""
         if self._connection.region:
             params["region"] = self._connection.region
         try:
-            response = self._connection.pool.urlopen(
-                "GET",
-                f"{self._prefix}{path}?{urlencode(params)}",
-                headers=self._connection.headers,
-                retries=False,
-                redirect=False,
-                timeout=urllib3.Timeout(connect=CONNECT_TIMEOUT, read=READ_TIMEOUT),
-            )
-        except urllib3.exceptions.HTTPError as error:
+            response, body = self._connection.get(f"{self._prefix}{path}?{urlencode(params)}")
+        except (OSError, HTTPException, urllib3.exceptions.HTTPError) as error:
             raise self._unreachable(error) from None
         if response.status == 404:
             return None
-        return self._reply(response.status, response.data, response.headers).parse(shape)
+        return self._reply(response.status, body, {}).parse(shape)
 
     def _reply(self, status: int, body: bytes, headers: Mapping[str, str]) -> Reply:
         if status < 300:

@@ -1,5 +1,6 @@
 """Where Nomad is and how to trust it, from the same variables as the `nomad` CLI."""
 
+import http.client
 import socket
 import ssl
 from collections.abc import Mapping
@@ -14,6 +15,8 @@ from urllib3.connection import HTTPConnection
 from volward.model.errors import VolwardError
 
 MAX_CONNECTIONS = 64  # Nomad takes 100 from one address
+CONNECT_TIMEOUT = 5
+READ_TIMEOUT = 20
 
 
 @dataclass(frozen=True)
@@ -53,6 +56,26 @@ class Connection:
         in_url = url.username and unquote(f"{url.username}:{url.password or ''}")
         headers = _headers(env.get("NOMAD_TOKEN", "").strip(), env.get("NOMAD_HTTP_AUTH") or in_url)
         return cls(address, base, pool, env.get("NOMAD_REGION", ""), headers)
+
+    def get(self, url: str) -> tuple[http.client.HTTPResponse, bytes]:
+        """A plain GET, on one of the pool's connections.
+
+        It is sent once for each volume, and urllib3's request and response would double its cost.
+        """
+        line: Any = self.pool._get_conn()
+        try:
+            if line.is_closed:
+                line.timeout = CONNECT_TIMEOUT
+                line.connect()
+            line.sock.settimeout(READ_TIMEOUT)
+            http.client.HTTPConnection.request(line, "GET", url, headers=self.headers)
+            response = http.client.HTTPConnection.getresponse(line)
+            return response, response.read()
+        except BaseException:
+            line.close()
+            raise
+        finally:
+            self.pool._put_conn(line)
 
 
 def _headers(token: str, login: str | None) -> dict[str, str]:

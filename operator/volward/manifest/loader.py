@@ -46,8 +46,10 @@ class Loader:
     def load(self, tree: Tree, known: Collection[str] = ()) -> Desired:
         """`known` are the paths that the ledger has as volume files."""
         folders = _Folders(tree)
+        paths = frozenset(file.path for file in tree.files)
         # After a move of the whole folder, only the file's name is left to go by.
-        moved = {posixpath.basename(path) for path in known if not tree.origin.holds(path)}
+        gone = (path for path in known if path not in paths)
+        moved = {posixpath.basename(path) for path in gone if not tree.origin.holds(path)}
         problems = list(tree.problems)
         declared: dict[Key, list[Spec]] = defaultdict(list)
         held: set[Key] = set()
@@ -85,7 +87,7 @@ class Loader:
             specs=tuple(specs),
             problems=(*folders.problems, *problems),
             held=frozenset(held),
-            paths=frozenset(file.path for file in tree.files),
+            paths=paths,
             unread=frozenset(unread),
             uncommitted=frozenset(uncommitted),
             origin=tree.origin,

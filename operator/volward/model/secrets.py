@@ -43,6 +43,8 @@ def is_literal(secret: str) -> bool:
 
 def passwords_in(flag: str) -> list[str]:
     """What looks like a password in a flag, references apart."""
+    if "=" not in flag and "@" not in flag:
+        return []
     literal = REFERENCE.sub("", flag)
     options = (option.partition("=") for option in literal.split(","))
     named = [value for name, _, value in options if value and SECRET_WORD.search(name)]

@@ -64,9 +64,10 @@ class World:
         pin, remote = self.ledger.pin, self.desired.origin.remote
         if spec.path in self.desired.uncommitted and not self.policy.new_source:
             return "the file, or a volward.hcl above it, is not committed"
-        if pin and remote == pin.origin.remote and pin.origin.holds(spec.path):
+        if not self.other_source:
             return self.stale_checkout
-        return self.other_source or self.stale_checkout
+        is_pinned = pin and remote == pin.origin.remote and pin.origin.holds(spec.path)
+        return self.stale_checkout if is_pinned else self.other_source
 
     def heir(self, entry: Entry) -> Key | None:
         """A declared volume that does not exist, and asks for the name of this entry's disk."""

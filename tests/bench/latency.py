@@ -42,7 +42,7 @@ def push_to_expand(site, repo, loop):
         repo.send(commits[run])
         assert loop.post(X_Gitlab_Token=SECRET) == 202
 
-    took = delay(push, arrival(site, "ControllerExpandVolume"))
+    took = delay(loop, push, arrival(site, "ControllerExpandVolume"))
     site.heal()
     return took
 
@@ -74,11 +74,13 @@ def rows(cluster, folder):
         took = push_to_expand(site, repo, leader)
         yield Row("Push with webhook to ExpandVolume", seconds(took), "1 s", took < 1, floor=floor)
 
-        took = delay(lambda _: site.deregister(), lambda: eventually(site.volume, "the repair"))
+        took = delay(
+            leader, lambda _: site.deregister(), lambda: eventually(site.volume, "the repair")
+        )
         yield Row("Drift to repair", seconds(took), "1 s", took < 1, floor=floor)
 
         for kind, source in (("csi", "set"), ("host", "data")):
-            yield _scale(site, kind, source)
+            yield _scale(site, leader, kind, source)
 
         for how, target in (("terminate", 2), ("kill", 30)):
             standby = operator(site, repo)
@@ -94,16 +96,18 @@ def rows(cluster, folder):
 
 def _failover(leader, standby, how):
     return delay(
+        leader,
         lambda _: getattr(leader.process, how)(),
         lambda: eventually(lambda: standby.status["leading"] and standby.status["settled"], "it"),
         runs=1,
     )
 
 
-def _scale(site, kind, source):
+def _scale(site, loop, kind, source):
     def to(count):
         body = {"Count": count, "Target": {"Group": "main"}}
         return delay(
+            loop,
             lambda _: site.cluster.api("PUT", f"job/{kind}/scale", body, namespace=site.ns),
             lambda: site.running(kind, count),
             runs=1,

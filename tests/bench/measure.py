@@ -8,6 +8,9 @@ from pathlib import Path
 from statistics import median
 from typing import NamedTuple
 
+import psutil
+
+from sandbox.cluster import eventually
 from support.command import PROGRAM
 
 # A child starts with its parent's peak memory, so a small process stands between.
@@ -77,11 +80,11 @@ def typical(measure, runs=3):
     return sorted(measure() for _ in range(runs))[runs // 2]
 
 
-def delay(cause, effect, runs=5):
-    """The median time from a call of `cause` to the return of `effect`."""
-    delays = []
+def delay(loop, cause, effect, runs=5):
+    """The median time from a call of `cause`, with the loop at rest, to the return of `effect`."""
+    process, delays = psutil.Process(loop.process.pid), []
     for run in range(runs):
-        time.sleep(1.5)  # until the loop rests
+        eventually(lambda: process.cpu_percent(1.5) < 10, "the loop to rest")
         began = time.perf_counter()
         cause(run)
         effect()

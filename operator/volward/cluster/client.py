@@ -17,7 +17,7 @@ from nomad.api.base import Requester
 from nomad.api.exceptions import BaseNomadException
 from requests.adapters import HTTPAdapter
 from tenacity import (
-    retry,
+    Retrying,
     retry_if_exception,
     stop_after_attempt,
     stop_after_delay,
@@ -39,24 +39,24 @@ RETRY_FOR = 8
 
 def repeatable(request: F) -> F:
     """Retries a request that does no harm when it is sent twice."""
-    again = retry(
-        retry=retry_if_exception(_is_worth_repeating),
-        stop=stop_after_attempt(4) | stop_after_delay(RETRY_FOR),
-        wait=wait_exponential(multiplier=2 * FIRST_PAUSE) + wait_random(0, 0.05),
-        reraise=True,
-    )(request)
 
     @wraps(request)
     def attempt(*args: Any, **kwargs: Any) -> Any:
         # tenacity's bookkeeping would add a fifth to each read, so it starts after a failure.
-        began = time.monotonic()
+        deadline = time.monotonic() + RETRY_FOR
         try:
             return request(*args, **kwargs)
         except NomadError as error:
-            if not _is_worth_repeating(error) or time.monotonic() - began > RETRY_FOR:
+            if not _is_worth_repeating(error) or time.monotonic() >= deadline:
                 raise
         time.sleep(FIRST_PAUSE)
-        return again(*args, **kwargs)
+        again = Retrying(
+            retry=retry_if_exception(_is_worth_repeating),
+            stop=stop_after_attempt(4) | stop_after_delay(deadline - time.monotonic()),
+            wait=wait_exponential(multiplier=2 * FIRST_PAUSE) + wait_random(0, 0.05),
+            reraise=True,
+        )
+        return again(request, *args, **kwargs)
 
     return cast("F", attempt)
 

@@ -7,7 +7,7 @@ from support.model import PLUGIN, Model, job, spec
 from volward.model.decision import Exit
 from volward.model.live import Plugin
 from volward.model.spec import PerAlloc
-from volward.plan.world import Policy
+from volward.plan.inputs import Policy
 
 ONE, TWO = {"parameters": {"v": "1"}}, {"parameters": {"v": "2"}}
 DISCARD, NEVER = {"settings": {"recreate": "discard"}}, {"settings": {"recreate": "never"}}

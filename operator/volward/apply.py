@@ -26,13 +26,13 @@ from volward.model.ops import (
     Delete,
     Deregister,
     Evaluate,
+    OpFailure,
     Record,
     Register,
-    Setback,
     Update,
     VolumeOp,
 )
-from volward.model.secrets import Keyring
+from volward.model.secrets import SecretResolver
 from volward.model.usage import in_use_by
 from volward.model.volume import NODE_ID, RETIRED_PREFIX, Constraint, Key, Volume
 
@@ -49,7 +49,7 @@ class LeaseLostError(VolwardError):
 @dataclass
 class Outcome:
     decision: Decision
-    setback: Setback | None = None
+    failure: OpFailure | None = None
     records: list[Record] = field(default_factory=list)  # reached, and not yet saved
     notes: list[str] = field(default_factory=list)
     unfit: list[tuple[tuple[Constraint, ...], str]] = field(default_factory=list)
@@ -75,7 +75,7 @@ class Applier:
         self._finished: list[Outcome] = []
         self.running: dict[Key, Future[Outcome]] = {}
 
-    def start(self, decisions: Iterable[Decision], keyring: Keyring, revision: str) -> None:
+    def start(self, decisions: Iterable[Decision], secrets: SecretResolver, revision: str) -> None:
         """Records that lead a decision are saved, all together, before any of its other ops."""
         work = [(each, list(takewhile(_is_record, each.ops))) for each in decisions]
         self._save(op for _, ahead in work for op in ahead if isinstance(op, Record))
@@ -98,7 +98,7 @@ class Applier:
                 self._queued[lane] = self._queued.get(lane, 0) + 1
             if lane not in self._lanes:
                 self._lanes[lane] = ThreadPoolExecutor(WORKERS_PER_PLUGIN)
-            steps = _Steps(self._nomad, self._usage, self._may_write, keyring, decision, revision)
+            steps = _Steps(self._nomad, self._usage, self._may_write, secrets, decision, revision)
             future = self.running[decision.key] = self._lanes[lane].submit(steps.run, rest)
             future.add_done_callback(partial(self._leave, lane))
 
@@ -144,7 +144,7 @@ class _Steps:
     nomad: Nomad
     usage: UsageReader
     may_write: Callable[[], bool]
-    keyring: Keyring
+    secrets: SecretResolver
     decision: Decision
     revision: str
 
@@ -155,12 +155,12 @@ class _Steps:
                 outcome.records.append(op)
             elif isinstance(op, Evaluate):
                 self._evaluate(op)
-            elif setback := self._attempt(op):
-                outcome.setback = setback
+            elif failure := self._attempt(op):
+                outcome.failure = failure
                 break
         return outcome
 
-    def _attempt(self, op: VolumeOp) -> Setback | None:
+    def _attempt(self, op: VolumeOp) -> OpFailure | None:
         about = {
             "op": type(op).__name__.lower(),
             "volume": str(op.volume.key),
@@ -181,7 +181,7 @@ class _Steps:
             log.warning(
                 "volume.step_failed", **about, fault=error.fault.name.lower(), error=message
             )
-            return Setback(op, error.fault, message)
+            return OpFailure(op, error.fault, message)
         return None
 
     def _explain(self, op: VolumeOp, error: NomadError) -> str:
@@ -200,7 +200,7 @@ class _Steps:
         if isinstance(op, Delete) and (code := grpc_code(text)):
             # It was sent with secrets that only Nomad has, so an echo of them could not be told.
             return f"the plugin answered {code}; its words are in Nomad's log"
-        return tidy(self.keyring.scrub(text, volume))
+        return tidy(self.secrets.scrub(text, volume))
 
     @retry(
         retry=retry_if_exception(lambda e: isinstance(e, NomadError) and e.fault is Fault.PASSING),

@@ -6,23 +6,23 @@ from msgspec.structs import replace
 
 from volward.model.errors import Fault
 from volward.model.ledger import Ledger
-from volward.model.live import Inventory, Live, Node, Plugin, Snapshot
+from volward.model.live import ClusterState, Inventory, Live, Node, Plugin
 from volward.model.ops import (
     Create,
     Delete,
     Deregister,
     Evaluate,
+    OpFailure,
     Record,
     Register,
-    Setback,
     Update,
 )
-from volward.model.secrets import MASK, Keyring
+from volward.model.secrets import MASK, SecretResolver
 from volward.model.spec import Desired, Origin, Problem, Settings, Spec
 from volward.model.usage import Allocation, Group, Job, Mount, Usage
 from volward.model.volume import Capability, Volume
 from volward.plan import plan, sets
-from volward.plan.world import Policy, World
+from volward.plan.inputs import PlanInputs, Policy
 
 WRITER = (Capability("single-node-writer", "file-system"),)
 PLUGIN = Plugin("p", can_create=True, can_expand=True, can_clone=True)
@@ -83,7 +83,7 @@ class Model:
             )
             mounts = (Mount("m", key.type, key.id),)
             users += [Allocation("a", "app", volume.node_id, 0, False, mounts)] * held
-        snapshot = Snapshot(
+        snapshot = ClusterState(
             by_key,
             *(
                 Inventory(v for v in self.volumes.values() if v.type == kind)
@@ -101,8 +101,14 @@ class Model:
         )
         ledger = Ledger(dict(self.entries), self.pin)
         desired = sets.expand(desired, snapshot, ledger)
-        return World(
-            desired, snapshot, ledger, self.now, self.policy, Keyring(b"k"), setbacks=setbacks or {}
+        return PlanInputs(
+            desired,
+            snapshot,
+            ledger,
+            self.now,
+            self.policy,
+            SecretResolver(b"k"),
+            failures=setbacks or {},
         )
 
     def plan(self):
@@ -128,7 +134,7 @@ class Model:
                         self.carry_out(op)
                         self.writes.append(op)
                     except RefusedError as error:
-                        setbacks[decision.key] = Setback(op, error.args[0], "refused")
+                        setbacks[decision.key] = OpFailure(op, error.args[0], "refused")
                         break
         raise AssertionError(f"still at work after {rounds} rounds: {current.decisions}")
 

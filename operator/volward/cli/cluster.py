@@ -22,21 +22,23 @@ def audit(paths: tuple[str, ...], form: str, **flags: Any) -> None:
     Example:
       volward audit
     """
-    from volward.reconcile import inspect
-    from volward.report import data, text, words
+    from volward.commands import cluster
+    from volward.report import data, phrases, text
     from volward.source import folder
 
-    findings, problems = inspect.audit(options.lookout(flags, dry_run=True), folder.read(paths))
+    findings, problems = cluster.audit(
+        options.state_reader(flags, dry_run=True), folder.read(paths)
+    )
     if form == "json":
         output.say(data.document(findings=[each._asdict() for each in findings], problems=problems))
     else:
         lines = text.problems(problems)
         for each in findings:
             lines += map(
-                words.printable,
+                phrases.printable,
                 (f"{each.kind}: {each.subject}: {each.message}", f"    {each.advice}"),
             )
-        output.say_lines(words.counted(len(findings), "finding"), lines, form)
+        output.say_lines(phrases.counted(len(findings), "finding"), lines, form)
     output.finish(2 if any(problem.severity == "error" for problem in problems) else bool(findings))
 
 
@@ -51,15 +53,15 @@ def export(folder: Path, form: str, **flags: Any) -> None:
     Example:
       volward export volumes/ && volward diff volumes/
     """
-    from volward.reconcile import inspect
-    from volward.report import data, text, words
+    from volward.commands import cluster
+    from volward.report import data, phrases, text
 
-    written, problems = inspect.export(options.lookout(flags, dry_run=True), folder)
+    written, problems = cluster.export(options.state_reader(flags, dry_run=True), folder)
     if form == "json":
         output.say(data.document(files=written, problems=problems))
     else:
         output.say_lines(
-            f"{words.counted(len(written), 'file')} written",
+            f"{phrases.counted(len(written), 'file')} written",
             [*written, *text.problems(problems)],
             form,
         )

@@ -19,17 +19,17 @@ def validate(paths: tuple[str, ...], form: str, exclude: tuple[str, ...]) -> Non
       volward validate
       volward validate volumes/ --exclude 'templates/*'
     """
-    from volward.reconcile import offline
-    from volward.report import data, text, words
+    from volward.commands import files
+    from volward.report import data, phrases, text
     from volward.source import folder
 
-    count, problems = offline.validate(folder.read(paths), options.default_namespace(), exclude)
+    count, problems = files.validate(folder.read(paths), options.default_namespace(), exclude)
     output.annotate(problems, form)
     if form == "json":
         output.say(data.document(valid_files=count, problems=problems))
     else:
         tally = ", ".join(
-            [words.counted(count, "valid volume file"), *words.problem_counts(problems)]
+            [phrases.counted(count, "valid volume file"), *phrases.problem_counts(problems)]
         )
         output.say_lines(tally, text.problems(problems), form)
     output.finish(2 * any(problem.severity == "error" for problem in problems))
@@ -46,11 +46,11 @@ def render(paths: tuple[str, ...], exclude: tuple[str, ...], **_: Any) -> None:
     Example:
       volward render volumes/db.hcl
     """
-    from volward.reconcile import offline
+    from volward.commands import files
     from volward.report import data, text
     from volward.source import folder
 
-    volumes, problems = offline.render(folder.read(paths), exclude)
+    volumes, problems = files.render(folder.read(paths), exclude)
     output.say(data.dumps(volumes))
     for line in text.problems(problems):
         click.echo(line, err=True, color=output.colour())

@@ -16,7 +16,7 @@ from volward.model.errors import VolwardError
 
 if TYPE_CHECKING:
     from volward.cluster.variables import Variables
-    from volward.daemon.feed import Source
+    from volward.daemon.poller import Source
     from volward.model.status import Status
 
 _FILE = click.Path(exists=True, dir_okay=False)
@@ -82,7 +82,7 @@ def run(source: str, interval: float, listen: str, dry_run: bool, **flags: Any) 
 
 
 def _source(source: str, flags: dict[str, Any]) -> "Source":
-    from volward.daemon.feed import Folder
+    from volward.daemon.poller import Folder
     from volward.source import git
     from volward.source.remote import Access, Remote
 
@@ -124,13 +124,13 @@ def status(revision: str, timeout: float, form: str, **flags: Any) -> None:
     from volward.cluster import status as store
     from volward.report import data, text
 
-    lookout = options.lookout(flags, dry_run=True)
+    reader = options.state_reader(flags, dry_run=True)
     commit = revision and _commit(revision)
-    told = _await(lookout.variables, commit, timeout) if commit else store.read(lookout.variables)
+    told = _await(reader.variables, commit, timeout) if commit else store.read(reader.variables)
     if told is None:
         raise VolwardError(f"no loop with --name {flags['name']} has reported yet")
-    told = store.in_full(told, lookout.ledger.load())
-    if not store.is_led(lookout.variables):
+    told = store.in_full(told, reader.ledger.load())
+    if not store.is_led(reader.variables):
         told = replace(told, leader="")
         if not commit:
             error = "no copy of the loop leads, so this may be out of date"

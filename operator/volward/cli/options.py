@@ -10,7 +10,7 @@ import click
 from volward.model.units import seconds
 
 if TYPE_CHECKING:
-    from volward.reconcile.look import Lookout, Options
+    from volward.reconcile.state import Options, StateReader
 
 F = TypeVar("F", bound=Callable[..., Any])
 
@@ -107,8 +107,8 @@ def default_namespace() -> str:
 
 
 def options(flags: dict[str, Any], *, dry_run: bool) -> "Options":
-    from volward.plan.world import Policy
-    from volward.reconcile.look import Options
+    from volward.plan.inputs import Policy
+    from volward.reconcile.state import Options
 
     rules = {key: flags[key] for key in ("prune", "max_destroy", "new_source") if key in flags}
     policy = Policy(default_namespace(), dry_run=dry_run, **rules)
@@ -121,12 +121,12 @@ def options(flags: dict[str, Any], *, dry_run: bool) -> "Options":
     )
 
 
-def lookout(flags: dict[str, Any], *, dry_run: bool) -> "Lookout":
+def state_reader(flags: dict[str, Any], *, dry_run: bool) -> "StateReader":
     from volward.cluster.client import Nomad
-    from volward.reconcile.look import Lookout
+    from volward.reconcile.state import StateReader
 
     if not dry_run:  # the other commands log nothing, and the logger is slow to load
         from volward.cli import logs
 
         logs.configure(flags["log_level"])
-    return Lookout(Nomad(), options(flags, dry_run=dry_run))
+    return StateReader(Nomad(), options(flags, dry_run=dry_run))

@@ -23,7 +23,7 @@ def diff(paths: tuple[str, ...], form: str, **flags: Any) -> None:
     from volward.source import folder
 
     tree = folder.read(paths)
-    output.conclude(plan(options.lookout(flags, dry_run=True).look(lambda _: tree)), form)
+    output.conclude(plan(options.state_reader(flags, dry_run=True).read(lambda _: tree)), form)
 
 
 @click.command()
@@ -45,11 +45,11 @@ def apply(paths: tuple[str, ...], form: str, plan_id: str, lock_wait: float, **f
       volward apply volumes/db.hcl
       volward apply volumes/ --prune --plan-id 3f9c2a71d04e
     """
-    from volward.reconcile.reconciler import Reconciler, Steering
+    from volward.reconcile.reconciler import PassOptions, Reconciler
     from volward.source import folder
 
     tree = folder.read(paths)
-    reconciler = Reconciler(options.lookout(flags, dry_run=False))
+    reconciler = Reconciler(options.state_reader(flags, dry_run=False))
     with output.progress() as update:
-        plan = reconciler.apply(lambda _: tree, Steering(plan_id, lock_wait, on_progress=update))
+        plan = reconciler.apply(lambda _: tree, PassOptions(plan_id, lock_wait, on_progress=update))
     output.conclude(plan, form)

@@ -28,9 +28,9 @@ def retired() -> None:
 @options.state
 def list_(form: str, **flags: Any) -> None:
     """Show each retired disk, and until when it is kept."""
-    from volward.report import data, text, words
+    from volward.report import data, phrases, text
 
-    entries = sorted(options.lookout(flags, dry_run=True).ledger.load().entries.items())
+    entries = sorted(options.state_reader(flags, dry_run=True).ledger.load().entries.items())
     found = [(key, e.retirement, e.disk) for key, e in entries if e.retirement and e.disk]
     if form == "json":
         rows = [
@@ -64,7 +64,7 @@ def list_(form: str, **flags: Any) -> None:
     table = (
         text.table([("ID", "WAS", "DISK", "SIZE", "SINCE", "KEPT UNTIL"), *cells]) if cells else []
     )
-    output.say_lines(words.counted(len(cells), "retired disk"), table, form)
+    output.say_lines(phrases.counted(len(cells), "retired disk"), table, form)
 
 
 def _until(retirement: "Retirement") -> str:
@@ -86,11 +86,11 @@ def restore(disk: str, paths: tuple[str, ...], form: str, lock_wait: float, **fl
 
     The volume's file, under PATH, must be paused or match that disk, or the loop would undo this.
     """
-    from volward.reconcile import by_hand
+    from volward.commands import retired
     from volward.source import folder
 
-    lookout = options.lookout(flags, dry_run=False)
-    output.conclude(by_hand.restore(lookout, disk, folder.read(paths), lock_wait), form)
+    reader = options.state_reader(flags, dry_run=False)
+    output.conclude(retired.restore(reader, disk, folder.read(paths), lock_wait), form)
 
 
 @retired.command()
@@ -100,6 +100,8 @@ def restore(disk: str, paths: tuple[str, ...], form: str, lock_wait: float, **fl
 @options.lock_wait
 def purge(disks: tuple[str, ...], form: str, lock_wait: float, **flags: Any) -> None:
     """Delete retired disks now. This cannot be undone."""
-    from volward.reconcile import by_hand
+    from volward.commands import retired
 
-    output.conclude(by_hand.purge(options.lookout(flags, dry_run=False), disks, lock_wait), form)
+    output.conclude(
+        retired.purge(options.state_reader(flags, dry_run=False), disks, lock_wait), form
+    )

@@ -12,7 +12,7 @@ from volward.cluster.usage import UsageReader
 from volward.cluster.wire import Stub, Wire
 from volward.model.errors import Fault
 from volward.model.ledger import Entry
-from volward.model.live import Inventory, Live, Node, Observed, Snapshot, Unknown
+from volward.model.live import ClusterState, Inventory, Live, Node, Observed, Unknown
 from volward.model.volume import Key, Volume, VolumeType
 
 _NO_SUCH_ID = "00000000-0000-0000-0000-000000000000"
@@ -147,7 +147,7 @@ class Observer:
 
     def survey(
         self, scopes: Collection[tuple[VolumeType, str]], plugins: Collection[str]
-    ) -> Snapshot:
+    ) -> ClusterState:
         """All but the single volumes, for the given types and namespaces."""
         unseen: dict[tuple[str, str], Unknown] = {}
         indexes: dict[str, dict[str, int]] = {"csi": {}, "host": {}}
@@ -168,7 +168,7 @@ class Observer:
         for name, table in self._tables.items():
             table.relist(indexes[name])
         visible = sorted({*indexes["csi"], *indexes["host"]})
-        return Snapshot(
+        return ClusterState(
             csi=self._tables["csi"].inventory,
             hosts=self._tables["host"].inventory,
             unseen=unseen,
@@ -179,8 +179,8 @@ class Observer:
         )
 
     def complete(
-        self, survey: Snapshot, keys: Collection[Key], entries: Mapping[Key, Entry]
-    ) -> Snapshot:
+        self, survey: ClusterState, keys: Collection[Key], entries: Mapping[Key, Entry]
+    ) -> ClusterState:
         """The survey with the given volumes in full."""
         visible = [key for key in keys if (key.type, key.namespace) not in survey.unseen]
         observed: dict[Key, Observed] = {}

@@ -18,15 +18,15 @@ from volward.cluster.client import Nomad
 from volward.cluster.ledger import LedgerStore
 from volward.cluster.locks import Lease
 from volward.cluster.variables import Variables
-from volward.daemon.board import Board
-from volward.daemon.feed import Feed, Source
 from volward.daemon.metrics import Metrics
+from volward.daemon.poller import Source, SourcePoller
+from volward.daemon.tracker import StatusTracker
 from volward.model.decision import Exit, Plan
 from volward.model.errors import VolwardError, describe
 from volward.model.status import Status
-from volward.reconcile.look import Lookout, Options
-from volward.reconcile.reconciler import Reconciler, Steering
+from volward.reconcile.reconciler import PassOptions, Reconciler
 from volward.reconcile.retries import Retries
+from volward.reconcile.state import Options, StateReader
 
 Args = TypeVarTuple("Args")
 RETRY_PASS = 2.0  # after a pass that could not be made
@@ -40,9 +40,9 @@ class Daemon:
         self._dry_run = options.policy.dry_run
         self._variables = Variables(nomad, options.state_namespace, options.name)
         self._stop, self._wake, self._vacancy = (threading.Event() for _ in range(3))
-        self._feed = Feed(source, interval, self._wake.set)
-        self.board = Board(_identity(), dry_run=self._dry_run)
-        self.metrics = Metrics(self.board, self._feed)
+        self._poller = SourcePoller(source, interval, self._wake.set)
+        self.tracker = StatusTracker(_identity(), dry_run=self._dry_run)
+        self.metrics = Metrics(self.tracker, self._poller)
         self._lease = Lease(self._variables, "leader")
         self._threads: list[threading.Thread] = []
         self._published: Status | None = None
@@ -50,8 +50,8 @@ class Daemon:
         self._last_error = ""
 
     def run(self) -> None:
-        log.info("daemon.started", copy=self.board.identity, nomad=self._nomad.address)
-        self._threads.append(_spawn(self._feed.run, self._stop))
+        log.info("daemon.started", copy=self.tracker.identity, nomad=self._nomad.address)
+        self._threads.append(_spawn(self._poller.run, self._stop))
         if self._dry_run:
             # An observer takes no lock, so it can run beside the real one, with a read-only token.
             self._lead(lambda: True)
@@ -66,7 +66,7 @@ class Daemon:
                 finally:
                     self._lease.release()
             else:
-                self._vacancy.wait(30 if self.board.ready else RETRY_PASS)
+                self._vacancy.wait(30 if self.tracker.ready else RETRY_PASS)
         log.info("daemon.stopped")
 
     def stop(self) -> None:
@@ -77,15 +77,15 @@ class Daemon:
         return all(thread.is_alive() for thread in self._threads)
 
     def on_push(self) -> None:
-        if self.board.leading:
-            self._feed.ask()
+        if self.tracker.leading:
+            self._poller.ask()
         else:
             watch.nudge(self._variables)
 
     def status(self) -> Status:
         """A standby passes on what the leader has published."""
-        if self.board.leading:
-            return self.board.status
+        if self.tracker.leading:
+            return self.tracker.status
         if time.monotonic() - self._relayed[0] > 2:
             try:
                 told = status_store.read(self._variables) or Status()
@@ -100,38 +100,38 @@ class Daemon:
             won = self._lease.acquire()
         except VolwardError as error:
             self._complain("election.failed", str(error))
-            self.board.ready = False
+            self.tracker.ready = False
             return False
-        self.board.ready = not won
+        self.tracker.ready = not won
         return won
 
     def _lead(self, leads: Callable[[], bool]) -> None:
-        log.info("leader.elected", copy=self.board.identity)
-        self.board.leading = self._feed.leading = True
+        log.info("leader.elected", copy=self.tracker.identity)
+        self.tracker.leading = self._poller.leading = True
         term = threading.Event()
         for each in watch.DRIFT:
             _spawn(self._follow, each, term, self._wake.set)
-        _spawn(self._follow, watch.variable(self._variables, "wake"), term, self._feed.ask)
-        self._feed.ask()
-        reconciler = Reconciler(Lookout(self._nomad, self._options), Retries(first_delay=1.0))
+        _spawn(self._follow, watch.variable(self._variables, "wake"), term, self._poller.ask)
+        self._poller.ask()
+        reconciler = Reconciler(StateReader(self._nomad, self._options), Retries(first_delay=1.0))
         try:
             while leads() and not self._stop.is_set():
                 self._wake.clear()
                 began = time.monotonic()
                 pause = (
                     self._pass(reconciler, leads)
-                    if self._feed.tree or self._feed.error
+                    if self._poller.tree or self._poller.error
                     else self._interval
                 )
                 # On a cluster that never rests, the loop still does for half of the time.
                 self._stop.wait(min(0.25, time.monotonic() - began))
                 self._sleep(pause, leads)
             if leads():
-                self._publish(replace(self.board.status, leader=""))
+                self._publish(replace(self.tracker.status, leader=""))
         finally:
             term.set()
-            self.board.step_down()
-            self._feed.leading, self._feed.tree, self._published = False, None, None
+            self.tracker.step_down()
+            self._poller.leading, self._poller.tree, self._published = False, None, None
             log.info("leader.stepped_down", lease_held=leads())
 
     def _sleep(self, seconds: float, leads: Callable[[], bool]) -> None:
@@ -147,7 +147,7 @@ class Daemon:
         def report(plan: Plan) -> None:
             self._post(plan, leads, busy=True, publish=time.monotonic() > slow)
 
-        steering = Steering(
+        options = PassOptions(
             lock_wait=0,
             settle_wait=0,
             may_write=leads,
@@ -157,19 +157,17 @@ class Daemon:
         )
         try:
             with self.metrics.duration.time():
-                files = self._feed.files
-                plan = (
-                    reconciler.plan(files) if self._dry_run else reconciler.apply(files, steering)
-                )
+                files = self._poller.files
+                plan = reconciler.plan(files) if self._dry_run else reconciler.apply(files, options)
         except Exception as error:
             self._complain("pass.failed", describe(error))
             self.metrics.passes.labels("error").inc()
-            self.board.fail(describe(error))
-            self.board.ready = False
+            self.tracker.fail(describe(error))
+            self.tracker.ready = False
             if leads():
-                self._publish(self.board.status)
+                self._publish(self.tracker.status)
             return min(self._interval, RETRY_PASS)
-        self._last_error, self.board.ready = "", True
+        self._last_error, self.tracker.ready = "", True
         self.metrics.passes.labels(plan.exit.name.lower()).inc()
         self.metrics.lost.inc(sum(decision.alarm for decision in plan.decisions))
         locked_out = plan.has_work and not self._dry_run
@@ -178,9 +176,9 @@ class Daemon:
         return min(self._interval, reconciler.retries.next_due, 1.0 if unfinished else math.inf)
 
     def _post(self, plan: Plan, leads: Callable[[], bool], *, busy: bool, publish: bool) -> None:
-        for problem in set(plan.problems) - set(self.board.plan.problems):
+        for problem in set(plan.problems) - set(self.tracker.plan.problems):
             getattr(log, problem.severity)("file.problem", problem=str(problem))
-        for each in self.board.post(plan, self._feed.tree, self._feed.error, busy=busy):
+        for each in self.tracker.post(plan, self._poller.tree, self._poller.error, busy=busy):
             report = log.error if each.alarm or each.state in ("failed", "blocked") else log.info
             report(
                 f"volume.{each.state}",
@@ -189,7 +187,7 @@ class Daemon:
                 reason=each.explanation,
             )
         if publish and leads():
-            self._publish(self.board.status)
+            self._publish(self.tracker.status)
 
     def _publish(self, status: Status) -> None:
         if not self._dry_run and status is not self._published:

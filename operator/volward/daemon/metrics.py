@@ -7,14 +7,14 @@ from prometheus_client import CollectorRegistry, Counter, Histogram, ProcessColl
 from prometheus_client.core import GaugeMetricFamily
 from prometheus_client.registry import Collector
 
-from volward.daemon.board import Board
-from volward.daemon.feed import Feed
+from volward.daemon.poller import SourcePoller
+from volward.daemon.tracker import StatusTracker
 from volward.model.decision import TROUBLE_FIRST, Exit
 
 
 class Metrics(Collector):
-    def __init__(self, board: Board, feed: Feed) -> None:
-        self._board, self._feed = board, feed
+    def __init__(self, tracker: StatusTracker, poller: SourcePoller) -> None:
+        self._tracker, self._poller = tracker, poller
         self.registry = registry = CollectorRegistry()
         self.passes = Counter("volward_passes", "Passes, by result", ["result"], registry=registry)
         self.duration = Histogram(
@@ -35,18 +35,18 @@ class Metrics(Collector):
         registry.register(self)
 
     def collect(self) -> Iterator[GaugeMetricFamily]:
-        board, gauge = self._board, GaugeMetricFamily
-        yield gauge("volward_leader", "1 on the copy that leads", int(board.leading))
-        if not board.leading:
+        tracker, gauge = self._tracker, GaugeMetricFamily
+        yield gauge("volward_leader", "1 on the copy that leads", int(tracker.leading))
+        if not tracker.leading:
             return
-        plan = board.plan
+        plan = tracker.plan
         errors = sum(problem.severity == "error" for problem in plan.problems)
         yield gauge("volward_file_errors", "Errors in the volume files", errors)
-        yield gauge("volward_oldest_wait_seconds", "Age of the longest wait", board.oldest_wait)
+        yield gauge("volward_oldest_wait_seconds", "Age of the longest wait", tracker.oldest_wait)
         yield gauge(
             "volward_last_fetch_timestamp_seconds",
             "When the source was last read",
-            self._feed.last_good,
+            self._poller.last_good,
         )
         volumes = gauge("volward_volumes", "Volumes, by state", labels=["state"])
         states = Tally("in_sync" if each.state == "done" else each.state for each in plan.decisions)

@@ -54,7 +54,7 @@ class App:
         self._pages: dict[str, Callable[[], Response]] = {
             "/": self._page,
             "/healthz": lambda: Response(200 if daemon.is_alive() else 503),
-            "/readyz": lambda: Response(200 if daemon.board.ready else 503),
+            "/readyz": lambda: Response(200 if daemon.tracker.ready else 503),
             "/metrics": lambda: Response(
                 200, generate_latest(daemon.metrics.registry), CONTENT_TYPE_LATEST
             ),
@@ -95,10 +95,10 @@ class App:
         return Response(202)
 
     def _status(self) -> Response:
-        board = self._daemon.board
+        tracker = self._daemon.tracker
         facts = msgspec.to_builtins(self._daemon.status()) | {
-            "copy": board.identity,
-            "leading": board.leading,
+            "copy": tracker.identity,
+            "leading": tracker.leading,
         }
         return Response(200, msgspec.json.encode(facts), "application/json")
 
@@ -108,7 +108,7 @@ class App:
             status=status,
             rows=status.volumes[:PAGE_ROWS],
             counts=Counter(row.state for row in status.volumes),
-            board=self._daemon.board,
+            tracker=self._daemon.tracker,
         )
         return Response(200, page.encode(errors="replace"), "text/html; charset=utf-8")
 

@@ -72,7 +72,7 @@ class Inventory:
         return [other.key for other in others if (other.namespace, other.id) != own]
 
 
-class Snapshot(Struct, frozen=True):
+class ClusterState(Struct, frozen=True):
     # By key without a node, so host volumes of one name are together.
     volumes: Mapping[Key, Observed] = {}
     csi: Inventory = field(default_factory=Inventory)

@@ -53,7 +53,7 @@ VolumeOp = Create | Register | Update | Deregister | Delete
 Op = Record | VolumeOp | Evaluate
 
 
-class Setback(Struct, frozen=True):
+class OpFailure(Struct, frozen=True):
     """An op that failed. The planner decides what follows from it."""
 
     op: Op | None  # None holds back every op, for steps that go round in a circle

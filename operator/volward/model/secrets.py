@@ -82,7 +82,7 @@ class Seal(Struct, frozen=True, omit_defaults=True):
     flags: str = ""
 
 
-class Keyring:
+class SecretResolver:
     """The values of references, and the key of the digests, as far as they could be read."""
 
     def __init__(
@@ -96,7 +96,7 @@ class Keyring:
         self._missing = missing or {}
 
     def __eq__(self, other: object) -> bool:
-        return isinstance(other, Keyring) and vars(self) == vars(other)
+        return isinstance(other, SecretResolver) and vars(self) == vars(other)
 
     @property
     def has_key(self) -> bool:

@@ -88,6 +88,13 @@ class Origin(Struct, frozen=True):
         return self.remote == other.remote and all(map(self.holds, other.paths))
 
 
+class Unsettled(Struct, frozen=True):
+    """Why a file that a folder lacks may be back in a moment."""
+
+    cause: Literal["read_once", "changed", "git_at_work"]
+    evidence: str = ""  # the file that shows git at work
+
+
 class Desired(Struct, frozen=True, dict=True):
     """Everything read from one state of the files."""
 

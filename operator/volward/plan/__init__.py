@@ -16,54 +16,62 @@ from volward.model.secrets import masked
 from volward.model.spec import Problem, Spec
 from volward.model.volume import Key
 from volward.plan import csi, guards, host, removal, requests, retired
-from volward.plan.case import NEW_SOURCE, Case
+from volward.plan.context import NEW_SOURCE, VolumeContext
+from volward.plan.inputs import PlanInputs
 from volward.plan.placement import Placer
-from volward.plan.world import World
 
 
-def plan(world: World) -> Plan:
-    problems = list(world.desired.problems)
-    placer = Placer(world)
+def plan(inputs: PlanInputs) -> Plan:
+    problems = list(inputs.desired.problems)
+    placer = Placer(inputs)
     decisions: list[Decision] = []
-    spoken_for: set[Key | None] = set(world.specs)
-    for spec in world.desired.specs:
-        entry = world.ledger.entries.get(spec.key) or _inherited(world, spec)
+    spoken_for: set[Key | None] = set(inputs.specs)
+    for spec in inputs.desired.specs:
+        entry = inputs.ledger.entries.get(spec.key) or _inherited(inputs, spec)
         spoken_for.update((spec.former_key, entry.key if entry else None))
-        if problem := _other_default_namespace(world, spec):
+        if problem := _other_default_namespace(inputs, spec):
             problems.append(problem)
-        elif decision := _declared(world, spec, entry, placer):
-            decision = guards.after_setback(world, decision)
-            decisions.append(guards.paused(world, decision) if spec.settings.paused else decision)
-    if len(problems) > len(world.desired.problems):
-        world = dataclasses.replace(world, desired=replace(world.desired, problems=tuple(problems)))
-    problems += requests.in_cluster(world)
-    if world.stale_checkout:
-        problems.append(Problem("warning", "", 0, 0, world.stale_checkout))
-    decisions += [guards.after_setback(world, each) for each in _undeclared(world, spoken_for)]
+        elif decision := _declared(inputs, spec, entry, placer):
+            decision = guards.after_failure(inputs, decision)
+            decisions.append(guards.paused(inputs, decision) if spec.settings.paused else decision)
+    if len(problems) > len(inputs.desired.problems):
+        inputs = dataclasses.replace(
+            inputs, desired=replace(inputs.desired, problems=tuple(problems))
+        )
+    problems += requests.in_cluster(inputs)
+    if inputs.stale_checkout:
+        problems.append(Problem("warning", "", 0, 0, inputs.stale_checkout))
+    decisions += [guards.after_failure(inputs, each) for each in _undeclared(inputs, spoken_for)]
     decisions = guards.one_disk_each(decisions)
-    decisions = guards.limit_destruction(world, decisions)
-    decisions = guards.member_by_member(world, decisions)
+    decisions = guards.limit_destruction(inputs, decisions)
+    decisions = guards.member_by_member(inputs, decisions)
     ordered = tuple(sorted(decisions, key=lambda decision: decision.key))
-    plugins = {name: not world.plugin(name).trouble for name in world.snapshot.plugins}
+    plugins = {name: not inputs.plugin(name).trouble for name in inputs.cluster.plugins}
     decided = {decision.key for decision in ordered}
     unchecked = (
-        key for key, each in world.ledger.entries.items() if not (key in decided or each.retirement)
+        key
+        for key, each in inputs.ledger.entries.items()
+        if not (key in decided or each.retirement)
     )
     return Plan(
         ordered,
         tuple(problems),
-        world.desired.revision,
-        _pin(world),
+        inputs.desired.revision,
+        _pin(inputs),
         plugins,
         plan_id(ordered),
         tuple(unchecked),
     )
 
 
-def _declared(world: World, spec: Spec, entry: Entry | None, placer: Placer) -> Decision | None:
+def _declared(
+    inputs: PlanInputs, spec: Spec, entry: Entry | None, placer: Placer
+) -> Decision | None:
     key = spec.key
-    case = Case(world, spec, entry and (entry if entry.key == key else replace(entry, key=key)))
-    found = world.snapshot.observed(key)
+    case = VolumeContext(
+        inputs, spec, entry and (entry if entry.key == key else replace(entry, key=key))
+    )
+    found = inputs.cluster.observed(key)
     if isinstance(found, Unknown):
         return case.decide("none", "failed", found.reason)
     if held := _held(case):
@@ -77,17 +85,17 @@ def _declared(world: World, spec: Spec, entry: Entry | None, placer: Placer) -> 
     return replace(decision, ops=case.record(case.with_policy(case.entry)))
 
 
-def _held(case: Case) -> Decision | None:
+def _held(case: VolumeContext) -> Decision | None:
     """What stops a volume before any rule of its type."""
-    world, key = case.world, case.key
-    if key.namespace in world.snapshot.missing_namespaces:
+    inputs, key = case.inputs, case.key
+    if key.namespace in inputs.cluster.missing_namespaces:
         advice = f"Fix the file, or run: nomad namespace apply {key.namespace}"
         reason = f"namespace {key.namespace} does not exist"
         return case.decide(case.mode, "blocked", reason, advice=advice)
-    plugin = world.snapshot.plugins.get(case.want.plugin_id)
+    plugin = inputs.cluster.plugins.get(case.want.plugin_id)
     if key.type == "csi" and isinstance(plugin, Unknown):
         return case.decide("none", "failed", plugin.reason)
-    if case.entry is None and (owner := world.owner(key)):
+    if case.entry is None and (owner := inputs.owner(key)):
         advice = f"Remove it from those files, and apply them with --name {owner} --prune."
         reason = f"it belongs to the volward named {owner}"
         return case.decide("none", "blocked", reason, advice=advice)
@@ -99,20 +107,20 @@ def _held(case: Case) -> Decision | None:
             )
             return case.decide("none", "failed", reason)
     if case.seal is None:
-        unresolved = world.keyring.unresolved(case.want)
-        if unresolved and not world.policy.dry_run:
+        unresolved = inputs.secrets.unresolved(case.want)
+        if unresolved and not inputs.policy.dry_run:
             return case.decide("none", "failed", f"cannot resolve {unresolved}")
         if unresolved or case.entry:
             case.notes.append(f"secrets not checked: {unresolved or 'their key is out of reach'}")
     return None
 
 
-def _inherited(world: World, spec: Spec) -> Entry | None:
+def _inherited(inputs: PlanInputs, spec: Spec) -> Entry | None:
     """A host volume's entry from before the node_id in its file was edited."""
     if spec.key.type != "host" or spec.settings.per_node:
         return None
     entries = (
-        world.ledger.entries[key] for key in world.namesakes(spec.key) if key not in world.specs
+        inputs.ledger.entries[key] for key in inputs.namesakes(spec.key) if key not in inputs.specs
     )
     return next(
         (
@@ -120,27 +128,27 @@ def _inherited(world: World, spec: Spec) -> Entry | None:
             for entry in entries
             if entry.disk
             and (spec.key.node in ("", entry.disk.node_id) or entry.path == spec.path)
-            and entry.key not in world.desired.held
+            and entry.key not in inputs.desired.held
         ),
         None,
     )
 
 
-def _undeclared(world: World, spoken_for: set[Key | None]) -> Iterator[Decision]:
-    for key, entry in world.ledger.entries.items():
+def _undeclared(inputs: PlanInputs, spoken_for: set[Key | None]) -> Iterator[Decision]:
+    for key, entry in inputs.ledger.entries.items():
         if key not in spoken_for:
             retirement = entry.retirement
             decision = (
-                retired.sweep(world, entry, retirement)
+                retired.sweep(inputs, entry, retirement)
                 if retirement
-                else removal.decide(world, entry)
+                else removal.decide(inputs, entry)
             )
             if decision:
                 yield decision
 
 
-def _other_default_namespace(world: World, spec: Spec) -> Problem | None:
-    pin, policy = world.ledger.pin, world.policy
+def _other_default_namespace(inputs: PlanInputs, spec: Spec) -> Problem | None:
+    pin, policy = inputs.ledger.pin, inputs.policy
     if (
         "namespace" in spec.lines
         or pin is None
@@ -155,15 +163,15 @@ def _other_default_namespace(world: World, spec: Spec) -> Problem | None:
     return Problem("error", spec.file, 1, 1, message)
 
 
-def _pin(world: World) -> Pin | None:
+def _pin(inputs: PlanInputs) -> Pin | None:
     """The pin to write, if it moves."""
-    old, desired = world.ledger.pin, world.desired
-    new = Pin(desired.origin, desired.revision, world.policy.namespace)
-    if not desired.specs or world.stale_checkout:
+    old, desired = inputs.ledger.pin, inputs.desired
+    new = Pin(desired.origin, desired.revision, inputs.policy.namespace)
+    if not desired.specs or inputs.stale_checkout:
         return None
-    if old and not world.policy.new_source:
+    if old and not inputs.policy.new_source:
         # A part of the source can only move the commit on; the whole of it can also widen.
-        related = old.origin.covers(desired.origin) or not world.other_source
-        origin = old.origin if world.other_source else desired.origin
+        related = old.origin.covers(desired.origin) or not inputs.other_source
+        origin = old.origin if inputs.other_source else desired.origin
         new = Pin(origin, desired.revision if related else old.commit, old.namespace)
     return None if new == old else new

@@ -6,7 +6,7 @@ from volward.model.decision import Change, Decision
 from volward.model.units import size
 from volward.model.volume import Volume
 from volward.plan import fields
-from volward.plan.case import PULL_FIRST, Case
+from volward.plan.context import PULL_FIRST, VolumeContext
 
 MIGRATE = "Revert the edit, or pause and migrate by hand."
 
@@ -21,7 +21,7 @@ class Conflict(NamedTuple):
 
 
 def conflict(
-    case: Case, have: Volume, changes: list[Change], too_large: bool, discarded: str = ""
+    case: VolumeContext, have: Volume, changes: list[Change], too_large: bool, discarded: str = ""
 ) -> Conflict | None:
     if too_large:
         changes = [*changes, Change("capacity_max", have.capacity_max, case.want.capacity_max)]
@@ -30,17 +30,17 @@ def conflict(
     return Conflict(changes, case.token(have.external_id or have.id, changes), too_large, discarded)
 
 
-def discards(case: Case, found: Conflict) -> bool:
+def discards(case: VolumeContext, found: Conflict) -> bool:
     return case.consents(found.token) or case.settings.recreate == "discard"
 
 
-def objection(case: Case, have: Volume, found: Conflict) -> Decision | None:
+def objection(case: VolumeContext, have: Volume, found: Conflict) -> Decision | None:
     """What stands against replacing it, whatever the plugin can do."""
     reason, advice = ("", "") if case.consents(found.token) else _without_token(case, have, found)
     if reason:
         advice = f"{advice} {case.offer(found.token, _afresh(case))}"
-    elif case.world.stale_checkout:
-        reason, advice = case.world.stale_checkout, PULL_FIRST
+    elif case.inputs.stale_checkout:
+        reason, advice = case.inputs.stale_checkout, PULL_FIRST
     elif case.mode == "create" and (others := sharers(case, have)):
         reason, advice = f"its disk is shared with {others}", "Deregister one of them first."
     else:
@@ -48,13 +48,13 @@ def objection(case: Case, have: Volume, found: Conflict) -> Decision | None:
     return case.decide("recreate", "blocked", reason, advice=advice, changes=found.changes)
 
 
-def sharers(case: Case, have: Volume) -> str:
-    snapshot = case.world.snapshot
-    inventory = snapshot.csi if have.type == "csi" else snapshot.hosts
+def sharers(case: VolumeContext, have: Volume) -> str:
+    cluster = case.inputs.cluster
+    inventory = cluster.csi if have.type == "csi" else cluster.hosts
     return ", ".join(map(str, inventory.sharing(have)))
 
 
-def _without_token(case: Case, have: Volume, found: Conflict) -> tuple[str, str]:
+def _without_token(case: VolumeContext, have: Volume, found: Conflict) -> tuple[str, str]:
     names = ", ".join(sorted({f'"{change.setting}"' for change in found.changes}))
     match_it = f"Make the file match, or add ignore = [{names}]."
     if found.too_large:
@@ -77,5 +77,5 @@ def _without_token(case: Case, have: Volume, found: Conflict) -> tuple[str, str]
     return "", ""
 
 
-def _afresh(case: Case) -> str:
+def _afresh(case: VolumeContext) -> str:
     return "To register it afresh" if case.mode == "register" else "To start empty"

@@ -9,11 +9,11 @@ from volward.model.ledger import Entry
 from volward.model.live import Live
 from volward.model.volume import RETIRED_PREFIX, Volume
 from volward.plan import consent, csi_absent, csi_update, fields, recreate, rename, sizes, swap
-from volward.plan.case import Case
+from volward.plan.context import VolumeContext
 from volward.plan.csi_absent import inferred_mode, is_ambiguous
 
 
-def decide(case: Case, found: tuple[Live, ...]) -> Decision:
+def decide(case: VolumeContext, found: tuple[Live, ...]) -> Decision:
     case.live = found[0] if found else None
     if case.entry and case.entry.intent:
         return swap.resume(case, case.entry, case.entry.intent)
@@ -34,7 +34,7 @@ def _is_ours(entry: Entry, live: Live) -> bool:
     return entry.disk is None or entry.disk.storage == live.volume.storage
 
 
-def _adopt(case: Case, live: Live) -> None:
+def _adopt(case: VolumeContext, live: Live) -> None:
     if case.entry and case.entry.disk:
         case.notes = [f"its disk was replaced by hand; it had {case.entry.disk.external_id}"]
     case.entry = None
@@ -44,10 +44,10 @@ def _adopt(case: Case, live: Live) -> None:
         case.mode = "register" if live.volume.external_id == case.want.external_id else "create"
 
 
-def _present(case: Case, live: Live) -> Decision:
+def _present(case: VolumeContext, live: Live) -> Decision:
     have = live.volume
     want = fields.ignoring(case.want, have, case.settings.ignore)
-    sizing = sizes.csi(want, have, case.world.plugin(have.plugin_id))
+    sizing = sizes.csi(want, have, case.inputs.plugin(have.plugin_id))
     if case.settings.mode not in (None, case.mode):
         case.notes.append(f"mode stays {case.mode}, as when it was first applied")
     if case.mode == "create":
@@ -74,11 +74,11 @@ def _present(case: Case, live: Live) -> Decision:
     return replace(replacement, ops=meanwhile.ops, notes=(*replacement.notes, note))
 
 
-def _oddities(case: Case, want: Volume, have: Volume) -> Iterator[str]:
+def _oddities(case: VolumeContext, want: Volume, have: Volume) -> Iterator[str]:
     if want.external_id not in ("", have.external_id, want.id):
         yield f"external_id is ignored: the volume was created, as {have.external_id}"
     if have.parameters and not want.parameters:
         yield "the disk keeps its parameters, since the file has none"
-    for other in case.world.snapshot.csi.sharing(have):
+    for other in case.inputs.cluster.csi.sharing(have):
         if not other.id.startswith(RETIRED_PREFIX):
             yield f"its disk is shared with {other}"

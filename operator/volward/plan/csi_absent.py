@@ -9,7 +9,7 @@ from volward.model.ops import Create, Op, Record, Register
 from volward.model.units import size
 from volward.model.volume import Key, Mode, Volume, digest
 from volward.plan import fields, sequel
-from volward.plan.case import Case, emptied
+from volward.plan.context import VolumeContext, emptied
 
 
 def is_ambiguous(want: Volume) -> bool:
@@ -17,22 +17,22 @@ def is_ambiguous(want: Volume) -> bool:
     return want.external_id == want.id and not want.context
 
 
-def inferred_mode(case: Case) -> Mode:
-    plugin = case.world.plugin(case.want.plugin_id)
+def inferred_mode(case: VolumeContext) -> Mode:
+    plugin = case.inputs.plugin(case.want.plugin_id)
     if not case.settings.mode and not plugin.trouble and not plugin.can_create:
         return "register"
     return case.spec.declared_mode
 
 
-def registration(case: Case, disk: Volume, volume_id: str = "") -> Volume:
+def registration(case: VolumeContext, disk: Volume, volume_id: str = "") -> Volume:
     """A known disk, with what Nomad could not have remembered taken from the file."""
-    file = case.world.keyring.resolve(case.want)
+    file = case.inputs.secrets.resolve(case.want)
     return replace(
         disk, id=volume_id or case.key.id, secrets=file.secrets, mount_flags=file.mount_flags
     )
 
 
-def fresh_name(case: Case, old: Volume) -> str:
+def fresh_name(case: VolumeContext, old: Volume) -> str:
     """Plugins key storage by name, so a new disk needs a name that none has."""
     want = case.want
     stem = want.name or fields.plain_name(old.name) or want.id
@@ -40,16 +40,16 @@ def fresh_name(case: Case, old: Volume) -> str:
     attempt = 0
     while True:
         name = f"{stem}-vw{digest(old.storage, new_fields, attempt)}"
-        if not case.world.holders_of_name(want.plugin_id, name):
+        if not case.inputs.holders_of_name(want.plugin_id, name):
             return name
         attempt += 1
 
 
-def decide(case: Case) -> Decision:
+def decide(case: VolumeContext) -> Decision:
     entry = case.entry
     if entry and entry.disk:
         return _restore(case, entry, entry.disk)
-    if (removed := case.world.removed(case.key)) and removed.disk:
+    if (removed := case.inputs.removed(case.key)) and removed.disk:
         back = Record(case.key, replace(removed, key=case.key, retirement=None))
         reason = f"declared again within its grace: its disk comes back from {removed.key.id}"
         changes = sequel.foretell(case, removed.disk)
@@ -57,9 +57,9 @@ def decide(case: Case) -> Decision:
     return _new(case)
 
 
-def _new(case: Case) -> Decision:
-    want, world = case.want, case.world
-    plugin = world.plugin(want.plugin_id)
+def _new(case: VolumeContext) -> Decision:
+    want, inputs = case.want, case.inputs
+    plugin = inputs.plugin(want.plugin_id)
     case.mode = mode = inferred_mode(case)
     if plugin.trouble:
         return case.decide(mode, "waiting", plugin.trouble)
@@ -70,7 +70,7 @@ def _new(case: Case) -> Decision:
         return case.decide(
             mode, "blocked", "external_id equals id, which can mean either", advice=advice
         )
-    request = world.keyring.resolve(want)
+    request = inputs.secrets.resolve(want)
     if mode == "register":
         if not want.names_storage and not case.settings.mode:
             case.notes.append(f"plugin {plugin.id} cannot create, and the file has no external_id")
@@ -83,7 +83,7 @@ def _new(case: Case) -> Decision:
         return case.decide(
             "create", "failed", "Nomad creates no volume without a name", advice='Add name = "…".'
         )
-    if holders := world.holders_of_name(plugin.id, want.name):
+    if holders := inputs.holders_of_name(plugin.id, want.name):
         reason = (
             f"{holders[0]} has a disk named {want.name} on {plugin.id}, and they would share it"
         )
@@ -93,8 +93,8 @@ def _new(case: Case) -> Decision:
     return case.decide("create", "ready", what, Create(replace(request, external_id="")))
 
 
-def _if_the_same(case: Case, holder: Key) -> str:
-    entry = case.world.ledger.entries.get(holder)
+def _if_the_same(case: VolumeContext, holder: Key) -> str:
+    entry = case.inputs.ledger.entries.get(holder)
     retirement = entry.retirement if entry else None
     if holder.namespace != case.key.namespace:
         return "A volume cannot move to another namespace."
@@ -104,7 +104,7 @@ def _if_the_same(case: Case, holder: Key) -> str:
     return f'If this is that volume, add renamed_from = "{former}".'
 
 
-def _restore(case: Case, entry: Entry, disk: Volume) -> Decision:
+def _restore(case: VolumeContext, entry: Entry, disk: Volume) -> Decision:
     token = case.token(disk.external_id)
     repointed = case.mode == "register" and any(
         change.field in ("plugin_id", "external_id")
@@ -116,12 +116,12 @@ def _restore(case: Case, entry: Entry, disk: Volume) -> Decision:
         )
     if entry.lost or case.consents(token):
         return _start_empty(case, entry, disk)
-    if trouble := case.world.plugin(disk.plugin_id).trouble:
+    if trouble := case.inputs.plugin(disk.plugin_id).trouble:
         moved = disk.plugin_id != case.want.plugin_id
         return case.decide("restore", "waiting", trouble, advice=case.offer(token) if moved else "")
     # With the fields that it had. If the file has others, the usual rules take it from there.
     again = Register(registration(case, disk))
-    if not case.setback(again, Fault.GONE):
+    if not case.failure(again, Fault.GONE):
         reason = f"it vanished from Nomad; its own disk {disk.external_id} comes back"
         sent = replace(
             entry, applied=_with_hidden(entry.applied, case), seal=case.seal or entry.seal
@@ -139,16 +139,16 @@ def _restore(case: Case, entry: Entry, disk: Volume) -> Decision:
     return _start_empty(case, entry, disk)
 
 
-def _with_hidden(applied: Volume, case: Case) -> Volume:
+def _with_hidden(applied: Volume, case: VolumeContext) -> Volume:
     file = case.entry_for(None).applied
     return replace(applied, secrets=file.secrets, mount_flags=file.mount_flags)
 
 
-def _start_empty(case: Case, entry: Entry, disk: Volume) -> Decision:
-    if trouble := case.world.plugin(case.want.plugin_id).trouble:
+def _start_empty(case: VolumeContext, entry: Entry, disk: Volume) -> Decision:
+    if trouble := case.inputs.plugin(case.want.plugin_id).trouble:
         return case.decide("restore", "waiting", trouble)
     request = replace(
-        case.world.keyring.resolve(case.want), name=fresh_name(case, disk), external_id=""
+        case.inputs.secrets.resolve(case.want), name=fresh_name(case, disk), external_id=""
     )
     marked = case.record(replace(entry, lost=disk.external_id))
     return case.decide("restore", "ready", emptied(disk.external_id), *marked, Create(request))

@@ -10,13 +10,18 @@ from volward.model.secrets import MASK, Seal, masked
 from volward.model.usage import in_use_by
 from volward.model.volume import Volume
 from volward.plan import fields, sizes
-from volward.plan.case import Case
+from volward.plan.context import VolumeContext
 
 _FLAGS = "mount_options.mount_flags"
 
 
 def decide(
-    case: Case, live: Live, want: Volume, sizing: sizes.Sizing, *, urgent_only: bool = False
+    case: VolumeContext,
+    live: Live,
+    want: Volume,
+    sizing: sizes.Sizing,
+    *,
+    urgent_only: bool = False,
 ) -> Decision:
     """`urgent_only` leaves all but a growth and new secrets for the disk that is to come."""
     have = live.volume
@@ -32,7 +37,7 @@ def decide(
 
     before = _entry(case, live, frozen | {change.setting for change in changes}, urgent_only)
     upkeep: tuple[Op, ...] = case.record(before)
-    trouble = case.world.plugin(have.plugin_id).trouble
+    trouble = case.inputs.plugin(have.plugin_id).trouble
     if case.entry is None:
         # Until the plugin is healthy there is no telling how the volume came to be.
         upkeep = () if trouble else (*case.wake_jobs(), *upkeep)
@@ -56,7 +61,7 @@ def decide(
 
 
 def _update(
-    case: Case,
+    case: VolumeContext,
     live: Live,
     request: Volume | None,
     changes: list[Change],
@@ -65,7 +70,7 @@ def _update(
     grows: bool,
 ) -> Decision:
     have = live.volume
-    plugin = case.world.plugin(have.plugin_id)
+    plugin = case.inputs.plugin(have.plugin_id)
     action: Action = "expand" if grows else "update"
     if plugin.trouble:
         return case.decide(action, "waiting", plugin.trouble, changes=changes)
@@ -96,7 +101,7 @@ def _update(
     return case.decide(action, "ready", reason, update, *wake, changes=changes)
 
 
-def _changes(case: Case, have: Volume, want: Volume) -> list[Change]:
+def _changes(case: VolumeContext, have: Volume, want: Volume) -> list[Change]:
     changes = fields.capability_changes(have, want)
     changes += fields.map_changes("context", have.context, _context(case, have, want))
     if have.fs_type != want.fs_type:
@@ -112,7 +117,7 @@ def _changes(case: Case, have: Volume, want: Volume) -> list[Change]:
     return [change for change in changes if change.setting not in case.settings.ignore]
 
 
-def _hidden_differ(case: Case) -> tuple[bool, bool]:
+def _hidden_differ(case: VolumeContext) -> tuple[bool, bool]:
     """Whether the secrets, and the flags, differ from those last sent."""
     if case.entry is None:
         return False, False  # at adoption they are taken to be as the file says
@@ -125,7 +130,7 @@ def _hidden_differ(case: Case) -> tuple[bool, bool]:
     return now.secrets != then.secrets, now.flags != then.flags or (flags and not now.flags)
 
 
-def _context(case: Case, have: Volume, want: Volume) -> dict[str, str]:
+def _context(case: VolumeContext, have: Volume, want: Volume) -> dict[str, str]:
     """The plugin's own keys stay. Only those that an earlier file set can go."""
     if not want.context:
         return have.context
@@ -145,7 +150,7 @@ def _held_by_claims(live: Live, want: Volume, changes: list[Change]) -> list[Cha
 
 
 def _request(
-    case: Case, have: Volume, want: Volume, sizing: sizes.Sizing, frozen: set[str]
+    case: VolumeContext, have: Volume, want: Volume, sizing: sizes.Sizing, frozen: set[str]
 ) -> Volume | None:
     """None if the mount flags must stay as they are, and are not known."""
     flags = _flags_in_force(case, have) if "mount_options" in frozen else want.mount_flags
@@ -161,10 +166,10 @@ def _request(
         mount_flags=flags,
         secrets=want.secrets,
     )
-    return case.world.keyring.resolve(request)
+    return case.inputs.secrets.resolve(request)
 
 
-def _flags_in_force(case: Case, have: Volume) -> tuple[str, ...] | None:
+def _flags_in_force(case: VolumeContext, have: Volume) -> tuple[str, ...] | None:
     if not have.mount_flags:
         return ()
     if case.want.mount_flags and not _hidden_differ(case)[1]:
@@ -173,17 +178,17 @@ def _flags_in_force(case: Case, have: Volume) -> tuple[str, ...] | None:
         return None
     last = replace(case.entry.applied, secrets={})
     # The digest tells whether references still stand for what was sent.
-    seal = case.world.keyring.seal(last)
+    seal = case.inputs.secrets.seal(last)
     if (
         not last.mount_flags
         or MASK in last.mount_flags
         or (seal and seal.flags != case.entry.seal.flags)
     ):
         return None
-    return last.mount_flags if seal or case.world.policy.dry_run else None
+    return last.mount_flags if seal or case.inputs.policy.dry_run else None
 
 
-def _entry(case: Case, live: Live, unsent: set[str], keep_fixed: bool) -> Entry:
+def _entry(case: VolumeContext, live: Live, unsent: set[str], keep_fixed: bool) -> Entry:
     """The file as applied, but for the settings that have not been sent."""
     entry, old = case.entry_for(live), case.entry
     if old is None or not (unsent or keep_fixed):

@@ -8,7 +8,7 @@ from volward.model.decision import Decision, State
 from volward.model.errors import Fault
 from volward.model.ops import Create, Record
 from volward.model.usage import in_use_by
-from volward.plan.world import World
+from volward.plan.inputs import PlanInputs
 
 _WAITS = (Fault.WAITING, Fault.IN_USE, Fault.UNFIT)
 
@@ -17,18 +17,18 @@ def hold(decision: Decision, state: State, reason: str, advice: str = "") -> Dec
     return replace(decision, state=state, reason=reason, advice=advice, ops=(), destroys=False)
 
 
-def after_setback(world: World, decision: Decision) -> Decision:
+def after_failure(inputs: PlanInputs, decision: Decision) -> Decision:
     """An op that has just failed is not sent again."""
-    setback = world.setbacks.get(decision.key)
-    if setback is None or not any(setback.op in (op, None) for op in decision.ops):
+    failure = inputs.failures.get(decision.key)
+    if failure is None or not any(failure.op in (op, None) for op in decision.ops):
         return decision
-    reason = setback.message
-    live = world.snapshot.one(decision.key)
-    if setback.fault is Fault.IN_USE and live:
-        holders = world.usage(decision.key.namespace).holders(live.volume, live.allocations)
+    reason = failure.message
+    live = inputs.cluster.one(decision.key)
+    if failure.fault is Fault.IN_USE and live:
+        holders = inputs.usage(decision.key.namespace).holders(live.volume, live.allocations)
         if holders and decision.action == "expand":
             reason = f"{in_use_by(holders)}, and the plugin or Nomad refuses that: {reason}"
-    waits = setback.fault in _WAITS or (setback.fault is Fault.NO_ROOM and not decision.underway)
+    waits = failure.fault in _WAITS or (failure.fault is Fault.NO_ROOM and not decision.underway)
     held = hold(decision, "waiting" if waits else "failed", reason)
     return replace(
         held,
@@ -53,8 +53,8 @@ def one_disk_each(decisions: list[Decision]) -> list[Decision]:
     return [held.get(decision.key, decision) for decision in decisions]
 
 
-def limit_destruction(world: World, decisions: list[Decision]) -> list[Decision]:
-    count, limit = sum(decision.destroys for decision in decisions), world.policy.max_destroy
+def limit_destruction(inputs: PlanInputs, decisions: list[Decision]) -> list[Decision]:
+    count, limit = sum(decision.destroys for decision in decisions), inputs.policy.max_destroy
     if count <= limit:
         return decisions
     reason = f"one of {count} recreates and removals, and the limit is {limit}"
@@ -65,11 +65,11 @@ def limit_destruction(world: World, decisions: list[Decision]) -> list[Decision]
     ]
 
 
-def member_by_member(world: World, decisions: list[Decision]) -> list[Decision]:
+def member_by_member(inputs: PlanInputs, decisions: list[Decision]) -> list[Decision]:
     """A set's members are recreated in turn, and none after one that failed."""
     by_set = defaultdict(list)
     for decision in decisions:
-        spec = world.specs.get(decision.key)
+        spec = inputs.specs.get(decision.key)
         in_motion = decision.action == "recreate" or decision.underway or decision.settling
         if spec and spec.member_of and in_motion:
             by_set[spec.member_of].append(decision)
@@ -89,9 +89,9 @@ def member_by_member(world: World, decisions: list[Decision]) -> list[Decision]:
     return [held.get(decision.key, decision) for decision in decisions]
 
 
-def paused(world: World, decision: Decision) -> Decision:
+def paused(inputs: PlanInputs, decision: Decision) -> Decision:
     """Nothing is written for it, except that consent to delete it can be taken back."""
-    entry, spec = world.ledger.entries.get(decision.key), world.specs[decision.key]
+    entry, spec = inputs.ledger.entries.get(decision.key), inputs.specs[decision.key]
     if entry and entry.intent and entry.intent.action == "restore":
         return decision  # a person asked for this, and paused the file in order to
     ops: tuple[Record, ...] = ()

@@ -8,14 +8,14 @@ from volward.model.live import Live
 from volward.model.ops import Delete, Deregister, Op, Record, Update
 from volward.model.volume import Volume
 from volward.plan import consent, fields, host_absent, sizes
-from volward.plan.case import Case
+from volward.plan.context import VolumeContext
 from volward.plan.placement import Obstacle, Placer
 
 # A node that returns reports its volumes within seconds.
 UNAVAILABLE_FOR = 30.0
 
 
-def decide(case: Case, found: tuple[Live, ...], placer: Placer) -> Decision:
+def decide(case: VolumeContext, found: tuple[Live, ...], placer: Placer) -> Decision:
     matches = _matches(case, found)
     if not matches:
         return host_absent.decide(case, placer)
@@ -37,7 +37,7 @@ def decide(case: Case, found: tuple[Live, ...], placer: Placer) -> Decision:
     return _one(case, live, placer)
 
 
-def _matches(case: Case, found: tuple[Live, ...]) -> list[Live]:
+def _matches(case: VolumeContext, found: tuple[Live, ...]) -> list[Live]:
     key, entry = case.key, case.entry
     lives = [each for each in found if not entry or each.volume.id not in entry.abandoned]
     if len(lives) < len(found):
@@ -45,7 +45,7 @@ def _matches(case: Case, found: tuple[Live, ...]) -> list[Live]:
             "a stranded volume of this name was given up; if its node returns, delete it"
         )
     if not key.node:
-        specs = case.world.specs
+        specs = case.inputs.specs
         return [each for each in lives if key._replace(node=each.volume.node_id) not in specs]
     here = [each for each in lives if each.volume.node_id == key.node]
     return here or [
@@ -53,7 +53,7 @@ def _matches(case: Case, found: tuple[Live, ...]) -> list[Live]:
     ]
 
 
-def _several(case: Case, first: Live, matches: list[Live]) -> Decision:
+def _several(case: VolumeContext, first: Live, matches: list[Live]) -> Decision:
     case.notes.append(
         f"{len(matches)} volumes have this name; all of them match, and none is destroyed"
     )
@@ -78,7 +78,7 @@ def _several(case: Case, first: Live, matches: list[Live]) -> Decision:
     return replace(worst, ops=tuple(op for each in decisions for op in each.ops))
 
 
-def _one(case: Case, live: Live, placer: Placer) -> Decision:
+def _one(case: VolumeContext, live: Live, placer: Placer) -> Decision:
     have = live.volume
     if stranded := host_absent.stranded(case, have):
         return stranded
@@ -98,12 +98,12 @@ def _one(case: Case, live: Live, placer: Placer) -> Decision:
     return replace(replacement, ops=meanwhile.ops, notes=(*replacement.notes, note))
 
 
-def _sizing(case: Case, have: Volume) -> sizes.Sizing:
+def _sizing(case: VolumeContext, have: Volume) -> sizes.Sizing:
     want = fields.ignoring(case.want, have, case.settings.ignore)
     return sizes.host(want, have, case.entry.applied if case.entry else None)
 
 
-def _conflict(case: Case, have: Volume, sizing: sizes.Sizing) -> consent.Conflict | None:
+def _conflict(case: VolumeContext, have: Volume, sizing: sizes.Sizing) -> consent.Conflict | None:
     skipped = set(case.settings.ignore)
     if case.mode == "register":
         skipped |= {"plugin_id", "constraint"}
@@ -113,7 +113,9 @@ def _conflict(case: Case, have: Volume, sizing: sizes.Sizing) -> consent.Conflic
     return consent.conflict(case, have, changes, sizing.too_large and case.mode == "create")
 
 
-def _recreate(case: Case, live: Live, conflict: consent.Conflict, placer: Placer) -> Decision:
+def _recreate(
+    case: VolumeContext, live: Live, conflict: consent.Conflict, placer: Placer
+) -> Decision:
     have, changes = live.volume, conflict.changes
     if objection := consent.objection(case, have, conflict):
         return objection
@@ -143,7 +145,7 @@ def take_away(have: Volume) -> Op:
     return Delete(have) if have.plugin_id else Deregister(have)
 
 
-def _in_place(case: Case, live: Live, *, urgent_only: bool = False) -> Decision:
+def _in_place(case: VolumeContext, live: Live, *, urgent_only: bool = False) -> Decision:
     have = live.volume
     sizing = _sizing(case, have)
     request = replace(have, capacity_min=sizing.sizes[0], capacity_max=sizing.sizes[1])
@@ -160,8 +162,8 @@ def _in_place(case: Case, live: Live, *, urgent_only: bool = False) -> Decision:
     if sizing.trouble:
         state, reason = sizing.trouble
         return case.decide("expand", state, reason, *upkeep, advice=sizes.ADVICE[state])
-    since = max(live.modified, case.world.snapshot.nodes[have.node_id].since)
-    overdue = live.state == "unavailable" and case.world.now - since > UNAVAILABLE_FOR
+    since = max(live.modified, case.inputs.cluster.nodes[have.node_id].since)
+    overdue = live.state == "unavailable" and case.inputs.now - since > UNAVAILABLE_FOR
     if not changes and not overdue:
         if live.state == "ready":
             return case.decide("none", "in_sync", "", *upkeep)
@@ -188,7 +190,7 @@ def _in_place(case: Case, live: Live, *, urgent_only: bool = False) -> Decision:
     return case.decide(action, "ready", reason, *ops, changes=changes)
 
 
-def _edited(case: Case, request: Volume) -> Volume:
+def _edited(case: VolumeContext, request: Volume) -> Volume:
     want = fields.ignoring(case.want, request, case.settings.ignore)
     request = replace(
         request, capabilities=want.capabilities or request.capabilities, parameters=want.parameters
@@ -212,7 +214,7 @@ def _changes(have: Volume, request: Volume, *, resized: bool) -> list[Change]:
     return changes
 
 
-def _entry(case: Case, live: Live, *, settled: bool, urgent_only: bool) -> Entry:
+def _entry(case: VolumeContext, live: Live, *, settled: bool, urgent_only: bool) -> Entry:
     entry, old = case.entry_for(live), case.entry
     if old is None:
         return entry

@@ -9,12 +9,12 @@ from volward.model.ops import Op, Record, Register
 from volward.model.units import size
 from volward.model.volume import Volume
 from volward.plan import sets
-from volward.plan.case import Case, emptied
+from volward.plan.context import VolumeContext, emptied
 from volward.plan.placement import Obstacle, Placer
 
 
-def node_name(case: Case, node_id: str) -> str:
-    node = case.world.snapshot.nodes.get(node_id)
+def node_name(case: VolumeContext, node_id: str) -> str:
+    node = case.inputs.cluster.nodes.get(node_id)
     return node.name if node else node_id
 
 
@@ -23,15 +23,15 @@ def stranded_advice(have: Volume) -> str:
     return f"Bring the node back, or give it up: {drop}"
 
 
-def stranded(case: Case, have: Volume) -> Decision | None:
-    node = case.world.snapshot.nodes.get(have.node_id)
+def stranded(case: VolumeContext, have: Volume) -> Decision | None:
+    node = case.inputs.cluster.nodes.get(have.node_id)
     if node and node.ready:
         return None
     reason = f"stranded: node {node_name(case, have.node_id)} is {'down' if node else 'gone'}"
     if case.key.node == have.node_id:
         return case.decide("none", "waiting", reason, advice=stranded_advice(have))
     token = case.token(have.id)
-    if not case.consents(token) or case.world.stale_checkout:
+    if not case.consents(token) or case.inputs.stale_checkout:
         advice = case.offer(token, "To start empty on another node")
         return case.decide("none", "waiting", reason, advice=advice)
     entry = case.entry_for(None)
@@ -40,7 +40,7 @@ def stranded(case: Case, have: Volume) -> Decision | None:
     return replace(decision, destroys=True)
 
 
-def decide(case: Case, placer: Placer) -> Decision:
+def decide(case: VolumeContext, placer: Placer) -> Decision:
     entry = case.entry
     if entry and entry.intent:
         case.mode = case.spec.declared_mode
@@ -53,7 +53,7 @@ def decide(case: Case, placer: Placer) -> Decision:
     return _make(case, placer, case.mode, case.entry_for(None))
 
 
-def _restore(case: Case, placer: Placer, entry: Entry, disk: Volume) -> Decision:
+def _restore(case: VolumeContext, placer: Placer, entry: Entry, disk: Volume) -> Decision:
     if entry.lost:
         return _make(case, placer, "restore", entry, disk, emptied(entry.lost))
     if case.want.host_path and not disk.plugin_id:
@@ -63,7 +63,7 @@ def _restore(case: Case, placer: Placer, entry: Entry, disk: Volume) -> Decision
         )
     # With no plugin, since Nomad would let that make a new, empty folder under the new ID.
     again = Register(replace(disk, id="", plugin_id="", constraints=()))
-    if not case.setback(again, Fault.GONE):
+    if not case.failure(again, Fault.GONE):
         reason = f"it vanished from Nomad; {disk.host_path} comes back, if it is still there"
         return _haunted(case, placer, "restore", again) or case.decide(
             "restore", "ready", reason, again
@@ -79,15 +79,15 @@ def _restore(case: Case, placer: Placer, entry: Entry, disk: Volume) -> Decision
 
 
 def _make(
-    case: Case,
+    case: VolumeContext,
     placer: Placer,
     action: Action,
     entry: Entry,
     replacing: Volume | None = None,
     reason: str = "",
 ) -> Decision:
-    want, node = case.want, case.world.snapshot.nodes.get(case.key.node)
-    if case.settings.per_node and node and (want.constraints, node.id) in case.world.unfit:
+    want, node = case.want, case.inputs.cluster.nodes.get(case.key.node)
+    if case.settings.per_node and node and (want.constraints, node.id) in case.inputs.unfit:
         refusal = Refusal(sets.fitness(want, node), "the node does not meet the constraints")
         passed_over = replace(case.entry_for(None), refusal=refusal)
         return case.decide("none", "in_sync", "", Record(case.key, passed_over))
@@ -99,7 +99,7 @@ def _make(
     if case.mode == "register":
         # Never with a plugin: Nomad's delete would run it on the path.
         op = Register(replace(want, id="", plugin_id=""))
-        if case.entry and case.setback(op, Fault.GONE):
+        if case.entry and case.failure(op, Fault.GONE):
             advice = "Make the folder, or change host_path."
             return case.decide(action, "blocked", f"{where} has no {want.host_path}", advice=advice)
         reason = reason or f"{want.host_path} on {where}"
@@ -112,9 +112,9 @@ def _make(
     return _haunted(case, placer, action, op) or case.decide(action, "ready", reason, *begin, op)
 
 
-def _haunted(case: Case, placer: Placer, action: Action, op: Op) -> Decision | None:
+def _haunted(case: VolumeContext, placer: Placer, action: Action, op: Op) -> Decision | None:
     node = placer.ghost(case)
-    if node is None or not case.setback(op, Fault.STALE):
+    if node is None or not case.failure(op, Fault.STALE):
         return None
     reason = f"node {node.name} has a volume of this name that the servers do not list"
     advice = (

@@ -15,8 +15,8 @@ from volward.model.live import Node
 from volward.model.ops import Create
 from volward.model.spec import Spec
 from volward.model.volume import Key, Volume, digest
-from volward.plan.case import Case
-from volward.plan.world import World
+from volward.plan.context import VolumeContext
+from volward.plan.inputs import PlanInputs
 
 
 class Obstacle(NamedTuple):
@@ -34,22 +34,22 @@ def suits(node: Node, volume: Volume) -> bool:
 class Placer:
     """Lives for one plan, and counts each choice towards the next."""
 
-    def __init__(self, world: World) -> None:
-        self._world = world
+    def __init__(self, inputs: PlanInputs) -> None:
+        self._world = inputs
         self._load: dict[Key, Counter[str]] = defaultdict(Counter)
         self._proven: dict[Key, set[str]] = defaultdict(set)
         self._probing: set[Key] = set()
         self._placed: set[Key] = set()
-        self._companions = _companions(world)
-        for spec in world.desired.specs:
+        self._companions = _companions(inputs)
+        for spec in inputs.desired.specs:
             if spec.key.type == "host" and spec.member_of and spec.index is not None:
-                entry = world.ledger.entries.get(spec.key)
+                entry = inputs.ledger.entries.get(spec.key)
                 if node := self._home(spec.key):
                     self._proven[spec.member_of].add(node)
                 if node := node or (entry.placing if entry else ""):
                     self._load[spec.member_of][node] += 1
 
-    def place(self, case: Case, replacing: Volume | None = None) -> Create | Obstacle:
+    def place(self, case: VolumeContext, replacing: Volume | None = None) -> Create | Obstacle:
         """An obstacle in state `ready` means: not in this round."""
         spec, want = case.spec, case.want
         ghost = self.ghost(case, replacing)
@@ -64,7 +64,7 @@ class Placer:
         want = replace(want, constraints=want.constraints + extra)
         nodes = [
             node.id
-            for node in self._world.snapshot.nodes.values()
+            for node in self._world.cluster.nodes.values()
             if all(suits(node, each.volume) for each in (spec, *beside))
             and (want.constraints, node.id) not in self._world.unfit
             and not self._taken(node, want.name, replacing)
@@ -87,7 +87,7 @@ class Placer:
         return Create(want, tuple(nodes))
 
     def _home(self, key: Key) -> str:
-        found = self._world.snapshot.observed(key)
+        found = self._world.cluster.observed(key)
         entry = self._world.ledger.entries.get(key)
         given_up = entry.abandoned if entry else ()
         lives = found if isinstance(found, tuple) else ()
@@ -101,14 +101,14 @@ class Placer:
 
     def _taken(self, node: Node, name: str, replacing: Volume | None) -> bool:
         leaving = replacing.id if replacing else None
-        namesakes = self._world.snapshot.hosts.named(name)
+        namesakes = self._world.cluster.hosts.named(name)
         is_static = node.volumes.get(name) == ""
         return is_static or any(
             each.node_id == node.id and each.id != leaving for each in namesakes
         )
 
-    def _on(self, case: Case, node_id: str, replacing: Volume | None) -> Obstacle | None:
-        node, want = self._world.snapshot.nodes.get(node_id), case.want
+    def _on(self, case: VolumeContext, node_id: str, replacing: Volume | None) -> Obstacle | None:
+        node, want = self._world.cluster.nodes.get(node_id), case.want
         if node is None or not node.ready:
             return Obstacle("waiting", f"node {node.name if node else node_id} is not ready")
         if node.volumes.get(want.name) == "":
@@ -127,18 +127,18 @@ class Placer:
             )
         return None
 
-    def ghost(self, case: Case, replacing: Volume | None = None) -> Node | None:
+    def ghost(self, case: VolumeContext, replacing: Volume | None = None) -> Node | None:
         """A node that reports a volume of this name which the servers do not list.
 
         Either it was deleted seconds ago, or the servers have lost it and the data is still there.
         Only that node can tell which, by taking or refusing the name, so no other is tried.
         """
         name = case.want.name
-        known = {"", *(each.id for each in self._world.snapshot.hosts.named(name))}
+        known = {"", *(each.id for each in self._world.cluster.hosts.named(name))}
         known.update(
             [replacing.id] if replacing else [], case.entry.abandoned if case.entry else ()
         )
-        nodes = (n for n in self._world.snapshot.nodes.values() if case.key.node in ("", n.id))
+        nodes = (n for n in self._world.cluster.nodes.values() if case.key.node in ("", n.id))
         return next((node for node in nodes if node.volumes.get(name, "") not in known), None)
 
 
@@ -150,9 +150,9 @@ def _no_node(want: Volume) -> str:
     )
 
 
-def _companions(world: World) -> dict[Key, set[Key]]:
+def _companions(inputs: PlanInputs) -> dict[Key, set[Key]]:
     found: dict[Key, set[Key]] = defaultdict(set)
-    for namespace, usage in world.snapshot.usage.items():
+    for namespace, usage in inputs.cluster.usage.items():
         for group in (group for job in usage.jobs.values() for group in job.groups):
             sets = {
                 Key("host", namespace, m.source)

@@ -9,33 +9,33 @@ from volward.model.ops import Record
 from volward.model.secrets import Seal, masked
 from volward.model.volume import Mode, Volume
 from volward.plan import consent, csi_absent, swap
-from volward.plan.case import Case
 from volward.plan.consent import Conflict
+from volward.plan.context import VolumeContext
 
 
-def discarded_match(case: Case, have: Volume) -> str:
+def discarded_match(case: VolumeContext, have: Volume) -> str:
     """The retired ID of a discarded disk that the file describes again, as after a revert."""
-    for entry in case.world.retired_from(case.key):
+    for entry in case.inputs.retired_from(case.key):
         if entry.retirement and entry.retirement.expires is not None and describes(case, entry):
             return entry.key.id if case.fixed_changes(have, exact=True) else ""
     return ""
 
 
-def describes(case: Case, retired: Entry) -> bool:
+def describes(case: VolumeContext, retired: Entry) -> bool:
     return not case.fixed_changes(retired.applied, exact=True)
 
 
-def decide(case: Case, live: Live, conflict: Conflict) -> Decision:
-    have, world, changes = live.volume, case.world, conflict.changes
+def decide(case: VolumeContext, live: Live, conflict: Conflict) -> Decision:
+    have, inputs, changes = live.volume, case.inputs, conflict.changes
     if objection := consent.objection(case, have, conflict):
         return objection
     if refused := swap.remembered_refusal(case, "recreate", changes):
         return refused
     moves = have.plugin_id != case.want.plugin_id
     mode = csi_absent.inferred_mode(case) if moves else case.mode
-    plugin = world.plugin(case.want.plugin_id)
+    plugin = inputs.plugin(case.want.plugin_id)
     # Nomad deregisters without a plugin, and would then refuse every further step.
-    trouble = plugin.trouble or (case.mode == "create" and world.plugin(have.plugin_id).trouble)
+    trouble = plugin.trouble or (case.mode == "create" and inputs.plugin(have.plugin_id).trouble)
     if trouble:
         return case.decide("recreate", "waiting", trouble, changes=changes)
     only_registered = case.mode == mode == "register"
@@ -63,17 +63,17 @@ def decide(case: Case, live: Live, conflict: Conflict) -> Decision:
     return replace(decision, destroys=True)
 
 
-def _cannot_clone(case: Case, changes: list[Change]) -> str:
+def _cannot_clone(case: VolumeContext, changes: list[Change]) -> str:
     edited = {change.field for change in changes}
     if "plugin_id" in edited:
         return "no disk can be copied between plugins"
     if "topology_request" in edited:
         return "a copy cannot change its topology"
-    plugin = case.world.plugin(case.want.plugin_id)
+    plugin = case.inputs.plugin(case.want.plugin_id)
     return "" if plugin.can_clone else f"plugin {plugin.id} cannot copy one"
 
 
-def _successor(case: Case, have: Volume, mode: Mode, *, clone: bool) -> Volume:
+def _successor(case: VolumeContext, have: Volume, mode: Mode, *, clone: bool) -> Volume:
     new = masked(case.want)
     if mode == "register":
         if new.plugin_id != have.plugin_id or new.external_id not in ("", have.external_id):

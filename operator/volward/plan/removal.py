@@ -11,28 +11,30 @@ from volward.model.ops import Deregister, Record
 from volward.model.spec import Settings, Spec
 from volward.model.volume import Volume
 from volward.plan import consent, host, swap
-from volward.plan.case import NEW_SOURCE, PULL_FIRST, Case
-from volward.plan.world import World
+from volward.plan.context import NEW_SOURCE, PULL_FIRST, VolumeContext
+from volward.plan.inputs import PlanInputs
 
 
-def case_of(world: World, entry: Entry) -> Case:
+def case_of(inputs: PlanInputs, entry: Entry) -> VolumeContext:
     """With the last applied file standing in for the one that is gone."""
     settings = Settings(on_remove=entry.on_remove, grace=entry.grace)
-    return Case(world, Spec(entry.key, entry.applied, settings, entry.path, entry.path), entry)
+    return VolumeContext(
+        inputs, Spec(entry.key, entry.applied, settings, entry.path, entry.path), entry
+    )
 
 
-def decide(world: World, entry: Entry) -> Decision | None:
-    desired = world.desired
-    if _is_declared_otherwise(world, entry):
-        return case_of(world, entry).decide("none", "in_sync", "", Record(entry.key, None))
-    prunes = world.policy.prune and not desired.has_errors and not _is_unread(world, entry)
+def decide(inputs: PlanInputs, entry: Entry) -> Decision | None:
+    desired = inputs.desired
+    if _is_declared_otherwise(inputs, entry):
+        return case_of(inputs, entry).decide("none", "in_sync", "", Record(entry.key, None))
+    prunes = inputs.policy.prune and not desired.has_errors and not _is_unread(inputs, entry)
     if not prunes and not entry.intent:
         return None
-    case = case_of(world, entry)
-    found = world.snapshot.observed(entry.key)
+    case = case_of(inputs, entry)
+    found = inputs.cluster.observed(entry.key)
     if isinstance(found, Unknown):
         return case.decide("none", "failed", found.reason)
-    doubt = _doubt(world, entry)
+    doubt = _doubt(inputs, entry)
     if entry.key.type == "csi" and entry.intent:
         case.live = found[0] if found else None
         return _resolved(case, swap.resume(case, entry, entry.intent, removed=prunes and not doubt))
@@ -57,25 +59,25 @@ def decide(world: World, entry: Entry) -> Decision | None:
     return _resolved(case, _remove(case, entry, case.live, action))
 
 
-def _is_unread(world: World, entry: Entry) -> bool:
+def _is_unread(inputs: PlanInputs, entry: Entry) -> bool:
     path = entry.path
-    while path not in world.desired.unread and path != posixpath.dirname(path):
+    while path not in inputs.desired.unread and path != posixpath.dirname(path):
         path = posixpath.dirname(path)
     stem = entry.key._replace(id=entry.key.id.partition("[")[0], node="")
-    return path in world.desired.unread or not world.desired.held.isdisjoint((entry.key, stem))
+    return path in inputs.desired.unread or not inputs.desired.held.isdisjoint((entry.key, stem))
 
 
-def _doubt(world: World, entry: Entry) -> tuple[str, str] | None:
-    if world.other_source:
-        return world.other_source, NEW_SOURCE
-    if world.stale_checkout:
-        return world.stale_checkout, PULL_FIRST
-    if not world.desired.specs:
+def _doubt(inputs: PlanInputs, entry: Entry) -> tuple[str, str] | None:
+    if inputs.other_source:
+        return inputs.other_source, NEW_SOURCE
+    if inputs.stale_checkout:
+        return inputs.stale_checkout, PULL_FIRST
+    if not inputs.desired.specs:
         return "there is no volume file at all", "Keep one file, or remove the last volume by hand."
-    if entry.key.type == "csi" and (heir := world.heir(entry)):
+    if entry.key.type == "csi" and (heir := inputs.heir(entry)):
         # A rename that was reverted, or that lacks renamed_from, looks just like this.
         return f"{heir} asks for a disk of the same name", f"Settle {heir} first."
-    if entry.on_remove == "delete" and entry.disk and entry.path in world.desired.paths:
+    if entry.on_remove == "delete" and entry.disk and entry.path in inputs.desired.paths:
         # A file that was cut off before its namespace, or given another ID, looks just like this.
         how = "add renamed_from" if entry.key.type == "csi" else "revert the edit"
         advice = f"If that is the same volume, {how}. If not, give the file a new name."
@@ -83,14 +85,14 @@ def _doubt(world: World, entry: Entry) -> tuple[str, str] | None:
     return None
 
 
-def _is_declared_otherwise(world: World, entry: Entry) -> bool:
+def _is_declared_otherwise(inputs: PlanInputs, entry: Entry) -> bool:
     """A host volume's key changes with the node_id in its file."""
     if entry.key.type != "host" or entry.disk is None:
         return False
-    if any(entry.key._replace(node=node) in world.specs for node in ("", entry.disk.node_id)):
+    if any(entry.key._replace(node=node) in inputs.specs for node in ("", entry.disk.node_id)):
         return True
     heirs = (
-        world.ledger.entries.get(key) for key in world.namesakes(entry.key) if key in world.specs
+        inputs.ledger.entries.get(key) for key in inputs.namesakes(entry.key) if key in inputs.specs
     )
     return any(heir and heir.disk and heir.disk.id == entry.disk.id for heir in heirs)
 
@@ -105,8 +107,8 @@ def _action(entry: Entry, live: Live | None) -> Action:
     return "delete" if entry.mode == "create" else "deregister"
 
 
-def _remove(case: Case, entry: Entry, live: Live, action: Action) -> Decision:
-    have, world = live.volume, case.world
+def _remove(case: VolumeContext, entry: Entry, live: Live, action: Action) -> Decision:
+    have, inputs = live.volume, case.inputs
     if action == "delete" and (others := consent.sharers(case, have)):
         advice = "Deregister one of them by hand."
         return case.decide(action, "blocked", f"its disk is shared with {others}", advice=advice)
@@ -116,7 +118,7 @@ def _remove(case: Case, entry: Entry, live: Live, action: Action) -> Decision:
         return replace(case.wait_for(claims, action), destroys=True)
     forget = Record(entry.key, None)
     if have.type == "host":
-        node = world.snapshot.nodes.get(have.node_id)
+        node = inputs.cluster.nodes.get(have.node_id)
         if not node or not node.ready:
             return case.decide(action, "waiting", "stranded: its node is down or gone")
         reason = "erased, cannot be undone" if have.plugin_id else "the folder is not touched"
@@ -125,7 +127,7 @@ def _remove(case: Case, entry: Entry, live: Live, action: Action) -> Decision:
         decision = case.decide(
             action, "ready", "the storage is not touched", Deregister(have), forget
         )
-    elif trouble := world.plugin(have.plugin_id).trouble:
+    elif trouble := inputs.plugin(have.plugin_id).trouble:
         return case.decide(action, "waiting", trouble)
     else:
         intent = Intent("delete", have, retired_id=swap.retired_id(have), discard=True)
@@ -134,9 +136,9 @@ def _remove(case: Case, entry: Entry, live: Live, action: Action) -> Decision:
     return replace(decision, destroys=True)
 
 
-def _resolved(case: Case, decision: Decision) -> Decision:
-    unresolved = case.world.keyring.unresolved(case.want)
-    needs_secrets = decision.ops and case.mode == "create" and not case.world.policy.dry_run
+def _resolved(case: VolumeContext, decision: Decision) -> Decision:
+    unresolved = case.inputs.secrets.unresolved(case.want)
+    needs_secrets = decision.ops and case.mode == "create" and not case.inputs.policy.dry_run
     return (
         case.decide(decision.action, "failed", unresolved)
         if unresolved and needs_secrets

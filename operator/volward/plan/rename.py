@@ -8,18 +8,18 @@ from volward.model.live import Live, Unknown
 from volward.model.ops import Deregister, Op, Record, Register
 from volward.model.volume import Key, Volume
 from volward.plan import csi_absent, sequel
-from volward.plan.case import Case
+from volward.plan.context import VolumeContext
 
 
-def decide(case: Case) -> Decision | None:
+def decide(case: VolumeContext) -> Decision | None:
     """None once there is nothing left to rename."""
-    former, world = case.spec.former_key, case.world
+    former, inputs = case.spec.former_key, case.inputs
     if former is None:
         return None
-    found = world.snapshot.observed(former)
+    found = inputs.cluster.observed(former)
     if isinstance(found, Unknown):
         return case.decide("rename", "failed", found.reason)
-    old, old_entry = found[0] if found else None, world.ledger.entries.get(former)
+    old, old_entry = found[0] if found else None, inputs.ledger.entries.get(former)
     disk = old.volume if old else old_entry and old_entry.disk
     own = case.disk
     if not disk and not own:
@@ -53,23 +53,23 @@ def decide(case: Case) -> Decision | None:
         return replace(case.wait_for(claims, "rename", changes), ops=undo)
     if case.live:
         return replace(step(Deregister(old.volume)), underway=True)
-    if trouble := world.plugin(disk.plugin_id).trouble:
+    if trouble := inputs.plugin(disk.plugin_id).trouble:
         return case.decide("rename", "waiting", trouble, changes=changes)
     adoption = () if old_entry else (Record(former, replace(_adopted(case, old), key=former)),)
     renamed = replace(csi_absent.registration(case, disk), name=case.want.name or disk.name)
     return step(*adoption, Register(renamed))
 
 
-def _changes(case: Case, former: Key, disk: Volume) -> list[Change]:
+def _changes(case: VolumeContext, former: Key, disk: Volume) -> list[Change]:
     renamed = replace(disk, name=case.want.name or disk.name)
     return [Change("id", former.id, case.key.id), *sequel.foretell(case, renamed)]
 
 
-def _from_removed(case: Case, former: Key) -> Decision | None:
-    world = case.world
-    removed = world.removed(former)
-    if not removed or not removed.disk or former in world.specs:
-        if not world.removed(case.key):
+def _from_removed(case: VolumeContext, former: Key) -> Decision | None:
+    inputs = case.inputs
+    removed = inputs.removed(former)
+    if not removed or not removed.disk or former in inputs.specs:
+        if not inputs.removed(case.key):
             case.notes.append(f"renamed_from has no effect: there is no volume {former}")
         return None
     back = Record(case.key, _moved(case, replace(removed, retirement=None), removed.disk))
@@ -79,22 +79,22 @@ def _from_removed(case: Case, former: Key) -> Decision | None:
     return case.decide("rename", "ready", reason, *ops, changes=changes)
 
 
-def _retired_follow(case: Case, former: Key) -> list[Record]:
+def _retired_follow(case: VolumeContext, former: Key) -> list[Record]:
     """So that they can still be restored."""
     return [
         Record(each.key, replace(each, retirement=replace(each.retirement, former_id=case.key.id)))
-        for each in case.world.retired_from(former)
+        for each in case.inputs.retired_from(former)
         if each.retirement
     ]
 
 
-def _obstacle(case: Case, former: Key, disk: Volume, own: Volume | None) -> str:
-    world = case.world
-    old_entry = world.ledger.entries.get(former)
-    if former in world.specs or former in world.desired.held:
+def _obstacle(case: VolumeContext, former: Key, disk: Volume, own: Volume | None) -> str:
+    inputs = case.inputs
+    old_entry = inputs.ledger.entries.get(former)
+    if former in inputs.specs or former in inputs.desired.held:
         return f"{former} is still declared"
-    if former in world.owners:
-        return f"{former} belongs to the volward named {world.owners[former]}"
+    if former in inputs.owners:
+        return f"{former} belongs to the volward named {inputs.owners[former]}"
     if old_entry and old_entry.intent:
         return f"{former} is in the middle of a {old_entry.intent.action}"
     if own and own.storage != disk.storage:
@@ -104,11 +104,11 @@ def _obstacle(case: Case, former: Key, disk: Volume, own: Volume | None) -> str:
     return ""
 
 
-def _adopted(case: Case, old: Live) -> Entry:
+def _adopted(case: VolumeContext, old: Live) -> Entry:
     return replace(case.entry_for(old), mode=csi_absent.inferred_mode(case), on_remove="retain")
 
 
-def _moved(case: Case, entry: Entry, disk: Volume) -> Entry:
+def _moved(case: VolumeContext, entry: Entry, disk: Volume) -> Entry:
     name = case.want.name or disk.name
     return replace(
         case.with_policy(entry),

@@ -5,28 +5,28 @@ from collections.abc import Collection, Iterator, Mapping
 from volward.model.spec import Problem
 from volward.model.usage import Job, Mount, split_index
 from volward.model.volume import Capability, Key
-from volward.plan.world import World
+from volward.plan.inputs import PlanInputs
 
 Offers = Mapping[Key, Collection[Capability]]  # an empty collection: not known
 
 
-def in_cluster(world: World) -> Iterator[Problem]:
-    snapshot = world.snapshot
-    jobs = [job for usage in snapshot.usage.values() for job in usage.jobs.values() if job.active]
+def in_cluster(inputs: PlanInputs) -> Iterator[Problem]:
+    cluster = inputs.cluster
+    jobs = [job for usage in cluster.usage.values() for job in usage.jobs.values() if job.active]
     if not jobs:
         return
     offers: dict[Key, Collection[Capability]] = {
         each.key._replace(node=""): each.capabilities
-        for each in (*snapshot.csi.volumes, *snapshot.hosts.volumes)
+        for each in (*cluster.csi.volumes, *cluster.hosts.volumes)
     }
-    offers |= {key._replace(node=""): () for key in world.desired.held}
+    offers |= {key._replace(node=""): () for key in inputs.desired.held}
     offers |= {
-        s.key._replace(node=""): s.volume.capabilities for s in world.desired.specs if not s.spare
+        s.key._replace(node=""): s.volume.capabilities for s in inputs.desired.specs if not s.spare
     }
     static = {
-        name for node in snapshot.nodes.values() for name, id_ in node.volumes.items() if not id_
+        name for node in cluster.nodes.values() for name, id_ in node.volumes.items() if not id_
     }
-    seen = {(key.type, key.namespace) for key in world.specs} - snapshot.unseen.keys()
+    seen = {(key.type, key.namespace) for key in inputs.specs} - cluster.unseen.keys()
     for job in jobs:
         offers |= {Key("host", job.namespace, name): () for name in static}
         for mount, message in unmet(job, offers):

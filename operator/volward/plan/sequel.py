@@ -3,13 +3,13 @@
 from volward.model.decision import Change
 from volward.model.volume import Volume
 from volward.plan import fields, sizes
-from volward.plan.case import Case
+from volward.plan.context import VolumeContext
 
 
-def foretell(case: Case, disk: Volume) -> list[Change]:
+def foretell(case: VolumeContext, disk: Volume) -> list[Change]:
     """Notes the recreate or growth that the file then asks of this disk, and gives its changes."""
     want = fields.ignoring(case.want, disk, case.settings.ignore)
-    sizing = sizes.csi(want, disk, case.world.plugin(disk.plugin_id))
+    sizing = sizes.csi(want, disk, case.inputs.plugin(disk.plugin_id))
     changes = case.fixed_changes(disk)
     if changes:
         empty = case.mode == "create" and case.settings.recreate == "discard"

@@ -6,7 +6,7 @@ from collections.abc import Iterator
 from msgspec.structs import replace
 
 from volward.model.ledger import Ledger
-from volward.model.live import Node, Snapshot
+from volward.model.live import ClusterState, Node
 from volward.model.spec import MAX_MEMBERS, Desired, PerAlloc, Problem, Spec
 from volward.model.usage import split_index
 from volward.model.volume import Key, Volume, digest
@@ -18,7 +18,7 @@ def fitness(volume: Volume, node: Node) -> str:
     return digest(volume.constraints, node.traits)
 
 
-def expand(desired: Desired, survey: Snapshot, ledger: Ledger) -> Desired:
+def expand(desired: Desired, survey: ClusterState, ledger: Ledger) -> Desired:
     """Puts each set's members in its place."""
     sets = [spec for spec in desired.specs if spec.settings.is_set]
     if not sets:
@@ -59,7 +59,7 @@ def _indexes(ledger: Ledger) -> tuple[dict[Key, set[int]], dict[Key, set[int]]]:
     return existing, removed
 
 
-def _count(spec: Spec, per_alloc: PerAlloc, survey: Snapshot) -> tuple[int, Problem | None]:
+def _count(spec: Spec, per_alloc: PerAlloc, survey: ClusterState) -> tuple[int, Problem | None]:
     if not per_alloc.job:
         return per_alloc.count, None
     usage = survey.usage[spec.key.namespace]
@@ -110,7 +110,7 @@ def _member(spec: Spec, index: int, *, spare: bool) -> Spec:
     )
 
 
-def _per_node(spec: Spec, survey: Snapshot, ledger: Ledger) -> Iterator[Spec]:
+def _per_node(spec: Spec, survey: ClusterState, ledger: Ledger) -> Iterator[Spec]:
     named = survey.hosts.named(spec.volume.name)
     existing = {each.node_id for each in named if each.namespace == spec.key.namespace}
     existing |= {

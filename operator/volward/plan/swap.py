@@ -18,7 +18,7 @@ from volward.model.ops import Create, Deregister, Op, Record, Register
 from volward.model.secrets import MASK, Seal, is_masked, masked
 from volward.model.volume import RETIRED_PREFIX, Key, Volume, digest
 from volward.plan import fields
-from volward.plan.case import DEFINITE, Case
+from volward.plan.context import DEFINITE, VolumeContext
 from volward.plan.csi_absent import registration
 
 RETRY_AFTER = 3600.0
@@ -29,7 +29,7 @@ def retired_id(disk: Volume) -> str:
     return f"{RETIRED_PREFIX}{readable}-{digest(disk.key, disk.storage)}"
 
 
-def request(case: Case) -> str:
+def request(case: VolumeContext) -> str:
     """Changes when the file no longer asks for the same swap."""
     fixed = [getattr(case.want, field) for field in fields.FIXED["csi"].values()]
     return digest(fixed, case.settings.recreate, case.settings.discard_once)
@@ -49,7 +49,7 @@ def describe(intent: Intent) -> str:
 
 
 def remembered_refusal(
-    case: Case, action: Action, changes: Sequence[Change] = ()
+    case: VolumeContext, action: Action, changes: Sequence[Change] = ()
 ) -> Decision | None:
     refusal = case.entry and case.entry.refusal
     if (
@@ -61,27 +61,27 @@ def remembered_refusal(
     if refusal.until is None:
         advice = "The old disk is back in place. Revert the edit; any other change tries again."
         return case.decide(action, "failed", refusal.message, advice=advice, changes=changes)
-    if case.world.now < refusal.until:
+    if case.inputs.now < refusal.until:
         advice = "The old disk is in place. This is tried every hour; revert the edit to stop that."
         return case.decide(action, "blocked", refusal.message, advice=advice, changes=changes)
     return None
 
 
-def _whole_request(case: Case) -> str:
+def _whole_request(case: VolumeContext) -> str:
     return digest(masked(case.want), case.settings)
 
 
-def resume(case: Case, entry: Entry, intent: Intent, *, removed: bool = False) -> Decision:
+def resume(case: VolumeContext, entry: Entry, intent: Intent, *, removed: bool = False) -> Decision:
     """`removed` says that the file is gone, and that this pass may act on that."""
     decision = _Swap(case, entry, intent, removed).next_step()
     return replace(decision, underway=True)
 
 
 class _Swap:
-    def __init__(self, case: Case, entry: Entry, intent: Intent, removed: bool) -> None:
+    def __init__(self, case: VolumeContext, entry: Entry, intent: Intent, removed: bool) -> None:
         self.case, self.entry, self.intent = case, entry, intent
-        self.world = case.world
-        self.declared = case.key in case.world.specs
+        self.inputs = case.inputs
+        self.declared = case.key in case.inputs.specs
         self.aside = Key("csi", case.key.namespace, intent.retired_id)
         self.applied = intent.new and replace(intent.new, name=fields.plain_name(intent.new.name))
         self.changes = fields.fixed_changes(intent.old, self.applied) if self.applied else []
@@ -93,7 +93,7 @@ class _Swap:
 
     def next_step(self) -> Decision:
         case, intent, live = self.case, self.intent, self.case.live
-        aside = self.world.snapshot.observed(self.aside) if intent.retired_id else ()
+        aside = self.inputs.cluster.observed(self.aside) if intent.retired_id else ()
         if isinstance(aside, Unknown):
             return case.decide(intent.action, "failed", aside.reason)
         if live and not self._is_old(live.volume):
@@ -125,7 +125,7 @@ class _Swap:
         return self.case.decide("restore", "ready", f"the {intent.action} is undone", *ops)
 
     def _with_plugin(self, op: Create | Register) -> Decision:
-        if trouble := self.world.plugin(op.volume.plugin_id).trouble:
+        if trouble := self.inputs.plugin(op.volume.plugin_id).trouble:
             return self.case.decide(self.intent.action, "waiting", trouble, changes=self.changes)
         return self._step(op)
 
@@ -140,7 +140,7 @@ class _Swap:
             last.secrets if moved and MASK not in last.secrets.values() else self.case.want.secrets
         )
         volume = replace(old, id=self.aside.id, secrets=secrets, mount_flags=())
-        return Register(self.world.keyring.resolve(volume))
+        return Register(self.inputs.secrets.resolve(volume))
 
     def _leave(self, live: Live, *, is_aside: bool) -> Decision:
         """The old disk still has the real ID."""
@@ -153,17 +153,17 @@ class _Swap:
             return self._step(*case.wake_jobs(), self._save(intent=None, refusal=refusal))
         if is_aside or not intent.retired_id:
             # Nomad deregisters without a plugin, and would then refuse every further step.
-            if trouble := self.world.plugin((intent.new or intent.old).plugin_id).trouble:
+            if trouble := self.inputs.plugin((intent.new or intent.old).plugin_id).trouble:
                 return case.decide(intent.action, "waiting", trouble, changes=self.changes)
             return self._step(Deregister(live.volume))
         second_id = self._retirement()
-        if refused := case.setback(second_id, *DEFINITE):
+        if refused := case.failure(second_id, *DEFINITE):
             message = f"the disk cannot be set aside under a second ID: {refused.message}"
             return self._step(self._save(intent=None, refusal=self._refusal(message, passing=True)))
         return self._with_plugin(second_id)
 
     def _refusal(self, message: str, passing: bool) -> Refusal:
-        until = self.world.now + RETRY_AFTER if passing else None
+        until = self.inputs.now + RETRY_AFTER if passing else None
         return Refusal(_whole_request(self.case), message, self.case.seal or Seal(), until)
 
     def _arrive(self) -> Decision:
@@ -176,7 +176,7 @@ class _Swap:
             if intent.mode == "create" and intent.action == "recreate"
             else Register(volume)
         )
-        if refused := self.case.setback(op, *DEFINITE):
+        if refused := self.case.failure(op, *DEFINITE):
             return self._fail(refused.message, passing=refused.fault is Fault.NO_ROOM)
         return self._with_plugin(op)
 
@@ -186,11 +186,11 @@ class _Swap:
     def _put_back(self) -> Decision:
         old = registration(self.case, self.intent.old)
         if self.case.want.plugin_id != old.plugin_id and not is_masked(self.entry.applied):
-            last = self.world.keyring.resolve(self.entry.applied)
+            last = self.inputs.secrets.resolve(self.entry.applied)
             old = replace(old, secrets=last.secrets, mount_flags=last.mount_flags)
-        if self.intent.retired_id and self.case.setback(Register(old), Fault.GONE):
+        if self.intent.retired_id and self.case.failure(Register(old), Fault.GONE):
             return self._give_up(Deregister(replace(self.intent.old, id=self.aside.id), "listed"))
-        if not self.intent.retired_id and self.case.setback(Register(old), *DEFINITE):
+        if not self.intent.retired_id and self.case.failure(Register(old), *DEFINITE):
             return self._give_up()
         return self._with_plugin(Register(old))
 
@@ -204,7 +204,7 @@ class _Swap:
         intent, have = self.intent, live.volume
         created = intent.action == "recreate" and intent.mode == "create"
         ours = intent.new is not None and have.name == intent.new.name
-        known = have.storage == intent.old.storage or self.world.snapshot.csi.sharing(have)
+        known = have.storage == intent.old.storage or self.inputs.cluster.csi.sharing(have)
         if created and ours and known:
             if not intent.failure:
                 return self._fail(
@@ -217,9 +217,9 @@ class _Swap:
         return self._finish(live if ours else None)
 
     def _finish(self, live: Live | None) -> Decision:
-        intent, entry, now = self.intent, self.entry, self.world.now
+        intent, entry, now = self.intent, self.entry, self.inputs.now
         self.wanted = True
-        if intent.retired_id and self.aside not in self.world.ledger.entries:
+        if intent.retired_id and self.aside not in self.inputs.ledger.entries:
             # A grace starts only if all went as intended.
             expires = intent.discard and (live or not self.case.live)
             retirement = Retirement(

@@ -16,9 +16,9 @@ from volward.model.errors import VolwardError
 from volward.model.secrets import has_hidden
 from volward.model.volume import Constraint, Key
 from volward.plan import plan as plan_all
-from volward.plan.world import World
-from volward.reconcile.look import Lookout
+from volward.plan.inputs import PlanInputs
 from volward.reconcile.retries import Retries
+from volward.reconcile.state import StateReader
 from volward.reconcile.summary import Summary
 from volward.source.tree import Tree
 
@@ -28,7 +28,7 @@ Files = Callable[[str], Tree]
 
 
 @dataclass
-class Steering:
+class PassOptions:
     """How a caller follows and influences a pass. The defaults suit a single command."""
 
     plan_id: str = ""
@@ -43,104 +43,106 @@ class Steering:
 class Reconciler:
     def __init__(
         self,
-        lookout: Lookout,
+        reader: StateReader,
         retries: Retries | None = None,
-        planner: Callable[[World], Plan] = plan_all,
+        planner: Callable[[PlanInputs], Plan] = plan_all,
     ) -> None:
-        self._lookout = lookout
+        self._reader = reader
         self.retries = retries or Retries()
         self._planner = planner
-        self._lease = Lease(lookout.variables, "write")
+        self._lease = Lease(reader.variables, "write")
         self._unfit: set[tuple[tuple[Constraint, ...], str]] = set()
-        self._last: tuple[World, Plan] | None = None
+        self._last: tuple[PlanInputs, Plan] | None = None
 
     def plan(self, files: Files) -> Plan:
         return self._look_and_plan(files)[1]
 
-    def apply(self, files: Files, steering: Steering) -> Plan:
+    def apply(self, files: Files, options: PassOptions) -> Plan:
         self.retries.begin_pass()
         self._unfit.clear()
         summary = Summary()
-        world, plan = self._look_and_plan(files)
-        _check_id(plan, steering.plan_id)
-        first_id, expected, settle_by = plan.id, steering.plan_id, None
+        inputs, plan = self._look_and_plan(files)
+        _check_id(plan, options.plan_id)
+        first_id, expected, settle_by = plan.id, options.plan_id, None
         while True:
-            if plan.has_work or _lacks_key(world):
-                if not _acquire(self._lease, steering):
+            if plan.has_work or _lacks_key(inputs):
+                if not _acquire(self._lease, options):
                     plan = _locked_out(plan)
                     break
                 try:
-                    plan = self._converge(files, steering, summary, expected)
+                    plan = self._converge(files, options, summary, expected)
                 finally:
                     self._lease.release()
                 expected = ""
-            settle_by = settle_by or time.monotonic() + steering.settle_wait
+            settle_by = settle_by or time.monotonic() + options.settle_wait
             settling = any(decision.settling for decision in plan.decisions)
-            if not settling or time.monotonic() >= settle_by or steering.stop.wait(0.25):
+            if not settling or time.monotonic() >= settle_by or options.stop.wait(0.25):
                 break
-            world, plan = self._look_and_plan(files)
+            inputs, plan = self._look_and_plan(files)
         plan = replace(summary.over(plan), id=first_id)
         self.retries.end_pass(plan)
         return plan
 
-    def _converge(self, files: Files, steering: Steering, summary: Summary, expected: str) -> Plan:
-        lookout, held = self._lookout, self._lease.guard()
+    def _converge(
+        self, files: Files, options: PassOptions, summary: Summary, expected: str
+    ) -> Plan:
+        reader, held = self._reader, self._lease.guard()
 
         def may_write() -> bool:
-            return held() and steering.may_write()
+            return held() and options.may_write()
 
         applier = Applier(
-            lookout.nomad, lookout.ledger, lookout.observer.usage, may_write, steering.wake
+            reader.nomad, reader.ledger, reader.observer.usage, may_write, options.wake
         )
         stop_by = None
         try:
             while True:
-                steering.wake.clear()
+                options.wake.clear()
                 began = time.monotonic()
                 for outcome in applier.collect():
                     assert self._last
                     self.retries.note(outcome, _appearance(self._last[0], outcome.decision.key))
                     self._unfit.update(outcome.unfit)
                     summary.add(outcome)
-                world, plan = self._look_and_plan(files)
+                inputs, plan = self._look_and_plan(files)
                 _check_id(plan, expected)
                 expected = ""
                 if not may_write():
                     raise LeaseLostError
-                if _lacks_key(world):
-                    lookout.keyring.ensure_key()
-                    world, plan = self._look_and_plan(files)
+                if _lacks_key(inputs):
+                    reader.secrets.ensure_key()
+                    inputs, plan = self._look_and_plan(files)
                 if plan.pin:
-                    lookout.ledger.save_pin(plan.pin)
+                    reader.ledger.save_pin(plan.pin)
                 due = [
                     each for each in plan.decisions if each.ops and each.key not in applier.running
                 ]
-                if steering.stop.is_set():
+                if options.stop.is_set():
                     # Nothing new begins, but a swap that is half done gets time to end.
                     stop_by = stop_by or time.monotonic() + STOP_WITHIN
                     applier.cancel_queued()
                     due = [each for each in due if each.underway]
                 if not (due or applier.running) or (stop_by and time.monotonic() > stop_by):
                     return replace(plan, pin=None)
-                applier.start(due, world.keyring, plan.revision)
-                steering.on_progress(summary.over(plan))
+                applier.start(due, inputs.secrets, plan.revision)
+                options.on_progress(summary.over(plan))
                 # Looking costs time, so with many volumes it is done less often.
                 cost = time.monotonic() - began
-                steering.wake.wait(max(1.0, 4 * cost))
+                options.wake.wait(max(1.0, 4 * cost))
                 wait(applier.running.values(), timeout=min(cost, 1.0))
         finally:
             applier.close()
 
-    def _look_and_plan(self, files: Files) -> tuple[World, Plan]:
-        seen = self._lookout.look(files)
-        setbacks = self.retries.setbacks(lambda key: _appearance(seen, key))
-        world = dataclasses.replace(seen, setbacks=setbacks, unfit=frozenset(self._unfit))
-        if not (self._last and _same_answer(*self._last, world)):
-            self._last = world, self._planner(world)
+    def _look_and_plan(self, files: Files) -> tuple[PlanInputs, Plan]:
+        seen = self._reader.read(files)
+        failures = self.retries.failures(lambda key: _appearance(seen, key))
+        inputs = dataclasses.replace(seen, failures=failures, unfit=frozenset(self._unfit))
+        if not (self._last and _same_answer(*self._last, inputs)):
+            self._last = inputs, self._planner(inputs)
         return self._last
 
 
-def _same_answer(before: World, plan: Plan, now: World) -> bool:
+def _same_answer(before: PlanInputs, plan: Plan, now: PlanInputs) -> bool:
     """Whether only the time has moved, and nothing hangs on it."""
     return (
         dataclasses.replace(now, now=before.now) == before
@@ -151,14 +153,14 @@ def _same_answer(before: World, plan: Plan, now: World) -> bool:
     )
 
 
-def _appearance(world: World, key: Key) -> object:
-    live = world.snapshot.one(key)
-    return live and (live.index, world.usage(key.namespace).claims(live.volume, live.allocations))
+def _appearance(inputs: PlanInputs, key: Key) -> object:
+    live = inputs.cluster.one(key)
+    return live and (live.index, inputs.usage(key.namespace).claims(live.volume, live.allocations))
 
 
-def _lacks_key(world: World) -> bool:
-    return not world.keyring.has_key and any(
-        map(has_hidden, (spec.volume for spec in world.desired.specs))
+def _lacks_key(inputs: PlanInputs) -> bool:
+    return not inputs.secrets.has_key and any(
+        map(has_hidden, (spec.volume for spec in inputs.desired.specs))
     )
 
 
@@ -169,10 +171,10 @@ def _check_id(plan: Plan, expected: str) -> None:
         )
 
 
-def _acquire(lease: Lease, steering: Steering) -> bool:
-    deadline = time.monotonic() + steering.lock_wait
+def _acquire(lease: Lease, options: PassOptions) -> bool:
+    deadline = time.monotonic() + options.lock_wait
     while not lease.acquire():
-        if time.monotonic() >= deadline or steering.stop.wait(0.25):
+        if time.monotonic() >= deadline or options.stop.wait(0.25):
             return False
     return True
 

@@ -9,7 +9,7 @@ from typing import NamedTuple
 from volward.apply import Outcome
 from volward.model.decision import Plan
 from volward.model.errors import Fault
-from volward.model.ops import Op, Setback, VolumeOp
+from volward.model.ops import Op, OpFailure, VolumeOp
 from volward.model.volume import Key
 
 MAX_DELAY = 300.0
@@ -18,7 +18,7 @@ _STEPS = 40  # of any ops for one volume in one pass
 
 
 class _Held(NamedTuple):
-    setback: Setback
+    failure: OpFailure
     until: float
     delay: float
     seen: object
@@ -37,34 +37,34 @@ class Retries:
 
     def note(self, outcome: Outcome, seen: object) -> None:
         """`seen` stands for the volume as it was observed."""
-        key, ops, setback = outcome.decision.key, outcome.decision.ops, outcome.setback
+        key, ops, failure = outcome.decision.key, outcome.decision.ops, outcome.failure
         tried = self._tried[key]
         tried.append(ops)
         exhausted = tried.count(ops) >= _REPEATS
         if len(tried) >= _STEPS:
             tried.clear()
             exhausted = True
-            setback = Setback(None, Fault.UNCLEAR, f"{_STEPS} steps did not bring it in sync")
-        elif setback is None and exhausted:
+            failure = OpFailure(None, Fault.UNCLEAR, f"{_STEPS} steps did not bring it in sync")
+        elif failure is None and exhausted:
             op = next((op for op in ops if isinstance(op, VolumeOp)), ops[0])
-            setback = Setback(
+            failure = OpFailure(
                 op, Fault.UNCLEAR, "Nomad accepts the change, but it does not read back"
             )
         # After an unclear answer, the next look tells what became of it.
-        if setback and (exhausted or setback.fault not in (Fault.UNCLEAR, Fault.STALE)):
+        if failure and (exhausted or failure.fault not in (Fault.UNCLEAR, Fault.STALE)):
             last = self._held.get(key)
-            repeated = last is not None and last.setback.op == setback.op
+            repeated = last is not None and last.failure.op == failure.op
             delay = min(last.delay * 2, MAX_DELAY) if last and repeated else self._first_delay
-            self._held[key] = _Held(setback, time.monotonic() + delay, delay, seen)
+            self._held[key] = _Held(failure, time.monotonic() + delay, delay, seen)
 
-    def setbacks(self, see: Callable[[Key], object]) -> dict[Key, Setback]:
+    def failures(self, see: Callable[[Key], object]) -> dict[Key, OpFailure]:
         """A wait for a release ends as soon as the volume changes."""
         now = time.monotonic()
         return {
-            key: held.setback
+            key: held.failure
             for key, held in self._held.items()
             if now < held.until
-            and (held.setback.fault is not Fault.IN_USE or held.seen == see(key))
+            and (held.failure.fault is not Fault.IN_USE or held.seen == see(key))
         }
 
     def end_pass(self, plan: Plan) -> None:

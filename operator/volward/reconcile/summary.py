@@ -18,7 +18,7 @@ class Summary:
         decision = outcome.decision
         if outcome.notes:
             self._notes.setdefault(decision.key, []).extend(outcome.notes)
-        if outcome.setback or decision.action == "none" or decision.state != "ready":
+        if outcome.failure or decision.action == "none" or decision.state != "ready":
             return
         earlier = self._done.get(decision.key)
         # The first step of an action says it best. A new disk may then need its sizes recorded,

@@ -6,7 +6,7 @@ from collections.abc import Iterable
 from click import unstyle
 
 from volward.model.decision import TROUBLE_FIRST, Plan
-from volward.report import text, words
+from volward.report import phrases, text
 
 LIMIT = 65_536  # GitHub's, for one comment
 _LONGEST_LINE = 1000
@@ -17,20 +17,19 @@ def plan(shown: Plan) -> str:
         [f"! {unstyle(line)}"]
         for line in text.problems(p for p in shown.problems if p.severity == "error")
     ]
-    for decision in sorted(words.shown(shown), key=lambda each: TROUBLE_FIRST.index(each.state)):
-        sign, word = words.heading(decision)
-        title = (
-            f"{sign} {word} {decision.key.type} {words.name(decision)} ({words.place(decision)})"
-        )
+    for decision in sorted(phrases.shown(shown), key=lambda each: TROUBLE_FIRST.index(each.state)):
+        sign, word = phrases.heading(decision)
+        name, place = phrases.name(decision), phrases.place(decision)
+        title = f"{sign} {word} {decision.key.type} {name} ({place})"
         blocks.append(
-            [words.printable(title), *(f"    {line}" for line in words.details(decision)[:30])]
+            [phrases.printable(title), *(f"    {line}" for line in phrases.details(decision)[:30])]
         )
     blocks += [
         [f"# {unstyle(line)}"]
         for line in text.problems(p for p in shown.problems if p.severity != "error")
     ]
     revision = f" at `{shown.revision[:12]}`" if shown.revision else ""
-    return document(words.tally(shown), blocks, f"Plan `{shown.id}`{revision}")
+    return document(phrases.tally(shown), blocks, f"Plan `{shown.id}`{revision}")
 
 
 def document(title: str, blocks: Iterable[list[str]], footer: str = "") -> str:

@@ -10,8 +10,8 @@ from volward.model.decision import Plan
 from volward.model.spec import Problem
 from volward.model.status import Status
 from volward.model.units import moment, size
-from volward.report import words
-from volward.report.words import printable
+from volward.report import phrases
+from volward.report.phrases import printable
 
 _COLOURS = {"+": "green", "~": "yellow", "-": "red", "!": "red", "?": "cyan", "=": None}
 _INDENT = " " * 18
@@ -21,19 +21,19 @@ _IN_COMMAND = "%\r\n"
 def plan(shown: Plan, columns: int | None = None) -> str:
     """Long lines are wrapped only for a terminal, whose `columns` are then given."""
     lines = problems(shown.problems)
-    decisions = words.shown(shown)
-    width = min(40, max((len(words.name(each)) for each in decisions), default=0))
+    decisions = phrases.shown(shown)
+    width = min(40, max((len(phrases.name(each)) for each in decisions), default=0))
     for decision in decisions:
-        sign, word = words.heading(decision)
-        details = words.details(decision)
+        sign, word = phrases.heading(decision)
+        details = phrases.details(decision)
         first = details.pop(0) if details and len(details[0]) <= 48 else ""
-        name = printable(words.name(decision))
-        place = printable(words.place(decision))
+        name = printable(phrases.name(decision))
+        place = printable(phrases.place(decision))
         rest = f"{decision.key.type:5} {name:{width}}  {first:36}  {place}"
         lines.append(f"{style(f'{sign} {word:9}', fg=_COLOURS[sign], bold=True)} {rest}")
         lines += [_INDENT + part for detail in details for part in _wrap(detail, columns)]
     reviewable = any(decision.state == "ready" for decision in decisions)
-    ending = [f"Plan {shown.id}"] * reviewable + [words.tally(shown)]
+    ending = [f"Plan {shown.id}"] * reviewable + [phrases.tally(shown)]
     return "\n".join([*lines, *[""] * bool(lines), *ending])
 
 

@@ -1,10 +1,10 @@
 """One state of the files, wherever they came from."""
 
-from collections.abc import Callable, Hashable
+from collections.abc import Callable, Collection, Hashable, Sequence
 
 from msgspec import Struct
 
-from volward.model.spec import Origin, Problem
+from volward.model.spec import Origin, Problem, Unsettled
 
 EXTENSIONS = (".hcl", ".nomad", ".volume", ".json")
 DEFAULTS_FILE = "volward.hcl"
@@ -30,6 +30,11 @@ class Tree(Struct, frozen=True):
     descends_from: Callable[[str], bool] = lambda commit: False
     history: tuple[str, ...] = ()  # the latest commits, newest first
     subject: str = ""
+    # Asked anew each time that something hangs on a file's absence. It never sleeps.
+    unsettled: Callable[[], Unsettled | None] = lambda: None
+    # The last version that git has of each file removed since a commit, and of some paths that are
+    # gone, whenever they went. Each tree has such files with the volward.hcl files that applied.
+    last_versions: Callable[[str, Collection[str]], Sequence["Tree"]] = lambda commit, paths: ()
 
     @property
     def stamp(self) -> Hashable:

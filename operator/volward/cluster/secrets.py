@@ -8,12 +8,12 @@ from fnmatch import fnmatchcase
 from volward.cluster.client import in_parallel
 from volward.cluster.errors import NomadError
 from volward.cluster.variables import Items, Variables
-from volward.model.secrets import Keyring, Reference
+from volward.model.secrets import Reference, SecretResolver
 
 Place = tuple[str, str]  # namespace and path
 
 
-class KeyringReader:
+class SecretReader:
     def __init__(self, variables: Variables, allowed_env: Sequence[str]) -> None:
         self._variables = variables
         self._allowed_env = allowed_env
@@ -21,7 +21,7 @@ class KeyringReader:
         self._index = 0
         self._read: dict[Place, Items | None] = {}
 
-    def read(self, wanted: Collection[Reference], table_index: int) -> Keyring:
+    def read(self, wanted: Collection[Reference], table_index: int) -> SecretResolver:
         """Variables are read again only once some Variable has changed."""
         if table_index != self._index:
             self._index, self._read = table_index, {}
@@ -35,7 +35,7 @@ class KeyringReader:
             except LookupError as error:
                 missing[reference] = error.args[0]
         key = (self._read.get(self._key_place) or {}).get("key")
-        return Keyring(key.encode() if key else None, values, missing)
+        return SecretResolver(key.encode() if key else None, values, missing)
 
     def ensure_key(self) -> None:
         """To be called under the write lock."""

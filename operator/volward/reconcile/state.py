@@ -5,9 +5,9 @@ from collections.abc import Callable, Iterable
 from dataclasses import dataclass, field
 
 from volward.cluster.client import Nomad
-from volward.cluster.keyring import KeyringReader
 from volward.cluster.ledger import LedgerStore
 from volward.cluster.observe import Observer
+from volward.cluster.secrets import SecretReader
 from volward.cluster.variables import Variables
 from volward.manifest.loader import Loader
 from volward.model.ledger import Ledger
@@ -15,7 +15,7 @@ from volward.model.secrets import Reference, references
 from volward.model.spec import Desired
 from volward.model.volume import Key, Volume, VolumeType
 from volward.plan import retired, sets
-from volward.plan.world import Policy, World
+from volward.plan.inputs import PlanInputs, Policy
 from volward.source.tree import Tree
 
 
@@ -41,7 +41,7 @@ class _Scope:
     keys: list[Key]
 
 
-class Lookout:
+class StateReader:
     """Keeps what it has read, so that a second look costs only what has changed."""
 
     def __init__(self, nomad: Nomad, options: Options) -> None:
@@ -49,12 +49,12 @@ class Lookout:
         self.options = options
         self.variables = Variables(nomad, options.state_namespace, options.name)
         self.ledger = LedgerStore(self.variables)
-        self.keyring = KeyringReader(self.variables, options.allow_env)
+        self.secrets = SecretReader(self.variables, options.allow_env)
         self.observer = Observer(nomad)
         self.loader = Loader(options.policy.namespace, options.exclude)
         self._scope: _Scope | None = None
 
-    def look(self, files: Callable[[str], Tree]) -> World:
+    def read(self, files: Callable[[str], Tree]) -> PlanInputs:
         """`files` is told the last applied commit, in case it can fetch that."""
         ledger = self.ledger.load()
         commit = ledger.pin.commit if ledger.pin else ""
@@ -70,13 +70,13 @@ class Lookout:
             *filter(None, (k for m in members for k in (m.key, m.former_key))),
         ]
         is_new = any(spec.key not in ledger.entries for spec in desired.specs)
-        return World(
+        return PlanInputs(
             desired,
             self.observer.complete(survey, keys, ledger.entries),
             ledger,
             time.time(),
             self.options.policy,
-            self.keyring.read(scope.references, self.ledger.table_index),
+            self.secrets.read(scope.references, self.ledger.table_index),
             has_pinned_commit=not commit or tree.descends_from(commit),
             owners=self.ledger.owners() if is_new else {},
         )

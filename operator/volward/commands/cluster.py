@@ -13,49 +13,49 @@ from volward.cluster.observe import NEEDS_NEWER
 from volward.manifest import writer
 from volward.model.errors import Fault
 from volward.model.ledger import Ledger
-from volward.model.live import Snapshot, Unknown
+from volward.model.live import ClusterState, Unknown
 from volward.model.spec import Desired, Problem
 from volward.model.volume import RETIRED_PREFIX, Key, VolumeType
 from volward.plan import sets
 from volward.plan.audit import Finding
 from volward.plan.audit import audit as find
-from volward.plan.world import World
-from volward.reconcile.look import Lookout
+from volward.plan.inputs import PlanInputs
+from volward.reconcile.state import StateReader
 from volward.source.tree import Tree
 
 _TYPES: tuple[VolumeType, ...] = ("csi", "host")
 
 
-def audit(lookout: Lookout, tree: Tree) -> tuple[list[Finding], list[Problem]]:
+def audit(reader: StateReader, tree: Tree) -> tuple[list[Finding], list[Problem]]:
     ledger: Ledger = Ledger()
     owners: dict[Key, str] = {}
     try:
-        ledger, owners = lookout.ledger.load(), lookout.ledger.owners()
+        ledger, owners = reader.ledger.load(), reader.ledger.owners()
     except NomadError as error:
         if error.fault is not Fault.DENIED:  # an audit is of use before volward is set up
             raise
-    desired = lookout.loader.load(tree)
-    snapshot = _everything(lookout, desired)
-    world = World(
-        sets.expand(desired, snapshot, ledger), snapshot, ledger, time.time(), owners=owners
+    desired = reader.loader.load(tree)
+    cluster = _everything(reader, desired)
+    inputs = PlanInputs(
+        sets.expand(desired, cluster, ledger), cluster, ledger, time.time(), owners=owners
     )
     backing = {}
-    for name in snapshot.plugins:
-        if world.plugin(name).can_list:
+    for name in cluster.plugins:
+        if inputs.plugin(name).can_list:
             namespace = next(
-                (ns for ns in snapshot.usage if ("csi", ns) not in snapshot.unseen), "default"
+                (ns for ns in cluster.usage if ("csi", ns) not in cluster.unseen), "default"
             )
             with suppress(NomadError):  # no list is no evidence of a loss
-                backing[name] = volumes.backing(lookout.nomad, name, namespace)
-    return find(world, backing), [*desired.problems, *_blind_spots(snapshot)]
+                backing[name] = volumes.backing(reader.nomad, name, namespace)
+    return find(inputs, backing), [*desired.problems, *_blind_spots(cluster)]
 
 
-def export(lookout: Lookout, folder: Path) -> tuple[list[str], list[Problem]]:
-    snapshot = _everything(lookout, Desired())
-    written, problems = [], list(_blind_spots(snapshot))
+def export(reader: StateReader, folder: Path) -> tuple[list[str], list[Problem]]:
+    cluster = _everything(reader, Desired())
+    written, problems = [], list(_blind_spots(cluster))
     found = [
         live.volume
-        for lives in snapshot.volumes.values()
+        for lives in cluster.volumes.values()
         if isinstance(lives, tuple)
         for live in lives
     ]
@@ -77,8 +77,8 @@ def export(lookout: Lookout, folder: Path) -> tuple[list[str], list[Problem]]:
     return written, problems
 
 
-def _everything(lookout: Lookout, desired: Desired) -> Snapshot:
-    observer = lookout.observer
+def _everything(reader: StateReader, desired: Desired) -> ClusterState:
+    observer = reader.observer
     namespaces = {*observer.namespaces(), *(spec.key.namespace for spec in desired.specs)} or {
         "default"
     }
@@ -93,15 +93,15 @@ def _everything(lookout: Lookout, desired: Desired) -> Snapshot:
         for each in (*listed, *(s.volume for s in desired.specs))
         if each.type == "csi"
     }
-    plugins = {name: fleet.read_plugin(lookout.nomad, name) for name in sorted(in_use)}
+    plugins = {name: fleet.read_plugin(reader.nomad, name) for name in sorted(in_use)}
     return replace(observer.complete(survey, [each.key for each in listed], {}), plugins=plugins)
 
 
-def _blind_spots(snapshot: Snapshot) -> Iterator[Problem]:
+def _blind_spots(cluster: ClusterState) -> Iterator[Problem]:
     seen: Iterable[object] = (
-        *snapshot.unseen.values(),
-        *snapshot.volumes.values(),
-        *snapshot.plugins.values(),
+        *cluster.unseen.values(),
+        *cluster.volumes.values(),
+        *cluster.plugins.values(),
     )
     reasons = {each.reason for each in seen if isinstance(each, Unknown) and each != NEEDS_NEWER}
     return (Problem("error", "", 0, 0, reason) for reason in sorted(reasons))

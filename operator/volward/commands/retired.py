@@ -7,56 +7,61 @@ from volward.model.errors import VolwardError
 from volward.model.ledger import Entry, Ledger
 from volward.model.spec import Origin
 from volward.plan import guards, plan, retired
-from volward.plan.world import World
-from volward.reconcile.look import Lookout
-from volward.reconcile.reconciler import Reconciler, Steering
+from volward.plan.inputs import PlanInputs
+from volward.reconcile.reconciler import PassOptions, Reconciler
+from volward.reconcile.state import StateReader
 from volward.source.tree import Tree
 
 
-def purge(lookout: Lookout, names: Sequence[str], lock_wait: float) -> Plan:
-    ledger = lookout.ledger.load()
+def purge(reader: StateReader, names: Sequence[str], lock_wait: float) -> Plan:
+    ledger = reader.ledger.load()
     keys = {_find(ledger, name).key for name in names}
 
-    def decide(world: World) -> Iterable[Decision]:
+    def decide(inputs: PlanInputs) -> Iterable[Decision]:
         return (
-            retired.purge(world, world.ledger.entries[key])
+            retired.purge(inputs, inputs.ledger.entries[key])
             for key in sorted(keys)
-            if key in world.ledger.entries
+            if key in inputs.ledger.entries
         )
 
-    return _carry_out(lookout, Tree((), Origin("", ())), decide, lock_wait)
+    return _carry_out(reader, Tree((), Origin("", ())), decide, lock_wait)
 
 
-def restore(lookout: Lookout, name: str, tree: Tree, lock_wait: float) -> Plan:
-    wanted = _find(lookout.ledger.load(), name)
+def restore(reader: StateReader, name: str, tree: Tree, lock_wait: float) -> Plan:
+    wanted = _find(reader.ledger.load(), name)
     former = retired.former_key(wanted)
     begun = False
 
-    def decide(world: World) -> Iterable[Decision]:
+    def decide(inputs: PlanInputs) -> Iterable[Decision]:
         nonlocal begun
-        parent = world.ledger.entries.get(former)
+        parent = inputs.ledger.entries.get(former)
         if parent and parent.intent:
             begun = begun or parent.intent.action == "restore"
-            return [each for each in plan(world).decisions if each.key == former]
-        entry = world.ledger.entries.get(wanted.key)
+            return [each for each in plan(inputs).decisions if each.key == former]
+        entry = inputs.ledger.entries.get(wanted.key)
         if entry is None:
             return []
-        if retired.is_back(world, entry):
-            return [retired.release(world, entry)]
+        if retired.is_back(inputs, entry):
+            return [retired.release(inputs, entry)]
         if begun and parent and parent.refusal:
             return [Decision(former, "restore", "failed", parent.refusal.message)]
-        return [retired.restore(world, entry)]
+        return [retired.restore(inputs, entry)]
 
-    return _carry_out(lookout, tree, decide, lock_wait)
+    return _carry_out(reader, tree, decide, lock_wait)
 
 
 def _carry_out(
-    lookout: Lookout, tree: Tree, decide: Callable[[World], Iterable[Decision]], lock_wait: float
+    reader: StateReader,
+    tree: Tree,
+    decide: Callable[[PlanInputs], Iterable[Decision]],
+    lock_wait: float,
 ) -> Plan:
-    def planner(world: World) -> Plan:
-        return Plan(tuple(guards.after_setback(world, each) for each in decide(world)))
+    def planner(inputs: PlanInputs) -> Plan:
+        return Plan(tuple(guards.after_failure(inputs, each) for each in decide(inputs)))
 
-    return Reconciler(lookout, planner=planner).apply(lambda _: tree, Steering(lock_wait=lock_wait))
+    return Reconciler(reader, planner=planner).apply(
+        lambda _: tree, PassOptions(lock_wait=lock_wait)
+    )
 
 
 def _find(ledger: Ledger, name: str) -> Entry:

@@ -41,7 +41,7 @@ class Folder:
         return self._tree
 
 
-class Feed:
+class SourcePoller:
     def __init__(self, source: Source, interval: float, on_change: Callable[[], None]) -> None:
         self._source = source
         self._interval = interval

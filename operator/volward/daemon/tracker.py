@@ -12,7 +12,7 @@ from volward.source.tree import Tree
 MAX_UNCHECKED = 2000  # a third of the status Variable
 
 
-class Board:
+class StatusTracker:
     def __init__(self, identity: str, *, dry_run: bool) -> None:
         self.identity = identity
         self.leading = False

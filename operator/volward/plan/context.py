@@ -9,14 +9,14 @@ from volward.model.decision import Action, Change, Decision, State
 from volward.model.errors import Fault
 from volward.model.ledger import Entry
 from volward.model.live import Live
-from volward.model.ops import Evaluate, Op, Record, Setback
+from volward.model.ops import Evaluate, Op, OpFailure, Record
 from volward.model.secrets import Seal, masked
 from volward.model.spec import OnRemove, Spec
 from volward.model.units import moment
 from volward.model.usage import Claim, in_use_by
 from volward.model.volume import Mode, Volume, digest
 from volward.plan import fields
-from volward.plan.world import World
+from volward.plan.inputs import PlanInputs
 
 NEW_SOURCE = "If these files are the right ones, run once with --new-source."
 PULL_FIRST = f"Pull first. {NEW_SOURCE}"
@@ -27,21 +27,21 @@ def emptied(lost: str) -> str:
     return f"its disk {lost} is gone, so an empty one takes its place"
 
 
-class Case:
-    def __init__(self, world: World, spec: Spec, entry: Entry | None) -> None:
-        self.world = world
+class VolumeContext:
+    def __init__(self, inputs: PlanInputs, spec: Spec, entry: Entry | None) -> None:
+        self.inputs = inputs
         self.spec = spec
         self.entry = entry
         self.key = spec.key
         self.want = spec.volume
         self.settings = spec.settings
-        self.usage = world.usage(spec.key.namespace)
-        self.seal = world.keyring.seal(spec.volume)
+        self.usage = inputs.usage(spec.key.namespace)
+        self.seal = inputs.secrets.seal(spec.volume)
         self.mode: Mode = entry.mode if entry else spec.declared_mode
         self.live: Live | None = None
         self.notes: list[str] = [entry.note] if entry and entry.note else []
         if self._policy(entry)[0] != self.settings.on_remove:
-            self.notes.append(f'on_remove = "delete" is not recorded: {world.distrust(spec)}')
+            self.notes.append(f'on_remove = "delete" is not recorded: {inputs.distrust(spec)}')
 
     @property
     def disk(self) -> Volume | None:
@@ -106,9 +106,9 @@ class Case:
         changes = fields.fixed_changes(have, self.want, exact=exact)
         return [change for change in changes if change.setting not in skipped]
 
-    def setback(self, op: Op, *faults: Fault) -> Setback | None:
+    def failure(self, op: Op, *faults: Fault) -> OpFailure | None:
         """How this very op failed, if it did so with one of these faults."""
-        found = self.world.setbacks.get(self.key)
+        found = self.inputs.failures.get(self.key)
         return found if found and found.fault in faults and found.op == op else None
 
     def token(self, disk: str, changes: Sequence[Change] = ()) -> str:
@@ -154,7 +154,7 @@ class Case:
 
     def record(self, entry: Entry) -> tuple[Record, ...]:
         """Nothing, if that is already what the ledger says."""
-        old = self.world.ledger.entries.get(self.key)
+        old = self.inputs.ledger.entries.get(self.key)
         # Every claim moves the index, which is not worth a write.
         same = old is not None and (old == entry or replace(old, index=entry.index) == entry)
         return () if same else (Record(self.key, entry),)
@@ -170,7 +170,7 @@ class Case:
 
     def report_loss(self, lost: str) -> Decision:
         """An empty disk stands in for one that is gone: an alarm once, and then a note."""
-        note = f"started empty on {moment(self.world.now)}: its disk {lost} was gone"
+        note = f"started empty on {moment(self.inputs.now)}: its disk {lost} was gone"
         entry = replace(self.entry_for(self.live), note=note, made_as="")
         ops: tuple[Op, ...] = (*self.wake_jobs(), Record(self.key, entry))
         return replace(self.decide("restore", "ready", emptied(lost), *ops), alarm=True)
@@ -178,13 +178,13 @@ class Case:
     def _policy(self, old: Entry | None) -> tuple[OnRemove, float]:
         """Files that may not prune can take consent back, but not give it."""
         on_remove, grace = self.settings.on_remove, self.settings.grace
-        if not self.world.distrust(self.spec):
+        if not self.inputs.distrust(self.spec):
             return on_remove, grace
         if old is None or old.on_remove == "retain":
             on_remove = "retain"
         return on_remove, max(grace, old.grace if old else 0.0)
 
     def _path(self) -> str:
-        pin = self.world.ledger.pin
-        elsewhere = self.world.other_source and not (pin and pin.origin.holds(self.spec.path))
+        pin = self.inputs.ledger.pin
+        elsewhere = self.inputs.other_source and not (pin and pin.origin.holds(self.spec.path))
         return self.entry.path if self.entry and elsewhere else self.spec.path

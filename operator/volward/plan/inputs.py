@@ -6,9 +6,9 @@ from dataclasses import dataclass, field
 from functools import cached_property
 
 from volward.model.ledger import Entry, Ledger
-from volward.model.live import Plugin, Snapshot, Unknown
-from volward.model.ops import Setback
-from volward.model.secrets import Keyring
+from volward.model.live import ClusterState, Plugin, Unknown
+from volward.model.ops import OpFailure
+from volward.model.secrets import SecretResolver
 from volward.model.spec import Desired, Spec
 from volward.model.usage import Usage
 from volward.model.volume import Constraint, Key
@@ -26,16 +26,16 @@ class Policy:
 
 
 @dataclass(frozen=True)
-class World:
+class PlanInputs:
     desired: Desired  # with each set expanded into its members
-    snapshot: Snapshot
+    cluster: ClusterState
     ledger: Ledger
     now: float
     policy: Policy = Policy()
-    keyring: Keyring = field(default_factory=Keyring)
+    secrets: SecretResolver = field(default_factory=SecretResolver)
     has_pinned_commit: bool = True
     owners: Mapping[Key, str] = field(default_factory=dict)  # in the ledgers of other names
-    setbacks: Mapping[Key, Setback] = field(default_factory=dict)
+    failures: Mapping[Key, OpFailure] = field(default_factory=dict)
     # Nodes that Nomad has just found not to meet some constraints.
     unfit: frozenset[tuple[tuple[Constraint, ...], str]] = frozenset()
 
@@ -82,7 +82,7 @@ class World:
             if key not in self.ledger.entries
             and key.type == "csi"
             and spec.declared_mode == "create"
-            and not self.snapshot.one(key)
+            and not self.cluster.one(key)
         }
 
     @cached_property
@@ -117,7 +117,7 @@ class World:
         """The other name whose ledger has this volume, if any."""
         if key.type == "csi" or not self.owners:
             return self.owners.get(key, "")
-        nodes = [each.node_id for each in self.snapshot.hosts.named(key.id)] if not key.node else []
+        nodes = [each.node_id for each in self.cluster.hosts.named(key.id)] if not key.node else []
         keys = (key._replace(node=node) for node in (key.node, "", *nodes))
         return next((self.owners[each] for each in keys if each in self.owners), "")
 
@@ -135,12 +135,12 @@ class World:
 
     def holders_of_name(self, plugin: str, name: str) -> list[Key]:
         """The volumes whose disk a create under this name would be handed."""
-        live = [each.key for each in self.snapshot.csi.named(name) if each.plugin_id == plugin]
+        live = [each.key for each in self.cluster.csi.named(name) if each.plugin_id == plugin]
         return live + self._disk_names.get((plugin, name), [])
 
     def usage(self, namespace: str) -> Usage:
-        return self.snapshot.usage.get(namespace, _NOBODY)
+        return self.cluster.usage.get(namespace, _NOBODY)
 
     def plugin(self, name: str) -> Plugin:
-        found = self.snapshot.plugins.get(name, Plugin(name, f"plugin {name} is not running"))
+        found = self.cluster.plugins.get(name, Plugin(name, f"plugin {name} is not running"))
         return Plugin(name, found.reason) if isinstance(found, Unknown) else found

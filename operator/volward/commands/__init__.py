@@ -1,0 +1,1 @@
+"""What the commands other than `diff`, `apply` and `run` do, apart from click."""

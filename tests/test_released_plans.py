@@ -1,0 +1,108 @@
+"""Plans, plan IDs, tokens and writes stay what they were in the first release.
+
+The planner of commit e4167b8 made `plans/released.jsonl`, from seeded random histories on a model
+cluster. A line holds one round's inputs and that planner's results. Never record it with a later
+planner: people have reviewed these IDs, and have these tokens in their files. A result that is
+meant to change is listed in CORRECTED.
+"""
+
+import difflib
+import json
+from functools import cache
+from pathlib import Path
+
+import msgspec
+import pytest
+
+from support.recorded import Inputs, shown, steps
+
+# Why a result differs on purpose, and for which cases: a list of their names, each of which must
+# differ, or a function of a `Case`, of whose matches at least one must.
+CORRECTED = {}
+
+
+class Case(msgspec.Struct):
+    name: str
+    inputs: Inputs
+    plan: dict
+    steps: dict
+
+
+CASES = {
+    case.name: case
+    for case in msgspec.json.Decoder(Case).decode_lines(
+        (Path(__file__).parent / "plans" / "released.jsonl").read_bytes()
+    )
+}
+
+
+@cache
+def planned(name):
+    return CASES[name].inputs.plan()
+
+
+def recorded_keys(now, then):
+    """`now` without the keys that were added since."""
+    if isinstance(now, dict) and isinstance(then, dict):
+        return {key: recorded_keys(now[key], then[key]) for key in then if key in now}
+    if isinstance(now, list) and isinstance(then, list) and then:
+        return [recorded_keys(each, then[min(n, len(then) - 1)]) for n, each in enumerate(now)]
+    return now
+
+
+def difference(then, now):
+    if then == now:
+        return ""
+    sides = (json.dumps(each, indent=1).splitlines() for each in (then, now))
+    return "\n".join(difflib.unified_diff(*sides, "released", "now", lineterm="", n=6))
+
+
+def plan_difference(case):
+    return difference(case.plan, recorded_keys(shown(planned(case.name)), case.plan))
+
+
+def steps_difference(case):
+    found = difference(case.steps, steps(planned(case.name)))
+    return found and f"{found}\nnow, in full: {steps(planned(case.name), json.dumps)}"
+
+
+def chosen(choice):
+    return [name for name, case in CASES.items() if choice(case)] if callable(choice) else choice
+
+
+def assert_unchanged(compare):
+    excused = {name for choice in CORRECTED.values() for name in chosen(choice)}
+    changed = {
+        name: found
+        for name, case in CASES.items()
+        if name not in excused and (found := compare(case))
+    }
+    if changed:
+        first = "\n\n".join(f"{name}\n{found}" for name, found in list(changed.items())[:5])
+        pytest.fail(f"{first}\n\n{len(changed)} cases differ: {list(changed)}", pytrace=False)
+
+
+def test_plans_ids_and_tokens_are_as_released():
+    assert_unchanged(plan_difference)
+
+
+def test_writes_are_as_released():
+    assert_unchanged(steps_difference)
+
+
+def test_each_correction_still_changes_its_cases():
+    needless = {}
+    for cause, choice in CORRECTED.items():
+        names = chosen(choice)
+        same = [n for n in names if not (plan_difference(CASES[n]) or steps_difference(CASES[n]))]
+        if same == names or (same and not callable(choice)):
+            needless[cause] = same
+    assert needless == {}
+
+
+def test_a_new_key_is_let_through_and_a_lost_key_or_volume_is_not():
+    then = {"volumes": [{"id": "db", "state": "ready"}]}
+    (volume,) = then["volumes"]
+    assert recorded_keys({"volumes": [volume | {"cause": "new"}], "more": 1}, then) == then
+    for volumes in ([{"id": "db"}], [], [volume, volume]):
+        assert recorded_keys({"volumes": volumes}, then) != then

@@ -25,6 +25,7 @@ class Reading(NamedTuple):
     spec: Spec | None = None
     problems: tuple[Problem, ...] = ()
     valid: bool = False
+    unreadable: bool = False  # says nothing of the content, so it is not remembered
 
 
 class Defaults(NamedTuple):
@@ -42,10 +43,12 @@ class Loader:
         self._exclude = exclude
         self._lint = lint
         self._readings: dict[Hashable, Reading] = {}
+        self.read_failed = False  # in the last load, so the same tree may load differently
 
     def load(self, tree: Tree, known: Collection[str] = ()) -> Desired:
         """`known` are the paths that the ledger has as volume files."""
         folders = _Folders(tree)
+        self.read_failed = folders.read_failed
         paths = frozenset(file.path for file in tree.files)
         # After a move of the whole folder, only the file's name is left to go by.
         gone = (path for path in known if path not in paths)
@@ -65,7 +68,10 @@ class Loader:
             certain = file.named or file.path in known or name in moved
             memo = file.path, file.stamp, defaults.settings, certain
             reading = earlier.get(memo) or self._read(file, defaults.settings, certain)
-            self._readings[memo] = reading
+            if reading.unreadable:
+                self.read_failed = True
+            else:
+                self._readings[memo] = reading
             excluded = not file.named and self._is_excluded(file, defaults, tree)
             if excluded:
                 unread.add(file.path)
@@ -107,7 +113,7 @@ class Loader:
         try:
             doc = Document(file.shown, file.read())
         except OSError as error:
-            return Reading(problems=(_unreadable(file, error),))
+            return Reading(problems=(_unreadable(file, error),), unreadable=True)
         if not certain and not doc.declares_volume():
             return Reading()
         spec, is_template = self._spec(doc, file, defaults)
@@ -144,6 +150,7 @@ class _Folders:
 
     def __init__(self, tree: Tree) -> None:
         self.problems: list[Problem] = []
+        self.read_failed = False
         self._defaults: dict[str, Defaults] = {}
         self._tree = tree
         self._own = {
@@ -175,6 +182,7 @@ class _Folders:
             doc = Document(file.shown, file.read())
         except OSError as error:
             self.problems.append(_unreadable(file, error))
+            self.read_failed = True
             return None
         root = doc.parse()
         keys = top_level(root) if root else {}

@@ -59,7 +59,7 @@ class StateReader:
         ledger = self.ledger.load()
         commit = ledger.pin.commit if ledger.pin else ""
         tree = files(commit)
-        scope = self._scope
+        scope = None if self.loader.read_failed else self._scope
         if scope is None or scope.tree is not tree or scope.ledger is not ledger:
             scope = self._scope = self._scope_of(tree, ledger)
         survey = self.observer.survey(scope.namespaces, scope.plugins)

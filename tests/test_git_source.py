@@ -1,7 +1,6 @@
 """`volward run` on a git remote."""
 
 import base64
-import os
 import ssl
 import subprocess
 import threading
@@ -14,7 +13,7 @@ from sandbox.cluster import eventually
 from support import tls
 from support.command import git
 from support.files import GIB, csi_file
-from support.repository import Repository
+from support.repository import Offline, Repository
 from support.ssh import ssh_server
 from volward.manifest.loader import Loader
 from volward.source import folder
@@ -23,15 +22,6 @@ from volward.source.remote import Access, Remote
 
 FAST = ("--path=volumes", "--interval=200ms")
 DELETE = {"on_remove": "delete", "grace": "0s"}
-
-
-class Offline:
-    """As much of a site as a repository needs."""
-
-    def __init__(self, root):
-        self.folder = root / "volumes"
-        self.folder.mkdir()
-        (self.folder / "db.hcl").write_text(csi_file())
 
 
 @pytest.fixture
@@ -106,20 +96,6 @@ def test_a_wrong_source_is_one_clear_line(repo, wrong, cause):
     with pytest.raises(GitError, match=cause) as raised:
         fetched(repo, **wrong)
     assert "\n" not in str(raised.value)
-
-
-def test_a_lock_that_a_killed_git_left_is_cleared_once_it_is_old(repo):
-    repo.push()
-    fetched(repo, ref="main")
-    (cache,) = (repo.work / "cache").iterdir()
-    lock = cache / "refs/heads/main.lock"
-    lock.touch()
-    commit = repo.push()
-    for age in (0, 0, 3600):
-        os.utime(lock, (0, lock.stat().st_mtime - age))
-        with pytest.raises(GitError, match="lock"):
-            fetched(repo, ref="main")
-    assert fetched(repo, ref="main").revision == commit
 
 
 def test_only_commits_signed_by_a_listed_key_are_accepted(repo):

@@ -1,6 +1,7 @@
 """A real bare repository, with a site's folder as a clone of it."""
 
 from support.command import git
+from support.files import csi_file
 
 
 class Repository:
@@ -25,3 +26,12 @@ class Repository:
 
     def send(self, commit):
         git(self.work, "push", "-q", "--force", "--tags", "origin", f"{commit}:refs/heads/main")
+
+
+class Offline:
+    """As much of a site as a repository needs."""
+
+    def __init__(self, root):
+        self.folder = root / "volumes"
+        self.folder.mkdir()
+        (self.folder / "db.hcl").write_text(csi_file())

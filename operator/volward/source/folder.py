@@ -1,94 +1,122 @@
 """Files on this machine, in a git checkout or not."""
 
 import os
-from collections.abc import Sequence
-from functools import cache, partial
+import time
+from collections.abc import Callable, Hashable, Sequence
+from functools import partial
 from pathlib import Path
+from typing import NamedTuple
+
+from msgspec.structs import replace
 
 from volward.model.errors import VolwardError
-from volward.model.spec import Origin, Problem
-from volward.source import git
-from volward.source.tree import DEFAULTS_FILE, EXTENSIONS, HISTORY, MAX_BYTES, File, Tree
+from volward.model.spec import Origin, Problem, Unsettled
+from volward.source.checkout import Checkout, is_root
+from volward.source.tree import DEFAULTS_FILE, EXTENSIONS, MAX_BYTES, File, Tree, valid_text
+
+SETTLE_FOR = 3.0  # seconds between the two reads that must agree before a file counts as removed
+_ATTEMPTS = 3  # at a walk during which no folder changes
+
+
+class _Read(NamedTuple):
+    tree: Tree
+    checkout: Checkout | None
+    undisturbed: bool  # git was not at work, and no folder changed meanwhile
 
 
 def read(paths: Sequence[str]) -> Tree:
+    first = _read(paths)
+    return replace(first.tree, unsettled=_Settling(first, partial(_read, tuple(paths))).check)
+
+
+class _Settling:
+    """Reads the folder again until two reads in a row, SETTLE_FOR apart, match the first one."""
+
+    def __init__(self, first: _Read, read_again: Callable[[], _Read]) -> None:
+        self._first, self._read_again = first, read_again
+        self._read_at = time.monotonic()
+        self._agreeing = int(first.undisturbed)
+        self._changed = False
+
+    def check(self) -> Unsettled | None:
+        checkout = self._first.checkout
+        if evidence := checkout and checkout.work_under_way():
+            self._agreeing = 0  # git may bring back what the earlier reads lacked
+            return Unsettled("git_at_work", evidence)
+        while self._agreeing < 2 and time.monotonic() - self._read_at >= SETTLE_FOR:
+            self._changed = not self._agrees()
+            self._read_at = time.monotonic()
+            self._agreeing = 0 if self._changed else self._agreeing + 1
+            if self._changed:
+                break
+        if self._agreeing >= 2:
+            return None
+        return Unsettled("changed" if self._changed else "read_once")
+
+    def _agrees(self) -> bool:
+        try:
+            again = self._read_again()
+        except VolwardError:
+            return False
+        return again.undisturbed and again.tree.stamp == self._first.tree.stamp
+
+
+def _read(paths: Sequence[str]) -> _Read:
     for given in paths:
         if not os.path.isdir(given) and not os.path.isfile(given):
-            raise VolwardError(f"{given}: no such file or folder")
+            raise VolwardError(f"{valid_text(given)}: no such file or folder")
+    try:
+        return _read_existing(paths)
+    except OSError as error:
+        raise VolwardError(valid_text(f"{error.filename or paths[0]}: {error.strerror}")) from None
+
+
+def _read_existing(paths: Sequence[str]) -> _Read:
     real = [Path(path).resolve() for path in paths]
     common = Path(os.path.commonpath([path if path.is_dir() else path.parent for path in real]))
-    root = next((folder for folder in (common, *common.parents) if _is_root(folder)), None)
-    remote = _remote(root) if root else ""
-
-    def ledger_path(path: Path) -> str:
-        return path.relative_to(root).as_posix() if root and remote else str(path)
-
-    walk = _Walk()
-    for shown, path in zip(paths, real, strict=True):
-        if path.is_dir():
-            walk.folder(shown, ledger_path(path))
-        else:
-            walk.file(os.path.normpath(shown), ledger_path(path), named=True)
-        for folder in path.parents:
-            if folder.is_relative_to(root or _outermost(common)):
-                defaults = folder / DEFAULTS_FILE
-                if defaults.is_symlink():
-                    walk.unread.add(ledger_path(defaults))
-                elif defaults.is_file():
-                    walk.file(os.path.relpath(defaults), ledger_path(defaults))
-    uncommitted: set[str] = set()
-    if root:
-        index = _index(root)
-        walk.unread.update(ledger_path(root / path) for path in _left_out(root, index))
-        if remote:
-            uncommitted = walk.files.keys() - _committed(root, index)
-
-    log = root and git.ask(root, "rev-list", f"--max-count={HISTORY}", "HEAD", "--")
-    history = tuple(log.split()) if log else ()
-    return Tree(
+    checkout = Checkout.around(common)
+    git_was_at_work = checkout and checkout.work_under_way()
+    top = checkout.root if checkout else _outermost(common)
+    ledger_path: Callable[[Path], str] = checkout.ledger_path if checkout else _absolute_path
+    for _ in range(_ATTEMPTS):
+        walk = _Walk()
+        for shown, path in zip(paths, real, strict=True):
+            if path.is_dir():
+                walk.folder(shown, ledger_path(path))
+            else:
+                walk.file(os.path.normpath(shown), ledger_path(path), named=True)
+            for folder in path.parents:
+                if folder.is_relative_to(top):
+                    walk.defaults(folder / DEFAULTS_FILE, ledger_path(folder / DEFAULTS_FILE))
+        if undisturbed := walk.is_current():
+            break
+    tree = Tree(
         files=tuple(file for _, file in sorted(walk.files.items())),
-        origin=Origin(remote, tuple(sorted(set(map(ledger_path, real))))),
+        origin=Origin("", tuple(sorted(set(map(ledger_path, real))))),
         unread=frozenset(walk.unread),
-        uncommitted=frozenset(uncommitted),
         problems=tuple(walk.problems),
-        revision=history[0] if history else "",
-        descends_from=cache(lambda old: bool(history) and git.is_ancestor(common, old, history[0])),
-        history=history,
     )
+    if checkout:
+        tree = checkout.complete(tree, real)
+        undisturbed = undisturbed and not git_was_at_work and not checkout.work_under_way()
+    return _Read(tree, checkout, undisturbed)
 
 
-def _is_root(folder: Path) -> bool:
-    return os.path.exists(folder / ".git")
+def _absolute_path(path: Path) -> str:
+    return valid_text(str(path))
+
+
+def _working_folder() -> Path | None:
+    try:
+        return Path.cwd()
+    except FileNotFoundError:
+        return None
 
 
 def _outermost(folder: Path) -> Path:
     """With no repository to stop at, defaults count from the working folder down."""
-    return Path.cwd() if folder.is_relative_to(Path.cwd()) else folder
-
-
-def _remote(root: Path) -> str:
-    names = (git.ask(root, "remote") or "").split()
-    if not names:
-        return ""
-    name = "origin" if "origin" in names else names[0]
-    url = git.ask(root, "config", "--get", f"remote.{name}.url") or ""
-    return git.canonical(url if git.is_url(url) else str(root / url))
-
-
-def _index(root: Path) -> dict[str, str]:
-    """Each tracked file, with git's letter for its kind."""
-    listed = (git.ask(root, "ls-files", "-t", "-z") or "").split("\0")
-    return {each[2:]: each[0] for each in listed if each.endswith(EXTENSIONS)}
-
-
-def _left_out(root: Path, index: dict[str, str]) -> list[str]:
-    """The files that a sparse checkout does not have."""
-    return [path for path, kind in index.items() if kind == "S" and not (root / path).exists()]
-
-
-def _committed(root: Path, index: dict[str, str]) -> set[str]:
-    edits = git.ask(root, "--no-optional-locks", "status", "-z", "--no-renames", "-uno")
-    return set() if edits is None else index.keys() - {each[3:] for each in edits.split("\0")}
+    working = _working_folder()
+    return working if working and folder.is_relative_to(working) else folder
 
 
 def _head(path: str) -> bytes:
@@ -96,33 +124,53 @@ def _head(path: str) -> bytes:
         return file.read(min(os.fstat(file.fileno()).st_size, MAX_BYTES) + 1)
 
 
+def _stamp(path: str) -> Hashable:
+    status = os.stat(path)
+    return status.st_ino, status.st_size, status.st_mtime_ns, status.st_ctime_ns
+
+
 class _Walk:
     def __init__(self) -> None:
         self.files: dict[str, File] = {}
         self.unread: set[str] = set()
         self.problems: list[Problem] = []
+        self._folders: dict[str, Hashable] = {}
 
     def file(self, shown: str, path: str, *, named: bool = False) -> None:
         if named or path not in self.files:
-            status = os.stat(shown)
-            stamp = status.st_ino, status.st_size, status.st_mtime_ns, status.st_ctime_ns
-            self.files[path] = File(path, shown, stamp, partial(_head, shown), named)
+            read = partial(_head, shown)
+            self.files[path] = File(valid_text(path), valid_text(shown), _stamp(shown), read, named)
+
+    def defaults(self, file: Path, path: str) -> None:
+        if file.is_symlink():
+            self.unread.add(path)
+        elif file.is_file():
+            self.file(os.path.relpath(file) if _working_folder() else str(file), path)
 
     def folder(self, shown: str, path: str) -> None:
         pending = [(os.path.normpath(shown), path)]
         while pending:
             shown, path = pending.pop()
             try:
+                self._folders.setdefault(shown, _stamp(shown))
                 for item in list(os.scandir(shown)):
                     child = _join(shown, item.name), _join(path, item.name)
-                    if item.is_symlink() or (item.is_dir() and _is_root(Path(item))):
-                        self.unread.add(child[1])
+                    if item.is_symlink() or (item.is_dir() and is_root(Path(item))):
+                        self.unread.add(valid_text(child[1]))
                     elif item.is_dir() and not item.name.startswith("."):
                         pending.append(child)
                     elif item.is_file() and item.name.endswith(EXTENSIONS):
                         self.file(*child)
             except OSError as error:
-                self.problems.append(Problem("error", shown, 1, 1, f"unreadable: {error.strerror}"))
+                cause = f"unreadable: {error.strerror}"
+                self.problems.append(Problem("error", valid_text(shown), 1, 1, cause))
+
+    def is_current(self) -> bool:
+        """False if a folder changed, since a walk misses what moves to where it has been."""
+        try:
+            return all(_stamp(folder) == stamp for folder, stamp in self._folders.items())
+        except OSError:
+            return False
 
 
 def _join(folder: str, name: str) -> str:

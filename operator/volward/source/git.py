@@ -1,23 +1,75 @@
-"""The git command, and the spelling of remotes."""
+"""The git command."""
 
 import os
-import re
 import signal
 import subprocess
-from collections.abc import Mapping
+from collections.abc import Mapping, Sequence
+from dataclasses import dataclass
 from pathlib import Path
-from urllib.parse import urlsplit
 
 from volward.model.errors import VolwardError
+from volward.source.tree import valid_text
+from volward.source.urls import canonical as canonical
+from volward.source.urls import is_url as is_url
 
 TIMEOUT = 120
-_SCP_LIKE = re.compile(r"(?:[^@/:]+@)?([^/:]+):(?!//)(.*)")
 # A hook sets these, and they would point every command at the hook's repository.
-_INHERITED = ("GIT_DIR", "GIT_WORK_TREE", "GIT_INDEX_FILE", "GIT_OBJECT_DIRECTORY")
+_INHERITED = (
+    "GIT_DIR",
+    "GIT_COMMON_DIR",
+    "GIT_WORK_TREE",
+    "GIT_INDEX_FILE",
+    "GIT_OBJECT_DIRECTORY",
+    "GIT_ALTERNATE_OBJECT_DIRECTORIES",
+    "GIT_QUARANTINE_PATH",
+)
 
 
 class GitError(VolwardError):
-    pass
+    def __init__(self, message: str, status: int | None = None) -> None:
+        super().__init__(valid_text(message))
+        self.status = status  # git's exit status, if it ran to its end
+
+
+class NoAnswerError(GitError):
+    """git was stopped after TIMEOUT."""
+
+
+@dataclass(frozen=True)
+class Repository:
+    """Runs git on one repository. If that is damaged, git never falls back on one around it."""
+
+    folder: Path
+    bare: bool = False
+
+    def run(self, *arguments: str, env: Mapping[str, str] | None = None, stdin: str = "") -> str:
+        return git(self.folder, *arguments, env={**self._confinement, **(env or {})}, stdin=stdin)
+
+    def ask(self, *arguments: str) -> str | None:
+        """None for any failure."""
+        return ask(self.folder, *arguments, env=self._confinement)
+
+    def resolve(self, name: str) -> str | None:
+        """None if there is no such object. Any other failure raises."""
+        try:
+            return self.run("rev-parse", "--verify", "--quiet", "--end-of-options", name)
+        except GitError as error:
+            if error.status != 1:
+                raise
+            return None
+
+    def is_ancestor(self, commit: str, of: str) -> bool:
+        return is_ancestor(self.folder, commit, of, env=self._confinement)
+
+    def start(self, *arguments: str) -> "subprocess.Popen[bytes]":
+        """For a command that answers line by line."""
+        return _start(self.folder, arguments, self._confinement, subprocess.DEVNULL)
+
+    @property
+    def _confinement(self) -> dict[str, str]:
+        if self.bare:
+            return {"GIT_DIR": str(self.folder)}
+        return {"GIT_CEILING_DIRECTORIES": str(self.folder.parent)}
 
 
 def environment() -> dict[str, str]:
@@ -25,56 +77,47 @@ def environment() -> dict[str, str]:
     return kept | {"GIT_TERMINAL_PROMPT": "0", "LC_ALL": "C"}
 
 
-def git(folder: Path, *arguments: str, env: Mapping[str, str] | None = None) -> str:
+def git(
+    folder: Path, *arguments: str, env: Mapping[str, str] | None = None, stdin: str = ""
+) -> str:
+    process = _start(folder, arguments, env or {}, subprocess.PIPE)
     try:
-        process = subprocess.Popen(
+        output, errors = process.communicate(os.fsencode(stdin), timeout=TIMEOUT)
+    except subprocess.TimeoutExpired:
+        os.killpg(process.pid, signal.SIGKILL)
+        process.communicate()
+        raise NoAnswerError(f"git gave no answer in {TIMEOUT} s") from None
+    if status := process.returncode:
+        lines = errors.decode(errors="replace").splitlines()
+        causes = [line.removeprefix("fatal: ") for line in lines if not line.startswith("Warning")]
+        raise GitError(causes[0] if causes else f"git exited with {status}", status)
+    return os.fsdecode(output).removesuffix("\n")
+
+
+def _start(
+    folder: Path, arguments: Sequence[str], env: Mapping[str, str], stderr: int
+) -> "subprocess.Popen[bytes]":
+    try:
+        return subprocess.Popen(
             ["git", "-C", folder, *arguments],
-            env={**environment(), **(env or {})},
-            stdin=subprocess.DEVNULL,
+            env={**environment(), **env},
+            stdin=subprocess.PIPE,
             stdout=subprocess.PIPE,
-            stderr=subprocess.PIPE,
+            stderr=stderr,
             start_new_session=True,  # so that a hung ssh goes with it, and nothing can prompt
         )
     except OSError as error:
         raise GitError(f"cannot run git: {error.strerror}") from None
-    try:
-        output, errors = process.communicate(timeout=TIMEOUT)
-    except subprocess.TimeoutExpired:
-        os.killpg(process.pid, signal.SIGKILL)
-        process.communicate()
-        raise GitError(f"git gave no answer in {TIMEOUT} s") from None
-    if process.returncode:
-        lines = errors.decode(errors="replace").splitlines()
-        causes = [line.removeprefix("fatal: ") for line in lines if not line.startswith("Warning")]
-        raise GitError(causes[0] if causes else f"git exited with {process.returncode}")
-    return os.fsdecode(output).removesuffix("\n")
 
 
-def ask(folder: Path, *arguments: str) -> str | None:
+def ask(folder: Path, *arguments: str, env: Mapping[str, str] | None = None) -> str | None:
     """For questions to which git says no by failing."""
     try:
-        return git(folder, *arguments)
+        return git(folder, *arguments, env=env)
     except GitError:
         return None
 
 
-def is_ancestor(folder: Path, commit: str, of: str) -> bool:
+def is_ancestor(folder: Path, commit: str, of: str, env: Mapping[str, str] | None = None) -> bool:
     question = ("merge-base", "--is-ancestor", "--end-of-options", commit, of)
-    return commit == of or ask(folder, *question) is not None
-
-
-def is_url(source: str) -> bool:
-    return "://" in source or (bool(_SCP_LIKE.fullmatch(source)) and not os.path.exists(source))
-
-
-def canonical(url: str) -> str:
-    """One spelling for a remote, whether reached by SSH or HTTPS, and without credentials."""
-    if "://" in url:
-        parts = urlsplit(url)
-        host, path = parts.hostname or "", parts.path
-    elif scp := _SCP_LIKE.fullmatch(url):
-        host, path = scp[1].lower(), scp[2]
-    else:
-        host, path = "", url
-    path = f"{host}/{path.strip('/').lower()}" if host else os.path.realpath(path)
-    return path.removesuffix(".git").rstrip("/")
+    return commit == of or ask(folder, *question, env=env) is not None

@@ -30,13 +30,19 @@ class Tree(Struct, frozen=True):
     descends_from: Callable[[str], bool] = lambda commit: False
     history: tuple[str, ...] = ()  # the latest commits, newest first
     subject: str = ""
-    # Asked anew each time that something hangs on a file's absence. It never sleeps.
+    # Asked each time that a decision depends on a file's absence. It never sleeps.
     unsettled: Callable[[], Unsettled | None] = lambda: None
     # The last version that git has of each file removed since a commit, and of some paths that are
     # gone, whenever they went. Each tree has such files with the volward.hcl files that applied.
+    # The latest removal comes first. A file has several last versions if merged branches differed.
     last_versions: Callable[[str, Collection[str]], Sequence["Tree"]] = lambda commit, paths: ()
 
     @property
     def stamp(self) -> Hashable:
         files = tuple((file.path, file.stamp) for file in self.files)
         return self.revision, files, self.unread, self.uncommitted, self.problems
+
+
+def valid_text(name: str) -> str:
+    """Spells each byte that is not UTF-8 as `\\xNN`, so that the name can be stored and shown."""
+    return name.encode(errors="surrogateescape").decode(errors="backslashreplace")

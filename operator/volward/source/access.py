@@ -1,0 +1,68 @@
+"""How git gets into a remote, with no credential in an argument, a file or a message."""
+
+import os
+import shlex
+from dataclasses import dataclass, field
+from urllib.parse import unquote
+
+from volward.model.errors import VolwardError
+from volward.source import urls
+
+# The shell's own printf, so that the token is in no process's arguments.
+_HELPER = (
+    '!f() { printf "username=%s\\npassword=%s\\n" "$VOLWARD_GIT_USER" "$VOLWARD_GIT_TOKEN"; }; f'
+)
+
+
+@dataclass(frozen=True)
+class Access:
+    token: str = field(default="", repr=False)
+    user: str = "x-access-token"
+    ssh_key: str = ""
+    known_hosts: str = ""
+    allowed_signers: str = ""
+
+
+def with_credentials(url: str, access: Access) -> tuple[str, dict[str, str]]:
+    """The URL without a password in it, and the environment that lets git in."""
+    env = {}
+    parts = urls.split(url)
+    if parts.ambiguous:
+        raise VolwardError(
+            "cannot tell the password in the source's URL from its host and path; start it with "
+            "its scheme, and write / in a password as %2F and @ in a path as %40"
+        )
+    if parts.scheme.lower() in ("http", "https"):
+        url = f"{parts.scheme.lower()}://{parts.address}"
+        env = _token_environment(parts, access)
+    elif parts.password:
+        url = f"{parts.scheme}://{parts.user}@{parts.address}"  # ssh takes no password from a URL
+    if access.ssh_key or access.known_hosts:
+        ssh = ["ssh", "-o", "BatchMode=yes"]
+        if access.ssh_key:
+            ssh += ["-o", "IdentitiesOnly=yes", "-i", os.path.abspath(access.ssh_key)]
+        if access.known_hosts:
+            ssh += ["-o", f'UserKnownHostsFile="{os.path.abspath(access.known_hosts)}"']
+        env["GIT_SSH_COMMAND"] = shlex.join(ssh)
+    return url, env
+
+
+def _token_environment(url: urls.Url, access: Access) -> dict[str, str]:
+    user, token = access.user, access.token.strip()
+    if url.password or (url.user and token):
+        user, token = unquote(url.user) or user, unquote(url.password) or token
+    elif url.user:
+        token = unquote(url.user)
+    if not token:
+        return {}
+    site = f"{url.scheme.lower()}://{url.address.partition('/')[0]}"
+    return {
+        "VOLWARD_GIT_USER": user,
+        "VOLWARD_GIT_TOKEN": token,
+        "GIT_CONFIG_COUNT": "2",
+        # The empty helper clears the user's own, which might store the token.
+        "GIT_CONFIG_KEY_0": "credential.helper",
+        "GIT_CONFIG_VALUE_0": "",
+        "GIT_CONFIG_KEY_1": f"credential.{site}.helper",
+        "GIT_CONFIG_VALUE_1": _HELPER,
+    }

@@ -1,0 +1,58 @@
+"""The bare clone of a remote. It is disposable: one that does not work is made again."""
+
+import shutil
+import tempfile
+import time
+from collections.abc import Iterator
+from contextlib import contextmanager, suppress
+from pathlib import Path
+
+from volward.source import git
+from volward.source.git import GitError, Repository
+
+_ABANDONED_AFTER = 10 * git.TIMEOUT
+
+
+class Cache:
+    def __init__(self, folder: Path) -> None:
+        self.repo = Repository(folder, bare=True)
+
+    def create_if_missing(self) -> None:
+        if not self.repo.folder.exists():
+            with self._explained():
+                self.repo.folder.mkdir(parents=True, exist_ok=True, mode=0o700)
+            self.repo.run("init", "--quiet", "--bare")
+
+    @contextmanager
+    def draft(self) -> Iterator[Repository]:
+        """An empty repository beside the cache. It is deleted unless `replace_with` takes it."""
+        folder = self.repo.folder
+        for other in folder.parent.glob(f"{folder.name}.*"):
+            with suppress(OSError):
+                if time.time() - other.stat().st_mtime > _ABANDONED_AFTER:
+                    shutil.rmtree(other)
+        with self._explained():
+            folder.parent.mkdir(parents=True, exist_ok=True)
+            scratch = Path(tempfile.mkdtemp(prefix=f"{folder.name}.", dir=folder.parent))
+        try:
+            draft = Repository(scratch / "new", bare=True)
+            with self._explained():
+                draft.folder.mkdir(mode=0o700)
+            draft.run("init", "--quiet", "--bare")
+            yield draft
+        finally:
+            shutil.rmtree(scratch, ignore_errors=True)
+
+    def replace_with(self, draft: Repository) -> None:
+        with self._explained():
+            with suppress(FileNotFoundError):
+                self.repo.folder.rename(draft.folder.with_name("old"))
+            draft.folder.rename(self.repo.folder)
+
+    @contextmanager
+    def _explained(self) -> Iterator[None]:
+        try:
+            yield
+        except OSError as error:
+            cause = f"cannot make {self.repo.folder}: {error.strerror}; set --cache-dir"
+            raise GitError(cause) from None

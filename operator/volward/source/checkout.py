@@ -1,0 +1,100 @@
+"""What git knows about a folder in a checkout. Nothing here writes to the repository."""
+
+import os
+from collections.abc import Sequence
+from functools import cached_property
+from pathlib import Path
+
+from msgspec.structs import replace
+
+from volward.model.spec import Origin
+from volward.source import commits, git
+from volward.source.removals import Removals
+from volward.source.tree import EXTENSIONS, HISTORY, Tree, valid_text
+
+_WORK_MARKERS = (
+    "index.lock",
+    "HEAD.lock",
+    "MERGE_HEAD",
+    "rebase-merge",
+    "rebase-apply",
+    "CHERRY_PICK_HEAD",
+    "REVERT_HEAD",
+    "sequencer",
+    "BISECT_LOG",
+)
+
+
+def is_root(folder: Path) -> bool:
+    return os.path.exists(folder / ".git")
+
+
+class Checkout:
+    def __init__(self, root: Path) -> None:
+        self.root = root
+        self._git = git.Repository(root)
+
+    @classmethod
+    def around(cls, folder: Path) -> "Checkout | None":
+        return next((cls(each) for each in (folder, *folder.parents) if is_root(each)), None)
+
+    def ledger_path(self, path: Path) -> str:
+        return valid_text(path.relative_to(self.root).as_posix() if self._remote else str(path))
+
+    def work_under_way(self) -> str:
+        """The file that shows that git is changing the checkout, or has stopped halfway."""
+        markers = (self._git_folder / name for name in _WORK_MARKERS)
+        return next((valid_text(str(each)) for each in markers if os.path.lexists(each)), "")
+
+    def complete(self, tree: Tree, paths: Sequence[Path]) -> Tree:
+        """Adds the remote, the history and what is not committed to a tree read from `paths`."""
+        listed = (self._git.ask("ls-files", "-t", "-z") or "").split("\0")
+        index = {each[2:]: each[0] for each in listed if each.endswith(EXTENSIONS)}
+        # A sparse checkout lacks files that nobody removed.
+        sparse = (self.root / path for path, kind in index.items() if kind == "S")
+        left_out = {self.ledger_path(path) for path in sparse if not path.exists()}
+        log = self._git.ask("rev-list", f"--max-count={HISTORY}", "HEAD", "--")
+        history = tuple((log or "").split())
+        tree = replace(
+            tree,
+            origin=Origin(self._remote, tree.origin.paths),
+            unread=tree.unread | left_out,
+            revision=history[0] if history else "",
+            descends_from=commits.Ancestry(self._git, history).includes,
+            history=history,
+        )
+        if self._remote:
+            found = frozenset(file.path for file in tree.files)
+            tree = replace(tree, uncommitted=found - self._unedited(index))
+        if not history and self._git_folder.is_dir() and not os.listdir(self._git_folder):
+            return tree  # an empty .git only marks the top folder
+        removals = Removals(
+            self._git,
+            tree,
+            [path.relative_to(self.root).as_posix() for path in paths],
+            prefix="" if self._remote else valid_text(os.path.join(self.root, "")),
+        )
+        return replace(tree, last_versions=removals.last_versions)
+
+    def _unedited(self, index: dict[str, str]) -> set[str]:
+        edits = self._git.ask("--no-optional-locks", "status", "-z", "--no-renames", "-uno")
+        if edits is None:
+            return set()
+        return set(map(valid_text, index.keys() - {each[3:] for each in edits.split("\0")}))
+
+    @cached_property
+    def _remote(self) -> str:
+        names = (self._git.ask("remote") or "").split()
+        if not names:
+            return ""
+        name = "origin" if "origin" in names else names[0]
+        url = self._git.ask("config", "--get", f"remote.{name}.url") or ""
+        return valid_text(git.canonical(url if git.is_url(url) else str(self.root / url)))
+
+    @cached_property
+    def _git_folder(self) -> Path:
+        """In a linked worktree or a submodule, .git is a file that names the folder."""
+        dot_git = self.root / ".git"
+        if dot_git.is_dir():
+            return dot_git
+        return self.root / os.fsdecode(dot_git.read_bytes()).removeprefix("gitdir:").strip()

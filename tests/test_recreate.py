@@ -155,7 +155,7 @@ def test_a_create_that_found_no_room_is_tried_again_after_an_hour(site, proxy, m
     site.apply().expect(3)
     assert proxy.writes == []
     later = SimpleNamespace(time=lambda: time.time() + 3600)
-    monkeypatch.setattr("volward.reconcile.state.time", later)
+    monkeypatch.setattr("volward.cli.options.time", later)
     site.apply().expect(0)
     assert (site.volume()["Parameters"], site.has_data()) == (SSD, True)
 

@@ -2,6 +2,7 @@
 
 import os
 import re
+import time
 from collections.abc import Callable
 from typing import TYPE_CHECKING, Any, Protocol, TypeVar
 
@@ -129,4 +130,5 @@ def state_reader(flags: dict[str, Any], *, dry_run: bool) -> "StateReader":
         from volward.cli import logs
 
         logs.configure(flags["log_level"])
-    return StateReader(Nomad(), options(flags, dry_run=dry_run))
+    clock = click.get_current_context().obj or time.time  # a caller of the group may bring its own
+    return StateReader(Nomad(), options(flags, dry_run=dry_run), clock)

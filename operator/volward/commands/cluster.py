@@ -1,6 +1,5 @@
 """The whole cluster, declared or not: for `audit` and `export`."""
 
-import time
 from collections.abc import Iterable, Iterator
 from contextlib import suppress
 from pathlib import Path
@@ -37,7 +36,7 @@ def audit(reader: StateReader, tree: Tree) -> tuple[list[Finding], list[Problem]
     desired = reader.loader.load(tree)
     cluster = _everything(reader, desired)
     inputs = PlanInputs(
-        sets.expand(desired, cluster, ledger), cluster, ledger, time.time(), owners=owners
+        sets.expand(desired, cluster, ledger), cluster, ledger, reader.clock(), owners=owners
     )
     backing = {}
     for name in cluster.plugins:

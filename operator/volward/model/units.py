@@ -1,7 +1,10 @@
 """Sizes and times as people read them and write them."""
 
 import re
+from collections.abc import Callable
 from datetime import UTC, datetime
+
+Clock = Callable[[], float]  # seconds since the epoch
 
 _BINARY = [(f"{prefix}iB", 1024**power) for power, prefix in enumerate("KMGTPE", 1)]
 _DECIMAL = [(f"{prefix}B", 1000**power) for power, prefix in enumerate("kMGTPE", 1)]

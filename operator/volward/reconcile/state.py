@@ -13,6 +13,7 @@ from volward.manifest.loader import Loader
 from volward.model.ledger import Ledger
 from volward.model.secrets import Reference, references
 from volward.model.spec import Desired
+from volward.model.units import Clock
 from volward.model.volume import Key, Volume, VolumeType
 from volward.plan import retired, sets
 from volward.plan.inputs import PlanInputs, Policy
@@ -44,8 +45,9 @@ class _Scope:
 class StateReader:
     """Keeps what it has read, so that a second look costs only what has changed."""
 
-    def __init__(self, nomad: Nomad, options: Options) -> None:
+    def __init__(self, nomad: Nomad, options: Options, clock: Clock = time.time) -> None:
         self.nomad = nomad
+        self.clock = clock
         self.options = options
         self.variables = Variables(nomad, options.state_namespace, options.name)
         self.ledger = LedgerStore(self.variables)
@@ -74,7 +76,7 @@ class StateReader:
             desired,
             self.observer.complete(survey, keys, ledger.entries),
             ledger,
-            time.time(),
+            self.clock(),
             self.options.policy,
             self.secrets.read(scope.references, self.ledger.table_index),
             has_pinned_commit=not commit or tree.descends_from(commit),

@@ -4,6 +4,7 @@ import json
 import os
 import socket
 import subprocess
+import time
 from contextlib import ExitStack, suppress
 from pathlib import Path
 from typing import Any
@@ -59,11 +60,16 @@ class Agent:
     def start(self) -> None:
         prefix = _UNPRIVILEGED.split() if os.geteuid() == 0 else []
         command: list[Any] = [self._root / "nomad", "agent", "-config", self.folder / "agent.hcl"]
+        env = {
+            "PATH": "/usr/sbin:/usr/bin:/sbin:/bin",
+            "CHECKPOINT_DISABLE": "1",
+            "TMPDIR": str(self.folder),  # each task has a socket there, which a kill leaves behind
+        }
         with self.log.open("ab") as log:
             self._process = subprocess.Popen(
                 prefix + command,
                 cwd=self.folder,
-                env={"PATH": "/usr/sbin:/usr/bin:/sbin:/bin", "CHECKPOINT_DISABLE": "1"},
+                env=env,
                 stdin=subprocess.DEVNULL,
                 stdout=log,
                 stderr=log,
@@ -96,4 +102,15 @@ class Agent:
         if self._process:
             self._process.wait()
             self._process = None
-        psutil.wait_procs(frozen, timeout=2)
+        deadline = time.monotonic() + 2
+        while any(map(_is_alive, frozen)) and time.monotonic() < deadline:
+            time.sleep(0.01)
+
+
+def _is_alive(process: psutil.Process) -> bool:
+    """An orphan that has ended stays listed until init collects it, which can take seconds."""
+    try:
+        # The main thread can end before the others, which still hold the process's ports.
+        return process.status() != psutil.STATUS_ZOMBIE or process.num_threads() > 1
+    except psutil.NoSuchProcess:
+        return False

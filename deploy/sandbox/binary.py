@@ -20,6 +20,15 @@ def nomad() -> Path:
     return from_conda_forge("nomad", VERSION)
 
 
+def place(target: Path) -> None:
+    """By a hard link if possible, so that clusters side by side share the binary's memory."""
+    source = nomad()
+    try:
+        os.link(source, target)
+    except OSError:
+        shutil.copy(source, target)
+
+
 def from_conda_forge(program: str, version: str) -> Path:
     cache = Path(os.environ.get("XDG_CACHE_HOME") or Path.home() / ".cache") / "volward"
     prefix = cache / f"{program}-{version}"

@@ -169,7 +169,7 @@ class Cluster:
         self.root = Path(tempfile.mkdtemp(prefix="vw", dir="/tmp"))
         self._stack.callback(shutil.rmtree, self.root, ignore_errors=True)
         self.root.chmod(0o755)
-        shutil.copy(binary.nomad(), self.root / "nomad")  # the cache may be in root's home
+        binary.place(self.root / "nomad")  # the cache may be in root's home
         (self.root / "host-plugins").mkdir()
         shutil.copy(Path(__file__).with_name("sized"), self.root / "host-plugins")
         engine = docker.serve(self.root / "docker.sock")

@@ -18,14 +18,17 @@ def _on(node: str) -> list[Json]:
 
 def plugin(name: str, socket: Path, kind: str = "monolith", node: str = "") -> Json:
     """Hands Nomad a plugin that listens elsewhere, by a link to its socket."""
-    script = 'ln -sf "$0" "$(echo $CSI_ENDPOINT | cut -c8-)"; exec sleep 86400'
-    task = _shell("p", script, str(socket))
+    # Nomad probes as soon as the plugin's task starts, and a link that comes later costs 10 s.
+    folder = '"$NOMAD_ALLOC_DIR/../../../client/csi/plugins/$NOMAD_ALLOC_ID"'
+    link = _shell("link", f'mkdir -p {folder} && ln -sf "$0" {folder}/csi.sock', str(socket))
+    link["Lifecycle"] = {"Hook": "prestart"}
+    task = _shell("p", "exec sleep 86400")
     task["CSIPluginConfig"] = {"ID": name, "Type": kind, "MountDir": "/csi"}
     return {
         "ID": f"plugin-{name}",
         "Type": "system",
         "Constraints": _on(node),
-        "TaskGroups": [{"Name": "plugin", "Tasks": [task]}],
+        "TaskGroups": [{"Name": "plugin", "Tasks": [link, task]}],
     }
 
 

@@ -1,6 +1,8 @@
 """The files in deploy/."""
 
+import json
 import os
+import re
 import shutil
 import subprocess
 import sys
@@ -35,6 +37,30 @@ def volward_on_path(monkeypatch):
 )
 def test_nomad_accepts_the_job(cluster, arguments):
     assert "successful" in cluster.cli("job", "validate", *arguments).stdout
+
+
+def without_its_driver(file, variables):
+    """The job as Nomad parses it, less what must differ between a container and a process."""
+    flags = [f"-var={name}={value}" for name, value in variables.items()]
+    command = [binary.nomad(), "job", "run", "-output", *flags, DEPLOY / file]
+    job = json.loads(subprocess.run(command, capture_output=True, check=True).stdout)["Job"]
+    (task,) = job["TaskGroups"][0]["Tasks"]
+    del task["Driver"], task["User"], task["Env"]["VOLWARD_LISTEN"]
+    task["Config"] = task["Config"]["args"]
+    return job
+
+
+def variables_of(file):
+    return set(re.findall(r'^variable "(\w+)"', (DEPLOY / file).read_text(), re.M))
+
+
+def test_the_two_job_files_differ_in_their_driver_alone():
+    docker, plain = "volward.nomad.hcl", "volward-exec.nomad.hcl"
+    shared = variables_of(docker) - {"image"}
+    assert shared == variables_of(plain) - {"command", "user"}
+    every = {name: name for name in shared} | {"port": 1, "settings": '{ A = "b" }'}
+    for variables in ({"repository": "ops.git"}, every):
+        assert without_its_driver(docker, variables) == without_its_driver(plain, variables)
 
 
 def test_the_nfs_job_takes_no_tag_for_a_digest(cluster):

@@ -1,9 +1,9 @@
 PYTHON ?= python3
 VENV   ?= .venv
 BIN    := $(VENV)/bin
-JOBS   ?= 4
+JOBS   ?= 8
 PYTEST := $(BIN)/pytest -q
-SPREAD := -n $(JOBS) --dist worksteal
+SPREAD := --dist load --maxschedchunk 1
 RUN    := exec env PYTHONPATH=deploy:tests $(BIN)/python
 PIP    := $(BIN)/pip install --quiet --disable-pip-version-check -c constraints.txt
 
@@ -21,10 +21,10 @@ sandbox: $(VENV)/.sandbox
 	@$(RUN) -m sandbox up
 
 test: lint
-	$(PYTEST) $(SPREAD)
+	$(PYTEST) $(SPREAD) -n $(JOBS)
 
 quick: lint
-	$(PYTEST) -n 2 -m 'not agents'
+	$(PYTEST) $(SPREAD) -n 2 -m 'not agents'
 
 lint: $(VENV)/.test
 	$(BIN)/ruff check .
@@ -33,7 +33,7 @@ lint: $(VENV)/.test
 	$(BIN)/lint-imports
 
 test-faults: $(VENV)/.test
-	FAULTS=all $(PYTEST) -n 2 --dist worksteal tests/test_faults.py
+	FAULTS=all $(PYTEST) $(SPREAD) -n 2 tests/test_faults.py
 
 test-guards: $(VENV)/.test
 	@$(RUN) tests/guards.py
@@ -43,7 +43,8 @@ test-browser: $(VENV)/.test
 
 test-versions: $(VENV)/.test
 	for version in $(VERSIONS); do \
-	  NOMAD_VERSION=$$version $(PYTEST) $(SPREAD) -m 'agents and not browser and not plugin' || exit; \
+	  NOMAD_VERSION=$$version $(PYTEST) $(SPREAD) -n $(JOBS) \
+	    -m 'agents and not browser and not plugin' || exit; \
 	done
 
 test-plugin: $(VENV)/.test

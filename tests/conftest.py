@@ -1,8 +1,13 @@
 import os
+import pkgutil
+import zlib
+from importlib import import_module
+from itertools import chain, zip_longest
 
 import pytest
 from hypothesis import HealthCheck, settings
 
+import volward
 from sandbox.cluster import Cluster
 from sandbox.plugin import HABITS
 from support.proxy import Proxy
@@ -17,12 +22,31 @@ settings.register_profile(
     suppress_health_check=list(HealthCheck),
 )
 settings.load_profile("seeded")
+# Hypothesis also draws on the constants of each module that is loaded. With all of them loaded, a
+# test has the same examples whichever tests ran before it.
+for module in pkgutil.walk_packages(volward.__path__, "volward."):
+    if module.name != "volward.__main__":
+        import_module(module.name)
 
 
-def pytest_collection_modifyitems(items):
+@pytest.hookimpl(wrapper=True)
+def pytest_collection_modifyitems(config, items):
     for item in items:
         if {"cluster", "own_cluster"} & set(item.fixturenames):
             item.add_marker(pytest.mark.agents)
+    yield  # to the selection by markers
+    if hasattr(config, "workerinput"):
+        items[:] = _side_by_side(items)
+
+
+def _side_by_side(items):
+    """An order for parallel workers: tests that wait beside tests that compute, long ones first."""
+    long, short = [], []
+    for item in sorted(items, key=lambda item: zlib.crc32(item.nodeid.encode())):
+        is_long = "own_cluster" in item.fixturenames or item.get_closest_marker("long")
+        (long if is_long else short).append(item)
+    # A worker is first handed two tests in a row, which should not both be long.
+    return list(filter(None, chain.from_iterable(zip_longest(long, short))))
 
 
 @pytest.fixture(autouse=True)

@@ -25,12 +25,24 @@ def counts(request):
 
 
 class Trial:
-    """One telling of a story, with volward in processes of its own."""
+    """One telling of a story. The apply that is disturbed has a process of its own."""
+
+    _in_process = threading.Lock()  # that runner takes over the environment and the streams
 
     def __init__(self, site):
         self.site = site
-        # The in-process runner is not for threads.
-        site.run = lambda *arguments, **env: finish(site.spawn(*arguments, **env))
+        self._run_here, site.run = site.run, self._run
+
+    def _run(self, *arguments, **env):
+        """A process costs more than a turn, unless it waits seconds for a host volume."""
+        if (self.site.folder / "data.hcl").exists():
+            return finish(self._spawn(*arguments, **env))
+        with self._in_process:
+            return self._run_here(*arguments, **env)
+
+    def _spawn(self, *arguments, **env):
+        with self._in_process:
+            return self.site.spawn(*arguments, **env)
 
     def tell(self, story, fault=None, at=None):
         site = self.site
@@ -49,7 +61,7 @@ class Trial:
 
         with Proxy(site.cluster.address) as proxy:
             proxy.after = strike
-            process = site.spawn("apply", site.folder, "--prune", NOMAD_ADDR=proxy.address)
+            process = self._spawn("apply", site.folder, "--prune", NOMAD_ADDR=proxy.address)
             self.first = finish(process)
         self.writes = sum(map(counts, proxy.requests))
         self.after_first = stories.state(site) if fault != "kill" else None

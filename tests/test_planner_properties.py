@@ -3,6 +3,7 @@
 import re
 from collections import defaultdict
 
+import pytest
 from hypothesis import Phase, settings
 from hypothesis import strategies as st
 from hypothesis.stateful import RuleBasedStateMachine, initialize, invariant, precondition, rule
@@ -246,7 +247,7 @@ class Story(RuleBasedStateMachine):
         assert model.writes == []
 
 
-TestStory = Story.TestCase
+TestStory = pytest.mark.long(Story.TestCase)
 TestStory.settings = settings(
     max_examples=10 * settings().max_examples, stateful_step_count=40, phases=[Phase.generate]
 )

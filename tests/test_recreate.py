@@ -1,11 +1,8 @@
 """Edits that cannot be made in place."""
 
-import time
-from types import SimpleNamespace
-
 import pytest
 
-from support.files import GIB
+from support.files import GIB, HOUR
 
 HDD, SSD = {"pool": "hdd"}, {"pool": "ssd"}
 DISCARD = {"recreate": "discard"}
@@ -80,8 +77,12 @@ def test_discard_starts_empty_and_deletes_the_old_disk_after_its_grace(site):
 def test_within_its_grace_a_discarded_disk_stays(site):
     old = edited(site, volward=DISCARD)
     site.apply().expect(0)
+    site.skip(23 * HOUR)
     site.apply().expect(0)
     assert (old.folder / "marker").exists()
+    site.skip(HOUR)
+    site.apply().expect(0)
+    assert not old.folder.exists()
 
 
 def test_a_plugin_that_cannot_clone_blocks_until_the_printed_line_is_pasted(site):
@@ -145,7 +146,7 @@ def test_a_refused_create_puts_the_old_disk_back_and_is_not_repeated(site, proxy
     assert site.has_data()
 
 
-def test_a_create_that_found_no_room_is_tried_again_after_an_hour(site, proxy, monkeypatch):
+def test_a_create_that_found_no_room_is_tried_again_after_an_hour(site, proxy):
     old = edited(site)
     site.fail("CreateVolume", "RESOURCE_EXHAUSTED", detail="pool is full")
     assert "pool is full" in site.apply().expect(3).words("db")
@@ -154,8 +155,7 @@ def test_a_create_that_found_no_room_is_tried_again_after_an_hour(site, proxy, m
     proxy.requests.clear()
     site.apply().expect(3)
     assert proxy.writes == []
-    later = SimpleNamespace(time=lambda: time.time() + 3600)
-    monkeypatch.setattr("volward.cli.options.time", later)
+    site.skip(HOUR)
     site.apply().expect(0)
     assert (site.volume()["Parameters"], site.has_data()) == (SSD, True)
 

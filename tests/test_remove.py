@@ -1,11 +1,11 @@
 """Files that go away, and all that only looks like it."""
 
 import shutil
-import time
 
 import pytest
 
 from support.command import git
+from support.files import HOUR
 
 DELETE = {"on_remove": "delete", "grace": "0s"}
 
@@ -59,18 +59,24 @@ def test_registered_storage_is_only_deregistered(site):
 
 def test_a_removal_is_undone_within_its_grace_and_final_after_it(site):
     site.csi("kept")
-    for grace in ("1h", "3s"):
-        site.csi(volward=DELETE | {"grace": grace})
-        result = site.apply("--prune").expect(0)
-        if grace == "1h":
-            disk = site.mark()
-        else:
-            assert result.of("db") == ("restore", "done")
-            assert (site.ids(), site.disk(), site.has_data()) == (["db", "kept"], disk, True)
+
+    def declare():
+        site.csi(volward=DELETE | {"grace": "1h"})
+        return site.apply("--prune").expect(0)
+
+    def remove():
         site.remove("db")
         site.apply("--prune").expect(0)
         assert site.volume() is None
-    time.sleep(3)
+
+    declare()
+    disk = site.mark()
+    remove()
+    site.skip(HOUR / 2)
+    assert declare().of("db") == ("restore", "done")
+    assert (site.ids(), site.disk(), site.has_data()) == (["db", "kept"], disk, True)
+    remove()
+    site.skip(HOUR)
     site.apply("--prune", "--max-destroy=0").expect(0)
     assert (site.ids(), disk.folder.exists()) == (["kept"], False)
 

@@ -1,12 +1,11 @@
 """Renames, reverts and consent that is taken back, in combination."""
 
 import shutil
-import time
 
 import pytest
 
 from support.command import git
-from support.files import GIB, hcl
+from support.files import GIB, HOUR, hcl
 
 DELETE = {"on_remove": "delete", "grace": "0s"}
 V1, V2 = {"v": "1"}, {"v": "2"}
@@ -73,12 +72,12 @@ def test_a_reverted_rename_removes_nothing_and_shares_nothing(site, on_remove):
 
 
 def test_a_removed_disk_that_a_new_file_asks_for_outlasts_its_grace_and_can_be_renamed(site):
-    applied(site, volward=DELETE | {"grace": "3s"})
+    applied(site, volward=DELETE | {"grace": "1h"})
     disk = site.mark()
     site.remove("db")
     site.apply("--prune").expect(0)
     site.csi("pg", name=site.name("db"))
-    time.sleep(3)
+    site.skip(2 * HOUR)
     assert 'renamed_from = "db"' in site.apply("--prune").expect(3).words("pg")
     applied(site, "pg", name=site.name("db"), volward={"renamed_from": "db"})
     assert (site.ids(), site.disk("pg"), site.has_data("pg")) == (["kept", "pg"], disk, True)

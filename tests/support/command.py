@@ -41,8 +41,9 @@ class Result:
         return self
 
 
-def run(*arguments, env=None):
-    done = CliRunner().invoke(volward, list(map(str, arguments)), env=env, catch_exceptions=False)
+def run(*arguments, env=None, clock=None):
+    words = list(map(str, arguments))
+    done = CliRunner().invoke(volward, words, env=env, obj=clock, catch_exceptions=False)
     assert "internal error" not in done.stderr, done.stderr
     return Result(done.exit_code, done.stdout, done.stderr)
 

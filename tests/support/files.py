@@ -5,6 +5,7 @@ import json
 WRITER = {"access_mode": "single-node-writer", "attachment_mode": "file-system"}
 READER = {"access_mode": "single-node-reader-only", "attachment_mode": "file-system"}
 MIB, GIB = 1 << 20, 1 << 30
+HOUR = 3600
 
 
 def hcl(fields, indent=""):

@@ -2,6 +2,7 @@
 
 import json
 import re
+import time
 import uuid
 from contextlib import suppress
 from pathlib import Path
@@ -30,6 +31,7 @@ class Site:
         self.env = cluster.env | {"VOLWARD_NAME": self.ns, "VOLWARD_CACHE_DIR": f"{folder}/cache"}
         self._loops = []
         self._hooks = []
+        self._skipped = 0.0
         cluster.api("PUT", f"namespace/{self.ns}", {"Name": self.ns})
 
     def close(self):
@@ -72,7 +74,14 @@ class Site:
     # volward
 
     def run(self, *arguments, **env):
-        return command.run(*arguments, env=self.env | env)
+        return command.run(*arguments, env=self.env | env, clock=self.now)
+
+    def now(self):
+        return time.time() + self._skipped
+
+    def skip(self, seconds):
+        """Puts the clock forward for the commands that run in this process."""
+        self._skipped += seconds
 
     def diff(self, *flags, **env):
         return self.run("diff", self.folder, "--format=json", *flags, **env)

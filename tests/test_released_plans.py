@@ -1,9 +1,9 @@
 """Plans, plan IDs, tokens and writes stay what they were in the first release.
 
-The planner of commit e4167b8 made `plans/released.jsonl`, from seeded random histories on a model
-cluster. A line holds one round's inputs and that planner's results. Never record it with a later
-planner: people have reviewed these IDs, and have these tokens in their files. A result that is
-meant to change is listed in CORRECTED.
+The planner of commit e4167b8 made `plans/released.jsonl`, from histories on a model cluster. A line
+holds one round's inputs and that planner's results. Never record it with a later planner: people
+have reviewed these IDs, and have these tokens in their files. A result that is meant to change is
+listed in CORRECTED.
 """
 
 import difflib

@@ -1,6 +1,7 @@
 """`volward run` on a git remote."""
 
 import base64
+import re
 import ssl
 import subprocess
 import threading
@@ -9,6 +10,7 @@ from http.server import SimpleHTTPRequestHandler, ThreadingHTTPServer
 import psutil
 import pytest
 
+from sandbox.agent import free_ports
 from sandbox.cluster import eventually
 from support import tls
 from support.command import git
@@ -16,6 +18,7 @@ from support.files import GIB, csi_file
 from support.repository import Offline, Repository
 from support.ssh import ssh_server
 from volward.manifest.loader import Loader
+from volward.model.errors import VolwardError
 from volward.source import folder
 from volward.source.git import GitError, canonical
 from volward.source.remote import Access, Remote
@@ -119,9 +122,34 @@ def test_only_commits_signed_by_a_listed_key_are_accepted(repo):
         assert remote.tree().revision == good
 
 
+@pytest.mark.parametrize("password", ["a/b", "a#b", "a?b", "a@b/c", "12/b", "a:b[", "a%2Fb", "a b"])
+@pytest.mark.parametrize("scheme", ["https", "HTTP", "git"])
+def test_a_password_in_the_url_is_in_no_error_and_no_name(repo, scheme, password):
+    place = f"127.0.0.1:{free_ports(1)[0]}/ops.git"
+    url = f"{scheme}://me:{password}-hunter2@{place}"
+    assert canonical(url) == "127.0.0.1/ops"
+    with pytest.raises(GitError, match=f"cannot fetch .*{place}") as raised:
+        fetched(repo, url)
+    assert not re.search(f"hunter2|me:{re.escape(password[0])}", str(raised.value))
+
+
+@pytest.mark.parametrize(
+    "url",
+    ["me:hunter2@localhost/ops.git", "https://me:1/hunter2@forge/ops", "https://me:hunter2@["],
+)
+def test_a_url_that_cannot_be_read_is_refused_and_not_shown(tmp_path, url):
+    with pytest.raises(VolwardError, match="URL") as raised:
+        Remote(url, "", ".", tmp_path, Access())
+    assert "hunter2" not in str(raised.value)
+
+
+def test_an_at_sign_in_the_path_is_no_password():
+    assert canonical("https://git.example.com:8443/a@b/ops") == "git.example.com/a@b/ops"
+
+
 @pytest.mark.parametrize("in_url", [False, True])
 def test_an_https_token_opens_the_repository_and_is_in_no_process_list(repo, monkeypatch, in_url):
-    token, seen = "s3cret-t0ken", []
+    token, seen = "s3cret/t0#k?e@n", []
 
     class Guarded(SimpleHTTPRequestHandler):
         def __init__(self, *arguments):
@@ -229,6 +257,13 @@ def test_with_the_remote_dead_it_heals_from_the_last_good_commit_even_after_a_re
     eventually(site.volume, "the repair")
     away.rename(repo.bare)
     eventually(lambda: site.run("status", "--wait", commit).code == 0, "the failure to clear")
+
+
+def test_a_password_in_the_url_reaches_no_log_page_or_variable(site):
+    loop = site.loop(source=f"http://me:hunter2/hunter2#hunter2@127.0.0.1:{free_ports(1)[0]}/ops")
+    eventually(lambda: "cannot fetch" in site.run("status").out, "the failure to show")
+    pages = [loop.get(path).text for path in ("/", "/api/status", "/metrics")]
+    assert "hunter2" not in str([pages, loop.log.read_text(), site.variables()])
 
 
 def test_a_wrong_path_shows_in_status_and_removes_nothing(site):

@@ -4,31 +4,42 @@ import gc
 import os
 import sys
 import threading
+from collections.abc import Iterator
+from contextlib import contextmanager
 from typing import Any
 
 import click
 
-from volward.cli import cluster, files, loop, plans, retired
+from volward.cli import cluster, files, loop, plans, retired, streams
 from volward.model.errors import describe
 
 ERROR, INTERRUPTED, PIPE_CLOSED = 2, 130, 141
 
 
 class _Volward(click.Group):
+    def parse_args(self, ctx: click.Context, args: list[str]) -> list[str]:
+        with _exit_codes(ctx):  # --help and --version print from here
+            return super().parse_args(ctx, args)
+
     def invoke(self, ctx: click.Context) -> Any:
-        # Python and click both exit with 1 on these, which here means "there are changes".
-        try:
+        with _exit_codes(ctx):
             return super().invoke(ctx)
-        except (click.ClickException, click.exceptions.Exit):
-            raise
-        except KeyboardInterrupt:
-            ctx.exit(INTERRUPTED)
-        except BrokenPipeError:
-            os.dup2(os.open(os.devnull, os.O_WRONLY), sys.stdout.fileno())
-            ctx.exit(PIPE_CLOSED)
-        except Exception as error:
-            click.echo(f"volward: {' '.join(describe(error).split())}", err=True)
-            ctx.exit(ERROR)
+
+
+@contextmanager
+def _exit_codes(ctx: click.Context) -> Iterator[None]:
+    """Python and click both exit with 1 on these errors, which here means "there are changes"."""
+    try:
+        yield
+    except (click.ClickException, click.exceptions.Exit):
+        raise
+    except KeyboardInterrupt:
+        ctx.exit(INTERRUPTED)
+    except BrokenPipeError:
+        ctx.exit(PIPE_CLOSED)
+    except Exception as error:
+        click.echo(f"volward: {' '.join(describe(error).split())}", err=True)
+        ctx.exit(ERROR)
 
 
 @click.group(
@@ -86,8 +97,7 @@ for _command in (
 
 def main() -> None:
     gc.set_threshold(50_000)  # by default a tenth of a large diff goes into looking for cycles
-    for stream in (sys.stdout, sys.stderr):
-        stream.reconfigure(errors="backslashreplace")  # type: ignore[union-attr]
+    streams.prepare()
     try:
         volward(prog_name="volward")
     except SystemExit as end:

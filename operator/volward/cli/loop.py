@@ -106,7 +106,7 @@ def _source(source: str, flags: dict[str, Any]) -> "Source":
     "revision",
     default="",
     metavar="REV",
-    help="Until a pass over this commit or a later one is over.",
+    help="Until a pass over this commit or a later one is over, or the commit is rejected.",
 )
 @flag("--timeout", type=options.duration, default="10m", help="For --wait.")
 @options.form
@@ -122,6 +122,7 @@ def status(revision: str, timeout: float, form: str, **flags: Any) -> None:
     from msgspec.structs import replace
 
     from volward.cluster import status as store
+    from volward.model.decision import Exit
     from volward.report import data, text
 
     reader = options.state_reader(flags, dry_run=True)
@@ -134,15 +135,29 @@ def status(revision: str, timeout: float, form: str, **flags: Any) -> None:
         told = replace(told, leader="")
         if not commit:
             error = "no copy of the loop leads, so this may be out of date"
-            told = replace(told, error=error, exit_code=2)
+            told = replace(told, error=error, exit_code=int(Exit.ERROR))
+    losses = told.losses_since(commit) if commit else ()
+    if losses and told.exit_code != Exit.ERROR:
+        told = replace(told, exit_code=int(Exit.BLOCKED))
     if form == "markdown":
         output.say_lines("status", text.status(told).split("\n"), form)
     else:
         output.say(data.dumps(told) if form == "json" else text.status(told))
-    if commit and not (told.settled and told.covers(commit)):
-        click.echo(f"volward: no pass over {commit[:12]} has ended in {timeout:g} s", err=True)
-        output.finish(2 if told.error else 1)
+    for loss in losses:
+        _warn(f"the disk of {loss.volume} was gone, and an empty one took its place")
+    if commit and told.rejects(commit):
+        _warn(f"{commit[:12]} is not applied: {told.error}")
+        output.finish(Exit.ERROR)
+    if commit and not told.is_done_with(commit):
+        _warn(f"no pass over {commit[:12]} has ended in {timeout:g} s")
+        output.finish(Exit.ERROR if told.error else Exit.DIFFERS)
     output.finish(told.exit_code)
+
+
+def _warn(message: str) -> None:
+    from volward.report.phrases import printable
+
+    click.echo(f"volward: {printable(message)}", err=True)
 
 
 def _commit(revision: str) -> str:
@@ -162,6 +177,6 @@ def _await(variables: "Variables", commit: str, timeout: float) -> "Status | Non
     deadline = time.monotonic() + timeout
     while True:
         told = store.read(variables)
-        if (told and told.settled and told.covers(commit)) or time.monotonic() >= deadline:
+        if (told and told.is_done_with(commit)) or time.monotonic() >= deadline:
             return told
         time.sleep(0.2)

@@ -43,7 +43,7 @@ def say_lines(title: str, lines: list[str], form: str) -> None:
 
         say(markdown.document(title, ([click.unstyle(line)] for line in lines)))
     else:
-        say("\n".join([*lines, *[""] * bool(lines), title]))
+        say("\n".join([*lines, "", title]) if lines else title)
 
 
 def conclude(plan: "Plan", form: str) -> NoReturn:

@@ -1,4 +1,4 @@
-"""The leader's status in a Variable. Volumes with nothing to tell are left to the ledger."""
+"""The leader's status in a Variable. Volumes that are in sync are listed from the ledger."""
 
 import time
 
@@ -46,7 +46,7 @@ def read(variables: Variables) -> Status | None:
         return msgspec.json.decode((variable.items or {}).get("status", ""), type=Status)
     except msgspec.DecodeError:
         raise VolwardError(
-            f"{variable.path} is damaged; the loop's next change rewrites it"
+            f"{variable.path} is damaged; the loop's leader writes it again"
         ) from None
 
 

@@ -7,7 +7,6 @@ import threading
 import time
 from collections.abc import Callable
 from contextlib import suppress
-from typing import TypeVarTuple
 
 import structlog
 from msgspec.structs import replace
@@ -18,8 +17,11 @@ from volward.cluster.client import Nomad
 from volward.cluster.ledger import LedgerStore
 from volward.cluster.locks import Lease
 from volward.cluster.variables import Variables
+from volward.daemon import threads
+from volward.daemon.handover import HEAD_START, Handover
 from volward.daemon.metrics import Metrics
 from volward.daemon.poller import Source, SourcePoller
+from volward.daemon.publisher import StatusPublisher
 from volward.daemon.tracker import StatusTracker
 from volward.model.decision import Exit, Plan
 from volward.model.errors import VolwardError, describe
@@ -27,9 +29,10 @@ from volward.model.status import Status
 from volward.reconcile.reconciler import PassOptions, Reconciler
 from volward.reconcile.retries import Retries
 from volward.reconcile.state import Options, StateReader
+from volward.source.git import GitError
+from volward.source.tree import valid_text
 
-Args = TypeVarTuple("Args")
-RETRY_PASS = 2.0  # after a pass that could not be made
+RETRY_PASS = 2.0  # after a pass that could not be made, or whose status could not be written
 
 log = structlog.get_logger()
 
@@ -44,29 +47,29 @@ class Daemon:
         self.tracker = StatusTracker(_identity(), dry_run=self._dry_run)
         self.metrics = Metrics(self.tracker, self._poller)
         self._lease = Lease(self._variables, "leader")
+        self._publisher = StatusPublisher(self._variables, lambda: self._lease.held)
+        self._handover = Handover(self._variables, self._poller, interval)
+        self._watchdog = threads.Watchdog()
         self._threads: list[threading.Thread] = []
-        self._published: Status | None = None
         self._relayed = 0.0, Status()
         self._last_error = ""
 
     def run(self) -> None:
-        log.info("daemon.started", copy=self.tracker.identity, nomad=self._nomad.address)
-        self._threads.append(_spawn(self._poller.run, self._stop))
+        stop, identity = self._stop, self.tracker.identity
+        log.info("daemon.started", copy=identity, nomad=self._nomad.address)
+        self._threads.append(threads.start("poller", lambda: self._poller.run(stop), stop))
         if self._dry_run:
             # An observer takes no lock, so it can run beside the real one, with a read-only token.
-            self._lead(lambda: True)
+            threads.keep_running("passes", lambda: self._lead(lambda: True), stop)
         else:
             lock = watch.variable(self._variables, "locks", "leader")
-            self._threads.append(_spawn(self._follow, lock, self._stop, self._vacancy.set))
-        while not self._stop.is_set():
-            self._vacancy.clear()
-            if self._campaign():
-                try:
-                    self._lead(lambda: self._lease.held)
-                finally:
-                    self._lease.release()
-            else:
-                self._vacancy.wait(30 if self.tracker.ready else RETRY_PASS)
+            status = watch.variable(self._variables, "status")
+            self._threads += [
+                self._follow(lock, stop, self._vacancy.set),
+                self._follow(status, stop, self._on_status_change),
+                threads.start("offers", lambda: self._handover.make_offers(identity, stop), stop),
+            ]
+            threads.keep_running("passes", self._lead_or_stand_by, stop)
         log.info("daemon.stopped")
 
     def stop(self) -> None:
@@ -74,7 +77,8 @@ class Daemon:
             event.set()
 
     def is_alive(self) -> bool:
-        return all(thread.is_alive() for thread in self._threads)
+        stuck = self._watchdog.is_stuck or self._poller.watchdog.is_stuck
+        return not stuck and all(thread.is_alive() for thread in self._threads)
 
     def on_push(self) -> None:
         if self.tracker.leading:
@@ -95,11 +99,24 @@ class Daemon:
             self._relayed = time.monotonic(), told
         return self._relayed[1]
 
-    def _campaign(self) -> bool:
+    def _lead_or_stand_by(self) -> None:
+        while not self._stop.is_set():
+            self._vacancy.clear()
+            if self._seek_lease():
+                try:
+                    self._lead(lambda: self._lease.held)
+                finally:
+                    self._lease.release()
+            else:
+                self._vacancy.wait(30 if self.tracker.ready else RETRY_PASS)
+            if self._poller.unreadable_since is not None:
+                self._stop.wait(HEAD_START)
+
+    def _seek_lease(self) -> bool:
         try:
             won = self._lease.acquire()
         except VolwardError as error:
-            self._complain("election.failed", str(error))
+            self._log_once("election.failed", str(error))
             self.tracker.ready = False
             return False
         self.tracker.ready = not won
@@ -107,36 +124,57 @@ class Daemon:
 
     def _lead(self, leads: Callable[[], bool]) -> None:
         log.info("leader.elected", copy=self.tracker.identity)
-        self.tracker.leading = self._poller.leading = True
-        term = threading.Event()
-        for each in watch.DRIFT:
-            _spawn(self._follow, each, term, self._wake.set)
-        _spawn(self._follow, watch.variable(self._variables, "wake"), term, self._poller.ask)
-        self._poller.ask()
-        reconciler = Reconciler(StateReader(self._nomad, self._options), Retries(first_delay=1.0))
+        term_over = threading.Event()
+
+        def make_way() -> None:
+            term_over.set()
+            self._wake.set()
+
+        def on_wake() -> None:
+            self._poller.ask()
+            if not self._dry_run:
+                self._handover.consider_offer(make_way)
+
+        def goes_on() -> bool:
+            return leads() and not self._stop.is_set() and not term_over.is_set()
+
         try:
-            while leads() and not self._stop.is_set():
-                self._wake.clear()
-                began = time.monotonic()
-                pause = (
-                    self._pass(reconciler, leads)
-                    if self._poller.tree or self._poller.error
-                    else self._interval
-                )
-                # On a cluster that never rests, the loop still does for half of the time.
-                self._stop.wait(min(0.25, time.monotonic() - began))
-                self._sleep(pause, leads)
-            if leads():
-                self._publish(replace(self.tracker.status, leader=""))
+            self._poller.set_leading(True)
+            self.tracker.take_over(self._previous_status())
+            for each in watch.DRIFT:
+                self._follow(each, term_over, self._wake.set)
+            self._follow(watch.variable(self._variables, "wake"), term_over, on_wake)
+            self._make_passes(leads, goes_on)
+            self._publish(replace(self.tracker.status, leader=""))
         finally:
-            term.set()
+            term_over.set()
             self.tracker.step_down()
-            self._poller.leading, self._poller.tree, self._published = False, None, None
+            self._poller.set_leading(False)
+            self._publisher.forget()
             log.info("leader.stepped_down", lease_held=leads())
 
-    def _sleep(self, seconds: float, leads: Callable[[], bool]) -> None:
+    def _previous_status(self) -> Status | None:
+        with suppress(VolwardError):
+            return None if self._dry_run else status_store.read(self._variables)
+        return None
+
+    def _make_passes(self, leads: Callable[[], bool], goes_on: Callable[[], bool]) -> None:
+        reconciler = Reconciler(StateReader(self._nomad, self._options), Retries(first_delay=1.0))
+        while goes_on():
+            self._wake.clear()
+            began, pause = time.monotonic(), self._interval
+            if self._poller.has_polled:
+                with self._watchdog.watching():
+                    pause = self._pass(reconciler, leads)
+            if self._publisher.is_behind:
+                pause = min(pause, RETRY_PASS)
+            # On a cluster that changes all the time, passes take at most about half of the time.
+            self._stop.wait(min(0.25, time.monotonic() - began))
+            self._sleep(pause, goes_on)
+
+    def _sleep(self, seconds: float, goes_on: Callable[[], bool]) -> None:
         due = time.monotonic() + seconds
-        while leads() and not self._stop.is_set() and (left := due - time.monotonic()) > 0:
+        while goes_on() and (left := due - time.monotonic()) > 0:
             if self._wake.wait(min(left, 1)):
                 return
 
@@ -145,7 +183,8 @@ class Daemon:
         slow = time.monotonic() + 2
 
         def report(plan: Plan) -> None:
-            self._post(plan, leads, busy=True, publish=time.monotonic() > slow)
+            self._watchdog.note_progress()
+            self._post(plan, busy=True, publish=time.monotonic() > slow)
 
         options = PassOptions(
             lock_wait=0,
@@ -159,26 +198,36 @@ class Daemon:
             with self.metrics.duration.time():
                 files = self._poller.files
                 plan = reconciler.plan(files) if self._dry_run else reconciler.apply(files, options)
+            locked_out = plan.has_work and not self._dry_run
+            self._post(plan, busy=locked_out, publish=True)
         except Exception as error:
-            self._complain("pass.failed", describe(error))
-            self.metrics.passes.labels("error").inc()
-            self.tracker.fail(describe(error))
-            self.tracker.ready = False
-            if leads():
-                self._publish(self.tracker.status)
+            self._fail(error)
             return min(self._interval, RETRY_PASS)
         self._last_error, self.tracker.ready = "", True
         self.metrics.passes.labels(plan.exit.name.lower()).inc()
         self.metrics.lost.inc(sum(decision.alarm for decision in plan.decisions))
-        locked_out = plan.has_work and not self._dry_run
-        self._post(plan, leads, busy=locked_out, publish=True)
         unfinished = locked_out or any(each.state == "done" for each in plan.decisions)
         return min(self._interval, reconciler.retries.next_due, 1.0 if unfinished else math.inf)
 
-    def _post(self, plan: Plan, leads: Callable[[], bool], *, busy: bool, publish: bool) -> None:
+    def _fail(self, error: Exception) -> None:
+        self._log_once("pass.failed", describe(error))
+        self.metrics.passes.labels("error").inc()
+        self.tracker.fail(describe(error))
+        self.tracker.note_source(self._poller.failure)
+        self.tracker.ready = False
+        self._publish(self.tracker.status)
+        if isinstance(error, GitError):
+            self._poller.ask()  # a fetch makes a damaged cache again
+
+    def _post(self, plan: Plan, *, busy: bool, publish: bool) -> None:
         for problem in set(plan.problems) - set(self.tracker.plan.problems):
             getattr(log, problem.severity)("file.problem", problem=str(problem))
-        for each in self.tracker.post(plan, self._poller.tree, self._poller.error, busy=busy):
+        failure = self._poller.failure
+        news = self.tracker.post(
+            plan, self._poller.tree, failure.message if failure else "", busy=busy
+        )
+        self.tracker.note_source(failure)
+        for each in news:
             report = log.error if each.alarm or each.state in ("failed", "blocked") else log.info
             report(
                 f"volume.{each.state}",
@@ -186,35 +235,36 @@ class Daemon:
                 action=each.action,
                 reason=each.explanation,
             )
-        if publish and leads():
+        if publish:
             self._publish(self.tracker.status)
 
     def _publish(self, status: Status) -> None:
-        if not self._dry_run and status is not self._published:
-            with suppress(VolwardError):  # the next pass tries again
-                status_store.publish(self._variables, status_store.brief(status))
-                self._published = status
+        if not self._dry_run:
+            self._publisher.publish(status)
+
+    def _on_status_change(self) -> None:
+        self._handover.on_status_change()
+        self._publisher.repair()
+        if self._publisher.is_behind:
+            self._wake.set()
 
     def _follow(
         self, what: watch.Watch, until: threading.Event, on_change: Callable[[], None]
-    ) -> None:
-        for changed in watch.changes(self._nomad, what, until):
-            if changed:
-                on_change()
+    ) -> threading.Thread:
+        def follow() -> None:
+            for changed in watch.changes(self._nomad, what, until):
+                if changed and not until.is_set():
+                    on_change()
 
-    def _complain(self, event: str, error: str) -> None:
+        return threads.start(f"watch {what.path}", follow, until)
+
+    def _log_once(self, event: str, error: str) -> None:
         if error != self._last_error:
             log.error(event, error=error)
         self._last_error = error
 
 
-def _spawn(work: Callable[[*Args], None], *arguments: *Args) -> threading.Thread:
-    thread = threading.Thread(target=work, args=arguments, daemon=True)
-    thread.start()
-    return thread
-
-
 def _identity() -> str:
     allocation = os.environ.get("NOMAD_SHORT_ALLOC_ID")
     process = f"alloc {allocation}" if allocation else f"pid {os.getpid()}"
-    return f"{socket.gethostname()} ({process})"
+    return valid_text(f"{socket.gethostname()} ({process})")

@@ -3,18 +3,24 @@
 Fetching has a thread of its own, so a slow remote holds up no repair.
 """
 
+import os
 import threading
 import time
-from collections.abc import Callable
-from typing import Protocol
+from collections.abc import Callable, Sequence
+from contextlib import suppress
+from pathlib import Path
+from typing import NamedTuple, Protocol
 
 import structlog
 
-from volward.model.errors import VolwardError
+from volward.daemon.threads import Watchdog
+from volward.model.errors import VolwardError, describe
 from volward.source import folder
-from volward.source.tree import Tree
+from volward.source.remote import RejectedError
+from volward.source.tree import Tree, valid_text
 
 STANDBY_INTERVAL = 300.0
+FIRST_RETRY = 1.0  # after a source that could not be read; it doubles up to the interval
 
 log = structlog.get_logger()
 
@@ -30,15 +36,48 @@ class Folder:
 
     def __init__(self, path: str) -> None:
         self._path = path
+        self._working_folder = _working_folder_for(path)
         self._tree: Tree | None = None
 
     def fetch(self) -> None:
         earlier, self._tree = self._tree, None
+        self._return_to_working_folder()
         fresh = folder.read([self._path])
         self._tree = earlier if earlier and earlier.stamp == fresh.stamp else fresh
 
     def tree(self) -> Tree | None:
         return self._tree
+
+    def _return_to_working_folder(self) -> None:
+        """A process stays in a folder that was deleted or moved, even if another has its name."""
+        if self._working_folder is None:
+            return
+        try:
+            os.chdir(self._working_folder)
+        except PermissionError:
+            return  # a folder above it is closed to this user, so only relative paths work
+        except OSError as error:
+            raise VolwardError(f"{self._working_folder}: {error.strerror}") from None
+
+
+def _working_folder_for(path: str) -> Path | None:
+    """The working folder, if it says where the path is or which volward.hcl files apply."""
+    try:
+        working = Path.cwd()
+    except FileNotFoundError:
+        if os.path.isabs(path):
+            return None
+        raise VolwardError(f"{path}: the working folder is gone") from None
+    matters = not os.path.isabs(path) or Path(path).resolve().is_relative_to(working)
+    return working if matters else None
+
+
+class SourceFailure(NamedTuple):
+    """Why the last poll failed. Either the source was unreadable, or its commit was rejected."""
+
+    message: str
+    unreadable_since: float | None = None
+    rejected: Sequence[str] = ()  # that commit, and those before it that were never accepted
 
 
 class SourcePoller:
@@ -47,54 +86,95 @@ class SourcePoller:
         self._interval = interval
         self._on_change = on_change
         self._asked = threading.Event()
-        self._fetching = threading.Lock()
+        self._fetching, self._changing_term = threading.Lock(), threading.Lock()
+        self._term = 0
         self._sought = ""
-        self.tree: Tree | None = None
-        self.error = ""
-        self.last_good = 0.0
+        self.watchdog = Watchdog()
         self.leading = False
+        self.has_polled = False  # since this copy began to lead
+        self.tree: Tree | None = None
+        self.failure: SourceFailure | None = None
+        self.last_good = 0.0
+
+    @property
+    def error(self) -> str:
+        failure = self.failure
+        return failure.message if failure else ""
+
+    @property
+    def unreadable_since(self) -> float | None:
+        failure = self.failure
+        return failure.unreadable_since if failure else None
 
     def run(self, stop: threading.Event) -> None:
+        retry = FIRST_RETRY
         while not stop.is_set():
             self._asked.clear()
             self.fetch()
-            self._asked.wait(
-                self._interval if self.leading else max(self._interval, STANDBY_INTERVAL)
-            )
+            pause = self._interval if self.leading else max(self._interval, STANDBY_INTERVAL)
+            if self.unreadable_since is None:
+                retry = FIRST_RETRY
+            else:
+                pause = min(pause, retry)
+                retry = 2 * pause
+            self._asked.wait(pause)
 
     def ask(self) -> None:
         self._asked.set()
 
+    def set_leading(self, leading: bool) -> None:
+        """A new leader uses only a poll that began after this, since an earlier one may be old."""
+        with self._changing_term:
+            self._term += 1
+            self.leading, self.has_polled, self.tree, self._sought = leading, False, None, ""
+        if leading:
+            self.ask()
+
     def fetch(self) -> None:
-        with self._fetching:
-            before = self.tree, self.error
-            error = ""
-            try:
-                self._source.fetch()
-                self.last_good = time.time()
-            except VolwardError as failure:
-                error = str(failure)
-            try:
-                # A standby only keeps the cache warm, in case it must lead with the remote down.
-                self.tree = self._source.tree() if self.leading else None
-            except VolwardError as failure:
-                error = error or str(failure)
-            if error and error != self.error:
-                log.error("source.failed", error=error)
-            self.error = error
-        if self.tree is not before[0] or error != before[1]:
+        with self._fetching, self.watchdog.watching():
+            term = self._term
+            tree, error = self._poll()
+            failure = self._failure_from(error, tree) if error else None
+            if failure and failure.message != self.error:
+                log.error("source.failed", error=failure.message)
+            with self._changing_term:
+                changed, self.failure = failure != self.failure, failure
+                if self.leading and term == self._term:
+                    changed = changed or tree is not self.tree or not self.has_polled
+                    self.tree, self.has_polled = tree, True
+        if changed:
             self._on_change()
 
     def files(self, applied: str) -> Tree:
         """A commit that somebody applied since the last poll must not be undone."""
-        if applied and self.tree and not self.tree.descends_from(applied):
+        tree = self.tree
+        if applied and tree and not tree.descends_from(applied):
             if applied != self._sought:
                 self._sought = applied
                 self.fetch()
-            if self.error and self.tree and not self.tree.descends_from(applied):
+                tree = self.tree
+            if (error := self.error) and tree and not tree.descends_from(applied):
                 raise VolwardError(
-                    f"commit {applied[:12]} was applied, and is out of reach: {self.error}"
+                    f"commit {applied[:12]} was applied, and is out of reach: {error}"
                 )
-        if self.tree is None:
+        if tree is None:
             raise VolwardError(self.error or "the files have not been read yet")
-        return self.tree
+        return tree
+
+    def _poll(self) -> tuple[Tree | None, Exception | None]:
+        try:
+            self._source.fetch()
+            tree = self._source.tree()
+        except Exception as error:
+            with suppress(Exception):  # the first error is the one to report
+                return self._source.tree(), error
+            return None, error
+        self.last_good = time.time()
+        return tree, None
+
+    def _failure_from(self, error: Exception, last_good: Tree | None) -> SourceFailure:
+        message = valid_text(describe(error))
+        if not isinstance(error, RejectedError):
+            return SourceFailure(message, self.unreadable_since or time.time())
+        accepted = set(last_good.history if last_good else ())
+        return SourceFailure(message, None, [e for e in error.history if e not in accepted])

@@ -4,12 +4,14 @@ import time
 
 from msgspec.structs import replace
 
+from volward.daemon.poller import SourceFailure
 from volward.model.decision import TROUBLE_FIRST, Decision, Exit, Plan, State
-from volward.model.status import Row, Status
+from volward.model.status import Loss, Row, Status
 from volward.model.volume import Key, digest
-from volward.source.tree import Tree
+from volward.source.tree import Tree, valid_text
 
 MAX_UNCHECKED = 2000  # a third of the status Variable
+MAX_LOSSES = 20
 
 
 class StatusTracker:
@@ -31,6 +33,8 @@ class StatusTracker:
         rows = self.status.volumes if unchanged else self._rows(plan, now)
         pending = any(each.state == "ready" or each.settling for each in plan.decisions)
         current = tree if tree and tree.revision == plan.revision else None
+        lost = (each for each in news if each.alarm and each.state != "ready")
+        losses = (Loss(str(each.key), plan.revision[:12]) for each in lost)
         self.plan = plan
         self._update(
             revision=plan.revision,
@@ -46,11 +50,23 @@ class StatusTracker:
             volumes=rows,
             problems=plan.problems,
             unchecked=tuple(map(digest, plan.unchecked[:MAX_UNCHECKED])),
+            losses=tuple(dict.fromkeys((*self.status.losses, *losses)))[-MAX_LOSSES:],
         )
         return news
 
     def fail(self, error: str) -> None:
-        self._update(error=error, exit_code=int(Exit.ERROR), settled=True)
+        self._update(error=valid_text(error), exit_code=int(Exit.ERROR), settled=True)
+
+    def note_source(self, failure: SourceFailure | None) -> None:
+        self._update(
+            unreadable_since=failure.unreadable_since if failure else None,
+            rejected=tuple(commit[:12] for commit in failure.rejected) if failure else (),
+        )
+
+    def take_over(self, previous: Status | None) -> None:
+        """Keeps the losses that the previous leader reported, for a `--wait` that missed them."""
+        self.status = replace(self.status, losses=previous.losses if previous else ())
+        self.leading = True
 
     def step_down(self) -> None:
         self.leading = False

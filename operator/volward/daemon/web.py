@@ -1,7 +1,5 @@
 """The HTTP side. Only the webhook does anything, and all it does is start a fetch sooner."""
 
-import logging
-import threading
 from collections import Counter
 from collections.abc import Callable, Iterable
 from functools import cache
@@ -11,9 +9,8 @@ from wsgiref.types import StartResponse, WSGIEnvironment
 
 import msgspec
 from prometheus_client import CONTENT_TYPE_LATEST, generate_latest
-from waitress.server import create_server
 
-from volward.daemon import webhook
+from volward.daemon import server, webhook
 from volward.daemon.loop import Daemon
 from volward.model.errors import VolwardError
 from volward.model.units import moment, size
@@ -33,23 +30,14 @@ class Response(NamedTuple):
 
 
 def listen(address: str, app: "App") -> None:
-    logging.getLogger("waitress").setLevel(logging.CRITICAL)
-    try:
-        server = create_server(
-            app, listen=address, ident="volward", max_request_body_size=webhook.MAX_BYTES
-        )
-    except (OSError, ValueError) as error:
-        raise VolwardError(
-            f"cannot listen on {address}: {getattr(error, 'strerror', error)}"
-        ) from None
-    threading.Thread(target=server.run, name="http", daemon=True).start()
+    server.serve(address, app, ("/healthz", "/readyz"), webhook.MAX_BYTES)
 
 
 class App:
     def __init__(self, daemon: Daemon, secret: str) -> None:
         self._daemon = daemon
         self._secret = secret
-        # Apart, so that forgeries cannot use up the forge's share.
+        # Two limits, so that unsigned requests cannot use up the one for the forge.
         self._limits = {True: webhook.RateLimit(), False: webhook.RateLimit()}
         self._pages: dict[str, Callable[[], Response]] = {
             "/": self._page,

@@ -1,4 +1,4 @@
-"""What the loop tells of itself, on its page and through Nomad."""
+"""The loop's status, as its page and its Variable in Nomad show it."""
 
 from msgspec import Struct
 
@@ -36,6 +36,13 @@ class Row(Struct, frozen=True):
         )
 
 
+class Loss(Struct, frozen=True):
+    """A disk that was found gone, and replaced by an empty one."""
+
+    volume: str
+    revision: str  # of the pass that found it, shortened
+
+
 class Status(Struct, frozen=True):
     format_version: int = 1
     leader: str = ""
@@ -51,7 +58,30 @@ class Status(Struct, frozen=True):
     omitted: int = 0  # volumes in trouble for which the Variable had no room
     problems: tuple[Problem, ...] = ()
     unchecked: tuple[str, ...] = ()  # digests of the ledger's keys that the pass did not look at
+    unreadable_since: float | None = None  # when the leader's polls of the source began to fail
+    rejected: tuple[str, ...] = ()  # commits that the source has and the loop refuses, shortened
+    losses: tuple[Loss, ...] = ()  # the latest; a pass exits 3 only once for each
 
     def covers(self, revision: str) -> bool:
         """Whether the pass was over this commit or a later one."""
-        return any(each[: len(revision)] == revision[: len(each)] for each in self.history)
+        return any(_same_commit(each, revision) for each in self.history)
+
+    def rejects(self, revision: str) -> bool:
+        refused = any(_same_commit(each, revision) for each in self.rejected)
+        return refused and not self.covers(revision)
+
+    def is_done_with(self, revision: str) -> bool:
+        return (self.settled and self.covers(revision)) or self.rejects(revision)
+
+    def losses_since(self, revision: str) -> tuple[Loss, ...]:
+        """Those that a pass over this commit or a later one found."""
+        for position, each in enumerate(self.history):
+            if _same_commit(each, revision):
+                since = self.history[: position + 1]
+                return tuple(loss for loss in self.losses if loss.revision in since)
+        return ()
+
+
+def _same_commit(one: str, other: str) -> bool:
+    """Either may be shortened."""
+    return one[: len(other)] == other[: len(one)]

@@ -7,6 +7,7 @@ import pytest
 from support.command import git
 from support.files import csi_file
 from support.repository import Offline, Repository
+from volward.source import git as git_command
 from volward.source.git import GitError
 from volward.source.remote import Access, Remote
 
@@ -16,8 +17,8 @@ def repo(tmp_path):
     return Repository(Offline(tmp_path))
 
 
-def remote(repo):
-    return Remote(repo.url, "main", "volumes", repo.work / "cache", Access())
+def remote(repo, ref="main"):
+    return Remote(repo.url, ref, "volumes", repo.work / "cache", Access())
 
 
 def fetched(source):
@@ -99,6 +100,28 @@ def test_damage_that_only_the_history_shows_is_healed_by_the_next_fetch(repo):
         tree.last_versions(applied, ())
     (last,) = fetched(source).last_versions(applied, ())
     assert [file.path for file in last.files] == ["volumes/gone.hcl"]
+
+
+def test_a_commit_that_the_cache_has_lost_is_not_one_that_the_remote_lacks(repo):
+    pinned = repo.commit()
+    repo.commit()
+    repo.push()
+    remote(repo, pinned).fetch()
+    shutil.rmtree(cache_of(repo) / "refs/volward")
+    (cache_of(repo) / "objects" / pinned[:2] / pinned[2:]).unlink()
+    assert fetched(remote(repo, pinned)).revision == pinned
+
+
+def test_refs_that_are_deleted_during_a_fetch_are_no_rejection(repo, monkeypatch):
+    commit, resolve = repo.push(), git_command.Repository.resolve
+
+    def delete_refs_first(self, name):
+        monkeypatch.setattr(git_command.Repository, "resolve", resolve)
+        shutil.rmtree(cache_of(repo) / "refs/heads")
+        return resolve(self, name)
+
+    monkeypatch.setattr(git_command.Repository, "resolve", delete_refs_first)
+    assert fetched(remote(repo)).revision == commit
 
 
 def test_an_old_commit_is_known_again_once_a_deleted_cache_is_back(repo, monkeypatch):

@@ -15,7 +15,7 @@ from volward.cluster import watch
 from volward.cluster.client import Nomad
 from volward.daemon import server, threads
 from volward.daemon.loop import Daemon
-from volward.daemon.poller import Folder
+from volward.daemon.poller import Folder, SourcePoller
 from volward.reconcile.state import Options, StateReader
 
 
@@ -91,10 +91,18 @@ def test_a_watch_that_raises_is_started_again(site, monkeypatch):
         eventually(site.volume, "the repair")
 
 
-def test_a_poll_that_hangs_fails_the_health_check(site, monkeypatch):
-    source, released = Folder(str(site.folder)), threading.Event()
-    source.fetch = released.wait
-    with in_this_process(site, monkeypatch, source) as daemon:
+@pytest.mark.parametrize("part", [(Folder, "fetch"), (SourcePoller, "files")], ids=["poll", "pass"])
+def test_a_part_that_hangs_fails_the_health_check(site, monkeypatch, part):
+    began, released, work = threading.Event(), threading.Event(), getattr(*part)
+
+    def hang(*arguments):
+        began.set()
+        released.wait(120)
+        return work(*arguments)
+
+    monkeypatch.setattr(*part, hang)
+    with in_this_process(site, monkeypatch, Folder(str(site.folder))) as daemon:
+        eventually(began.is_set, "the hang")
         assert daemon.is_alive()
         monkeypatch.setattr(threads, "STUCK_AFTER", 0.0)
         eventually(lambda: not daemon.is_alive(), "the hang to show")

@@ -94,6 +94,7 @@ def test_a_leader_that_cannot_renew_stops_writing_and_leads_again_later(site, re
     assert loop.events("leader.stepped_down")[0]["lease_held"] is False
     assert not any("locks/leader" in each.path and each.lock == "release" for each in proxy.writes)
     assert len(proxy.volume_writes) == 1
+    site.free_lock("leader")
     proxy.before = lambda request: None
     eventually(site.volume, "the repair")
 

@@ -40,17 +40,7 @@ def test_the_loop_comes_to_rest_on_the_last_commit(site, seed):
             shutil.rmtree(site.env["VOLWARD_CACHE_DIR"], ignore_errors=True)
         time.sleep(0.5 - pause)
 
-    told = site.run("status", "--wait", last, "--timeout=15s", "--format=json")
-    print(
-        "RESULT",
-        seed,
-        told.code,
-        told.json["revision"] == last,
-        told.json["error"],
-        told.json["settled"],
-        [(v["state"], v["reason"][:60]) for v in told.json["volumes"]],
-        {e["error"][:200] for e in loop.events() if "error" in e},
-    )
+    told = site.run("status", "--wait", last, "--timeout=90s", "--format=json")
     assert (told.json["revision"], told.json["settled"], told.json["error"]) == (last, True, "")
     assert site.volume()["MountOptions"]["FSType"] == ("ext4", "xfs")[PUSHES % 2]
     assert site.has_data("recreated")

@@ -109,8 +109,11 @@ class Site:
             self.cluster.api("DELETE", f"var/{path}")
 
     def free_write_lock(self):
+        self.free_lock("write")
+
+    def free_lock(self, name):
         """Spares the wait for the lock of a process that was killed."""
-        path = f"var/volward/{self.ns}/locks/write"
+        path = f"var/volward/{self.ns}/locks/{name}"
         if lock := (self.cluster.get(path) or {}).get("Lock"):
             self.cluster.api("PUT", path, {"Lock": {"ID": lock["ID"]}}, **{"lock-release": ""})
         else:

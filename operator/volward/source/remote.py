@@ -111,15 +111,23 @@ class Remote:
         self._tree = tree
 
     def _resolve(self) -> str:
+        if commit := self._find_ref():
+            return commit
+        # git also finds nothing in a cache that is damaged, or is being deleted.
+        self._repo.run("fsck", "--connectivity-only", "--no-dangling")
+        self._fetch_into(self._repo)
+        if commit := self._find_ref():
+            return commit
+        raise RejectedError(f"{self._url} has no branch, tag or commit {self._ref or 'HEAD'}")
+
+    def _find_ref(self) -> str | None:
         ref = self._ref
-        # A branch comes first, so that nobody can stand in for it with a tag of its name.
+        # A branch comes first, so that a tag of the same name cannot replace it.
         names = [f"refs/heads/{ref}", f"refs/tags/{ref}"] if ref else ["refs/volward/head"]
         if re.fullmatch(r"[0-9a-f]{7,64}|refs/(heads|tags)/.+", ref):
             names.append(ref)
-        for name in names:
-            if commit := self._repo.resolve(f"{name}^{{commit}}"):
-                return commit
-        raise RejectedError(f"{self._url} has no branch, tag or commit {ref}")
+        commits_found = (self._repo.resolve(f"{name}^{{commit}}") for name in names)
+        return next(filter(None, commits_found), None)
 
     def _is_signed(self, commit: str) -> bool:
         settings = (

@@ -159,3 +159,13 @@ def test_a_canary_reaches_nomad_and_nothing_else(site):
     assert value in {each.get("key") for each in sent(site, "DeleteVolume")}
     for form in (canary, base64.b64encode(canary.encode()).decode()):
         assert form not in text, text[text.index(form) - 300 :][:400]
+
+
+def test_a_secret_of_punctuation_is_masked_in_a_plugins_json_and_query_string(site):
+    value = "a<b>&c d/é"
+    site.set_variable("storage/a", key=value)
+    site.csi(secrets=KEY)
+    echo = '{"key":"a\\u003cb\\u003e\\u0026c d/é"} from /login?key=a%3Cb%3E%26c+d%2F%C3%A9'
+    site.fail("CreateVolume", "INVALID_ARGUMENT", detail=echo)
+    words = site.apply().expect(2).words("db")
+    assert words.endswith('{"key":"[REDACTED]"} from /login?key=[REDACTED]')

@@ -1,16 +1,15 @@
 """The two fields that Nomad never reads back, `secrets` and `mount_flags`."""
 
-import base64
 import hmac
 import json
 import re
-from collections.abc import Iterator, Mapping
+from collections.abc import Mapping
 from typing import NamedTuple
-from urllib.parse import quote
 
 from msgspec import Struct
 from msgspec.structs import replace
 
+from volward.model.redaction import redact
 from volward.model.volume import Volume
 
 MASK = "[REDACTED]"
@@ -137,18 +136,6 @@ class SecretResolver:
         values = {*volume.secrets.values(), *self._values.values()}
         values.update(each for flag in volume.mount_flags for each in passwords_in(flag))
         # A run of letters and digits survives any escaping, however often it is applied.
-        forms = {run for value in values for run in _PLAIN_RUN.findall(value)}
+        runs = {run for value in values for run in _PLAIN_RUN.findall(value)}
         values.update(flag for flag in volume.mount_flags if "=" in flag)
-        forms.update(form for value in values for form in _spellings(value) if form)
-        if not forms:
-            return text
-        longest_first = sorted(forms, key=len, reverse=True)
-        return re.sub("|".join(map(re.escape, longest_first)), MASK, text)
-
-
-def _spellings(value: str) -> Iterator[str]:
-    yield from (value, *(line.strip() for line in value.splitlines()))
-    yield from (json.dumps(value, ensure_ascii=escape)[1:-1] for escape in (True, False))
-    yield repr(value)[1:-1]
-    yield quote(value, safe="")
-    yield base64.b64encode(value.encode()).decode().rstrip("=")
+        return redact(text, values, MASK, fragments=runs)

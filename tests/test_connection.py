@@ -1,15 +1,19 @@
 """Reaching Nomad by the same variables as its CLI, on an agent that demands mutual TLS."""
 
 import base64
+import gc
 import shutil
 import socket
 import socketserver
 import tempfile
 import threading
+import time
+from concurrent.futures import ThreadPoolExecutor
 from contextlib import suppress
 from itertools import count
 from pathlib import Path
 
+import psutil
 import pytest
 
 from sandbox import binary
@@ -20,6 +24,7 @@ from support.files import csi_file
 from support.proxy import Proxy
 from support.tls import certificates
 from volward.cluster.client import Nomad
+from volward.cluster.connection import MAX_IDLE_CONNECTIONS
 from volward.cluster.errors import NomadError
 
 
@@ -164,16 +169,48 @@ def test_it_backs_off_on_429(site, proxy):
     assert len(site.calls("CreateVolume")) == len(site.ids()) == 20
 
 
-def test_many_plugins_together_stay_under_nomads_limit_of_connections(site):
+def test_two_copies_at_their_busiest_stay_under_nomads_limit_of_connections(site):
+    """Nomad takes 100 from one address. Once a burst is over, most of its connections close."""
 
-    nomad, answers = Nomad(site.env), []
+    def connected():
+        sockets = psutil.Process().net_connections()
+        return sum(each.raddr[1:] == (site.cluster.servers[0].http,) for each in sockets)
 
-    def block():
-        answers.append(nomad.send("get", "nodes", index=1 << 40, wait="1s").raft_index)
+    def block(nomad):
+        return nomad.send("get", "nodes", index=1 << 40, wait="500ms").raft_index
 
-    threads = [threading.Thread(target=block) for _ in range(150)]
-    for thread in threads:
-        thread.start()
-    for thread in threads:
-        thread.join()
-    assert len(answers) == 150
+    with Nomad(site.env) as one, Nomad(site.env) as other, ThreadPoolExecutor(150) as threads:
+        assert all(threads.map(block, [one, other] * 75))
+        assert 0 < connected() <= 2 * MAX_IDLE_CONNECTIONS
+    assert connected() == 0
+
+
+def test_calls_to_plugins_leave_connections_for_reads_and_leases(site, monkeypatch):
+    monkeypatch.setattr("volward.cluster.client.MAX_VOLUME_CALLS", 2)
+    under_way, crowds = [], []
+
+    def slow(call):
+        under_way.append(call)
+        time.sleep(0.2)
+        crowds.append(len(under_way))
+        under_way.pop()
+
+    site.intercept("CreateVolume", slow)
+    for number in range(6):
+        site.csi(f"v{number}")
+    site.apply().expect(0)
+    assert max(crowds) <= 2
+
+
+def test_a_command_leaves_no_connection_open(site, proxy):
+    """Without help from the garbage collector, which comes when it likes."""
+    for number in range(12):
+        site.csi(f"v{number}")
+    gc.disable()
+    try:
+        for command in ("apply", "diff", "audit"):
+            site.run(command, site.folder)
+            eventually(lambda: not proxy.connections, f"{command}'s connections to close", 10)
+    finally:
+        gc.enable()
+    assert proxy.most_connections > 1

@@ -15,7 +15,7 @@ from tenacity import retry, retry_if_exception, stop_after_attempt, wait_exponen
 
 from volward.cluster import volumes
 from volward.cluster.client import Nomad
-from volward.cluster.errors import NomadError, grpc_code, tidy
+from volward.cluster.errors import NomadError, grpc_code, name_may_be_taken, tidy
 from volward.cluster.ledger import LedgerStore
 from volward.cluster.usage import UsageReader
 from volward.model.decision import Decision
@@ -175,7 +175,8 @@ class _Steps:
             revision=self.revision,
         )
         try:
-            self._send(op)
+            with self.nomad.volume_calls:
+                self._send(op)
         except NomadError as error:
             message = self._explain(op, error)
             log.warning(
@@ -268,7 +269,7 @@ class _Steps:
             except NomadError as error:
                 if error.fault is not Fault.UNFIT:
                     raise
-                if ": 0 nodes had existing" not in str(error) and self._is_on(node, volume):
+                if name_may_be_taken(error) and self._is_on(node, volume):
                     raise NomadError(Fault.STALE, "that node already has it") from None
                 self.outcome.unfit.append((volume.constraints, node))
         raise NomadError(Fault.UNFIT, "no ready node meets the constraints")

@@ -49,6 +49,9 @@ class Proxy(ThreadingHTTPServer):
         self.address = f"http://127.0.0.1:{self.server_port}"
         self.requests = []
         self.before = self.after = lambda request: None
+        self.passes_index = True
+        self.connections = set()  # those that are open
+        self.most_connections = 0
 
     def __enter__(self):
         threading.Thread(target=self.serve_forever, args=(0.02,), daemon=True).start()
@@ -57,6 +60,15 @@ class Proxy(ThreadingHTTPServer):
     def __exit__(self, *_):
         self.shutdown()
         self.server_close()
+
+    def process_request(self, request, address):
+        self.connections.add(request)
+        self.most_connections = max(self.most_connections, len(self.connections))
+        super().process_request(request, address)
+
+    def shutdown_request(self, request):
+        self.connections.discard(request)
+        super().shutdown_request(request)
 
     def handle_error(self, *_):
         """A client that is killed resets its connections."""
@@ -100,11 +112,8 @@ class _Handler(BaseHTTPRequestHandler):
         with closing(http.client.HTTPConnection(self.server.upstream)) as upstream:
             upstream.request(request.method, request.target, request.body or None, headers)
             reply = upstream.getresponse()
-            return (
-                reply.status,
-                reply.read(),
-                ("X-Nomad-Index", reply.getheader("X-Nomad-Index", 0)),
-            )
+            index = ("X-Nomad-Index", reply.getheader("X-Nomad-Index", 0))
+            return reply.status, reply.read(), *([index] if self.server.passes_index else [])
 
     def log_message(self, *_):
         pass

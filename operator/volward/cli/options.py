@@ -130,5 +130,6 @@ def state_reader(flags: dict[str, Any], *, dry_run: bool) -> "StateReader":
         from volward.cli import logs
 
         logs.configure(flags["log_level"])
+    nomad = click.get_current_context().with_resource(Nomad())
     clock = click.get_current_context().obj or time.time  # a caller of the group may bring its own
-    return StateReader(Nomad(), options(flags, dry_run=dry_run), clock)
+    return StateReader(nomad, options(flags, dry_run=dry_run), clock)

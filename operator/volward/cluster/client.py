@@ -2,17 +2,17 @@
 
 import os
 import ssl
-import time
+import threading
 from collections.abc import Callable, Iterable, Mapping
 from concurrent.futures import ThreadPoolExecutor
 from functools import partial, wraps
-from http.client import HTTPException
-from typing import Any, NamedTuple, TypeVar, cast
+from typing import Any, NamedTuple, Self, TypeVar, cast
 from urllib.parse import quote, urlencode, urlsplit
 
 import msgspec
 import requests
 import urllib3
+from nomad import api
 from nomad.api.base import Requester
 from nomad.api.exceptions import BaseNomadException
 from requests.adapters import HTTPAdapter
@@ -25,75 +25,167 @@ from tenacity import (
     wait_random,
 )
 
-from volward.cluster.connection import CONNECT_TIMEOUT, READ_TIMEOUT, Connection
-from volward.cluster.errors import NomadError, classify
+from volward.cluster.answers import is_success
+from volward.cluster.connection import CONNECT_TIMEOUT, MAX_CONNECTIONS, READ_TIMEOUT, Connection
+from volward.cluster.errors import (
+    EmptyAnswerError,
+    ForeignAnswerError,
+    NomadError,
+    UnreachableError,
+    UntrustedError,
+    from_answer,
+)
 from volward.model.errors import Fault
 
 T = TypeVar("T")
 U = TypeVar("U")
 F = TypeVar("F", bound=Callable[..., Any])
+Method = Callable[..., Any]  # of one of python-nomad's endpoints
 READERS = 4
 FIRST_PAUSE = 0.1
 RETRY_FOR = 8
+MAX_VOLUME_CALLS = MAX_CONNECTIONS - 16  # the rest is for watches, reads and leases
+_TIMEOUT = urllib3.Timeout(connect=CONNECT_TIMEOUT, read=READ_TIMEOUT)
+_ONE_ATTEMPT = urllib3.Retry(False)
 
 
 def repeatable(request: F) -> F:
     """Retries a request that does no harm when it is sent twice."""
+    retrying = Retrying(
+        retry=retry_if_exception(_is_worth_repeating),
+        stop=stop_after_attempt(5) | stop_after_delay(RETRY_FOR),
+        wait=wait_exponential(multiplier=FIRST_PAUSE) + wait_random(0, 0.05),
+        reraise=True,
+    )
 
+    # tenacity's own decorator copies the policy for each call, which a bulk read would feel.
     @wraps(request)
-    def attempt(*args: Any, **kwargs: Any) -> Any:
-        # tenacity's bookkeeping would add a fifth to each read, so it starts after a failure.
-        deadline = time.monotonic() + RETRY_FOR
-        try:
-            return request(*args, **kwargs)
-        except NomadError as error:
-            if not _is_worth_repeating(error) or time.monotonic() >= deadline:
-                raise
-        time.sleep(FIRST_PAUSE)
-        again = Retrying(
-            retry=retry_if_exception(_is_worth_repeating),
-            stop=stop_after_attempt(4) | stop_after_delay(deadline - time.monotonic()),
-            wait=wait_exponential(multiplier=2 * FIRST_PAUSE) + wait_random(0, 0.05),
-            reraise=True,
-        )
-        return again(request, *args, **kwargs)
+    def repeated(*args: Any, **kwargs: Any) -> Any:
+        return retrying(request, *args, **kwargs)
 
-    return cast("F", attempt)
+    return cast("F", repeated)
 
 
 def _is_worth_repeating(error: BaseException) -> bool:
-    return isinstance(error, NomadError) and error.fault in (Fault.PASSING, Fault.UNCLEAR)
+    return (
+        isinstance(error, NomadError)
+        and error.fault in (Fault.PASSING, Fault.UNCLEAR)
+        and not isinstance(error, UntrustedError)
+    )
 
 
 class Reply(NamedTuple):
     body: bytes
-    raft_index: int
+    raft_index: int  # 0 for a table that was never written, and where a proxy drops the header
 
     def parse(self, shape: type[T]) -> T:
+        if not self.body:
+            raise EmptyAnswerError(Fault.UNCLEAR, "not an answer of Nomad's API (it is empty)")
         try:
             return msgspec.json.decode(self.body, type=shape)
-        except msgspec.DecodeError as error:
-            raise NomadError(Fault.REFUSED, f"not an answer of Nomad's API ({error})") from None
+        except (msgspec.DecodeError, UnicodeError) as error:
+            raise _wrong_shape(error) from None
+
+
+def _wrong_shape(error: Exception) -> ForeignAnswerError:
+    return ForeignAnswerError(Fault.UNCLEAR, f"not an answer of Nomad's API ({error})")
+
+
+def is_addressable(name: str) -> bool:
+    """Nomad decodes an escaped slash before it routes: to it, `db%2Fdelete` deletes `db`."""
+    return name not in ("", ".", "..") and "/" not in name
 
 
 def route(*parts: str) -> str:
-    """A path in which each part stays one part, whatever it holds."""
+    """A path of these parts. One that would address something else is refused."""
+    for part in parts:
+        if not is_addressable(part):
+            message = f"Nomad's API cannot address \"{part}\", since a URL's path would alter it"
+            raise NomadError(Fault.REFUSED, message)
     return "/".join(quote(part, safe="") for part in parts)
 
 
+def job_route(job: str) -> str:
+    """A job's ID may hold slashes, as that of every dispatched or periodic job does."""
+    parts = job.split("/")
+    # They stay unescaped where they can, since some proxies refuse an escaped one.
+    if len(parts) == 1 or all(map(is_addressable, parts)):
+        return route(*parts)
+    return quote(job, safe="")
+
+
 class Nomad:
+    """python-nomad's endpoints, and the routes that it lacks, on one session and one pool.
+
+    An endpoint's method is passed to `call`, `get` or `find`, which check its answer:
+    `nomad.get(list[Stub], nomad.nodes.get_nodes)`.
+    """
+
     def __init__(self, env: Mapping[str, str] = os.environ) -> None:
         self._connection = connection = Connection.from_env(env)
         self.address = connection.address
         self._prefix = urlsplit(connection.base).path + "/v1/"
-        session = _Session()
+        self._in_flight = threading.Semaphore(MAX_CONNECTIONS)
+        # Held around a volume's last checks and its write, so that no wait comes between them.
+        self.volume_calls = threading.Semaphore(MAX_VOLUME_CALLS)
+        session = requests.Session()
         session.trust_env = False
         session.headers.update(connection.headers)
+        # Raising there also keeps python-nomad from taking the token along on a redirect.
+        session.hooks["response"].append(partial(_check_response, connection))
         for scheme in ("http://", "https://"):
             session.mount(scheme, _Adapter(connection.pool))
-        self._requester = _Requester(connection.base, region=connection.region, session=session)
+        self._settings = settings = {
+            "address": connection.base,
+            "region": connection.region,
+            "session": session,
+            "timeout": (CONNECT_TIMEOUT, READ_TIMEOUT),
+        }
+        self.allocation = api.Allocation(**settings)
+        self.allocations = api.Allocations(**settings)
+        self.jobs = api.Jobs(**settings)
+        self.namespace = api.Namespace(**settings)
+        self.namespaces = api.Namespaces(**settings)
+        self.node = api.Node(**settings)
+        self.nodes = api.Nodes(**settings)
+        self.variable = api.Variable(**settings)
         # Skipping verification was asked for in so many words.
         urllib3.disable_warnings(urllib3.exceptions.InsecureRequestWarning)
+
+    def __enter__(self) -> Self:
+        return self
+
+    def __exit__(self, *_: object) -> None:
+        self.close()
+
+    def close(self) -> None:
+        """Closes the idle connections at once, and the others as their requests end."""
+        self._connection.pool.close()
+
+    def job(self, namespace: str) -> Any:
+        """Most methods of python-nomad's job endpoint take no namespace of their own."""
+        return api.Job(namespace=namespace, **self._settings)
+
+    def call(self, shape: type[T], method: Method, *args: Any, **kwargs: Any) -> T:
+        """One attempt at a method of python-nomad."""
+        try:
+            return msgspec.convert(self._invoke(method, *args, **kwargs), shape)
+        except (msgspec.ValidationError, requests.JSONDecodeError) as error:
+            raise _wrong_shape(error) from None
+
+    @repeatable
+    def get(self, shape: type[T], method: Method, *args: Any, **kwargs: Any) -> T:
+        """`call`, with retries."""
+        return self.call(shape, method, *args, **kwargs)
+
+    def find(self, shape: type[T], method: Method, *args: Any, **kwargs: Any) -> T | None:
+        """`get`, or None if Nomad says that there is no such object."""
+        try:
+            return self.get(shape, method, *args, **kwargs)
+        except NomadError as error:
+            if error.status != 404:
+                raise
+            return None
 
     def send(
         self,
@@ -104,49 +196,82 @@ class Nomad:
         timeout: float = READ_TIMEOUT,
         **params: Any,
     ) -> Reply:
-        """One attempt."""
-        try:
-            response = self._requester.request(
-                path, method=method, params=params, json=body, timeout=(CONNECT_TIMEOUT, timeout)
-            )
-        except BaseNomadException as error:
-            response = error.nomad_resp
-            if not isinstance(response, requests.Response):
-                raise self._unreachable(response) from None
-        return self._reply(response.status_code, response.content, response.headers)
+        """One attempt at a route, or with a parameter, that python-nomad has no method for."""
+        name, *rest = path.split("/")
+        response = self._invoke(
+            _Endpoint(name, **self._settings).request,
+            *rest,
+            method=method,
+            params=params,
+            json=body,
+            timeout=(CONNECT_TIMEOUT, timeout),
+        )
+        index = response.headers.get("X-Nomad-Index", "")
+        return Reply(response.content, int(index) if index.isdecimal() else 0)
 
     @repeatable
     def query(self, path: str, **params: Any) -> Reply:
-        return self.send("get", path, **params)
+        """`send` for a list, with retries."""
+        reply = self.send("get", path, **params)
+        if not reply.body:
+            raise _error(self._connection, 200, reply.body)
+        return reply
 
     @repeatable
     def read(self, path: str, shape: type[T], **params: str) -> T | None:
-        """One object, or None if there is none."""
-        if self._connection.region:
-            params["region"] = self._connection.region
+        """One object, or None if Nomad says that there is none.
+
+        It is sent once for each volume, so it goes straight to the pool: requests would triple
+        its cost.
+        """
+        connection = self._connection
+        if connection.region:
+            params["region"] = connection.region
         try:
-            response, body = self._connection.get(f"{self._prefix}{path}?{urlencode(params)}")
-        except (OSError, HTTPException, urllib3.exceptions.HTTPError) as error:
+            with self._in_flight:
+                response = connection.pool.urlopen(
+                    "GET",
+                    f"{self._prefix}{path}?{urlencode(params)}",
+                    headers=connection.headers,
+                    retries=_ONE_ATTEMPT,
+                    redirect=False,
+                    assert_same_host=False,
+                    timeout=_TIMEOUT,
+                )
+        except urllib3.exceptions.HTTPError as error:
             raise self._unreachable(error) from None
-        if response.status == 404:
-            return None
-        return self._reply(response.status, body, {}).parse(shape)
+        if is_success(response.status, response.data):
+            return Reply(response.data, 0).parse(shape)
+        failure = _error(connection, response.status, response.data)
+        if failure.status != 404:
+            raise failure
+        return None
 
-    def _reply(self, status: int, body: bytes, headers: Mapping[str, str]) -> Reply:
-        if status < 300:
-            return Reply(body, int(headers.get("X-Nomad-Index", 0)))
-        text = body.decode(errors="replace")
-        if status < 400:
-            text = f"{self.address} answers with a redirect, which the token never follows"
-        raise NomadError(classify(status, text), text or f"HTTP {status}", status)
+    def _invoke(self, method: Method, /, *args: Any, **kwargs: Any) -> Any:
+        try:
+            with self._in_flight:
+                return method(*args, **kwargs)
+        except BaseNomadException as error:
+            raise self._unreachable(error.nomad_resp) from None
 
-    def _unreachable(self, error: BaseException) -> NomadError:
+    def _unreachable(self, error: BaseException) -> UnreachableError:
         while cause := error.__cause__ or error.__context__:
             error = cause
         why = getattr(error, "verify_message", None) or getattr(error, "strerror", None) or error
-        fault = Fault.REFUSED if isinstance(error, ssl.SSLCertVerificationError) else Fault.UNCLEAR
-        kind = "TLS: " * isinstance(error, ssl.SSLError)
-        return NomadError(fault, f"cannot reach Nomad at {self.address}: {kind}{why}")
+        if isinstance(error, ssl.SSLError):
+            why = f"TLS: {why}"
+        untrusted = isinstance(error, ssl.SSLCertVerificationError)
+        kind = UntrustedError if untrusted else UnreachableError
+        return kind(f"cannot reach Nomad at {self.address}: {why}")
+
+
+def _check_response(connection: Connection, response: requests.Response, **_: Any) -> None:
+    if not is_success(response.status_code, response.content):
+        raise _error(connection, response.status_code, response.content)
+
+
+def _error(connection: Connection, status: int, body: bytes) -> NomadError:
+    return from_answer(status, body, connection.address, on_task_socket=connection.is_socket)
 
 
 def in_parallel(function: Callable[[T], U], items: Iterable[T]) -> list[U]:
@@ -168,16 +293,10 @@ def _map(function: Callable[[T], U], batch: list[T]) -> list[U]:
     return list(map(function, batch))
 
 
-class _Requester(Requester):  # type: ignore[misc]
-    """python-nomad has no volume, plugin or lock routes, so the path is given whole."""
-
-    def _endpoint_builder(self, *parts: str) -> str:
-        return f"{self.version}/{parts[-1]}"
-
-
-class _Session(requests.Session):
-    def get_redirect_target(self, resp: requests.Response) -> None:
-        """Never follows one: python-nomad would take the token along."""
+class _Endpoint(Requester):  # type: ignore[misc]
+    def __init__(self, name: str, **settings: Any) -> None:
+        super().__init__(**settings)
+        self.ENDPOINT = name
 
 
 class _Adapter(HTTPAdapter):

@@ -1,6 +1,5 @@
 """Where Nomad is and how to trust it, from the same variables as the `nomad` CLI."""
 
-import http.client
 import socket
 import ssl
 from collections.abc import Mapping
@@ -14,7 +13,10 @@ from urllib3.connection import HTTPConnection
 
 from volward.model.errors import VolwardError
 
-MAX_CONNECTIONS = 64  # Nomad takes 100 from one address
+# Nomad takes 100 connections from one address, idle ones included, and a host may run several
+# copies. Two at their busiest leave room for a `diff`, and so do five leaders at rest.
+MAX_CONNECTIONS = 44
+MAX_IDLE_CONNECTIONS = 8
 CONNECT_TIMEOUT = 5
 READ_TIMEOUT = 20
 
@@ -42,7 +44,7 @@ class Connection:
             ) from None
         address = f"{url.scheme}://{url.netloc.rpartition('@')[2]}{url.path.rstrip('/')}"
         base, host = address, url.hostname or ""
-        limits: dict[str, Any] = {"maxsize": MAX_CONNECTIONS, "block": True}
+        limits: dict[str, Any] = {"maxsize": MAX_IDLE_CONNECTIONS}
         pool: HTTPConnectionPool
         if url.scheme == "unix":
             base = "http://localhost"
@@ -57,25 +59,9 @@ class Connection:
         headers = _headers(env.get("NOMAD_TOKEN", "").strip(), env.get("NOMAD_HTTP_AUTH") or in_url)
         return cls(address, base, pool, env.get("NOMAD_REGION", ""), headers)
 
-    def get(self, url: str) -> tuple[http.client.HTTPResponse, bytes]:
-        """A plain GET, on one of the pool's connections.
-
-        It is sent once for each volume, and urllib3's request and response would double its cost.
-        """
-        line: Any = self.pool._get_conn()
-        try:
-            if line.is_closed:
-                line.timeout = CONNECT_TIMEOUT
-                line.connect()
-            line.sock.settimeout(READ_TIMEOUT)
-            http.client.HTTPConnection.request(line, "GET", url, headers=self.headers)
-            response = http.client.HTTPConnection.getresponse(line)
-            return response, response.read()
-        except BaseException:
-            line.close()
-            raise
-        finally:
-            self.pool._put_conn(line)
+    @property
+    def is_socket(self) -> bool:
+        return self.address.startswith("unix://")
 
 
 def _headers(token: str, login: str | None) -> dict[str, str]:
@@ -116,14 +102,14 @@ class _UnixConnection(HTTPConnection):
         super().__init__(*args, **kwargs)
         self._socket_path = socket_path
 
-    def _new_conn(self) -> socket.socket:
-        connection = socket.socket(socket.AF_UNIX)
+    def connect(self) -> None:
+        self.sock = socket.socket(socket.AF_UNIX)
         try:
-            connection.connect(self._socket_path)
+            self.sock.connect(self._socket_path)
         except OSError:
-            connection.close()
+            self.close()
             raise
-        return connection
+        self.sock.settimeout(CONNECT_TIMEOUT)
 
 
 class _UnixPool(HTTPConnectionPool):

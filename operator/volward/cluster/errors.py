@@ -1,10 +1,12 @@
-"""Nomad answers nearly every failure with a 500 and a sentence. This sorts the sentences."""
+"""The errors of a request, and the `Fault` that each of Nomad's sentences stands for."""
 
 import re
 
+from volward.cluster.answers import is_nomads_error
 from volward.model.errors import Fault, VolwardError
 
 _GRPC_CODE = re.compile(r"rpc error: code = (\w+)")
+_ONE_SHORT_LINE = re.compile(r"[^<>\n]{1,200}")
 _BY_CODE = {
     "Unavailable": Fault.PASSING,
     "DeadlineExceeded": Fault.PASSING,
@@ -66,18 +68,61 @@ _BY_TEXT = {
 
 
 class NomadError(VolwardError):
+    """`status` is that of Nomad's own answer, and 0 without one."""
+
     def __init__(self, fault: Fault, message: str, status: int = 0) -> None:
         super().__init__(message)
         self.fault = fault
         self.status = status
 
 
+class UnreachableError(NomadError):
+    """Nothing answered, so other requests will fare no better."""
+
+    def __init__(self, message: str) -> None:
+        super().__init__(Fault.UNCLEAR, message)
+
+
+class UntrustedError(UnreachableError):
+    """The server's certificate was refused."""
+
+
+class ForeignAnswerError(NomadError):
+    """An answer that is not recognisably Nomad's. It proves no absence and no refusal."""
+
+
+class EmptyAnswerError(ForeignAnswerError):
+    """An answer with no body: a proxy's, or that of a Nomad too old to have the route."""
+
+
+def from_answer(
+    status: int, body: bytes, address: str, *, on_task_socket: bool = False
+) -> NomadError:
+    """The error for an answer that is no success."""
+    text = body.decode(errors="replace")
+    if is_nomads_error(status, text, on_task_socket=on_task_socket):
+        return NomadError(classify(status, text), text, status)
+    if 300 <= status < 400:
+        message = f"{address} answers with a redirect, which the token never follows"
+        return ForeignAnswerError(Fault.UNCLEAR, message)
+    if status == 500 and text.strip() and not text.lstrip().startswith(("<", "{")):
+        # Nomad has more sentences than are known here, so this may be one.
+        return ForeignAnswerError(Fault.UNCLEAR, f"HTTP 500 from {address}: {text}")
+    message = f"HTTP {status} from {address} is not an answer of Nomad's API"
+    # Whole or not at all: a page can echo the request, and half a secret could not be scrubbed.
+    if status >= 400 and _ONE_SHORT_LINE.fullmatch(text.strip()):
+        message += f": {text.strip()}"
+    kind = EmptyAnswerError if not body and status in (200, 404) else ForeignAnswerError
+    return kind(Fault.PASSING if status == 429 else Fault.UNCLEAR, message)
+
+
 def classify(status: int, text: str) -> Fault:
+    """For Nomad's own answers, nearly all of which are a 500 and a sentence."""
     if status in (401, 403):
         return Fault.DENIED
     if status in (404, 409):
         return Fault.STALE
-    if status in (429, 503):
+    if status == 429:
         return Fault.PASSING
     if status < 500:
         return Fault.REFUSED
@@ -92,6 +137,11 @@ def classify(status: int, text: str) -> Fault:
 def grpc_code(text: str) -> str:
     found = _GRPC_CODE.search(text)
     return found[1] if found else ""
+
+
+def name_may_be_taken(error: NomadError) -> bool:
+    """Whether Nomad may have passed over a node because it has a host volume of that name."""
+    return ": 0 nodes had existing" not in str(error)
 
 
 def tidy(text: str) -> str:

@@ -11,7 +11,7 @@ import structlog
 
 from volward.cluster.client import repeatable
 from volward.cluster.errors import NomadError
-from volward.cluster.variables import Variables
+from volward.cluster.variables import Variable, Variables
 from volward.model.errors import Fault
 
 Operation = Literal["lock-acquire", "lock-renew", "lock-release"]
@@ -26,7 +26,7 @@ class Lease:
     def __init__(self, variables: Variables, name: Literal["leader", "write"]) -> None:
         self._variables = variables
         self.path = variables.path("locks", name)
-        self._stand_in = _PlainLock(variables, self.path)
+        self._plain_lock = _PlainLock(variables, self.path)
         self._send: Callable[[Operation, str], None] = self._native
         self._id = str(uuid.uuid4())
         self._deadline = 0.0
@@ -74,7 +74,7 @@ class Lease:
             # Before 1.7 Nomad takes that for a plain write, which it refuses for having no items.
             if error.status != 400 or "Items" not in str(error):
                 raise
-            self._send = self._stand_in.send
+            self._send = self._plain_lock.send
             self._send("lock-acquire", self._id)
 
     def _keep(self, lock_id: str, ended: threading.Event) -> None:
@@ -94,7 +94,9 @@ class Lease:
         terms = {"TTL": f"{TTL}s", "LockDelay": f"{DELAY}s"} if operation == "lock-acquire" else {}
         body = {"Lock": {"ID": lock_id, **terms}}
         params = {operation: "", "namespace": self._variables.namespace}
-        self._variables.nomad.send("put", f"var/{self.path}", body, timeout=TTL / 3, **params)
+        nomad = self._variables.nomad
+        reply = nomad.send("put", f"var/{self.path}", body, timeout=TTL / 3, **params)
+        reply.parse(Variable)  # a proxy's 200 grants no lease
 
 
 class _PlainLock:

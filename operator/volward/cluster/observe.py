@@ -1,13 +1,15 @@
-"""Taking a snapshot of the cluster, reading again only what has changed."""
+"""Reading the cluster's state, and again only what has changed."""
 
 from collections import defaultdict
 from collections.abc import Collection, Mapping
 
 from msgspec.structs import replace
 
-from volward.cluster import fleet, volumes
-from volward.cluster.client import Nomad, in_parallel, route
-from volward.cluster.errors import NomadError, tidy
+from volward.cluster import volumes
+from volward.cluster.client import Nomad, in_parallel, is_addressable, route
+from volward.cluster.errors import NomadError, UnreachableError, tidy
+from volward.cluster.nodes import NodeReader
+from volward.cluster.plugins import read_plugin
 from volward.cluster.usage import UsageReader
 from volward.cluster.wire import Stub, Wire
 from volward.model.errors import Fault
@@ -39,17 +41,20 @@ class _Table:
     def probe(self, namespace: str) -> int | Unknown:
         """The table's index. A forbidden list can read `[]`, so a read is tried as well."""
         try:
+            index = volumes.table_index(self._nomad, self._kind, namespace)
+            if index is None:
+                return NEEDS_NEWER
             volumes.read(self._nomad, self._kind, namespace, _NO_SUCH_ID)
-            reply = self._nomad.query("volumes", type=self._kind, namespace=namespace, per_page=1)
         except NomadError as error:
             if error.fault is not Fault.DENIED:
                 raise
             needs = _CAPABILITY[self._kind]
             return Unknown(f"the token cannot see namespace {namespace}: it needs {needs} there")
-        return reply.raft_index if reply.body.strip() else NEEDS_NEWER
+        return index
 
     def relist(self, indexes: Mapping[str, int]) -> None:
-        if indexes == self._version:
+        # With no index, as behind a proxy that drops the header, only the list shows a change.
+        if indexes == self._version and all(indexes.values()):
             return
         stubs: dict[Key, list[Stub]] = defaultdict(list)
         for stub in volumes.listed(self._nomad, self._kind) if indexes else ():
@@ -60,6 +65,9 @@ class _Table:
             for key, found in self.observed.items()
             if stubs.get(key) == self._stubs.get(key) and (key in stubs or found == ())
         }
+        self._version = indexes
+        if stubs == self._stubs:
+            return
         every = [stub for same in stubs.values() for stub in same]
         self._read = {
             (stub.namespace, stub.id): live
@@ -67,7 +75,7 @@ class _Table:
             if (live := self._read.get((stub.namespace, stub.id)))
             and live.index == stub.modify_index
         }
-        self._version, self._stubs = indexes, dict(stubs)
+        self._stubs = dict(stubs)
         self.inventory = Inventory(map(self._summary, every))
 
     def fetch(self, keys: Collection[Key], entries: Mapping[Key, Entry]) -> None:
@@ -109,9 +117,9 @@ class _Table:
                 live = self._read.get((key.namespace, volume_id)) or volumes.read(
                     self._nomad, self._kind, key.namespace, volume_id
                 )
+            except UnreachableError:
+                raise
             except NomadError as error:
-                if not error.status:
-                    raise
                 return Unknown(f"cannot read it: {tidy(str(error))}")
             if live:
                 if self._kind == "host":
@@ -138,12 +146,13 @@ class Observer:
     def __init__(self, nomad: Nomad) -> None:
         self._nomad = nomad
         self._tables = {"csi": _Table(nomad, "csi"), "host": _Table(nomad, "host")}
-        self._nodes = fleet.NodeReader(nomad)
+        self._nodes = NodeReader(nomad)
         self.usage = UsageReader(nomad)
 
     def namespaces(self) -> list[str]:
         """Those in which the token has any right."""
-        return [each.name for each in self._nomad.query("namespaces").parse(list[_Namespace])]
+        found = self._nomad.get(list[_Namespace], self._nomad.namespaces.get_namespaces)
+        return [each.name for each in found]
 
     def survey(
         self, scopes: Collection[tuple[VolumeType, str]], plugins: Collection[str]
@@ -173,7 +182,7 @@ class Observer:
             hosts=self._tables["host"].inventory,
             unseen=unseen,
             missing_namespaces=frozenset(filter(self._is_missing, visible)),
-            plugins={name: fleet.read_plugin(self._nomad, name) for name in plugins},
+            plugins={name: read_plugin(self._nomad, name) for name in plugins},
             nodes=nodes,
             usage=dict(zip(visible, in_parallel(self.usage.read, visible), strict=True)),
         )
@@ -193,4 +202,7 @@ class Observer:
         return replace(survey, volumes=observed, hosts=self._tables["host"].inventory)
 
     def _is_missing(self, namespace: str) -> bool:
-        return self._nomad.read(route("namespace", namespace), _Namespace) is None
+        if not is_addressable(namespace):
+            return True  # Nomad allows no such name
+        nomad = self._nomad
+        return nomad.find(_Namespace, nomad.namespace.get_namespace, route(namespace)) is None

@@ -6,7 +6,7 @@ from collections.abc import Collection, Sequence
 from fnmatch import fnmatchcase
 
 from volward.cluster.client import in_parallel
-from volward.cluster.errors import NomadError
+from volward.cluster.errors import NomadError, UnreachableError
 from volward.cluster.variables import Items, Variables
 from volward.model.secrets import Reference, SecretResolver
 
@@ -22,8 +22,8 @@ class SecretReader:
         self._read: dict[Place, Items | None] = {}
 
     def read(self, wanted: Collection[Reference], table_index: int) -> SecretResolver:
-        """Variables are read again only once some Variable has changed."""
-        if table_index != self._index:
+        """Variables are read again only once some Variable has changed, or may have."""
+        if table_index != self._index or not table_index:
             self._index, self._read = table_index, {}
         places = {(r.namespace, r.name.partition("#")[0]) for r in wanted if r.store == "nomad"}
         unread = [place for place in (self._key_place, *places) if place not in self._read]
@@ -49,9 +49,9 @@ class SecretReader:
         """Gives the reason, if it fails."""
         try:
             variable = self._variables.read(place[1], place[0])
+        except UnreachableError:
+            raise
         except NomadError as error:
-            if not error.status:
-                raise
             return str(error)
         self._read[place] = variable.items if variable else None
         return ""

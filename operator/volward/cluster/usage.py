@@ -2,11 +2,11 @@
 
 import threading
 import time
-from collections.abc import Hashable
 from typing import Any, TypeVar
 
-from volward.cluster.client import Nomad, in_parallel, route
-from volward.cluster.errors import NomadError
+from volward.cluster.client import Method, Nomad, in_parallel, job_route, repeatable, route
+from volward.cluster.errors import EmptyAnswerError, NomadError, UnreachableError
+from volward.cluster.volumes import predates_host_volumes
 from volward.cluster.wire import Wire
 from volward.model.errors import Fault
 from volward.model.usage import Allocation, Group, Job, Mount, StickyClaim, Usage, split_index
@@ -49,10 +49,15 @@ class _Group(Wire):
 
 
 class _Job(Wire):
+    create_index: int
     task_groups: list[_Group]
 
     def mounts(self, group: str) -> tuple[Mount, ...]:
         return next((each.group().mounts for each in self.task_groups if each.name == group), ())
+
+
+class _Versions(Wire):
+    versions: list[_Job]  # the newest first
 
 
 class _JobStub(Wire):
@@ -63,6 +68,10 @@ class _JobStub(Wire):
     periodic: bool
     parameterized_job: bool
     job_modify_index: int
+
+    @property
+    def version(self) -> tuple[str, int]:
+        return self.id, self.job_modify_index
 
     @property
     def parent(self) -> bool:
@@ -94,11 +103,8 @@ class _Sticky(Wire):
     volume_name: str
 
 
-class _Created(Wire):
+class _Evaluation(Wire):
     create_index: int
-
-
-class _Evaluation(_Created):
     job_id: str
     create_time: int
 
@@ -109,7 +115,7 @@ class UsageReader:
     def __init__(self, nomad: Nomad) -> None:
         self._nomad = nomad
         self._can_filter = True
-        self._jobs: dict[str, dict[Hashable, _Job | None]] = {}
+        self._jobs: dict[str, dict[tuple[str, int], _Job]] = {}
         self._mounts: dict[str, dict[str, tuple[Mount, ...]]] = {}
         self._latest: dict[str, tuple[object, Usage]] = {}
         self._lock = threading.Lock()
@@ -118,48 +124,47 @@ class UsageReader:
         """With a node, the allocations are that node's, from every namespace."""
         try:
             # Jobs first: one that is stopped meanwhile then still shows, by its allocations.
-            jobs = self._read_jobs(namespace)
+            jobs, unread = self._read_jobs(namespace)
             allocations = self._on_node(node) if node else self._read_allocations(namespace)
             sticky = self._read_sticky(namespace)
             if node:
-                return Usage(jobs, allocations, sticky, purged=self._just_purged(namespace))
+                purged = self._just_purged(namespace)
+                return Usage(jobs, allocations, sticky, purged=purged, unread=unread)
         except NomadError as error:
             if error.fault is not Fault.DENIED:
                 raise
             return Usage(blind=True)
-        found = jobs, allocations, sticky
+        found = jobs, allocations, sticky, unread
         with self._lock:
             if self._latest.get(namespace, (None,))[0] != found:
-                self._latest[namespace] = found, Usage(*found)
+                self._latest[namespace] = found, Usage(jobs, allocations, sticky, unread=unread)
             return self._latest[namespace][1]
 
     def _list(
-        self, path: str, shape: type[T], wanted: str, rough: str | None, **params: Any
-    ) -> list[T]:
+        self, shape: type[T], method: Method, wanted: str, rough: str | None, **params: Any
+    ) -> T:
         """`wanted` needs a filter language that Nomad 1.6 lacks. `rough` gives a superset."""
         if self._can_filter:
             try:
-                return self._nomad.query(path, filter=wanted, **params).parse(list[shape])  # type: ignore[valid-type]
+                return self._nomad.get(shape, method, filter_=wanted, **params)
             except NomadError as error:
                 if error.status != 400:
                     raise
                 self._can_filter = False
-        return self._nomad.query(path, filter=rough, **params).parse(list[shape])  # type: ignore[valid-type]
+        return self._nomad.get(shape, method, filter_=rough, **params)
 
-    def _read_jobs(self, namespace: str) -> list[Job]:
-        listed = self._list("jobs", _JobStub, _HAS_VOLUMES.format(""), None, namespace=namespace)
+    def _read_jobs(self, namespace: str) -> tuple[list[Job], list[str]]:
+        """The jobs that name volumes, and the IDs of those that are listed but cannot be read."""
+        get_jobs, wanted = self._nomad.jobs.get_jobs, _HAS_VOLUMES.format("")
+        listed = self._list(list[_JobStub], get_jobs, wanted, None, namespace=namespace)
         stubs = [stub for stub in listed if not stub.finished]
         known = self._jobs.get(namespace, {})
-        unread = [stub for stub in stubs if (stub.id, stub.job_modify_index) not in known]
-
-        def read(stub: _JobStub) -> tuple[Hashable, _Job | None]:
-            job = self._nomad.read(route("job", stub.id), _Job, namespace=namespace)
-            return (stub.id, stub.job_modify_index), job
-
-        known = known | dict(in_parallel(read, unread))
-        current = [(stub, known[stub.id, stub.job_modify_index]) for stub in stubs]
-        self._jobs[namespace] = {(stub.id, stub.job_modify_index): job for stub, job in current}
-        return [
+        new = [stub.version for stub in stubs if stub.version not in known]
+        read = in_parallel(lambda version: self._read_job(namespace, version[0]), new)
+        known = known | {version: job for version, job in zip(new, read, strict=True) if job}
+        current = [(stub, known[stub.version]) for stub in stubs if stub.version in known]
+        self._jobs[namespace] = {stub.version: job for stub, job in current}
+        jobs = [
             Job(
                 namespace,
                 stub.id,
@@ -168,18 +173,42 @@ class UsageReader:
                 stub.parent,
             )
             for stub, job in current
-            if job
         ]
+        # A job is gone only once the list drops it. A stopped one asks for no volume.
+        return jobs, [stub.id for stub in stubs if stub.version not in known and not stub.stop]
+
+    def _read_job(self, namespace: str, job_id: str) -> _Job | None:
+        """None if it cannot be read, which does not say that it is gone."""
+        endpoint = self._nomad.job(namespace)
+        try:
+            if job_id in (".", ".."):
+                # Only escaped do these survive in a path, and requests would undo that.
+                return self._nomad.read(f"job/{'%2E' * len(job_id)}", _Job, namespace=namespace)
+            if "/" not in job_id:
+                return self._nomad.find(_Job, endpoint.get_job, route(job_id))
+            # Nomad would take `job/a/summary` for the summary of job `a`.
+            found = self._nomad.find(_Versions, endpoint.get_versions, job_route(job_id))
+        except NomadError as error:
+            if isinstance(error, UnreachableError) or error.fault is Fault.DENIED:
+                raise
+            return None
+        return found.versions[0] if found and found.versions else None
 
     def _read_allocations(self, namespace: str) -> list[Allocation]:
         wanted = f"{_NOT_ENDED} and {_HAS_VOLUMES.format('Job.')}"
+        nomad = self._nomad
         stubs = self._list(
-            "allocations", _Allocation, wanted, _NOT_ENDED, namespace=namespace, task_states="false"
+            list[_Allocation],
+            nomad.allocations.get_allocations,
+            wanted,
+            _NOT_ENDED,
+            namespace=namespace,
+            task_states="false",
         )
 
         # An allocation runs the version of the job that it was placed with, and keeps its volumes.
         def read(stub: _Allocation) -> tuple[str, tuple[Mount, ...]]:
-            whole = self._nomad.read(route("allocation", stub.id), _Allocation, namespace=namespace)
+            whole = nomad.find(_Allocation, nomad.allocation.get_allocation, route(stub.id))
             return stub.id, whole.job.mounts(stub.task_group) if whole and whole.job else ()
 
         known = self._mounts.get(namespace, {})
@@ -188,7 +217,7 @@ class UsageReader:
         return [stub.allocation(known[stub.id]) for stub in stubs]
 
     def _on_node(self, node: str) -> list[Allocation]:
-        found = self._nomad.query(route("node", node, "allocations")).parse(list[_Allocation])
+        found = self._nomad.get(list[_Allocation], self._nomad.node.get_allocations, route(node))
         return [
             each.allocation(each.job.mounts(each.task_group))
             for each in found
@@ -197,18 +226,25 @@ class UsageReader:
 
     def _just_purged(self, namespace: str) -> list[str]:
         """A purge erases a job's allocations while their tasks still run. Only this trace stays."""
+        # python-nomad's method for this list takes no filter.
         stops = self._nomad.query(
             "evaluations", filter='TriggeredBy == "job-deregister"', namespace=namespace
         )
         purged = set()
         for stop in stops.parse(list[_Evaluation]):
             if time.time() - stop.create_time / 1e9 < STOPPING_FOR:
-                job = self._nomad.read(route("job", stop.job_id), _Created, namespace=namespace)
+                job = self._read_job(namespace, stop.job_id)
                 if job is None or job.create_index > stop.create_index:
                     purged.add(stop.job_id)
         return sorted(purged)
 
+    @repeatable
     def _read_sticky(self, namespace: str) -> list[StickyClaim]:
-        # A 404 is a Nomad from before sticky claims.
-        found = self._nomad.read("volumes/claims", list[_Sticky], namespace=namespace)
-        return [StickyClaim(s.id, s.job_id, s.volume_id, s.volume_name) for s in found or ()]
+        try:
+            reply = self._nomad.send("get", "volumes/claims", namespace=namespace)
+        except EmptyAnswerError:
+            if predates_host_volumes(self._nomad, namespace):
+                return []
+            raise
+        found = reply.parse(list[_Sticky])
+        return [StickyClaim(s.id, s.job_id, s.volume_id, s.volume_name) for s in found]

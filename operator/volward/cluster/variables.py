@@ -1,9 +1,7 @@
 """Nomad Variables under `volward/<name>/`, where all of volward's state lives."""
 
-from urllib.parse import quote
-
-from volward.cluster.client import Nomad, repeatable
-from volward.cluster.errors import NomadError
+from volward.cluster.client import Nomad, repeatable, route
+from volward.cluster.errors import NomadError, UnreachableError
 from volward.cluster.wire import Wire
 from volward.model.errors import Fault
 
@@ -30,8 +28,11 @@ class Variables:
 
     def read(self, path: str, namespace: str = "") -> Variable | None:
         try:
-            return self.nomad.read(
-                f"var/{quote(path)}", Variable, namespace=namespace or self.namespace
+            return self.nomad.find(
+                Variable,
+                self.nomad.variable.get_variable,
+                _route(path),
+                namespace or self.namespace,
             )
         except NomadError as error:
             raise self.explain(error, "read", path, namespace) from None
@@ -39,6 +40,7 @@ class Variables:
     def listing(self) -> tuple[dict[str, int], int]:
         """The index of each Variable of every name, and of the table of all Variables."""
         try:
+            # python-nomad's method for this list does not give the index.
             reply = self.nomad.query("vars", prefix=f"{ROOT}/", namespace=self.namespace)
         except NomadError as error:
             raise self.explain(error, "list", self.path("*")) from None
@@ -48,16 +50,17 @@ class Variables:
     @repeatable
     def write(self, path: str, items: Items, expected: int | None = None) -> int:
         """Gives the new index. With `expected`, only if nobody else has written since."""
+        put = self.nomad.variable.create_variable
         try:
-            reply = self.nomad.send(
-                "put", f"var/{path}", {"Items": items}, namespace=self.namespace, cas=expected
+            written = self.nomad.call(
+                Variable, put, _route(path), {"Items": items}, self.namespace, cas=expected
             )
         except NomadError as error:
             # A write whose reply was lost conflicts with itself when it is repeated.
             if error.status == 409 and (current := self.read(path)) and current.items == items:
                 return current.modify_index
             raise self.explain(error, "write", path) from None
-        return reply.parse(Variable).modify_index
+        return written.modify_index
 
     def explain(
         self, error: NomadError, capability: str, path: str, namespace: str = ""
@@ -67,8 +70,16 @@ class Variables:
             message = f'the token is unknown to Nomad, or lacks "{capability}" on {where}'
         elif error.status == 409:
             message = f"{where} was changed by another writer; nothing was overwritten"
-        elif error.status:
-            message = f"cannot {capability} {where}: {' '.join(str(error).split())[:200]}"
-        else:
+        elif isinstance(error, UnreachableError):
             return error
-        return NomadError(error.fault, message, error.status)
+        else:
+            message = f"cannot {capability} {where}: {' '.join(str(error).split())[:300]}"
+        return type(error)(error.fault, message, error.status)
+
+
+def _route(path: str) -> str:
+    """Unlike an ID, a Variable's path holds slashes, and may end in one."""
+    stem = path.removesuffix("/")
+    if "" in stem.split("/"):
+        raise NomadError(Fault.REFUSED, "Nomad's API cannot address a path with a leading / or //")
+    return route(*stem.split("/")) + path[len(stem) :]

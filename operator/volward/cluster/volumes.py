@@ -1,7 +1,10 @@
 """Nomad's volume routes, one volume a request."""
 
 from volward.cluster import wire
-from volward.cluster.client import Nomad, route
+from volward.cluster.client import Nomad, job_route, repeatable, route
+from volward.cluster.connection import READ_TIMEOUT
+from volward.cluster.errors import EmptyAnswerError, ForeignAnswerError, NomadError
+from volward.model.errors import Fault
 from volward.model.live import Live
 from volward.model.volume import Mode, Volume, VolumeType
 
@@ -20,7 +23,32 @@ def read(nomad: Nomad, kind: VolumeType, namespace: str, volume_id: str) -> Live
 
 def listed(nomad: Nomad, kind: VolumeType, namespace: str = "*", **filters: str) -> list[wire.Stub]:
     reply = nomad.query("volumes", type=kind, namespace=namespace, **filters)
-    return reply.parse(list[wire.Stub]) if reply.body.strip() not in (b"", b"null") else []
+    return reply.parse(list[wire.Stub]) if reply.body.strip() != b"null" else []
+
+
+@repeatable
+def table_index(nomad: Nomad, kind: VolumeType, namespace: str) -> int | None:
+    """The index of the volumes' table, or None if this Nomad has no such type."""
+    reply = nomad.send("get", "volumes", type=kind, namespace=namespace, per_page=1)
+    if not reply.body and kind == "host" and predates_host_volumes(nomad, namespace):
+        return None
+    if reply.body.strip() != b"null":
+        reply.parse(list[wire.Stub])
+    return reply.raft_index
+
+
+def predates_host_volumes(nomad: Nomad, namespace: str) -> bool:
+    """Before 1.10 their list is an empty 200 and that of their claims an empty 404.
+
+    Either alone could be a proxy's.
+    """
+    if nomad.send("get", "volumes", type="host", namespace=namespace, per_page=1).body:
+        return False
+    try:
+        nomad.send("get", "volumes/claims", namespace=namespace, per_page=1)
+    except EmptyAnswerError:
+        return True
+    return False
 
 
 def write(nomad: Nomad, mode: Mode, volume: Volume) -> None:
@@ -29,23 +57,52 @@ def write(nomad: Nomad, mode: Mode, volume: Volume) -> None:
     if volume.type == "host":
         path, body = route("volume", "host", mode), {"Volume": wire.encode(volume)}
     else:
-        path = route("volume", "csi", volume.id) + "/create" * (mode == "create")
-        body = {"Volumes": [wire.encode(volume)]}
-    nomad.send("put", path, body, timeout=WRITE_TIMEOUT, namespace=volume.namespace)
+        verb = ["create"] if mode == "create" else []
+        path, body = route("volume", "csi", volume.id, *verb), {"Volumes": [wire.encode(volume)]}
+    reply = nomad.send("put", path, body, timeout=WRITE_TIMEOUT, namespace=volume.namespace)
+    # Only the register of a CSI volume, before Nomad 1.10, answers with no body.
+    if not reply.body and not (
+        (volume.type, mode) == ("csi", "register") and _exists(nomad, volume)
+    ):
+        raise _without_effect()
 
 
 def deregister(nomad: Nomad, volume: Volume) -> None:
     """For a host volume with no plugin, Nomad's delete is a deregister: the data stays."""
-    nomad.send("delete", route("volume", volume.type, volume.id), namespace=volume.namespace)
+    _remove(nomad, volume, READ_TIMEOUT)
 
 
 def delete(nomad: Nomad, volume: Volume) -> None:
-    path = route("volume", volume.type, volume.id) + "/delete" * (volume.type == "csi")
-    nomad.send("delete", path, timeout=WRITE_TIMEOUT, namespace=volume.namespace)
+    verb = ["delete"] if volume.type == "csi" else []
+    _remove(nomad, volume, WRITE_TIMEOUT, *verb)
+
+
+def _remove(nomad: Nomad, volume: Volume, timeout: float, *verb: str) -> None:
+    path = route("volume", volume.type, volume.id, *verb)
+    nomad.send("delete", path, timeout=timeout, namespace=volume.namespace)
+    # Nomad's answer has nothing by which to tell it from a proxy's 200.
+    if _exists(nomad, volume):
+        raise _without_effect()
+
+
+def _exists(nomad: Nomad, volume: Volume) -> bool:
+    try:
+        return read(nomad, volume.type, volume.namespace, volume.id) is not None
+    except NomadError as error:
+        # The write may well have happened, whatever kept this read from being answered.
+        raise NomadError(Fault.UNCLEAR, f"cannot read the change back: {error}") from None
+
+
+def _without_effect() -> ForeignAnswerError:
+    return ForeignAnswerError(Fault.UNCLEAR, "the change got HTTP 200, but it does not read back")
+
+
+class _Evaluation(wire.Wire):
+    eval_id: str
 
 
 def evaluate(nomad: Nomad, namespace: str, job: str) -> None:
-    nomad.send("put", route("job", job, "evaluate"), {"JobID": job}, namespace=namespace)
+    nomad.call(_Evaluation, nomad.job(namespace).evaluate_job, job_route(job))
 
 
 class _External(wire.Wire):
@@ -53,7 +110,7 @@ class _External(wire.Wire):
 
 
 class _Page(wire.Wire):
-    volumes: list[_External] | None = None
+    volumes: list[_External] | None
     next_token: str = ""
 
 

@@ -6,9 +6,10 @@ from pathlib import Path
 
 from msgspec.structs import replace
 
-from volward.cluster import fleet, volumes
+from volward.cluster import volumes
 from volward.cluster.errors import NomadError
 from volward.cluster.observe import NEEDS_NEWER
+from volward.cluster.plugins import read_plugin
 from volward.manifest import writer
 from volward.model.errors import Fault
 from volward.model.ledger import Ledger
@@ -92,7 +93,7 @@ def _everything(reader: StateReader, desired: Desired) -> ClusterState:
         for each in (*listed, *(s.volume for s in desired.specs))
         if each.type == "csi"
     }
-    plugins = {name: fleet.read_plugin(reader.nomad, name) for name in sorted(in_use)}
+    plugins = {name: read_plugin(reader.nomad, name) for name in sorted(in_use)}
     return replace(observer.complete(survey, [each.key for each in listed], {}), plugins=plugins)
 
 

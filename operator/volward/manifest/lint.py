@@ -33,6 +33,7 @@ _IN_IDENTITY = re.compile(
     _SHOUTED + r"|\$\{|\{\{|\[\[|\$[A-Z]|(?<![A-Za-z])(?:[A-Z]{1,32}_(?:NAME|ID)|CHANGE_?ME)\b"
 )
 _IDENTITY = ("id", "name", "namespace", "plugin_id", "external_id", "node_id", "node_pool")
+_DOT_NAMES = (".", "..")  # in a URL's path these mean folders
 _NAMESPACE = re.compile(r"[a-zA-Z0-9-]{1,128}")
 _UUID = re.compile(r"[0-9a-f]{8}(-[0-9a-f]{4}){3}-[0-9a-f]{12}")
 _VARIABLE = re.compile(r"[a-zA-Z0-9_~/-]{1,128}#.+")
@@ -76,6 +77,8 @@ class Lint:
         for store, name in REFERENCE.findall(token.text):
             if not (_VARIABLE if store == "nomad" else _ENV_NAME).fullmatch(name):
                 self.doc.error(token.offset, "write ${nomad:PATH#ITEM} or ${env:NAME}")
+            elif store == "nomad" and "//" in f"/{name.partition('#')[0]}":
+                self.doc.error(token.offset, "a Variable's path has no leading / and no //")
         if _ALMOST_A_REFERENCE.search(REFERENCE.sub("", token.text)):
             advice = "write ${nomad:PATH#ITEM} or ${env:NAME}"
             self.doc.warn(token.offset, f"{key}: this is sent as it is; for a reference, {advice}")
@@ -94,8 +97,9 @@ class Lint:
         field, value = ("id", volume.id) if volume.type == "csi" else ("name", volume.name)
         if not value:
             self._error(field, f'a {volume.type} volume needs {field} = "…"')
-        elif volume.type == "csi" and ("/" in value or value in (".", "..")):
-            self._error(field, "Nomad cannot read or remove an ID with / in it; use - instead")
+        elif volume.type == "csi" and ("/" in value or value in _DOT_NAMES):
+            problem = "Nomad cannot read or remove an ID that is . or .. or has / in it"
+            self._error(field, f"{problem}; use - instead")
         elif value.startswith(RETIRED_PREFIX):
             self._error(field, f"{RETIRED_PREFIX}… is kept for disks that volward set aside")
         elif not value.isprintable():
@@ -147,6 +151,8 @@ class Lint:
             self._error("volward", "every member of this set would get the same storage")
         if settings.renamed_from and (not is_csi or settings.renamed_from == self.volume.id):
             self._error("volward", "renamed_from takes the former ID of a csi volume")
+        elif "/" in settings.renamed_from or settings.renamed_from in _DOT_NAMES:
+            self._error("volward", "Nomad's API cannot address the ID in renamed_from")
         if settings.on_remove == "delete" and any(map(is_literal, self.volume.secrets.values())):
             self._error(
                 "secrets",
@@ -157,6 +163,8 @@ class Lint:
     def _csi(self) -> None:
         if not self.volume.plugin_id:
             self._error("plugin_id", 'a csi volume needs plugin_id = "…"')
+        elif self.volume.plugin_id in _DOT_NAMES:
+            self._error("plugin_id", "Nomad's API cannot address a plugin named . or ..")
         if self.volume.snapshot_id and self.volume.clone_id:
             self._error("clone_id", "Nomad takes snapshot_id or clone_id, not both")
 

@@ -74,7 +74,7 @@ class StickyClaim(Struct, frozen=True):
 class Claim(NamedTuple):
     """One reason to count a volume as in use."""
 
-    kind: Literal["allocation", "pending", "job", "sticky", "purged", "unseen"]
+    kind: Literal["allocation", "pending", "job", "sticky", "purged", "unread", "unseen"]
     job: str = ""
     id: str = ""
 
@@ -86,6 +86,8 @@ class Claim(NamedTuple):
                 return f"job {self.job} (sticky claim {self.id[:8]})"
             case "purged":
                 return f"job {self.job}, perhaps: it was just purged, and may still be stopping"
+            case "unread":
+                return f"job {self.job}, perhaps: Nomad lists it, but it could not be read"
             case "unseen":
                 return "jobs that the token may not see (it needs list-jobs and read-job)"
         allocation = f"{'pending ' * (self.kind == 'pending')}alloc {self.id[:8]}"
@@ -109,11 +111,13 @@ class Usage:
         sticky: Iterable[StickyClaim] = (),
         *,
         purged: Iterable[str] = (),
+        unread: Iterable[str] = (),
         blind: bool = False,
     ) -> None:
         self.jobs = {job.id: job for job in jobs}
         self.sticky = tuple(sticky)
         self.purged = tuple(purged)
+        self.unread = tuple(unread)  # jobs that may name any volume
         self.blind = blind
         self._jobs: dict[tuple[str, str], dict[str, Job]] = defaultdict(dict)
         self._allocations: dict[tuple[str, str], list[Allocation]] = defaultdict(list)
@@ -149,6 +153,7 @@ class Usage:
         claims += [Claim("job", j.id) for j in self.jobs_naming(volume.key) if j.id not in running]
         claims += [Claim("sticky", s.job, s.id) for s in self.sticky if s.volume_id == volume.id]
         claims += [Claim("purged", job) for job in self.purged]
+        claims += [Claim("unread", job) for job in self.unread]
         return [*claims, Claim("unseen")] if self.blind else claims
 
 

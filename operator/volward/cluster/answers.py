@@ -1,0 +1,110 @@
+"""Tells Nomad's own answers from those of a proxy in front of it.
+
+Only Nomad's answer proves an absence or a refusal. Proxies strip and add headers, so an answer
+is known by its status and its body.
+"""
+
+import re
+
+_NOT_FOUND = frozenset(
+    {
+        "alloc not found",
+        "job not found",
+        "job versions not found",
+        "Namespace not found",
+        "node not found",
+        "plugin not found",
+        "variable doesn't exist",
+        "variable not found",
+        "volume not found",
+    }
+)
+_DENIED = frozenset({"Permission denied", "ACL token not found", "ACL token expired"})
+# A task's socket checks the token before the API does. Any proxy could say the same.
+_DENIED_ON_TASK_SOCKET = frozenset({(401, "Unauthorized"), (403, "Forbidden")})
+_CONFLICTS = ("attempting to modify locked variable", "variable doesn't hold a lock", "cas error:")
+_BAD_REQUESTS = (
+    "failed to create result paginator",
+    "failed to read result page",
+    "Filter expression cannot be used",
+    "json: cannot unmarshal",
+    "RPC Error:: 400,",
+    "variable missing required Items",
+)
+# How Nomad's sentences begin. What follows can be a plugin's words, which may be anything.
+_FAILURES = (
+    "cannot register volume",
+    "cannot update volume",
+    "controller create volume: ",
+    "controller delete volume: ",
+    "controller expand volume: ",
+    "controller list volumes: ",
+    "controller validate volume: ",
+    "could not delete volume ",
+    "could not place volume ",
+    "CSI.",
+    "expand is not implemented",
+    "HostVolume.",
+    'invalid path "',
+    "job not found",
+    "leadership lost",
+    "max requested capacity",
+    "missing plugin ID",
+    "missing volume ",
+    "No cluster leader",
+    "no CSI plugin named",
+    "no healthy controllers",
+    "No path to ",
+    "no such node ",
+    "no such plugin",
+    "no such volume",
+    "node is not the leader",
+    "Not ready to serve",
+    "plugin does not support ",
+    "plugin has no controller",
+    "plugin not found: ",
+    "unable to expand volume: ",
+    "unable to update volume: ",
+    "unimplemented for this plugin",
+    "validating volume ",
+    "validation: ",
+    "variable doesn't ",
+    "variables are limited to ",
+    "volume ",
+)
+_FAILURE = re.compile(
+    "|".join(map(re.escape, _FAILURES))
+    + r'|plugin "[^"]*" for volume |host volume \S+ (is in|has) nonexistent '
+    + r"|unknown volume (access|attachment) mode|failed to get conn: "
+)
+# What a server adds as it forwards a call, and as it joins several errors.
+_WRAPPING = re.compile(r"(rpc error: |\d+ errors? occurred:\n\t\* )*")
+# Go exports its field names, so they begin with a capital.
+_JSON = re.compile(rb'\s*(\[|null|\{\s*(\}|"[A-Z]))')
+_VARIABLE = re.compile(r'\{"[A-Z].*"ModifyIndex":\d+,.*"Path":"', re.DOTALL)
+
+
+def is_success(status: int, body: bytes) -> bool:
+    """An empty body counts, since some writes have no other. A read must still refuse it."""
+    return status == 200 and (not body or _JSON.match(body) is not None)
+
+
+def is_nomads_error(status: int, text: str, *, on_task_socket: bool = False) -> bool:
+    if on_task_socket and (status, text) in _DENIED_ON_TASK_SOCKET:
+        return True
+    sentence = _WRAPPING.sub("", text, count=1)
+    match status:
+        case 400:
+            return sentence.startswith(_BAD_REQUESTS)
+        case 403:
+            return sentence in _DENIED
+        case 404:
+            return sentence in _NOT_FOUND
+        case 409:
+            return sentence.startswith(_CONFLICTS) or _VARIABLE.match(text) is not None
+        case 429:
+            return sentence.startswith("Your IP is issuing too many")
+        case 500:
+            return _FAILURE.match(sentence) is not None
+        case _:
+            return False

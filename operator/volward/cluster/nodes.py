@@ -1,0 +1,69 @@
+"""Reading the nodes on which host volumes live."""
+
+from volward.cluster.client import Nomad, in_parallel, route
+from volward.cluster.wire import Wire
+from volward.model.live import Node
+from volward.model.volume import digest
+
+_HOST_PLUGIN = "plugins.host_volume."
+
+
+class _NodeStub(Wire):
+    id: str
+    modify_index: int
+
+
+class _NodeVolume(Wire):
+    id: str = ""
+
+
+class _Node(_NodeStub):
+    name: str
+    status: str
+    scheduling_eligibility: str
+    datacenter: str
+    status_updated_at: int = 0
+    node_class: str = ""
+    node_pool: str = "default"
+    attributes: dict[str, str] | None = None
+    meta: dict[str, str] | None = None
+    host_volumes: dict[str, _NodeVolume] | None = None
+
+    def node(self) -> Node:
+        attributes = self.attributes or {}
+        steady = {name: value for name, value in attributes.items() if "bytesfree" not in name}
+        return Node(
+            id=self.id,
+            name=self.name,
+            pool=self.node_pool,
+            ready=self.status == "ready",
+            since=self.status_updated_at,
+            eligible=self.scheduling_eligibility == "eligible",
+            plugins=frozenset(
+                name.removeprefix(_HOST_PLUGIN).removesuffix(".version")
+                for name in attributes
+                if name.startswith(_HOST_PLUGIN)
+            ),
+            volumes={name: each.id for name, each in (self.host_volumes or {}).items()},
+            traits=digest(self.name, self.datacenter, self.node_class, steady, self.meta),
+        )
+
+
+class NodeReader:
+    """Reads a node again only once its index has moved."""
+
+    def __init__(self, nomad: Nomad) -> None:
+        self._nomad = nomad
+        self._known: dict[tuple[str, int], Node | None] = {}
+
+    def read(self) -> dict[str, Node]:
+        stubs = self._nomad.get(list[_NodeStub], self._nomad.nodes.get_nodes)
+        versions = [(stub.id, stub.modify_index) for stub in stubs]
+        unread = [version for version in versions if not self._known.get(version)]
+        known = self._known | dict(zip(unread, in_parallel(self._read, unread), strict=True))
+        self._known = {version: known[version] for version in versions}
+        return {node.id: node for node in self._known.values() if node}
+
+    def _read(self, version: tuple[str, int]) -> Node | None:
+        found = self._nomad.find(_Node, self._nomad.node.get_node, route(version[0]))
+        return found.node() if found else None

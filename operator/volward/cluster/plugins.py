@@ -1,0 +1,57 @@
+"""Reading a CSI plugin's health and capabilities."""
+
+from volward.cluster.client import Nomad, route
+from volward.cluster.errors import NomadError, UnreachableError, tidy
+from volward.cluster.wire import Wire
+from volward.model.errors import Fault
+from volward.model.live import Plugin, Unknown
+
+
+class _Capabilities(Wire):
+    supports_create_delete: bool = False
+    supports_expand: bool = False
+    supports_clone: bool = False
+    supports_list_volumes: bool = False
+
+
+class _Instance(Wire):
+    healthy: bool
+    requires_controller_plugin: bool = False
+    controller_info: _Capabilities | None = None
+
+
+class _Plugin(Wire):
+    controller_required: bool
+    controllers_expected: int
+    controllers: dict[str, _Instance] | None = None
+    nodes: dict[str, _Instance] | None = None
+
+
+def read_plugin(nomad: Nomad, name: str) -> Plugin | Unknown:
+    try:
+        found = nomad.read(route("plugin", "csi", name), _Plugin)
+    except UnreachableError:
+        raise
+    except NomadError as error:
+        if error.fault is Fault.DENIED:
+            return Unknown('the token cannot see plugins: it needs plugin { policy = "read" }')
+        return Unknown(f"cannot read plugin {name}: {tidy(str(error))}")
+    if found is None:
+        return Plugin(name, f"plugin {name} is not running")
+    nodes = (found.nodes or {}).values()
+    controllers = [each for each in (found.controllers or {}).values() if each.healthy]
+    if can := next((each.controller_info for each in controllers), None):
+        return Plugin(
+            name,
+            can_create=can.supports_create_delete,
+            can_expand=can.supports_expand,
+            can_clone=can.supports_clone,
+            can_list=can.supports_list_volumes,
+        )
+    # A plugin whose controller is gone must not pass for one that never had any.
+    needs_controller = found.controller_required or found.controllers_expected
+    if needs_controller or any(each.requires_controller_plugin for each in nodes):
+        return Plugin(name, f"plugin {name} has no healthy controller")
+    if not any(each.healthy for each in nodes):
+        return Plugin(name, f"plugin {name} is not healthy on any node")
+    return Plugin(name)

@@ -246,6 +246,18 @@ def test_nomads_own_refusals_are_known_as_such(site):
         (Fault.GONE, "put", "volume/csi/db", {"Volumes": [whole | {"ExternalID": "none"}]}, {}),
         (Fault.REFUSED, "put", "volume/csi/db", {"Volumes": [nonsense | {"ExternalID": "a"}]}, {}),
     ]
+    site.csi("held")
+    site.apply().expect(0)
+    site.claim("held")
+    held = whole | {"ID": "held", "Name": site.name("held"), "MountOptions": {}}
+    for fault, edit in (
+        (Fault.IN_USE, {"MountOptions": {"FSType": "xfs"}}),
+        (Fault.REFUSED, {"Name": "other"}),
+        (Fault.REFUSED, {"RequestedCapacityMin": 9 << 30, "RequestedCapacityMax": 8 << 30}),
+    ):
+        for path in ("volume/csi/held", "volume/csi/held/create"):
+            cases.append((fault, "put", path, {"Volumes": [held | edit]}, {}))
+    cases.append((Fault.IN_USE, "delete", "volume/csi/held", None, {}))
     with Nomad(site.env) as nomad:
         for fault, method, path, body, params in cases:
             with pytest.raises(NomadError) as raised:

@@ -33,13 +33,10 @@ _BAD_REQUESTS = (
 )
 # How Nomad's sentences begin. What follows can be a plugin's words, which may be anything.
 _FAILURES = (
+    "can not update mount options",
+    "cannot change attachment mode",
     "cannot register volume",
     "cannot update volume",
-    "controller create volume: ",
-    "controller delete volume: ",
-    "controller expand volume: ",
-    "controller list volumes: ",
-    "controller validate volume: ",
     "could not delete volume ",
     "could not place volume ",
     "CSI.",
@@ -75,6 +72,7 @@ _FAILURES = (
 _FAILURE = re.compile(
     "|".join(map(re.escape, _FAILURES))
     + r'|plugin "[^"]*" for volume |host volume \S+ (is in|has) nonexistent '
+    + r"|controller \w+ (volume|snapshot)s?: "
     + r"|unknown volume (access|attachment) mode|failed to get conn: "
 )
 # What a server adds as it forwards a call, and as it joins several errors.

@@ -18,7 +18,19 @@ from support.recorded import Inputs, shown, steps
 
 # Why a result differs on purpose, and for which cases: a list of their names, each of which must
 # differ, or a function of a `Case`, of whose matches at least one must.
-CORRECTED = {}
+CORRECTED = {
+    "a stricter on_remove or grace is recorded whatever else goes on": [
+        "csi-rename-ready-1040.16",
+        "csi-restore-ready-385.13",
+        "csi-restore-ready-385.14",
+        "host-restore-ready-389.14",
+    ],
+    "a disk is not handed out while its delete may still land": ["purge-withdrawn"],
+    "a note names what it updates": ["host-recreate-blocked-670.15"],
+    "a removal that begins forgets an earlier refusal, as a recreate does": [
+        "csi-delete-ready-73.11"
+    ],
+}
 
 
 class Case(msgspec.Struct):

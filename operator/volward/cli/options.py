@@ -35,7 +35,7 @@ def together(*decorators: Decorator) -> Decorator:
 
 
 def duration(text: str) -> float:
-    return seconds(text + "s" * text[-1:].isdigit())
+    return seconds(f"{text}s" if text[-1:].isdigit() else text)
 
 
 def name(text: str) -> str:

@@ -70,9 +70,9 @@ def list_(form: str, **flags: Any) -> None:
 def _until(retirement: "Retirement") -> str:
     if retirement.expires is None:
         return "you purge it"
-    return (
-        "its file no longer describes it" if retirement.held_since else moment(retirement.expires)
-    )
+    if retirement.held_since:
+        return "its file gives it up again"
+    return moment(retirement.expires)
 
 
 @retired.command()

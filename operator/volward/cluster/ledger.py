@@ -5,7 +5,8 @@ one, and the highest copy counts, so a move needs no second write to be safe.
 """
 
 import re
-from collections.abc import Mapping
+from collections.abc import Iterator, Mapping
+from contextlib import contextmanager
 from typing import NamedTuple, TypeVar
 
 import msgspec
@@ -38,42 +39,62 @@ def _weight(key: Key, text: str) -> int:
 
 
 class LedgerStore:
-    def __init__(self, variables: Variables) -> None:
+    def __init__(self, variables: Variables, *, new_source: bool = False) -> None:
+        """With `new_source`, a damaged pin counts as none, and can be replaced."""
         self._variables = variables
+        self._new_source = new_source
+        self._must_persist = False
         self._shards: dict[int, _Shard] = {}
         self._foreign: dict[tuple[str, int], list[Key]] = {}
-        self._listing: dict[str, int] = {}
+        self.listing: dict[str, int] = {}
         self._pin_index = 0
-        self._ledger = Ledger()
+        self.current = Ledger()  # as last loaded or saved
         self.table_index = 0
 
     def load(self) -> Ledger:
         """The same object for as long as nothing changes."""
         pin = self._load_pin()
-        self._listing, self.table_index = self._variables.listing()
-        if self._path(0) not in self._listing:
+        self.listing, self.table_index = self._variables.listing()
+        if self._path(0) not in self.listing:  # guard: forbidden-ledger-is-not-empty
             # Nomad answers a forbidden list with [], which must not pass for an empty ledger.
             self._variables.read(self._path(0))
         own = {
             int(found[2]): index
-            for path, index in self._listing.items()
+            for path, index in self.listing.items()
             if (found := _SHARD.fullmatch(path)) and found[1] == self._variables.name
         }
+        for number in self._shards.keys() - own.keys():
+            self._note_absence(self._path(number))
+        if own and pin is None:
+            pin = self._load_pin()  # another process may have just begun the ledger
         changed = [
             n for n, index in own.items() if n not in self._shards or self._shards[n].cas != index
         ]
-        if changed or len(own) != len(self._shards) or pin != self._ledger.pin:
+        if changed or len(own) != len(self._shards) or pin != self.current.pin:
             read = in_parallel(self._read_shard, changed)
             shards = self._shards | dict(zip(changed, read, strict=True))
             self._shards = {number: shards[number] for number in own}
             self._merge(pin)
-        return self._ledger
+        return self.current
+
+    @contextmanager
+    def must_persist(self) -> Iterator[None]:
+        """Within this, a part of the ledger that vanishes is an error, and no fresh start."""
+        self._must_persist = True
+        try:
+            yield
+        finally:
+            self._must_persist = False
+
+    def _note_absence(self, path: str) -> None:
+        if self._must_persist:  # guard: vanished-ledger-is-an-error
+            raise _vanished(path)
 
     def owners(self) -> dict[Key, str]:
         """The volumes in the ledgers of other names, as of the last `load`."""
         names = {
             (path, index): found[1]
-            for path, index in self._listing.items()
+            for path, index in self.listing.items()
             if (found := _SHARD.fullmatch(path)) and found[1] != self._variables.name
         }
         unread = [version for version in names if version not in self._foreign]
@@ -97,7 +118,7 @@ class LedgerStore:
             self._drop_stale_copies()
             self._write(self._place(changes))
         finally:
-            self._merge(self._ledger.pin)
+            self._merge(self.current.pin)
 
     def save_pin(self, pin: Pin) -> None:
         items = {"format": str(FORMAT), "source": msgspec.json.encode(pin).decode()}
@@ -109,7 +130,7 @@ class LedgerStore:
         entries: dict[Key, Entry] = {}
         for _, shard in sorted(self._shards.items()):
             entries |= shard.entries
-        self._ledger = Ledger(entries, pin)
+        self.current = Ledger(entries, pin)
 
     def _homes(self) -> dict[Key, int]:
         return {
@@ -177,7 +198,8 @@ class LedgerStore:
             before = self._shards.get(number, _Shard(0, {}, {}))
             texts = drafts[number]
             items = {"format": str(FORMAT)} | {_label(key): text for key, text in texts.items()}
-            cas = self._variables.write(self._path(number), items, before.cas)
+            expected = before.cas  # guard: check-and-set
+            cas = self._variables.write(self._path(number), items, expected)
             entries = {
                 key: before.entries[key]
                 if before.items.get(key) == text
@@ -195,7 +217,7 @@ class LedgerStore:
         path = self._path(number)
         variable = self._variables.read(path)
         if variable is None:
-            return _Shard(0, {}, {})
+            raise _vanished(path)
         texts = self._contents(path, variable.items).values()
         found = [(self._decode(path, text, Entry), text) for text in texts]
         items = {entry.key: text for entry, text in found}
@@ -204,10 +226,17 @@ class LedgerStore:
     def _load_pin(self) -> Pin | None:
         path = self._variables.path("source")
         variable = self._variables.read(path)
+        if variable is None and self._pin_index:
+            self._note_absence(path)
         self._pin_index = variable.modify_index if variable else 0
         if variable is None:
             return None
-        return self._decode(path, self._contents(path, variable.items).get("source", ""), Pin)
+        try:
+            return self._decode(path, self._contents(path, variable.items).get("source", ""), Pin)
+        except _DamagedError:
+            if self._new_source:
+                return None
+            raise
 
     def _contents(self, path: str, items: Items | None) -> Items:
         contents = dict(items or {})
@@ -217,7 +246,7 @@ class LedgerStore:
                 f"the ledger at {path} has format {version}, from a newer volward; this one reads "
                 f"format {FORMAT}. Nothing was written. Upgrade volward"
             )
-        if version != str(FORMAT):
+        if version != str(FORMAT):  # guard: damaged-ledger
             raise self._damaged(path, "it has no format version")
         return contents
 
@@ -227,9 +256,21 @@ class LedgerStore:
         except msgspec.DecodeError as error:
             raise self._damaged(path, str(error)) from None
 
-    def _damaged(self, path: str, cause: str) -> VolwardError:
-        purge = f"nomad var purge -namespace={self._variables.namespace} {path}"
-        return VolwardError(
-            f"the ledger at {path} is damaged ({cause}). Nothing was written. "
-            f"Repair it, or drop it, and its volumes are adopted again: {purge}"
+    def _damaged(self, path: str, cause: str) -> "_DamagedError":
+        if path == self._variables.path("source"):
+            # Dropping it would lose the last commit, which is what tells an old checkout.
+            advice = "Pull the newest files, and run once with --new-source"
+        else:
+            purge = f"nomad var purge -namespace={self._variables.namespace} {path}"
+            advice = f"Repair it, or drop it, and its volumes are adopted again: {purge}"
+        return _DamagedError(
+            f"the ledger at {path} is damaged ({cause}). Nothing was written. {advice}"
         )
+
+
+class _DamagedError(VolwardError):
+    pass
+
+
+def _vanished(path: str) -> VolwardError:
+    return VolwardError(f"the ledger at {path} vanished while volward was at work, so it stopped")

@@ -6,10 +6,10 @@ from volward.cluster.connection import READ_TIMEOUT
 from volward.cluster.errors import EmptyAnswerError, ForeignAnswerError, NomadError
 from volward.model.errors import Fault
 from volward.model.live import Live
+from volward.model.ops import LONGEST_CALL
 from volward.model.volume import Mode, Volume, VolumeType
 
-# Nomad gives a plugin two minutes a call, and an expansion makes two.
-WRITE_TIMEOUT = 270
+WRITE_TIMEOUT = LONGEST_CALL
 
 
 def read(nomad: Nomad, kind: VolumeType, namespace: str, volume_id: str) -> Live | None:

@@ -6,6 +6,8 @@ from pathlib import Path
 
 from msgspec.structs import replace
 
+from volward.checks.audit import Finding
+from volward.checks.audit import audit as find
 from volward.cluster import volumes
 from volward.cluster.errors import NomadError
 from volward.cluster.observe import NEEDS_NEWER
@@ -17,8 +19,6 @@ from volward.model.live import ClusterState, Unknown
 from volward.model.spec import Desired, Problem
 from volward.model.volume import RETIRED_PREFIX, Key, VolumeType
 from volward.plan import sets
-from volward.plan.audit import Finding
-from volward.plan.audit import audit as find
 from volward.plan.inputs import PlanInputs
 from volward.reconcile.state import StateReader
 from volward.source.tree import Tree

@@ -5,13 +5,13 @@ from typing import Any
 
 from msgspec.structs import replace
 
+from volward.checks.jobs import unmet
 from volward.cluster import wire
 from volward.manifest import jobs, lint
 from volward.manifest.loader import Loader
 from volward.model.secrets import MASK
 from volward.model.spec import MAX_MEMBERS, Desired, Problem
 from volward.model.volume import Capability, Key
-from volward.plan.requests import unmet
 from volward.source.tree import Tree
 
 
@@ -59,9 +59,8 @@ def _job_problems(tree: Tree, desired: Desired, namespace: str) -> Iterator[Prob
         found = jobs.read(file, namespace) if file.path not in skipped else None
         if found:
             yield from found.problems
-            for mount, message in unmet(found.job, offers):
+            for mount, message in unmet(found.job, offers, "file here"):
                 if mount.type in types:
-                    message = message.replace("no file or live volume", "no file here")
                     yield Problem(
                         "warning",
                         file.shown,

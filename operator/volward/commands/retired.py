@@ -1,12 +1,14 @@
 """A person's own commands on retired disks. They touch nothing else."""
 
+import math
 from collections.abc import Callable, Iterable, Sequence
 
 from volward.model.decision import Decision, Plan
 from volward.model.errors import VolwardError
 from volward.model.ledger import Entry, Ledger
 from volward.model.spec import Origin
-from volward.plan import guards, plan, retired
+from volward.plan import limits, plan, reasons
+from volward.plan.csi import retired, unretire
 from volward.plan.inputs import PlanInputs
 from volward.reconcile.reconciler import PassOptions, Reconciler
 from volward.reconcile.state import StateReader
@@ -29,7 +31,7 @@ def purge(reader: StateReader, names: Sequence[str], lock_wait: float) -> Plan:
 
 def restore(reader: StateReader, name: str, tree: Tree, lock_wait: float) -> Plan:
     wanted = _find(reader.ledger.load(), name)
-    former = retired.former_key(wanted)
+    former = wanted.former_key
     begun = False
 
     def decide(inputs: PlanInputs) -> Iterable[Decision]:
@@ -44,8 +46,8 @@ def restore(reader: StateReader, name: str, tree: Tree, lock_wait: float) -> Pla
         if retired.is_back(inputs, entry):
             return [retired.release(inputs, entry)]
         if begun and parent and parent.refusal:
-            return [Decision(former, "restore", "failed", parent.refusal.message)]
-        return [retired.restore(inputs, entry)]
+            return [Decision(former, "restore").because(reasons.csi.swap_refused(parent.refusal))]
+        return [unretire.decide(inputs, entry)]
 
     return _carry_out(reader, tree, decide, lock_wait)
 
@@ -57,7 +59,8 @@ def _carry_out(
     lock_wait: float,
 ) -> Plan:
     def planner(inputs: PlanInputs) -> Plan:
-        return Plan(tuple(guards.after_failure(inputs, each) for each in decide(inputs)))
+        decisions = tuple(limits.when_due(inputs, each) for each in decide(inputs))
+        return Plan(decisions, recheck_at=min((d.recheck_at for d in decisions), default=math.inf))
 
     return Reconciler(reader, planner=planner).apply(
         lambda _: tree, PassOptions(lock_wait=lock_wait)
@@ -70,7 +73,7 @@ def _find(ledger: Ledger, name: str) -> Entry:
         entry
         for key, entry in ledger.entries.items()
         if entry.retirement
-        and name in (key.id, str(key), entry.retirement.former_id, str(retired.former_key(entry)))
+        and name in (key.id, str(key), entry.retirement.former_id, str(entry.former_key))
     ]
     if len(found) > 1:
         raise VolwardError(f"{name} could be any of {', '.join(str(entry.key) for entry in found)}")

@@ -207,7 +207,7 @@ class Daemon:
         self.metrics.passes.labels(plan.exit.name.lower()).inc()
         self.metrics.lost.inc(sum(decision.alarm for decision in plan.decisions))
         unfinished = locked_out or any(each.state == "done" for each in plan.decisions)
-        return min(self._interval, reconciler.retries.next_due, 1.0 if unfinished else math.inf)
+        return min(self._interval, plan.recheck_at - time.time(), 1.0 if unfinished else math.inf)
 
     def _fail(self, error: Exception) -> None:
         self._log_once("pass.failed", describe(error))

@@ -55,7 +55,7 @@ class Loader:
         moved = {posixpath.basename(path) for path in gone if not tree.origin.holds(path)}
         problems = list(tree.problems)
         declared: dict[Key, list[Spec]] = defaultdict(list)
-        held: set[Key] = set()
+        held: list[Spec] = []
         unread, uncommitted = set(tree.unread), set(tree.uncommitted)
         earlier, self._readings = self._readings, {}
         for file in tree.files:
@@ -80,24 +80,25 @@ class Loader:
             if reading.spec and reading.valid and not excluded and not defaults.broken:
                 declared[reading.spec.key].append(reading.spec)
             elif reading.spec:
-                held |= _spoken_for(reading.spec)
+                held.append(reading.spec)
         specs = []
         for same in declared.values():
             clashes = list(_duplicates(same)) if self._lint else []
             problems += clashes
             if any(problem.severity == "error" for problem in clashes):
-                held.update(*map(_spoken_for, same))
+                held += same
             else:
                 specs += same[:1] if self._lint else same
         return Desired(
             specs=tuple(specs),
             problems=(*folders.problems, *problems),
-            held=frozenset(held),
+            held=frozenset(key for spec in held for key in _spoken_for(spec)),
             paths=paths,
             unread=frozenset(unread),
             uncommitted=frozenset(uncommitted),
             origin=tree.origin,
             revision=tree.revision,
+            held_specs=tuple(held),
         )
 
     def _is_excluded(self, file: File, defaults: Defaults, tree: Tree) -> bool:

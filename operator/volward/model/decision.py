@@ -1,13 +1,16 @@
 """The plan: what is to happen to each volume, and why."""
 
+import math
 from enum import IntEnum
 from typing import Literal
 
 from msgspec import Struct
+from msgspec.structs import replace
 
 from volward.model.ledger import Pin
-from volward.model.ops import Op
+from volward.model.ops import Op, Record
 from volward.model.spec import Problem
+from volward.model.usage import Claim
 from volward.model.volume import Key, digest
 
 Action = Literal[
@@ -33,6 +36,51 @@ TROUBLE_FIRST: tuple[State, ...] = (
     "paused",
     "in_sync",
 )
+# Programs match on these words, so one is never renamed.
+Cause = Literal[
+    "",
+    # Why something is done
+    "new",
+    "edited",
+    "renamed",
+    "removed",
+    "declared_again",
+    "vanished",
+    "disk_lost",
+    "restored",
+    "undone",
+    "retired",
+    # What a volume waits for
+    "in_use",
+    "plugin_down",
+    "no_node",
+    "stranded",
+    "unavailable",
+    "no_room",
+    "in_turn",
+    "unsettled",
+    "in_progress",
+    "locked",
+    # What a person must decide
+    "cannot_copy",
+    "cannot_create",
+    "cannot_expand",
+    "cannot_shrink",
+    "no_consent",
+    "ambiguous",
+    "name_taken",
+    "shared_disk",
+    "other_owner",
+    "no_namespace",
+    "untrusted_source",
+    "max_destroy",
+    # What went wrong
+    "invalid",
+    "unreadable",
+    "secret_missing",
+    "denied",
+    "call_failed",
+]
 HIDDEN_FIELDS = ("secrets", "mount_options.mount_flags")
 
 
@@ -52,6 +100,18 @@ class Change(Struct, frozen=True):
     def setting(self) -> str:
         """The top-level key in the file."""
         return self.field.partition(".")[0]
+
+
+class Reason(Struct, frozen=True):
+    """Why a volume is in a state. Code goes by the cause, and only people read the text."""
+
+    state: State
+    cause: Cause
+    text: str
+    advice: str = ""  # what to write or run to move on
+    claims: tuple[Claim, ...] = ()  # those that the text names
+    until: float = math.inf  # when time alone may end it
+    settling: bool = False  # it ends soon, with no step of ours
 
 
 class Decision(Struct, frozen=True):
@@ -75,6 +135,23 @@ class Decision(Struct, frozen=True):
     underway: bool = False  # a swap that has begun, and should not be left half done
     settling: bool = False  # will be in sync in a moment, with no step of ours
     alarm: bool = False  # data was found lost
+    cause: Cause = ""
+    claims: tuple[Claim, ...] = ()  # those that the reason or a note names
+    recheck_at: float = math.inf  # when to plan again, even if nothing else has changed
+    undo: tuple[Record, ...] = ()  # saved if the last volume op surely did not happen
+    meanwhile: "Decision | None" = None  # a harmless change that goes ahead if this one is held
+
+    def because(self, reason: Reason) -> "Decision":
+        return replace(
+            self,
+            state=reason.state,
+            cause=reason.cause,
+            reason=reason.text,
+            advice=reason.advice,
+            claims=reason.claims,
+            recheck_at=reason.until,
+            settling=reason.settling,
+        )
 
     @property
     def explanation(self) -> str:
@@ -89,10 +166,12 @@ class Plan(Struct, frozen=True):
     plugins: dict[str, bool] = {}  # whether each plugin in use is healthy
     id: str = ""
     unchecked: tuple[Key, ...] = ()  # in the ledger, and no decision is about them
+    withdrawals: tuple[Record, ...] = ()  # consent that was taken back; saved before all else
+    recheck_at: float = math.inf  # the first moment at which time alone may change it
 
     @property
     def has_work(self) -> bool:
-        return self.pin is not None or any(decision.ops for decision in self.decisions)
+        return bool(self.pin or self.withdrawals or any(each.ops for each in self.decisions))
 
     @property
     def exit(self) -> Exit:

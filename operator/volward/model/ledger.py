@@ -1,13 +1,16 @@
 """What volward remembers because Nomad cannot tell it.
 
-The field names here are the ledger's format. A new field needs a default.
+The field names here are the ledger's format. A new field needs a default. An entry changes only
+through its methods, each of which keeps every field that it does not name.
 """
 
 from collections.abc import Mapping
-from typing import Literal
+from typing import Literal, NamedTuple
 
 from msgspec import Struct
+from msgspec.structs import replace
 
+from volward.model.live import Live
 from volward.model.secrets import Seal
 from volward.model.spec import OnRemove, Origin
 from volward.model.volume import Key, Mode, Volume
@@ -50,7 +53,21 @@ class Refusal(Struct, frozen=True):
     until: float | None = None  # from then on it is tried again
 
 
+class RemovalPolicy(NamedTuple):
+    """What happens to a volume when its file is removed."""
+
+    on_remove: OnRemove
+    grace: float
+
+    def at_least(self, other: "RemovalPolicy") -> "RemovalPolicy":
+        """The stricter of the two in each respect."""
+        on_remove = self.on_remove if self.on_remove == other.on_remove else "retain"
+        return RemovalPolicy(on_remove, max(self.grace, other.grace))
+
+
 class Entry(Struct, frozen=True, omit_defaults=True):
+    """One volume, or one retired disk."""
+
     key: Key
     mode: Mode
     applied: Volume  # the last applied file, masked
@@ -69,6 +86,174 @@ class Entry(Struct, frozen=True, omit_defaults=True):
     abandoned: tuple[str, ...] = ()  # IDs of stranded host volumes that were given up
     lost: str = ""  # the disk that is gone, until an empty one stands in
     note: str = ""
+
+    @property
+    def policy(self) -> RemovalPolicy:
+        return RemovalPolicy(self.on_remove, self.grace)
+
+    @property
+    def disk_name(self) -> str:
+        """The name under which the plugin knows the disk."""
+        return self.made_as or (self.disk.name if self.disk else "")
+
+    @property
+    def former_key(self) -> Key:
+        """The key of the volume that a retired disk belonged to."""
+        return self.key._replace(id=self._retirement.former_id)
+
+    @property
+    def is_doomed(self) -> bool:
+        return self.retirement is not None and self.retirement.doomed
+
+    def holds(self, disk: Volume | None) -> bool:
+        return bool(self.disk and disk and self.disk.storage == disk.storage)
+
+    def differs_from(self, other: "Entry") -> bool:
+        """Every claim moves the index, which is not worth a write."""
+        return self != other and replace(self, index=other.index) != other
+
+    # Following the file
+
+    @classmethod
+    def new(cls, key: Key, mode: Mode, applied: Volume) -> "Entry":
+        return cls(key, mode, applied)
+
+    def declared(self, key: Key, path: str, policy: RemovalPolicy) -> "Entry":
+        """This file speaks for the volume from now on."""
+        return replace(self, key=key, path=path, on_remove=policy.on_remove, grace=policy.grace)
+
+    def synced(self, mode: Mode, applied: Volume, seal: Seal, live: Live | None) -> "Entry":
+        """The file has been applied, this is its disk, and nothing is under way."""
+        return replace(
+            self,
+            mode=mode,
+            applied=applied,
+            seal=seal,
+            disk=live.volume if live else None,
+            index=live.index if live else 0,
+            intent=None,
+            refusal=None,
+            placing="",
+            lost="",
+        )
+
+    def sent(self, applied: Volume, seal: Seal | None = None) -> "Entry":
+        """Nomad has this much of the file."""
+        return replace(self, applied=applied, seal=seal or self.seal)
+
+    def tightened(self, policy: RemovalPolicy) -> "Entry":
+        """Consent to a deletion is taken back, or put off. A running grace gets longer too."""
+        on_remove, grace = self.policy.at_least(policy)
+        retirement = self.retirement
+        if retirement and (expires := retirement.expires) is not None:
+            if retirement.cause == "delete" and on_remove == "retain":
+                retirement = replace(retirement, expires=None, held_since=None)
+            elif grace > self.grace:
+                retirement = replace(retirement, expires=expires + grace - self.grace)
+        return replace(self, on_remove=on_remove, grace=grace, retirement=retirement)
+
+    def renamed(self, key: Key, name: str, disk: Volume) -> "Entry":
+        """The plugin still knows the disk by its first name, which no other volume may take."""
+        return replace(
+            self,
+            key=key,
+            applied=replace(self.applied, id=key.id, name=name),
+            disk=replace(disk, id=key.id, name=name or disk.name),
+            index=0,
+            made_as=self.made_as or disk.name,
+        )
+
+    # Making a disk
+
+    def placed_on(self, node_id: str) -> "Entry":
+        return replace(self, placing=node_id)
+
+    def refused(self, refusal: Refusal | None) -> "Entry":
+        return replace(self, refusal=refusal)
+
+    def gave_up(self, volume_id: str) -> "Entry":
+        """A stranded host volume is no longer this entry's."""
+        return replace(self, abandoned=(*self.abandoned, volume_id))
+
+    def lost_disk(self, disk: str, mode: Mode | None = None) -> "Entry":
+        """An empty disk is about to be made in place of this one."""
+        return replace(self, lost=disk, mode=mode or self.mode)
+
+    def started_empty(self, note: str) -> "Entry":
+        return replace(self, note=note, made_as="")
+
+    # Swapping disks
+
+    def swap_begun(self, intent: Intent) -> "Entry":
+        return replace(self, intent=intent, refusal=None)
+
+    def swap_failed(self, message: str, *, passing: bool = False) -> "Entry":
+        assert self.intent
+        return replace(self, intent=replace(self.intent, failure=message, passing=passing))
+
+    def swap_undone(self) -> "Entry":
+        return replace(self, intent=None)
+
+    def swap_finished(self, applied: Volume, live: Live, made_as: str) -> "Entry":
+        assert self.intent
+        return replace(
+            self.synced(self.intent.mode, applied, self.intent.seal, live),
+            made_as=made_as,
+            restores=self.restores + (self.intent.action == "restore"),
+            note="",
+        )
+
+    def set_aside(self, now: float, *, expires: bool) -> "Entry":
+        """The entry of the disk that this entry's swap has retired."""
+        assert self.intent
+        ends = now + self.grace if expires else None
+        return replace(
+            self,
+            key=self.key._replace(id=self.intent.retired_id),
+            disk=self.intent.old,
+            index=0,
+            intent=None,
+            refusal=None,
+            retirement=Retirement(self.key.id, self.intent.action, now, ends),
+        )
+
+    # A retired disk
+
+    def grace_held(self, now: float) -> "Entry":
+        return self._retired(held_since=self._retirement.held_since or now)
+
+    def grace_resumed(self, now: float) -> "Entry":
+        expires, held_since = self._retirement.expires, self._retirement.held_since
+        assert expires is not None
+        assert held_since is not None
+        return self._retired(expires=expires + now - held_since, held_since=None)
+
+    def doomed(self) -> "Entry":
+        """Its delete is about to be sent."""
+        return self._retired(doomed=True, held_since=None)
+
+    def spared(self) -> "Entry":
+        """No delete of it can land any more."""
+        return self._retired(doomed=False, held_since=None)
+
+    def followed_rename(self, volume_id: str) -> "Entry":
+        return self._retired(former_id=volume_id)
+
+    def brought_back(self) -> "Entry":
+        """The entry of its volume, once that has this disk again."""
+        return replace(self, key=self.former_key, retirement=None)
+
+    def restored_by_hand(self, earlier: "Entry") -> "Entry":
+        """`earlier` is the entry that it replaces, whose tokens are spent with this."""
+        return replace(self.brought_back(), restores=earlier.restores + 1)
+
+    @property
+    def _retirement(self) -> Retirement:
+        assert self.retirement
+        return self.retirement
+
+    def _retired(self, **changed: object) -> "Entry":
+        return replace(self, retirement=replace(self._retirement, **changed))
 
 
 class Pin(Struct, frozen=True):

@@ -6,7 +6,7 @@ from collections.abc import Iterable, Mapping
 from msgspec import Struct, field
 
 from volward.model.usage import Usage
-from volward.model.volume import Capability, Key, Volume
+from volward.model.volume import Capability, Key, Volume, digest
 
 
 class Live(Struct, frozen=True):
@@ -55,7 +55,7 @@ class Inventory:
     """Every volume of one type that Nomad lists, in any namespace, with the listed fields only."""
 
     def __init__(self, volumes: Iterable[Volume] = ()) -> None:
-        self.volumes = list(volumes)
+        self.volumes = tuple(volumes)
         self._by_name: dict[str, list[Volume]] = defaultdict(list)
         self._by_storage: dict[tuple[str, str], list[Volume]] = defaultdict(list)
         for volume in self.volumes:
@@ -90,3 +90,15 @@ class ClusterState(Struct, frozen=True):
     def one(self, key: Key) -> Live | None:
         found = self.observed(key)
         return found[0] if isinstance(found, tuple) and found else None
+
+    def fingerprint(self, key: Key) -> str:
+        """Changes when a write to the volume lands, and not with its claims."""
+        found = self.observed(key)
+        volumes = [] if isinstance(found, Unknown) else [each.volume for each in found]
+        return digest([each for each in volumes if key.node in ("", each.node_id)])
+
+    def has_changed(self, key: Key, fingerprint: str) -> bool:
+        """False for a volume that was not read."""
+        was_read = key._replace(node="") in self.volumes
+        known = was_read and not isinstance(self.observed(key), Unknown)
+        return known and self.fingerprint(key) != fingerprint

@@ -1,5 +1,6 @@
 """The steps that a plan is made of, and how one can go wrong."""
 
+import math
 from typing import Literal
 
 from msgspec import Struct
@@ -7,6 +8,10 @@ from msgspec import Struct
 from volward.model.errors import Fault
 from volward.model.ledger import Entry
 from volward.model.volume import Key, Mode, Volume
+
+# Nomad gives a plugin two minutes a call, and an expansion makes two.
+LONGEST_CALL = 270.0
+CALLS_PER_PLUGIN = 8
 
 
 class Record(Struct, frozen=True):
@@ -59,3 +64,21 @@ class OpFailure(Struct, frozen=True):
     op: Op | None  # None holds back every op, for steps that go round in a circle
     fault: Fault
     message: str
+    retry_at: float = math.inf
+
+
+class Call(Struct, frozen=True):
+    """A write that was sent and is not answered yet. Its volume gets no other meanwhile."""
+
+    key: Key  # the volume that it is for
+    op: str
+    sent: float
+    sender: str
+    target: Key  # what it writes to, which in a swap or a rename is another ID
+    before: str  # a digest of the target as it was; another means that the write has landed
+    plugin_id: str = ""
+    disk_name: str = ""  # of a CSI create
+
+    @property
+    def until(self) -> float:
+        return self.sent + LONGEST_CALL

@@ -1,14 +1,29 @@
 """What the files say, and where they came from."""
 
-from functools import cached_property
+from functools import cache, cached_property
 from typing import Literal
 
 from msgspec import Struct
+from msgspec.structs import fields
 
 from volward.model.volume import Key, Mode, Volume
 
 MAX_MEMBERS = 1000
 OnRemove = Literal["retain", "delete"]
+# Never add to these: reviewed plan IDs and remembered refusals are digests of them.
+_FIRST_SETTINGS = (
+    "mode",
+    "recreate",
+    "discard_once",
+    "on_remove",
+    "grace",
+    "renamed_from",
+    "ignore",
+    "paused",
+    "per_alloc",
+    "per_node",
+    "exclude",
+)
 
 
 class PerAlloc(Struct, frozen=True):
@@ -34,6 +49,20 @@ class Settings(Struct, frozen=True):
     @property
     def is_set(self) -> bool:
         return self.per_node or self.per_alloc is not None
+
+    @property
+    def for_digest(self) -> dict[str, object]:
+        """The same in every release for a file that uses no newer setting."""
+        return {
+            name: getattr(self, name)
+            for name, default in _defaults(type(self))
+            if name in _FIRST_SETTINGS or getattr(self, name) != default
+        }
+
+
+@cache
+def _defaults(settings: type[Settings]) -> list[tuple[str, object]]:
+    return [(each.name, getattr(settings(), each.name)) for each in fields(settings)]
 
 
 class Spec(Struct, frozen=True):
@@ -106,6 +135,7 @@ class Desired(Struct, frozen=True, dict=True):
     uncommitted: frozenset[str] = frozenset()  # the file itself, or a volward.hcl above it
     origin: Origin = Origin("", ())
     revision: str = ""
+    held_specs: tuple[Spec, ...] = ()  # read, and not to be applied: they can only withdraw consent
 
     @cached_property
     def has_errors(self) -> bool:

@@ -2,7 +2,7 @@
 
 import re
 from collections import defaultdict
-from collections.abc import Iterable, Iterator
+from collections.abc import Iterable, Iterator, Sequence
 from typing import Literal, NamedTuple
 
 from msgspec import Struct
@@ -90,7 +90,8 @@ class Claim(NamedTuple):
                 return f"job {self.job}, perhaps: Nomad lists it, but it could not be read"
             case "unseen":
                 return "jobs that the token may not see (it needs list-jobs and read-job)"
-        allocation = f"{'pending ' * (self.kind == 'pending')}alloc {self.id[:8]}"
+        noun = "pending alloc" if self.kind == "pending" else "alloc"
+        allocation = f"{noun} {self.id[:8]}"
         return f"job {self.job} ({allocation})" if self.job else allocation
 
     @property
@@ -157,6 +158,6 @@ class Usage:
         return [*claims, Claim("unseen")] if self.blind else claims
 
 
-def in_use_by(claims: list[Claim]) -> str:
+def in_use_by(claims: Sequence[Claim]) -> str:
     more = f" and {len(claims) - 5} more" if len(claims) > 5 else ""
     return f"in use by {', '.join(map(str, claims[:5]))}{more}"

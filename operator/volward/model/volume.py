@@ -102,6 +102,11 @@ class Volume(Struct, frozen=True, omit_defaults=True, kw_only=True):
         return self.node_id, self.host_path
 
     @property
+    def disk_id(self) -> str:
+        """The external ID, or a host volume's ID."""
+        return self.external_id or self.id
+
+    @property
     def names_storage(self) -> bool:
         """Whether this file points at storage that already exists."""
         return bool(self.external_id or self.context or self.host_path)

@@ -7,11 +7,11 @@ from functools import cached_property
 
 from volward.model.ledger import Entry, Ledger
 from volward.model.live import ClusterState, Plugin, Unknown
-from volward.model.ops import OpFailure
+from volward.model.ops import Call, OpFailure
 from volward.model.secrets import SecretResolver
-from volward.model.spec import Desired, Spec
+from volward.model.spec import Desired, Spec, Unsettled
 from volward.model.usage import Usage
-from volward.model.volume import Constraint, Key
+from volward.model.volume import Constraint, Key, Volume
 
 _NOBODY = Usage()
 
@@ -38,10 +38,19 @@ class PlanInputs:
     failures: Mapping[Key, OpFailure] = field(default_factory=dict)
     # Nodes that Nomad has just found not to meet some constraints.
     unfit: frozenset[tuple[tuple[Constraint, ...], str]] = frozenset()
+    unsettled: Unsettled | None = None
+    last_versions: tuple[Spec, ...] = ()  # of files that are gone, from git's history
+    calls: tuple[Call, ...] = ()  # the slow ones, of any volward of this name
 
     @cached_property
     def specs(self) -> dict[Key, Spec]:
         return {spec.key: spec for spec in self.desired.specs}
+
+    @cached_property
+    def renamed(self) -> set[Key]:
+        """The former keys of declared volumes that have no disk yet."""
+        new = (spec for spec in self.desired.specs if spec.key not in self.ledger.entries)
+        return {spec.former_key for spec in new if spec.former_key}
 
     @cached_property
     def other_source(self) -> str:
@@ -55,14 +64,28 @@ class PlanInputs:
     def stale_checkout(self) -> str:
         """Why these files may be out of date, if so."""
         pin = self.ledger.pin
-        if pin is None or not pin.commit or self.has_pinned_commit or self.policy.new_source:
+        if self.policy.new_source:
+            return ""
+        if pin is None and self.ledger.entries:  # guard: lost-pin-is-no-consent
+            return "the ledger has no record of the last commit"
+        if pin is None or not pin.commit or self.has_pinned_commit:
             return ""
         return f"this checkout lacks commit {pin.commit[:12]}, which was applied last"
+
+    @cached_property
+    def open_calls(self) -> tuple[Call, ...]:
+        """The calls that have not landed, and still can."""
+        return tuple(
+            call
+            for call in self.calls
+            if self.now < call.until and not self.cluster.has_changed(call.target, call.before)
+        )
 
     def distrust(self, spec: Spec) -> str:
         """Why this file may not be the one that a later prune would miss, if so."""
         pin, remote = self.ledger.pin, self.desired.origin.remote
-        if spec.path in self.desired.uncommitted and not self.policy.new_source:
+        uncommitted = spec.path in self.desired.uncommitted  # guard: uncommitted-gives-no-consent
+        if uncommitted and not self.policy.new_source:
             return "the file, or a volward.hcl above it, is not committed"
         if not self.other_source:
             return self.stale_checkout
@@ -71,8 +94,7 @@ class PlanInputs:
 
     def heir(self, entry: Entry) -> Key | None:
         """A declared volume that does not exist, and asks for the name of this entry's disk."""
-        disk = entry.disk
-        return self._unmade.get((disk.plugin_id, entry.made_as or disk.name)) if disk else None
+        return self._unmade.get((entry.disk.plugin_id, entry.disk_name)) if entry.disk else None
 
     @cached_property
     def _unmade(self) -> dict[tuple[str, str], Key]:
@@ -90,7 +112,7 @@ class PlanInputs:
         found = defaultdict(list)
         for entry in self.ledger.entries.values():
             if entry.retirement:
-                found[entry.key._replace(id=entry.retirement.former_id)].append(entry)
+                found[entry.former_key].append(entry)
         return dict(found)
 
     @cached_property
@@ -98,7 +120,7 @@ class PlanInputs:
         found = defaultdict(list)
         for key, entry in self.ledger.entries.items():
             if entry.disk and key.type == "csi":
-                found[entry.disk.plugin_id, entry.made_as or entry.disk.name].append(key)
+                found[entry.disk.plugin_id, entry.disk_name].append(key)
         return dict(found)
 
     @cached_property
@@ -125,13 +147,21 @@ class PlanInputs:
         return self._retired.get(key, [])
 
     def removed(self, key: Key) -> Entry | None:
-        """The retired disk that comes back if this volume is declared again."""
+        """The disk that this volume had when it was removed, if that is still retired."""
         found = (
             each
             for each in reversed(self.retired_from(key))
-            if each.retirement and each.retirement.cause == "delete" and not each.retirement.doomed
+            if each.retirement and each.retirement.cause == "delete"
         )
-        return next(found, None)
+        return min(found, key=lambda each: each.is_doomed, default=None)
+
+    def sharers(self, have: Volume) -> list[Key]:
+        """The other volumes that hold this one's data."""
+        return (self.cluster.csi if have.type == "csi" else self.cluster.hosts).sharing(have)
+
+    def node_name(self, node_id: str) -> str:
+        node = self.cluster.nodes.get(node_id)
+        return node.name if node else node_id
 
     def holders_of_name(self, plugin: str, name: str) -> list[Key]:
         """The volumes whose disk a create under this name would be handed."""

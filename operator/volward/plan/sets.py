@@ -6,16 +6,11 @@ from collections.abc import Iterator
 from msgspec.structs import replace
 
 from volward.model.ledger import Ledger
-from volward.model.live import ClusterState, Node
+from volward.model.live import ClusterState
 from volward.model.spec import MAX_MEMBERS, Desired, PerAlloc, Problem, Spec
 from volward.model.usage import split_index
-from volward.model.volume import Key, Volume, digest
-from volward.plan.placement import suits
-
-
-def fitness(volume: Volume, node: Node) -> str:
-    """Changes when Nomad's verdict on the volume's constraints for this node could."""
-    return digest(volume.constraints, node.traits)
+from volward.model.volume import Key
+from volward.plan.host.placement import fitness, suits
 
 
 def expand(desired: Desired, survey: ClusterState, ledger: Ledger) -> Desired:
@@ -27,9 +22,11 @@ def expand(desired: Desired, survey: ClusterState, ledger: Ledger) -> Desired:
     specs, problems = list(taken.values()), list(desired.problems)
     declared = {spec.key for spec in sets}
     existing, removed = _indexes(ledger)
+    held_specs = list(desired.held_specs)
     for spec in sets:
         if unseen := survey.unseen.get((spec.key.type, spec.key.namespace)):
             problems.append(_problem(spec, unseen.reason))
+            held_specs.append(spec)
             continue
         members: Iterator[Spec] = _per_node(spec, survey, ledger)
         if per_alloc := spec.settings.per_alloc:
@@ -43,7 +40,9 @@ def expand(desired: Desired, survey: ClusterState, ledger: Ledger) -> Desired:
             members = (_member(spec, n, spare=n not in needed) for n in indexes)
         # A file of its own speaks for a member, as when one replica needs other settings.
         specs += [m for m in members if m.key not in taken and m.key not in desired.held]
-    return replace(desired, specs=tuple(specs), problems=tuple(problems))
+    return replace(
+        desired, specs=tuple(specs), problems=tuple(problems), held_specs=tuple(held_specs)
+    )
 
 
 def _indexes(ledger: Ledger) -> tuple[dict[Key, set[int]], dict[Key, set[int]]]:

@@ -4,26 +4,29 @@ import dataclasses
 import threading
 import time
 from collections.abc import Callable
-from concurrent.futures import wait
+from contextlib import suppress
 from dataclasses import dataclass, field
 
 from msgspec.structs import replace
+from tenacity import Retrying, retry_if_exception_type, wait_fixed
 
-from volward.apply import Applier, LeaseLostError
+from volward.apply.executor import SLOW_AFTER, Executor, LeaseLostError
 from volward.cluster.locks import TAKEOVER, Lease
-from volward.model.decision import Plan
+from volward.model.decision import Decision, Plan
 from volward.model.errors import VolwardError
 from volward.model.secrets import has_hidden
 from volward.model.volume import Constraint, Key
 from volward.plan import plan as plan_all
+from volward.plan import reasons
 from volward.plan.inputs import PlanInputs
+from volward.reconcile.cache import PlanCache
 from volward.reconcile.retries import Retries
 from volward.reconcile.state import StateReader
 from volward.reconcile.summary import Summary
 from volward.source.tree import Tree
 
-LOCK_HELD = "another volward holds the write lock"
 STOP_WITHIN = 8.0
+AWAIT_OTHERS = 10.0  # for a call that another process has sent
 Files = Callable[[str], Tree]
 
 
@@ -33,7 +36,7 @@ class PassOptions:
 
     plan_id: str = ""
     lock_wait: float = TAKEOVER + 10  # outlasts the lock of a process that was killed
-    settle_wait: float = 120.0
+    settle_wait: float = 120.0  # with 0, slow calls are left to a later pass too
     may_write: Callable[[], bool] = lambda: True
     on_progress: Callable[[Plan], None] = lambda plan: None
     wake: threading.Event = field(default_factory=threading.Event)
@@ -48,109 +51,179 @@ class Reconciler:
         planner: Callable[[PlanInputs], Plan] = plan_all,
     ) -> None:
         self._reader = reader
-        self.retries = retries or Retries()
-        self._planner = planner
+        self.retries = retries or Retries(clock=reader.clock)
+        self._cache = PlanCache(planner)
         self._lease = Lease(reader.variables, "write")
+        self._options = PassOptions()  # of the latest pass
+        self._executor = Executor(
+            reader.nomad,
+            reader.ledger,
+            reader.observer.usage,
+            self._may_write,
+            self._options.wake,
+            reader.clock,
+        )
+        self._summary = Summary()  # kept through a pass that fails, for the next to tell
         self._unfit: set[tuple[tuple[Constraint, ...], str]] = set()
-        self._last: tuple[PlanInputs, Plan] | None = None
 
     def plan(self, files: Files) -> Plan:
-        return self._look_and_plan(files)[1]
+        return self._read_and_plan(files)[1]
 
     def apply(self, files: Files, options: PassOptions) -> Plan:
-        self.retries.begin_pass()
+        self._options, self._executor.wake = options, options.wake
+        self.retries.begin_pass(self._executor.running)
         self._unfit.clear()
-        summary = Summary()
-        inputs, plan = self._look_and_plan(files)
-        _check_id(plan, options.plan_id)
-        first_id, expected, settle_by = plan.id, options.plan_id, None
-        while True:
-            if plan.has_work or _lacks_key(inputs):
-                if not _acquire(self._lease, options):
-                    plan = _locked_out(plan)
-                    break
-                try:
-                    plan = self._converge(files, options, summary, expected)
-                finally:
-                    self._lease.release()
-                expected = ""
-            settle_by = settle_by or time.monotonic() + options.settle_wait
-            settling = any(decision.settling for decision in plan.decisions)
-            if not settling or time.monotonic() >= settle_by or options.stop.wait(0.25):
-                break
-            inputs, plan = self._look_and_plan(files)
-        plan = replace(summary.over(plan), id=first_id)
+        inputs, first = self._read_and_plan(files)
+        _check_id(first, options.plan_id)
+        with self._reader.ledger.must_persist():
+            last = self._until_at_rest(files, inputs, first)
+        if not self._executor.running:
+            self._executor.close()
+        plan = replace(self._summary.over(last), id=first.id)
+        self._summary = Summary()
         self.retries.end_pass(plan)
         return plan
 
-    def _converge(
-        self, files: Files, options: PassOptions, summary: Summary, expected: str
-    ) -> Plan:
-        reader, held = self._reader, self._lease.guard()
+    def _until_at_rest(self, files: Files, inputs: PlanInputs, plan: Plan) -> Plan:
+        """Takes the write lock whenever there is something to write, and waits without it."""
+        options, executor = self._options, self._executor
+        expected, idle_since = options.plan_id, None
+        while True:
+            if self._needs_lock(inputs, plan):
+                if not _acquire(self._lease, options):
+                    return _locked_out(plan, self._reader.clock())
+                plan, expected = self._with_lock(files, expected), ""
+            if executor.running or idle_since is None:
+                idle_since = time.monotonic()
+            if time.monotonic() - idle_since >= self._patience(plan):
+                return plan
+            if executor.running:
+                options.wake.wait(2.0)
+            if options.stop.wait(0 if executor.running else 0.25):
+                return plan
+            inputs, plan = self._read_and_plan(files)
 
-        def may_write() -> bool:
-            return held() and options.may_write()
+    def _needs_lock(self, inputs: PlanInputs, plan: Plan) -> bool:
+        to_save = plan.pin or plan.withdrawals or self._executor.has_outcomes or _lacks_key(inputs)
+        return bool(to_save or self._due(plan))
 
-        applier = Applier(
-            reader.nomad, reader.ledger, reader.observer.usage, may_write, options.wake
+    def _due(self, plan: Plan) -> list[Decision]:
+        running = self._executor.running  # guard: one-task-for-a-volume
+        return [each for each in plan.decisions if each.ops and each.key not in running]
+
+    def _patience(self, plan: Plan) -> float:
+        """How long the pass waits for what ends with no step of its own."""
+        causes = {each.cause for each in plan.decisions if each.settling}
+        if self._executor.running or causes - {"in_progress"}:
+            return self._options.settle_wait
+        return (
+            min(self._options.settle_wait, self._options.lock_wait, AWAIT_OTHERS) if causes else 0
         )
-        stop_by = None
+
+    def _with_lock(self, files: Files, expected: str) -> Plan:
         try:
-            while True:
-                options.wake.clear()
-                began = time.monotonic()
-                for outcome in applier.collect():
-                    assert self._last
-                    self.retries.note(outcome, _appearance(self._last[0], outcome.decision.key))
-                    self._unfit.update(outcome.unfit)
-                    summary.add(outcome)
-                inputs, plan = self._look_and_plan(files)
-                _check_id(plan, expected)
-                expected = ""
-                if not may_write():
-                    raise LeaseLostError
-                if _lacks_key(inputs):
-                    reader.secrets.ensure_key()
-                    inputs, plan = self._look_and_plan(files)
-                if plan.pin:
-                    reader.ledger.save_pin(plan.pin)
-                due = [
-                    each for each in plan.decisions if each.ops and each.key not in applier.running
-                ]
-                if options.stop.is_set():
-                    # Nothing new begins, but a swap that is half done gets time to end.
-                    stop_by = stop_by or time.monotonic() + STOP_WITHIN
-                    applier.cancel_queued()
-                    due = [each for each in due if each.underway]
-                if not (due or applier.running) or (stop_by and time.monotonic() > stop_by):
-                    return replace(plan, pin=None)
-                applier.start(due, inputs.secrets, plan.revision)
-                options.on_progress(summary.over(plan))
-                # Looking costs time, so with many volumes it is done less often.
-                cost = time.monotonic() - began
-                options.wake.wait(max(1.0, 4 * cost))
-                wait(applier.running.values(), timeout=min(cost, 1.0))
+            return self._converge(files, expected)
+        except BaseException as error:
+            self._wind_down(0 if isinstance(error, KeyboardInterrupt) else SLOW_AFTER)
+            raise
         finally:
-            applier.close()
+            try:
+                self._hand_over()
+            finally:
+                self._lease.release()
 
-    def _look_and_plan(self, files: Files) -> tuple[PlanInputs, Plan]:
-        seen = self._reader.read(files)
-        failures = self.retries.failures(lambda key: _appearance(seen, key))
-        inputs = dataclasses.replace(seen, failures=failures, unfit=frozenset(self._unfit))
-        if not (self._last and _same_answer(*self._last, inputs)):
-            self._last = inputs, self._planner(inputs)
-        return self._last
+    def _converge(self, files: Files, expected: str) -> Plan:
+        """Works until all that is left are slow calls."""
+        options, executor = self._options, self._executor
+        if executor.running:
+            self._reader.ledger.load()  # others may have written since its tasks began
+        stop_by = None
+        while True:
+            options.wake.clear()
+            began = time.monotonic()
+            inputs, plan = self._next_plan(files, expected)
+            expected, due = "", self._due(plan)
+            if options.stop.is_set():
+                # Nothing new begins, but a swap that is half done gets time to end.
+                stop_by = stop_by or time.monotonic() + STOP_WITHIN
+                executor.cancel_queued()
+                due = [each for each in due if each.underway]
+            slow = {call.key for call in inputs.calls if call.sender == executor.sender}
+            at_rest = not due and executor.running.keys() <= slow
+            if at_rest or (stop_by and time.monotonic() > stop_by):
+                return replace(plan, pin=None, withdrawals=())
+            executor.start(due, inputs.secrets, plan.revision, inputs.cluster)
+            options.on_progress(self._summary.over(plan))
+            # Looking costs time, so with many volumes it is done less often.
+            cost = time.monotonic() - began
+            options.wake.wait(max(1.0, 4 * cost))
+            executor.wait(min(cost, 1.0))
 
+    def _next_plan(self, files: Files, expected: str) -> tuple[PlanInputs, Plan]:
+        """The newest plan, with all that comes before its ops saved."""
+        reader, executor = self._reader, self._executor
+        while True:
+            executor.expect_plan()
+            self._collect()
+            inputs, plan = self._read_and_plan(files)
+            _check_id(plan, expected)
+            if not self._may_write():
+                raise LeaseLostError
+            if _lacks_key(inputs):
+                reader.secrets.ensure_key()
+                inputs, plan = self._read_and_plan(files)
+            if not executor.follow(plan):  # else the dropped steps are undone first
+                break
+        executor.save(plan.withdrawals)
+        if plan.pin:
+            reader.ledger.save_pin(plan.pin)
+        return inputs, plan
 
-def _same_answer(before: PlanInputs, plan: Plan, now: PlanInputs) -> bool:
-    """Whether only the time has moved, and nothing hangs on it."""
-    return (
-        dataclasses.replace(now, now=before.now) == before
-        and all(each.state in ("in_sync", "paused", "ready") for each in plan.decisions)
-        and not any(
-            entry.retirement and entry.retirement.expires for entry in now.ledger.entries.values()
+    def _collect(self) -> None:
+        inputs = self._cache.inputs
+        for outcome in self._executor.collect():
+            self.retries.note(outcome, inputs and _appearance(inputs, outcome.decision.key))
+            self._unfit.update(outcome.unfit)
+            self._summary.add(outcome)
+
+    def _wind_down(self, seconds: float) -> None:
+        """For a pass that is cut short: drops the queued steps, and records those that end."""
+        self._executor.suspend()
+        self._executor.wait(seconds)
+        with suppress(VolwardError):  # the next pass finds out what is not recorded
+            self._collect()
+
+    def _hand_over(self) -> None:
+        """Tells the lock's next holder which calls are unanswered, or else waits for them."""
+        executor = self._executor
+        executor.suspend()
+        inputs = self._cache.inputs
+        ended = set(inputs.calls) - set(inputs.open_calls) if inputs else set()
+
+        def save() -> None:
+            if self._lease.held:  # guard: calls-are-handed-over
+                self._reader.calls.save(executor.sender, executor.calls(older_than=0), ended)
+
+        with suppress(VolwardError):
+            Retrying(
+                retry=retry_if_exception_type(VolwardError),
+                stop=lambda _: self._options.stop.is_set() or not executor.calls(older_than=0),
+                wait=wait_fixed(1),
+                reraise=True,
+            )(save)
+
+    def _may_write(self) -> bool:
+        return self._lease.held and self._options.may_write()
+
+    def _read_and_plan(self, files: Files) -> tuple[PlanInputs, Plan]:
+        seen, executor = self._reader.read(files), self._executor
+        inputs = dataclasses.replace(
+            seen,
+            failures=self.retries.failures(lambda key: _appearance(seen, key)),
+            unfit=frozenset(self._unfit),
+            calls=(*(c for c in seen.calls if c.sender != executor.sender), *executor.calls()),
         )
-    )
+        return inputs, self._cache.plan(inputs, to_carry_out=self._lease.held)
 
 
 def _appearance(inputs: PlanInputs, key: Key) -> object:
@@ -179,9 +252,8 @@ def _acquire(lease: Lease, options: PassOptions) -> bool:
     return True
 
 
-def _locked_out(plan: Plan) -> Plan:
+def _locked_out(plan: Plan, now: float) -> Plan:
     decisions = (
-        replace(each, state="waiting", reason=LOCK_HELD) if each.state == "ready" else each
-        for each in plan.decisions
+        each.because(reasons.LOCKED) if each.state == "ready" else each for each in plan.decisions
     )
-    return replace(plan, decisions=tuple(decisions))
+    return replace(plan, decisions=tuple(decisions), recheck_at=now + 1)

@@ -3,13 +3,16 @@
 import math
 import time
 from collections import defaultdict
-from collections.abc import Callable
+from collections.abc import Callable, Collection
 from typing import NamedTuple
 
-from volward.apply import Outcome
+from msgspec.structs import replace
+
+from volward.apply.steps import Outcome
 from volward.model.decision import Plan
 from volward.model.errors import Fault
 from volward.model.ops import Op, OpFailure, VolumeOp
+from volward.model.units import Clock
 from volward.model.volume import Key
 
 MAX_DELAY = 300.0
@@ -19,7 +22,6 @@ _STEPS = 40  # of any ops for one volume in one pass
 
 class _Held(NamedTuple):
     failure: OpFailure
-    until: float
     delay: float
     seen: object
 
@@ -27,17 +29,20 @@ class _Held(NamedTuple):
 class Retries:
     """With no `first_delay`, what failed is not tried again."""
 
-    def __init__(self, first_delay: float = math.inf) -> None:
-        self._first_delay = first_delay
+    def __init__(self, first_delay: float = math.inf, clock: Clock = time.time) -> None:
+        self._first_delay, self._clock = first_delay, clock
         self._held: dict[Key, _Held] = {}
         self._tried: dict[Key, list[tuple[Op, ...]]] = defaultdict(list)
 
-    def begin_pass(self) -> None:
-        self._tried.clear()
+    def begin_pass(self, unfinished: Collection[Key] = ()) -> None:
+        """The attempts for a volume whose call outlasts a pass are counted on."""
+        self._tried = defaultdict(list, {key: self._tried[key] for key in unfinished})
 
     def note(self, outcome: Outcome, seen: object) -> None:
         """`seen` stands for the volume as it was observed."""
         key, ops, failure = outcome.decision.key, outcome.decision.ops, outcome.failure
+        if outcome.interrupted and not failure:
+            return
         tried = self._tried[key]
         tried.append(ops)
         exhausted = tried.count(ops) >= _REPEATS
@@ -50,20 +55,23 @@ class Retries:
             failure = OpFailure(
                 op, Fault.UNCLEAR, "Nomad accepts the change, but it does not read back"
             )
+        if failure is None:
+            return
         # After an unclear answer, the next look tells what became of it.
-        if failure and (exhausted or failure.fault not in (Fault.UNCLEAR, Fault.STALE)):
+        final = not outcome.interrupted and failure.fault not in (Fault.UNCLEAR, Fault.STALE)
+        if final or exhausted:
             last = self._held.get(key)
             repeated = last is not None and last.failure.op == failure.op
             delay = min(last.delay * 2, MAX_DELAY) if last and repeated else self._first_delay
-            self._held[key] = _Held(failure, time.monotonic() + delay, delay, seen)
+            self._held[key] = _Held(replace(failure, retry_at=self._clock() + delay), delay, seen)
 
     def failures(self, see: Callable[[Key], object]) -> dict[Key, OpFailure]:
         """A wait for a release ends as soon as the volume changes."""
-        now = time.monotonic()
+        now = self._clock()
         return {
             key: held.failure
             for key, held in self._held.items()
-            if now < held.until
+            if now < held.failure.retry_at
             and (held.failure.fault is not Fault.IN_USE or held.seen == see(key))
         }
 
@@ -74,7 +82,5 @@ class Retries:
     @property
     def next_due(self) -> float:
         """In seconds."""
-        now = time.monotonic()
-        return min(
-            (held.until - now for held in self._held.values() if held.until > now), default=math.inf
-        )
+        waits = (held.failure.retry_at - self._clock() for held in self._held.values())
+        return min((wait for wait in waits if wait > 0), default=math.inf)

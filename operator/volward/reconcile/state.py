@@ -4,6 +4,7 @@ import time
 from collections.abc import Callable, Iterable
 from dataclasses import dataclass, field
 
+from volward.cluster.calls import CallStore
 from volward.cluster.client import Nomad
 from volward.cluster.ledger import LedgerStore
 from volward.cluster.observe import Observer
@@ -12,11 +13,12 @@ from volward.cluster.variables import Variables
 from volward.manifest.loader import Loader
 from volward.model.ledger import Ledger
 from volward.model.secrets import Reference, references
-from volward.model.spec import Desired
+from volward.model.spec import Desired, Spec
 from volward.model.units import Clock
 from volward.model.volume import Key, Volume, VolumeType
-from volward.plan import retired, sets
+from volward.plan import sets
 from volward.plan.inputs import PlanInputs, Policy
+from volward.reconcile.history import LastVersions
 from volward.source.tree import Tree
 
 
@@ -40,6 +42,7 @@ class _Scope:
     plugins: list[str]
     references: set[Reference]
     keys: list[Key]
+    last_versions: tuple[Spec, ...]
 
 
 class StateReader:
@@ -50,10 +53,12 @@ class StateReader:
         self.clock = clock
         self.options = options
         self.variables = Variables(nomad, options.state_namespace, options.name)
-        self.ledger = LedgerStore(self.variables)
+        self.ledger = LedgerStore(self.variables, new_source=options.policy.new_source)
+        self.calls = CallStore(self.variables)
         self.secrets = SecretReader(self.variables, options.allow_env)
         self.observer = Observer(nomad)
         self.loader = Loader(options.policy.namespace, options.exclude)
+        self._last_versions = LastVersions(options.policy.namespace)
         self._scope: _Scope | None = None
 
     def read(self, files: Callable[[str], Tree]) -> PlanInputs:
@@ -81,6 +86,9 @@ class StateReader:
             self.secrets.read(scope.references, self.ledger.table_index),
             has_pinned_commit=not commit or tree.descends_from(commit),
             owners=self.ledger.owners() if is_new else {},
+            unsettled=tree.unsettled(),
+            last_versions=scope.last_versions,
+            calls=self.calls.load(self.ledger.listing),
         )
 
     def _scope_of(self, tree: Tree, ledger: Ledger) -> _Scope:
@@ -97,7 +105,7 @@ class StateReader:
         volumes += [entry.applied for entry in others]
         keys = [*declared, *(entry.key for entry in others)]
         keys += filter(None, (spec.former_key for spec in desired.specs))
-        keys += [retired.former_key(entry) for entry in others if entry.retirement]
+        keys += [entry.former_key for entry in others if entry.retirement]
         keys += [
             e.key._replace(id=e.intent.retired_id)
             for e in entries
@@ -113,6 +121,7 @@ class StateReader:
             sorted({each.plugin_id for each in (*volumes, *disks) if each.type == "csi"}),
             _references([*volumes, *(entry.applied for entry in in_play)]),
             keys,
+            self._last_versions.read(tree, ledger, desired),
         )
 
 

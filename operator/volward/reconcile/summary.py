@@ -2,7 +2,7 @@
 
 from msgspec.structs import replace
 
-from volward.apply import Outcome
+from volward.apply.steps import Outcome
 from volward.model.decision import Decision, Plan
 from volward.model.volume import Key
 
@@ -18,7 +18,9 @@ class Summary:
         decision = outcome.decision
         if outcome.notes:
             self._notes.setdefault(decision.key, []).extend(outcome.notes)
-        if outcome.failure or decision.action == "none" or decision.state != "ready":
+        if outcome.failure or outcome.interrupted:
+            return
+        if decision.action == "none" or decision.state != "ready":
             return
         earlier = self._done.get(decision.key)
         # The first step of an action says it best. A new disk may then need its sizes recorded,

@@ -36,6 +36,7 @@ def _volume(decision: Decision) -> dict[str, Any]:
         "mode": decision.mode,
         "action": decision.action,
         "state": decision.state,
+        "cause": decision.cause,
         "reason": decision.explanation,
         "notes": decision.notes,
         "changes": [{"field": c.field, "from": c.old, "to": c.new} for c in decision.changes],

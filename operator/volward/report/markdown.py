@@ -47,7 +47,7 @@ def document(title: str, blocks: Iterable[list[str]], footer: str = "") -> str:
     parts = [
         f"### volward: {title}",
         body and f"{fence}diff\n{body}\n{fence}",
-        f"{left_out} more did not fit; see `--format text`." * bool(left_out),
+        f"{left_out} more did not fit; see `--format text`." if left_out else "",
         footer,
     ]
     return "\n\n".join(filter(None, parts))

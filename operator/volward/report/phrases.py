@@ -60,6 +60,10 @@ def place(decision: Decision) -> str:
 
 def details(decision: Decision) -> list[str]:
     """What changes, why, who is affected, and what to do."""
+    return [*facts(decision), *advice(decision)]
+
+
+def facts(decision: Decision) -> list[str]:
     moving = decision.state in ("ready", "done")
     growth = moving and decision.action == "expand"
     lines = [
@@ -70,10 +74,13 @@ def details(decision: Decision) -> list[str]:
         reason = f"to {decision.action}: {reason}".rstrip(": ")
     lines.insert(0 if growth else len(lines), reason)
     lines += decision.notes
-    if decision.jobs and "in use by" not in " ".join(lines):
+    if decision.jobs and not decision.claims:
         lines.append(f"used by {', '.join(f'job {job}' for job in decision.jobs)}")
-    lines += map(str.strip, decision.advice.split("\n"))
     return [printable(line) for line in lines if line]
+
+
+def advice(decision: Decision) -> list[str]:
+    return [printable(line) for line in map(str.strip, decision.advice.split("\n")) if line]
 
 
 def change(each: Change) -> str:
@@ -104,4 +111,4 @@ def problem_counts(problems: Iterable[Problem]) -> list[str]:
 
 
 def counted(count: int, noun: str) -> str:
-    return f"{count} {noun}{'s' * (count != 1)}"
+    return f"{count} {noun}" if count == 1 else f"{count} {noun}s"

@@ -25,20 +25,24 @@ def plan(shown: Plan, columns: int | None = None) -> str:
     width = min(40, max((len(phrases.name(each)) for each in decisions), default=0))
     for decision in decisions:
         sign, word = phrases.heading(decision)
-        details = phrases.details(decision)
-        first = details.pop(0) if details and len(details[0]) <= 48 else ""
+        facts = phrases.facts(decision)
+        first = facts.pop(0) if facts and len(facts[0]) <= 48 else ""
         name = printable(phrases.name(decision))
         place = printable(phrases.place(decision))
         rest = f"{decision.key.type:5} {name:{width}}  {first:36}  {place}"
         lines.append(f"{style(f'{sign} {word:9}', fg=_COLOURS[sign], bold=True)} {rest}")
-        lines += [_INDENT + part for detail in details for part in _wrap(detail, columns)]
-    reviewable = any(decision.state == "ready" for decision in decisions)
-    ending = [f"Plan {shown.id}"] * reviewable + [phrases.tally(shown)]
-    return "\n".join([*lines, *[""] * bool(lines), *ending])
+        wrapped = [part for fact in facts for part in _wrap(fact, columns)]
+        # Advice is there to be pasted, so it is never wrapped.
+        lines += [_INDENT + line for line in (*wrapped, *phrases.advice(decision))]
+    if lines:
+        lines.append("")
+    if any(decision.state == "ready" for decision in decisions):
+        lines.append(f"Plan {shown.id}")
+    return "\n".join([*lines, phrases.tally(shown)])
 
 
 def _wrap(line: str, columns: int | None) -> list[str]:
-    if not columns or "volward " in line or "nomad " in line:  # these are there to be pasted
+    if not columns:
         return [line]
     width = max(40, columns - len(_INDENT))
     return textwrap.wrap(line, width, break_long_words=False, break_on_hyphens=False)
@@ -72,13 +76,16 @@ def table(rows: Sequence[Sequence[str]]) -> list[str]:
 
 
 def status(told: Status) -> str:
+    leader = told.leader or "none"
     facts = [
-        ("Leader", (told.leader or "none") + " (dry run)" * told.dry_run),
+        ("Leader", f"{leader} (dry run)" if told.dry_run else leader),
         ("Revision", f"{told.revision[:12]} {told.subject}".strip() or "none"),
         ("Since", moment(told.changed_at)),
     ]
-    facts += [("Error", told.error)] * bool(told.error)
-    facts += [("Not shown", f"{told.omitted} more in trouble")] * bool(told.omitted)
+    if told.error:
+        facts.append(("Error", told.error))
+    if told.omitted:
+        facts.append(("Not shown", f"{told.omitted} more in trouble"))
     rows = [
         (
             row.state,

@@ -1,0 +1,244 @@
+"""One decision's ops, in order, up to the first that fails or is no longer permitted."""
+
+import json
+import time
+from collections.abc import Callable
+from dataclasses import dataclass, field
+from typing import assert_never
+
+import structlog
+from msgspec.structs import replace
+from tenacity import retry, retry_if_exception, stop_after_attempt, wait_exponential
+
+from volward.cluster import volumes
+from volward.cluster.client import Nomad
+from volward.cluster.errors import NomadError, grpc_code, name_may_be_taken, tidy
+from volward.cluster.usage import UsageReader
+from volward.model.decision import Decision
+from volward.model.errors import Fault
+from volward.model.live import Live
+from volward.model.ops import (
+    Create,
+    Delete,
+    Deregister,
+    Evaluate,
+    Op,
+    OpFailure,
+    Record,
+    Register,
+    Update,
+    VolumeOp,
+)
+from volward.model.secrets import SecretResolver
+from volward.model.units import Clock
+from volward.model.usage import in_use_by
+from volward.model.volume import NODE_ID, RETIRED_PREFIX, Constraint, Volume
+
+log = structlog.get_logger()
+
+
+@dataclass
+class Outcome:
+    decision: Decision
+    failure: OpFailure | None = None
+    records: list[Record] = field(default_factory=list)  # reached, and not yet saved
+    notes: list[str] = field(default_factory=list)
+    unfit: list[tuple[tuple[Constraint, ...], str]] = field(default_factory=list)
+    interrupted: bool = False  # a write or its retry was not permitted
+    left: tuple[Op, ...] = ()  # the ops from that write on
+    may_have_happened: bool = False  # the last volume op
+
+
+class _NotPermittedError(Exception):
+    pass
+
+
+class Steps:
+    def __init__(
+        self,
+        nomad: Nomad,
+        usage: UsageReader,
+        permits: Callable[[VolumeOp], bool],
+        secrets: SecretResolver,
+        decision: Decision,
+        revision: str,
+        clock: Clock,
+    ) -> None:
+        self._nomad, self._usage, self._permits, self._secrets = nomad, usage, permits, secrets
+        self._decision, self._revision, self._clock = decision, revision, clock
+        self._began: float | None = None
+        self._error: NomadError | None = None  # of the latest write
+        self.outcome = Outcome(decision, interrupted=True)  # if they never run
+        self.op_name = ""  # of the op that is under way
+        self.sent = clock()  # when its latest write was
+
+    @property
+    def age(self) -> float:
+        return 0.0 if self._began is None else time.monotonic() - self._began
+
+    def run(self, ops: tuple[Op, ...]) -> Outcome:
+        self.sent, self._began = self._clock(), time.monotonic()
+        outcome = self.outcome = Outcome(self._decision)
+        for index, op in enumerate(ops):
+            self.op_name = type(op).__name__.lower()
+            if isinstance(op, Record):
+                outcome.records.append(op)
+            elif isinstance(op, Evaluate):
+                self._evaluate(op)
+            else:
+                self._attempt(op)
+            if outcome.interrupted:
+                outcome.left = ops[index:]
+            if outcome.interrupted or outcome.failure:
+                break
+        return outcome
+
+    def _attempt(self, op: VolumeOp) -> None:
+        about = {"op": self.op_name, "volume": str(op.volume.key), "type": op.volume.type}
+        changes = [{"field": c.field, "from": c.old, "to": c.new} for c in self._decision.changes]
+        action = self._decision.action
+        log.info("volume.step", **about, action=action, changes=changes, revision=self._revision)
+        self._error = None
+        try:
+            with self._nomad.volume_calls:
+                self._send(op)
+        except _NotPermittedError:
+            self.outcome.interrupted = True
+            log.info("volume.step_dropped", **about)
+        except NomadError as error:
+            self._error = error
+        else:
+            return
+        if self._error:
+            fault, message = self._error.fault, self._explain(op, self._error)
+            log.warning("volume.step_failed", **about, fault=fault.name.lower(), error=message)
+            self.outcome.failure = OpFailure(op, fault, message)
+
+    def _explain(self, op: VolumeOp, error: NomadError) -> str:
+        volume, text = op.volume, str(error)
+        if error.fault is Fault.DENIED:
+            verb = "delete" if isinstance(op, Delete | Deregister) else "create"
+            registers = isinstance(op, Register) or (
+                isinstance(op, Update) and op.route == "register"
+            )
+            needs = (
+                "csi-write-volume"
+                if volume.type == "csi"
+                else f"host-volume-{'register' if registers else verb}"
+            )
+            return f"permission denied: the token needs {needs} in namespace {volume.namespace}"
+        if isinstance(op, Delete) and (code := grpc_code(text)):
+            # It was sent with secrets that only Nomad has, so an echo of them could not be told.
+            return f"the plugin answered {code}; its words are in Nomad's log"
+        text = self._secrets.scrub(text, volume)  # guard: errors-are-scrubbed
+        return tidy(text)
+
+    @retry(
+        retry=retry_if_exception(lambda e: isinstance(e, NomadError) and e.fault is Fault.PASSING),
+        stop=stop_after_attempt(4),
+        wait=wait_exponential(multiplier=0.2),
+        reraise=True,
+    )
+    def _send(self, op: VolumeOp) -> None:
+        volume = op.volume
+        match op:
+            case Create() if volume.type == "host":
+                self._place(op)
+            case Create():
+                self._write(op, volumes.write, "create", volume)
+            case Register():
+                self._write(op, volumes.write, "register", volume)
+            case Update():
+                self._still_there(volume, if_free=volume.type == "host", jobs_count=False)
+                self._write(op, volumes.write, op.route, volume)
+            case Deregister():
+                self._still_there(volume, if_free=op.unless == "claimed")
+                self._write(op, volumes.deregister, volume)
+            case Delete():
+                if volume.type == "csi":  # guard: delete-only-retired-and-alone
+                    self._retired_and_alone(volume)
+                self._still_there(volume, if_free=True)
+                self._write(op, volumes.delete, volume)
+            case _:
+                assert_never(op)
+
+    def _write(self, op: VolumeOp, call: Callable[..., None], *arguments: object) -> None:
+        self.sent = self._clock()
+        if not self._permits(op):
+            raise _NotPermittedError
+        is_last = op == [each for each in self._decision.ops if isinstance(each, VolumeOp)][-1]
+        try:
+            call(self._nomad, *arguments)
+        except NomadError as error:
+            self._error = error
+            self.outcome.may_have_happened |= is_last and _may_land(error)
+            raise
+        self.outcome.may_have_happened |= is_last
+
+    def _still_there(self, volume: Volume, *, if_free: bool, jobs_count: bool = True) -> None:
+        live = volumes.read(self._nomad, volume.type, volume.namespace, volume.id)
+        same = live is not None and _is_same(live, volume)  # guard: still-the-same-disk
+        if live is None or not same:
+            raise NomadError(Fault.STALE, "it changed in Nomad while volward was at work")
+        if if_free:  # guard: still-free
+            usage = self._usage.read(volume.namespace, volume.node_id)
+            find = usage.claims if jobs_count or usage.blind else usage.holders
+            if claims := find(live.volume, live.allocations):
+                raise NomadError(Fault.IN_USE, in_use_by(claims))
+
+    def _retired_and_alone(self, volume: Volume) -> None:
+        if not volume.id.startswith(RETIRED_PREFIX):
+            raise NomadError(Fault.REFUSED, "only a retired ID is ever deleted")
+        same_disk = f"ExternalID == {json.dumps(volume.external_id, ensure_ascii=False)}"
+        for stub in volumes.listed(self._nomad, "csi", filter=same_disk):
+            if stub.plugin_id == volume.plugin_id and (stub.namespace, stub.id) != volume.key[1:3]:
+                raise NomadError(Fault.STALE, f"its disk is shared with {stub.namespace}/{stub.id}")
+
+    def _place(self, op: Create) -> None:
+        """With a node named, a repeated create fails. With none, Nomad would make a twin."""
+        volume, nodes = op.volume, op.nodes
+        if volume.node_id or not volume.constraints:
+            self._write(op, volumes.write, "create", replace(volume, node_id=nodes[0]))
+            return
+        for node in nodes:
+            # Nomad checks no constraint beside a node ID, so the node is one more constraint.
+            pinned = (*volume.constraints, Constraint(NODE_ID, "is", node))
+            try:
+                self._write(op, volumes.write, "create", replace(volume, constraints=pinned))
+                return
+            except NomadError as error:
+                if error.fault is not Fault.UNFIT:
+                    raise
+                if name_may_be_taken(error) and self._is_on(node, volume):
+                    raise NomadError(Fault.STALE, "that node already has it") from None
+                self.outcome.unfit.append((volume.constraints, node))
+                self._error = None  # the next node may do
+        raise NomadError(Fault.UNFIT, "no ready node meets the constraints")
+
+    def _is_on(self, node: str, volume: Volume) -> bool:
+        return any(
+            each.name == volume.name for each in volumes.listed(self._nomad, "host", node_id=node)
+        )
+
+    def _evaluate(self, op: Evaluate) -> None:
+        """It is harmless, so it also follows a call that has outlasted the write lock."""
+        try:
+            volumes.evaluate(self._nomad, op.namespace, op.job)
+        except NomadError as error:
+            why = "the token lacks submit-job" if error.fault is Fault.DENIED else tidy(str(error))
+            self.outcome.notes.append(
+                f"job {op.job} was not woken ({why}); run nomad job eval on it"
+            )
+
+
+def _may_land(error: NomadError) -> bool:
+    """Whether a write can have happened, or still can. A plugin's own error ends its call."""
+    if grpc_code(str(error)) in ("Internal", "Unknown"):
+        return False
+    return error.fault in (Fault.UNCLEAR, Fault.PASSING, Fault.STALE)
+
+
+def _is_same(live: Live, volume: Volume) -> bool:
+    if volume.type == "host":
+        return live.volume.plugin_id == volume.plugin_id
+    return live.volume.storage == volume.storage

@@ -1,0 +1,1 @@
+"""The audit and the lints of jobs. They judge, and plan nothing."""

@@ -1,0 +1,69 @@
+"""What several actions need to know of a CSI disk."""
+
+from msgspec.structs import replace
+
+from volward.model.decision import Change
+from volward.model.volume import Mode, Volume, digest
+from volward.plan.context import VolumeContext
+from volward.plan.rules import fields, sizes
+
+
+def is_ambiguous(want: Volume) -> bool:
+    """People write this for both commands, and the CLI's create ignores it."""
+    return want.external_id == want.id and not want.context
+
+
+def inferred_mode(ctx: VolumeContext) -> Mode:
+    plugin = ctx.inputs.plugin(ctx.want.plugin_id)
+    if not ctx.settings.mode and not plugin.trouble and not plugin.can_create:
+        return "register"
+    return ctx.spec.declared_mode
+
+
+def sizing(ctx: VolumeContext, have: Volume) -> sizes.Sizing:
+    want = fields.ignoring(ctx.want, have, ctx.settings.ignore)
+    return sizes.csi(want, have, ctx.inputs.plugin(have.plugin_id))
+
+
+def fixed_changes(ctx: VolumeContext, have: Volume, *, exact: bool = False) -> list[Change]:
+    """Where the file differs from a disk in what cannot change in place."""
+    changes = fields.fixed_changes(have, ctx.want, exact=exact)
+    skipped = set(ctx.settings.ignore)
+    if ctx.mode == "create":
+        skipped.add("external_id")
+    # A member that was made by hand keeps its name, until the set's name is edited.
+    name_edited = ctx.entry and ctx.entry.applied.name != ctx.want.name
+    if ctx.spec.member_of and not name_edited:
+        skipped.add("name")
+    return [change for change in changes if change.setting not in skipped]
+
+
+def fixed_fields(volume: Volume) -> list[object]:
+    return [getattr(volume, field) for field in fields.FIXED["csi"].values()]
+
+
+def discarded_match(ctx: VolumeContext, have: Volume) -> str:
+    """The retired ID of a discarded disk that the file describes again, as after a revert."""
+    for entry in ctx.inputs.retired_from(ctx.key):
+        discarded = entry.retirement and entry.retirement.expires is not None
+        if discarded and not fixed_changes(ctx, entry.applied, exact=True):
+            return entry.key.id if fixed_changes(ctx, have, exact=True) else ""
+    return ""
+
+
+def registration(ctx: VolumeContext, disk: Volume) -> Volume:
+    """A known disk, with what Nomad could not have remembered taken from the file."""
+    file = ctx.inputs.secrets.resolve(ctx.want)
+    return replace(disk, id=ctx.key.id, secrets=file.secrets, mount_flags=file.mount_flags)
+
+
+def fresh_name(ctx: VolumeContext, old: Volume) -> str:
+    """Plugins key storage by name, so a new disk needs a name that none has."""
+    want = ctx.want
+    stem = want.name or fields.plain_name(old.name) or want.id
+    attempt = 0
+    while True:
+        name = f"{stem}-vw{digest(old.storage, fixed_fields(want), attempt)}"
+        if not ctx.inputs.holders_of_name(want.plugin_id, name):
+            return name
+        attempt += 1

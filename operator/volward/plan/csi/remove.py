@@ -1,0 +1,52 @@
+"""A CSI volume whose file is gone."""
+
+from msgspec.structs import replace
+
+from volward.model.decision import Action, Decision
+from volward.model.ledger import Entry, Intent
+from volward.model.live import Live, Unknown
+from volward.model.ops import Deregister, Record
+from volward.plan import reasons
+from volward.plan.context import VolumeContext
+from volward.plan.csi import swap
+from volward.plan.inputs import PlanInputs
+from volward.plan.rules import removal
+
+
+def decide(inputs: PlanInputs, entry: Entry) -> Decision | None:
+    prunes = removal.prunes(inputs, entry)
+    if not prunes and not entry.intent:
+        return None
+    found = inputs.cluster.observed(entry.key)
+    if isinstance(found, Unknown):
+        ctx = VolumeContext.without_file(inputs, entry)
+        return ctx.decide("none", reasons.unreadable(found.reason))
+    ctx = VolumeContext.without_file(inputs, entry, found[0] if found else None)
+    if resumed := swap.decide(ctx, removed=prunes and not removal.doubt(inputs, entry)):
+        return _if_resolved(ctx, resumed)
+    return removal.decide(inputs, entry, found, _take_away)
+
+
+def _take_away(ctx: VolumeContext, entry: Entry, live: Live, action: Action) -> Decision:
+    have = live.volume
+    if refusal := swap.remembered_refusal(ctx):
+        return ctx.decide(action, refusal)
+    if claims := ctx.claims(live):  # guard: claimed-is-not-removed
+        return replace(ctx.wait_for(claims, action), destroys=True)
+    if action == "deregister":
+        ops = Deregister(have), Record(entry.key, None)
+        return replace(ctx.decide(action, reasons.csi.DEREGISTERED, *ops), destroys=True)
+    if waiting := ctx.wait_for_plugin(have.plugin_id, action):
+        return waiting
+    intent = Intent("delete", have, retired_id=swap.retired_id(have), discard=True)
+    begin = Record(entry.key, entry.swap_begun(intent))
+    decision = ctx.decide(action, reasons.csi.swap(intent), begin)
+    return _if_resolved(ctx, replace(decision, destroys=True))
+
+
+def _if_resolved(ctx: VolumeContext, decision: Decision) -> Decision:
+    """The disk's second ID is registered with its secrets."""
+    unresolved = ctx.inputs.secrets.unresolved(ctx.want)
+    if unresolved and decision.ops and ctx.mode == "create" and not ctx.inputs.policy.dry_run:
+        return ctx.decide(decision.action, reasons.secret_missing(unresolved))
+    return decision

@@ -1,0 +1,117 @@
+"""`renamed_from`: the same CSI disk under a new ID, with no copy and no delete."""
+
+from msgspec.structs import replace
+
+from volward.model.decision import Change, Decision, Reason
+from volward.model.ledger import Entry, RemovalPolicy
+from volward.model.live import Live, Unknown
+from volward.model.ops import Deregister, Op, Record, Register, Update
+from volward.model.volume import Key, Volume
+from volward.plan import reasons
+from volward.plan.context import VolumeContext
+from volward.plan.csi import disks, preview, update
+from volward.plan.rules import meanwhile, timing
+
+
+def decide(ctx: VolumeContext) -> Decision | None:
+    """None once there is nothing left to rename."""
+    former, inputs = ctx.spec.former_key, ctx.inputs
+    if former is None:
+        return None
+    found = inputs.cluster.observed(former)
+    if isinstance(found, Unknown):
+        return ctx.decide("rename", reasons.unreadable(found.reason))
+    old, old_entry = found[0] if found else None, inputs.ledger.entries.get(former)
+    disk = old.volume if old else old_entry and old_entry.disk
+    if not disk:
+        return None if ctx.disk else _from_removed(ctx, former)
+    if ctx.entry and ctx.disk and ctx.disk.storage != disk.storage:
+        return None  # done long ago, and the former ID may have a new use
+
+    if obstacle := _obstacle(ctx, former, disk):
+        return _step(ctx, former, disk, obstacle)
+    if old is None and old_entry and ctx.entry is None:
+        moved = Record(ctx.key, ctx.declared(old_entry).renamed(ctx.key, ctx.want.name, disk))
+        return _step(ctx, former, disk, reasons.csi.RENAMED, *ctx.wake_jobs(), moved)
+    if old is None:
+        forget = *_retired_follow(ctx, former), Record(former, None)
+        return _step(ctx, former, disk, reasons.csi.RENAMED, *forget)
+    return _move_id(ctx, former, old, old_entry)
+
+
+def _move_id(ctx: VolumeContext, former: Key, old: Live, old_entry: Entry | None) -> Decision:
+    disk = old.volume
+    if claims := ctx.claims(old):
+        waiting = reasons.in_use(claims, former.namespace)
+        if ctx.live and not ctx.live.allocations:
+            # With both IDs registered, two jobs could write to a disk that takes one writer.
+            return _step(ctx, former, disk, waiting, Deregister(ctx.live.volume, "listed"))
+        return _wait(ctx, former, old, old_entry, waiting)
+    if ctx.live:
+        drop = _step(ctx, former, disk, reasons.csi.RENAMED, Deregister(disk))
+        return replace(drop, underway=True)
+    if trouble := ctx.inputs.plugin(disk.plugin_id).trouble:
+        return _step(ctx, former, disk, reasons.plugin_down(trouble))
+    adoption = () if old_entry else (Record(former, _adopted(ctx, former, old)),)
+    renamed = replace(disks.registration(ctx, disk), name=ctx.want.name or disk.name)
+    return _step(ctx, former, disk, reasons.csi.RENAMED, *adoption, Register(renamed))
+
+
+def _wait(
+    ctx: VolumeContext, former: Key, old: Live, old_entry: Entry | None, reason: Reason
+) -> Decision:
+    """The disk grows, and gets new secrets, under the ID that it still has."""
+    spec = replace(ctx.spec, key=former, volume=replace(ctx.want, id=former.id))
+    harmless = update.harmless(VolumeContext.of(ctx.inputs, spec, old_entry, old), old)
+    if ctx.live or harmless.state != "ready":  # guard: growth-beside-a-rename
+        return _step(ctx, former, old.volume, reason)
+    if old_entry is None:  # it is adopted when the rename begins
+        harmless = replace(harmless, ops=tuple(op for op in harmless.ops if isinstance(op, Update)))
+    return meanwhile.beside(_step(ctx, former, old.volume, reason, grown=True), harmless)
+
+
+def _step(
+    ctx: VolumeContext, former: Key, disk: Volume, reason: Reason, *ops: Op, grown: bool = False
+) -> Decision:
+    then = preview.of(ctx, replace(disk, name=ctx.want.name or disk.name))
+    ctx = ctx.noting(then.recreate_note, "" if grown else then.growth_note)
+    changes = [Change("id", former.id, ctx.key.id), *then.changes]
+    return ctx.decide("rename", reason, *ops, changes=changes)
+
+
+def _from_removed(ctx: VolumeContext, former: Key) -> Decision | None:
+    removed = ctx.inputs.removed(former)
+    if not removed or not removed.disk or former in ctx.inputs.specs:
+        return None
+    if waiting := timing.open_delete(ctx.inputs, removed):
+        return _step(ctx, former, removed.disk, waiting)
+    back = ctx.declared(removed.brought_back()).renamed(ctx.key, ctx.want.name, removed.disk)
+    ops = *_retired_follow(ctx, former), Record(ctx.key, back)
+    return _step(ctx, former, removed.disk, reasons.csi.renamed_from_removed(removed.key), *ops)
+
+
+def _retired_follow(ctx: VolumeContext, former: Key) -> list[Record]:
+    """So that they can still be restored."""
+    retired = ctx.inputs.retired_from(former)
+    return [Record(each.key, each.followed_rename(ctx.key.id)) for each in retired]
+
+
+def _obstacle(ctx: VolumeContext, former: Key, disk: Volume) -> Reason | None:
+    inputs = ctx.inputs
+    old_entry = inputs.ledger.entries.get(former)
+    if former in inputs.specs or former in inputs.desired.held:
+        return reasons.csi.former_is_declared(former)
+    if former in inputs.owners:
+        return reasons.csi.former_has_owner(former, inputs.owners[former])
+    if old_entry and old_entry.intent:
+        return reasons.csi.former_is_in_swap(former, old_entry.intent)
+    if ctx.disk and ctx.disk.storage != disk.storage:
+        return reasons.csi.both_exist(ctx.key, former)
+    if disk.plugin_id != ctx.want.plugin_id:
+        return reasons.csi.former_is_elsewhere(former, disk.plugin_id)
+    return None
+
+
+def _adopted(ctx: VolumeContext, former: Key, old: Live) -> Entry:
+    entry = ctx.in_mode(disks.inferred_mode(ctx)).synced(old)
+    return entry.declared(former, entry.path, RemovalPolicy("retain", entry.grace))

@@ -1,0 +1,71 @@
+"""A CSI volume that Nomad lacks and that has had a disk: it vanished, or is declared again."""
+
+from msgspec.structs import replace
+
+from volward.model.decision import Decision
+from volward.model.errors import Fault
+from volward.model.ledger import Entry
+from volward.model.ops import Create, Op, Record, Register
+from volward.model.secrets import masked
+from volward.model.volume import Volume
+from volward.plan import reasons
+from volward.plan.context import VolumeContext
+from volward.plan.csi import disks, preview
+from volward.plan.rules import consent, fields, loss, timing
+
+
+def decide(ctx: VolumeContext) -> Decision | None:
+    entry = ctx.entry
+    if ctx.live:
+        replaced = entry and entry.disk and not entry.holds(ctx.live.volume)
+        return loss.report(ctx, entry.lost) if entry and entry.lost and replaced else None
+    if entry and entry.disk:  # guard: vanished-gets-its-own-disk
+        return _vanished(ctx, entry, entry.disk)
+    if (removed := ctx.inputs.removed(ctx.key)) and removed.disk:
+        return _declared_again(ctx, removed, removed.disk)
+    return None
+
+
+def _declared_again(ctx: VolumeContext, removed: Entry, disk: Volume) -> Decision:
+    if waiting := timing.open_delete(ctx.inputs, removed):
+        return ctx.decide("restore", waiting)
+    then, reason = preview.of(ctx, disk), reasons.csi.declared_again(removed.key)
+    back = Record(ctx.key, removed.brought_back())
+    return ctx.noting(*then.notes).decide("restore", reason, back, changes=then.changes)
+
+
+def _vanished(ctx: VolumeContext, entry: Entry, disk: Volume) -> Decision:
+    token = consent.token(ctx, disk.external_id)
+    consents = consent.has_token(ctx, token)
+    if ctx.mode == "register" and (consents or fields.other_storage(disk, ctx.want)):
+        return ctx.decide("register", reasons.csi.OTHER_STORAGE, Record(ctx.key, None))
+    if entry.lost or consents:
+        return _start_empty(ctx, entry, disk)
+    if trouble := ctx.inputs.plugin(disk.plugin_id).trouble:
+        moved = disk.plugin_id != ctx.want.plugin_id
+        offer = reasons.token_offer(ctx.spec, token) if moved else ""
+        return ctx.decide("restore", reasons.plugin_down(trouble, offer))
+    # With the fields that it had. If the file has others, the usual rules take it from there.
+    again = Register(disks.registration(ctx, disk))
+    if not ctx.failure(again, Fault.GONE):
+        return _register_again(ctx, entry, disk, again)
+    if ctx.mode == "register" or ctx.settings.recreate == "never":
+        return ctx.decide("restore", reasons.csi.disk_gone(disk, ctx.mode))
+    return _start_empty(ctx, entry, disk)
+
+
+def _register_again(ctx: VolumeContext, entry: Entry, disk: Volume, again: Register) -> Decision:
+    file, then = masked(ctx.want), preview.of(ctx, disk)
+    applied = replace(entry.applied, secrets=file.secrets, mount_flags=file.mount_flags)
+    after: tuple[Op, ...] = *ctx.wake_jobs(), *ctx.record(entry.sent(applied, ctx.seal))
+    reason = reasons.csi.vanished(disk)
+    return ctx.noting(*then.notes).decide("restore", reason, again, *after, changes=then.changes)
+
+
+def _start_empty(ctx: VolumeContext, entry: Entry, disk: Volume) -> Decision:
+    if waiting := ctx.wait_for_plugin(ctx.want.plugin_id, "restore"):
+        return waiting
+    file = ctx.inputs.secrets.resolve(ctx.want)
+    create = Create(replace(file, name=disks.fresh_name(ctx, disk), external_id=""))
+    marked = ctx.record(entry.lost_disk(disk.external_id))
+    return ctx.decide("restore", reasons.starts_empty(disk.external_id), *marked, create)

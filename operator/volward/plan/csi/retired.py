@@ -1,0 +1,146 @@
+"""A disk that a recreate or a removal set aside: kept, released, or deleted after its grace."""
+
+from msgspec.structs import replace
+
+from volward.model.decision import Decision
+from volward.model.ledger import Entry
+from volward.model.live import Unknown
+from volward.model.ops import Delete, Deregister, Op, Record, Update
+from volward.model.secrets import MASK
+from volward.model.volume import Volume
+from volward.plan import reasons
+from volward.plan.context import VolumeContext
+from volward.plan.csi import disks
+from volward.plan.inputs import PlanInputs
+from volward.plan.rules import consent, timing
+
+
+def decide(inputs: PlanInputs, entry: Entry) -> Decision | None:
+    """None for a disk that simply stays where it is."""
+    ctx, retirement = _context(inputs, entry), entry.retirement
+    parent = inputs.ledger.entries.get(entry.former_key)
+    if ctx is None or retirement is None or entry.disk is None or (parent and parent.intent):
+        return None
+    if is_back(inputs, entry):
+        return release(inputs, entry)
+    if parent and parent.holds(entry.disk):
+        return None  # on its way back
+    if retirement.doomed:
+        return spare(inputs, entry) if ctx.live and _keeps(inputs, entry) else purge(inputs, entry)
+    if entry.former_key in inputs.renamed:
+        return None  # the rename writes its entry
+    if retirement.expires is None:
+        return _keep(ctx, entry)
+    if _is_wanted_back(inputs, entry):
+        return _keep(ctx, entry.grace_held(inputs.now))
+    if _keeps(inputs, entry):
+        return _keep(ctx, entry)
+    if retirement.held_since is not None:
+        return _keep(ctx, entry.grace_resumed(inputs.now))
+    if inputs.now < retirement.expires:  # guard: grace
+        return _keep(ctx, entry)
+    return purge(inputs, entry) if ctx.live else None
+
+
+def _context(inputs: PlanInputs, entry: Entry) -> VolumeContext | None:
+    found = inputs.cluster.observed(entry.key)
+    if isinstance(found, Unknown):
+        return None
+    return replace(VolumeContext.without_file(inputs, entry, found[0] if found else None), notes=())
+
+
+def _keep(ctx: VolumeContext, entry: Entry) -> Decision | None:
+    changed = ctx.record(entry)
+    return ctx.in_sync(*changed) if changed else None
+
+
+def is_back(inputs: PlanInputs, entry: Entry) -> bool:
+    """Whether the disk has its own ID again, in Nomad and in the ledger."""
+    live, parent = inputs.cluster.one(entry.former_key), inputs.ledger.entries.get(entry.former_key)
+    return bool(live and parent and entry.holds(live.volume) and entry.holds(parent.disk))
+
+
+def release(inputs: PlanInputs, entry: Entry) -> Decision:
+    """Drops the retired ID of a disk that is back."""
+    live = inputs.cluster.one(entry.key)
+    drop = (Deregister(live.volume, "listed"),) if live else ()
+    return VolumeContext.without_file(inputs, entry).in_sync(*drop, Record(entry.key, None))
+
+
+def _is_wanted_back(inputs: PlanInputs, entry: Entry) -> bool:
+    spec = inputs.specs.get(entry.former_key)
+    if spec is None:
+        return False
+    live = inputs.cluster.one(spec.key)
+    ctx = VolumeContext.of(inputs, spec, inputs.ledger.entries.get(spec.key))
+    return live is None or disks.discarded_match(ctx, live.volume) == entry.key.id
+
+
+def _keeps(inputs: PlanInputs, entry: Entry) -> bool:
+    """Whether this pass cannot tell that the disk is still unwanted."""
+    former, desired = entry.former_key, inputs.desired
+    spec = inputs.specs.get(former)
+    if inputs.stale_checkout or (inputs.other_source and not spec) or inputs.heir(entry):
+        return True
+    if _consent_is_withdrawn(inputs, entry) or former in inputs.renamed:
+        return True
+    if spec:
+        return spec.settings.paused or _is_wanted_back(inputs, entry)
+    unsure = desired.has_errors or not desired.specs or former in desired.held
+    return unsure or entry.path in desired.unread
+
+
+def _consent_is_withdrawn(inputs: PlanInputs, entry: Entry) -> bool:
+    """The grace of a discarded disk goes on only once a file consents again."""
+    assert entry.retirement
+    if entry.retirement.cause == "delete":
+        return entry.on_remove == "retain"
+    spec = inputs.specs.get(entry.former_key)
+    consents = spec is not None and consent.allows_a_discard(spec.settings)
+    return entry.retirement.held_since is not None and not consents
+
+
+def spare(inputs: PlanInputs, entry: Entry) -> Decision:
+    """A disk whose delete was sent is wanted again. It is kept once that can no longer land."""
+    ctx, held = VolumeContext.without_file(inputs, entry), entry.grace_held(inputs.now)
+    until = timing.delete_lands_by(inputs, held)
+    if inputs.now < until:  # guard: unanswered-delete-is-waited-out
+        reason = reasons.csi.delete_unanswered(entry.key, until)
+        return ctx.decide("none", reason, *ctx.record(held))
+    return ctx.in_sync(Record(entry.key, entry.spared()))
+
+
+def purge(inputs: PlanInputs, entry: Entry) -> Decision:
+    """Deletes a retired disk, if it is still the one that the ledger set aside."""
+    ctx, disk, forget = _context(inputs, entry), entry.disk, Record(entry.key, None)
+    assert disk
+    if ctx is None:
+        return VolumeContext.without_file(inputs, entry).decide("delete", reasons.csi.HIDDEN)
+    parent = inputs.ledger.entries.get(entry.former_key)
+    if parent and (parent.intent or parent.holds(disk)):
+        return ctx.decide("delete", reasons.csi.still_needed(parent.key))
+    if ctx.live is None:
+        gone = reasons.csi.DELETED if entry.is_doomed else reasons.csi.forgotten(disk)
+        return ctx.decide("delete", gone, forget)
+    have = ctx.live.volume
+    if not entry.holds(have):  # guard: purge-only-the-same-disk
+        return ctx.decide("delete", reasons.csi.holds_another_disk(have, disk))
+    if others := inputs.sharers(have):
+        return ctx.decide("delete", reasons.shared_disk(others, "Deregister one of them."))
+    if claims := ctx.claims(ctx.live):
+        return ctx.wait_for(claims, "delete")
+    if waiting := ctx.wait_for_plugin(have.plugin_id, "delete"):
+        return waiting
+    first: tuple[Op, ...] = *ctx.record(entry.doomed()), *_new_secrets(inputs, entry, have)
+    reason = reasons.csi.purged(entry.former_key)
+    decision = ctx.decide("delete", reason, *first, Delete(have), forget)
+    return decision if entry.is_doomed else replace(decision, undo=(Record(entry.key, entry),))
+
+
+def _new_secrets(inputs: PlanInputs, entry: Entry, have: Volume) -> tuple[Update, ...]:
+    """Nomad would send those from the day it was set aside, which may have been rotated since."""
+    spec = inputs.specs.get(entry.former_key)
+    source = spec.volume if spec and spec.volume.plugin_id == have.plugin_id else entry.applied
+    volume = replace(have, secrets=source.secrets, mount_flags=())
+    usable = MASK not in volume.secrets.values() and not inputs.secrets.unresolved(volume)
+    return (Update(inputs.secrets.resolve(volume), "create"),) if volume.secrets and usable else ()

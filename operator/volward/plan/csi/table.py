@@ -1,0 +1,38 @@
+"""Picks the action for a CSI volume: the first in the table that has something to say."""
+
+from collections.abc import Callable
+
+from msgspec.structs import replace
+
+from volward.model.decision import Decision
+from volward.model.ledger import Entry
+from volward.model.live import Live
+from volward.plan.context import VolumeContext
+from volward.plan.csi import adopt, create, recreate, remove, rename, restore, retired, swap, update
+from volward.plan.inputs import PlanInputs
+
+_ACTIONS: tuple[Callable[[VolumeContext], Decision | None], ...] = (
+    swap.decide,  # what has begun is finished or undone first
+    rename.decide,
+    restore.decide,
+    create.decide,
+)
+# For a volume that is live and keeps its ID. If none applies, it is updated or in sync.
+_LIVE_ACTIONS: tuple[Callable[[VolumeContext, Live], Decision | None], ...] = (recreate.decide,)
+
+
+def declared(ctx: VolumeContext, found: tuple[Live, ...]) -> Decision:
+    ctx = replace(ctx, live=found[0]) if found else ctx
+    for action in _ACTIONS:
+        if decision := action(ctx):
+            return decision
+    (live,) = found
+    ctx = adopt.as_found(ctx, live)
+    for live_action in _LIVE_ACTIONS:
+        if decision := live_action(ctx, live):
+            return decision
+    return update.decide(ctx, live)
+
+
+def undeclared(inputs: PlanInputs, entry: Entry) -> Decision | None:
+    return retired.decide(inputs, entry) if entry.retirement else remove.decide(inputs, entry)

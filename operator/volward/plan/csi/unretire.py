@@ -1,0 +1,44 @@
+"""`volward retired restore`: a retired disk goes back under its volume's ID."""
+
+from msgspec.structs import replace
+
+from volward.model.decision import Decision
+from volward.model.ledger import Entry, Intent
+from volward.model.ops import Record, Register
+from volward.model.secrets import Seal, masked
+from volward.plan import reasons
+from volward.plan.context import VolumeContext
+from volward.plan.csi import disks, retired, swap
+from volward.plan.inputs import PlanInputs
+
+
+def decide(inputs: PlanInputs, entry: Entry) -> Decision:
+    """Begins it. What has that ID now is retired in turn."""
+    assert entry.disk
+    key = entry.former_key
+    spec, parent = inputs.specs.get(key), inputs.ledger.entries.get(key)
+    if spec is None:
+        ctx = VolumeContext.without_file(inputs, entry)
+        return ctx.decide("restore", reasons.csi.not_declared(key))
+    live = inputs.cluster.one(key)
+    ctx = VolumeContext.of(inputs, spec, parent, live)
+    if not spec.settings.paused and disks.fixed_changes(ctx, entry.disk):
+        return ctx.decide("restore", reasons.csi.RESTORE_WOULD_BE_UNDONE)
+    if unresolved := inputs.secrets.unresolved(ctx.want):
+        return ctx.decide("restore", reasons.secret_missing(unresolved))
+    if entry.is_doomed:
+        return retired.spare(inputs, entry)
+    file, seal = masked(ctx.want), ctx.seal or Seal()
+    disk = replace(entry.disk, id=key.id, secrets=file.secrets, mount_flags=file.mount_flags)
+    if live is None:
+        back = ctx.declared(entry.restored_by_hand(parent or entry)).sent(entry.applied, seal)
+        again = Register(disks.registration(ctx, disk))
+        return ctx.decide(
+            "restore", reasons.csi.RESTORED, again, *ctx.wake_jobs(), Record(key, back)
+        )
+    if claims := ctx.claims(live):
+        return ctx.wait_for(claims, "restore")
+    aside = swap.retired_id(live.volume) if ctx.mode == "create" else ""
+    intent = Intent("restore", live.volume, disk, entry.mode, seal, aside)
+    begin = Record(key, (parent or ctx.synced(live)).swap_begun(intent))
+    return ctx.decide("restore", reasons.csi.swap(intent), begin)

@@ -1,0 +1,1 @@
+"""Host volumes: one module for each action, and a table that picks among them."""

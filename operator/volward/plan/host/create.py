@@ -1,0 +1,69 @@
+"""Making a host volume on a node, or registering a folder there."""
+
+from msgspec.structs import replace
+
+from volward.model.decision import Action, Decision, Reason
+from volward.model.errors import Fault
+from volward.model.ledger import Entry, Refusal
+from volward.model.ops import Op, Record, Register
+from volward.model.volume import Volume
+from volward.plan import reasons
+from volward.plan.context import VolumeContext
+from volward.plan.host.placement import Placer, fitness, node_with_unlisted
+from volward.plan.rules import loss
+
+
+def decide(ctx: VolumeContext, placer: Placer) -> Decision:
+    ctx = ctx.in_mode(ctx.spec.declared_mode)
+    return make(ctx, placer, ctx.mode, ctx.synced(None))
+
+
+def make(
+    ctx: VolumeContext,
+    placer: Placer,
+    action: Action,
+    entry: Entry,
+    replacing: Volume | None = None,
+    reason: Reason | None = None,
+) -> Decision:
+    """`entry` is saved first, with the node that is tried first."""
+    want, node = ctx.want, ctx.inputs.cluster.nodes.get(ctx.key.node)
+    if ctx.settings.per_node and node and (want.constraints, node.id) in ctx.inputs.unfit:
+        refusal = Refusal(fitness(want, node), "the node does not meet the constraints")
+        return ctx.in_sync(Record(ctx.key, ctx.synced(None).refused(refusal)))
+    target = placer.place(ctx, replacing)
+    if isinstance(target, Reason):
+        return ctx.decide(action, target)
+    node_name = ctx.inputs.node_name(target.nodes[0])
+    op: Op
+    if ctx.mode == "register":
+        # Never with a plugin: Nomad's delete would run it on the path.
+        op = Register(replace(want, id="", plugin_id=""))
+        if ctx.entry and ctx.failure(op, Fault.GONE):
+            return ctx.decide(action, reasons.host.no_folder(want, node_name))
+        reason = reason or reasons.host.registered(want, node_name)
+    else:
+        op = replace(target, volume=replace(target.volume, id="", host_path=""))
+        reason = reason or reasons.host.created(want, node_name, target.nodes)
+    if refused := refused_by_node(ctx, op):
+        return ctx.decide(action, refused)
+    return ctx.decide(action, reason, *ctx.record(entry.placed_on(target.nodes[0])), op)
+
+
+def refused_by_node(ctx: VolumeContext, op: Op) -> Reason | None:
+    """The node has refused the name, for a volume that only it still knows."""
+    node = node_with_unlisted(ctx) if ctx.failure(op, Fault.STALE) else None
+    return reasons.host.unlisted_volume(node, ctx.want.name) if node else None
+
+
+def record_arrival(ctx: VolumeContext) -> Decision | None:
+    """Nomad chooses a host volume's ID, so the ledger learns of it only once it is live."""
+    entry, live = ctx.entry, ctx.live
+    if entry is None or live is None or (entry.disk and entry.disk.id == live.volume.id):
+        return None
+    if entry.lost:
+        return loss.report(ctx, entry.lost)
+    recreated = entry.intent is not None
+    reason = reasons.host.arrived(ctx.inputs.node_name(live.volume.node_id), recreated=recreated)
+    ops: tuple[Op, ...] = *ctx.wake_jobs(), Record(ctx.key, ctx.synced(live))
+    return ctx.decide("recreate" if recreated else ctx.mode, reason, *ops)

@@ -1,0 +1,61 @@
+"""Which live volume and which entry a file speaks of. Names repeat, and a key holds the node_id."""
+
+from msgspec.structs import replace
+
+from volward.model.ledger import Entry
+from volward.model.live import Live
+from volward.model.spec import Spec
+from volward.plan.context import VolumeContext
+from volward.plan.inputs import PlanInputs
+
+
+def as_found(ctx: VolumeContext, found: tuple[Live, ...]) -> tuple[VolumeContext, list[Live]]:
+    """The context with the file's own volume, and all the volumes that match the file."""
+    entry = ctx.entry
+    kept = [each for each in found if not entry or each.volume.id not in entry.abandoned]
+    if len(kept) < len(found):
+        ctx = ctx.noting(
+            "a stranded volume of this name was given up; if its node returns, delete it"
+        )
+    known = entry.disk.id if entry and entry.disk else None
+    matches = _matches(ctx, kept, known)
+    if not matches:
+        return ctx, []
+    live = next((each for each in matches if each.volume.id == known), matches[0])
+    ctx = replace(ctx, live=live, mode="create" if live.volume.plugin_id else "register")
+    if entry and known not in (None, live.volume.id) and not (entry.intent or entry.lost):
+        ctx = replace(ctx, entry=None)  # replaced by hand, so it is adopted afresh
+    return ctx, matches
+
+
+def _matches(ctx: VolumeContext, lives: list[Live], known: str | None) -> list[Live]:
+    key, specs = ctx.key, ctx.inputs.specs
+    if not key.node:
+        return [each for each in lives if key._replace(node=each.volume.node_id) not in specs]
+    here = [each for each in lives if each.volume.node_id == key.node]
+    return here or [each for each in lives if each.volume.id == known]
+
+
+def inherited(inputs: PlanInputs, spec: Spec) -> Entry | None:
+    """A host volume's entry from before the node_id in its file was edited."""
+    if spec.key.type != "host" or spec.settings.per_node:
+        return None
+    for key in inputs.namesakes(spec.key):
+        entry = inputs.ledger.entries[key]
+        if key in inputs.specs or key in inputs.desired.held or entry.disk is None:
+            continue
+        if spec.key.node in ("", entry.disk.node_id) or entry.path == spec.path:
+            return entry
+    return None
+
+
+def is_declared_otherwise(inputs: PlanInputs, entry: Entry) -> bool:
+    """Whether a file has this entry's volume under another key."""
+    if entry.disk is None:
+        return False
+    if any(entry.key._replace(node=node) in inputs.specs for node in ("", entry.disk.node_id)):
+        return True
+    heirs = (
+        inputs.ledger.entries[key] for key in inputs.namesakes(entry.key) if key in inputs.specs
+    )
+    return any(heir.disk and heir.disk.id == entry.disk.id for heir in heirs)

@@ -1,0 +1,150 @@
+"""Choosing nodes for host volumes.
+
+Left to itself Nomad picks the first node that fits, up or down, and makes another volume on the
+next node whenever a create is repeated. Constraints are still Nomad's to judge, so this gives an
+order of nodes to try.
+"""
+
+from collections import Counter, defaultdict
+
+from msgspec.structs import replace
+
+from volward.model.decision import Reason
+from volward.model.live import Node
+from volward.model.ops import Create
+from volward.model.spec import Spec
+from volward.model.volume import Key, Volume, digest
+from volward.plan import reasons
+from volward.plan.context import VolumeContext
+from volward.plan.inputs import PlanInputs
+
+
+def fitness(volume: Volume, node: Node) -> str:
+    """Changes when Nomad's verdict on the volume's constraints for this node could."""
+    return digest(volume.constraints, node.traits)
+
+
+def suits(node: Node, volume: Volume) -> bool:
+    """All that can be told without Nomad's judgement of the constraints."""
+    in_pool = volume.node_pool in ("", node.pool)
+    return node.ready and node.eligible and in_pool and volume.plugin_id in node.plugins
+
+
+class Placer:
+    """Lives for one plan, and counts each choice towards the next."""
+
+    def __init__(self, inputs: PlanInputs) -> None:
+        self._inputs = inputs
+        self._load: dict[Key, Counter[str]] = defaultdict(Counter)
+        self._proven: dict[Key, set[str]] = defaultdict(set)
+        self._probing: set[Key] = set()
+        self._placed: set[Key] = set()
+        self._companions = _companions(inputs)
+        for spec in inputs.desired.specs:
+            if spec.key.type == "host" and spec.member_of and spec.index is not None:
+                entry = inputs.ledger.entries.get(spec.key)
+                if node := self._home(spec.key):
+                    self._proven[spec.member_of].add(node)
+                if node := node or (entry.placing if entry else ""):
+                    self._load[spec.member_of][node] += 1
+
+    def place(self, ctx: VolumeContext, replacing: Volume | None = None) -> Create | Reason:
+        """A reason in state `ready` means: not in this round."""
+        spec, want = ctx.spec, ctx.want
+        unlisted = node_with_unlisted(ctx, replacing)
+        beside = self._beside(spec)
+        homes = [home for other in beside if (home := self._home(other.key))]
+        if pinned := spec.key.node or (unlisted.id if unlisted else next(iter(homes), "")):
+            return self._obstacle(ctx, pinned, replacing) or Create(want, (pinned,))
+        if any(other.key in self._placed for other in beside):
+            return reasons.host.beside(beside[0].key)
+
+        extra = tuple(each for other in beside for each in other.volume.constraints)
+        want = replace(want, constraints=want.constraints + extra)
+        nodes = [
+            node.id
+            for node in self._inputs.cluster.nodes.values()
+            if all(suits(node, each.volume) for each in (spec, *beside))
+            and (want.constraints, node.id) not in self._inputs.unfit
+            and not self._taken(node, want.name, replacing)
+        ]
+        if not nodes:
+            return reasons.host.no_node(want)
+        # Where a create may already have gone, a second one fails instead of making a twin.
+        first = ctx.entry and (ctx.entry.placing or (ctx.entry.disk and ctx.entry.disk.node_id))
+        if spec.member_of is None:
+            nodes.sort(key=lambda node: (node != first, digest(spec.key, node)))
+            return Create(want, tuple(nodes))
+        if spec.member_of in self._probing:
+            return reasons.host.after_member_before(want)
+        if want.constraints and not self._proven[spec.member_of].issuperset(nodes):
+            self._probing.add(spec.member_of)  # an even spread needs to know which nodes fit
+        load = self._load[spec.member_of]
+        nodes.sort(key=lambda node: (node != first, load[node], node))
+        load[nodes[0]] += nodes[0] != (ctx.entry and ctx.entry.placing)
+        self._placed.add(spec.key)
+        return Create(want, tuple(nodes))
+
+    def _home(self, key: Key) -> str:
+        found = self._inputs.cluster.observed(key)
+        entry = self._inputs.ledger.entries.get(key)
+        given_up = entry.abandoned if entry else ()
+        lives = found if isinstance(found, tuple) else ()
+        return next((each.volume.node_id for each in lives if each.volume.id not in given_up), "")
+
+    def _beside(self, spec: Spec) -> list[Spec]:
+        """The members of other sets that the same allocation mounts."""
+        sets = self._companions.get(spec.member_of, ()) if spec.member_of else ()
+        keys = (other._replace(id=f"{other.id}[{spec.index}]") for other in sorted(sets))
+        return [self._inputs.specs[key] for key in keys if key in self._inputs.specs]
+
+    def _taken(self, node: Node, name: str, replacing: Volume | None) -> bool:
+        leaving = replacing.id if replacing else None
+        namesakes = self._inputs.cluster.hosts.named(name)
+        is_static = node.volumes.get(name) == ""
+        return is_static or any(
+            each.node_id == node.id and each.id != leaving for each in namesakes
+        )
+
+    def _obstacle(
+        self, ctx: VolumeContext, node_id: str, replacing: Volume | None
+    ) -> Reason | None:
+        node, want = self._inputs.cluster.nodes.get(node_id), ctx.want
+        if node is None or not node.ready:
+            return reasons.host.node_not_ready(self._inputs.node_name(node_id))
+        if node.volumes.get(want.name) == "":
+            return reasons.host.shadows_static(node)
+        if self._taken(node, want.name, replacing):
+            return reasons.host.name_taken(node)
+        if ctx.mode == "create" and want.plugin_id not in node.plugins:
+            return reasons.host.node_lacks_plugin(node, want)
+        if want.node_pool not in ("", node.pool):
+            return reasons.host.node_in_other_pool(node)
+        return None
+
+
+def node_with_unlisted(ctx: VolumeContext, replacing: Volume | None = None) -> Node | None:
+    """A node that reports a volume of this name which the servers do not list.
+
+    Either it was deleted seconds ago, or the servers have lost it and the data is still there.
+    Only that node can tell which, by taking or refusing the name, so no other is tried.
+    """
+    name, cluster = ctx.want.name, ctx.inputs.cluster
+    known = {"", *(each.id for each in cluster.hosts.named(name))}
+    known.update([replacing.id] if replacing else [], ctx.entry.abandoned if ctx.entry else ())
+    nodes = (node for node in cluster.nodes.values() if ctx.key.node in ("", node.id))
+    return next((node for node in nodes if node.volumes.get(name, "") not in known), None)
+
+
+def _companions(inputs: PlanInputs) -> dict[Key, set[Key]]:
+    found: dict[Key, set[Key]] = defaultdict(set)
+    for namespace, usage in inputs.cluster.usage.items():
+        for group in (group for job in usage.jobs.values() for group in job.groups):
+            sets = {
+                Key("host", namespace, m.source)
+                for m in group.mounts
+                if m.type == "host" and m.per_alloc
+            }
+            for key in sets:
+                found[key] |= sets - {key}
+    return found

@@ -1,0 +1,102 @@
+"""Rules that can only hold back what the rules for one volume have decided."""
+
+from collections import defaultdict
+
+from msgspec.structs import replace
+
+from volward.model.decision import Decision, Reason
+from volward.model.ledger import Entry
+from volward.model.ops import Create, Record
+from volward.plan import reasons
+from volward.plan.inputs import PlanInputs
+from volward.plan.rules import meanwhile, timing
+
+
+def hold(decision: Decision, reason: Reason) -> Decision:
+    """The decision without its ops. A harmless change that came with it still goes ahead."""
+    held = replace(decision, ops=(), undo=(), meanwhile=None).because(reason)
+    if decision.meanwhile and reason.state != "ready":  # guard: harmless-goes-ahead
+        return meanwhile.beside(held, decision.meanwhile)
+    return held
+
+
+def when_due(inputs: PlanInputs, decision: Decision) -> Decision:
+    """Holds a decision whose ops must wait. It still counts towards --max-destroy."""
+    if decision.meanwhile:
+        decision = replace(decision, meanwhile=when_due(inputs, decision.meanwhile))
+    reason = timing.not_yet(inputs, decision)
+    return hold(decision, reason) if reason else decision
+
+
+def paused(inputs: PlanInputs, decision: Decision, entry: Entry | None) -> Decision:
+    """Nothing is written for it, except that consent to delete it can be taken back."""
+    if entry and entry.intent and entry.intent.action == "restore":
+        return decision  # a person asked for this, and paused the file in order to
+    withdrawn = entry is not None and entry != inputs.ledger.entries[entry.key]
+    return replace(
+        decision,
+        state="paused",
+        ops=(Record(decision.key, entry),) if withdrawn else (),
+        meanwhile=None,
+        destroys=False,
+        underway=False,
+        settling=False,
+    )
+
+
+def one_disk_each(decisions: list[Decision]) -> list[Decision]:
+    """Two creates under one name would be handed one disk."""
+    creators = defaultdict(list)
+    for decision in decisions:
+        for op in decision.ops:
+            if isinstance(op, Create) and op.volume.type == "csi":
+                creators[op.volume.plugin_id, op.volume.name].append(decision)
+    held = {}
+    for (plugin, name), same in creators.items():
+        if len(same) > 1:  # guard: one-create-for-a-name
+            for decision in same:
+                other = next(each for each in same if each is not decision)
+                reason = reasons.csi.same_name(other.key, other.file, plugin, name)
+                held[decision.key] = hold(decision, reason)
+    return [held.get(decision.key, decision) for decision in decisions]
+
+
+def max_destroy(inputs: PlanInputs, decisions: list[Decision]) -> list[Decision]:
+    count, limit = sum(decision.destroys for decision in decisions), inputs.policy.max_destroy
+    if count <= limit:  # guard: max-destroy
+        return decisions
+    reason = reasons.over_the_limit(count, limit)
+    return [
+        replace(hold(each, reason), destroys=False)
+        if each.destroys and each.action not in ("expand", "update")
+        else each
+        for each in decisions
+    ]
+
+
+def member_by_member(inputs: PlanInputs, decisions: list[Decision]) -> list[Decision]:
+    """A set's members are recreated in turn, and none after one that failed."""
+    by_set = defaultdict(list)
+    for decision in decisions:
+        spec = inputs.specs.get(decision.key)
+        in_motion = decision.action == "recreate" or decision.underway or decision.settling
+        if spec and spec.member_of and in_motion:
+            by_set[spec.member_of].append(decision)
+    held = {}
+    for members in by_set.values():
+        due = [m for m in members if m.action == "recreate" and m.state == "ready" and m.destroys]
+        failed = next((m for m in members if m.state == "failed"), None)
+        busy = next(
+            (m for m in members if m.underway or m.settling or (m.ops and m not in due)), None
+        )
+        for member in due:
+            ahead = failed or busy or due[0]
+            if ahead is not member:  # guard: member-by-member
+                held[member.key] = replace(hold(member, _behind(ahead)), destroys=False)
+    return [held.get(decision.key, decision) for decision in decisions]
+
+
+def _behind(ahead: Decision) -> Reason:
+    if ahead.state == "failed":
+        return reasons.after_failed_member(ahead.key)
+    return reasons.after_member(ahead.key, "waiting" if ahead.cause == "in_progress" else "ready")

@@ -1,0 +1,128 @@
+"""Goes through the files and the ledger, and hands each volume to the rules of its type."""
+
+import dataclasses
+from collections.abc import Iterator, Mapping
+
+import msgspec
+from msgspec.structs import replace
+
+from volward.checks import jobs
+from volward.model.decision import Decision, Plan, plan_id
+from volward.model.ledger import MAX_VOLUME_BYTES, Entry
+from volward.model.live import Unknown
+from volward.model.ops import Record
+from volward.model.secrets import masked
+from volward.model.spec import Spec
+from volward.model.volume import Key
+from volward.plan import limits, reasons
+from volward.plan.context import VolumeContext
+from volward.plan.csi import table as csi
+from volward.plan.host import identity
+from volward.plan.host import table as host
+from volward.plan.host.placement import Placer
+from volward.plan.inputs import PlanInputs
+from volward.plan.rules import source, timing, withdrawal
+
+
+def plan(inputs: PlanInputs) -> Plan:
+    misplaced = {
+        spec.key: problem
+        for spec in inputs.desired.specs
+        if (problem := source.other_default_namespace(inputs, spec))
+    }
+    if misplaced:
+        problems = (*inputs.desired.problems, *misplaced.values())
+        inputs = dataclasses.replace(inputs, desired=replace(inputs.desired, problems=problems))
+    stricter = withdrawal.stricter_entries(inputs)
+    entries = {**inputs.ledger.entries, **stricter}
+    decisions = list(_each_volume(inputs, entries, skip=misplaced))
+    decisions = limits.one_disk_each(decisions)
+    decisions = limits.max_destroy(inputs, decisions)
+    decisions = limits.member_by_member(inputs, decisions)
+    ordered = tuple(sorted(decisions, key=lambda decision: decision.key))
+    decided = {decision.key for decision in ordered}
+    return Plan(
+        ordered,
+        problems=(*inputs.desired.problems, *jobs.in_cluster(inputs), *source.warnings(inputs)),
+        revision=inputs.desired.revision,
+        pin=source.next_pin(inputs),
+        plugins={name: not inputs.plugin(name).trouble for name in inputs.cluster.plugins},
+        id=plan_id(ordered),
+        unchecked=tuple(
+            k for k, entry in entries.items() if not (k in decided or entry.retirement)
+        ),
+        withdrawals=tuple(Record(key, entry) for key, entry in stricter.items()),
+        recheck_at=timing.next_look(inputs, ordered, entries.values()),
+    )
+
+
+def _each_volume(
+    inputs: PlanInputs, entries: Mapping[Key, Entry], skip: Mapping[Key, object]
+) -> Iterator[Decision]:
+    """First those that a file declares, and then the rest of the ledger."""
+    placer = Placer(inputs)
+    spoken_for: set[Key | None] = set(inputs.specs)
+    for spec in inputs.desired.specs:
+        entry = entries.get(spec.key) or identity.inherited(inputs, spec)
+        spoken_for.update((spec.former_key, entry.key if entry else None))
+        if spec.key not in skip and (decision := _declared(inputs, spec, entry, placer)):
+            decision = limits.when_due(inputs, decision)
+            if spec.settings.paused:  # guard: paused
+                decision = limits.paused(inputs, decision, entries.get(spec.key))
+            yield decision
+    for key, entry in entries.items():
+        if key not in spoken_for:
+            rules = csi if key.type == "csi" else host
+            if decision := rules.undeclared(inputs, entry):
+                yield limits.when_due(inputs, decision)
+
+
+def _declared(
+    inputs: PlanInputs, spec: Spec, entry: Entry | None, placer: Placer
+) -> Decision | None:
+    key = spec.key
+    if entry and entry.key != key:
+        entry = entry.declared(key, entry.path, entry.policy)
+    ctx = VolumeContext.of(inputs, spec, entry)
+    found = inputs.cluster.observed(key)
+    if isinstance(found, Unknown):
+        return ctx.decide("none", reasons.unreadable(found.reason))
+    if stopped := _stopped(ctx):
+        return stopped
+    absent = not any(key.node in ("", each.volume.node_id) for each in found)
+    if spec.spare and absent and not (entry and entry.intent):
+        return None  # beyond the set's size: its disk is remembered until it is needed
+    ctx = ctx.noting(_secrets_note(ctx))
+    decision = csi.declared(ctx, found) if key.type == "csi" else host.declared(ctx, found, placer)
+    if decision.ops or entry is None:
+        return decision
+    return replace(decision, ops=ctx.record(ctx.declared(entry)))
+
+
+def _stopped(ctx: VolumeContext) -> Decision | None:
+    """What stops a volume before any rule of its type."""
+    inputs, key = ctx.inputs, ctx.key
+    if key.namespace in inputs.cluster.missing_namespaces:
+        return ctx.decide(ctx.mode, reasons.no_namespace(key.namespace))
+    plugin = inputs.cluster.plugins.get(ctx.want.plugin_id)
+    if key.type == "csi" and isinstance(plugin, Unknown):
+        return ctx.decide("none", reasons.unreadable(plugin.reason))
+    if ctx.entry is None and (owner := inputs.owner(key)):  # guard: other-owner
+        return ctx.decide("none", reasons.other_owner(owner))
+    if ctx.entry is None or ctx.entry.applied != ctx.want:
+        weight = len(msgspec.json.encode(masked(ctx.want)))
+        if weight > MAX_VOLUME_BYTES:
+            return ctx.decide("none", reasons.too_large_for_ledger(weight))
+    unresolved = inputs.secrets.unresolved(ctx.want) if ctx.seal is None else ""
+    if unresolved and not inputs.policy.dry_run:
+        return ctx.decide("none", reasons.cannot_resolve(unresolved))
+    return None
+
+
+def _secrets_note(ctx: VolumeContext) -> str:
+    if ctx.seal is not None:
+        return ""
+    unresolved = ctx.inputs.secrets.unresolved(ctx.want)
+    if not unresolved and not ctx.entry:
+        return ""
+    return f"secrets not checked: {unresolved or 'their key is out of reach'}"

@@ -1,0 +1,264 @@
+"""Every reason that a plan can give, each with its state, cause and sentence.
+
+Those that only one type of volume can have are in `reasons.csi` and `reasons.host`.
+"""
+
+import shlex
+from collections.abc import Sequence
+
+from volward.model.decision import Cause, Change, Reason, State
+from volward.model.errors import Fault
+from volward.model.ledger import MAX_VOLUME_BYTES, Refusal
+from volward.model.ops import Call, OpFailure
+from volward.model.spec import Spec, Unsettled
+from volward.model.units import moment, size
+from volward.model.usage import Claim, in_use_by
+from volward.model.volume import Key, Volume
+from volward.plan.reasons import csi, host
+
+__all__ = ["csi", "host"]
+
+IN_SYNC = Reason("in_sync", "", "")
+NEW_SOURCE = "If these files are the right ones, run once with --new-source."
+
+# Before any rule of a volume's type
+
+
+def unreadable(why: str) -> Reason:
+    return Reason("failed", "unreadable", why)
+
+
+def no_namespace(namespace: str) -> Reason:
+    advice = f"Fix the file, or run: nomad namespace apply {namespace}"
+    return Reason("blocked", "no_namespace", f"namespace {namespace} does not exist", advice)
+
+
+def other_owner(name: str) -> Reason:
+    advice = f"Remove it from those files, and apply them with --name {name} --prune."
+    return Reason("blocked", "other_owner", f"it belongs to the volward named {name}", advice)
+
+
+def too_large_for_ledger(weight: int) -> Reason:
+    text = f"its definition has {weight:,} bytes, and the ledger takes {MAX_VOLUME_BYTES:,}"
+    return Reason("failed", "invalid", text)
+
+
+def cannot_resolve(references: str) -> Reason:
+    return secret_missing(f"cannot resolve {references}")
+
+
+def secret_missing(references: str) -> Reason:
+    return Reason("failed", "secret_missing", references)
+
+
+# Claims and plugins
+
+
+def in_use(claims: Sequence[Claim], namespace: str) -> Reason:
+    commands = {
+        shlex.join(["nomad", *claim.remedy[:-1], f"-namespace={namespace}", claim.remedy[-1]])
+        for claim in claims
+        if claim.remedy
+    }
+    advice = f"It goes ahead once free: {'; '.join(sorted(commands)[:5])}" if commands else ""
+    return Reason("waiting", "in_use", in_use_by(claims), advice, tuple(claims))
+
+
+def plugin_down(trouble: str, advice: str = "") -> Reason:
+    return Reason("waiting", "plugin_down", trouble, advice)
+
+
+# Changes in place
+
+UPDATED = Reason("ready", "edited", "")
+
+
+def grows(have: Volume, least: int) -> Reason:
+    before = have.capacity or have.capacity_min
+    text = f"{size(before) if before else 'no size'} -> {size(least)}, cannot be undone"
+    return Reason("ready", "edited", text)
+
+
+def undersized(want: Volume, have: Volume) -> Reason:
+    text = f"{size(want.capacity_min)} was asked for, but the plugin reports {size(have.capacity)}"
+    advice = "Nomad will not ask the plugin again for the same sizes; change either one to retry."
+    return Reason("failed", "cannot_expand", text, advice)
+
+
+def cannot_expand(plugin: str, have: Volume) -> Reason:
+    text = f"plugin {plugin} cannot expand a disk of {size(have.capacity)}"
+    advice = 'Revert the size, or grow the disk by hand and add ignore = ["capacity_min"].'
+    return Reason("blocked", "cannot_expand", text, advice)
+
+
+# Consent to a recreate. Each `offer` is the line that would give it.
+
+
+def token_offer(spec: Spec, token: str, lead: str = "To start empty") -> str:
+    if spec.settings.recreate == "never":
+        return 'While recreate = "never", nothing replaces it.'
+    if spec.member_of:
+        tokens = ", ".join(f'"{each}"' for each in (*spec.settings.discard_once, token))
+        return f"{lead}, add:\nvolward {{ discard_once = [{tokens}] }}"
+    return f'{lead}, add:\nvolward {{ discard_once = "{token}" }}'
+
+
+def cannot_shrink(have: Volume, offer: str) -> Reason:
+    real = size(have.capacity)
+    advice = f"Raise capacity_max to {real} or more. {offer}"
+    return Reason("blocked", "cannot_shrink", f"the disk has {real} and cannot shrink", advice)
+
+
+def describes_discarded(retired_id: str, offer: str) -> Reason:
+    text = "the file describes a disk that was discarded, and is still kept"
+    advice = f"To get it back, run:\nvolward retired restore {retired_id}\n {offer}"
+    return Reason("blocked", "no_consent", text, advice)
+
+
+def differed_at_adoption(changes: Sequence[Change], offer: str) -> Reason:
+    text = "it differed from the file before volward knew it, and cannot change in place"
+    return Reason("blocked", "no_consent", text, f"{_match_or_ignore(changes)} {offer}")
+
+
+def differs_without_edit(changes: Sequence[Change], offer: str) -> Reason:
+    text = "the live volume differs where the file was not edited"
+    return Reason("blocked", "no_consent", text, f"{_match_or_ignore(changes)} {offer}")
+
+
+def _match_or_ignore(changes: Sequence[Change]) -> str:
+    names = ", ".join(sorted({f'"{change.setting}"' for change in changes}))
+    return f"Make the file match, or add ignore = [{names}]."
+
+
+def never_recreated(offer: str) -> Reason:
+    advice = f"Revert the edit. {offer}"
+    return Reason("blocked", "no_consent", "this cannot change in place", advice)
+
+
+def cannot_copy(needs: str, why: str, offer: str) -> Reason:
+    advice = f"Revert the edit, or pause and migrate by hand. {offer}"
+    return Reason("blocked", "cannot_copy", f"needs a new {needs}, and {why}", advice)
+
+
+def shared_disk(others: Sequence[Key], advice: str) -> Reason:
+    text = f"its disk is shared with {', '.join(map(str, others))}"
+    return Reason("blocked", "shared_disk", text, advice)
+
+
+def stale_checkout(why: str) -> Reason:
+    return Reason("blocked", "untrusted_source", why, f"Pull first. {NEW_SOURCE}")
+
+
+def refused_before(refusal: Refusal) -> Reason:
+    if refusal.until is None:
+        advice = "The old disk is back in place. Revert the edit; any other change tries again."
+        return Reason("failed", "call_failed", refusal.message, advice)
+    advice = "The old disk is in place. This is tried every hour; revert the edit to stop that."
+    return Reason("blocked", "call_failed", refusal.message, advice, until=refusal.until)
+
+
+def starts_empty(lost: str) -> Reason:
+    return Reason("ready", "disk_lost", f"its disk {lost} is gone, so an empty one takes its place")
+
+
+# Removal
+
+RETAINED = Reason("ready", "removed", "leaves the ledger; it stays as it is")
+
+
+def already_gone(disk: Volume) -> Reason:
+    text = f"leaves the ledger; Nomad no longer has its disk {disk.external_id or disk.host_path}"
+    return Reason("ready", "removed", text)
+
+
+def _not_removed(cause: Cause, why: str, advice: str) -> Reason:
+    return Reason("blocked", cause, f"not removed: {why}", advice)
+
+
+def removed_by_other_source(why: str) -> Reason:
+    return _not_removed("untrusted_source", why, NEW_SOURCE)
+
+
+def removed_by_stale_checkout(why: str) -> Reason:
+    return _not_removed("untrusted_source", why, stale_checkout(why).advice)
+
+
+NO_FILES = _not_removed(
+    "untrusted_source",
+    "there is no volume file at all",
+    "Keep one file, or remove the last volume by hand.",
+)
+
+
+def disk_name_wanted(heir: Key) -> Reason:
+    why = f"{heir} asks for a disk of the same name"
+    return _not_removed("ambiguous", why, f"Settle {heir} first.")
+
+
+def file_declares_another(key: Key, path: str) -> Reason:
+    how = "add renamed_from" if key.type == "csi" else "revert the edit"
+    advice = f"If that is the same volume, {how}. If not, give the file a new name."
+    why = f"{path} is still there, and declares another volume"
+    return _not_removed("ambiguous", why, advice)
+
+
+# What holds back a decision that has been made
+
+_AFTER_FAULT: dict[Fault, tuple[State, Cause]] = {
+    Fault.WAITING: ("waiting", "plugin_down"),
+    Fault.IN_USE: ("waiting", "in_use"),
+    Fault.UNFIT: ("waiting", "no_node"),
+    Fault.NO_ROOM: ("waiting", "no_room"),
+    Fault.DENIED: ("failed", "denied"),
+}
+
+
+def op_failed(failure: OpFailure, *, underway: bool) -> Reason:
+    state, cause = _AFTER_FAULT.get(failure.fault, ("failed", "call_failed"))
+    if underway and failure.fault is Fault.NO_ROOM:
+        state = "failed"
+    return Reason(state, cause, failure.message, until=failure.retry_at)
+
+
+def not_grown_in_use(failure: OpFailure, holders: Sequence[Claim]) -> Reason:
+    text = f"{in_use_by(holders)}, and the plugin or Nomad refuses that: {failure.message}"
+    return Reason("waiting", "in_use", text, claims=tuple(holders), until=failure.retry_at)
+
+
+def unanswered(call: Call) -> Reason:
+    text = f"the {call.op} of {call.target}, sent at {moment(call.sent)}, has no answer yet"
+    return Reason("waiting", "in_progress", text, until=call.until, settling=True)
+
+
+def plugin_busy(calls: Sequence[Call]) -> Reason:
+    text = f"plugin {calls[0].plugin_id} has not answered {len(calls)} calls yet"
+    until = min(call.until for call in calls)
+    return Reason("waiting", "in_progress", text, until=until, settling=True)
+
+
+def unsettled(files: Unsettled, until: float) -> Reason:
+    text = {
+        "read_once": "the files are read once more, in a moment",
+        "changed": "the files have changed since they were read",
+        "git_at_work": f"git is at work on the files: {files.evidence} exists",
+    }[files.cause]
+    advice = "Let git finish, or abort what it began." if files.cause == "git_at_work" else ""
+    settling = files.cause == "read_once"
+    return Reason("waiting", "unsettled", text, advice, until=until, settling=settling)
+
+
+def over_the_limit(count: int, limit: int) -> Reason:
+    text = f"one of {count} recreates and removals, and the limit is {limit}"
+    advice = f"If they are all meant, run with --max-destroy {count}."
+    return Reason("blocked", "max_destroy", text, advice)
+
+
+def after_member(ahead: Key, state: State) -> Reason:
+    return Reason(state, "in_turn", f"after {ahead}")
+
+
+def after_failed_member(ahead: Key) -> Reason:
+    return Reason("waiting", "in_turn", f"after {ahead}, which failed")
+
+
+LOCKED = Reason("waiting", "locked", "another volward holds the write lock")

@@ -1,0 +1,203 @@
+"""The reasons that only a CSI volume can have."""
+
+from collections.abc import Sequence
+
+from volward.model.decision import Cause, Reason
+from volward.model.ledger import Entry, Intent, Refusal
+from volward.model.units import moment, size
+from volward.model.usage import Claim, in_use_by
+from volward.model.volume import Key, Mode, Volume
+
+# Create and register
+
+AMBIGUOUS_MODE = Reason(
+    "blocked",
+    "ambiguous",
+    "external_id equals id, which can mean either",
+    'Add volward { mode = "create" } for a new disk, or mode = "register" for that one.',
+)
+NO_NAME = Reason("failed", "invalid", "Nomad creates no volume without a name", 'Add name = "…".')
+
+
+def created(want: Volume) -> Reason:
+    amount = f"{size(want.capacity_min)} " if want.capacity_min else ""
+    return Reason("ready", "new", f"{amount}on {want.plugin_id}")
+
+
+def registered(want: Volume) -> Reason:
+    return Reason("ready", "new", f"{want.external_id or 'a share'} on {want.plugin_id}")
+
+
+def cannot_create(plugin: str) -> Reason:
+    advice = 'Start its controller, or write external_id and mode = "register".'
+    return Reason("blocked", "cannot_create", f"plugin {plugin} cannot create", advice)
+
+
+def name_taken(want: Volume, holder: Key, entry: Entry | None) -> Reason:
+    """`entry` is the holder's."""
+    retirement = entry.retirement if entry else None
+    if holder.namespace != want.namespace:
+        otherwise = "A volume cannot move to another namespace."
+    elif retirement and retirement.cause != "delete":
+        otherwise = f"Or run volward retired restore, or purge, on {holder.id}."
+    else:
+        former = retirement.former_id if retirement else holder.id
+        otherwise = f'If this is that volume, add renamed_from = "{former}".'
+    text = f"{holder} has a disk named {want.name} on {want.plugin_id}, and they would share it"
+    return Reason("blocked", "name_taken", text, f"Choose another name. {otherwise}")
+
+
+def same_name(other: Key, file: str, plugin: str, name: str) -> Reason:
+    text = f"would share a disk with {other} ({file}): {name} on {plugin}"
+    return Reason("failed", "name_taken", text, "Give each its own name.")
+
+
+# Update
+
+UNKNOWN_FLAGS = Reason(
+    "blocked",
+    "no_consent",
+    "an update would erase its mount flags, which Nomad does not show",
+    "Write them into the file, and let nothing ignore mount_options.",
+)
+
+
+def job_is_starting(claims: Sequence[Claim]) -> Reason:
+    text = f"about to be {in_use_by(claims)}; it grows once that has started"
+    return Reason("waiting", "in_use", text, claims=tuple(claims))
+
+
+# Restore
+
+OTHER_STORAGE = Reason("ready", "edited", "the file names other storage")
+
+
+def declared_again(retired: Key) -> Reason:
+    text = f"declared again within its grace: its disk comes back from {retired.id}"
+    return Reason("ready", "declared_again", text)
+
+
+def vanished(disk: Volume) -> Reason:
+    text = f"it vanished from Nomad; its own disk {disk.external_id} comes back"
+    return Reason("ready", "vanished", text)
+
+
+def disk_gone(disk: Volume, mode: Mode) -> Reason:
+    text = f"it vanished from Nomad, and the plugin no longer has {disk.external_id}"
+    advice = (
+        "Bring the storage back, or name other storage."
+        if mode == "register"
+        else 'Bring the disk back, or remove recreate = "never" to get an empty one.'
+    )
+    return Reason("blocked", "disk_lost", text, advice)
+
+
+# Rename
+
+RENAMED = Reason("ready", "renamed", "the same disk under a new ID")
+
+
+def renamed_from_removed(retired: Key) -> Reason:
+    return Reason("ready", "renamed", f"its disk comes back from {retired.id}, under a new ID")
+
+
+def _no_rename(cause: Cause, text: str) -> Reason:
+    return Reason("blocked", cause, text, "Fix that, or remove renamed_from.")
+
+
+def former_is_declared(former: Key) -> Reason:
+    return _no_rename("ambiguous", f"{former} is still declared")
+
+
+def former_has_owner(former: Key, name: str) -> Reason:
+    return _no_rename("other_owner", f"{former} belongs to the volward named {name}")
+
+
+def former_is_in_swap(former: Key, intent: Intent) -> Reason:
+    return _no_rename("in_progress", f"{former} is in the middle of a {intent.action}")
+
+
+def both_exist(key: Key, former: Key) -> Reason:
+    return _no_rename("ambiguous", f"{key} and {former} both exist, with different disks")
+
+
+def former_is_elsewhere(former: Key, plugin: str) -> Reason:
+    return _no_rename("cannot_copy", f"{former} is on plugin {plugin}")
+
+
+# Swap and removal
+
+DEREGISTERED = Reason("ready", "removed", "the storage is not touched")
+NEEDS_ITS_FILE = Reason(
+    "waiting",
+    "secret_missing",
+    "left half way, and it takes the secrets in its file to go on",
+    "Apply that file.",
+)
+
+
+def swap(intent: Intent) -> Reason:
+    kept = f"is kept as {intent.retired_id}"
+    if intent.action == "delete":
+        return Reason("ready", "removed", f"its disk {kept} until its grace ends, then deleted")
+    if intent.action == "restore":
+        other = f"; the one in its place {kept}" if intent.retired_id else ""
+        return Reason("ready", "restored", RESTORED.text + other)
+    if not intent.retired_id:
+        text = "deregistered and registered again; the storage is not touched"
+    elif intent.discard:
+        text = f"starts empty; the old disk {kept} until its grace ends"
+    else:
+        text = f"a copy with the data; the old disk {kept}"
+    return Reason("ready", "edited", text)
+
+
+def undone(intent: Intent) -> Reason:
+    return Reason("ready", "undone", f"the {intent.action} is undone")
+
+
+def swap_refused(refusal: Refusal) -> Reason:
+    return Reason("failed", "call_failed", refusal.message)
+
+
+# Retired disks
+
+RESTORED = Reason("ready", "restored", "a retired disk comes back")
+DELETED = Reason("ready", "retired", "deleted")
+HIDDEN = Reason("failed", "unreadable", "Nomad does not show it to this token")
+RESTORE_WOULD_BE_UNDONE = Reason(
+    "blocked",
+    "ambiguous",
+    "the file differs from that disk, so the loop would undo this",
+    "Make the file match it, or add volward { paused = true }.",
+)
+
+
+def purged(former: Key) -> Reason:
+    return Reason("ready", "retired", f"the retired disk of {former}, cannot be undone")
+
+
+def forgotten(disk: Volume) -> Reason:
+    return Reason("ready", "retired", f"no longer in Nomad; {disk.external_id} is left as it is")
+
+
+def still_needed(by: Key) -> Reason:
+    return Reason("blocked", "in_progress", f"{by} may still need it", "Run volward apply first.")
+
+
+def holds_another_disk(have: Volume, disk: Volume) -> Reason:
+    text = f"it now holds disk {have.external_id}, and {disk.external_id} was set aside"
+    return Reason("blocked", "ambiguous", text, "Deregister it by hand.")
+
+
+def not_declared(key: Key) -> Reason:
+    text = f"no file declares {key}, so the next prune would remove it again"
+    return Reason("blocked", "removed", text, "Bring its file back.")
+
+
+def delete_unanswered(retired: Key, until: float) -> Reason:
+    text = (
+        f"the delete of {retired.id} was not answered, and may still land; "
+        f"if the disk is there at {moment(until)}, it is kept"
+    )
+    return Reason("waiting", "in_progress", text, until=until)

@@ -1,0 +1,151 @@
+"""The reasons that only a host volume can have."""
+
+from collections.abc import Sequence
+
+from volward.model.decision import Reason
+from volward.model.live import Live, Node
+from volward.model.units import size
+from volward.model.volume import Key, Volume
+
+# Create and register
+
+
+def created(want: Volume, node: str, nodes: Sequence[str]) -> Reason:
+    """`node` is the name of the first of the `nodes` that will be tried."""
+    where = f"node {node}"
+    if want.constraints and not want.node_id:
+        where = f"{where}, if it meets" if len(nodes) == 1 else "a node that meets"
+        where += " the constraints"
+    amount = f"{size(want.capacity_min)} " if want.capacity_min else ""
+    return Reason("ready", "new", f"{amount}with {want.plugin_id} on {where}")
+
+
+def registered(want: Volume, node: str) -> Reason:
+    return Reason("ready", "new", f"{want.host_path} on node {node}")
+
+
+def arrived(node: str, *, recreated: bool) -> Reason:
+    return Reason("ready", "edited" if recreated else "new", f"on node {node}")
+
+
+def no_folder(want: Volume, node: str) -> Reason:
+    advice = "Make the folder, or change host_path."
+    return Reason("blocked", "disk_lost", f"node {node} has no {want.host_path}", advice)
+
+
+def unlisted_volume(node: Node, name: str) -> Reason:
+    text = f"node {node.name} has a volume of this name that the servers do not list"
+    advice = (
+        f"Its data is under the client's host_volumes_dir, in {node.volumes[name]}. "
+        "Save it and clear the client's state. Until then nothing is made on another node."
+    )
+    return Reason("blocked", "name_taken", text, advice)
+
+
+# Placement
+
+
+def beside(other: Key) -> Reason:
+    return Reason("ready", "in_turn", f"on the node of {other}")
+
+
+def after_member_before(want: Volume) -> Reason:
+    return Reason("ready", "in_turn", f"on plugin {want.plugin_id}, after the member before it")
+
+
+def no_node(want: Volume) -> Reason:
+    pool = f" in pool {want.node_pool}" if want.node_pool else ""
+    fit = " meets the constraints," if want.constraints else ""
+    plugin = want.plugin_id or "default"
+    text = f"no ready node{pool}{fit} has plugin {plugin} and has this name free"
+    return Reason("waiting", "no_node", text)
+
+
+def node_not_ready(node: str) -> Reason:
+    return Reason("waiting", "no_node", f"node {node} is not ready")
+
+
+def node_lacks_plugin(node: Node, want: Volume) -> Reason:
+    text = f"node {node.name} has no plugin {want.plugin_id or 'default'}"
+    return Reason("waiting", "no_node", text)
+
+
+def node_in_other_pool(node: Node) -> Reason:
+    text = f"node {node.name} is in pool {node.pool}"
+    return Reason("blocked", "no_node", text, "Remove node_pool.")
+
+
+def shadows_static(node: Node) -> Reason:
+    text = f"it would shadow the static host volume of that name on node {node.name}"
+    return Reason("blocked", "name_taken", text, "Choose another name.")
+
+
+def name_taken(node: Node) -> Reason:
+    text = f"another volume has that name on node {node.name}"
+    return Reason("blocked", "name_taken", text, "Choose another name.")
+
+
+# Update and recreate
+
+SET_UP_AGAIN = Reason("ready", "unavailable", "unavailable, so set up again")
+SEVERAL_TO_RECREATE = Reason(
+    "blocked",
+    "ambiguous",
+    "this cannot change in place, and several volumes have the name",
+    "Revert the edit, or give each its own file with node_id.",
+)
+
+
+def not_ready(live: Live, until: float) -> Reason:
+    text = f"{live.state} on its node"
+    return Reason("waiting", "unavailable", text, until=until, settling=live.state == "pending")
+
+
+def recreated(have: Volume) -> Reason:
+    text = "erased and made again, cannot be undone" if have.plugin_id else "registered again"
+    return Reason("ready", "edited", text)
+
+
+# Lost nodes and volumes
+
+REGISTERED_AGAIN = Reason("ready", "vanished", "it vanished from Nomad, and is registered again")
+
+
+def give_up_advice(have: Volume) -> str:
+    drop = f"nomad volume delete -type=host -force -namespace={have.namespace} {have.id}"
+    return f"Bring the node back, or give it up: {drop}"
+
+
+def stranded(have: Volume, node: Node | None, advice: str = "") -> Reason:
+    fate = f"{node.name} is down" if node else f"{have.node_id} is gone"
+    return Reason("waiting", "stranded", f"stranded: node {fate}", advice)
+
+
+def given_up(have: Volume, node: Node | None) -> Reason:
+    return Reason("ready", "stranded", f"{stranded(have, node).text}; starts empty on another")
+
+
+def vanished(disk: Volume) -> Reason:
+    text = f"it vanished from Nomad; {disk.host_path} comes back, if it is still there"
+    return Reason("ready", "vanished", text)
+
+
+def folder_gone(disk: Volume) -> Reason:
+    advice = 'Bring the folder back, or remove recreate = "never" to get an empty one.'
+    return Reason("blocked", "disk_lost", f"it vanished, and so did {disk.host_path}", advice)
+
+
+# Removal
+
+REMOVAL_STRANDED = Reason("waiting", "stranded", "stranded: its node is down or gone")
+SEVERAL_TO_REMOVE = Reason(
+    "blocked",
+    "ambiguous",
+    "several volumes have this name",
+    "Delete them by hand; it then leaves the ledger.",
+)
+
+
+def removed(have: Volume) -> Reason:
+    text = "erased, cannot be undone" if have.plugin_id else "the folder is not touched"
+    return Reason("ready", "removed", text)

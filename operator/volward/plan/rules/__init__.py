@@ -1,0 +1,1 @@
+"""What CSI and host volumes have in common."""

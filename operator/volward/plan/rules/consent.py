@@ -1,0 +1,84 @@
+"""Whether a volume that cannot be changed in place may be replaced."""
+
+from typing import NamedTuple
+
+from volward.model.decision import Change, Decision, Reason
+from volward.model.spec import Settings
+from volward.model.volume import Volume, digest
+from volward.plan import reasons
+from volward.plan.context import VolumeContext
+from volward.plan.rules import fields
+
+
+class Conflict(NamedTuple):
+    """Why a live volume cannot become what its file says."""
+
+    changes: list[Change]
+    token: str
+    too_large: bool = False
+    discarded: str = ""  # the retired ID of the discarded disk that the file now describes
+
+
+def conflict(
+    ctx: VolumeContext, have: Volume, changes: list[Change], too_large: bool, discarded: str = ""
+) -> Conflict | None:
+    if too_large:
+        changes = [*changes, Change("capacity_max", have.capacity_max, ctx.want.capacity_max)]
+    if not changes:
+        return None
+    return Conflict(changes, token(ctx, have.disk_id, changes), too_large, discarded)
+
+
+def token(ctx: VolumeContext, disk: str, changes: list[Change] | None = None) -> str:
+    """Names one disk and one change, so that consent to it covers nothing else."""
+    asked = [(change.field, change.new) for change in changes or ()]
+    restores = ctx.entry.restores if ctx.entry else 0  # guard: restore-spends-tokens
+    return digest(ctx.key[:3], disk, asked, restores)  # guard: token-names-one-change
+
+
+def has_token(ctx: VolumeContext, token: str) -> bool:
+    if ctx.settings.recreate == "never":  # guard: never-beats-a-token
+        return False
+    return token in ctx.settings.discard_once
+
+
+def discards(ctx: VolumeContext, found: Conflict) -> bool:
+    if ctx.settings.recreate != "discard":  # guard: discard-is-written-out
+        return has_token(ctx, found.token)
+    return True
+
+
+def allows_a_discard(settings: Settings) -> bool:
+    """Whether the file still has a line that can have consented to an earlier one."""
+    if settings.recreate == "safe":
+        return bool(settings.discard_once)
+    return settings.recreate == "discard"
+
+
+def objection(ctx: VolumeContext, have: Volume, found: Conflict) -> Decision | None:
+    """What stands against replacing it, whatever the plugin can do."""
+    reason = None if has_token(ctx, found.token) else _needs_token(ctx, have, found)
+    reason = reason or _despite_token(ctx, have)
+    return ctx.decide("recreate", reason, changes=found.changes) if reason else None
+
+
+def _needs_token(ctx: VolumeContext, have: Volume, found: Conflict) -> Reason | None:
+    lead = "To register it afresh" if ctx.mode == "register" else "To start empty"
+    offer = reasons.token_offer(ctx.spec, found.token, lead)
+    if found.too_large:  # guard: no-shrink
+        return reasons.cannot_shrink(have, offer)
+    if found.discarded:  # guard: revert-after-discard
+        return reasons.describes_discarded(found.discarded, offer)
+    if ctx.entry is None:
+        return reasons.differed_at_adoption(found.changes, offer)
+    if fields.unedited(found.changes, ctx.entry.applied, ctx.want):  # guard: only-edits-recreate
+        return reasons.differs_without_edit(found.changes, offer)
+    return reasons.never_recreated(offer) if ctx.settings.recreate == "never" else None
+
+
+def _despite_token(ctx: VolumeContext, have: Volume) -> Reason | None:
+    if why := ctx.inputs.stale_checkout:  # guard: stale-checkout-recreates-nothing
+        return reasons.stale_checkout(why)
+    if ctx.mode == "create" and (others := ctx.inputs.sharers(have)):  # guard: shared-not-recreated
+        return reasons.shared_disk(others, "Deregister one of them first.")
+    return None

@@ -1,0 +1,36 @@
+"""A growth or a new secret is harmless, so it never waits for a change that is held."""
+
+from msgspec.structs import replace
+
+from volward.model.decision import Decision
+
+
+def in_reserve(ready: Decision, harmless: Decision) -> Decision:
+    """A recreate does the harmless change too, unless a limit then holds it back."""
+    return ready if harmless.state == "in_sync" else replace(ready, meanwhile=harmless)
+
+
+def beside(held: Decision, harmless: Decision) -> Decision:
+    """The held change, with the other's ops and a note of it."""
+    if harmless.state == "in_sync":
+        return replace(held, ops=harmless.ops)
+    verb = "goes ahead" if harmless.state == "ready" else f"is {harmless.state} too"
+    what = harmless.reason or ", ".join(change.field for change in harmless.changes)
+    note = f"the {harmless.action} {verb}: {what}"
+    return replace(
+        held,
+        ops=harmless.ops,
+        notes=(*held.notes, note),
+        claims=held.claims or (harmless.claims if harmless.cause == "in_use" else ()),
+        recheck_at=min(held.recheck_at, harmless.recheck_at),
+    )
+
+
+def before(held: Decision, harmless: Decision) -> Decision:
+    """The harmless change, with a note of the one that waits."""
+    return replace(
+        harmless,
+        notes=(*harmless.notes, f"the {held.action} waits: {held.reason}"),
+        claims=harmless.claims or held.claims,
+        destroys=True,
+    )

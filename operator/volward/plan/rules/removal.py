@@ -1,0 +1,84 @@
+"""A volume that is in the ledger and not in the files. Absence alone is never intent."""
+
+import posixpath
+from collections.abc import Callable
+
+from volward.model.decision import Action, Decision, Reason
+from volward.model.ledger import Entry
+from volward.model.live import Live
+from volward.model.ops import Record
+from volward.plan import reasons
+from volward.plan.context import VolumeContext
+from volward.plan.inputs import PlanInputs
+
+# Deletes or deregisters a volume of one type.
+TakeAway = Callable[[VolumeContext, Entry, Live, Action], Decision]
+
+
+def prunes(inputs: PlanInputs, entry: Entry) -> bool:
+    """Whether this pass looks at the absence of the entry's file at all."""
+    if not inputs.policy.prune:  # guard: only-with-prune
+        return False
+    if inputs.desired.has_errors:  # guard: errors-stop-pruning
+        return False
+    return not _is_unread(inputs, entry)  # guard: unread-is-not-removed
+
+
+def doubt(inputs: PlanInputs, entry: Entry) -> Reason | None:
+    """Why the absence of the entry's file may not be meant, if so."""
+    if why := inputs.other_source:  # guard: other-source-prunes-nothing
+        return reasons.removed_by_other_source(why)
+    if why := inputs.stale_checkout:  # guard: stale-checkout-prunes-nothing
+        return reasons.removed_by_stale_checkout(why)
+    if not inputs.desired.specs:  # guard: empty-tree-prunes-nothing
+        return reasons.NO_FILES
+    if entry.key.type == "csi" and (heir := inputs.heir(entry)):  # guard: reverted-rename
+        # A rename that was reverted, or that lacks renamed_from, looks just like this.
+        return reasons.disk_name_wanted(heir)
+    at_stake = entry.on_remove == "delete" and entry.disk
+    if at_stake and entry.path in inputs.desired.paths:  # guard: file-still-there
+        # A file that was cut off before its namespace, or given another ID, looks just like this.
+        return reasons.file_declares_another(entry.key, entry.path)
+    return None
+
+
+def decide(
+    inputs: PlanInputs, entry: Entry, found: tuple[Live, ...], take_away: TakeAway
+) -> Decision | None:
+    """For a pass that `prunes`. `found` are the live volumes of the entry's key."""
+    disk, doubtful, forget = entry.disk, doubt(inputs, entry), Record(entry.key, None)
+    if disk is None:
+        still_speaks = doubtful or entry.path in inputs.desired.paths
+        return None if still_speaks else VolumeContext.without_file(inputs, entry).in_sync(forget)
+    own = (each for each in found if entry.holds(each.volume) and each.volume.id == disk.id)
+    live = next(own, None)
+    ctx, action = VolumeContext.without_file(inputs, entry, live), _action(entry, live)
+    if doubtful:
+        return ctx.decide(action, doubtful)
+    if live is None:
+        return ctx.decide("retain", reasons.already_gone(disk), forget)
+    if action == "retain":
+        return ctx.decide("retain", reasons.RETAINED, forget)
+    if len(found) > 1 and not entry.key.node:
+        return ctx.decide(action, reasons.host.SEVERAL_TO_REMOVE)
+    if action == "delete" and (others := inputs.sharers(live.volume)):
+        return ctx.decide(action, reasons.shared_disk(others, "Deregister one of them by hand."))
+    return take_away(ctx, entry, live, action)
+
+
+def _is_unread(inputs: PlanInputs, entry: Entry) -> bool:
+    path = entry.path
+    while path not in inputs.desired.unread and path != posixpath.dirname(path):
+        path = posixpath.dirname(path)
+    stem = entry.key._replace(id=entry.key.id.partition("[")[0], node="")
+    return path in inputs.desired.unread or not inputs.desired.held.isdisjoint((entry.key, stem))
+
+
+def _action(entry: Entry, live: Live | None) -> Action:
+    if live is None:
+        return "retain"
+    if entry.on_remove == "retain":  # guard: retain
+        return "retain"
+    if entry.mode == "register":  # guard: registered-is-not-deleted
+        return "deregister"
+    return "delete"

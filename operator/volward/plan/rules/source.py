@@ -1,0 +1,40 @@
+"""The pin: which source, commit and default namespace the ledger belongs to."""
+
+from volward.model.ledger import Pin
+from volward.model.spec import Problem, Spec
+from volward.plan import reasons
+from volward.plan.inputs import PlanInputs
+
+
+def other_default_namespace(inputs: PlanInputs, spec: Spec) -> Problem | None:
+    pin, policy = inputs.ledger.pin, inputs.policy
+    if "namespace" in spec.lines or pin is None or policy.new_source:
+        return None
+    if pin.namespace != policy.namespace:  # guard: default-namespace
+        message = (
+            f"names no namespace, and the default is now {policy.namespace}, not {pin.namespace}. "
+            f"Set NOMAD_NAMESPACE={pin.namespace}, or name one. {reasons.NEW_SOURCE}"
+        )
+        return Problem("error", spec.file, 1, 1, message)
+    return None
+
+
+def warnings(inputs: PlanInputs) -> list[Problem]:
+    why = inputs.stale_checkout
+    if why and inputs.ledger.pin is None:
+        why = f"{why}, so nothing is removed or recreated. {reasons.NEW_SOURCE}"
+    return [Problem("warning", "", 0, 0, why)] if why else []
+
+
+def next_pin(inputs: PlanInputs) -> Pin | None:
+    """The pin to write, if it moves."""
+    old, desired = inputs.ledger.pin, inputs.desired
+    new = Pin(desired.origin, desired.revision, inputs.policy.namespace)
+    if not desired.specs or inputs.stale_checkout:
+        return None
+    if old and not inputs.policy.new_source:
+        # A part of the source can only move the commit on; the whole of it can also widen.
+        related = old.origin.covers(desired.origin) or not inputs.other_source
+        origin = old.origin if inputs.other_source else desired.origin
+        new = Pin(origin, desired.revision if related else old.commit, old.namespace)
+    return None if new == old else new

@@ -1,0 +1,87 @@
+"""What must not happen yet, and when to look again."""
+
+import math
+from collections.abc import Iterable
+
+from volward.model.decision import Decision, Reason
+from volward.model.errors import Fault
+from volward.model.ledger import Entry
+from volward.model.ops import CALLS_PER_PLUGIN, LONGEST_CALL, Create, Delete, VolumeOp
+from volward.plan import reasons
+from volward.plan.inputs import PlanInputs
+
+_LOOK_AT_FILES_EVERY = 1.0
+
+
+def not_yet(inputs: PlanInputs, decision: Decision) -> Reason | None:
+    """Why the decision's ops must wait, if so."""
+    if not decision.ops:
+        return None
+    return (
+        _open_call(inputs, decision)
+        or _after_failure(inputs, decision)
+        or _unsettled(inputs, decision)
+    )
+
+
+def _open_call(inputs: PlanInputs, decision: Decision) -> Reason | None:
+    """A call that has no answer may still land, so nothing is built on its outcome."""
+    if not inputs.open_calls:  # guard: no-second-send
+        return None
+    spec = inputs.specs.get(decision.key)
+    keys = decision.key, spec.former_key if spec else None
+    ops = [op for op in decision.ops if isinstance(op, VolumeOp)]
+    names = {(op.volume.plugin_id, op.volume.name) for op in ops if isinstance(op, Create)}
+    for call in inputs.open_calls:
+        if call.key in keys or call.target in keys or (call.plugin_id, call.disk_name) in names:
+            return reasons.unanswered(call)
+    plugins = {(op.volume.type, op.volume.plugin_id) for op in ops}
+    ahead = [call for call in inputs.open_calls if (call.key.type, call.plugin_id) in plugins]
+    return reasons.plugin_busy(ahead) if len(ahead) >= CALLS_PER_PLUGIN else None
+
+
+def _after_failure(inputs: PlanInputs, decision: Decision) -> Reason | None:
+    """An op that has just failed is not sent again."""
+    failure = inputs.failures.get(decision.key)
+    if failure is None or not any(failure.op in (op, None) for op in decision.ops):
+        return None
+    live = inputs.cluster.one(decision.key)
+    if failure.fault is Fault.IN_USE and live and decision.action == "expand":
+        holders = inputs.usage(decision.key.namespace).holders(live.volume, live.allocations)
+        if holders:
+            return reasons.not_grown_in_use(failure, holders)
+    return reasons.op_failed(failure, underway=decision.underway)
+
+
+def _unsettled(inputs: PlanInputs, decision: Decision) -> Reason | None:
+    """While git rewrites a folder, a file or its volward.hcl can be missing for a moment."""
+    files = inputs.unsettled
+    if files is None or (inputs.policy.dry_run and files.cause == "read_once"):
+        return None
+    removes = decision.action in ("retain", "deregister", "delete")
+    if removes or any(isinstance(op, Delete) for op in decision.ops):  # guard: files-have-settled
+        return reasons.unsettled(files, inputs.now + _LOOK_AT_FILES_EVERY)
+    return None
+
+
+def open_delete(inputs: PlanInputs, retired: Entry) -> Reason | None:
+    """A retired disk is not handed out while a delete of it may still land."""
+    if not retired.is_doomed:  # guard: doomed-is-not-handed-out
+        return None
+    return reasons.csi.delete_unanswered(retired.key, delete_lands_by(inputs, retired))
+
+
+def delete_lands_by(inputs: PlanInputs, retired: Entry) -> float:
+    """The ledger has no time for the delete, so this counts from when the disk was wanted again."""
+    held_since = retired.retirement and retired.retirement.held_since
+    return (held_since or inputs.now) + LONGEST_CALL
+
+
+def next_look(inputs: PlanInputs, decisions: Iterable[Decision], entries: Iterable[Entry]) -> float:
+    """A retired disk that only sits out its grace has no decision, so its entry is asked."""
+    times = (
+        *(each.recheck_at for each in decisions),
+        *(each.retirement.expires for each in entries if each.retirement),
+        *(each.retry_at for each in inputs.failures.values()),
+    )
+    return min((each for each in times if each and each > inputs.now), default=math.inf)

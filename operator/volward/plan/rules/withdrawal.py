@@ -1,0 +1,59 @@
+"""Taking consent back. It is recorded as soon as a file is read, whatever holds the volume."""
+
+from collections import defaultdict
+from collections.abc import Iterable
+
+from volward.model.ledger import Entry, RemovalPolicy
+from volward.model.spec import Spec
+from volward.model.usage import split_index
+from volward.model.volume import Key
+from volward.plan.inputs import PlanInputs
+from volward.plan.rules import consent
+
+
+def stricter_entries(inputs: PlanInputs) -> dict[Key, Entry]:
+    """The entries that a file has made stricter than the ledger has them."""
+    new = [spec for spec in inputs.desired.specs if spec.key not in inputs.ledger.entries]
+    held = inputs.desired.held_specs  # guard: held-file-withdraws
+    removed = inputs.last_versions  # guard: last-version-withdraws
+    present, gone = _Files(inputs, (*new, *held)), _Files(inputs, removed)
+    stricter = {}
+    for key, entry in inputs.ledger.entries.items():
+        volume = entry.former_key if entry.retirement else key
+        own = inputs.specs.get(volume)
+        changed = entry
+        for spec in [own] if own else present.about(volume, entry) or gone.about(volume, entry):
+            changed = _after_reading(spec, changed, inputs.now)
+        if changed != entry:  # guard: withdrawal-is-recorded
+            stricter[key] = changed
+    return stricter
+
+
+def _after_reading(spec: Spec, entry: Entry, now: float) -> Entry:
+    settings, retirement = spec.settings, entry.retirement
+    if retirement and retirement.expires is None:
+        return entry  # only a person deletes it
+    entry = entry.tightened(RemovalPolicy(settings.on_remove, settings.grace))
+    was_discarded = retirement is not None and retirement.cause == "recreate"
+    if was_discarded and not consent.allows_a_discard(settings):  # guard: discard-withdrawn
+        return entry.grace_held(now)
+    return entry
+
+
+class _Files:
+    """Finds the files that speak of a volume: by its ID, its set, or `renamed_from`."""
+
+    def __init__(self, inputs: PlanInputs, specs: Iterable[Spec]) -> None:
+        self._by_key: dict[Key, list[Spec]] = defaultdict(list)
+        for spec in specs:
+            self._by_key[spec.key._replace(node="")].append(spec)
+            if spec.former_key and spec.key not in inputs.ledger.entries:
+                self._by_key[spec.former_key].append(spec)
+
+    def about(self, key: Key, entry: Entry) -> list[Spec]:
+        nodes = "", key.node, entry.disk.node_id if entry.disk else ""
+        named = self._by_key.get(key._replace(node=""), ())
+        stem, index = split_index(key.id)
+        sets = self._by_key.get(key._replace(id=stem, node=""), ()) if index is not None else ()
+        own = [spec for spec in named if spec.key.node in nodes or spec.path == entry.path]
+        return own or [spec for spec in sets if spec.settings.per_alloc]

@@ -1,1 +1,5 @@
 """A GitOps operator for HashiCorp Nomad volumes."""
+
+from volward import aliases
+
+aliases.install()

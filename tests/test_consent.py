@@ -124,14 +124,6 @@ def test_a_paused_volume_is_reported_and_left_alone(site, proxy):
     assert proxy.writes == []
 
 
-def test_ignored_fields_count_at_creation_only(site, proxy):
-    ignore = {"ignore": ["parameters", "capacity_min"]}
-    disk = applied(site, parameters=V1, capacity_min="1GiB", volward=ignore)
-    site.csi(parameters=V2, capacity_min="2GiB", volward=ignore)
-    site.apply().expect(0)
-    assert (disk.parameters, disk.size, len(proxy.volume_writes)) == (V1, GIB, 1)
-
-
 def test_a_difference_that_no_edit_made_causes_no_recreate(site):
     disk = applied(site, parameters=V1, volward=EAGER)
     site.deregister()

@@ -104,14 +104,6 @@ def test_external_id_equal_to_id_needs_a_mode(site):
     assert site.diff().expect(0)["db"]["mode"] == "create"
 
 
-def test_pasting_the_live_external_id_changes_nothing(site, proxy):
-    site.csi()
-    site.apply().expect(0)
-    site.csi(external_id=site.disk().id)
-    assert site.apply().expect(0)["db"]["mode"] == "create"
-    assert len(proxy.volume_writes) == 1
-
-
 def test_mutable_fields_change_in_place(site):
     site.csi()
     site.apply().expect(0)

@@ -2,6 +2,7 @@
 
 import re
 from collections import defaultdict
+from itertools import product
 
 import pytest
 from hypothesis import Phase, settings
@@ -15,16 +16,18 @@ from volward.model.ops import Create, Delete, Deregister
 GRACE = 100.0
 KINDS = {"a": "csi", "b": "csi", "h": "host"}
 names = st.sampled_from(["a", "a", "b", "h"])
-files = st.fixed_dictionaries(
-    {
-        "version": st.sampled_from("pq"),
-        "size": st.integers(1, 3),
-        "capped": st.booleans(),
-        "secret": st.sampled_from(["", "x", "y"]),
-        "recreate": st.sampled_from(["safe", "discard", "discard", "never"]),
-        "on_remove": st.sampled_from(["retain", "delete"]),
-        "paused": st.sampled_from([False, False, False, True]),
-    }
+CHOICES = {
+    "version": "pq",
+    "size": (1, 2, 3),
+    "capped": (False, True),
+    "secret": ("", "x", "y"),
+    "recreate": ("safe", "discard", "discard", "never"),
+    "on_remove": ("retain", "delete"),
+    "paused": (False, False, False, True),
+}
+# One draw for a whole file, since a draw costs as much as a plan.
+files = st.sampled_from(list(product(*CHOICES.values()))).map(
+    lambda chosen: dict(zip(CHOICES, chosen, strict=True))
 )
 
 

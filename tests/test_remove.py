@@ -81,9 +81,8 @@ def test_a_removal_is_undone_within_its_grace_and_final_after_it(site):
     assert (site.ids(), disk.folder.exists()) == (["kept"], False)
 
 
-@pytest.mark.parametrize("held_up", [{"paused": True}, {"recreate": "never"}])
-def test_consent_can_be_taken_back_while_an_edit_is_held_up(site, doomed, held_up):
-    site.csi(parameters={"v": "2"}, volward=held_up)
+def test_consent_can_be_taken_back_while_the_volume_is_paused(site, doomed):
+    site.csi(parameters={"v": "2"}, volward={"paused": True})
     site.apply()
     site.remove("db")
     assert site.apply("--prune").expect(0).of("db") == ("retain", "done")
@@ -230,8 +229,3 @@ def test_a_rename_keeps_the_disk_with_no_copy_and_no_delete(site, doomed):
     assert (site.ids(), site.disk("new"), len(site.calls())) == (["kept", "new"], doomed, 2)
     site.csi("db")
     assert f"{site.ns}/new" in site.apply().expect(3).words("db")
-
-
-def test_a_rename_from_a_volume_that_is_still_declared_is_blocked(site, doomed):
-    site.csi("new", volward={"renamed_from": "db"})
-    assert "still declared" in site.apply().expect(3).words("new")

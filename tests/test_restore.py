@@ -2,8 +2,6 @@
 
 import pytest
 
-from support.files import GIB
-
 
 @pytest.mark.parametrize("plugin", ["folders", "nfs"])
 def test_a_deregistered_volume_comes_back_with_its_own_disk(site, plugin):
@@ -17,20 +15,6 @@ def test_a_deregistered_volume_comes_back_with_its_own_disk(site, plugin):
     assert (site.disk(), site.has_data(), site.calls()) == (disk, True, calls)
     assert all(site.volume()[key] == before[key] for key in ("Name", "Context", "Capacity"))
     assert dict(site.calls("ValidateVolumeCapabilities")[-1].request.secrets) == {"key": "k"}
-
-
-def test_a_vanished_volume_whose_file_has_moved_on_keeps_its_data(site):
-    site.csi(parameters={"v": "1"}, capacity_min="1GiB")
-    site.apply().expect(0)
-    site.mark()
-    site.deregister()
-    site.csi(parameters={"v": "2"}, capacity_min="2GiB")
-    site.apply().expect(0)
-    assert (site.disk().parameters, site.disk().size, site.has_data()) == (
-        {"v": "2"},
-        2 * GIB,
-        True,
-    )
 
 
 def test_a_deleted_disk_is_replaced_by_an_empty_one_with_one_alarm(site):

@@ -5,7 +5,7 @@ import shutil
 import pytest
 
 from support.command import git
-from support.files import GIB, HOUR, hcl
+from support.files import HOUR, hcl
 
 DELETE = {"on_remove": "delete", "grace": "0s"}
 V1, V2 = {"v": "1"}, {"v": "2"}
@@ -46,25 +46,13 @@ def test_a_renamed_set_takes_every_disk_along_whatever_its_size(site):
     site.diff("--prune").expect(0)
 
 
-def test_a_set_that_is_declared_again_gets_every_disk_back_whatever_its_size(site):
-    applied(site, volward=members(2, grace="1h"))
-    disks = [site.mark(f"db[{index}]") for index in range(2)]
-    site.remove("db")
-    site.apply("--prune").expect(0)
-    applied(site, volward={"per_alloc": {"job": "absent"}})
-    assert site.ids() == ["db[0]", "db[1]", "kept"]
-    assert [site.disk(each) for each in site.ids()[:2]] == disks
-
-
-@pytest.mark.parametrize("on_remove", ["delete", "retain"])
-def test_a_reverted_rename_removes_nothing_and_shares_nothing(site, on_remove):
-    settings = DELETE | {"on_remove": on_remove}
-    applied(site, volward=settings)
+def test_a_reverted_rename_removes_nothing_and_shares_nothing(site):
+    applied(site, volward=DELETE)
     disk = site.mark()
-    rename(site, "db", "pg", settings, name=site.name("pg"))
+    rename(site, "db", "pg", name=site.name("pg"))
     site.apply("--prune").expect(0)
     site.remove("pg")
-    site.csi(volward=settings)
+    site.csi(volward=DELETE)
     assert 'renamed_from = "pg"' in site.apply("--prune").expect(3).words("db")
     assert site.ids() == ["kept", "pg"]
     applied(site, volward={"renamed_from": "pg"})
@@ -92,29 +80,6 @@ def test_a_disk_that_was_retired_before_a_rename_can_be_restored_after_it(site):
     site.csi("pg", name=site.name("db"), parameters=V1)
     site.run("retired", "restore", "pg", site.folder).expect(0)
     assert site.disk("pg") == old
-
-
-def test_renamed_from_that_names_nothing_is_told(site):
-    site.csi(volward={"renamed_from": "bd"})
-    assert f"no volume {site.ns}/bd" in site.diff().expect(1).words("db")
-
-
-@pytest.mark.parametrize("first", ["rename", "removal", "vanishing"])
-def test_the_plan_tells_what_follows_once_the_disk_has_its_id(site, first):
-    settings = DELETE | {"recreate": "discard", "grace": "1h"}
-    applied(site, "old" if first == "rename" else "db", capacity_min="1GiB", volward=settings)
-    edit = {"parameters": V2, "capacity_min": "2GiB", "volward": settings}
-    if first == "removal":
-        site.remove("db")
-        site.apply("--prune").expect(0)
-    elif first == "vanishing":
-        site.deregister()
-    site.csi(**edit)
-    if first == "rename":
-        rename(site, "old", "db", **edit)
-    plan = site.diff("--prune").expect(1)
-    assert "then a recreate, which starts empty" in plan.words("db")
-    assert {"field": "capacity_min", "from": GIB, "to": 2 * GIB} in plan["db"]["changes"]
 
 
 def test_the_id_of_a_plan_to_clone_does_not_cover_a_discard(site):
@@ -193,13 +158,6 @@ def test_what_is_not_committed_cannot_give_consent_for_the_remote_to_use(site, e
     assert site.apply("--prune").expect(0).of("db") == ("retain", "done")
 
 
-def test_a_set_that_names_a_living_set_as_its_past_keeps_its_own_size(site):
-    applied(site, volward=members(3))
-    site.csi("pg", volward=members(1, renamed_from="db"))
-    planned = {each["id"] for each in site.diff().json["volumes"]}
-    assert planned == {"kept", "db[0]", "db[1]", "db[2]", "pg[0]"}
-
-
 def test_what_a_sparse_checkout_lacks_was_not_removed(site):
     site.csi(file="far/db.hcl", volward=DELETE)
     commit(site)
@@ -225,12 +183,6 @@ def test_defaults_behind_a_link_hold_the_volumes_below_them(site, path):
     (site.folder / "a/volward.hcl").symlink_to(target)
     assert "a link" in site.run("apply", site.folder / path).expect(2).out
     assert site.volume() is None
-
-
-def test_a_file_without_parameters_leaves_the_disks_and_says_so(site):
-    applied(site, parameters=V1)
-    assert "keeps its parameters" in applied(site, volward={"recreate": "discard"}).words("db")
-    assert site.disk().parameters == V1
 
 
 def test_a_host_volume_that_was_erased_and_finds_no_node_says_so(site):

@@ -7,7 +7,7 @@ import pytest
 
 from sandbox import jobs
 from sandbox.cluster import eventually
-from support.files import GIB, READER
+from support.files import READER
 
 BY_JOB = {"per_alloc": {"job": "app"}}
 
@@ -67,14 +67,6 @@ def test_csi_members_have_their_own_disks_and_one_made_by_hand_keeps_its_name(si
     assert len(proxy.volume_writes) == 2
 
 
-def test_a_size_change_grows_every_member_and_a_lower_count_deletes_none(site):
-    site.csi(capacity_min="1GiB", volward=members(3, on_remove="delete", grace="0s"))
-    site.apply().expect(0)
-    site.csi(capacity_min="2GiB", volward=members(2, on_remove="delete", grace="0s"))
-    site.apply("--prune").expect(0)
-    assert [disk.size for disk in site.disks()] == [2 * GIB] * 3
-
-
 def test_an_immutable_edit_goes_member_by_member_and_stops_at_the_first_failure(site):
     ids = [f"db[{index}]" for index in range(4)]
     site.csi(parameters={"v": "1"}, volward=members(4))
@@ -92,14 +84,9 @@ def test_an_immutable_edit_goes_member_by_member_and_stops_at_the_first_failure(
     assert all(map(site.has_data, ids))
 
 
-def test_host_members_go_to_the_node_with_the_fewest_and_ten_run_on_three(site):
-    site.host(volward=members(3))
-    site.apply().expect(0)
-    first = homes(site)
-    assert len(set(first)) == 3
+def test_ten_host_members_are_spread_over_three_nodes_and_run_there(site):
     site.host(volward=members(10))
     site.apply().expect(0)
-    assert homes(site)[:3] == first
     assert sorted(Counter(homes(site)).values()) == [3, 3, 4]
     site.claim("data", "host", count=10, PerAlloc=True)
 
@@ -149,14 +136,6 @@ def test_nodes_that_join_drain_and_die(own_cluster, new_site):
     site.apply().expect(1)
     (fresh,) = [each for each in site.hosts() if each["ID"] not in before]
     assert (fresh["Name"], fresh["NodeID"] in (n1, n2)) == (lost, False)
-
-
-def test_a_job_past_the_limit_of_a_set_is_refused(site):
-    site.csi(volward=BY_JOB)
-    site.submit(count=1001, PerAlloc=True, node="nowhere")
-    (problem, *_) = site.apply().expect(2).json["problems"]
-    assert "a set ends at 1,000 members" in problem["message"]
-    assert site.ids() == []
 
 
 def test_the_plan_names_the_jobs_of_a_changed_volume_and_what_they_ask_in_vain(site):

@@ -4,6 +4,7 @@ from itertools import count
 
 from msgspec.structs import replace
 
+from support.command import Result
 from volward.model.errors import Fault
 from volward.model.ledger import Ledger
 from volward.model.live import ClusterState, Inventory, Live, Node, Plugin
@@ -20,16 +21,18 @@ from volward.model.ops import (
 from volward.model.secrets import MASK, SecretResolver
 from volward.model.spec import Desired, Origin, Problem, Settings, Spec
 from volward.model.usage import Allocation, Group, Job, Mount, Usage
-from volward.model.volume import Capability, Volume
+from volward.model.volume import RETIRED_PREFIX, Capability, Volume
 from volward.plan import plan, sets
+from volward.plan.csi import unretire
 from volward.plan.inputs import PlanInputs, Policy
+from volward.report import data
 
 WRITER = (Capability("single-node-writer", "file-system"),)
 PLUGIN = Plugin("p", can_create=True, can_expand=True, can_clone=True)
 
 
-def spec(name="db", kind="csi", settings=None, **fields):
-    identity = {"id": name} if kind == "csi" else {}
+def spec(name="db", kind="csi", settings=None, disk_name="", **fields):
+    identity = {"id": name, "name": disk_name or name} if kind == "csi" else {}
     base = {"name": name, "namespace": "default", "plugin_id": "p", "capabilities": WRITER}
     volume = Volume(type=kind, **(base | identity | fields))
     return Spec(volume.key, volume, Settings(**(settings or {})), f"{name}.hcl", f"{name}.hcl")
@@ -48,6 +51,7 @@ class Model:
     def __init__(self, nodes=2):
         self.files = {}
         self.broken = set()
+        self.origin = Origin("", (".",))
         self.volumes = {}  # by ID
         self.disks = {}  # by external ID or path
         self.claimed = set()  # keys
@@ -64,6 +68,42 @@ class Model:
 
     def declare(self, *specs):
         self.files |= {each.path: each for each in specs}
+
+    def file(self, name):
+        return next((each for each in self.files.values() if each.key.id == name), None)
+
+    def remove(self, name):
+        return self.files.pop(self.file(name).path)
+
+    def rename(self, old, new, *, disk_name="", keeps_path=False, **settings):
+        """Edits the file. A host volume has no `renamed_from`, so it only gets the new name."""
+        was = self.remove(old)
+        volume = replace(was.volume, name=new)
+        if volume.type == "csi":
+            volume = replace(volume, id=new, name=disk_name or was.volume.name)
+            settings = {"renamed_from": old} | settings
+        path = was.path if keeps_path else f"{new}.hcl"
+        self.declare(Spec(volume.key, volume, replace(was.settings, **settings), path, path))
+
+    def ids(self):
+        """Nomad's volumes, without the retired ones."""
+        every = (each.key.id for each in self.volumes.values())
+        return sorted(each for each in every if not each.startswith(RETIRED_PREFIX))
+
+    def retired(self, name):
+        """The ledger's entries for the disks that were set aside from this ID, oldest first."""
+        return [e for e in self.entries.values() if e.retirement and e.retirement.former_id == name]
+
+    def deregister(self, name):
+        """As a person would, behind volward's back. The disk stays."""
+        return self.volumes.pop(self.live(name).id)
+
+    def restore(self, entry):
+        """The first step of `retired restore`. A pass takes the others."""
+        decision = unretire.decide(self.world(), entry)
+        for op in decision.ops:
+            self.carry_out(op)
+        return decision
 
     def live(self, name):
         return next((each for each in self.volumes.values() if each.key.id == name), None)
@@ -97,7 +137,7 @@ class Model:
             tuple(each for path, each in self.files.items() if path not in self.broken),
             tuple(Problem("error", path, 1, 1, "broken") for path in self.broken),
             paths=frozenset({*self.files, *self.broken}),
-            origin=Origin("", (".",)),
+            origin=self.origin,
         )
         ledger = Ledger(dict(self.entries), self.pin)
         desired = sets.expand(desired, snapshot, ledger)
@@ -113,6 +153,21 @@ class Model:
 
     def plan(self):
         return plan(self.world())
+
+    def diff(self):
+        """The plan, as `diff --format=json` gives it."""
+        current = self.plan()
+        return Result(int(current.exit), data.plan(current), "")
+
+    def settle(self, *specs):
+        """Declares these and applies, which must end in sync."""
+        self.declare(*specs)
+        self.apply()
+        return self.diff().expect(0)
+
+    @property
+    def volume_writes(self):
+        return [op for op in self.writes if not isinstance(op, Record | Evaluate)]
 
     def decision(self, name="db"):
         (found,) = [each for each in self.plan().decisions if each.key.id == name]
@@ -167,7 +222,7 @@ class Model:
                 assert volume.key.id not in self.claimed, "taken from under a job"
                 have = self.volumes.pop(volume.id)
                 if isinstance(op, Delete) or (have.type == "host" and have.plugin_id):
-                    assert have.type == "host" or have.id.startswith("volward-retired-")
+                    assert have.type == "host" or have.id.startswith(RETIRED_PREFIX)
                     self.erase(have.storage[1])
             case Evaluate():
                 pass

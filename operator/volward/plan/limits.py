@@ -9,15 +9,11 @@ from volward.model.ledger import Entry
 from volward.model.ops import Create, Record
 from volward.plan import reasons
 from volward.plan.inputs import PlanInputs
-from volward.plan.rules import meanwhile, timing
+from volward.plan.rules import timing
 
 
 def hold(decision: Decision, reason: Reason) -> Decision:
-    """The decision without its ops. A harmless change that came with it still goes ahead."""
-    held = replace(decision, ops=(), undo=(), meanwhile=None).because(reason)
-    if decision.meanwhile and reason.state != "ready":  # guard: harmless-goes-ahead
-        return meanwhile.beside(held, decision.meanwhile)
-    return held
+    return replace(decision, ops=(), undo=()).because(reason)
 
 
 def when_due(inputs: PlanInputs, decision: Decision) -> Decision:
@@ -37,7 +33,6 @@ def paused(inputs: PlanInputs, decision: Decision, entry: Entry | None) -> Decis
         decision,
         state="paused",
         ops=(Record(decision.key, entry),) if withdrawn else (),
-        meanwhile=None,
         destroys=False,
         underway=False,
         settling=False,

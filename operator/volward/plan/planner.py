@@ -21,7 +21,7 @@ from volward.plan.host import identity
 from volward.plan.host import table as host
 from volward.plan.host.placement import Placer
 from volward.plan.inputs import PlanInputs
-from volward.plan.rules import source, timing, withdrawal
+from volward.plan.rules import meanwhile, source, timing, withdrawal
 
 
 def plan(inputs: PlanInputs) -> Plan:
@@ -39,7 +39,7 @@ def plan(inputs: PlanInputs) -> Plan:
     decisions = limits.one_disk_each(decisions)
     decisions = limits.max_destroy(inputs, decisions)
     decisions = limits.member_by_member(inputs, decisions)
-    ordered = tuple(sorted(decisions, key=lambda decision: decision.key))
+    ordered = tuple(sorted(map(meanwhile.if_held, decisions), key=lambda decision: decision.key))
     decided = {decision.key for decision in ordered}
     return Plan(
         ordered,

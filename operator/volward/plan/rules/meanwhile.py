@@ -10,6 +10,14 @@ def in_reserve(ready: Decision, harmless: Decision) -> Decision:
     return ready if harmless.state == "in_sync" else replace(ready, meanwhile=harmless)
 
 
+def if_held(decision: Decision) -> Decision:
+    """Brings out the change that was kept in reserve, unless the hold is only for a moment."""
+    for_long = decision.state not in ("ready", "paused") and not decision.settling
+    if decision.meanwhile and for_long:  # guard: harmless-goes-ahead
+        return beside(decision, decision.meanwhile)
+    return decision
+
+
 def beside(held: Decision, harmless: Decision) -> Decision:
     """The held change, with the other's ops and a note of it."""
     if harmless.state == "in_sync":

@@ -29,7 +29,7 @@ def one_of(choices, pick):
 
 
 class Watched(Model):
-    """Knows, from the files alone, which disks their author has given up."""
+    """Knows, from the files, which disks their author has given up."""
 
     def __init__(self):
         super().__init__()
@@ -65,12 +65,14 @@ class Watched(Model):
 
     def _loses_an_id(self, key):
         disk, file = self.disk(key.id), self.file(key.id)
+        entry = self.entries.get(key._replace(node=""))
         if file:
-            assert self.entries[file.key].intent, "a declared volume lost its ID to another"
+            assert entry.intent, "a declared volume lost its ID to another"
             consents = file.settings.recreate == "discard"
         else:
             heirs = [each for each in self.files.values() if each.settings.renamed_from == key.id]
-            consents = not heirs and disk in self.deletable and f"{key.id}.hcl" not in self.files
+            is_gone = entry is not None and entry.path not in self.files and not heirs
+            consents = is_gone and disk in self.deletable
         if consents and self.holders(disk) == [key.id]:
             self.given_up[disk] = self.now + GRACE * (key.type == "csi")
 

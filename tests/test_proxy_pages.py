@@ -7,6 +7,7 @@ import pytest
 
 from sandbox.cluster import eventually
 from support import stories
+from support.command import finish
 from volward.cluster import client, volumes
 from volward.cluster.client import Nomad
 from volward.cluster.errors import ForeignAnswerError, NomadError, from_answer
@@ -127,10 +128,11 @@ def test_a_recreate_heals_after_a_page(site, proxy, page):
     stories.begin(site)
     stories.clone(site)
     answer(proxy, page, lambda request: request.path.endswith("/create"))
-    assert f"HTTP {page[0]}" in site.apply().expect(2).words("db")
+    disturbed = site.apply().expect(2)
     proxy.before = lambda request: None
     site.apply().expect(0)
     assert (site.disk().parameters, site.has_data()) == ({"v": "2"}, True)
+    assert f"HTTP {page[0]}" in disturbed.words("db")
 
 
 def test_a_delete_that_only_a_proxy_accepts_leaves_no_stray(site, proxy):
@@ -300,3 +302,11 @@ def test_a_name_that_a_path_would_alter_troubles_only_its_own_volume(site):
 def test_no_request_is_sent_for_an_id_that_would_address_another(name):
     with pytest.raises(NomadError, match="cannot address"):
         client.route("volume", "csi", name)
+
+
+@pytest.mark.parametrize("variable", ["NOMAD_NAMESPACE", "VOLWARD_STATE_NAMESPACE"])
+def test_a_namespace_that_is_not_utf8_is_a_clear_error(site, variable):
+    site.csi(namespace=None)
+    assert (
+        "not UTF-8" in finish(site.spawn("diff", site.folder, **{variable: "\udcff"})).expect(2).err
+    )

@@ -149,7 +149,7 @@ class Nomad:
         self.node = api.Node(**settings)
         self.nodes = api.Nodes(**settings)
         self.variable = api.Variable(**settings)
-        # Skipping verification was asked for in so many words.
+        # Verification is skipped only where NOMAD_SKIP_VERIFY says so.
         urllib3.disable_warnings(urllib3.exceptions.InsecureRequestWarning)
 
     def __enter__(self) -> Self:
@@ -240,6 +240,8 @@ class Nomad:
                 )
         except urllib3.exceptions.HTTPError as error:
             raise self._unreachable(error) from None
+        except UnicodeEncodeError:
+            raise _not_utf8() from None
         if is_success(response.status, response.data):
             return Reply(response.data, 0).parse(shape)
         failure = _error(connection, response.status, response.data)
@@ -253,6 +255,8 @@ class Nomad:
                 return method(*args, **kwargs)
         except BaseNomadException as error:
             raise self._unreachable(error.nomad_resp) from None
+        except UnicodeEncodeError:
+            raise _not_utf8() from None
 
     def _unreachable(self, error: BaseException) -> UnreachableError:
         while cause := error.__cause__ or error.__context__:
@@ -265,6 +269,10 @@ class Nomad:
         return kind(f"cannot reach Nomad at {self.address}: {why}")
 
 
+def _not_utf8() -> NomadError:
+    return NomadError(Fault.REFUSED, "a namespace or region in a flag or variable is not UTF-8")
+
+
 def _check_response(connection: Connection, response: requests.Response, **_: Any) -> None:
     if not is_success(response.status_code, response.content):
         raise _error(connection, response.status_code, response.content)
@@ -275,7 +283,7 @@ def _error(connection: Connection, status: int, body: bytes) -> NomadError:
 
 
 def in_parallel(function: Callable[[T], U], items: Iterable[T]) -> list[U]:
-    """Maps on a few threads, and gives up at the first error."""
+    """Maps on a few threads, and stops at the first error."""
     work = list(items)
     if len(work) < 2:
         return list(map(function, work))

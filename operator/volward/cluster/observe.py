@@ -83,11 +83,11 @@ class _Table:
         for key in keys:
             known = self.observed.get(key)
             if known is None or isinstance(known, Unknown):
-                recalled = self._recall(key, entries.get(key))
-                if recalled is None:
+                cached = self._without_read(key, entries.get(key))
+                if cached is None:
                     unread.append(key)
                 else:
-                    self.observed[key] = recalled
+                    self.observed[key] = cached
         self.observed.update(zip(unread, in_parallel(self._fetch, unread), strict=True))
         if self._kind == "host" and unread:
             # The list lacks paths, which tell whether two volumes share their data.
@@ -97,7 +97,7 @@ class _Table:
                 for each in self.inventory.volumes
             )
 
-    def _recall(self, key: Key, entry: Entry | None) -> Observed | None:
+    def _without_read(self, key: Key, entry: Entry | None) -> Observed | None:
         """What is known without a read."""
         stubs = self._stubs.get(key)
         if not stubs:
@@ -150,14 +150,14 @@ class Observer:
         self.usage = UsageReader(nomad)
 
     def namespaces(self) -> list[str]:
-        """Those in which the token has any right."""
+        """The namespaces in which the token has any right."""
         found = self._nomad.get(list[_Namespace], self._nomad.namespaces.get_namespaces)
         return [each.name for each in found]
 
     def survey(
         self, scopes: Collection[tuple[VolumeType, str]], plugins: Collection[str]
     ) -> ClusterState:
-        """All but the single volumes, for the given types and namespaces."""
+        """The volume lists, plugins, nodes and jobs, for the given types and namespaces."""
         unseen: dict[tuple[str, str], Unknown] = {}
         indexes: dict[str, dict[str, int]] = {"csi": {}, "host": {}}
         probes = in_parallel(lambda scope: self._tables[scope[0]].probe(scope[1]), scopes)
@@ -172,8 +172,8 @@ class Observer:
         except NomadError as error:
             if error.fault is not Fault.DENIED:
                 raise
-            blind = Unknown('the token cannot see nodes: it needs node { policy = "read" }')
-            unseen |= {("host", namespace): blind for namespace in indexes["host"]}
+            denied = Unknown('the token cannot see nodes: it needs node { policy = "read" }')
+            unseen |= {("host", namespace): denied for namespace in indexes["host"]}
         for name, table in self._tables.items():
             table.relist(indexes[name])
         visible = sorted({*indexes["csi"], *indexes["host"]})
@@ -190,7 +190,7 @@ class Observer:
     def complete(
         self, survey: ClusterState, keys: Collection[Key], entries: Mapping[Key, Entry]
     ) -> ClusterState:
-        """The survey with the given volumes in full."""
+        """Adds the full records of the given volumes."""
         visible = [key for key in keys if (key.type, key.namespace) not in survey.unseen]
         observed: dict[Key, Observed] = {}
         for kind, table in self._tables.items():

@@ -257,3 +257,32 @@ class TestLostMemoryIsNoConsent:
             site.cluster.api("DELETE", path)
         assert "vanished" in finish(process).expect(2).err
         assert (site.cluster.get(path), site.volume()["Parameters"]) == (None, V1)
+
+
+def test_a_restored_disk_keeps_its_first_name_from_other_volumes(site):
+    """The plugin knows pg's old disk by db's name, and would hand it to whoever asks for that."""
+    site.csi(parameters=V1)
+    site.apply().expect(0)
+    first = site.mark()
+    site.remove("db")
+    for parameters in (V1, V2):
+        site.csi("pg", parameters=parameters, volward={"renamed_from": "db"})
+        site.apply().expect(0)
+    (retired,) = site.retired()
+    site.csi("pg", parameters=V1)
+    site.run("retired", "restore", retired, site.folder).expect(0)
+    assert site.disk("pg") == first
+
+    site.csi(parameters=V1)
+    assert site.apply().expect(3)["db"]["cause"] == "name_taken"
+    assert site.volume() is None
+
+
+def test_the_loop_deletes_a_disk_when_its_grace_ends_with_no_poll_or_push(site):
+    site.csi(volward=DELETE | {"grace": "8s"})
+    site.apply().expect(0)
+    disk = site.mark()
+    site.remove("db")
+    site.apply("--prune").expect(0)
+    site.loop("--interval=1h")
+    eventually(lambda: not disk.folder.exists(), "the end of the grace")

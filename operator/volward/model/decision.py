@@ -149,7 +149,7 @@ class Decision(Struct, frozen=True):
             reason=reason.text,
             advice=reason.advice,
             claims=reason.claims,
-            recheck_at=reason.until,
+            recheck_at=min(self.recheck_at, reason.until),
             settling=reason.settling,
         )
 

@@ -1,0 +1,144 @@
+"""What the planner's shape promises, beyond what import-linter can hold."""
+
+import ast
+import dataclasses
+import re
+from pathlib import Path
+from typing import get_args
+
+import pytest
+from msgspec.structs import fields, replace
+
+import volward
+from support.model import Model, spec
+from test_released_plans import CASES
+from volward.model.decision import Cause, Decision
+from volward.model.ledger import Entry, Intent, Retirement
+from volward.model.ops import LONGEST_CALL, Call
+from volward.model.spec import Settings, Spec
+from volward.model.volume import Volume
+from volward.plan import plan
+from volward.plan.context import VolumeContext
+from volward.plan.host.update import UNAVAILABLE_FOR
+
+SOURCE = Path(volward.__file__).parent
+DOCS = Path(__file__).parents[1] / "docs"
+
+
+def calls(tree):
+    return (node for node in ast.walk(tree) if isinstance(node, ast.Call))
+
+
+def field_names(*structs):
+    return {each.name for struct in structs for each in fields(struct)}
+
+
+def test_an_entry_changes_only_through_its_transitions():
+    own = field_names(Entry, Intent, Retirement) - field_names(
+        Decision, Spec, Volume, VolumeContext
+    )
+    assert {"made_as", "intent", "on_remove", "expires"} <= own
+    by_hand = [
+        f"{path.relative_to(SOURCE)}:{call.lineno}"
+        for path in SOURCE.rglob("*.py")
+        for call in calls(ast.parse(path.read_text()))
+        if path != SOURCE / "model" / "ledger.py"
+        and path.parent.name != "source"  # git has entries too
+        and (
+            ast.unparse(call.func) in ("Entry", "Retirement")
+            or (ast.unparse(call.func) == "replace" and own & {each.arg for each in call.keywords})
+        )
+    ]
+    assert by_hand == []
+
+
+def test_every_reason_is_made_in_one_package():
+    makers = {
+        path.parent.name
+        for path in SOURCE.rglob("*.py")
+        for call in calls(ast.parse(path.read_text()))
+        if ast.unparse(call.func) == "Reason"
+    }
+    assert makers == {"reasons"}
+
+
+def test_a_reason_has_a_cause_and_the_manual_lists_each():
+    decisions = [each for case in CASES.values() for each in case.inputs.plan().decisions]
+    assert all(each.cause for each in decisions if each.state not in ("in_sync", "paused"))
+    listed = set(re.findall("`([a-z_]+)`", (DOCS / "commands.md").read_text()))
+    assert set(get_args(Cause)) - listed == {""}
+
+
+class NewerSettings(Settings, frozen=True):
+    window: str = ""
+
+
+@pytest.mark.parametrize(("window", "same"), [("", True), ("nightly", False)])
+def test_a_new_setting_changes_the_plan_id_only_of_a_file_that_uses_it(window, same):
+    model = Model()
+    model.declare(spec())
+    before = model.plan().id
+    model.declare(replace(spec(), settings=NewerSettings(window=window)))
+    assert (model.plan().id == before) == same
+
+
+def outline(made):
+    return [(d.key, d.action, d.state, d.cause, [type(op) for op in d.ops]) for d in made.decisions]
+
+
+def test_a_plan_holds_until_it_says_to_look_again():
+    for name, case in CASES.items():
+        inputs, now = case.inputs, case.inputs.plan()
+        last_moment = min(now.recheck_at - 0.001, inputs.now + 10**9)
+        if not now.has_work:
+            assert outline(replace(inputs, now=last_moment).plan()) == outline(now), name
+
+
+def removed_within_its_grace(model):
+    model.settle(spec("kept"), spec(settings={"on_remove": "delete", "grace": 100.0}))
+    model.remove("db")
+    model.apply()
+    return model.world(), 100
+
+
+def wanted_back_after_an_unanswered_delete(model):
+    removed_within_its_grace(model)
+    (retired,) = model.retired("db")
+    model.entries[retired.key] = retired.doomed()
+    model.declare(spec(settings={"on_remove": "delete"}))
+    model.apply()
+    return model.world(), LONGEST_CALL
+
+
+def unavailable_on_its_node(model):
+    model.settle(spec(kind="host"))
+    inputs, key = model.world(), spec(kind="host").key
+    live = replace(inputs.cluster.one(key), state="unavailable", modified=model.now)
+    cluster = replace(inputs.cluster, volumes={key: (live,)})
+    return dataclasses.replace(inputs, cluster=cluster), UNAVAILABLE_FOR
+
+
+def sent_by_another_process(model):
+    model.settle(spec("kept"))
+    model.declare(spec())
+    inputs, key = model.world(), spec().key
+    call = Call(key, "create", model.now, "another", key, inputs.cluster.fingerprint(key))
+    return dataclasses.replace(inputs, calls=(call,)), LONGEST_CALL
+
+
+@pytest.mark.parametrize(
+    "story",
+    [
+        removed_within_its_grace,
+        wanted_back_after_an_unanswered_delete,
+        unavailable_on_its_node,
+        sent_by_another_process,
+    ],
+    ids=lambda story: story.__name__,
+)
+def test_work_is_due_just_when_the_plan_says(story):
+    inputs, seconds = story(Model())
+    due = plan(inputs).recheck_at
+    assert due == inputs.now + seconds
+    assert not plan(dataclasses.replace(inputs, now=due - 0.001)).has_work
+    assert plan(dataclasses.replace(inputs, now=due)).has_work

@@ -1,6 +1,11 @@
-"""`make test-guards`: breaks each guard of data in a copy of the source, and expects a failure."""
+"""`make test-guards`: breaks each guard of data in a copy of the source, and expects a failure.
 
+A guard is a statement that ends in the comment `# guard: NAME`, so it can be renamed and moved.
+"""
+
+import ast
 import os
+import re
 import shutil
 import subprocess
 import sys
@@ -9,123 +14,135 @@ from concurrent.futures import ThreadPoolExecutor
 from pathlib import Path
 
 ROOT = Path(__file__).parents[1]
-# For each module: the text that makes the guard, what it becomes, and the tests that must notice.
+SOURCE = ROOT / "operator" / "volward"
+ITS_ARGUMENT = "the call's first argument"
+# For each guard: what its condition or value becomes, and the tests that must notice.
 GUARDS = {
-    "apply.py": [
-        ("if if_free:", "if False:", "faults: keeps_its_host_volume"),
-        ("if not self.may_write():", "if False:", "faults: between_two_calls"),
-        ("self._retired_and_alone(volume)\n", "pass\n", "faults: shared_after_the_plan"),
-        ("or not _is_same(live, volume)", "", "faults: replaced_after_the_plan"),
-        ("tidy(self.keyring.scrub(text, volume))", "tidy(text)", "secrets: canary"),
-    ],
-    "cluster/ledger.py": [
-        ("items, before.cas)", "items)", "ledger: behind"),
-        ("if self._path(0) not in self._listing:", "if False:", "claims: cannot_see_is_not"),
-        ("if version != str(FORMAT):", "if False:", "ledger: damaged"),
-    ],
-    "cluster/observe.py": [
-        ("volumes.read(self._nomad, self._kind, namespace, _NO_SUCH_ID)", "pass", "claims: never"),
-    ],
-    "cluster/usage.py": [
-        ("Usage(blind=True)", "Usage()", "claims: cannot_see_jobs"),
-        ("< STOPPING_FOR", "< 0", "claims: told_to_stop"),
-        (" and not self.parent", " and True or self.parent", "claims: no_allocation"),
-    ],
-    "model/usage.py": [
-        ("names.add(mount.label)", "pass", "claims: label"),
-        ("if s.volume_id == volume.id", "if False", "claims: sticky"),
-        ("if j.id not in running", "if False", "claims: no_allocation"),
-        ("{mount.volume_for(allocation.index)}", "{mount.source}", "claims: per_alloc"),
-    ],
-    "plan/__init__.py": [
-        ("(owner := world.owner(key))", "(owner := '')", "consent: another_names"),
-        ("if spec.settings.paused else", "if False else", "planner: paused"),
-        ("or pin.namespace == policy.namespace", "or True", "remove: default_namespace"),
-    ],
-    "plan/case.py": [
-        (' and self.settings.recreate != "never"', "", "consent: never"),
-        ("self.key[:3], disk, asked, ", "", "recreate: pasted"),
-        ("self.entry.restores if self.entry else 0", "0", "second_thoughts: token"),
-        ("if not self.world.distrust(self.spec):", "if True:", "second_thoughts: cannot_give"),
-    ],
-    "plan/consent.py": [
-        ("if found.too_large:", "if False:", "consent: reverting"),
-        ("if found.discarded:", "if False:", "consent: revert_after"),
-        ("if fields.unedited(", "if False and fields.unedited(", "consent: no_edit"),
-        ("elif case.world.stale_checkout:", "elif False:", "remove: stale_checkout"),
-        ("(others := sharers(case, have))", "(others := '')", "consent: shared"),
-        ('== "discard"', '!= "never"', "planner: edit"),
-    ],
-    "plan/csi_absent.py": [
-        ("if holders := world", "if holders := [] and world", "create: one_name"),
-        ("if entry and entry.disk:", "if False:", "restore: own_disk"),
-    ],
-    "plan/guards.py": [
-        ("if count <= limit:", "if True:", "planner: removal"),
-        ("if len(same) > 1 else", "if False else", "create: one_name"),
-        ("ahead = failed or busy or due[0]", "ahead = member", "sets: member_by_member"),
-    ],
-    "plan/host_absent.py": [
-        ("if node and node.ready:", "if node:", "planner: edit"),
-    ],
-    "plan/recreate.py": [
-        ("if claims := case", "if claims := [] and case", "planner: edit"),
-        ("clone=not discard", "clone=False", "recreate: by_default"),
-        ("if refused := swap", "if refused := None and swap", "recreate: refused_create"),
-    ],
-    "plan/removal.py": [
-        ("world.policy.prune and ", "", "planner: removal"),
-        (" and not desired.has_errors", "", "planner: removal"),
-        (" and not _is_unread(world, entry)", "", "remove: excluded"),
-        ("if world.other_source:", "if False:", "remove: another_source"),
-        ("if world.stale_checkout:", "if False:", "remove: stale_checkout"),
-        ("(heir := world.heir(entry))", "(heir := None)", "second_thoughts: reverted_rename"),
-        ("if not world.desired.specs:", "if False:", "planner: removal"),
-        ("and entry.path in world.desired.paths", "and False", "remove: something_else"),
-        ('entry.on_remove == "retain" or ', "", "planner: removal"),
-        ('if entry.mode == "create" else', "if True else", "remove: registered"),
-        ("if claims := case", "if claims := [] and case", "planner: removal"),
-    ],
-    "plan/retired.py": [
-        ("world.now >= retirement.expires and ", "", "recreate: within_its_grace"),
-        ("if have.storage != entry.disk.storage:", "if False:", "consent: purge"),
-    ],
-    "plan/sizes.py": [
-        ("raised = max(least, floor), ", "raised = least, ", "host: lower_minimum"),
-    ],
-    "plan/swap.py": [
-        ("if intent.retired_id and not aside:", "if False:", "faults: taken_away_by_hand"),
-        ("if created and ours and known:", "if False:", "recreate: answers_with"),
-        ("if is_aside or not intent.retired_id:", "if True:", "recreate: by_default"),
-    ],
-    "plan/world.py": [
-        ("in self.desired.uncommitted", "in ()", "second_thoughts: not_committed"),
-    ],
+    # The executor
+    "still-free": ("False", "faults: keeps_its_host_volume"),
+    "still-the-same-disk": ("True", "faults: replaced_after_the_plan"),
+    "delete-only-retired-and-alone": ("False", "faults: shared_after_the_plan"),
+    "no-write-without-the-lease": ("True", "faults: between_two_calls"),
+    "errors-are-scrubbed": (ITS_ARGUMENT, "secrets: canary"),
+    "newest-plan-rules": ("False", "slow_calls: no_longer_wants"),
+    "one-task-for-a-volume": ("()", "slow_calls: another_process"),
+    "calls-are-handed-over": ("False", "slow_calls: ctrl_c"),
+    "no-second-send": ("True", "slow_calls: ctrl_c"),
+    # The ledger
+    "check-and-set": ("None", "ledger: behind"),
+    "damaged-ledger": ("False", "ledger: damaged"),
+    "forbidden-ledger-is-not-empty": ("False", "claims: cannot_see_is_not"),
+    "vanished-ledger-is-an-error": ("False", "before_destroying: vanishes"),
+    "lost-pin-is-no-consent": ("False", "before_destroying: without_the_last_commit"),
+    # Who uses a volume
+    "forbidden-volumes-are-not-absent": ("None", "claims: never"),
+    "forbidden-jobs-are-claims": ("False", "claims: cannot_see_jobs"),
+    "purged-job-may-still-run": ("False", "claims: told_to_stop"),
+    "parent-job-is-not-finished": ("False", "claims: no_allocation"),
+    "label-counts-as-source": ("False", "claims: label"),
+    "sticky-claim": ("[]", "claims: sticky"),
+    "job-without-allocation": ("[]", "claims: no_allocation"),
+    "per-alloc-claim": ("set()", "claims: per_alloc"),
+    # Any declared volume
+    "other-owner": ("False", "consent: another_names"),
+    "paused": ("False", "planner: paused"),
+    "default-namespace": ("False", "remove: default_namespace"),
+    "name-is-free": ("False", "create: one_name"),
+    "one-create-for-a-name": ("False", "create: one_name"),
+    "vanished-gets-its-own-disk": ("False", "restore: own_disk"),
+    "down-node-strands": ("True", "planner: edit"),
+    "host-never-shrinks": (ITS_ARGUMENT, "host: lower_minimum"),
+    "max-destroy": ("True", "planner: removal"),
+    "member-by-member": ("False", "sets: member_by_member"),
+    "harmless-goes-ahead": ("False", "harmless: growth and limit"),
+    "growth-beside-a-rename": ("True", "harmless: rename"),
+    # Consent to a recreate
+    "never-beats-a-token": ("False", "consent: never"),
+    "token-names-one-change": ("'0' * 8", "recreate: pasted"),
+    "restore-spends-tokens": ("0", "second_thoughts: token"),
+    "discard-is-written-out": ("False", "planner: edit"),
+    "no-shrink": ("False", "consent: reverting"),
+    "revert-after-discard": ("False", "consent: revert_after"),
+    "only-edits-recreate": ("False", "consent: no_edit"),
+    "stale-checkout-recreates-nothing": ("False", "remove: stale_checkout"),
+    "shared-not-recreated": ("False", "consent: shared"),
+    "claimed-is-not-recreated": ("False", "planner: edit"),
+    # The steps of a recreate
+    "recreate-copies-the-data": ("True", "recreate: by_default"),
+    "refusal-is-remembered": ("False", "recreate: refused_create"),
+    "second-id-first": ("False", "recreate: by_default"),
+    "id-taken-away-by-hand": ("False", "faults: taken_away_by_hand"),
+    "new-disk-is-new": ("False", "recreate: answers_with"),
+    "disk-keeps-its-first-name": ("()", "before_destroying: first_name"),
+    # Consent to a removal
+    "distrusted-gives-no-consent": ("False", "second_thoughts: cannot_give"),
+    "uncommitted-gives-no-consent": ("False", "second_thoughts: not_committed"),
+    "withdrawal-is-recorded": ("False", "before_destroying: unreadable"),
+    "held-file-withdraws": ("()", "before_destroying: whatever_holds"),
+    "last-version-withdraws": ("()", "before_destroying: no_pass_saw"),
+    "discard-withdrawn": ("False", "before_destroying: no_longer_consents"),
+    # Removal
+    "only-with-prune": ("False", "planner: removal"),
+    "errors-stop-pruning": ("False", "planner: removal"),
+    "unread-is-not-removed": ("True", "remove: excluded"),
+    "other-source-prunes-nothing": ("False", "remove: another_source"),
+    "stale-checkout-prunes-nothing": ("False", "remove: stale_checkout"),
+    "empty-tree-prunes-nothing": ("False", "planner: removal"),
+    "reverted-rename": ("False", "second_thoughts: reverted_rename"),
+    "file-still-there": ("False", "remove: something_else"),
+    "files-have-settled": ("False", "before_destroying: file_that_is_back"),
+    "retain": ("False", "planner: removal"),
+    "registered-is-not-deleted": ("False", "remove: registered"),
+    "claimed-is-not-removed": ("False", "planner: removal"),
+    "claimed-host-is-not-removed": ("False", "planner: removal"),
+    # Retired disks
+    "grace": ("False", "recreate: within_its_grace"),
+    "purge-only-the-same-disk": ("False", "consent: purge"),
+    "doomed-is-not-handed-out": ("True", "before_destroying: not_handed_out"),
+    "unanswered-delete-is-waited-out": ("False", "before_destroying: restored_by_hand"),
 }
 
 
-def is_caught(module, guard, broken, tests):
+def markers():
+    """Each guard's name, with its file and line."""
+    for path in sorted(SOURCE.rglob("*.py")):
+        for number, line in enumerate(path.read_text().splitlines(), 1):
+            if found := re.search(r"# guard: ([a-z-]+)$", line):
+                yield found[1], path, number
+
+
+def broken(name, path, line):
+    """The file's source without that guard."""
+    tree = ast.parse(path.read_text())
+    statements = (node for node in ast.walk(tree) if isinstance(node, ast.stmt))
+    *_, guard = (node for node in statements if node.lineno <= line <= node.end_lineno)
+    part, becomes = "test" if isinstance(guard, ast.If) else "value", GUARDS[name][0]
+    old = getattr(guard, part)
+    new = old.args[0] if becomes == ITS_ARGUMENT else ast.parse(becomes, mode="eval").body
+    setattr(guard, part, new)
+    return ast.unparse(tree)
+
+
+def is_caught(name, path, line):
     with tempfile.TemporaryDirectory() as folder:
-        path = shutil.copytree(ROOT / "operator" / "volward", Path(folder, "volward")) / module
-        source = path.read_text()
-        assert source.count(guard) == 1, f"{module} no longer has one {guard!r}"
-        path.write_text(source.replace(guard, broken))
-        compile(path.read_text(), path, "exec")
-        file, keyword = tests.split(": ")
+        copy = shutil.copytree(SOURCE, Path(folder, "volward"))
+        (copy / path.relative_to(SOURCE)).write_text(broken(name, path, line))
+        file, keyword = GUARDS[name][1].split(": ")
         command = [sys.executable, "-m", "pytest", "-xq", f"tests/test_{file}.py", "-k", keyword]
         env = os.environ | {"PYTHONPATH": folder}
         done = subprocess.run(command, cwd=ROOT, env=env, capture_output=True, text=True)
     caught = "1 failed" in done.stdout
-    print(f"{'caught' if caught else 'MISSED'}  {module}: {guard.strip()}", flush=True)
+    print(f"{'caught' if caught else 'MISSED'}  {name}", flush=True)
     return caught
 
 
-def main(modules):
-    trials = [(module, *each) for module in modules or GUARDS for each in GUARDS[module]]
+def main(names):
+    trials = [each for each in markers() if each[0] in (names or GUARDS)]
     with ThreadPoolExecutor(4) as pool:
         caught = sum(pool.map(lambda trial: is_caught(*trial), trials))
     print(f"{caught} of {len(trials)} broken guards made a test fail")
     sys.exit(caught < len(trials))
 
 
-main(sys.argv[1:])
+if __name__ == "__main__":
+    main(sys.argv[1:])

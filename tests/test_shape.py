@@ -9,6 +9,7 @@ from typing import get_args
 import pytest
 from msgspec.structs import fields, replace
 
+import guards
 import volward
 from support.model import Model, spec
 from test_released_plans import CASES
@@ -142,3 +143,10 @@ def test_work_is_due_just_when_the_plan_says(story):
     assert due == inputs.now + seconds
     assert not plan(dataclasses.replace(inputs, now=due - 0.001)).has_work
     assert plan(dataclasses.replace(inputs, now=due)).has_work
+
+
+def test_each_guard_has_one_place_in_the_source_where_it_can_be_broken():
+    found = list(guards.markers())
+    assert sorted(name for name, _, _ in found) == sorted(guards.GUARDS)
+    for name, path, line in found:
+        assert guards.broken(name, path, line) != ast.unparse(ast.parse(path.read_text())), name

@@ -79,7 +79,9 @@ class _JobStub(Wire):
 
     @property
     def finished(self) -> bool:
-        return self.type.endswith("batch") and self.status == "dead" and not self.parent
+        if self.parent:  # guard: parent-job-is-not-finished
+            return False
+        return self.type.endswith("batch") and self.status == "dead"
 
 
 class _Allocation(Wire):
@@ -232,7 +234,8 @@ class UsageReader:
         )
         purged = set()
         for stop in stops.parse(list[_Evaluation]):
-            if time.time() - stop.create_time / 1e9 < STOPPING_FOR:
+            age = time.time() - stop.create_time / 1e9
+            if age < STOPPING_FOR:  # guard: purged-job-may-still-run
                 job = self._read_job(namespace, stop.job_id)
                 if job is None or job.create_index > stop.create_index:
                     purged.add(stop.job_id)

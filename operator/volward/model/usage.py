@@ -127,8 +127,8 @@ class Usage:
                 self._jobs[mount.type, name][job.id] = job
         for allocation in allocations:
             for mount in allocation.mounts:
-                names = {mount.volume_for(allocation.index)}
-                if mount.type == "host":
+                names = {mount.volume_for(allocation.index)}  # guard: per-alloc-claim
+                if mount.type == "host":  # guard: label-counts-as-source
                     # Nomad's delete mistakes a block's label for its source, and erases
                     # the data before it says "in use".
                     names.add(mount.label)
@@ -151,11 +151,15 @@ class Usage:
         """Everything that forbids taking a volume away."""
         claims = self.holders(volume, listed)
         running = {claim.job for claim in claims}
-        claims += [Claim("job", j.id) for j in self.jobs_naming(volume.key) if j.id not in running]
-        claims += [Claim("sticky", s.job, s.id) for s in self.sticky if s.volume_id == volume.id]
+        naming = self.jobs_naming(volume.key)  # guard: job-without-allocation
+        claims += [Claim("job", job.id) for job in naming if job.id not in running]
+        sticky = [s for s in self.sticky if s.volume_id == volume.id]  # guard: sticky-claim
+        claims += [Claim("sticky", each.job, each.id) for each in sticky]
         claims += [Claim("purged", job) for job in self.purged]
         claims += [Claim("unread", job) for job in self.unread]
-        return [*claims, Claim("unseen")] if self.blind else claims
+        if self.blind:  # guard: forbidden-jobs-are-claims
+            claims.append(Claim("unseen"))
+        return claims
 
 
 def in_use_by(claims: Sequence[Claim]) -> str:

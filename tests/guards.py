@@ -25,7 +25,7 @@ GUARDS = {
     "no-write-without-the-lease": ("True", "faults: between_two_calls"),
     "errors-are-scrubbed": (ITS_ARGUMENT, "secrets: canary"),
     "newest-plan-rules": ("False", "slow_calls: no_longer_wants"),
-    "one-task-for-a-volume": ("()", "slow_calls: another_process"),
+    "one-task-for-a-volume": ("()", "slow_calls: ctrl_c or answers_nothing"),
     "calls-are-handed-over": ("False", "slow_calls: ctrl_c"),
     "no-second-send": ("True", "slow_calls: ctrl_c"),
     # The ledger
@@ -35,7 +35,7 @@ GUARDS = {
     "vanished-ledger-is-an-error": ("False", "before_destroying: vanishes"),
     "lost-pin-is-no-consent": ("False", "before_destroying: without_the_last_commit"),
     # Who uses a volume
-    "forbidden-volumes-are-not-absent": ("None", "claims: never"),
+    "forbidden-list": ("None", "claims: never"),
     "forbidden-jobs-are-claims": ("False", "claims: cannot_see_jobs"),
     "purged-job-may-still-run": ("False", "claims: told_to_stop"),
     "parent-job-is-not-finished": ("False", "claims: no_allocation"),

@@ -44,16 +44,13 @@ class _Table:
             index = volumes.table_index(self._nomad, self._kind, namespace)
             if index is None:
                 return NEEDS_NEWER
-            self._try_a_read(namespace)  # guard: forbidden-volumes-are-not-absent
+            volumes.read(self._nomad, self._kind, namespace, _NO_SUCH_ID)  # guard: forbidden-list
         except NomadError as error:
             if error.fault is not Fault.DENIED:
                 raise
             needs = _CAPABILITY[self._kind]
             return Unknown(f"the token cannot see namespace {namespace}: it needs {needs} there")
         return index
-
-    def _try_a_read(self, namespace: str) -> None:
-        volumes.read(self._nomad, self._kind, namespace, _NO_SUCH_ID)
 
     def relist(self, indexes: Mapping[str, int]) -> None:
         # With no index, as behind a proxy that drops the header, only the list shows a change.

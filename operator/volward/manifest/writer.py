@@ -79,9 +79,9 @@ def write(volume: Volume) -> str:
         if c.attribute != NODE_ID or c.operator != "is"
     ]
     if is_csi:
-        comment = _PAUSED.format(and_ignore=" and `ignore`" * bool(volume.mount_flags)).split("\n")
-        settings = ["paused = true", *['ignore = ["mount_options"]'] * bool(volume.mount_flags)]
-        parts.append(comment + _block("volward", [*settings, 'mode   = "register"']))
+        ignore = ['ignore = ["mount_options"]'] if volume.mount_flags else []
+        comment = _PAUSED.format(and_ignore=" and `ignore`" if ignore else "").split("\n")
+        parts.append(comment + _block("volward", ["paused = true", *ignore, 'mode   = "register"']))
     return "\n\n".join("\n".join(part) for part in parts) + "\n"
 
 

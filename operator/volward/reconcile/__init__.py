@@ -1,1 +1,1 @@
-"""One pass, shared by the commands and the loop: look, plan, act, and look again."""
+"""One pass, shared by the commands and the loop: read, plan, apply, and read again."""

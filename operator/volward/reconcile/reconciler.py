@@ -154,7 +154,7 @@ class Reconciler:
                 return replace(plan, pin=None, withdrawals=())
             executor.start(due, inputs.secrets, plan.revision, inputs.cluster)
             options.on_progress(self._summary.over(plan))
-            # Looking costs time, so with many volumes it is done less often.
+            # Planning costs time, so with many volumes it is done less often.
             cost = time.monotonic() - began
             options.wake.wait(max(1.0, 4 * cost))
             executor.wait(min(cost, 1.0))

@@ -57,7 +57,7 @@ class Retries:
             )
         if failure is None:
             return
-        # After an unclear answer, the next look tells what became of it.
+        # After an unclear answer, the next read tells what became of it.
         final = not outcome.interrupted and failure.fault not in (Fault.UNCLEAR, Fault.STALE)
         if final or exhausted:
             last = self._held.get(key)

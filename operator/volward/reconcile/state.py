@@ -46,7 +46,7 @@ class _Scope:
 
 
 class StateReader:
-    """Keeps what it has read, so that a second look costs only what has changed."""
+    """Keeps what it has read, so that a second read costs only what has changed."""
 
     def __init__(self, nomad: Nomad, options: Options, clock: Clock = time.time) -> None:
         self.nomad = nomad

@@ -13,6 +13,8 @@ from sandbox.plugin import HABITS
 from support.proxy import Proxy
 from support.site import Site
 
+os.environ.setdefault("GOGC", "400")  # spares the agents a third of their processor time
+
 settings.register_profile(
     "seeded",
     derandomize=True,

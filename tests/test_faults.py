@@ -71,6 +71,7 @@ class Trial:
         return self
 
 
+@pytest.mark.long
 @pytest.mark.parametrize("story", stories.STORIES, ids=lambda story: story.__name__)
 def test_a_disturbed_apply_ends_as_an_undisturbed_one(cluster, new_site, record_property, story):
     calm = Trial(new_site(cluster)).tell(story)

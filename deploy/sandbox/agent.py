@@ -63,6 +63,7 @@ class Agent:
         env = {
             "PATH": "/usr/sbin:/usr/bin:/sbin:/bin",
             "CHECKPOINT_DISABLE": "1",
+            "GOGC": os.environ.get("GOGC", ""),
             "TMPDIR": str(self.folder),  # each task has a socket there, which a kill leaves behind
         }
         with self.log.open("ab") as log:

@@ -28,6 +28,14 @@ GUARDS = {
     "one-task-for-a-volume": ("()", "slow_calls: ctrl_c or answers_nothing"),
     "calls-are-handed-over": ("False", "slow_calls: ctrl_c"),
     "no-second-send": ("True", "slow_calls: ctrl_c"),
+    # What counts as evidence
+    "only-nomads-answer": ("True", "proxy_pages: any_page"),
+    "addressable": ("False", "proxy_pages: address_another"),
+    "delete-is-read-back": ("False", "proxy_pages: only_a_proxy_accepts"),
+    "unread-job": ("[]", "proxy_pages: hides_who_needs_it"),
+    "git-only-on-the-cache": ("{}", "git_cache: around_it"),
+    "git-at-work": ("False", "before_destroying: git_is_at_work"),
+    "two-reads": ("True", "before_destroying: file_that_is_back"),
     # The ledger
     "check-and-set": ("None", "ledger: behind"),
     "damaged-ledger": ("False", "ledger: damaged"),

@@ -99,7 +99,7 @@ def is_addressable(name: str) -> bool:
 def route(*parts: str) -> str:
     """A path of these parts. One that would address something else is refused."""
     for part in parts:
-        if not is_addressable(part):
+        if not is_addressable(part):  # guard: addressable
             message = f"Nomad's API cannot address \"{part}\", since a URL's path would alter it"
             raise NomadError(Fault.REFUSED, message)
     return "/".join(quote(part, safe="") for part in parts)

@@ -100,7 +100,7 @@ def from_answer(
 ) -> NomadError:
     """The error for an answer that is no success."""
     text = body.decode(errors="replace")
-    if is_nomads_error(status, text, on_task_socket=on_task_socket):
+    if is_nomads_error(status, text, on_task_socket=on_task_socket):  # guard: only-nomads-answer
         return NomadError(classify(status, text), text, status)
     if 300 <= status < 400:
         message = f"{address} answers with a redirect, which the token never follows"

@@ -81,7 +81,7 @@ def _remove(nomad: Nomad, volume: Volume, timeout: float, *verb: str) -> None:
     path = route("volume", volume.type, volume.id, *verb)
     nomad.send("delete", path, timeout=timeout, namespace=volume.namespace)
     # Nomad's answer has nothing by which to tell it from a proxy's 200.
-    if _exists(nomad, volume):
+    if _exists(nomad, volume):  # guard: delete-is-read-back
         raise _without_effect()
 
 

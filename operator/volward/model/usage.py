@@ -156,7 +156,7 @@ class Usage:
         sticky = [s for s in self.sticky if s.volume_id == volume.id]  # guard: sticky-claim
         claims += [Claim("sticky", each.job, each.id) for each in sticky]
         claims += [Claim("purged", job) for job in self.purged]
-        claims += [Claim("unread", job) for job in self.unread]
+        claims += [Claim("unread", job) for job in self.unread]  # guard: unread-job
         if self.blind:  # guard: forbidden-jobs-are-claims
             claims.append(Claim("unseen"))
         return claims

@@ -65,6 +65,9 @@ def _count(spec: Spec, per_alloc: PerAlloc, survey: ClusterState) -> tuple[int, 
     if usage.blind:
         needs = f"it needs list-jobs and read-job in namespace {spec.key.namespace}"
         return 0, _problem(spec, f"the token cannot see job {per_alloc.job}: {needs}")
+    if per_alloc.job in usage.unread:
+        message = f"job {per_alloc.job} could not be read, so no member is added"
+        return 0, replace(_problem(spec, message), severity="warning")
     job = usage.jobs.get(per_alloc.job)
     counts = [
         group.count

@@ -40,7 +40,7 @@ class _Settling:
 
     def check(self) -> Unsettled | None:
         checkout = self._first.checkout
-        if evidence := checkout and checkout.work_under_way():
+        if evidence := checkout and checkout.work_under_way():  # guard: git-at-work
             self._agreeing = 0  # git may bring back what the earlier reads lacked
             return Unsettled("git_at_work", evidence)
         while self._agreeing < 2 and time.monotonic() - self._read_at >= SETTLE_FOR:
@@ -58,7 +58,7 @@ class _Settling:
             again = self._read_again()
         except VolwardError:
             return False
-        return again.undisturbed and again.tree.stamp == self._first.tree.stamp
+        return again.undisturbed and again.tree.stamp == self._first.tree.stamp  # guard: two-reads
 
 
 def _read(paths: Sequence[str]) -> _Read:

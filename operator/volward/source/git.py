@@ -68,7 +68,7 @@ class Repository:
     @property
     def _confinement(self) -> dict[str, str]:
         if self.bare:
-            return {"GIT_DIR": str(self.folder)}
+            return {"GIT_DIR": str(self.folder)}  # guard: git-only-on-the-cache
         return {"GIT_CEILING_DIRECTORIES": str(self.folder.parent)}
 
 

@@ -16,6 +16,7 @@ from sandbox.cluster import eventually
 from support import stories
 from support.command import finish
 from support.proxy import DROP, Proxy
+from volward.cluster.locks import TTL
 
 EVERY_WRITE = os.environ.get("FAULTS") == "all"
 
@@ -134,12 +135,18 @@ def test_a_volume_taken_away_by_hand_in_mid_recreate_leaves_no_stray(site, proxy
     site.diff().expect(0)
 
 
+def lose_the_lease_over(proxy, is_chosen):
+    """Lets no renewal through, and holds back one reply until the lease has run out."""
+    once = iter([TTL + 1])
+    proxy.before = lambda request: DROP if request.lock == "renew" else None
+    proxy.after = lambda request: time.sleep(next(once, 0)) if is_chosen(request) else None
+    proxy.requests.clear()
+
+
 def test_a_process_that_loses_its_lease_stops_writing(site, proxy):
     stories.begin(site)
     stories.clone(site)
-    site.intercept("ValidateVolumeCapabilities", lambda call: time.sleep(11))
-    proxy.before = lambda request: DROP if request.lock == "renew" else None
-    proxy.requests.clear()
+    lose_the_lease_over(proxy, lambda request: request.path == "volumes" and proxy.volume_writes)
     assert "lease" in site.apply().expect(2).err
     assert len(proxy.volume_writes) == 1
     assert not any(each.lock == "release" for each in proxy.writes)
@@ -239,20 +246,8 @@ def test_a_retired_id_whose_disk_is_replaced_after_the_plan_is_not_deleted(site,
 
 
 def test_a_lease_that_runs_out_between_two_calls_stops_the_second(site, proxy):
-    """In the loop, whose workers outlive the pass. The secrets are sent first, then the delete."""
-    stories.begin(site)
-    stories.remove(site)
-    lapsed = threading.Event()
-
-    def stall(request):
-        if request.path.endswith("/create"):
-            proxy.before = lambda request: DROP if request.lock else None
-            eventually(lambda: loop.events("pass.failed"), "the lease to run out")
-            lapsed.set()
-
-    proxy.before = stall
-    loop = site.loop("--prune")
-    assert lapsed.wait(60)
-    eventually(lambda: loop.events("volume.step")[-1]["op"] == "delete", "the delete to be due")
-    time.sleep(2)  # for a call that must not come
-    assert site.calls("DeleteVolume") == []
+    """The ledger learns that the disk is to go, and the delete would come next."""
+    disk, _ = due_for_deletion(site)
+    lose_the_lease_over(proxy, lambda request: b"doomed" in request.body)
+    assert "lease" in site.run("retired", "purge", "db").expect(2).err
+    assert (proxy.volume_writes, disk.folder.exists()) == ([], True)

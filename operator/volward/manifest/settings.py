@@ -84,6 +84,7 @@ def _per_alloc(doc: Document, item: Item) -> PerAlloc | None:
 _READERS: dict[str, Callable[[Document, Item], object]] = {
     "mode": partial(_choice, ("create", "register")),
     "recreate": partial(_choice, ("safe", "discard", "never")),
+    "copy": partial(_choice, ("auto", "clone", "in-place")),
     "discard_once": _one_or_more,
     "on_remove": partial(_choice, ("retain", "delete")),
     "grace": _grace,

@@ -81,6 +81,8 @@ Cause = Literal[
     "denied",
     "call_failed",
 ]
+# What becomes of the data. With "retired" the ID gets an empty disk or none, and the old is kept.
+Data = Literal["kept", "copied", "retired", "erased"]
 HIDDEN_FIELDS = ("secrets", "mount_options.mount_flags")
 
 
@@ -136,6 +138,7 @@ class Decision(Struct, frozen=True):
     settling: bool = False  # will be in sync in a moment, with no step of ours
     alarm: bool = False  # data was found lost
     cause: Cause = ""
+    data: Data = "kept"  # also while the decision is held, since that is when it is reviewed
     claims: tuple[Claim, ...] = ()  # those that the reason or a note names
     recheck_at: float = math.inf  # when to plan again, even if nothing else has changed
     undo: tuple[Record, ...] = ()  # saved if the last volume op surely did not happen

@@ -45,6 +45,7 @@ class Settings(Struct, frozen=True):
     per_alloc: PerAlloc | None = None
     per_node: bool = False
     exclude: tuple[str, ...] = ()
+    copy: Literal["auto", "clone", "in-place"] = "auto"
 
     @property
     def is_set(self) -> bool:

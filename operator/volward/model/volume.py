@@ -14,6 +14,7 @@ Mode = Literal["create", "register"]
 Segments = dict[str, str]
 
 RETIRED_PREFIX = "volward-retired-"
+STAGING_PREFIX = "volward-next-"
 NODE_ID = "${node.unique.id}"
 
 

@@ -37,6 +37,7 @@ def _volume(decision: Decision) -> dict[str, Any]:
         "action": decision.action,
         "state": decision.state,
         "cause": decision.cause,
+        "data": decision.data,
         "reason": decision.explanation,
         "notes": decision.notes,
         "changes": [{"field": c.field, "from": c.old, "to": c.new} for c in decision.changes],

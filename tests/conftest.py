@@ -2,7 +2,7 @@ import os
 import pkgutil
 import zlib
 from importlib import import_module
-from itertools import chain, zip_longest
+from itertools import chain, count, zip_longest
 
 import pytest
 from hypothesis import HealthCheck, settings
@@ -61,6 +61,12 @@ def _no_outside_cluster(monkeypatch, tmp_path):
     monkeypatch.setenv("GIT_CONFIG_GLOBAL", os.devnull)
 
 
+@pytest.fixture
+def files_at_rest(monkeypatch):
+    """For tests that edit no file during a pass: no pause between the reads before a removal."""
+    monkeypatch.setattr("volward.source.folder.SETTLE_FOR", 0)
+
+
 @pytest.fixture(scope="session")
 def cluster():
     with Cluster(clients=3, plugins=list(HABITS)) as started:
@@ -83,11 +89,11 @@ def own_cluster():
 
 @pytest.fixture
 def new_site(tmp_path):
-    sites = []
+    sites, numbers = [], count()
 
     def make(cluster):
-        sites.append(Site(cluster, tmp_path / f"site{len(sites)}"))
-        return sites[-1]
+        sites.append(made := Site(cluster, tmp_path / f"site{next(numbers)}"))
+        return made
 
     yield make
     for each in sites:

@@ -6,6 +6,8 @@ from sandbox import jobs
 from sandbox.cluster import eventually
 from support.site import POLICIES
 
+pytestmark = pytest.mark.usefixtures("files_at_rest")
+
 DELETE = {"on_remove": "delete", "grace": "0s"}
 
 

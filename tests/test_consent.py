@@ -4,6 +4,8 @@ import pytest
 
 from support.files import GIB
 
+pytestmark = pytest.mark.usefixtures("files_at_rest")
+
 V1, V2 = {"v": "1"}, {"v": "2"}
 EAGER = {"recreate": "discard", "grace": "0s"}
 

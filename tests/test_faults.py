@@ -18,6 +18,8 @@ from support.command import finish
 from support.proxy import DROP, Proxy
 from volward.cluster.locks import TTL
 
+pytestmark = pytest.mark.usefixtures("files_at_rest")
+
 EVERY_WRITE = os.environ.get("FAULTS") == "all"
 
 
@@ -72,17 +74,27 @@ class Trial:
         return self
 
 
-@pytest.mark.long
-@pytest.mark.parametrize("story", stories.STORIES, ids=lambda story: story.__name__)
+def case(story):
+    marks = pytest.mark.long if story.__name__.startswith("host") else ()
+    return pytest.param(story, id=story.__name__, marks=marks)
+
+
+@pytest.mark.parametrize("story", list(map(case, stories.STORIES)))
 def test_a_disturbed_apply_ends_as_an_undisturbed_one(cluster, new_site, record_property, story):
     calm = Trial(new_site(cluster)).tell(story)
     assert calm.state == calm.after_first
     faults = [(fault, at) for at in range(calm.writes) for fault in ("kill", "drop")]
     if not EVERY_WRITE:
         faults = random.Random(story.__name__).sample(faults, 3)
-    trials = [Trial(new_site(cluster)) for _ in faults]
+
+    def disturb(fault, at):
+        trial = Trial(new_site(cluster)).tell(story, fault, at)
+        assert trial.writes
+        # The count of writes varies, with the nodes that are tried and the records that share one.
+        return trial if trial.struck else disturb(fault, trial.writes - 1)
+
     with ThreadPoolExecutor(4) as pool:
-        list(pool.map(lambda trial, fault: trial.tell(story, *fault), trials, faults))
+        trials = list(pool.map(lambda fault: disturb(*fault), faults))
     for fault, trial in zip(faults, trials, strict=True):
         assert trial.state == calm.state, (fault, trial.first, trial.second)
         if fault[0] == "drop":
@@ -92,11 +104,7 @@ def test_a_disturbed_apply_ends_as_an_undisturbed_one(cluster, new_site, record_
             )
         else:
             assert trial.second.code in (calm.first.code, calm.second.code), (fault, trial.second)
-    # A host volume's writes vary with the nodes that are tried, so its last may not be reached.
-    assert sum(trial.struck for trial in trials) >= len(trials) - 2 * story.__name__.startswith(
-        "host"
-    )
-    record_property("faults", sum(trial.struck for trial in trials))
+    record_property("faults", len(trials))
 
 
 def test_the_next_apply_outwaits_the_lock_of_a_killed_one(site, proxy):

@@ -6,6 +6,8 @@ from sandbox.cluster import eventually
 from support.files import GIB, READER
 from support.proxy import DROP
 
+pytestmark = pytest.mark.usefixtures("files_at_rest")
+
 RACK_2 = {"attribute": "${meta.rack}", "value": "r2"}
 
 

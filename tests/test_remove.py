@@ -7,6 +7,8 @@ import pytest
 from support.command import git
 from support.files import HOUR
 
+pytestmark = pytest.mark.usefixtures("files_at_rest")
+
 DELETE = {"on_remove": "delete", "grace": "0s"}
 
 

@@ -7,6 +7,8 @@ import pytest
 from support.command import git
 from support.files import HOUR, hcl
 
+pytestmark = pytest.mark.usefixtures("files_at_rest")
+
 DELETE = {"on_remove": "delete", "grace": "0s"}
 V1, V2 = {"v": "1"}, {"v": "2"}
 

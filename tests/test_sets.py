@@ -9,6 +9,8 @@ from sandbox import jobs
 from sandbox.cluster import eventually
 from support.files import READER
 
+pytestmark = pytest.mark.usefixtures("files_at_rest")
+
 BY_JOB = {"per_alloc": {"job": "app"}}
 
 

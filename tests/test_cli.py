@@ -139,8 +139,10 @@ def test_ctrl_c_ends_quietly_and_frees_the_lock(site):
     process.send_signal(signal.SIGINT)
     result = finish(process)
     assert (result.code, result.out, result.err) == (130, "", "")
+    eventually(site.volume, "the create to land")
+    site.csi("other", plugin_id="nfs")
     site.apply("--lock-wait=0").expect(0)
-    assert len(site.disks()) == 1
+    assert (site.ids(), len(site.disks())) == (["db", "other"], 2)
 
 
 def test_plan_id_holds_apply_to_the_reviewed_plan(site, proxy):

@@ -88,12 +88,13 @@ def test_a_ledger_of_format_1_opens_whole(site):
 @pytest.mark.parametrize(
     ("damage", "cause"),
     [
-        (lambda items: items | {"format": "2"}, "from a newer volward"),
+        (lambda items: items | {"format": "3"}, "from a newer volward"),
+        (lambda items: {k: v.replace("{", '{"new":1,', 1) for k, v in items.items()}, "newer"),
         (lambda items: {"something": "else"}, "damaged"),
         (lambda items: items | {"format": "2.0"}, "damaged"),
         (lambda items: {key: value[:40] for key, value in items.items()}, "damaged"),
     ],
-    ids=["newer", "foreign", "odd format", "cut off"],
+    ids=["newer", "unknown field", "foreign", "odd format", "cut off"],
 )
 @pytest.mark.parametrize("variable", ["ledger/0", "source"])
 def test_a_damaged_or_newer_ledger_stops_every_write(site, proxy, variable, damage, cause):

@@ -18,7 +18,7 @@ from volward.model.ledger import MAX_ENTRY_BYTES, Entry, Ledger, Pin
 from volward.model.volume import Key
 
 T = TypeVar("T")
-FORMAT = 1
+FORMAT = 2  # the newest. Each Variable is written in the oldest that holds its content
 _FILL_TO = MAX_BYTES * 3 // 4  # leaves room for the entries in a shard to grow
 _SHARD = re.compile(rf"{ROOT}/([^/]+)/ledger/([0-9]+)")
 _LABEL = re.compile(r"(csi|host) ([^/]*)/(.*?)(?: ([0-9a-f-]{36}))?")
@@ -121,7 +121,7 @@ class LedgerStore:
             self._merge(self.current.pin)
 
     def save_pin(self, pin: Pin) -> None:
-        items = {"format": str(FORMAT), "source": msgspec.json.encode(pin).decode()}
+        items = {"format": "1", "source": msgspec.json.encode(pin).decode()}
         self._pin_index = self._variables.write(
             self._variables.path("source"), items, self._pin_index
         )
@@ -197,15 +197,16 @@ class LedgerStore:
         def write(number: int) -> None:
             before = self._shards.get(number, _Shard(0, {}, {}))
             texts = drafts[number]
-            items = {"format": str(FORMAT)} | {_label(key): text for key, text in texts.items()}
-            expected = before.cas  # guard: check-and-set
-            cas = self._variables.write(self._path(number), items, expected)
             entries = {
                 key: before.entries[key]
                 if before.items.get(key) == text
                 else msgspec.json.decode(text, type=Entry)
                 for key, text in texts.items()
             }
+            version = max((entry.format for entry in entries.values()), default=1)
+            items = {"format": str(version)} | {_label(key): text for key, text in texts.items()}
+            expected = before.cas  # guard: check-and-set
+            cas = self._variables.write(self._path(number), items, expected)
             self._shards[number] = _Shard(cas, texts, entries)
 
         in_parallel(write, drafts)
@@ -244,9 +245,9 @@ class LedgerStore:
         if version.isdecimal() and len(version) < 9 and int(version) > FORMAT:
             raise VolwardError(
                 f"the ledger at {path} has format {version}, from a newer volward; this one reads "
-                f"format {FORMAT}. Nothing was written. Upgrade volward"
+                f"up to {FORMAT}. Nothing was written. Upgrade volward"
             )
-        if version != str(FORMAT):  # guard: damaged-ledger
+        if version not in map(str, range(1, FORMAT + 1)):  # guard: damaged-ledger
             raise self._damaged(path, "it has no format version")
         return contents
 
@@ -254,6 +255,9 @@ class LedgerStore:
         try:
             return msgspec.json.decode(text, type=shape)
         except msgspec.DecodeError as error:
+            if "unknown field" in str(error):
+                message = f"the ledger at {path} may be from a newer volward ({error})"
+                raise VolwardError(f"{message}. Nothing was written. Upgrade volward") from None
             raise self._damaged(path, str(error)) from None
 
     def _damaged(self, path: str, cause: str) -> "_DamagedError":

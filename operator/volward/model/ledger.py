@@ -1,7 +1,8 @@
 """What volward remembers because Nomad cannot tell it.
 
-The field names here are the ledger's format. A new field needs a default. An entry changes only
-through its methods, each of which keeps every field that it does not name.
+The field names here are the ledger's format. A new field needs a default, and a place in
+`Entry.format`. An entry changes only through its methods, each of which keeps every field that it
+does not name.
 """
 
 from collections.abc import Mapping
@@ -20,7 +21,19 @@ MAX_ENTRY_BYTES = 65_000
 MAX_VOLUME_BYTES = 12 * 1024
 
 
-class Intent(Struct, frozen=True, omit_defaults=True):
+# Why a request is blocked, where it did not simply fail.
+Obstacle = Literal["", "not_copied", "not_new"]
+
+
+class Build(Struct, frozen=True, forbid_unknown_fields=True):
+    """One attempt to make a new disk, while the old one keeps its ID."""
+
+    staging_id: str
+    since: float
+    source_index: int  # the old volume's ModifyIndex, which any claim raises
+
+
+class Intent(Struct, frozen=True, omit_defaults=True, forbid_unknown_fields=True):
     """A swap of disks that has begun. Which step is next is found by looking at the cluster."""
 
     action: Literal["recreate", "delete", "restore"]
@@ -33,24 +46,36 @@ class Intent(Struct, frozen=True, omit_defaults=True):
     request: str = ""  # a digest of the file that asked for it
     failure: str = ""  # once set, the swap is being undone
     passing: bool = False  # the failure may end by itself, as a lack of space does
+    obstacle: Obstacle = ""  # of the failure
+    build: Build | None = None
+
+    @property
+    def creates(self) -> bool:
+        return self.action == "recreate" and self.mode == "create"
+
+    @property
+    def copies(self) -> bool:
+        return self.creates and not self.discard
 
 
-class Retirement(Struct, frozen=True, omit_defaults=True):
+class Retirement(Struct, frozen=True, omit_defaults=True, forbid_unknown_fields=True):
     former_id: str
-    cause: Literal["recreate", "delete", "restore"]
+    # "lost" has no ID in Nomad. "attempt" is a build that was given up, under its staging ID.
+    cause: Literal["recreate", "delete", "restore", "lost", "attempt"]
     since: float
     expires: float | None = None  # None: only a person deletes it
     held_since: float | None = None  # the grace stands still from this moment
     doomed: bool = False  # its delete was sent, so its absence is no surprise
 
 
-class Refusal(Struct, frozen=True):
+class Refusal(Struct, frozen=True, omit_defaults=True, forbid_unknown_fields=True):
     """A request that failed for good, kept so that it is not tried for ever."""
 
     request: str
     message: str
     seal: Seal = Seal()
     until: float | None = None  # from then on it is tried again
+    obstacle: Obstacle = ""
 
 
 class RemovalPolicy(NamedTuple):
@@ -65,7 +90,7 @@ class RemovalPolicy(NamedTuple):
         return RemovalPolicy(on_remove, max(self.grace, other.grace))
 
 
-class Entry(Struct, frozen=True, omit_defaults=True):
+class Entry(Struct, frozen=True, omit_defaults=True, forbid_unknown_fields=True):
     """One volume, or one retired disk."""
 
     key: Key
@@ -88,6 +113,17 @@ class Entry(Struct, frozen=True, omit_defaults=True):
     note: str = ""
 
     @property
+    def format(self) -> int:
+        """The oldest format that holds all of it."""
+        intent, retirement, refusal = self.intent, self.retirement, self.refusal
+        newer = (
+            intent and (intent.build or intent.obstacle),
+            retirement and retirement.cause in ("lost", "attempt"),
+            refusal and refusal.obstacle,
+        )
+        return 2 if any(newer) else 1
+
+    @property
     def policy(self) -> RemovalPolicy:
         return RemovalPolicy(self.on_remove, self.grace)
 
@@ -104,6 +140,15 @@ class Entry(Struct, frozen=True, omit_defaults=True):
     @property
     def is_doomed(self) -> bool:
         return self.retirement is not None and self.retirement.doomed
+
+    @property
+    def is_attempt(self) -> bool:
+        return self.retirement is not None and self.retirement.cause == "attempt"
+
+    @property
+    def staging_key(self) -> Key | None:
+        build = self.intent.build if self.intent else None
+        return self.key._replace(id=build.staging_id) if build else None
 
     def holds(self, disk: Volume | None) -> bool:
         return bool(self.disk and disk and self.disk.storage == disk.storage)
@@ -187,9 +232,18 @@ class Entry(Struct, frozen=True, omit_defaults=True):
     def swap_begun(self, intent: Intent) -> "Entry":
         return replace(self, intent=intent, refusal=None)
 
-    def swap_failed(self, message: str, *, passing: bool = False) -> "Entry":
-        assert self.intent
-        return replace(self, intent=replace(self.intent, failure=message, passing=passing))
+    def swap_failed(
+        self, message: str, *, passing: bool = False, obstacle: Obstacle = ""
+    ) -> "Entry":
+        return self._intended(failure=message, passing=passing, obstacle=obstacle)
+
+    def nothing_built(self) -> "Entry":
+        """The plugin refused the new disk outright, so there is nothing to clean up."""
+        return self._intended(build=None)
+
+    def copy_went_stale(self) -> "Entry":
+        """No file asks for this attempt, so it is undone, and another can begin."""
+        return self._intended(request="")
 
     def swap_undone(self) -> "Entry":
         return replace(self, intent=None)
@@ -217,6 +271,21 @@ class Entry(Struct, frozen=True, omit_defaults=True):
             retirement=Retirement(self.key.id, self.intent.action, now, ends),
         )
 
+    def attempt_given_up(self, new: Volume, now: float) -> "Entry":
+        """The entry of a new disk that is not wanted. It has its staging ID, and may not exist."""
+        retirement = Retirement(self.key.id, "attempt", now)
+        return Entry(new.key, "create", new, self.path, disk=new, retirement=retirement)
+
+    def missed(self, retired_id: str, now: float) -> "Entry":
+        """The entry of a disk that seems gone, so that it can still come back."""
+        retirement = Retirement(self.key.id, "lost", now)
+        key = self.key._replace(id=retired_id)
+        return replace(self, key=key, index=0, lost="", refusal=None, retirement=retirement)
+
+    def _intended(self, **changed: object) -> "Entry":
+        assert self.intent
+        return replace(self, intent=replace(self.intent, **changed))
+
     # A retired disk
 
     def grace_held(self, now: float) -> "Entry":
@@ -235,6 +304,10 @@ class Entry(Struct, frozen=True, omit_defaults=True):
     def spared(self) -> "Entry":
         """No delete of it can land any more."""
         return self._retired(doomed=False, held_since=None)
+
+    def purge_refused(self, note: str) -> "Entry":
+        """From now on only a person deletes it."""
+        return replace(self._retired(doomed=False, expires=None, held_since=None), note=note)
 
     def followed_rename(self, volume_id: str) -> "Entry":
         return self._retired(former_id=volume_id)
@@ -256,7 +329,7 @@ class Entry(Struct, frozen=True, omit_defaults=True):
         return replace(self, retirement=replace(self._retirement, **changed))
 
 
-class Pin(Struct, frozen=True):
+class Pin(Struct, frozen=True, forbid_unknown_fields=True):
     """Where the files came from when they were last applied."""
 
     origin: Origin

@@ -52,7 +52,7 @@ class TopologyRequest(Struct, frozen=True, omit_defaults=True):
     preferred: tuple[Segments, ...] = ()
 
 
-class Volume(Struct, frozen=True, omit_defaults=True, kw_only=True):
+class Volume(Struct, frozen=True, omit_defaults=True, kw_only=True, forbid_unknown_fields=True):
     type: VolumeType
     id: str = ""
     name: str = ""

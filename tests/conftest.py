@@ -1,6 +1,7 @@
 import os
 import pkgutil
 import zlib
+from functools import partial
 from importlib import import_module
 from itertools import chain, count, zip_longest
 
@@ -9,7 +10,8 @@ from hypothesis import HealthCheck, settings
 
 import volward
 from sandbox.cluster import Cluster
-from sandbox.plugin import HABITS
+from sandbox.habits import HABITS
+from support import drivers
 from support.proxy import Proxy
 from support.site import Site
 
@@ -103,6 +105,12 @@ def new_site(tmp_path):
 @pytest.fixture
 def site(cluster, new_site):
     return new_site(cluster)
+
+
+@pytest.fixture
+def driver(site):
+    """`driver("linode")` or `driver(name_limit=32)` gives the ID of a plugin with those habits."""
+    return partial(drivers.plugin_for, site)
 
 
 @pytest.fixture

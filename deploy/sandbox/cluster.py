@@ -17,7 +17,8 @@ import requests
 
 from sandbox import binary, docker, jobs
 from sandbox.agent import Agent
-from sandbox.plugin import HABITS, Habits, Plugin
+from sandbox.habits import HABITS, Habits
+from sandbox.plugin import Plugin
 
 T = TypeVar("T")
 
@@ -135,11 +136,12 @@ class Cluster:
 
         eventually(ready, "the clients")
 
-    def add_plugin(self, name: str, habits: Habits) -> Plugin:
+    def add_plugin(self, name: str, habits: Habits, node: str = "") -> Plugin:
         plugin = self.plugins[name] = Plugin(name, habits, self.root)
         plugin.start()
         self._stack.callback(plugin.stop)
-        self.submit(jobs.plugin(name, plugin.socket, "monolith" if habits.controller else "node"))
+        kind = "monolith" if habits.controller else "node"
+        self.submit(jobs.plugin(name, plugin.socket, kind, node))
         return plugin
 
     def await_plugin(self, name: str, nodes: int) -> None:
@@ -191,7 +193,7 @@ class Cluster:
     def _start_servers(self, count: int) -> None:
         self.servers = [self._agent(f"s{number + 1}") for number in range(count)]
         peers = json.dumps([f"127.0.0.1:{server.serf}" for server in self.servers])
-        join = f'server_join {{ retry_join = {peers}  retry_interval = "1s" }}' * (count > 1)
+        join = f'server_join {{ retry_join = {peers}  retry_interval = "1s" }}'
         for server in self.servers:
             server.configure(f"""
                 acl {{ enabled = true }}
@@ -199,7 +201,7 @@ class Cluster:
                   enabled          = true
                   bootstrap_expect = {count}
                   raft_multiplier  = 1
-                  {join}
+                  {join if count > 1 else ""}
                 }}
             """)
             server.start()

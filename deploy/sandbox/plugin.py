@@ -4,13 +4,9 @@ It runs in the caller's process, where a test can read its calls and make them f
 """
 
 import re
-import shutil
 import tempfile
-import threading
-import uuid
 from collections.abc import Callable
 from concurrent.futures import ThreadPoolExecutor
-from dataclasses import dataclass, field
 from functools import cache, partial
 from pathlib import Path
 from typing import Any, NamedTuple
@@ -19,45 +15,11 @@ import grpc
 from google.protobuf import descriptor_pb2, message_factory
 from grpc_tools import protoc  # type: ignore[import-untyped]
 
-CREATE_DELETE, LIST, CLONE, EXPAND, NODE_EXPAND = 1, 3, 7, 9, 3
-MIB = 1 << 20
-Reply = dict[str, Any]
+from sandbox.controller import ZONE, Controller, Reply, abilities
+from sandbox.habits import Habits
+from sandbox.storage import RefusedError, Storage
 
-
-@dataclass(frozen=True)
-class Habits:
-    """The ways in which real plugins differ."""
-
-    abilities: tuple[int, ...] = (CREATE_DELETE, LIST, CLONE, EXPAND)
-    grows_online: bool = True
-    # As democratic-csi's nfs-client: no size, the name is the ID, few characters are
-    # allowed in it, and a repeated clone copies again.
-    like_nfs: bool = False
-    controller: bool = True
-
-
-HABITS = {
-    "folders": Habits(),
-    "offline": Habits((CREATE_DELETE, EXPAND), grows_online=False),
-    "nfs": Habits((CREATE_DELETE, CLONE), like_nfs=True),
-    "shares": Habits((), controller=False),
-}
-
-
-class RefusedError(Exception):
-    def __init__(self, code: str, detail: str) -> None:
-        super().__init__(detail)
-        self.code = grpc.StatusCode[code]
-
-
-@dataclass
-class Disk:
-    id: str
-    name: str
-    size: int
-    parameters: dict[str, str]
-    folder: Path
-    mounts: set[str] = field(default_factory=set)
+CONTROLLER_SERVICE, NODE_EXPAND = 1, 3
 
 
 class Call(NamedTuple):
@@ -67,7 +29,7 @@ class Call(NamedTuple):
 
 
 @cache
-def _wire() -> tuple[Any, dict[str, Any]]:
+def wire() -> tuple[Any, dict[str, Any]]:
     """The services and the message classes of csi.proto."""
     with tempfile.NamedTemporaryFile() as out:
         here = Path(__file__).parent
@@ -76,18 +38,58 @@ def _wire() -> tuple[Any, dict[str, Any]]:
     return files[0].service, message_factory.GetMessages(files)
 
 
-class Plugin:
+class Identity:
+    def __init__(self, name: str, habits: Habits) -> None:
+        self._name, self._habits = name, habits
+
+    def probe(self, _: Any) -> None:
+        """An empty reply means ready."""
+
+    def get_plugin_info(self, _: Any) -> Reply:
+        return {"name": self._habits.provider or f"{self._name}.sandbox", "vendor_version": "1.0.0"}
+
+    def get_plugin_capabilities(self, _: Any) -> Reply:
+        return abilities(CONTROLLER_SERVICE) if self._habits.controller else abilities()
+
+
+class Node:
+    def __init__(self, storage: Storage) -> None:
+        self._storage = storage
+
+    def node_get_capabilities(self, _: Any) -> Reply:
+        return abilities(NODE_EXPAND)
+
+    def node_get_info(self, _: Any) -> Reply:
+        return {"node_id": "sandbox", "topology": {"segments": ZONE}}
+
+    def node_expand_volume(self, request: Any) -> Reply:
+        return {"capacity_bytes": self._storage.find(request.volume_id).size}
+
+    def node_publish_volume(self, request: Any) -> None:
+        if self._storage.habits.controller:
+            disk = self._storage.find(request.volume_id)
+            if not disk.mountable:
+                raise RefusedError("INTERNAL", "the disk is not shared")
+            disk.mounts.add(request.target_path)
+
+    def node_unpublish_volume(self, request: Any) -> None:
+        if disk := self._storage.disks.get(request.volume_id):
+            disk.mounts.discard(request.target_path)
+
+
+class Plugin(Storage):
     def __init__(self, name: str, habits: Habits, root: Path) -> None:
+        super().__init__(habits, root / "disks" / name)
         self.name = name
-        self.habits = habits
         self.socket = root / f"{name}.sock"
-        self.folder = root / "disks" / name
-        self.disks: dict[str, Disk] = {}
         self.calls: list[Call] = []
         # Each is called before a request is served. It may sleep, raise, or give the reply.
         self.hooks: list[Callable[[Call], Reply | None]] = []
-        self._by_name: dict[str, Disk] = {}
-        self._lock = threading.RLock()
+        self._services = {
+            "Identity": Identity(name, habits),
+            "Controller": Controller(self),
+            "Node": Node(self),
+        }
         self._server = grpc.server(ThreadPoolExecutor(32), handlers=self._handlers())
 
     def start(self) -> None:
@@ -98,123 +100,34 @@ class Plugin:
     def stop(self) -> None:
         self._server.stop(None).wait()
 
-    def add_disk(self, name: str, size: int = 0, parameters: dict[str, str] | None = None) -> Disk:
-        disk_id = name if self.habits.like_nfs else f"disk-{uuid.uuid4().hex[:12]}"
-        disk = Disk(disk_id, name, size, parameters or {}, self.folder / disk_id)
-        disk.folder.mkdir(parents=True)
-        self.disks[disk_id] = self._by_name[name] = disk
-        return disk
-
-    def erase(self, disk_id: str) -> None:
-        if disk := self.disks.pop(disk_id, None):
-            del self._by_name[disk.name]
-            shutil.rmtree(disk.folder)
-
     def _handlers(self) -> list[grpc.GenericRpcHandler]:
-        services, messages = _wire()
+        services, messages = wire()
         handlers = []
         for service in services:
             methods: dict[str, grpc.RpcMethodHandler[Any, Any]] = {
-                method.name: grpc.unary_unary_rpc_method_handler(
-                    partial(self._serve, method.name, messages[method.output_type[1:]]),
-                    messages[method.input_type[1:]].FromString,
+                each.name: grpc.unary_unary_rpc_method_handler(
+                    partial(self._serve, service.name, each.name, messages[each.output_type[1:]]),
+                    messages[each.input_type[1:]].FromString,
                     lambda reply: reply.SerializeToString(),
                 )
-                for method in service.method
+                for each in service.method
             }
             handlers.append(grpc.method_handlers_generic_handler(f"csi.v1.{service.name}", methods))
         return handlers
 
-    def _serve(self, method: str, reply: Any, request: Any, context: grpc.ServicerContext) -> Any:
+    def _serve(
+        self, service: str, method: str, reply: Any, request: Any, context: grpc.ServicerContext
+    ) -> Any:
+        handler = getattr(self._services[service], re.sub(r"\B([A-Z])", r"_\1", method).lower())
+        named = (getattr(request, key, "") for key in ("source_volume_id", "name", "volume_id"))
         try:
-            if subject := getattr(request, "name", "") or getattr(request, "volume_id", ""):
-                disk = self.disks.get(subject)
-                call = Call(method, disk.name if disk else subject, request)
+            if subject := next(filter(None, named), ""):
+                call = Call(method, self.name_of(subject), request)
                 self.calls.append(call)
                 for hook in list(self.hooks):
                     if (answer := hook(call)) is not None:
                         return reply(**answer)
-            with self._lock:
-                handler = getattr(self, re.sub("([A-Z])", r"_\1", method).lower())
+            with self.lock:
                 return reply(**(handler(request) or {}))
         except RefusedError as refusal:
             context.abort(refusal.code, str(refusal))
-
-    def _probe(self, _: Any) -> None:
-        """An empty reply means ready."""
-
-    def _get_plugin_info(self, _: Any) -> Reply:
-        return {"name": f"{self.name}.sandbox", "vendor_version": "1.0.0"}
-
-    def _get_plugin_capabilities(self, _: Any) -> Reply:
-        return _abilities((1,) if self.habits.controller else ())
-
-    def _controller_get_capabilities(self, _: Any) -> Reply:
-        return _abilities(self.habits.abilities)
-
-    def _node_get_capabilities(self, _: Any) -> Reply:
-        return _abilities((NODE_EXPAND,))
-
-    def _node_get_info(self, _: Any) -> Reply:
-        return {"node_id": "sandbox"}
-
-    def _create_volume(self, request: Any) -> Reply:
-        like_nfs, wanted = self.habits.like_nfs, request.capacity_range
-        if like_nfs and not re.fullmatch(r"[A-Za-z0-9][A-Za-z0-9_-]{0,127}", request.name):
-            raise RefusedError("INVALID_ARGUMENT", "the name has a character that is not allowed")
-        source = self._find(request.source.volume.id) if request.source.volume.id else None
-        size = 0 if like_nfs else _rounded(wanted.required_bytes or wanted.limit_bytes or MIB)
-        if source and size < source.size:
-            raise RefusedError("OUT_OF_RANGE", "a clone cannot be smaller than its source")
-        known = self._by_name.get(request.name)
-        if known and known.size and not size <= known.size <= (wanted.limit_bytes or known.size):
-            raise RefusedError("ALREADY_EXISTS", "a disk of that name has another size")
-        disk = known or self.add_disk(request.name, size, dict(request.parameters))
-        if source and (like_nfs or not known):
-            shutil.copytree(source.folder, disk.folder, dirs_exist_ok=True)
-        return _entry(disk)
-
-    def _delete_volume(self, request: Any) -> None:
-        self.erase(request.volume_id)  # even while it is mounted, as real plugins do
-
-    def _validate_volume_capabilities(self, request: Any) -> None:
-        self._find(request.volume_id)
-
-    def _list_volumes(self, _: Any) -> Reply:
-        return {"entries": [_entry(disk) for disk in self.disks.values()]}
-
-    def _controller_expand_volume(self, request: Any) -> Reply:
-        disk = self._find(request.volume_id)
-        if disk.mounts and not self.habits.grows_online:
-            raise RefusedError("FAILED_PRECONDITION", "the disk is attached")
-        disk.size = max(disk.size, _rounded(request.capacity_range.required_bytes))
-        return {"capacity_bytes": disk.size, "node_expansion_required": True}
-
-    def _node_expand_volume(self, request: Any) -> Reply:
-        return {"capacity_bytes": self._find(request.volume_id).size}
-
-    def _node_publish_volume(self, request: Any) -> None:
-        if self.habits.controller:
-            self._find(request.volume_id).mounts.add(request.target_path)
-
-    def _node_unpublish_volume(self, request: Any) -> None:
-        if disk := self.disks.get(request.volume_id):
-            disk.mounts.discard(request.target_path)
-
-    def _find(self, disk_id: str) -> Disk:
-        if disk_id not in self.disks:
-            raise RefusedError("NOT_FOUND", f"no disk {disk_id}")
-        return self.disks[disk_id]
-
-
-def _rounded(size: int) -> int:
-    return -(-size // MIB) * MIB
-
-
-def _abilities(types: tuple[int, ...]) -> Reply:
-    return {"abilities": [{"kind": {"type": each}} for each in types]}
-
-
-def _entry(disk: Disk) -> Reply:
-    context = {"folder": disk.id}
-    return {"volume": {"capacity_bytes": disk.size, "volume_id": disk.id, "context": context}}

@@ -1,0 +1,121 @@
+"""What lies behind a sandbox plugin: disks and snapshots, each a folder."""
+
+import shutil
+import threading
+import time
+import uuid
+from dataclasses import dataclass, field
+from pathlib import Path
+
+import grpc
+
+from sandbox.habits import Habits
+
+SERVER, SHARE = "nfs.invalid", "export"
+
+
+class RefusedError(Exception):
+    def __init__(self, code: str, detail: str) -> None:
+        super().__init__(detail)
+        self.code = grpc.StatusCode[code]
+
+
+@dataclass
+class Copy:
+    """A copy under way."""
+
+    began: float = field(default_factory=time.monotonic)
+    calls: int = 0
+
+    def has_ended(self, habits: Habits) -> bool:
+        return (
+            time.monotonic() >= self.began + habits.copy_seconds
+            and self.calls >= habits.copy_calls
+            and (habits.copy_gate is None or habits.copy_gate.is_set())
+        )
+
+
+@dataclass
+class Disk:
+    id: str
+    name: str
+    size: int
+    parameters: dict[str, str]
+    folder: Path
+    context: dict[str, str]
+    mounts: set[str] = field(default_factory=set)
+    origin: str = ""  # the ID of the disk that it was copied from
+    copy: Copy | None = None
+    mountable: bool = True
+
+
+@dataclass
+class Snapshot:
+    id: str
+    name: str
+    source: Disk
+    size: int
+    folder: Path
+    taken: int = field(default_factory=lambda: int(time.time()))
+
+
+class Storage:
+    def __init__(self, habits: Habits, folder: Path) -> None:
+        self.habits = habits
+        self.habits_by_prefix: dict[str, Habits] = {}  # for the disks whose names start so
+        self.folder = folder
+        self.disks: dict[str, Disk] = {}
+        self.snapshots: dict[str, Snapshot] = {}
+        self.lock = threading.Condition()
+        self._by_name: dict[str, Disk] = {}
+        self._names: dict[str, str] = {}  # of erased disks too
+
+    def name_of(self, name_or_id: str) -> str:
+        return self._names.get(name_or_id, name_or_id)
+
+    def habits_of(self, name_or_id: str) -> Habits:
+        name, own = self.name_of(name_or_id), list(self.habits_by_prefix.items())
+        return next((habits for prefix, habits in own if name.startswith(prefix)), self.habits)
+
+    def named(self, name: str) -> Disk | None:
+        return self._by_name.get(name)
+
+    def find(self, disk_id: str) -> Disk:
+        if disk_id not in self.disks:
+            raise RefusedError("NOT_FOUND", f"no disk {disk_id}")
+        return self.disks[disk_id]
+
+    def is_copying(self, disk: Disk) -> bool:
+        return disk.copy is not None and not disk.copy.has_ended(self.habits_of(disk.name))
+
+    def add_disk(self, name: str, size: int = 0, parameters: dict[str, str] | None = None) -> Disk:
+        parameters, ids = parameters or {}, self.habits_of(name).ids
+        if ids == "share":
+            fixed = parameters.get("subDir")
+            folder = fixed or name
+            disk_id = "#".join((SERVER, SHARE, folder, name if fixed else "", ""))
+            context = {"server": SERVER, "share": f"/{SHARE}", **parameters, "subDir": folder}
+        else:
+            disk_id = folder = name if ids == "name" else f"disk-{uuid.uuid4().hex[:12]}"
+            context = {"folder": folder}
+        disk = Disk(disk_id, name, size, parameters, self.folder / folder, context)
+        disk.folder.mkdir(parents=True, exist_ok=ids == "share")
+        self.disks[disk_id] = self._by_name[name] = disk
+        self._names[disk_id] = name
+        return disk
+
+    def erase(self, disk_id: str) -> None:
+        if disk := self.disks.pop(disk_id, None):
+            del self._by_name[disk.name]
+            shutil.rmtree(disk.folder, ignore_errors=True)  # another ID may have shared it
+
+    def add_snapshot(self, name: str, source: Disk) -> Snapshot:
+        snapshot_id = f"snapshot-{uuid.uuid4().hex[:12]}"
+        folder = self.folder / snapshot_id
+        shutil.copytree(source.folder, folder)
+        self.snapshots[snapshot_id] = Snapshot(snapshot_id, name, source, source.size, folder)
+        return self.snapshots[snapshot_id]
+
+    def erase_snapshot(self, snapshot_id: str) -> None:
+        if snapshot := self.snapshots.pop(snapshot_id, None):
+            shutil.rmtree(snapshot.folder)

@@ -24,6 +24,7 @@ GUARDS = {
     "delete-only-retired-and-alone": ("False", "faults: shared_after_the_plan"),
     "no-write-without-the-lease": ("True", "faults: between_two_calls"),
     "errors-are-scrubbed": (ITS_ARGUMENT, "secrets: canary"),
+    "warnings-are-scrubbed": (ITS_ARGUMENT, "replies: warning"),
     "newest-plan-rules": ("False", "slow_calls: no_longer_wants"),
     "one-task-for-a-volume": ("()", "slow_calls: ctrl_c or answers_nothing"),
     "calls-are-handed-over": ("False", "slow_calls: ctrl_c"),

@@ -149,7 +149,8 @@ class Steps:
             case Register():
                 self._write(op, volumes.write, "register", volume)
             case Update():
-                self._still_there(volume, if_free=volume.type == "host", jobs_count=False)
+                have = replace(volume, plugin_id=op.from_plugin or volume.plugin_id)
+                self._still_there(have, if_free=volume.type == "host", jobs_count=False)
                 self._write(op, volumes.write, op.route, volume)
             case Deregister():
                 self._still_there(volume, if_free=op.unless == "claimed")
@@ -162,18 +163,22 @@ class Steps:
             case _:
                 assert_never(op)
 
-    def _write(self, op: VolumeOp, call: Callable[..., None], *arguments: object) -> None:
+    def _write(self, op: VolumeOp, call: Callable[..., str | None], *arguments: object) -> None:
         self.sent = self._clock()
         if not self._permits(op):
             raise _NotPermittedError
         is_last = op == [each for each in self._decision.ops if isinstance(each, VolumeOp)][-1]
         try:
-            call(self._nomad, *arguments)
+            warnings = call(self._nomad, *arguments)
         except NomadError as error:
             self._error = error
             self.outcome.may_have_happened |= is_last and _may_land(error)
             raise
         self.outcome.may_have_happened |= is_last
+        if warnings:
+            text = self._secrets.scrub(warnings, op.volume)  # guard: warnings-are-scrubbed
+            log.warning("volume.warning", volume=str(op.volume.key), warning=tidy(text))
+            self.outcome.notes.append(f"Nomad warns: {tidy(text)}")
 
     def _still_there(self, volume: Volume, *, if_free: bool, jobs_count: bool = True) -> None:
         live = volumes.read(self._nomad, volume.type, volume.namespace, volume.id)

@@ -7,6 +7,7 @@ from volward.model.errors import Fault, VolwardError
 
 _GRPC_CODE = re.compile(r"rpc error: code = (\w+)")
 _ONE_SHORT_LINE = re.compile(r"[^<>\n]{1,200}")
+_NOT_FEASIBLE = "is not feasible for volume"  # from Nomad 2.0.1, of a node that was named
 _BY_CODE = {
     "Unavailable": Fault.PASSING,
     "DeadlineExceeded": Fault.PASSING,
@@ -19,7 +20,7 @@ _BY_CODE = {
 }
 _BY_TEXT = {
     Fault.IN_USE: ("in use", "cannot be expanded online"),
-    Fault.UNFIT: ("no node meets constraints",),
+    Fault.UNFIT: ("no node meets constraints", _NOT_FEASIBLE),
     Fault.GONE: ("could not verify host path",),
     Fault.STALE: (
         "volume not found",
@@ -150,5 +151,7 @@ def tidy(text: str) -> str:
         detail = text[found.end() :].removeprefix(" desc = ")
         step = " on a node" if "NodeExpandVolume" in text else ""
         text = f"the plugin answered {found[1]}{step}: {detail}"
+    elif text.endswith(_NOT_FEASIBLE):
+        text += ": it does not meet the constraints, or lacks the plugin"
     line = " ".join(re.sub(r"\d+ errors? occurred:|\t\* ", " ", text).split())
     return line if len(line) <= 500 else line[:499] + "…"

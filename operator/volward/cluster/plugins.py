@@ -5,6 +5,7 @@ from volward.cluster.errors import NomadError, UnreachableError, tidy
 from volward.cluster.wire import Wire
 from volward.model.errors import Fault
 from volward.model.live import Plugin, Unknown
+from volward.model.spelling import hint
 
 
 class _Capabilities(Wire):
@@ -27,6 +28,18 @@ class _Plugin(Wire):
     nodes: dict[str, _Instance] | None = None
 
 
+class _Stub(Wire):
+    id: str
+
+
+def _names(nomad: Nomad) -> list[str]:
+    """They serve only a hint, so a list that fails is not asked for again."""
+    try:
+        return [each.id for each in nomad.send("get", "plugins", type="csi").parse(list[_Stub])]
+    except NomadError:
+        return []
+
+
 def read_plugin(nomad: Nomad, name: str) -> Plugin | Unknown:
     try:
         found = nomad.read(route("plugin", "csi", name), _Plugin)
@@ -37,7 +50,7 @@ def read_plugin(nomad: Nomad, name: str) -> Plugin | Unknown:
             return Unknown('the token cannot see plugins: it needs plugin { policy = "read" }')
         return Unknown(f"cannot read plugin {name}: {tidy(str(error))}")
     if found is None:
-        return Plugin(name, f"plugin {name} is not running")
+        return Plugin(name, f"plugin {name} is not running{hint(name, _names(nomad))}")
     nodes = (found.nodes or {}).values()
     controllers = [each for each in (found.controllers or {}).values() if each.healthy]
     if can := next((each.controller_info for each in controllers), None):

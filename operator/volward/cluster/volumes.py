@@ -51,8 +51,15 @@ def predates_host_volumes(nomad: Nomad, namespace: str) -> bool:
     return False
 
 
-def write(nomad: Nomad, mode: Mode, volume: Volume) -> None:
-    """Creates or registers. On an existing ID either one replaces the whole record."""
+class _Written(wire.Wire):
+    warnings: str = ""
+
+
+def write(nomad: Nomad, mode: Mode, volume: Volume) -> str:
+    """Creates or registers, and gives Nomad's warnings, which may echo a secret.
+
+    On an existing ID either one replaces the whole record.
+    """
     body: wire.Json
     if volume.type == "host":
         path, body = route("volume", "host", mode), {"Volume": wire.encode(volume)}
@@ -65,6 +72,10 @@ def write(nomad: Nomad, mode: Mode, volume: Volume) -> None:
         (volume.type, mode) == ("csi", "register") and _exists(nomad, volume)
     ):
         raise _without_effect()
+    try:
+        return reply.parse(_Written).warnings
+    except ForeignAnswerError:
+        return ""  # the next read tells what became of the write
 
 
 def deregister(nomad: Nomad, volume: Volume) -> None:

@@ -5,9 +5,10 @@ from collections.abc import Callable
 from typing import Any
 
 from volward.manifest import values
-from volward.manifest.document import Document, near_miss
+from volward.manifest.document import Document
 from volward.manifest.syntax import Block, Item
 from volward.model.spec import Settings
+from volward.model.spelling import near_miss
 from volward.model.volume import (
     Capability,
     Constraint,

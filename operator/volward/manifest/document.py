@@ -4,12 +4,12 @@ import json
 import re
 from bisect import bisect_right
 from collections.abc import Iterable
-from difflib import get_close_matches
 from functools import cached_property
 from typing import Literal
 
 from volward.manifest import syntax, tokens
 from volward.model.spec import Problem
+from volward.model.spelling import near_miss
 from volward.source.tree import MAX_BYTES
 
 MAX_PROBLEMS = 100
@@ -98,15 +98,6 @@ class Document:
     def _is_unbalanced(self) -> bool:
         kinds = [token.kind for token in self.tokens]
         return "bad" in kinds or any(kinds.count(a) != kinds.count(b) for a, b in ("{}", "[]"))
-
-
-def near_miss(word: str, known: Iterable[str]) -> str | None:
-    """The known word that this one is probably a slip for."""
-    plain = {name.replace("_", ""): name for name in known}
-    spelt = re.sub("[-_. ]", "", word[:64].lower())
-    closest = get_close_matches(spelt, plain, n=1, cutoff=0.8)
-    swapped = [name for name in plain if sorted(name) == sorted(spelt)]
-    return next((plain[name] for name in (*closest, *swapped)), None)
 
 
 def did_you_mean(word: str, known: Iterable[str]) -> str:

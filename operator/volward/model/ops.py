@@ -35,6 +35,7 @@ class Update(Struct, frozen=True):
 
     volume: Volume
     route: Mode
+    from_plugin: str = ""  # the plugin that a host volume has now, if this gives it another
 
 
 class Deregister(Struct, frozen=True):

@@ -10,6 +10,7 @@ from volward.model.live import ClusterState
 from volward.model.spec import MAX_MEMBERS, Desired, PerAlloc, Problem, Spec
 from volward.model.usage import split_index
 from volward.model.volume import Key
+from volward.plan import reasons
 from volward.plan.host.placement import fitness, suits
 
 
@@ -29,6 +30,7 @@ def expand(desired: Desired, survey: ClusterState, ledger: Ledger) -> Desired:
             held_specs.append(spec)
             continue
         members: Iterator[Spec] = _per_node(spec, survey, ledger)
+        problems += _plugin_on_no_node(spec, survey) if spec.settings.per_node else []
         if per_alloc := spec.settings.per_alloc:
             count, problem = _count(spec, per_alloc, survey)
             problems += [problem] if problem else []
@@ -84,6 +86,17 @@ def _count(spec: Spec, per_alloc: PerAlloc, survey: ClusterState) -> tuple[int, 
             f"job {per_alloc.job} needs {max(counts):,}; a set ends at {MAX_MEMBERS:,} members",
         )
     return max(counts), None
+
+
+def _plugin_on_no_node(spec: Spec, survey: ClusterState) -> list[Problem]:
+    """Such a set has no member whose reason could tell."""
+    volume, nodes = spec.volume, survey.nodes.values()
+    if spec.declared_mode == "register" or any(volume.plugin_id in each.plugins for each in nodes):
+        return []
+    message = (
+        f"no node has plugin {reasons.host.plugin_among(volume, nodes)}, so no member is added"
+    )
+    return [Problem("warning", spec.file, spec.lines.get("plugin_id", 1), 1, message)]
 
 
 def _problem(spec: Spec, message: str) -> Problem:

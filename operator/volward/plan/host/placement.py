@@ -69,7 +69,7 @@ class Placer:
             and not self._taken(node, want.name, replacing)
         ]
         if not nodes:
-            return reasons.host.no_node(want)
+            return reasons.host.no_node(want, self._inputs.cluster.nodes.values())
         # Where a create may already have gone, a second one fails instead of making a twin.
         first = ctx.entry and (ctx.entry.placing or (ctx.entry.disk and ctx.entry.disk.node_id))
         if spec.member_of is None:

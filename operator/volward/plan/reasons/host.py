@@ -1,9 +1,10 @@
 """The reasons that only a host volume can have."""
 
-from collections.abc import Sequence
+from collections.abc import Iterable, Sequence
 
 from volward.model.decision import Reason
 from volward.model.live import Live, Node
+from volward.model.spelling import hint
 from volward.model.units import size
 from volward.model.volume import Key, Volume
 
@@ -53,11 +54,16 @@ def after_member_before(want: Volume) -> Reason:
     return Reason("ready", "in_turn", f"on plugin {want.plugin_id}, after the member before it")
 
 
-def no_node(want: Volume) -> Reason:
+def plugin_among(want: Volume, nodes: Iterable[Node]) -> str:
+    """The plugin's name, with the near match if none of these nodes has it."""
+    plugin = want.plugin_id or "default"
+    return plugin + hint(plugin, (name for node in nodes for name in node.plugins))
+
+
+def no_node(want: Volume, nodes: Iterable[Node]) -> Reason:
     pool = f" in pool {want.node_pool}" if want.node_pool else ""
     fit = " meets the constraints," if want.constraints else ""
-    plugin = want.plugin_id or "default"
-    text = f"no ready node{pool}{fit} has plugin {plugin} and has this name free"
+    text = f"no ready node{pool}{fit} has plugin {plugin_among(want, nodes)} and has this name free"
     return Reason("waiting", "no_node", text)
 
 
@@ -66,7 +72,7 @@ def node_not_ready(node: str) -> Reason:
 
 
 def node_lacks_plugin(node: Node, want: Volume) -> Reason:
-    text = f"node {node.name} has no plugin {want.plugin_id or 'default'}"
+    text = f"node {node.name} has no plugin {plugin_among(want, [node])}"
     return Reason("waiting", "no_node", text)
 
 

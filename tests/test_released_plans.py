@@ -19,6 +19,22 @@ from support.recorded import Inputs, shown, steps
 # Why a result differs on purpose, and for which cases: a list of their names, each of which must
 # differ, or a function of a `Case`, of whose matches at least one must.
 CORRECTED = {
+    "a host volume's new plugin could take it over, and the plan says so": [
+        "host-recreate-blocked-1045.7",
+        "host-recreate-blocked-646.11",
+        "host-recreate-blocked-793.8",
+        "host-recreate-claimed-after-its-intent",
+        "host-recreate-paused-38.9",
+        "host-recreate-paused-723.5",
+        "host-recreate-ready-588.7",
+        "host-recreate-waiting-715.11",
+        "host-recreate-waiting-918.12",
+    ],
+    "Nomad judges the constraints before a host volume is erased": [
+        "host-recreate-ready-1021.9",
+        "host-recreate-ready-852.9",
+        "host-recreate-waiting-1021.7",
+    ],
     "a stricter on_remove or grace is recorded whatever else goes on": [
         "csi-rename-ready-1040.16",
         "csi-restore-ready-385.13",

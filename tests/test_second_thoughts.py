@@ -192,5 +192,5 @@ def test_a_host_volume_that_was_erased_and_finds_no_node_says_so(site):
     site.apply().expect(0)
     nowhere = {"attribute": "${meta.rack}", "value": "r9"}
     site.host(constraint=nowhere, volward={"recreate": "discard"})
-    assert "only afterwards" in site.diff().words(site.name("data"))
+    assert "unless Nomad finds a node" in site.diff().words(site.name("data"))
     assert "has been erased" in site.apply().expect(1).words(site.name("data"))

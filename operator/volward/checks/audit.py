@@ -5,6 +5,7 @@ from collections.abc import Iterator, Mapping
 from typing import NamedTuple
 
 from volward.model.live import Live
+from volward.model.probes import is_probe
 from volward.model.volume import RETIRED_PREFIX, Key
 from volward.plan import reasons
 from volward.plan.inputs import PlanInputs
@@ -24,8 +25,10 @@ def audit(inputs: PlanInputs, backing: Mapping[str, frozenset[str]]) -> list[Fin
         for found in inputs.cluster.volumes.values()
         if isinstance(found, tuple)
         for live in found
+        if not is_probe(live.volume)
     ]
     found = [*_shared(inputs, lives), *_twins(inputs), *_sticky_claims(inputs), *_plugins(inputs)]
+    found += _stray_probes(inputs)
     for live in lives:
         found += _one(inputs, live, backing)
     return sorted(found)
@@ -58,6 +61,16 @@ def _twins(inputs: PlanInputs) -> Iterator[Finding]:
                 message = f"{len(found)} host volumes have this name, and a job may get any of them"
                 advice = "Keep the one with the data, or declare them by per_node or node_id."
                 yield Finding("twin_name", str(key), message, advice)
+
+
+def _stray_probes(inputs: PlanInputs) -> Iterator[Finding]:
+    keys = *inputs.specs, *inputs.ledger.entries, *inputs.owners
+    known = {each.id for key in keys for each in inputs.probes_of(key)}
+    for volume in filter(is_probe, inputs.cluster.hosts.volumes):
+        if volume.id not in known and inputs.cluster.one(volume.key):
+            message = "an empty probe of constraints, for a volume that no file or ledger has"
+            drop = f"nomad volume delete -type=host -namespace={volume.namespace} {volume.id}"
+            yield Finding("undeclared", str(volume.key), message, f"Delete it: {drop}")
 
 
 def _sticky_claims(inputs: PlanInputs) -> Iterator[Finding]:
@@ -99,6 +112,9 @@ def _one(
                 f"its node {node.name if node else volume.node_id} is {'down' if node else 'gone'}"
             )
             yield Finding("stranded", str(key), message, reasons.host.give_up_advice(volume))
+        elif not node.eligible:
+            reason = reasons.host.ineligible(node)
+            yield Finding("ineligible", str(key), reason.text, reason.advice)
     elif volume.plugin_id in backing and volume.external_id not in backing[volume.plugin_id]:
         message = f"plugin {volume.plugin_id} no longer lists its disk {volume.external_id}"
         yield Finding(

@@ -75,8 +75,6 @@ def decode(doc: Document, keys: Keys) -> Volume | None:
             fields[name] = values.size(doc, _only(doc, items, 0))
         elif name not in ("type", "volward"):
             fields[name] = values.weak(doc, _only(doc, items, -1))
-    if fields.get("host_path") and not fields.get("node_id"):
-        doc.error(keys["host_path"][0].offset, "host_path needs node_id, to say whose path it is")
     return Volume(type=kind, **fields)
 
 

@@ -11,7 +11,7 @@ from volward.manifest.tokens import Token
 from volward.model.secrets import MASK, REFERENCE, SECRET_WORD, is_literal, passwords_in
 from volward.model.spec import Problem, Settings, Spec
 from volward.model.units import size
-from volward.model.volume import RETIRED_PREFIX, Volume
+from volward.model.volume import RETIRED_PREFIX, STAGING_PREFIX, Volume
 
 _SINGLE_NODE = ("single-node-reader-only", "single-node-writer")
 ACCESS_MODES = {
@@ -102,6 +102,8 @@ class Lint:
             self._error(field, f"{problem}; use - instead")
         elif value.startswith(RETIRED_PREFIX):
             self._error(field, f"{RETIRED_PREFIX}… is kept for disks that volward set aside")
+        elif value.startswith(STAGING_PREFIX):
+            self._error(field, f"{STAGING_PREFIX}… is kept for volumes that volward is preparing")
         elif not value.isprintable():
             self._error(field, f"{field} holds a character that cannot be printed; remove it")
         if volume.namespace and not self.is_template and not _NAMESPACE.fullmatch(volume.namespace):
@@ -173,7 +175,7 @@ class Lint:
         if volume.node_id and not self.is_template and not _UUID.fullmatch(volume.node_id):
             self._error("node_id", "node_id is the node's full ID; see nomad node status -verbose")
         if self.settings.mode == "register" and not volume.host_path:
-            self._error("type", 'mode = "register" needs host_path and node_id')
+            self._error("type", 'mode = "register" needs host_path, and node_id or per_node')
         if any(each.operator.startswith("distinct_") for each in volume.constraints):
             self._error("constraint", "Nomad refuses distinct_ constraints here; use per_alloc")
 

@@ -137,6 +137,9 @@ class Loader:
         if volume is None:
             return None, is_template
         settings = replace(defaults, **volward_block.read(doc, keys.get("volward", [])))
+        if volume.host_path and not (volume.node_id or settings.per_node):
+            message = "host_path needs node_id or per_node, to say whose path it is"
+            doc.error(keys["host_path"][0].offset, message)
         if self._lint:
             lint = Lint(doc, keys, volume, settings)
             lint.run()

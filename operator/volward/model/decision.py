@@ -55,6 +55,7 @@ Cause = Literal[
     "plugin_down",
     "no_node",
     "stranded",
+    "ineligible",
     "unavailable",
     "no_room",
     "in_turn",

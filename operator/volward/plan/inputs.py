@@ -5,6 +5,7 @@ from collections.abc import Mapping
 from dataclasses import dataclass, field
 from functools import cached_property
 
+from volward.model import probes
 from volward.model.ledger import Entry, Ledger
 from volward.model.live import ClusterState, Plugin, Unknown
 from volward.model.ops import Call, OpFailure
@@ -130,6 +131,16 @@ class PlanInputs:
             if key.type == "host":
                 found[key._replace(node="")].append(key)
         return dict(found)
+
+    @cached_property
+    def _probes(self) -> dict[tuple[str, str], list[Volume]]:
+        found = defaultdict(list)
+        for volume in filter(probes.is_probe, self.cluster.hosts.volumes):
+            found[volume.namespace, probes.family_of(volume)].append(volume)
+        return dict(found)
+
+    def probes_of(self, key: Key) -> list[Volume]:
+        return self._probes.get((key.namespace, probes.family(key)), []) if self._probes else []
 
     def namesakes(self, key: Key) -> list[Key]:
         """The ledger's host volumes of this name, on whatever node."""

@@ -2,13 +2,14 @@
 
 from msgspec.structs import replace
 
-from volward.model.decision import Action, Decision, Reason
+from volward.model.decision import Action, Data, Decision, Reason
 from volward.model.errors import Fault
 from volward.model.ledger import Entry, Refusal
 from volward.model.ops import Op, Record, Register
-from volward.model.volume import Volume
+from volward.model.volume import Mode, Volume
 from volward.plan import reasons
 from volward.plan.context import VolumeContext
+from volward.plan.host import probe
 from volward.plan.host.placement import Placer, fitness, node_with_unlisted
 from volward.plan.rules import loss
 
@@ -38,9 +39,15 @@ def make(
     op: Op
     if ctx.mode == "register":
         # Never with a plugin: Nomad's delete would run it on the path.
-        op = Register(replace(want, id="", plugin_id=""))
+        op = Register(replace(want, id="", plugin_id="", node_id=ctx.key.node))
         if ctx.entry and ctx.failure(op, Fault.GONE):
             return ctx.decide(action, reasons.host.no_folder(want, node_name))
+        # Nomad checks no constraint on a register, so a new member's node is probed first.
+        if ctx.settings.per_node and want.constraints and node and entry.disk is None:
+            question = fitness(want, node)
+            if not probe.answer(ctx, question, target.nodes):
+                op = probe.ask(ctx, question, want, target.nodes)
+                node_name += ", if it meets the constraints"
         reason = reason or reasons.host.registered(want, node_name)
     else:
         op = replace(target, volume=replace(target.volume, id="", host_path=""))
@@ -66,4 +73,12 @@ def record_arrival(ctx: VolumeContext) -> Decision | None:
     recreated = entry.intent is not None
     reason = reasons.host.arrived(ctx.inputs.node_name(live.volume.node_id), recreated=recreated)
     ops: tuple[Op, ...] = *ctx.wake_jobs(), Record(ctx.key, ctx.synced(live))
-    return ctx.decide("recreate" if recreated else ctx.mode, reason, *ops)
+    decision = ctx.decide("recreate" if recreated else ctx.mode, reason, *ops)
+    return replace(decision, data=fate(entry.intent.old, ctx.mode)) if entry.intent else decision
+
+
+def fate(old: Volume, mode: Mode) -> Data:
+    """What becomes of a volume's data when one that comes in this mode takes its place."""
+    if old.plugin_id:
+        return "erased"
+    return "kept" if mode == "register" else "retired"

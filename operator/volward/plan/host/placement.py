@@ -27,7 +27,8 @@ def fitness(volume: Volume, node: Node) -> str:
 def suits(node: Node, volume: Volume) -> bool:
     """All that can be told without Nomad's judgement of the constraints."""
     in_pool = volume.node_pool in ("", node.pool)
-    return node.ready and node.eligible and in_pool and volume.plugin_id in node.plugins
+    has_plugin = bool(volume.host_path) or volume.plugin_id in node.plugins
+    return node.ready and node.eligible and in_pool and has_plugin
 
 
 class Placer:
@@ -48,15 +49,17 @@ class Placer:
                 if node := node or (entry.placing if entry else ""):
                     self._load[spec.member_of][node] += 1
 
-    def place(self, ctx: VolumeContext, replacing: Volume | None = None) -> Create | Reason:
-        """A reason in state `ready` means: not in this round."""
+    def place(
+        self, ctx: VolumeContext, replacing: Volume | None = None, *, in_turn: bool = True
+    ) -> Create | Reason:
+        """A reason in state `ready` means: not in this round. Only `in_turn` gives such a one."""
         spec, want = ctx.spec, ctx.want
         unlisted = node_with_unlisted(ctx, replacing)
         beside = self._beside(spec)
         homes = [home for other in beside if (home := self._home(other.key))]
         if pinned := spec.key.node or (unlisted.id if unlisted else next(iter(homes), "")):
             return self._obstacle(ctx, pinned, replacing) or Create(want, (pinned,))
-        if any(other.key in self._placed for other in beside):
+        if in_turn and any(other.key in self._placed for other in beside):
             return reasons.host.beside(beside[0].key)
 
         extra = tuple(each for other in beside for each in other.volume.constraints)
@@ -75,9 +78,9 @@ class Placer:
         if spec.member_of is None:
             nodes.sort(key=lambda node: (node != first, digest(spec.key, node)))
             return Create(want, tuple(nodes))
-        if spec.member_of in self._probing:
+        if in_turn and spec.member_of in self._probing:
             return reasons.host.after_member_before(want)
-        if want.constraints and not self._proven[spec.member_of].issuperset(nodes):
+        if in_turn and want.constraints and not self._proven[spec.member_of].issuperset(nodes):
             self._probing.add(spec.member_of)  # an even spread needs to know which nodes fit
         load = self._load[spec.member_of]
         nodes.sort(key=lambda node: (node != first, load[node], node))

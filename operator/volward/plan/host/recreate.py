@@ -2,14 +2,15 @@
 
 from msgspec.structs import replace
 
-from volward.model.decision import Decision, Reason
-from volward.model.ledger import Intent
+from volward.model.decision import Change, Decision, Reason
+from volward.model.ledger import Intent, Refusal
 from volward.model.live import Live
-from volward.model.volume import Volume
+from volward.model.ops import Create
+from volward.model.volume import Volume, digest
 from volward.plan import reasons
 from volward.plan.context import VolumeContext
-from volward.plan.host import create, remove, update
-from volward.plan.host.placement import Placer
+from volward.plan.host import create, probe, remove, takeover, update
+from volward.plan.host.placement import Placer, fitness, suits
 from volward.plan.rules import consent, fields, meanwhile
 
 
@@ -29,12 +30,14 @@ def decide(ctx: VolumeContext, placer: Placer) -> Decision | None:
     found = conflict(ctx, live.volume) if live else None
     if live is None or found is None:
         return None
-    decision = consent.objection(ctx, live.volume, found) or _erase(ctx, live, found, placer)
+    decision = takeover.begin(ctx, live, found) or _offering_takeover(
+        ctx, found, consent.objection(ctx, live.volume, found) or _replace(ctx, live, found, placer)
+    )
     if entry is None:
         return decision
     if entry.intent:
         undone = ctx.record(entry.swap_undone())
-        return decision if decision.state == "ready" else replace(decision, ops=undone)
+        return decision if decision.ops else replace(decision, ops=undone)
     harmless = update.harmless(ctx, live)
     if harmless.state != "ready":
         return decision
@@ -43,26 +46,74 @@ def decide(ctx: VolumeContext, placer: Placer) -> Decision | None:
     return meanwhile.beside(decision, harmless)
 
 
-def _erase(ctx: VolumeContext, live: Live, found: consent.Conflict, placer: Placer) -> Decision:
-    have, changes = live.volume, found.changes
+def _offering_takeover(ctx: VolumeContext, found: consent.Conflict, decision: Decision) -> Decision:
+    """Tells of the way to keep the data, where there is one or the file counts on one."""
+    if not takeover.is_possible(ctx, found):
+        in_vain = ctx.settings.copy == "in-place" and ctx.mode == "create"
+        note = (reasons.host.TAKEOVER_DOES_NOT_FIT,) if in_vain else ()
+        return replace(decision, notes=(*decision.notes, *note))
+    if decision.data == "erased":
+        return replace(decision, notes=(*decision.notes, reasons.host.TAKEOVER_WOULD_KEEP))
+    if decision.cause in ("cannot_copy", "no_consent"):
+        return replace(decision, advice=f"{reasons.host.TAKEOVER_OFFER}\n{decision.advice}")
+    return decision
+
+
+def _replace(ctx: VolumeContext, live: Live, found: consent.Conflict, placer: Placer) -> Decision:
     only_registered = ctx.mode == "register" and ctx.want.host_path
     if not only_registered and not consent.discards(ctx, found):
         offer = reasons.token_offer(ctx.spec, found.token, "To erase it")
         reason = reasons.cannot_copy("volume", "a host volume cannot be copied", offer)
-        return ctx.decide("recreate", reason, changes=changes)
+        return ctx.decide("recreate", reason, changes=found.changes)
     ctx = ctx.in_mode(ctx.spec.declared_mode)
-    target = placer.place(ctx, replacing=have)
+    decision = _take_away(ctx, live, placer, found.changes)
+    return replace(decision, data=create.fate(live.volume, ctx.mode))
+
+
+def _take_away(ctx: VolumeContext, live: Live, placer: Placer, changes: list[Change]) -> Decision:
+    have = live.volume
+    entry = ctx.declared(ctx.entry or ctx.synced(live).sent(have))
+    must_ask = ctx.mode == "create" and bool(ctx.want.constraints)
+    question = _question(ctx, have) if must_ask else ""
+    target = placer.place(ctx, replacing=have, in_turn=not must_ask)
+    if must_ask and _fits_nowhere(ctx, target, question):
+        reason = reasons.host.fits_nowhere(ctx.want)
+        refused = entry.swap_undone().refused(Refusal(question, reason.text))
+        return ctx.decide("recreate", reason, *ctx.record(refused), changes=changes)
     if isinstance(target, Reason) and target.state != "ready":
         return ctx.decide("recreate", target, changes=changes)
     if claims := ctx.claims(live):
         return replace(ctx.wait_for(claims, "recreate", changes), destroys=True)
-    if any(change.field == "constraint" for change in changes):
-        ctx = ctx.noting("Nomad tells only afterwards whether any node meets the constraints")
-    entry = ctx.entry or ctx.synced(live).sent(have)
-    begin = ctx.record(ctx.declared(entry).swap_begun(Intent("recreate", have)))
+    entry, step = entry.swap_begun(Intent("recreate", have)), remove.take_away(have)
+    if must_ask and isinstance(target, Create):  # guard: constraints-before-erasing
+        if node := probe.answer(ctx, question, target.nodes):
+            entry = entry.placed_on(node)
+        else:
+            ctx = ctx.noting(reasons.host.JUDGED_FIRST)
+            step = probe.ask(ctx, question, target.volume, target.nodes)
     reason = reasons.host.recreated(have)
-    decision = ctx.decide("recreate", reason, *begin, remove.take_away(have), changes=changes)
+    decision = ctx.decide("recreate", reason, *ctx.record(entry), step, changes=changes)
     return replace(decision, destroys=True)
+
+
+def _question(ctx: VolumeContext, have: Volume) -> str:
+    """Changes whenever it could change which nodes can take the new volume."""
+    want, cluster = ctx.want, ctx.inputs.cluster
+    nodes = sorted(
+        (node.id, fitness(want, node), suits(node, want)) for node in cluster.nodes.values()
+    )
+    taken = sorted(each.node_id for each in cluster.hosts.named(want.name))
+    return digest(have.id, want.node_id, nodes, taken)
+
+
+def _fits_nowhere(ctx: VolumeContext, target: Create | Reason, question: str) -> bool:
+    """Whether Nomad has turned down every node that could take it, now or on an earlier pass."""
+    if ctx.entry and ctx.entry.refusal and ctx.entry.refusal.request == question:
+        return True
+    unfit = {node for constraints, node in ctx.inputs.unfit if constraints == ctx.want.constraints}
+    if isinstance(target, Create):
+        return not ctx.want.node_id and unfit.issuperset(target.nodes)
+    return bool(unfit) and not ctx.key.node and target.cause == "no_node"
 
 
 def finish(ctx: VolumeContext, placer: Placer) -> Decision | None:
@@ -73,4 +124,5 @@ def finish(ctx: VolumeContext, placer: Placer) -> Decision | None:
     old = entry.intent.old
     ctx = ctx.in_mode(ctx.spec.declared_mode)
     ctx = ctx.noting("the old volume has been erased" if old.plugin_id else "")
-    return replace(create.make(ctx, placer, "recreate", entry, old), underway=True)
+    decision = create.make(ctx, placer, "recreate", entry, old)
+    return replace(decision, underway=True, data=create.fate(old, ctx.mode))

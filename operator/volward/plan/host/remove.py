@@ -27,6 +27,11 @@ def decide(inputs: PlanInputs, entry: Entry) -> Decision | None:
 
 
 def _remove(ctx: VolumeContext, entry: Entry, live: Live, action: Action) -> Decision:
+    decision = _once_free(ctx, entry, live, action)
+    return replace(decision, data="erased") if live.volume.plugin_id else decision
+
+
+def _once_free(ctx: VolumeContext, entry: Entry, live: Live, action: Action) -> Decision:
     have = live.volume
     if claims := ctx.claims(live):  # guard: claimed-host-is-not-removed
         return replace(ctx.wait_for(claims, action), destroys=True)

@@ -25,4 +25,4 @@ def decide(ctx: VolumeContext, _placer: object = None) -> Decision | None:
         return ctx.decide("none", reasons.host.stranded(have, node, offer))
     given_up = Record(ctx.key, ctx.synced(None).gave_up(have.id))
     decision = ctx.decide("recreate", reasons.host.given_up(have, node), given_up)
-    return replace(decision, destroys=True)
+    return replace(decision, destroys=True, data="retired")

@@ -4,9 +4,21 @@ from collections.abc import Callable
 
 from volward.model.decision import Decision
 from volward.model.ledger import Entry
-from volward.model.live import Live
+from volward.model.live import Live, Unknown
 from volward.plan.context import VolumeContext
-from volward.plan.host import create, identity, recreate, remove, restore, several, stranded, update
+from volward.plan.host import (
+    create,
+    identity,
+    ineligible,
+    probe,
+    recreate,
+    remove,
+    restore,
+    several,
+    stranded,
+    takeover,
+    update,
+)
 from volward.plan.host.placement import Placer
 from volward.plan.inputs import PlanInputs
 
@@ -25,8 +37,12 @@ _LIVE_ACTIONS: tuple[Callable[[VolumeContext, Placer], Decision | None], ...] = 
 
 def declared(ctx: VolumeContext, found: tuple[Live, ...], placer: Placer) -> Decision:
     ctx, matches = identity.as_found(ctx, found)
-    if arrived := create.record_arrival(ctx):
-        return arrived
+    return probe.cleared(ctx, ineligible.told(ctx, _pick(ctx, matches, placer)))
+
+
+def _pick(ctx: VolumeContext, matches: list[Live], placer: Placer) -> Decision:
+    if begun := takeover.finish(ctx) or create.record_arrival(ctx):
+        return begun
     if len(matches) > 1:
         return several.decide(ctx, matches)
     for action in _LIVE_ACTIONS if ctx.live else _ABSENT_ACTIONS:
@@ -36,4 +52,15 @@ def declared(ctx: VolumeContext, found: tuple[Live, ...], placer: Placer) -> Dec
 
 
 def undeclared(inputs: PlanInputs, entry: Entry) -> Decision | None:
-    return remove.decide(inputs, entry)
+    return _unfinished(inputs, entry) or remove.decide(inputs, entry)
+
+
+def _unfinished(inputs: PlanInputs, entry: Entry) -> Decision | None:
+    """What must end while the entry is still there to tell of it."""
+    found = inputs.cluster.observed(entry.key)
+    if isinstance(found, Unknown) or not (entry.intent or inputs.probes_of(entry.key)):
+        return None
+    own = (each for each in found if entry.disk and each.volume.id == entry.disk.id)
+    ctx = VolumeContext.without_file(inputs, entry, next(own, None))
+    deletes = probe.clear(ctx)
+    return takeover.finish(ctx) or (ctx.in_sync(*deletes) if deletes else None)

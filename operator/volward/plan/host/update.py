@@ -34,9 +34,8 @@ def harmless(ctx: VolumeContext, live: Live) -> Decision:
 def _decide(ctx: VolumeContext, live: Live, *, harmless_only: bool) -> Decision:
     have, sized = live.volume, sizing(ctx, live.volume)
     ctx = ctx.noting(sized.note)
-    request = replace(have, capacity_min=sized.sizes[0], capacity_max=sized.sizes[1])
-    request = request if harmless_only else _edited(ctx, request)
-    changes = _changes(have, request, resized=sized.sizes != sizes.host(have, have, None).sizes)
+    wanted = _resized(have, sized) if harmless_only else request(ctx, have)
+    changes = _changes(have, wanted, resized=sized.sizes != sizes.host(have, have, None).sizes)
     after = _entry(ctx, live, keep_fixed=harmless_only)
     before = after.sent(ctx.entry.applied) if changes and ctx.entry else after
     upkeep: tuple[Op, ...] = (*(() if ctx.entry else ctx.wake_jobs()), *ctx.record(before))
@@ -56,7 +55,7 @@ def _decide(ctx: VolumeContext, live: Live, *, harmless_only: bool) -> Decision:
     if any(change.setting == "parameters" for change in changes):
         ctx = ctx.noting("a plugin may not apply new parameters to a volume that exists")
     wake = ctx.wake_jobs() if any(change.field == "capability" for change in changes) else ()
-    ops = *upkeep, Update(request, ctx.mode), *wake, *(ctx.record(after) if after != before else ())
+    ops = *upkeep, Update(wanted, ctx.mode), *wake, *(ctx.record(after) if after != before else ())
     return ctx.decide(action, _reason(have, sized, overdue=overdue), *ops, changes=changes)
 
 
@@ -73,32 +72,38 @@ def _reason(have: Volume, sized: sizes.Sizing, *, overdue: bool) -> Reason:
     return reasons.host.SET_UP_AGAIN if overdue else reasons.UPDATED
 
 
-def _edited(ctx: VolumeContext, request: Volume) -> Volume:
-    want = fields.ignoring(ctx.want, request, ctx.settings.ignore)
-    request = replace(
-        request, capabilities=want.capabilities or request.capabilities, parameters=want.parameters
+def _resized(have: Volume, sized: sizes.Sizing) -> Volume:
+    return replace(have, capacity_min=sized.sizes[0], capacity_max=sized.sizes[1])
+
+
+def request(ctx: VolumeContext, have: Volume) -> Volume:
+    """The live volume with every edit that can be made in place."""
+    want = fields.ignoring(ctx.want, have, ctx.settings.ignore)
+    edited = replace(
+        _resized(have, sizing(ctx, have)),
+        capabilities=want.capabilities or have.capabilities,
+        parameters=want.parameters,
     )
     if ctx.mode == "create":
-        return request
+        return edited
     return replace(
-        request,
-        host_path=want.host_path or request.host_path,
-        capacity=want.capacity or request.capacity,
+        edited, host_path=want.host_path or have.host_path, capacity=want.capacity or have.capacity
     )
 
 
-def _changes(have: Volume, request: Volume, *, resized: bool) -> list[Change]:
-    changes = fields.size_changes(have.sizes, request.sizes) if resized else []
-    changes += fields.capability_changes(have, request)
-    changes += fields.map_changes("parameters", have.parameters, request.parameters)
+def _changes(have: Volume, wanted: Volume, *, resized: bool) -> list[Change]:
+    changes = fields.size_changes(have.sizes, wanted.sizes) if resized else []
+    changes += fields.capability_changes(have, wanted)
+    changes += fields.map_changes("parameters", have.parameters, wanted.parameters)
     for field in ("host_path", "capacity"):
-        if getattr(have, field) != getattr(request, field):
-            changes.append(Change(field, getattr(have, field), getattr(request, field)))
+        if getattr(have, field) != getattr(wanted, field):
+            changes.append(Change(field, getattr(have, field), getattr(wanted, field)))
     return changes
 
 
 def _entry(ctx: VolumeContext, live: Live, *, keep_fixed: bool) -> Entry:
     entry = ctx.synced(live)
     if ctx.entry and keep_fixed:
-        return entry.sent(fields.keep_fixed(entry.applied, ctx.entry.applied))
+        applied = fields.keep_fixed(entry.applied, ctx.entry.applied)
+        return entry.sent(applied).refused(ctx.entry.refusal)
     return entry

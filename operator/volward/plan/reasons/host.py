@@ -112,6 +112,44 @@ def recreated(have: Volume) -> Reason:
     return Reason("ready", "edited", text)
 
 
+JUDGED_FIRST = "it stays as it is unless Nomad finds a node that meets the constraints"
+
+
+def fits_nowhere(want: Volume) -> Reason:
+    text = f"no ready node with plugin {want.plugin_id} meets the constraints, so it stays as it is"
+    return Reason("waiting", "no_node", text, "Change the constraints, or add such a node.")
+
+
+# Another plugin takes over
+
+TAKEOVER_OFFER = (
+    'To have the new plugin take over the same folder, add:\nvolward { copy = "in-place" }'
+)
+TAKEOVER_WOULD_KEEP = 'with copy = "in-place" the new plugin takes it over, and nothing is erased'
+TAKEOVER_DOES_NOT_FIT = 'copy = "in-place" does not apply: it is for an edit of plugin_id alone'
+
+
+def taken_over(new: Volume) -> Reason:
+    return Reason("ready", "edited", f"plugin {new.plugin_id} takes it over in place")
+
+
+def other_path(old: Volume, new: Volume) -> str:
+    return f"plugin {new.plugin_id} gave it {new.host_path}, and the data is in {old.host_path}"
+
+
+def put_back(old: Volume, why: str) -> Reason:
+    return Reason("ready", "undone", f"{why}; it goes back to plugin {old.plugin_id}")
+
+
+def not_taken_over(why: str) -> Reason:
+    advice = (
+        "Revert the edit, or give the plugin parameters with which it keeps the path. "
+        'Without copy = "in-place" the plan tells how to start empty. '
+        "What the new plugin made is still on the node."
+    )
+    return Reason("blocked", "cannot_copy", f"{why}, so its old plugin has it again", advice)
+
+
 # Lost nodes and volumes
 
 REGISTERED_AGAIN = Reason("ready", "vanished", "it vanished from Nomad, and is registered again")
@@ -125,6 +163,15 @@ def give_up_advice(have: Volume) -> str:
 def stranded(have: Volume, node: Node | None, advice: str = "") -> Reason:
     fate = f"{node.name} is down" if node else f"{have.node_id} is gone"
     return Reason("waiting", "stranded", f"stranded: node {fate}", advice)
+
+
+def ineligible(node: Node) -> Reason:
+    text = f"node {node.name} is drained or ineligible, so no job can start with this volume"
+    advice = (
+        "If the node is leaving, save the data and give the file another node_id. "
+        f"If not, run once any drain has ended: nomad node eligibility -enable {node.id}"
+    )
+    return Reason("waiting", "ineligible", text, advice)
 
 
 def given_up(have: Volume, node: Node | None) -> Reason:

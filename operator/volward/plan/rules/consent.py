@@ -58,7 +58,7 @@ def allows_a_discard(settings: Settings) -> bool:
 def objection(ctx: VolumeContext, have: Volume, found: Conflict) -> Decision | None:
     """What stands against replacing it, whatever the plugin can do."""
     reason = None if has_token(ctx, found.token) else _needs_token(ctx, have, found)
-    reason = reason or _despite_token(ctx, have)
+    reason = reason or despite_token(ctx, have)
     return ctx.decide("recreate", reason, changes=found.changes) if reason else None
 
 
@@ -76,7 +76,8 @@ def _needs_token(ctx: VolumeContext, have: Volume, found: Conflict) -> Reason | 
     return reasons.never_recreated(offer) if ctx.settings.recreate == "never" else None
 
 
-def _despite_token(ctx: VolumeContext, have: Volume) -> Reason | None:
+def despite_token(ctx: VolumeContext, have: Volume) -> Reason | None:
+    """What no line in the file can overrule."""
     if why := ctx.inputs.stale_checkout:  # guard: stale-checkout-recreates-nothing
         return reasons.stale_checkout(why)
     if ctx.mode == "create" and (others := ctx.inputs.sharers(have)):  # guard: shared-not-recreated

@@ -7,6 +7,7 @@ from volward.model.decision import Decision, Reason
 from volward.model.errors import Fault
 from volward.model.ledger import Entry
 from volward.model.ops import CALLS_PER_PLUGIN, LONGEST_CALL, Create, Delete, VolumeOp
+from volward.model.probes import is_probe
 from volward.plan import reasons
 from volward.plan.inputs import PlanInputs
 
@@ -59,7 +60,8 @@ def _unsettled(inputs: PlanInputs, decision: Decision) -> Reason | None:
     if files is None or (inputs.policy.dry_run and files.cause == "read_once"):
         return None
     removes = decision.action in ("retain", "deregister", "delete")
-    if removes or any(isinstance(op, Delete) for op in decision.ops):  # guard: files-have-settled
+    erases = any(isinstance(op, Delete) and not is_probe(op.volume) for op in decision.ops)
+    if removes or erases:  # guard: files-have-settled
         return reasons.unsettled(files, inputs.now + _LOOK_AT_FILES_EVERY)
     return None
 

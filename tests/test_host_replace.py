@@ -1,0 +1,364 @@
+"""Edits that a host volume cannot take as an update: a takeover, and a recreate after a probe."""
+
+import dataclasses
+from itertools import count
+from pathlib import Path
+
+import pytest
+from msgspec.structs import replace
+
+from support import stories
+from support.command import finish
+from support.model import Disk, Model, RefusedError, spec
+from support.proxy import DROP
+from volward.model.errors import Fault
+from volward.model.ops import Create, Update
+from volward.model.probes import is_probe
+from volward.model.spec import PerAlloc, Unsettled
+from volward.model.usage import Group, Job, Mount
+from volward.model.volume import Constraint
+from volward.plan import plan
+from volward.plan.inputs import Policy
+
+DISCARD, IN_PLACE = {"recreate": "discard"}, {"copy": "in-place"}
+DELETE = {"on_remove": "delete"}
+ELSEWHERE = {"place": "elsewhere"}
+
+
+class Hosts(Model):
+    """Judges constraints on a node's ID, and gives a volume the path that its plugin chooses."""
+
+    def __init__(self):
+        super().__init__(nodes=3)
+        self.unfit = set()
+        self.settle(spec("kept"))
+
+    def world(self, *arguments):
+        return dataclasses.replace(super().world(*arguments), unfit=frozenset(self.unfit))
+
+    def apply(self, *arguments, **how):
+        try:
+            return super().apply(*arguments, **how)
+        finally:
+            self.unfit.clear()
+
+    def carry_out(self, op):
+        if isinstance(op, Create) and (constraints := op.volume.constraints):
+            fit = [n for n in op.nodes if all(n in each.value for each in constraints)]
+            tried = op.nodes[: op.nodes.index(fit[0])] if fit else op.nodes
+            self.unfit.update((constraints, node) for node in tried)
+            if not fit:
+                raise RefusedError(Fault.UNFIT)
+            op = replace(op, nodes=tuple(fit))
+        if isinstance(op, Update) and op.from_plugin:
+            assert self.volumes[op.volume.id].plugin_id == op.from_plugin
+            path = op.volume.host_path + "-elsewhere" * (op.volume.parameters == ELSEWHERE)
+            self.disks.setdefault(path, Disk("", 1))
+            self.volumes[op.volume.id] = replace(op.volume, host_path=path)
+        else:
+            super().carry_out(op)
+
+    def with_data(self, settings=None, **fields):
+        self.settle(data(settings, **fields))
+        self.disk("data").data = "rows"
+        self.writes.clear()
+        return self
+
+    @property
+    def probes(self):
+        return list(filter(is_probe, self.volumes.values()))
+
+
+def data(settings=None, on=None, **fields):
+    constraints = (Constraint("${node.unique.id}", "set_contains_any", on),) if on else ()
+    return spec("data", "host", settings, constraints=constraints, **fields)
+
+
+def outcome(model):
+    found = model.decision("data")
+    return found.action, found.state, found.data
+
+
+def claim(model):
+    model.claimed.add("data")
+
+
+def limit(model):
+    model.policy = Policy(prune=True, max_destroy=0)
+
+
+# What the plan says of the data
+
+
+@pytest.mark.parametrize(
+    ("hold", "state"), [(None, "ready"), (claim, "waiting"), (limit, "blocked")]
+)
+@pytest.mark.parametrize("action", ["recreate", "delete"])
+def test_the_plan_says_erased_whatever_holds_it(action, hold, state):
+    model = Hosts().with_data(DISCARD | DELETE)
+    if action == "recreate":
+        model.declare(data(DISCARD, plugin_id="q"))
+    else:
+        model.remove("data")
+    if hold:
+        hold(model)
+    assert outcome(model) == (action, state, "erased")
+
+
+def test_the_plan_says_kept_of_a_folder_that_was_only_registered():
+    model = Hosts()
+    model.disks["/srv"] = Disk("", 1)
+    model.with_data(DELETE, node_id="n0", host_path="/srv")
+    model.declare(data(DELETE, node_id="n1", host_path="/srv"))
+    assert outcome(model) == ("recreate", "ready", "kept")
+    model.remove("data")
+    assert outcome(model) == ("deregister", "ready", "kept")
+
+
+# A takeover
+
+
+def test_the_plan_offers_a_takeover_only_where_it_would_do():
+    model = Hosts().with_data()
+    model.declare(data(plugin_id="q"))
+    assert outcome(model) == ("recreate", "blocked", "kept")
+    assert 'volward { copy = "in-place" }' in model.diff().words("data")
+    model.declare(data(DISCARD, plugin_id="q"))
+    assert 'with copy = "in-place"' in model.diff().words("data")
+    model.declare(data(plugin_id="q", on="n1"))
+    assert "in-place" not in model.diff().words("data")
+    model.declare(data(IN_PLACE, plugin_id="q", on="n1"))
+    assert outcome(model) == ("recreate", "blocked", "kept")
+    assert "does not apply" in model.diff().words("data")
+
+
+def named_by_a_job(model):
+    model.jobs = [Job("default", "app", (Group("g", 1, (Mount("m", "host", "data"),)),))]
+
+
+def plugin_missing(model):
+    model.nodes = {key: replace(n, plugins=frozenset("p")) for key, n in model.nodes.items()}
+
+
+def stale_checkout(model):
+    model.pin = None
+
+
+@pytest.mark.parametrize(
+    ("hold", "cause"),
+    [
+        (claim, "in_use"),
+        (named_by_a_job, "in_use"),
+        (plugin_missing, "no_node"),
+        (stale_checkout, "untrusted_source"),
+    ],
+)
+def test_a_takeover_waits_and_does_not_fall_back_on_erasing(hold, cause):
+    model = Hosts().with_data()
+    model.declare(data(IN_PLACE | DISCARD, plugin_id="q"))
+    hold(model)
+    model.apply()
+    found = model.decision("data")
+    assert (found.action, found.cause, found.data) == ("update", cause, "kept")
+    assert model.volume_writes == []
+
+
+def test_a_plugin_that_differs_without_an_edit_is_not_taken_over():
+    model = Hosts().with_data(IN_PLACE)
+    model.volumes[model.live("data").id] = replace(model.live("data"), plugin_id="q")
+    assert outcome(model) == ("recreate", "blocked", "kept")
+
+
+def test_after_another_path_the_volume_still_grows_and_the_plugin_is_not_asked_again():
+    model = Hosts().with_data(capacity_min=1, capacity_max=1)
+    for size in (1, 2):
+        sizes = {"capacity_min": size, "capacity_max": size}
+        model.declare(data(IN_PLACE, plugin_id="q", parameters=ELSEWHERE, **sizes))
+        model.apply()
+        assert (model.disk("data").data, model.disk("data").size) == ("rows", size)
+    assert [op.from_plugin for op in model.volume_writes] == ["p", "q", ""]
+    model.settle(data(IN_PLACE, plugin_id="q", **sizes))
+    assert (model.live("data").plugin_id, model.disk("data").data) == ("q", "rows")
+
+
+# A crash after each write, and whatever the files say next
+
+
+def crashed(edit):
+    for writes in count():
+        model = Hosts().with_data(on="n0")
+        model.declare(edit)
+        if model.apply(crash_after=writes):
+            assert writes > 2
+            return
+        yield model
+
+
+def revert(model):
+    model.declare(data(IN_PLACE, on="n0"))
+
+
+def remove(model):
+    model.remove("data")
+
+
+@pytest.mark.parametrize("then", [None, revert, remove])
+@pytest.mark.parametrize("parameters", [{}, ELSEWHERE], ids=["same_path", "other_path"])
+def test_a_takeover_that_is_cut_off_ends_with_the_data(parameters, then):
+    for model in crashed(data(IN_PLACE, on="n0", plugin_id="q", parameters=parameters)):
+        if then:
+            then(model)
+        assert model.apply().exit == (3 if parameters and not then else 0)
+        assert model.disk("data").data == "rows"
+        assert not any(entry.intent for entry in model.entries.values())
+        if then is not remove:
+            assert model.live("data").plugin_id == ("p" if parameters or then else "q")
+
+
+@pytest.mark.parametrize("then", [None, revert, remove, claim])
+def test_a_recreate_that_is_cut_off_leaves_no_probe_and_no_twin(then):
+    for model in crashed(data(DISCARD, on="n2")):
+        was_there = model.live("data") and model.disk("data").data
+        if then:
+            then(model)
+        model.apply()
+        assert model.probes == []
+        assert model.ids().count("data") == 1 or then is remove
+        if not then:
+            assert model.live("data").node_id == "n2"
+        elif was_there:
+            assert model.disk("data").data == "rows"
+
+
+def probed():
+    model = Hosts().with_data(on="n0")
+    model.declare(data(DISCARD, on="n2"))
+    model.apply(crash_after=2)
+    assert [each.node_id for each in model.probes] == ["n2"]
+    return model
+
+
+def test_a_probe_proves_nothing_for_other_constraints_or_a_node_that_has_changed():
+    model = probed()
+    model.declare(data(DISCARD, on="nowhere"))
+    model.apply()
+    assert (model.disk("data").data, model.probes) == ("rows", [])
+    model = probed()
+    model.nodes["n2"] = replace(model.nodes["n2"], traits="other meta")
+    assert is_probe(model.decision("data").ops[-1].volume)
+
+
+def test_only_a_probe_is_deleted_before_the_files_have_settled():
+    def ops(model):
+        inputs = dataclasses.replace(model.world(), unsettled=Unsettled("changed"))
+        return [op for each in plan(inputs).decisions for op in each.ops]
+
+    model = probed()
+    assert ops(model) == []
+    revert(model)
+    assert ops(model)[-1].volume == model.probes[0]
+
+
+def test_the_probe_of_a_volume_that_these_files_never_had_is_left_alone():
+    model = probed()
+    del model.entries[model.remove("data").key]
+    model.apply()
+    assert len(model.probes) == 1
+
+
+def test_constraints_that_fit_nowhere_are_asked_again_once_a_node_joins():
+    model = Hosts().with_data(on="n0")
+    model.declare(data(DISCARD, on="n7"))
+    model.apply()
+    assert (outcome(model), model.plan().has_work) == (("recreate", "waiting", "erased"), False)
+    model.nodes["n7"] = replace(model.nodes["n0"], id="n7")
+    model.settle()
+    assert (model.live("data").node_id, model.probes) == ("n7", [])
+
+
+@pytest.mark.parametrize("members", [{"per_node": True}, {"per_alloc": PerAlloc(3)}])
+def test_a_member_is_erased_only_if_its_successor_has_a_node(members):
+    model = Hosts()
+    model.settle(data(members))
+    before = dict(model.volumes)
+    model.declare(data(members | DISCARD, plugin_id="q", on="nowhere"))
+    assert (model.apply().exit, model.volumes) == (1, before)
+    model.declare(data(members | DISCARD, plugin_id="q", on="n1 n2"))
+    model.apply(rounds=40)
+    hosts = [each for each in model.volumes.values() if each.type == "host"]
+    assert len(hosts) == 3
+    assert {each.node_id for each in hosts if each.plugin_id == "q"} == {"n1", "n2"}
+
+
+# On real agents
+
+
+def rack(name):
+    return {"attribute": "${meta.rack}", "value": name}
+
+
+def has_marker(site):
+    return (site.host_folder() / "marker").exists()
+
+
+def test_another_plugin_takes_the_folder_over_and_one_with_another_path_gives_it_back(site, proxy):
+    name, keep = site.name("data"), IN_PLACE | DISCARD
+    stories.settled_host(site, plugin_id="mkdir")
+    (before,) = site.hosts()
+    site.host(size="2GiB", parameters=ELSEWHERE, volward=keep)
+    proxy.requests.clear()
+    for _ in range(2):
+        result = site.apply().expect(3)
+        assert f"the data is in {before['HostPath']}" in result.words(name)
+        assert (site.hosts()[0]["PluginID"], has_marker(site)) == ("mkdir", True)
+    assert [each.json["Volume"]["PluginID"] for each in proxy.volume_writes].count("sized") == 1
+
+    site.host(size="2GiB", volward=keep)
+    result = site.apply().expect(0)
+    assert (result.of(name), result[name]["data"]) == (("update", "done"), "kept")
+    (after,) = site.hosts()
+    assert (after["ID"], after["PluginID"], has_marker(site)) == (before["ID"], "sized", True)
+    assert after["CapacityBytes"] == 2 << 30
+
+
+def test_an_edit_that_fits_no_node_erases_nothing_and_one_that_fits_moves_it(site, proxy):
+    name = site.name("data")
+    stories.settled_host(site, constraint=rack("r1"))
+    old = site.host_folder()
+    site.host(constraint=rack("r9"), volward=DISCARD)
+    assert "stays as it is" in site.apply().expect(1)[name]["reason"]
+    proxy.requests.clear()
+    assert site.apply().expect(1)[name]["cause"] == "no_node"
+    assert (proxy.writes, len(site.hosts()), has_marker(site)) == ([], 1, True)
+
+    site.host(constraint=rack("r3"), volward=DISCARD)
+    result = site.apply().expect(0)
+    assert (result.of(name), result[name]["data"]) == (("recreate", "done"), "erased")
+    assert [each["NodeID"] for each in site.hosts()] == [site.cluster.node_id("n3")]
+    assert not old.exists()
+
+
+def test_a_probe_that_a_killed_pass_left_is_no_users_volume_and_goes_with_a_revert(site, proxy):
+    def audit(*paths):
+        return site.run("audit", *paths, "--format=json", NOMAD_TOKEN=site.reader()).json
+
+    stories.settled_host(site, constraint=rack("r1"))
+    site.host(constraint=rack("r2"), volward=DISCARD)
+    process = site.spawn("apply", site.folder)
+    proxy.after = lambda r: process.kill() or DROP if r.is_write and len(site.hosts()) > 1 else None
+    finish(process)
+    proxy.after = lambda request: None
+    site.free_write_lock()
+    (probe,) = [each for each in site.hosts() if each["Name"] != site.name("data")]
+
+    exported = site.folder.parent / "exported"
+    site.run("export", exported, NOMAD_TOKEN=site.reader()).expect(0)
+    assert len(list(exported.rglob("*.hcl"))) == 1
+    assert audit(site.folder)["findings"] == []
+    site.remove("data")
+    assert [probe["ID"] in each["advice"] for each in audit(site.folder)["findings"]] == [True]
+
+    site.host(constraint=rack("r1"))
+    site.apply().expect(0)
+    assert (len(site.hosts()), has_marker(site)) == (1, True)
+    assert not Path(probe["HostPath"]).exists()

@@ -53,3 +53,11 @@ groups:
         labels: {severity: warning}
         annotations:
           summary: The repository has not been fetched for 15 minutes, so pushes are not applied
+
+      - alert: VolwardBackupFailing
+        expr: max by (job) (volward_backup_failing) > 0
+        for: 15m
+        labels: {severity: warning}
+        annotations:
+          summary: The ledger cannot be saved to the state branch
+          description: "See `volward status`."

@@ -43,6 +43,18 @@ GUARDS = {
     "forbidden-ledger-is-not-empty": ("False", "claims: cannot_see_is_not"),
     "vanished-ledger-is-an-error": ("False", "before_destroying: vanishes"),
     "lost-pin-is-no-consent": ("False", "before_destroying: without_the_last_commit"),
+    # Export, import and the state branch
+    "export-of-another-name": ("False", "state: foreign"),
+    "import-overwrites-nothing": ("None", "state: overwrites_nothing"),
+    "import-shares-no-disk": ("False", "state: overwrites_nothing"),
+    "state-takes-the-write-lock": ("False", "state: write_lock"),
+    "forget-leaves-no-step-half-done": ("False", "state: half_done"),
+    "only-an-import-registers-again": ("False", "state: by_hand"),
+    "imported-swap-is-not-guessed": ("False", "state: during_a_swap"),
+    "full-branch-awaits-import": ("False", "state_branch: until_it_is_imported"),
+    "only-the-leader-commits": ("False", "state_branch: no_longer_leads"),
+    "state-branch-is-not-the-ref": ("False", "state_branch: refused"),
+    "state-branch-is-not-head": ("False", "state_branch: refused"),
     # Who uses a volume
     "forbidden-list": ("None", "claims: never"),
     "forbidden-jobs-are-claims": ("False", "claims: cannot_see_jobs"),

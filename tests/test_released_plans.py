@@ -42,6 +42,7 @@ CORRECTED = {
         "host-restore-ready-389.14",
     ],
     "a disk is not handed out while its delete may still land": ["purge-withdrawn"],
+    "a mode that stays names the way out": lambda case: "mode stays" in json.dumps(case.plan),
     "a note names what it updates": ["host-recreate-blocked-670.15"],
     "a removal that begins forgets an earlier refusal, as a recreate does": [
         "csi-delete-ready-73.11"

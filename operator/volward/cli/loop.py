@@ -18,6 +18,7 @@ if TYPE_CHECKING:
     from volward.cluster.variables import Variables
     from volward.daemon.poller import Source
     from volward.model.status import Status
+    from volward.source.branch import Branch
 
 _FILE = click.Path(exists=True, dir_okay=False)
 
@@ -50,6 +51,12 @@ _FILE = click.Path(exists=True, dir_okay=False)
     type=click.Path(file_okay=False),
     help="For the bare clone. By default ~/.cache/volward.",
 )
+@flag(
+    "--state-branch",
+    default="",
+    metavar="BRANCH",
+    help="Commit the ledger to this branch of SOURCE after each change.",
+)
 @options.planning
 @flag("--format", "form", hidden=True)
 def run(source: str, interval: float, listen: str, dry_run: bool, **flags: Any) -> None:
@@ -72,7 +79,8 @@ def run(source: str, interval: float, listen: str, dry_run: bool, **flags: Any) 
         raise click.BadParameter("must be more than 0", param_hint="--interval")
     logs.configure(flags["log_level"] or "info")
     settings = options.options(flags, dry_run=dry_run)
-    daemon = Daemon(Nomad(), settings, _source(source, flags), interval)
+    files, state_branch = _source(source, flags)
+    daemon = Daemon(Nomad(), settings, files, interval, state_branch)
     if listen:
         web.listen(listen, web.App(daemon, os.environ.get("VOLWARD_WEBHOOK_SECRET", "").strip()))
     for ending in (signal.SIGTERM, signal.SIGINT):
@@ -81,9 +89,11 @@ def run(source: str, interval: float, listen: str, dry_run: bool, **flags: Any) 
     daemon.run()
 
 
-def _source(source: str, flags: dict[str, Any]) -> "Source":
+def _source(source: str, flags: dict[str, Any]) -> "tuple[Source, Branch | None]":
+    """Where the files are read, and where the state is saved."""
     from volward.daemon.poller import Folder
     from volward.source import git
+    from volward.source.branch import Branch
     from volward.source.remote import Access, Remote
 
     is_bare = Path(source, "HEAD").is_file() and Path(source, "objects").is_dir()
@@ -91,13 +101,20 @@ def _source(source: str, flags: dict[str, Any]) -> "Source":
         path = os.path.normpath(os.path.join(source, flags["path"]))
         if not os.path.exists(path):
             raise VolwardError(f"{path}: no such folder")
-        return Folder(path)
+        if flags["state_branch"]:
+            raise VolwardError(
+                f"--state-branch needs a git URL, and {source} is a folder. "
+                "Give the repository's URL, or keep a volward state export instead"
+            )
+        return Folder(path), None
     files = (flags[name] or "" for name in ("ssh_key", "known_hosts", "allowed_signers"))
     access = Access(os.environ.get("VOLWARD_GIT_TOKEN", ""), flags["git_user"], *files)
     caches = os.environ.get("XDG_CACHE_HOME") or os.path.expanduser("~/.cache")
-    return Remote(
-        source, flags["ref"], flags["path"], Path(flags["cache_dir"] or f"{caches}/volward"), access
-    )
+    cache_dir, branch = Path(flags["cache_dir"] or f"{caches}/volward"), None
+    if flags["state_branch"]:
+        branch = Branch(source, flags["state_branch"], flags["ref"], cache_dir, access)
+        branch.check()
+    return Remote(source, flags["ref"], flags["path"], cache_dir, access), branch
 
 
 @click.command()

@@ -77,6 +77,11 @@ class LedgerStore:
             self._merge(pin)
         return self.current
 
+    @property
+    def may_be_lost(self) -> bool:
+        """As of the last `load`. A ledger whose last entry has left still has a shard and a pin."""
+        return not self._shards or self.current.pin is None
+
     @contextmanager
     def must_persist(self) -> Iterator[None]:
         """Within this, a part of the ledger that vanishes is an error, and no fresh start."""

@@ -8,12 +8,13 @@ from msgspec.structs import replace
 
 from volward.checks.audit import Finding
 from volward.checks.audit import audit as find
-from volward.cluster import volumes
+from volward.checks.backup import unsaved
+from volward.cluster import status, volumes
 from volward.cluster.errors import NomadError
 from volward.cluster.observe import NEEDS_NEWER
 from volward.cluster.plugins import read_plugin
 from volward.manifest import writer
-from volward.model.errors import Fault
+from volward.model.errors import Fault, VolwardError
 from volward.model.ledger import Ledger
 from volward.model.live import ClusterState, Unknown
 from volward.model.probes import is_probe
@@ -48,7 +49,11 @@ def audit(reader: StateReader, tree: Tree) -> tuple[list[Finding], list[Problem]
             )
             with suppress(NomadError):  # no list is no evidence of a loss
                 backing[name] = volumes.backing(reader.nomad, name, namespace)
-    return find(inputs, backing), [*desired.problems, *_blind_spots(cluster)]
+    told = None
+    with suppress(VolwardError):  # a status that cannot be read shows no backup
+        told = status.read(reader.variables) if ledger.entries else None
+    findings = sorted([*find(inputs, backing), *unsaved(ledger, told.backup if told else None)])
+    return findings, [*desired.problems, *_blind_spots(cluster)]
 
 
 def export(reader: StateReader, folder: Path) -> tuple[list[str], list[Problem]]:

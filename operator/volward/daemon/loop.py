@@ -5,8 +5,8 @@ import os
 import socket
 import threading
 import time
-from collections.abc import Callable
-from contextlib import suppress
+from collections.abc import Callable, Iterator
+from contextlib import contextmanager, suppress
 
 import structlog
 from msgspec.structs import replace
@@ -18,6 +18,7 @@ from volward.cluster.ledger import LedgerStore
 from volward.cluster.locks import Lease
 from volward.cluster.variables import Variables
 from volward.daemon import threads
+from volward.daemon.backup import StateBackup
 from volward.daemon.handover import HEAD_START, Handover
 from volward.daemon.metrics import Metrics
 from volward.daemon.poller import Source, SourcePoller
@@ -26,21 +27,32 @@ from volward.daemon.tracker import StatusTracker
 from volward.model.decision import Exit, Plan
 from volward.model.errors import VolwardError, describe
 from volward.model.status import Status
-from volward.reconcile.reconciler import PassOptions, Reconciler
+from volward.reconcile.reconciler import Files, PassOptions, Reconciler
 from volward.reconcile.retries import Retries
 from volward.reconcile.state import Options, StateReader
+from volward.source.branch import Branch
 from volward.source.git import GitError
-from volward.source.tree import valid_text
+from volward.source.tree import Tree, valid_text
 
 RETRY_PASS = 2.0  # after a pass that could not be made, or whose status could not be written
+LAST_BACKUP_WITHIN = 3.0  # at the end of a term
 
 log = structlog.get_logger()
 
 
 class Daemon:
-    def __init__(self, nomad: Nomad, options: Options, source: Source, interval: float) -> None:
+    def __init__(
+        self,
+        nomad: Nomad,
+        options: Options,
+        source: Source,
+        interval: float,
+        state_branch: Branch | None = None,
+    ) -> None:
         self._nomad, self._options, self._interval = nomad, options, interval
         self._dry_run = options.policy.dry_run
+        self._state_branch = None if self._dry_run else state_branch
+        self._backup: StateBackup | None = None
         self._variables = Variables(nomad, options.state_namespace, options.name)
         self._stop, self._wake, self._vacancy = (threading.Event() for _ in range(3))
         self._poller = SourcePoller(source, interval, self._wake.set)
@@ -144,7 +156,8 @@ class Daemon:
             for each in watch.DRIFT:
                 self._follow(each, term_over, self._wake.set)
             self._follow(watch.variable(self._variables, "wake"), term_over, on_wake)
-            self._make_passes(leads, goes_on)
+            with self._backing_up(leads):
+                self._make_passes(leads, goes_on)
             self._publish(replace(self.tracker.status, leader=""))
         finally:
             term_over.set()
@@ -153,19 +166,46 @@ class Daemon:
             self._publisher.forget()
             log.info("leader.stepped_down", lease_held=leads())
 
+    @contextmanager
+    def _backing_up(self, leads: Callable[[], bool]) -> Iterator[None]:
+        if self._state_branch is None:
+            yield
+            return
+        backup = StateBackup(self._state_branch, self._variables, self._interval, self._wake.set)
+        self._backup, over = backup, threading.Event()
+        self._follow(watch.variable(self._variables, "ledger"), over, backup.ask)
+        thread = threads.start("backup", lambda: backup.run(over, leads), over)
+        try:
+            yield
+        finally:
+            over.set()
+            backup.ask()
+            thread.join(LAST_BACKUP_WITHIN)
+            self._note_backup()
+
+    def _note_backup(self) -> None:
+        self.tracker.note_backup(self._backup.status if self._backup else None)
+
     def _previous_status(self) -> Status | None:
         with suppress(VolwardError):
             return None if self._dry_run else status_store.read(self._variables)
         return None
 
     def _make_passes(self, leads: Callable[[], bool], goes_on: Callable[[], bool]) -> None:
-        reconciler = Reconciler(StateReader(self._nomad, self._options), Retries(first_delay=1.0))
+        reader = StateReader(self._nomad, self._options)
+        reconciler = Reconciler(reader, Retries(first_delay=1.0))
+
+        def files(applied: str) -> Tree:
+            if self._backup:
+                self._backup.check(reader.ledger)
+            return self._poller.files(applied)
+
         while goes_on():
             self._wake.clear()
             began, pause = time.monotonic(), self._interval
             if self._poller.has_polled:
                 with self._watchdog.watching():
-                    pause = self._pass(reconciler, leads)
+                    pause = self._pass(reconciler, files, leads)
             if self._publisher.is_behind:
                 pause = min(pause, RETRY_PASS)
             # On a cluster that changes all the time, passes take at most about half of the time.
@@ -178,7 +218,7 @@ class Daemon:
             if self._wake.wait(min(left, 1)):
                 return
 
-    def _pass(self, reconciler: Reconciler, leads: Callable[[], bool]) -> float:
+    def _pass(self, reconciler: Reconciler, files: Files, leads: Callable[[], bool]) -> float:
         """Gives the time until the next one is due."""
         slow = time.monotonic() + 2
 
@@ -196,7 +236,6 @@ class Daemon:
         )
         try:
             with self.metrics.duration.time():
-                files = self._poller.files
                 plan = reconciler.plan(files) if self._dry_run else reconciler.apply(files, options)
             locked_out = plan.has_work and not self._dry_run
             self._post(plan, busy=locked_out, publish=True)
@@ -214,6 +253,7 @@ class Daemon:
         self.metrics.passes.labels("error").inc()
         self.tracker.fail(describe(error))
         self.tracker.note_source(self._poller.failure)
+        self._note_backup()
         self.tracker.ready = False
         self._publish(self.tracker.status)
         if isinstance(error, GitError):
@@ -227,6 +267,7 @@ class Daemon:
             plan, self._poller.tree, failure.message if failure else "", busy=busy
         )
         self.tracker.note_source(failure)
+        self._note_backup()
         for each in news:
             report = log.error if each.alarm or each.state in ("failed", "blocked") else log.info
             report(

@@ -6,7 +6,7 @@ from msgspec.structs import replace
 
 from volward.daemon.poller import SourceFailure
 from volward.model.decision import TROUBLE_FIRST, Decision, Exit, Plan, State
-from volward.model.status import Loss, Row, Status
+from volward.model.status import Backup, Loss, Row, Status
 from volward.model.volume import Key, digest
 from volward.source.tree import Tree, valid_text
 
@@ -62,6 +62,9 @@ class StatusTracker:
             unreadable_since=failure.unreadable_since if failure else None,
             rejected=tuple(commit[:12] for commit in failure.rejected) if failure else (),
         )
+
+    def note_backup(self, backup: Backup | None) -> None:
+        self._update(backup=backup)
 
     def take_over(self, previous: Status | None) -> None:
         """Keeps the losses that the previous leader reported, for a `--wait` that missed them."""

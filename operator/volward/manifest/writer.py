@@ -1,6 +1,7 @@
 """A live volume as a file that both volward and the `nomad` CLI read back unchanged."""
 
 import re
+import shlex
 from collections.abc import Iterable, Mapping
 
 from volward.model.units import exact_size
@@ -14,7 +15,8 @@ _ESCAPES = {'"': '\\"', "\\": "\\\\", "\n": "\\n", "\t": "\\t", "$": "\\x24"}
 _PAUSED = """\
 # Nomad does not show secrets or mount flags, and an update without them would erase them.
 # Write any that this volume has, then remove `paused`{and_ignore}.
-# If Nomad created the disk, set mode = "create", or volward never copies or deletes it."""
+# If Nomad created the disk, set mode = "create", or volward never copies or deletes it.
+# Once it has been applied, another mode takes effect only after: volward state forget {volume}"""
 
 
 def path(volume: Volume) -> str:
@@ -80,7 +82,10 @@ def write(volume: Volume) -> str:
     ]
     if is_csi:
         ignore = ['ignore = ["mount_options"]'] if volume.mount_flags else []
-        comment = _PAUSED.format(and_ignore=" and `ignore`" if ignore else "").split("\n")
+        # An ID may hold a line break, which would end the comment.
+        named = shlex.quote(str(volume.key)) if volume.id.isprintable() else "ID"
+        and_ignore = " and `ignore`" if ignore else ""
+        comment = _PAUSED.format(and_ignore=and_ignore, volume=named).split("\n")
         parts.append(comment + _block("volward", ["paused = true", *ignore, 'mode   = "register"']))
     return "\n\n".join("\n".join(part) for part in parts) + "\n"
 

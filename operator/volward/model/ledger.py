@@ -111,6 +111,7 @@ class Entry(Struct, frozen=True, omit_defaults=True, forbid_unknown_fields=True)
     abandoned: tuple[str, ...] = ()  # IDs of stranded host volumes that were given up
     lost: str = ""  # the disk that is gone, until an empty one stands in
     note: str = ""
+    imported: bool = False  # from an export, and Nomad may not have its ID yet
 
     @property
     def format(self) -> int:
@@ -120,6 +121,7 @@ class Entry(Struct, frozen=True, omit_defaults=True, forbid_unknown_fields=True)
             intent and (intent.build or intent.obstacle),
             retirement and retirement.cause in ("lost", "attempt"),
             refusal and refusal.obstacle,
+            self.imported,
         )
         return 2 if any(newer) else 1
 
@@ -131,6 +133,11 @@ class Entry(Struct, frozen=True, omit_defaults=True, forbid_unknown_fields=True)
     def disk_name(self) -> str:
         """The name under which the plugin knows the disk."""
         return self.made_as or (self.disk.name if self.disk else "")
+
+    @property
+    def node(self) -> str:
+        """Of a host volume."""
+        return self.disk.node_id if self.disk else self.key.node
 
     @property
     def former_key(self) -> Key:
@@ -180,6 +187,7 @@ class Entry(Struct, frozen=True, omit_defaults=True, forbid_unknown_fields=True)
             refusal=None,
             placing="",
             lost="",
+            imported=False,
         )
 
     def sent(self, applied: Volume, seal: Seal | None = None) -> "Entry":
@@ -208,6 +216,21 @@ class Entry(Struct, frozen=True, omit_defaults=True, forbid_unknown_fields=True)
             made_as=self.made_as or disk.name,
         )
 
+    # Export and import
+
+    def for_export(self) -> "Entry":
+        """Without Nomad's indexes, which mean nothing to servers that start again."""
+        build = self.intent.build if self.intent else None
+        entry = self._intended(build=replace(build, source_index=0)) if build else self
+        return replace(entry, index=0, imported=False)
+
+    def from_export(self) -> "Entry":
+        return replace(self.for_export(), imported=self.key.type == "csi")
+
+    def import_settled(self) -> "Entry":
+        """Nomad has its ID, or is not to get it. Secrets may not have been sent with it."""
+        return replace(self, imported=False, seal=Seal())
+
     # Making a disk
 
     def placed_on(self, node_id: str) -> "Entry":
@@ -230,7 +253,7 @@ class Entry(Struct, frozen=True, omit_defaults=True, forbid_unknown_fields=True)
     # Swapping disks
 
     def swap_begun(self, intent: Intent) -> "Entry":
-        return replace(self, intent=intent, refusal=None)
+        return replace(self, intent=intent, refusal=None, imported=False)
 
     def swap_failed(
         self, message: str, *, passing: bool = False, obstacle: Obstacle = ""

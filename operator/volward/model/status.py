@@ -43,6 +43,14 @@ class Loss(Struct, frozen=True):
     revision: str  # of the pass that found it, shortened
 
 
+class Backup(Struct, frozen=True):
+    """The state branch."""
+
+    branch: str
+    commit: str = ""  # that was last seen to hold the ledger
+    error: str = ""  # why the branch is behind the ledger
+
+
 class Status(Struct, frozen=True):
     format_version: int = 1
     leader: str = ""
@@ -61,6 +69,7 @@ class Status(Struct, frozen=True):
     unreadable_since: float | None = None  # when the leader's polls of the source began to fail
     rejected: tuple[str, ...] = ()  # commits that the source has and the loop refuses, shortened
     losses: tuple[Loss, ...] = ()  # the latest; a pass exits 3 only once for each
+    backup: Backup | None = None
 
     def covers(self, revision: str) -> bool:
         """Whether the pass was over this commit or a later one."""

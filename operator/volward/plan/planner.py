@@ -90,7 +90,7 @@ def _declared(
     if stopped := _stopped(ctx):
         return stopped
     absent = not any(key.node in ("", each.volume.node_id) for each in found)
-    if spec.spare and absent and not (entry and entry.intent):
+    if spec.spare and absent and not (entry and (entry.intent or entry.imported)):
         return None  # beyond the set's size: its disk is remembered until it is needed
     ctx = ctx.noting(_secrets_note(ctx))
     decision = csi.declared(ctx, found) if key.type == "csi" else host.declared(ctx, found, placer)

@@ -99,7 +99,9 @@ class StateReader:
         # Without --prune, an undeclared volume matters only while there is something to finish.
         prune = self.options.policy.prune
         others = [
-            e for e in entries if e.key not in declared and (prune or e.intent or e.retirement)
+            e
+            for e in entries
+            if e.key not in declared and (prune or e.intent or e.retirement or e.imported)
         ]
         volumes: list[Volume] = [spec.volume for spec in desired.specs]
         volumes += [entry.applied for entry in others]

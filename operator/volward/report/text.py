@@ -84,6 +84,9 @@ def status(told: Status) -> str:
     ]
     if told.error:
         facts.append(("Error", told.error))
+    if backup := told.backup:
+        saved = f"failing: {backup.error}" if backup.error else backup.commit[:12]
+        facts.append(("Backup", f"{backup.branch} {saved}".strip()))
     if told.omitted:
         facts.append(("Not shown", f"{told.omitted} more in trouble"))
     rows = [

@@ -23,6 +23,7 @@ _INHERITED = (
     "GIT_ALTERNATE_OBJECT_DIRECTORIES",
     "GIT_QUARANTINE_PATH",
 )
+_NO_CAUSE = ("Warning", "To ")  # ssh's remarks, and the heading of a push's report
 
 
 class GitError(VolwardError):
@@ -42,8 +43,15 @@ class Repository:
     folder: Path
     bare: bool = False
 
-    def run(self, *arguments: str, env: Mapping[str, str] | None = None, stdin: str = "") -> str:
-        return git(self.folder, *arguments, env={**self._confinement, **(env or {})}, stdin=stdin)
+    def run(
+        self,
+        *arguments: str,
+        env: Mapping[str, str] | None = None,
+        stdin: str = "",
+        timeout: float | None = None,
+    ) -> str:
+        env = {**self._confinement, **(env or {})}
+        return git(self.folder, *arguments, env=env, stdin=stdin, timeout=timeout)
 
     def ask(self, *arguments: str) -> str | None:
         """None for any failure."""
@@ -78,18 +86,23 @@ def environment() -> dict[str, str]:
 
 
 def git(
-    folder: Path, *arguments: str, env: Mapping[str, str] | None = None, stdin: str = ""
+    folder: Path,
+    *arguments: str,
+    env: Mapping[str, str] | None = None,
+    stdin: str = "",
+    timeout: float | None = None,
 ) -> str:
+    timeout = timeout or TIMEOUT
     process = _start(folder, arguments, env or {}, subprocess.PIPE)
     try:
-        output, errors = process.communicate(os.fsencode(stdin), timeout=TIMEOUT)
+        output, errors = process.communicate(os.fsencode(stdin), timeout=timeout)
     except subprocess.TimeoutExpired:
         os.killpg(process.pid, signal.SIGKILL)
         process.communicate()
-        raise NoAnswerError(f"git gave no answer in {TIMEOUT} s") from None
+        raise NoAnswerError(f"git gave no answer in {timeout} s") from None
     if status := process.returncode:
         lines = errors.decode(errors="replace").splitlines()
-        causes = [line.removeprefix("fatal: ") for line in lines if not line.startswith("Warning")]
+        causes = [line.removeprefix("fatal: ") for line in lines if not line.startswith(_NO_CAUSE)]
         raise GitError(causes[0] if causes else f"git exited with {status}", status)
     return os.fsdecode(output).removesuffix("\n")
 

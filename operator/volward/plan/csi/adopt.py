@@ -1,5 +1,6 @@
 """A live CSI volume: whether it is the one in the ledger, and how it came to be."""
 
+import shlex
 from collections.abc import Iterator
 
 from msgspec.structs import replace
@@ -33,7 +34,8 @@ def _guess_mode(ctx: VolumeContext, have: Volume) -> Mode:
 
 def _oddities(ctx: VolumeContext, have: Volume) -> Iterator[str]:
     if ctx.settings.mode not in (None, ctx.mode):
-        yield f"mode stays {ctx.mode}, as when it was first applied"
+        way_out = f"volward state forget {shlex.quote(str(ctx.key))}"
+        yield f"mode stays {ctx.mode}, as when it was first applied; to change it, run {way_out}"
     if ctx.mode != "create":
         return
     want = fields.ignoring(ctx.want, have, ctx.settings.ignore)

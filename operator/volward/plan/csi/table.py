@@ -8,10 +8,22 @@ from volward.model.decision import Decision
 from volward.model.ledger import Entry
 from volward.model.live import Live
 from volward.plan.context import VolumeContext
-from volward.plan.csi import adopt, create, recreate, remove, rename, restore, retired, swap, update
+from volward.plan.csi import (
+    adopt,
+    create,
+    recreate,
+    remove,
+    rename,
+    reregister,
+    restore,
+    retired,
+    swap,
+    update,
+)
 from volward.plan.inputs import PlanInputs
 
 _ACTIONS: tuple[Callable[[VolumeContext], Decision | None], ...] = (
+    reregister.in_mid_swap,
     swap.decide,  # what has begun is finished or undone first
     rename.decide,
     restore.decide,
@@ -35,4 +47,6 @@ def declared(ctx: VolumeContext, found: tuple[Live, ...]) -> Decision:
 
 
 def undeclared(inputs: PlanInputs, entry: Entry) -> Decision | None:
+    if again := reregister.decide(inputs, entry):
+        return again
     return retired.decide(inputs, entry) if entry.retirement else remove.decide(inputs, entry)

@@ -1,5 +1,6 @@
 """The reasons that only a CSI volume can have."""
 
+import shlex
 from collections.abc import Sequence
 
 from volward.model.decision import Cause, Reason
@@ -80,6 +81,31 @@ def declared_again(retired: Key) -> Reason:
 def vanished(disk: Volume) -> Reason:
     text = f"it vanished from Nomad; its own disk {disk.external_id} comes back"
     return Reason("ready", "vanished", text)
+
+
+def imported(disk: Volume) -> Reason:
+    return Reason("ready", "vanished", f"imported; its disk {disk.external_id} is registered again")
+
+
+def imported_and_gone(disk: Volume) -> Reason:
+    text = f"not registered again: the plugin has no {disk.external_id}. The ledger keeps its entry"
+    return Reason("ready", "disk_lost", text)
+
+
+IMPORTED_SWAP_GOES_ON = Reason("ready", "restored", "imported while its disks were being swapped")
+
+
+def imported_in_mid_swap(key: Key, intent: Intent) -> Reason:
+    new = intent.new.external_id or f"the one named {intent.new.name}" if intent.new else "none"
+    text = (
+        f"the export was made during a {intent.action}, so the latest data may be on "
+        f"{intent.old.external_id} or on {new}"
+    )
+    advice = (
+        f"Stop the loop, run volward state forget {shlex.quote(str(key))}, and register "
+        "the right disk with nomad volume register, or import a later export."
+    )
+    return Reason("blocked", "ambiguous", text, advice)
 
 
 def disk_gone(disk: Volume, mode: Mode) -> Reason:

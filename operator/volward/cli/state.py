@@ -1,0 +1,116 @@
+"""`state export`, `import` and `forget`."""
+
+from typing import TYPE_CHECKING, Any
+
+import click
+
+from volward.cli import options, output
+from volward.cli.options import flag
+from volward.model.errors import VolwardError
+
+if TYPE_CHECKING:
+    from volward.model.ledger import Entry
+
+
+@click.group()
+def state() -> None:
+    """Save, restore or trim what volward remembers. No volume is touched.
+
+    \b
+    Examples:
+      volward state export > state.json
+      volward state import state.json && volward apply volumes/
+      volward state forget prod/db
+    """
+
+
+@state.command()
+@options.state
+@flag("--format", "form", hidden=True)
+def export(**flags: Any) -> None:
+    """Print the ledger as JSON. It holds no secret, and a read-only token will do."""
+    from volward.commands import state
+
+    saved = state.export(options.state_reader(flags, dry_run=True))
+    if not saved.entries:
+        click.echo(f"volward: the ledger of --name {saved.name} is empty", err=True)
+    output.say(saved.text())
+
+
+@state.command("import")
+@click.argument("file", type=click.Path(allow_dash=True, readable=False))
+@options.form
+@options.state
+@options.lock_wait
+def import_(file: str, form: str, lock_wait: float, **flags: Any) -> None:
+    """Add what the ledger lacks from an export, or with - from standard input.
+
+    Nothing is overwritten. The next pass registers the disks again.
+    """
+    from collections import Counter
+
+    from volward.commands import state
+    from volward.model.export import MAX_BYTES, BadExportError, parse
+    from volward.report import data, phrases
+
+    label = "standard input" if file == "-" else phrases.printable(file)
+    try:
+        with click.open_file(file, "rb") as stream:
+            saved = parse(stream.read(MAX_BYTES + 1), flags["name"])
+    except OSError as error:
+        raise VolwardError(f"cannot read {label}: {error.strerror}") from None
+    except BadExportError as error:
+        raise VolwardError(f"{label} {error}. Nothing was written") from None
+    merged = state.import_(options.state_reader(flags, dry_run=False), saved, lock_wait)
+    if form == "json":
+        rows = [_row(m.entry) | {"result": m.result, "reason": m.reason} for m in merged]
+        output.say(data.document(entries=rows))
+        return
+    lines = [f"added {_line(m.entry)}" for m in merged if m.result == "added"]
+    lines += [f"left out {m.entry.key}: {m.reason}" for m in merged if m.result == "conflict"]
+    counts = Counter(each.result for each in merged)
+    if counts["conflict"]:
+        lines.append(
+            "Where the export is right: deregister the volume that has the wrong disk, "
+            "run volward state forget on it, and import again."
+        )
+    title = f"{counts['added']} added, {counts['present']} present, {counts['conflict']} left out"
+    output.say_lines(title, list(map(phrases.printable, lines)), form)
+
+
+@state.command()
+@click.argument("volume", metavar="ID")
+@flag("--type", "kind", type=click.Choice(["csi", "host"]), help="If both types have that ID.")
+@flag("--node", default="", metavar="ID", help="Only on the node whose ID starts with this.")
+@options.form
+@options.state
+@options.lock_wait
+def forget(
+    volume: str, kind: str | None, node: str, form: str, lock_wait: float, **flags: Any
+) -> None:
+    """Drop a volume from the ledger, so that the next pass adopts it afresh.
+
+    ID may start with NAMESPACE/. It can also be a host volume's name, a set's, or a retired ID.
+    """
+    from volward.commands import state
+    from volward.report import data, phrases
+
+    reader = options.state_reader(flags, dry_run=False)
+    dropped = state.forget(reader, volume, kind or "", node, lock_wait)
+    if form == "json":
+        output.say(data.document(forgotten=list(map(_row, dropped))))
+    else:
+        lines = [phrases.printable(_line(entry)) for entry in dropped]
+        output.say_lines(f"{phrases.counted(len(dropped), 'volume')} forgotten", lines, form)
+
+
+def _row(entry: "Entry") -> dict[str, str]:
+    kind, namespace, name, _ = entry.key
+    disk = entry.disk.storage[1] if entry.disk else ""
+    return {"type": kind, "namespace": namespace, "id": name, "node": entry.node, "disk": disk}
+
+
+def _line(entry: "Entry") -> str:
+    disk = f", disk {entry.disk.storage[1]}" if entry.disk else ""
+    node = f" on node {entry.node[:8]}" if entry.node else ""
+    return f"{entry.key.type} {entry.key}{disk}{node}"

@@ -1,0 +1,97 @@
+"""A person's own commands on the ledger. They touch no volume."""
+
+from collections.abc import Iterator
+from contextlib import contextmanager
+
+from tenacity import Retrying, retry_if_not_result, stop_after_delay, wait_fixed
+
+from volward.cluster.locks import Lease
+from volward.model.errors import VolwardError
+from volward.model.export import Export, Merged, merge
+from volward.model.ledger import Entry, Ledger
+from volward.model.usage import split_index
+from volward.model.volume import Key
+from volward.reconcile.state import StateReader
+
+
+def export(reader: StateReader) -> Export:
+    return Export.of(reader.options.name, reader.ledger.load())
+
+
+def import_(reader: StateReader, saved: Export, lock_wait: float) -> list[Merged]:
+    store = reader.ledger
+    with _write_lock(reader, lock_wait):
+        ledger = store.load()
+        merged = merge(saved, ledger, store.owners())
+        store.save({m.entry.key: m.entry.from_export() for m in merged if m.result == "added"})
+        # Last, since nothing is removed without it, and a loop that awaits an import goes by it.
+        if saved.source and ledger.pin is None:
+            store.save_pin(saved.source)
+    return merged
+
+
+def forget(reader: StateReader, name: str, kind: str, node: str, lock_wait: float) -> list[Entry]:
+    """Gives the entries that were dropped. `kind` and `node` narrow the choice, if not empty."""
+    with _write_lock(reader, lock_wait):
+        entries = _named(reader.ledger.load(), name, kind, node)
+        for entry in entries:
+            if step := _step_under_way(entry):  # guard: forget-leaves-no-step-half-done
+                raise VolwardError(
+                    f"{entry.key} is in the middle of a {step}, so nothing was forgotten. "
+                    "Run volward apply to finish or undo that first"
+                )
+        reader.ledger.save(dict.fromkeys(entry.key for entry in entries))
+    return entries
+
+
+def _step_under_way(entry: Entry) -> str:
+    if entry.imported:
+        return ""  # whatever it was in the middle of, this ledger has sent nothing for it
+    return entry.intent.action if entry.intent else "delete" if entry.is_doomed else ""
+
+
+def _named(ledger: Ledger, name: str, kind: str, node: str) -> list[Entry]:
+    """One volume or, if none has that very ID, the members of a set."""
+
+    def is_named(key: Key) -> bool:
+        return name in (key.id, str(key))
+
+    def set_of(key: Key) -> Key:
+        return key._replace(id=split_index(key.id)[0])
+
+    entries = [
+        entry
+        for key, entry in sorted(ledger.entries.items())
+        if kind in ("", key.type) and entry.node.startswith(node)
+    ]
+    found = [e for e in entries if is_named(e.key)]
+    found = found or [e for e in entries if is_named(set_of(e.key))]
+    if not found:
+        wanted = " ".join(filter(None, (kind, "volume", name, node and f"on node {node}")))
+        raise VolwardError(f"the ledger has no {wanted}; volward state export shows what it has")
+    meant = sorted({f"{e.key.type} {set_of(e.key)}" for e in found})
+    if len(meant) > 1:
+        raise VolwardError(
+            f"{name} could be any of {', '.join(meant)}; write NAMESPACE/ID, or add --type"
+        )
+    return found
+
+
+@contextmanager
+def _write_lock(reader: StateReader, wait: float) -> Iterator[None]:
+    lease = Lease(reader.variables, "write")
+    patiently = Retrying(
+        retry=retry_if_not_result(bool),
+        stop=stop_after_delay(wait),
+        wait=wait_fixed(0.25),
+        retry_error_callback=lambda _: False,
+    )
+    if not patiently(lease.acquire):  # guard: state-takes-the-write-lock
+        raise VolwardError(
+            "another volward holds the write lock, so nothing was written. "
+            "Try again, or raise --lock-wait"
+        )
+    try:
+        yield
+    finally:
+        lease.release()

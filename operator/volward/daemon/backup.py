@@ -1,0 +1,139 @@
+"""`--state-branch`: keeps an export of the ledger on a branch, and guards it when Nomad has none.
+
+Commits are made on a thread of their own, so a slow or refusing remote holds up no pass.
+"""
+
+import math
+import shlex
+import threading
+import time
+from collections.abc import Callable
+
+import structlog
+from msgspec.structs import replace
+
+from volward.cluster.ledger import LedgerStore
+from volward.cluster.variables import Variables
+from volward.model.errors import VolwardError, describe
+from volward.model.export import BadExportError, Export, merge, parse
+from volward.model.status import Backup
+from volward.source.branch import Branch, Tip
+from volward.source.tree import valid_text
+
+FIRST_RETRY = 1.0  # it doubles up to the interval
+CHECK_EVERY = 600.0  # with no change, in case the branch was deleted
+_GATHER = 0.5  # after a commit, so that the writes of one change share few commits
+
+log = structlog.get_logger()
+
+
+class StateBackup:
+    """Lives for one term of a leader."""
+
+    def __init__(
+        self, branch: Branch, variables: Variables, interval: float, on_news: Callable[[], None]
+    ) -> None:
+        self._branch, self._variables, self._interval = branch, variables, interval
+        self._on_news = on_news
+        self._file = f"{variables.name}.json"
+        self._store = LedgerStore(variables)  # the passes' own is not for two threads
+        self._asked = threading.Event()
+        self._saved: Export | None = None
+        self._saved_at = -math.inf
+        self._seen: Export | None = None  # on the branch, by a pass
+        self._seen_at = -math.inf
+        self.status = Backup(branch.name)
+
+    def ask(self) -> None:
+        self._asked.set()
+
+    def check(self, store: LedgerStore) -> None:
+        """For a pass: raises if the ledger that it has loaded must be imported first."""
+        if not store.may_be_lost:
+            self._seen_at = -math.inf
+            return
+        if time.monotonic() - self._seen_at > min(self._interval, 30.0):
+            try:
+                with self._branch.fetched() as tip:
+                    self._seen, self._seen_at = self._read(tip), time.monotonic()
+            except VolwardError as error:
+                raise VolwardError(
+                    f"Nomad has no ledger, so nothing is done until its backup is read: {error}"
+                ) from None
+        self._refuse_if_lost(store, self._seen)
+
+    def run(self, until: threading.Event, leads: Callable[[], bool]) -> None:
+        """After `until` and `ask`, it saves once more and ends."""
+        retry = FIRST_RETRY
+        while not until.is_set():
+            self._asked.clear()
+            if self._try_to_save(leads):
+                retry = FIRST_RETRY
+                if not until.wait(_GATHER):
+                    self._asked.wait(CHECK_EVERY)
+            else:
+                until.wait(min(retry, self._interval))
+                retry = min(2 * retry, self._interval)
+        self._try_to_save(leads)
+
+    def _try_to_save(self, leads: Callable[[], bool]) -> bool:
+        try:
+            self._tell(Backup(self._branch.name, self._save(leads)))
+        except Exception as error:
+            self._tell(replace(self.status, error=valid_text(describe(error))[:1000]))
+        return not self.status.error
+
+    def _save(self, leads: Callable[[], bool]) -> str:
+        """Gives the commit that has the ledger."""
+        export = Export.of(self._variables.name, self._store.load())
+        is_recent = time.monotonic() - self._saved_at < CHECK_EVERY
+        if is_recent and self._saved and export.says_the_same_as(self._saved):
+            return self.status.commit
+        self._saved = None  # a push that fails may have landed
+        with self._branch.fetched() as tip:
+            there, commit = self._read(tip), tip.commit
+            self._refuse_if_lost(self._store, there)
+            if not export.says_the_same_as(there) if there else export.entries:
+                commit = tip.next_commit(self._file, export.text() + "\n", _message(export))
+                if not leads():  # guard: only-the-leader-commits
+                    raise VolwardError("this copy no longer leads")
+                self._branch.push(tip, commit)
+                log.info("backup.saved", branch=self._branch.name, commit=commit)
+        self._saved, self._saved_at = export, time.monotonic()
+        return commit
+
+    def _read(self, tip: Tip) -> Export | None:
+        data = tip.read(self._file)
+        try:
+            return None if data is None else parse(data, self._variables.name)
+        except BadExportError as error:
+            raise VolwardError(
+                f"{self._file} on branch {self._branch.name} {error}. "
+                "It is not overwritten: revert it, or delete it there"
+            ) from None
+
+    def _refuse_if_lost(self, store: LedgerStore, there: Export | None) -> None:
+        merged = merge(there, store.current, store.owners()) if there and store.may_be_lost else []
+        if any(each.result == "added" for each in merged):  # guard: full-branch-awaits-import
+            name, namespace = self._variables.name, self._variables.namespace
+            flags = f" --name {name}" * (name != "default")
+            flags += f" --state-namespace {shlex.quote(namespace)}" * (namespace != "default")
+            raise VolwardError(
+                f"Nomad lacks the ledger that branch {self._branch.name} has, so nothing is done "
+                f"until that is imported. In a clone: git fetch origin "
+                f"{shlex.quote(self._branch.name)} && git show FETCH_HEAD:{self._file} | "
+                f"volward state import{flags} -"
+            )
+
+    def _tell(self, status: Backup) -> None:
+        if status.error and status.error != self.status.error:
+            log.error("backup.failed", error=status.error)
+        changed, self.status = status != self.status, status
+        if changed:
+            self._on_news()
+
+
+def _message(export: Export) -> str:
+    commit = export.source.commit if export.source else ""
+    # A forge would otherwise run its workflows for each of these.
+    return f"Save the state of {export.name}{commit and f' at {commit[:12]}'} [skip ci]\n"

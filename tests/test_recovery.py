@@ -1,0 +1,100 @@
+"""The ways of docs/recovery.md."""
+
+import re
+import shutil
+from pathlib import Path
+
+from sandbox import jobs
+from sandbox.cluster import eventually
+from test_state import V1, V2, exported, lose_everything, recreated, results
+
+
+def lose_the_servers(cluster):
+    """And takes the manual's steps up to the import."""
+    for agent in (*cluster.clients, *cluster.servers):
+        agent.kill()
+    (server,) = cluster.servers
+    shutil.rmtree(server.data)
+    server.start()
+    secret = {"BootstrapSecret": cluster.token}
+    eventually(lambda: cluster.api("PUT", "acl/bootstrap", secret), "the first token")
+    eventually(lambda: cluster.get("operator/keyring/keys"), "the keyring")
+    for client in cluster.clients:
+        (client.data / "client" / "state.db").unlink()
+        client.start()
+    cluster.await_clients()
+    cluster.submit(jobs.plugin("folders", cluster.plugins["folders"].socket, "monolith"))
+    cluster.await_plugin("folders", len(cluster.clients))
+
+
+def folders(site):
+    return {(each["Name"], each["NodeID"]): Path(each["HostPath"]) for each in site.hosts()}
+
+
+def test_the_servers_lose_their_state_and_then_a_node_is_lost(own_cluster, new_site):
+    """One test, since the cluster that it breaks takes long to start."""
+    cluster = own_cluster(clients=2)
+    site, nodes = new_site(cluster), [cluster.node_id(name) for name in ("n1", "n2")]
+    site.host("pinned", node_id=nodes[1])
+    site.host("spread", volward={"per_alloc": {"count": 2}})
+    site.host("cache", volward={"per_node": True})
+    site.csi("log", parameters=V1, volward={"per_alloc": {"count": 2}})
+    recreated(site)
+    site.csi("log", parameters=V2, volward={"per_alloc": {"count": 2}})
+    site.apply().expect(0)
+    site.csi("log", parameters=V2, volward={"per_alloc": {"count": 1}})
+    disks, hosts = {each: site.mark(each) for each in site.ids()}, folders(site)
+    assert (len(disks), len(hosts)) == (6, 5)
+    for folder in hosts.values():
+        (folder / "marker").touch()
+    path = exported(site)
+
+    lose_the_servers(cluster)
+    site.run("state", "import", path).expect(0)
+    assert "does not exist" in site.apply().expect(3).words("db")
+    cluster.api("PUT", f"namespace/{site.ns}", {"Name": site.ns})
+    site.apply().expect(0)
+    assert ({each: site.disk(each) for each in site.ids()}, folders(site)) == (disks, hosts)
+    assert all(map(site.has_data, disks))
+    assert all((folder / "marker").exists() for folder in hosts.values())
+    assert len(site.disks()) == len(disks)
+
+    cluster.clients[1].kill()
+    cluster.api("PUT", f"node/{nodes[1]}/purge")
+    plan = site.apply().expect(1).json["volumes"]
+    stranded = {each["id"]: each["reason"] for each in plan if each["cause"] == "stranded"}
+    (member,) = stranded.keys() - {site.name("pinned"), site.name("cache")}
+    assert folders(site) == hosts
+    cluster.cli(*re.search(r"nomad (volume delete .*)", stranded[site.name("cache")])[1].split())
+    site.run("state", "forget", site.name("cache"), "--node", nodes[1]).expect(0)
+    token = site.token_in(site.diff(), member)
+    site.host("spread", volward={"per_alloc": {"count": 2}, "discard_once": token})
+    site.host("pinned", node_id=nodes[0])
+    token = site.token_in(site.diff(), site.name("pinned"))
+    site.host("pinned", node_id=nodes[0], volward={"discard_once": token})
+    site.apply().expect(0)
+    now = {name: folder for (name, node), folder in folders(site).items() if node == nodes[0]}
+    empty = {name for name, folder in now.items() if not (folder / "marker").exists()}
+    assert (len(now), empty) == (4, {member, site.name("pinned")})
+
+
+def test_an_apply_before_the_import_is_put_right(site):
+    old, new = recreated(site)
+    path = exported(site)
+    lose_everything(site)
+    site.apply()
+    assert set(results(site, path).values()) == {"conflict"}
+    site.deregister()
+    site.run("state", "forget", "db").expect(0)
+    assert set(results(site, path).values()) == {"added"}
+    site.apply().expect(0)
+    assert (site.disk(), site.has_data(), site.disk(*site.retired())) == (new, True, old)
+
+
+def test_with_no_backup_a_disk_that_is_registered_by_hand_is_adopted(site):
+    _, new = recreated(site)
+    lose_everything(site)
+    draft = site.csi(file="draft.txt", name=new.name, external_id=new.id, parameters=V2)
+    site.cluster.cli("volume", "register", draft)
+    assert site.apply().expect(0).of("db") == ("none", "in_sync")
+    assert (site.disk(), site.has_data()) == (new, True)

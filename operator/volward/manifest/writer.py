@@ -83,7 +83,8 @@ def write(volume: Volume) -> str:
     if is_csi:
         ignore = ['ignore = ["mount_options"]'] if volume.mount_flags else []
         # An ID may hold a line break, which would end the comment.
-        named = shlex.quote(str(volume.key)) if volume.id.isprintable() else "ID"
+        key = str(volume.key)
+        named = shlex.quote(key) if key.isascii() and key.isprintable() else "ID"
         and_ignore = " and `ignore`" if ignore else ""
         comment = _PAUSED.format(and_ignore=and_ignore, volume=named).split("\n")
         parts.append(comment + _block("volward", ["paused = true", *ignore, 'mode   = "register"']))

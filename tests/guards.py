@@ -110,6 +110,7 @@ GUARDS = {
     "only-with-prune": ("False", "planner: removal"),
     "errors-stop-pruning": ("False", "planner: removal"),
     "unread-is-not-removed": ("True", "remove: excluded"),
+    "hidden-is-not-removed": ("desired.unread", "hidden: keeps_its_volume"),
     "other-source-prunes-nothing": ("False", "remove: another_source"),
     "stale-checkout-prunes-nothing": ("False", "remove: stale_checkout"),
     "empty-tree-prunes-nothing": ("False", "planner: removal"),

@@ -10,6 +10,7 @@ from volward.cluster.ledger import LedgerStore
 from volward.cluster.observe import Observer
 from volward.cluster.secrets import SecretReader
 from volward.cluster.variables import Variables
+from volward.manifest.hidden import HiddenFiles
 from volward.manifest.loader import Loader
 from volward.model.ledger import Ledger
 from volward.model.secrets import Reference, references
@@ -58,6 +59,7 @@ class StateReader:
         self.secrets = SecretReader(self.variables, options.allow_env)
         self.observer = Observer(nomad)
         self.loader = Loader(options.policy.namespace, options.exclude)
+        self._hidden = HiddenFiles(options.policy.namespace)
         self._last_versions = LastVersions(options.policy.namespace)
         self._scope: _Scope | None = None
 
@@ -66,7 +68,7 @@ class StateReader:
         ledger = self.ledger.load()
         commit = ledger.pin.commit if ledger.pin else ""
         tree = files(commit)
-        scope = None if self.loader.read_failed else self._scope
+        scope = None if self.loader.read_failed or self._hidden.have_changed() else self._scope
         if scope is None or scope.tree is not tree or scope.ledger is not ledger:
             scope = self._scope = self._scope_of(tree, ledger)
         survey = self.observer.survey(scope.namespaces, scope.plugins)
@@ -95,6 +97,9 @@ class StateReader:
         entries = ledger.entries.values()
         known = {entry.path for entry in entries if entry.disk and not entry.retirement}
         desired = self.loader.load(tree, known)
+        if self.options.policy.prune:
+            paths = {each.key: each.path for each in entries if each.disk and not each.retirement}
+            desired = self._hidden.hold(tree, desired, paths)
         declared = {spec.key for spec in desired.specs}
         # Without --prune, an undeclared volume matters only while there is something to finish.
         prune = self.options.policy.prune

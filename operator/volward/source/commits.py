@@ -2,12 +2,14 @@
 
 import os
 import posixpath
+from collections import defaultdict
 from collections.abc import Collection, Iterable, Iterator, Sequence
 from contextlib import suppress
+from functools import partial
 from typing import NamedTuple
 
 from volward.source.git import GitError, Repository
-from volward.source.tree import DEFAULTS_FILE, EXTENSIONS, MAX_BYTES
+from volward.source.tree import DEFAULTS_FILE, EXTENSIONS, MAX_BYTES, File, valid_text
 
 _MAX_PATHSPECS = 200  # beyond this, listing the whole commit is quicker
 
@@ -39,10 +41,22 @@ def is_read(path: str, top: str) -> bool:
     """Whether a walk from `top` reads this file."""
     if path == top:
         return True
-    if top != "." and not path.startswith(top + "/"):
-        return False
     below = posixpath.dirname(path if top == "." else path[len(top) + 1 :])
-    return path.endswith(EXTENSIONS) and "/." not in f"/{below}"
+    return _could_be_read(path, top) and "/." not in f"/{below}"
+
+
+def _could_be_read(path: str, top: str) -> bool:
+    return path.endswith(EXTENSIONS) and (top == "." or path.startswith(top + "/"))
+
+
+def hidden_files(repo: Repository, commit: str, top: str) -> Iterator[File]:
+    """The files that a walk from `top` passes over since they are in hidden folders."""
+    paths = defaultdict(list)
+    for each in entries(repo, commit):
+        if each.is_file and _could_be_read(each.path, top) and not is_read(each.path, top):
+            paths[each.blob].append(valid_text(each.path))
+    for blob, data in contents(repo, paths):
+        yield from (File(path, path, blob, partial(bytes, data)) for path in paths[blob])
 
 
 def defaults_above(path: str) -> Iterator[str]:

@@ -1,6 +1,7 @@
 """Files on this machine, in a git checkout or not."""
 
 import os
+import re
 import time
 from collections.abc import Callable, Hashable, Sequence
 from functools import partial
@@ -12,7 +13,7 @@ from msgspec.structs import replace
 from volward.model.errors import VolwardError
 from volward.model.spec import Origin, Problem, Unsettled
 from volward.source.checkout import Checkout, is_root
-from volward.source.tree import DEFAULTS_FILE, EXTENSIONS, MAX_BYTES, File, Tree, valid_text
+from volward.source.tree import DEFAULTS_FILE, EXTENSIONS, MAX_BYTES, File, Hidden, Tree, valid_text
 
 SETTLE_FOR = 3.0  # seconds between the two reads that must agree before a file counts as removed
 _ATTEMPTS = 3  # at a walk during which no folder changes
@@ -90,16 +91,27 @@ def _read_existing(paths: Sequence[str]) -> _Read:
                     walk.defaults(folder / DEFAULTS_FILE, ledger_path(folder / DEFAULTS_FILE))
         if undisturbed := walk.is_current():
             break
+    given = zip(paths, real, strict=True)
+    folders = [(shown, ledger_path(path)) for shown, path in given if path.is_dir()]
     tree = Tree(
         files=tuple(file for _, file in sorted(walk.files.items())),
         origin=Origin("", tuple(sorted(set(map(ledger_path, real))))),
         unread=frozenset(walk.unread),
         problems=tuple(walk.problems),
+        hidden=partial(_hidden, folders, frozenset(walk.files)),
     )
     if checkout:
         tree = checkout.complete(tree, real)
         undisturbed = undisturbed and not git_was_at_work and not checkout.work_under_way()
     return _Read(tree, checkout, undisturbed)
+
+
+def _hidden(folders: Sequence[tuple[str, str]], visible: frozenset[str]) -> Hidden:
+    walk = _Walk(enters_hidden=True)
+    for shown, path in folders:
+        walk.folder(shown, path)
+    files = [walk.files.pop(path) for path in sorted(walk.files.keys() - visible)]
+    return Hidden(iter(files), walk.is_current)
 
 
 def _absolute_path(path: Path) -> str:
@@ -130,7 +142,8 @@ def _stamp(path: str) -> Hashable:
 
 
 class _Walk:
-    def __init__(self) -> None:
+    def __init__(self, *, enters_hidden: bool = False) -> None:
+        self._skipped = re.compile(r"\.git\Z" if enters_hidden else r"\.")
         self.files: dict[str, File] = {}
         self.unread: set[str] = set()
         self.problems: list[Problem] = []
@@ -157,7 +170,7 @@ class _Walk:
                     child = _join(shown, item.name), _join(path, item.name)
                     if item.is_symlink() or (item.is_dir() and is_root(Path(item))):
                         self.unread.add(valid_text(child[1]))
-                    elif item.is_dir() and not item.name.startswith("."):
+                    elif item.is_dir() and not self._skipped.match(item.name):
                         pending.append(child)
                     elif item.is_file() and item.name.endswith(EXTENSIONS):
                         self.file(*child)

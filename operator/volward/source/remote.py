@@ -18,7 +18,7 @@ from volward.source.access import with_credentials
 from volward.source.cache import Cache
 from volward.source.git import GitError, Repository
 from volward.source.removals import Removals
-from volward.source.tree import HISTORY, File, Tree, valid_text
+from volward.source.tree import HISTORY, File, Hidden, Tree, valid_text
 
 _GOOD = "refs/volward/good"
 _KEPT_BYTES = 16 << 10  # a file up to this size is kept in memory, and needs the cache no more
@@ -168,6 +168,7 @@ class Remote:
             descends_from=commits.Ancestry(self._repo, history).includes,
             history=history,
             subject=valid_text(subject)[:200],
+            hidden=lambda: Hidden(self._hidden_files(commit)),
         )
         removals = Removals(self._repo, tree, [top])
         return replace(tree, last_versions=partial(self._last_versions, removals))
@@ -192,6 +193,10 @@ class Remote:
             return kept
         with self._noting_damage():
             return dict(commits.contents(self._repo, [blob]))[blob]
+
+    def _hidden_files(self, commit: str) -> Iterator[File]:
+        with self._noting_damage():
+            yield from commits.hidden_files(self._repo, commit, self._path)
 
     def _last_versions(
         self, removals: Removals, commit: str, paths: Collection[str]

@@ -1,6 +1,6 @@
 """One state of the files, wherever they came from."""
 
-from collections.abc import Callable, Collection, Hashable, Sequence
+from collections.abc import Callable, Collection, Hashable, Iterable, Sequence
 
 from msgspec import Struct
 
@@ -20,6 +20,13 @@ class File(Struct, frozen=True):
     named: bool = False  # on the command line
 
 
+class Hidden(Struct, frozen=True):
+    """What lies in a tree's hidden folders."""
+
+    files: Iterable[File] = ()  # may be read as they are asked for, and only once
+    is_current: Callable[[], bool] = lambda: True  # no file has come, gone or moved since
+
+
 class Tree(Struct, frozen=True):
     files: tuple[File, ...]  # with every volward.hcl that applies to them
     origin: Origin
@@ -36,6 +43,7 @@ class Tree(Struct, frozen=True):
     # gone, whenever they went. Each tree has such files with the volward.hcl files that applied.
     # The latest removal comes first. A file has several last versions if merged branches differed.
     last_versions: Callable[[str, Collection[str]], Sequence["Tree"]] = lambda commit, paths: ()
+    hidden: Callable[[], Hidden] = Hidden  # costly: tools keep thousands of files there
 
     @property
     def stamp(self) -> Hashable:

@@ -1,0 +1,107 @@
+"""A file that was moved into a hidden folder is not applied, and its volume is not removed."""
+
+import posixpath
+import re
+from collections.abc import Hashable, Iterator, Mapping
+
+from msgspec.structs import replace
+
+from volward.manifest.loader import Loader
+from volward.model.spec import Desired, Problem, Spec
+from volward.model.usage import split_index
+from volward.model.volume import Key
+from volward.source.tree import DEFAULTS_FILE, File, Hidden, Tree
+
+# Spares the scanner the many JSON files that tools keep in hidden folders.
+_MAY_BE_A_VOLUME = re.compile(rb"type\W{1,64}(?:csi|host)\b")
+
+
+class HiddenFiles:
+    """Searches only while a volume has lost its file, and again only once a folder has changed."""
+
+    def __init__(self, namespace: str) -> None:
+        self._loader = Loader(namespace)
+        self._searched: tuple[Tree, Hidden] | None = None
+        self._found = Desired()
+        self._others: set[Hashable] = set()  # files that are known to be no volume files
+
+    def have_changed(self) -> bool:
+        return self._searched is not None and not self._searched[1].is_current()
+
+    def hold(self, tree: Tree, desired: Desired, paths: Mapping[Key, str]) -> Desired:
+        """`paths` has the last file of each volume that could be removed."""
+        declared = _Declared(desired.specs)
+        missed = {
+            key: path
+            for key, path in paths.items()
+            if path not in desired.paths and not declared.find(key)
+        }
+        if not missed:
+            self._searched = None
+            return desired
+        found = self._search(tree)
+        hidden = _Declared((*found.specs, *found.held_specs))
+        # A file that is too broken to name its volume is known by its own name.
+        broken = {
+            posixpath.basename(each.file): each.file
+            for each in found.problems
+            if each.severity == "error"
+        }
+        moved, specs = {}, {}
+        for key, path in missed.items():
+            if spec := hidden.find(key):
+                moved[path], specs[spec.path] = spec.file, spec
+            elif file := broken.get(posixpath.basename(path)):
+                moved[path] = file
+        unread = desired.unread.union(moved)  # guard: hidden-is-not-removed
+        return replace(
+            desired,
+            unread=unread,
+            held_specs=(*desired.held_specs, *specs.values()),
+            problems=(*desired.problems, *map(_warning, sorted(set(moved.values())))),
+        )
+
+    def _search(self, tree: Tree) -> Desired:
+        if self._searched is None or self._searched[0] is not tree or self.have_changed():
+            hidden = tree.hidden()
+            defaults = (each for each in tree.files if _is_defaults(each))
+            files = *defaults, *self._volume_files(hidden)
+            self._found = self._loader.load(Tree(files, tree.origin))
+            self._searched = tree, hidden
+        return self._found
+
+    def _volume_files(self, hidden: Hidden) -> Iterator[File]:
+        earlier, self._others = self._others, set()
+        for file in hidden.files:
+            version = file.path, file.stamp
+            if version not in earlier and _may_matter(file):
+                yield file
+            else:
+                self._others.add(version)
+
+
+class _Declared:
+    def __init__(self, specs: tuple[Spec, ...]) -> None:
+        self._by_key = {key: spec for spec in specs for key in (spec.former_key, spec.key) if key}
+
+    def find(self, key: Key) -> Spec | None:
+        """The file of this volume, or of the set that it is a member of."""
+        whole = self._by_key.get(key._replace(id=split_index(key.id)[0], node=""))
+        return self._by_key.get(key) or (whole if whole and whole.settings.is_set else None)
+
+
+def _is_defaults(file: File) -> bool:
+    return posixpath.basename(file.path) == DEFAULTS_FILE
+
+
+def _may_matter(file: File) -> bool:
+    try:
+        text = file.read().replace(b"\0", b"").lower()  # UTF-16 too
+    except OSError:
+        return True
+    return _is_defaults(file) or b"plugin_id" in text or bool(_MAY_BE_A_VOLUME.search(text))
+
+
+def _warning(file: str) -> Problem:
+    message = "in a hidden folder, so its volume is neither changed nor removed; move or delete it"
+    return Problem("warning", file, 1, 1, message)

@@ -94,6 +94,25 @@ def test_each_change_is_committed_and_a_failed_push_holds_up_nothing(site):
     assert "no backup of it is set" in eventually(lambda: no_backup(site), "the finding")[0]
 
 
+def test_a_push_that_hangs_holds_up_no_pass(site):
+    repo = Repository(site)
+    site.csi()
+    repo.push()
+    hook, reached = repo.bare / "hooks" / "update", repo.work / "reached"
+    wait = f"touch {reached}; while [ -e {hook} ]; do sleep 0.1; done"
+    hook.write_text(f'#!/bin/sh\n[ "$1" != refs/heads/state ] || {{ {wait}; }}\n')
+    hook.chmod(0o755)
+    try:
+        loop = site.loop(*FLAGS, source=repo.url)
+        eventually(reached.exists, "the push")
+        site.csi("other")
+        site.run("status", "--wait", repo.push(), "--timeout=60s").expect(0)
+        assert (site.ids(), tip(repo)) == (["db", "other"], "")
+    finally:
+        hook.unlink()
+    await_backup(site, repo, loop)
+
+
 def test_with_a_full_branch_nothing_is_created_until_it_is_imported(site, save_once):
     repo = Repository(site)
     repo.push()

@@ -2,7 +2,7 @@
 
 import re
 from collections import defaultdict
-from itertools import product
+from itertools import count, product
 
 import pytest
 from hypothesis import Phase, settings
@@ -76,7 +76,8 @@ class Watched(Model):
         )
 
     def erase(self, disk_id):
-        assert self.given_up.get(disk_id, float("inf")) <= self.now, "erased without consent"
+        if disk_id in self.served:
+            assert self.given_up.get(disk_id, float("inf")) <= self.now, "erased without consent"
         super().erase(disk_id)
 
 
@@ -85,8 +86,9 @@ class Story(RuleBasedStateMachine):
         super().__init__()
         self.model = Watched()
         self.history = []
-        self.data = {}  # name to the disk that its job last wrote to
+        self.data = {}  # name to the disk that its job last wrote to, and what
         self.ledger_lost = False
+        self.writes = count()
 
     @initialize(first=st.tuples(files, files, files))
     def start(self, first):
@@ -142,9 +144,9 @@ class Story(RuleBasedStateMachine):
     @rule(name=names)
     def claim(self, name):
         if disk := self.model.disk(name):
-            disk.data = name
-            self.data[name] = self.model.live(name).storage[1]
-            self.model.claimed.add(name)
+            disk.data = name, next(self.writes)
+            self.data[name] = self.model.live(name).storage[1], disk.data
+            self.model.claim(name)
 
     @rule(name=names)
     def release(self, name):
@@ -209,10 +211,10 @@ class Story(RuleBasedStateMachine):
         return last
 
     @invariant()
-    def a_job_finds_its_data_unless_that_was_given_up(self):
-        for name, written in self.data.items():
+    def a_job_finds_its_latest_data_unless_that_was_given_up(self):
+        for name, (written, data) in self.data.items():
             disk = self.model.disk(name)
-            if disk and disk.data != name and not self.ledger_lost:
+            if disk and disk.data != data and not self.ledger_lost:
                 given_up = self.model.given_up.keys() & self.model.with_copies(written)
                 assert given_up or written not in self.model.disks
 

@@ -23,10 +23,14 @@ def test_by_default_the_disk_is_cloned_and_the_old_one_kept(site, proxy, plugin)
     proxy.requests.clear()
     assert site.apply().expect(0).of("db") == ("recreate", "done")
     (retired,) = site.retired()
+    staging = proxy.volume_writes[0].json["Volumes"][0]["ID"]
+    assert staging.startswith("volward-next-db-")
     assert [(each.method, each.path) for each in proxy.volume_writes] == [
+        ("PUT", f"volume/csi/{staging}/create"),
         ("PUT", f"volume/csi/{retired}"),
         ("DELETE", "volume/csi/db"),
-        ("PUT", "volume/csi/db/create"),
+        ("PUT", "volume/csi/db"),
+        ("DELETE", f"volume/csi/{staging}"),
     ]
     assert (site.disk().parameters, site.has_data()) == (SSD, True)
     assert (site.disk(retired), site.has_data(retired)) == (old, True)
@@ -36,19 +40,20 @@ def test_by_default_the_disk_is_cloned_and_the_old_one_kept(site, proxy, plugin)
 
 
 def test_steps_that_go_round_in_a_circle_come_to_an_end(site, proxy):
-    """Somebody takes the second ID away each time that the first is gone."""
+    """Somebody writes to the volume during each copy, which makes that stale."""
     old = edited(site)
 
-    def undo(request):
-        if (request.method, request.path) == ("DELETE", "volume/csi/db"):
-            site.deregister(*site.retired())
+    def touch(request):
+        if request.path.endswith("/create"):
+            site.cluster.api("PUT", "volume/csi/db", {"Volumes": [site.volume()]})
 
-    proxy.after = undo
+    proxy.after = touch
     assert "40 steps" in site.apply().expect(2).words("db")
-    assert site.disks() == [old]
+    assert site.disk() == old
     proxy.after = lambda request: None
     site.apply().expect(0)
     assert (site.disk().parameters, site.has_data()) == (SSD, True)
+    assert len(site.disks()) == 2
 
 
 def test_a_clone_is_as_large_as_its_source_and_can_grow_and_be_cloned_again(site):
@@ -131,12 +136,12 @@ def test_a_registered_volume_is_only_registered_again(site):
 
 
 @pytest.mark.parametrize("code", ["INVALID_ARGUMENT", "ALREADY_EXISTS"])
-def test_a_refused_create_puts_the_old_disk_back_and_is_not_repeated(site, proxy, code):
+def test_a_refused_create_leaves_the_old_disk_and_is_not_repeated(site, proxy, code):
     old = edited(site, secrets={"key": "hunter2"}, volward=DISCARD | {"grace": "0s"})
     site.fail("CreateVolume", code, detail="no such pool")
     assert "no such pool" in site.apply().expect(2).words("db")
     assert (site.ids(), site.disk(), site.has_data()) == (["db"], old, True)
-    assert dict(site.calls("ValidateVolumeCapabilities")[-1].request.secrets) == {"key": "hunter2"}
+    assert all("volward-next-" in each.path for each in proxy.volume_writes[1:])
     proxy.requests.clear()
     assert "no such pool" in site.apply().expect(2).words("db")
     assert proxy.writes == []
@@ -160,10 +165,10 @@ def test_a_create_that_found_no_room_is_tried_again_after_an_hour(site, proxy):
     assert (site.volume()["Parameters"], site.has_data()) == (SSD, True)
 
 
-def test_a_plugin_that_answers_with_the_old_disk_has_failed(site):
+def test_a_plugin_that_answers_with_the_old_disk_is_blocked(site):
     old = edited(site, volward=DISCARD | {"grace": "0s"})
     site.intercept("CreateVolume", lambda call: {"volume": {"volume_id": old.id}})
-    assert "not new" in site.apply().expect(2).words("db")
+    assert "not new" in site.apply().expect(3).words("db")
     assert (site.ids(), site.volume()["Parameters"], site.has_data()) == (["db"], HDD, True)
 
 
@@ -177,10 +182,11 @@ def test_a_plugin_that_refuses_the_second_id_blocks(site):
 
 
 def test_a_revert_half_way_puts_the_old_disk_back(site):
-    old = edited(site)
-    site.fail("CreateVolume", "UNAVAILABLE")
+    old = edited(site, secrets={"key": "hunter2"})
+    site.fail("ValidateVolumeCapabilities", "UNAVAILABLE", disk="db-vw")
     site.apply().expect(2)
     assert site.volume() is None
-    site.csi(parameters=HDD)
+    site.csi(parameters=HDD, secrets={"key": "hunter2"})
     site.apply().expect(0)
     assert (site.ids(), site.disks(), site.has_data()) == (["db"], [old], True)
+    assert dict(site.calls("ValidateVolumeCapabilities")[-1].request.secrets) == {"key": "hunter2"}

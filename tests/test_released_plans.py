@@ -43,10 +43,39 @@ CORRECTED = {
     ],
     "a disk is not handed out while its delete may still land": ["purge-withdrawn"],
     "a mode that stays names the way out": lambda case: "mode stays" in json.dumps(case.plan),
+    "NotFound alone does not prove that a disk is gone": [
+        "csi-restore-ready-406.20",
+        "csi-restore-ready-949.17",
+    ],
+    "a recreate that has not taken the ID yet builds first": ["csi-recreate-waiting-1071.10"],
     "a note names what it updates": ["host-recreate-blocked-670.15"],
     "a removal that begins forgets an earlier refusal, as a recreate does": [
         "csi-delete-ready-73.11"
     ],
+}
+# The same for the writes alone. These plans, with their IDs and tokens, must be as released.
+OTHER_WRITES = {
+    "a create is recorded first, so that its disk can be checked": lambda case: any(
+        each["action"] == "create" and each["state"] == "ready" and each["type"] == "csi"
+        for each in case.plan["volumes"]
+    ),
+    "a recreate's intent has a staging ID, and a name that no earlier attempt had": [
+        "csi-recreate-ready-1093.9",
+        "csi-recreate-ready-22.4",
+        "csi-recreate-ready-239.15",
+        "csi-recreate-ready-316.5",
+        "csi-recreate-ready-394.9",
+        "csi-recreate-ready-486.15",
+        "csi-recreate-ready-687.13",
+        "csi-recreate-ready-82.11",
+        "csi-recreate-ready-82.8",
+        "fresh-name-taken",
+    ],
+    "a second ID that is refused fails the swap, which is then undone like any other": [
+        "csi-delete-ready-73.8",
+        "csi-restore-ready-316.10",
+    ],
+    "a disk that seems gone gets an entry of its own": ["csi-restore-ready-22.16"],
 }
 
 
@@ -99,8 +128,8 @@ def chosen(choice):
     return [name for name, case in CASES.items() if choice(case)] if callable(choice) else choice
 
 
-def assert_unchanged(compare):
-    excused = {name for choice in CORRECTED.values() for name in chosen(choice)}
+def assert_unchanged(compare, corrections):
+    excused = {name for choice in corrections.values() for name in chosen(choice)}
     changed = {
         name: found
         for name, case in CASES.items()
@@ -112,16 +141,16 @@ def assert_unchanged(compare):
 
 
 def test_plans_ids_and_tokens_are_as_released():
-    assert_unchanged(plan_difference)
+    assert_unchanged(plan_difference, CORRECTED)
 
 
 def test_writes_are_as_released():
-    assert_unchanged(steps_difference)
+    assert_unchanged(steps_difference, CORRECTED | OTHER_WRITES)
 
 
 def test_each_correction_still_changes_its_cases():
     needless = {}
-    for cause, choice in CORRECTED.items():
+    for cause, choice in (CORRECTED | OTHER_WRITES).items():
         names = chosen(choice)
         same = [n for n in names if not (plan_difference(CASES[n]) or steps_difference(CASES[n]))]
         if same == names or (same and not callable(choice)):

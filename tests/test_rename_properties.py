@@ -54,7 +54,7 @@ class Watched(Model):
         super().carry_out(op)
         if isinstance(op, Record) and op.entry is None:
             self._spare_its_first_name(op.key.id)
-        if isinstance(op, Create):
+        if isinstance(op, Create) and op.volume.key.id in ALL:
             disk = self.disk(op.volume.key.id)
             assert not (disk in known and disk.data), "a new volume was handed another's data"
 
@@ -79,7 +79,8 @@ class Watched(Model):
     def erase(self, disk_id):
         disk = self.disks[disk_id]
         assert self.holders(disk) == [], "erased under a living ID"
-        assert self.given_up.get(disk, float("inf")) <= self.now, "erased without consent"
+        if disk_id in self.served:
+            assert self.given_up.get(disk, float("inf")) <= self.now, "erased without consent"
         super().erase(disk_id)
 
 
@@ -185,7 +186,8 @@ class Renames(RuleBasedStateMachine):
     @rule(name=st.sampled_from(ALL))
     def claim_or_release(self, name):
         if self.model.live(name):
-            self.model.claimed ^= {name}
+            is_claimed = name in self.model.claimed
+            self.model.claimed.remove(name) if is_claimed else self.model.claim(name)
 
     @rule()
     def wait(self):

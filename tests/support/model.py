@@ -21,14 +21,15 @@ from volward.model.ops import (
 from volward.model.secrets import MASK, SecretResolver
 from volward.model.spec import Desired, Origin, Problem, Settings, Spec
 from volward.model.usage import Allocation, Group, Job, Mount, Usage
-from volward.model.volume import RETIRED_PREFIX, Capability, Volume
+from volward.model.volume import RETIRED_PREFIX, STAGING_PREFIX, Capability, Volume
 from volward.plan import plan, sets
 from volward.plan.csi import unretire
 from volward.plan.inputs import PlanInputs, Policy
 from volward.report import data
 
 WRITER = (Capability("single-node-writer", "file-system"),)
-PLUGIN = Plugin("p", can_create=True, can_expand=True, can_clone=True)
+OWN_IDS = RETIRED_PREFIX, STAGING_PREFIX
+PLUGIN = Plugin("p", can_create=True, can_expand=True, can_clone=True, can_list=True)
 
 
 def spec(name="db", kind="csi", settings=None, disk_name="", **fields):
@@ -55,6 +56,8 @@ class Model:
         self.volumes = {}  # by ID
         self.disks = {}  # by external ID or path
         self.claimed = set()  # keys
+        self.served = set()  # the disks that have had an ID which a job could name
+        self.indexes = {}  # each volume's CreateIndex and ModifyIndex
         self.entries = {}
         self.pin = None
         self.now = 1000.0
@@ -64,7 +67,7 @@ class Model:
         self.refuses_creates = False
         self.policy = Policy(prune=True)
         self.writes = []
-        self._serial = count()
+        self._serial, self._raft = count(), count(1)
 
     def declare(self, *specs):
         self.files |= {each.path: each for each in specs}
@@ -86,13 +89,17 @@ class Model:
         self.declare(Spec(volume.key, volume, replace(was.settings, **settings), path, path))
 
     def ids(self):
-        """Nomad's volumes, without the retired ones."""
+        """Nomad's volumes, without the retired and staging ones."""
         every = (each.key.id for each in self.volumes.values())
-        return sorted(each for each in every if not each.startswith(RETIRED_PREFIX))
+        return sorted(each for each in every if not each.startswith(OWN_IDS))
 
     def retired(self, name):
         """The ledger's entries for the disks that were set aside from this ID, oldest first."""
-        return [e for e in self.entries.values() if e.retirement and e.retirement.former_id == name]
+        return [
+            e
+            for e in self.entries.values()
+            if e.retirement and e.former_key.id == name and not e.is_attempt
+        ]
 
     def deregister(self, name):
         """As a person would, behind volward's back. The disk stays."""
@@ -104,6 +111,14 @@ class Model:
         for op in decision.ops:
             self.carry_out(op)
         return decision
+
+    def claim(self, name):
+        self.claimed.add(name)
+        self._touch(self.live(name).id)
+
+    def _touch(self, volume_id):
+        index = next(self._raft)
+        self.indexes[volume_id] = self.indexes.get(volume_id, (index,))[0], index
 
     def live(self, name):
         return next((each for each in self.volumes.values() if each.key.id == name), None)
@@ -117,9 +132,11 @@ class Model:
         for volume in self.volumes.values():
             held = volume.key.id in self.claimed
             key = volume.key._replace(node="")
+            created, index = self.indexes.get(volume.id, (0, 0))
+            claims = ("a",) if held and key.type == "csi" else ()
             by_key[key] = (
                 *by_key.get(key, ()),
-                Live(volume, allocations=("a",) * (held and key.type == "csi")),
+                Live(volume, index, claims, created_index=created),
             )
             mounts = (Mount("m", key.type, key.id),)
             users += [Allocation("a", "app", volume.node_id, 0, False, mounts)] * held
@@ -131,6 +148,7 @@ class Model:
             ),
             plugins={"p": self.plugin},
             nodes=self.nodes,
+            backing={"p": frozenset(self.disks)} if self.plugin.can_list else {},
             usage={"default": Usage(self.jobs, users)},
         )
         desired = Desired(
@@ -179,6 +197,7 @@ class Model:
         for _ in range(rounds):
             current = plan(self.world(setbacks))
             self.pin = current.pin or self.pin
+            self.entries |= {each.key: each.entry for each in current.withdrawals}
             if not any(each.ops for each in current.decisions):
                 return current
             for decision in current.decisions:
@@ -222,7 +241,7 @@ class Model:
                 assert volume.key.id not in self.claimed, "taken from under a job"
                 have = self.volumes.pop(volume.id)
                 if isinstance(op, Delete) or (have.type == "host" and have.plugin_id):
-                    assert have.type == "host" or have.id.startswith(RETIRED_PREFIX)
+                    assert have.type == "host" or have.id.startswith(OWN_IDS)
                     self.erase(have.storage[1])
             case Evaluate():
                 pass
@@ -258,6 +277,11 @@ class Model:
 
     def _store(self, volume):
         volume_id = volume.id or f"id{next(self._serial)}"
+        if volume_id not in self.volumes:
+            self.indexes.pop(volume_id, None)
+        self._touch(volume_id)
+        if not volume.key.id.startswith(OWN_IDS):
+            self.served.add(volume.storage[1])
         flags = (MASK,) * bool(volume.mount_flags)
         self.volumes[volume_id] = replace(volume, id=volume_id, secrets={}, mount_flags=flags)
 

@@ -69,7 +69,7 @@ class Executor:
         self._may_write = may_write
         self.wake = wake  # set when a plugin's workers run out of work, or a slow call ends
         self.sender = uuid.uuid4().hex
-        self.running: dict[Key, _Task] = {}
+        self.running: dict[Key, _Task] = {}  # by each decision's subject
         self._workers: dict[_Plugin, ThreadPoolExecutor] = {}
         self._queued: Counter[_Plugin] = Counter()
         self._counting = threading.Lock()
@@ -91,13 +91,13 @@ class Executor:
         self.save(op for _, ahead in work for op in ahead if isinstance(op, Record))
         evaluated: set[Op] = set()
         for decision, ahead in work:
-            ops = self._resumed(decision.key, decision.ops[len(ahead) :])
+            ops = self._resumed(decision.subject, decision.ops[len(ahead) :])
             if not any(isinstance(op, VolumeOp) for op in ops):
                 # The members of a set all wake the same job.
                 ops = tuple(op for op in ops if not (isinstance(op, Evaluate) and op in evaluated))
                 evaluated.update(op for op in ops if isinstance(op, Evaluate))
             if ops:
-                permits = partial(self._permits, decision.key)
+                permits = partial(self._permits, decision.subject)
                 steps = Steps(
                     self._nomad, self._usage, permits, secrets, decision, revision, self._clock
                 )
@@ -120,7 +120,7 @@ class Executor:
         for task in map(self.running.pop, ended):
             outcome = task.steps.outcome if task.future.cancelled() else task.future.result()
             outcomes.append(outcome)
-            self._left |= {outcome.decision.key: outcome.left} if outcome.left else {}
+            self._left |= {outcome.decision.subject: outcome.left} if outcome.left else {}
             undo = () if outcome.may_have_happened else outcome.decision.undo
             # An entry that was written meanwhile is newer than what this task knows.
             entries = self._ledger.current.entries
@@ -141,7 +141,7 @@ class Executor:
 
     def follow(self, plan: Plan) -> bool:
         """Drops the steps that this plan no longer has. Gives whether any queued one was."""
-        self._wanted = {each.key: each.ops for each in plan.decisions if each.ops}
+        self._wanted = {each.subject: each.ops for each in plan.decisions if each.ops}
         dropped = [
             task.future.cancel()
             for key, task in self.running.items()
@@ -215,11 +215,11 @@ class Executor:
             self._workers[plugin] = ThreadPoolExecutor(CALLS_PER_PLUGIN)
         with self._counting:
             self._queued[plugin] += 1
-        self._wanted[decision.key] = decision.ops
+        self._wanted[decision.subject] = decision.ops
         written = (op.key for op in (*ops, *decision.undo) if isinstance(op, Record))
         entries = {key: self._ledger.current.entries.get(key) for key in written}
         future = self._workers[plugin].submit(steps.run, ops)
-        self.running[decision.key] = _Task(steps, future, first, cluster, entries)
+        self.running[decision.subject] = _Task(steps, future, first, cluster, entries)
         future.add_done_callback(lambda _: self._on_end(plugin, steps))
 
     def _on_end(self, plugin: _Plugin, steps: Steps) -> None:

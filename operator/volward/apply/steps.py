@@ -8,7 +8,7 @@ from typing import assert_never
 
 import structlog
 from msgspec.structs import replace
-from tenacity import retry, retry_if_exception, stop_after_attempt, wait_exponential
+from tenacity import RetryCallState, retry, stop_after_attempt, wait_exponential
 
 from volward.cluster import volumes
 from volward.cluster.client import Nomad
@@ -32,7 +32,7 @@ from volward.model.ops import (
 from volward.model.secrets import SecretResolver
 from volward.model.units import Clock
 from volward.model.usage import in_use_by
-from volward.model.volume import NODE_ID, RETIRED_PREFIX, Constraint, Volume
+from volward.model.volume import NODE_ID, RETIRED_PREFIX, STAGING_PREFIX, Constraint, Volume
 
 log = structlog.get_logger()
 
@@ -51,6 +51,14 @@ class Outcome:
 
 class _NotPermittedError(Exception):
     pass
+
+
+def _is_worth_repeating(attempt: RetryCallState) -> bool:
+    """A plugin that is still copying is asked again by a later plan, which frees the worker."""
+    error, op = attempt.outcome and attempt.outcome.exception(), attempt.args[1]
+    if not isinstance(error, NomadError) or error.fault is not Fault.PASSING:
+        return False
+    return not OpFailure(op, error.fault, "", code=grpc_code(str(error))).is_busy
 
 
 class Steps:
@@ -112,7 +120,7 @@ class Steps:
         if self._error:
             fault, message = self._error.fault, self._explain(op, self._error)
             log.warning("volume.step_failed", **about, fault=fault.name.lower(), error=message)
-            self.outcome.failure = OpFailure(op, fault, message)
+            self.outcome.failure = OpFailure(op, fault, message, code=grpc_code(str(self._error)))
 
     def _explain(self, op: VolumeOp, error: NomadError) -> str:
         volume, text = op.volume, str(error)
@@ -134,7 +142,7 @@ class Steps:
         return tidy(text)
 
     @retry(
-        retry=retry_if_exception(lambda e: isinstance(e, NomadError) and e.fault is Fault.PASSING),
+        retry=_is_worth_repeating,
         stop=stop_after_attempt(4),
         wait=wait_exponential(multiplier=0.2),
         reraise=True,
@@ -147,13 +155,15 @@ class Steps:
             case Create():
                 self._write(op, volumes.write, "create", volume)
             case Register():
+                if op.unused_since:  # guard: last-look-after-the-deregister
+                    self._still_unused(volume, op.unused_since)
                 self._write(op, volumes.write, "register", volume)
             case Update():
                 have = replace(volume, plugin_id=op.from_plugin or volume.plugin_id)
                 self._still_there(have, if_free=volume.type == "host", jobs_count=False)
                 self._write(op, volumes.write, op.route, volume)
             case Deregister():
-                self._still_there(volume, if_free=op.unless == "claimed")
+                self._still_there(volume, if_free=op.unless == "claimed", index=op.index)
                 self._write(op, volumes.deregister, volume)
             case Delete():
                 if volume.type == "csi":  # guard: delete-only-retired-and-alone
@@ -180,10 +190,12 @@ class Steps:
             log.warning("volume.warning", volume=str(op.volume.key), warning=tidy(text))
             self.outcome.notes.append(f"Nomad warns: {tidy(text)}")
 
-    def _still_there(self, volume: Volume, *, if_free: bool, jobs_count: bool = True) -> None:
+    def _still_there(
+        self, volume: Volume, *, if_free: bool, jobs_count: bool = True, index: int = 0
+    ) -> None:
         live = volumes.read(self._nomad, volume.type, volume.namespace, volume.id)
         same = live is not None and _is_same(live, volume)  # guard: still-the-same-disk
-        if live is None or not same:
+        if live is None or not same or index not in (0, live.index):
             raise NomadError(Fault.STALE, "it changed in Nomad while volward was at work")
         if if_free:  # guard: still-free
             usage = self._usage.read(volume.namespace, volume.node_id)
@@ -191,9 +203,13 @@ class Steps:
             if claims := find(live.volume, live.allocations):
                 raise NomadError(Fault.IN_USE, in_use_by(claims))
 
+    def _still_unused(self, volume: Volume, index: int) -> None:
+        if self._usage.was_used_since(volume.namespace, volume.id, index):
+            raise NomadError(Fault.IN_USE, "a job may have had the old disk since it was copied")
+
     def _retired_and_alone(self, volume: Volume) -> None:
-        if not volume.id.startswith(RETIRED_PREFIX):
-            raise NomadError(Fault.REFUSED, "only a retired ID is ever deleted")
+        if not volume.id.startswith((RETIRED_PREFIX, STAGING_PREFIX)):
+            raise NomadError(Fault.REFUSED, "only a retired or a staging ID is ever deleted")
         same_disk = f"ExternalID == {json.dumps(volume.external_id, ensure_ascii=False)}"
         for stub in volumes.listed(self._nomad, "csi", filter=same_disk):
             if stub.plugin_id == volume.plugin_id and (stub.namespace, stub.id) != volume.key[1:3]:

@@ -6,7 +6,7 @@ from typing import NamedTuple
 
 from volward.model.live import Live
 from volward.model.probes import is_probe
-from volward.model.volume import RETIRED_PREFIX, Key
+from volward.model.volume import RETIRED_PREFIX, STAGING_PREFIX, Key
 from volward.plan import reasons
 from volward.plan.inputs import PlanInputs
 
@@ -29,6 +29,7 @@ def audit(inputs: PlanInputs, backing: Mapping[str, frozenset[str]]) -> list[Fin
     ]
     found = [*_shared(inputs, lives), *_twins(inputs), *_sticky_claims(inputs), *_plugins(inputs)]
     found += _stray_probes(inputs)
+    found += _attempts(inputs)
     for live in lives:
         found += _one(inputs, live, backing)
     return sorted(found)
@@ -49,6 +50,14 @@ def _shared(inputs: PlanInputs, lives: list[Live]) -> Iterator[Finding]:
                 "Keep one ID, and drop the rest with nomad volume deregister, never with delete."
             )
             yield Finding("shared_disk", ", ".join(map(str, sorted(keys))), message, advice)
+
+
+def _attempts(inputs: PlanInputs) -> Iterator[Finding]:
+    for entry in inputs.ledger.entries.values():
+        if entry.is_attempt:
+            message = f"a new disk for {entry.former_key}, {entry.disk_name}, was given up"
+            advice = "The loop or the next apply deletes it, once the plugin lets go of it."
+            yield Finding("given_up_disk", str(entry.key), message, advice)
 
 
 def _twins(inputs: PlanInputs) -> Iterator[Finding]:
@@ -146,6 +155,10 @@ def _undeclared(inputs: PlanInputs, key: Key) -> Finding | None:
         return Finding(
             "undeclared", str(key), message, "Delete it by hand once its data is not needed."
         )
+    if key.id.startswith(STAGING_PREFIX) and any(
+        key in (entry.key, entry.staging_key) for entry in inputs.ledger.entries.values()
+    ):
+        return None
     declared = any(each in inputs.specs or each in inputs.desired.held for each in keys)
     if declared or not inputs.desired.specs or inputs.owner(key):
         return None

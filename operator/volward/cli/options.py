@@ -94,6 +94,12 @@ planning = together(
         default=5,
         help="With more recreates and removals, do none.",
     ),
+    flag(
+        "--copy-timeout",
+        type=duration,
+        default="12h",
+        help="How long a plugin that says it is still copying is asked.",
+    ),
     flag("--new-source", is_flag=True, help="Accept another source, history or default namespace."),
 )
 lock_wait = flag(
@@ -111,7 +117,8 @@ def options(flags: dict[str, Any], *, dry_run: bool) -> "Options":
     from volward.plan.inputs import Policy
     from volward.reconcile.state import Options
 
-    rules = {key: flags[key] for key in ("prune", "max_destroy", "new_source") if key in flags}
+    names = "prune", "max_destroy", "new_source", "copy_timeout"
+    rules = {name: flags[name] for name in names if name in flags}
     policy = Policy(default_namespace(), dry_run=dry_run, **rules)
     return Options(
         flags["name"],

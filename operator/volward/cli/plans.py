@@ -37,7 +37,13 @@ def diff(paths: tuple[str, ...], form: str, **flags: Any) -> None:
 )
 @options.planning
 @options.lock_wait
-def apply(paths: tuple[str, ...], form: str, plan_id: str, lock_wait: float, **flags: Any) -> None:
+@options.flag(
+    "--copy-wait",
+    type=options.duration,
+    default="30s",
+    help="How long to wait for a copy in the background. The next apply goes on with it.",
+)
+def apply(paths: tuple[str, ...], form: str, plan_id: str, **flags: Any) -> None:
     """Make the cluster's volumes equal to the files. There is no prompt.
 
     \b
@@ -51,5 +57,6 @@ def apply(paths: tuple[str, ...], form: str, plan_id: str, lock_wait: float, **f
     tree = folder.read(paths)
     reconciler = Reconciler(options.state_reader(flags, dry_run=False))
     with output.progress() as update:
-        plan = reconciler.apply(lambda _: tree, PassOptions(plan_id, lock_wait, on_progress=update))
+        waits = {name: flags[name] for name in ("lock_wait", "copy_wait")}
+        plan = reconciler.apply(lambda _: tree, PassOptions(plan_id, on_progress=update, **waits))
     output.conclude(plan, form)

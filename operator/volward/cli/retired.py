@@ -31,12 +31,12 @@ def list_(form: str, **flags: Any) -> None:
     from volward.report import data, phrases, text
 
     entries = sorted(options.state_reader(flags, dry_run=True).ledger.load().entries.items())
-    found = [(key, e.retirement, e.disk) for key, e in entries if e.retirement and e.disk]
+    found = [(e, e.retirement, e.disk) for _, e in entries if e.retirement and e.disk]
     if form == "json":
         rows = [
             {
-                "namespace": key.namespace,
-                "id": key.id,
+                "namespace": entry.key.namespace,
+                "id": entry.key.id,
                 "former_id": retirement.former_id,
                 "plugin_id": disk.plugin_id,
                 "external_id": disk.external_id,
@@ -45,21 +45,23 @@ def list_(form: str, **flags: Any) -> None:
                 "since": retirement.since,
                 "expires": retirement.expires,
                 "held": retirement.held_since is not None,
+                "name": entry.disk_name,
+                "note": entry.note,
             }
-            for key, retirement, disk in found
+            for entry, retirement, disk in found
         ]
         output.say(data.document(retired=rows))
         return
     cells = [
         (
-            key.id,
-            f"{key.namespace}/{r.former_id}",
-            disk.external_id,
+            entry.key.id,
+            f"{entry.key.namespace}/{r.former_id}",
+            disk.external_id or entry.disk_name,
             size(disk.capacity),
             moment(r.since),
-            _until(r),
+            "; ".join(filter(None, (_until(r), entry.note))),
         )
-        for key, r, disk in found
+        for entry, r, disk in found
     ]
     table = (
         text.table([("ID", "WAS", "DISK", "SIZE", "SINCE", "KEPT UNTIL"), *cells]) if cells else []
@@ -68,6 +70,10 @@ def list_(form: str, **flags: Any) -> None:
 
 
 def _until(retirement: "Retirement") -> str:
+    if retirement.cause == "attempt":
+        return "the plugin lets go of it (a new disk that was given up)"
+    if retirement.cause == "lost":
+        return "you purge it (it seems to be gone)"
     if retirement.expires is None:
         return "you purge it"
     if retirement.held_since:

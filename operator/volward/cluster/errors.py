@@ -128,7 +128,9 @@ def classify(status: int, text: str) -> Fault:
     if status < 500:
         return Fault.REFUSED
     # The plugin's own code comes first: Nomad's wording around it misleads.
-    if (code := grpc_code(text)) and code != "FailedPrecondition":
+    if (code := grpc_code(text)) == "Internal" and "volume not found" in text:
+        return Fault.GONE  # Hetzner's driver has no other way to say it
+    if code and code != "FailedPrecondition":
         return _BY_CODE.get(code, Fault.REFUSED)
     known = (fault for fault, parts in _BY_TEXT.items() if any(part in text for part in parts))
     # What is not known to be a refusal may have happened.

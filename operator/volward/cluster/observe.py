@@ -107,7 +107,7 @@ class _Table:
             (stub,) = stubs
             same = stub.modify_index == entry.index and stub.external_id == entry.disk.external_id
             if same and not stub.current_readers + stub.current_writers:
-                return (Live(entry.disk, entry.index),)
+                return (Live(entry.disk, entry.index, created_index=stub.create_index),)
         return None
 
     def _fetch(self, key: Key) -> Observed:

@@ -24,6 +24,7 @@ class _Instance(Wire):
 class _Plugin(Wire):
     controller_required: bool
     controllers_expected: int
+    provider: str = ""
     controllers: dict[str, _Instance] | None = None
     nodes: dict[str, _Instance] | None = None
 
@@ -60,6 +61,7 @@ def read_plugin(nomad: Nomad, name: str) -> Plugin | Unknown:
             can_expand=can.supports_expand,
             can_clone=can.supports_clone,
             can_list=can.supports_list_volumes,
+            provider=found.provider,
         )
     # A plugin whose controller is gone must not pass for one that never had any.
     needs_controller = found.controller_required or found.controllers_expected

@@ -1,5 +1,6 @@
 """Reading who uses volumes."""
 
+import json
 import threading
 import time
 from typing import Any, TypeVar
@@ -91,6 +92,7 @@ class _Allocation(Wire):
     node_id: str
     task_group: str
     client_status: str
+    create_index: int = 0
     job: _Job | None = None  # not in lists
 
     def allocation(self, mounts: tuple[Mount, ...]) -> Allocation:
@@ -141,6 +143,28 @@ class UsageReader:
             if self._latest.get(namespace, (None,))[0] != found:
                 self._latest[namespace] = found, Usage(jobs, allocations, sticky, unread=unread)
             return self._latest[namespace][1]
+
+    def was_used_since(self, namespace: str, volume_id: str, index: int) -> bool:
+        """Whether an allocation that names this CSI volume may have begun after a Raft index.
+
+        Ended ones count too. A purge erases them, so any purge since then counts as well.
+        """
+        nomad, stem = self._nomad, split_index(volume_id)[0]
+        sources = (
+            f"v.Source == {json.dumps(each, ensure_ascii=False)}" for each in (volume_id, stem)
+        )
+        wanted = f"any Job.TaskGroups as g {{ any g.Volumes as k, v {{ {' or '.join(sources)} }} }}"
+        get, params = nomad.allocations.get_allocations, {"task_states": "false"}
+        stubs = self._list(list[_Allocation], get, wanted, None, namespace=namespace, **params)
+        for stub in (each for each in stubs if each.create_index > index):
+            whole = nomad.find(_Allocation, nomad.allocation.get_allocation, route(stub.id))
+            if whole is None or whole.job is None:
+                return True
+            found = whole.allocation(whole.job.mounts(whole.task_group))
+            if any(mount.volume_for(found.index) == volume_id for mount in found.mounts):
+                return True
+        stops = (stop for stop in self._stops(namespace) if stop.create_index > index)
+        return any(self._was_purge(namespace, stop) for stop in stops)
 
     def _list(
         self, shape: type[T], method: Method, wanted: str, rough: str | None, **params: Any
@@ -228,18 +252,22 @@ class UsageReader:
 
     def _just_purged(self, namespace: str) -> list[str]:
         """A purge erases a job's allocations while their tasks still run. Only this trace stays."""
-        # python-nomad's method for this list takes no filter.
-        stops = self._nomad.query(
-            "evaluations", filter='TriggeredBy == "job-deregister"', namespace=namespace
-        )
         purged = set()
-        for stop in stops.parse(list[_Evaluation]):
-            age = time.time() - stop.create_time / 1e9
-            if age < STOPPING_FOR:  # guard: purged-job-may-still-run
-                job = self._read_job(namespace, stop.job_id)
-                if job is None or job.create_index > stop.create_index:
-                    purged.add(stop.job_id)
+        for stop in self._stops(namespace):
+            recent = time.time() - stop.create_time / 1e9 < STOPPING_FOR
+            if recent and self._was_purge(namespace, stop):  # guard: purged-job-may-still-run
+                purged.add(stop.job_id)
         return sorted(purged)
+
+    def _stops(self, namespace: str) -> list[_Evaluation]:
+        # python-nomad's method for this list takes no filter.
+        wanted = 'TriggeredBy == "job-deregister"'
+        reply = self._nomad.query("evaluations", filter=wanted, namespace=namespace)
+        return reply.parse(list[_Evaluation])
+
+    def _was_purge(self, namespace: str, stop: _Evaluation) -> bool:
+        job = self._read_job(namespace, stop.job_id)
+        return job is None or job.create_index > stop.create_index
 
     @repeatable
     def _read_sticky(self, namespace: str) -> list[StickyClaim]:

@@ -56,6 +56,7 @@ class Stub(Wire):
     name: str
     plugin_id: str
     modify_index: int
+    create_index: int = 0
     external_id: str = ""
     node_id: str = ""
     current_readers: int = 0
@@ -108,7 +109,7 @@ class CsiVolume(Stub):
         )
         claims = tuple(sorted({*(self.read_allocs or ()), *(self.write_allocs or ())}))
         in_use_as = Capability(self.access_mode, self.attachment_mode) if self.access_mode else None
-        return Live(volume, self.modify_index, claims, in_use_as)
+        return Live(volume, self.modify_index, claims, in_use_as, created_index=self.create_index)
 
 
 class HostVolume(Stub):

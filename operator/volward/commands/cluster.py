@@ -17,9 +17,8 @@ from volward.manifest import writer
 from volward.model.errors import Fault, VolwardError
 from volward.model.ledger import Ledger
 from volward.model.live import ClusterState, Unknown
-from volward.model.probes import is_probe
 from volward.model.spec import Desired, Problem
-from volward.model.volume import RETIRED_PREFIX, Key, VolumeType
+from volward.model.volume import RETIRED_PREFIX, STAGING_PREFIX, Key, VolumeType
 from volward.plan import sets
 from volward.plan.inputs import PlanInputs
 from volward.reconcile.state import StateReader
@@ -66,7 +65,7 @@ def export(reader: StateReader, folder: Path) -> tuple[list[str], list[Problem]]
         for live in lives
     ]
     for volume in sorted(found, key=lambda volume: volume.key):
-        if volume.id.startswith(RETIRED_PREFIX) or is_probe(volume):
+        if volume.key.id.startswith((RETIRED_PREFIX, STAGING_PREFIX)):
             continue
         path = folder / writer.path(volume)
         try:

@@ -8,7 +8,7 @@ from volward.model.errors import VolwardError
 from volward.model.ledger import Entry, Ledger
 from volward.model.spec import Origin
 from volward.plan import limits, plan, reasons
-from volward.plan.csi import retired, unretire
+from volward.plan.csi import attempt, retired, unretire
 from volward.plan.inputs import PlanInputs
 from volward.reconcile.reconciler import PassOptions, Reconciler
 from volward.reconcile.state import StateReader
@@ -21,9 +21,9 @@ def purge(reader: StateReader, names: Sequence[str], lock_wait: float) -> Plan:
 
     def decide(inputs: PlanInputs) -> Iterable[Decision]:
         return (
-            retired.purge(inputs, inputs.ledger.entries[key])
+            (attempt if entry.is_attempt else retired).purge(inputs, entry)
             for key in sorted(keys)
-            if key in inputs.ledger.entries
+            if (entry := inputs.ledger.entries.get(key))
         )
 
     return _carry_out(reader, Tree((), Origin("", ())), decide, lock_wait)
@@ -31,6 +31,8 @@ def purge(reader: StateReader, names: Sequence[str], lock_wait: float) -> Plan:
 
 def restore(reader: StateReader, name: str, tree: Tree, lock_wait: float) -> Plan:
     wanted = _find(reader.ledger.load(), name)
+    if wanted.is_attempt:
+        raise VolwardError(f"{wanted.key} is a new disk that was given up, and may lack data")
     former = wanted.former_key
     begun = False
 
@@ -75,6 +77,7 @@ def _find(ledger: Ledger, name: str) -> Entry:
         if entry.retirement
         and name in (key.id, str(key), entry.retirement.former_id, str(entry.former_key))
     ]
+    found = [entry for entry in found if not entry.is_attempt] or found
     if len(found) > 1:
         raise VolwardError(f"{name} could be any of {', '.join(str(entry.key) for entry in found)}")
     if not found:

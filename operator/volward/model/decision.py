@@ -8,7 +8,7 @@ from msgspec import Struct
 from msgspec.structs import replace
 
 from volward.model.ledger import Pin
-from volward.model.ops import Op, Record
+from volward.model.ops import Create, Op, Record, is_build
 from volward.model.spec import Problem
 from volward.model.usage import Claim
 from volward.model.volume import Key, digest
@@ -52,6 +52,7 @@ Cause = Literal[
     "retired",
     # What a volume waits for
     "in_use",
+    "copying",
     "plugin_down",
     "no_node",
     "stranded",
@@ -156,6 +157,12 @@ class Decision(Struct, frozen=True):
             recheck_at=min(self.recheck_at, reason.until),
             settling=reason.settling,
         )
+
+    @property
+    def subject(self) -> Key:
+        """What its ops keep busy. A build leaves the volume itself free for other steps."""
+        last = self.ops[-1] if self.ops else None
+        return last.volume.key if isinstance(last, Create) and is_build(last) else self.key
 
     @property
     def explanation(self) -> str:

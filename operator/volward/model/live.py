@@ -18,6 +18,7 @@ class Live(Struct, frozen=True):
     in_use_as: Capability | None = None
     state: str = "ready"  # a host volume can also be pending or unavailable
     modified: float = 0.0
+    created_index: int = 0  # equal to `index` until it is claimed or updated
 
 
 class Unknown(Struct, frozen=True):
@@ -37,6 +38,7 @@ class Plugin(Struct, frozen=True):
     can_expand: bool = False
     can_clone: bool = False
     can_list: bool = False
+    provider: str = ""  # the driver's own name
 
 
 class Node(Struct, frozen=True):
@@ -82,6 +84,8 @@ class ClusterState(Struct, frozen=True):
     plugins: Mapping[str, Plugin | Unknown] = {}
     nodes: Mapping[str, Node] = {}
     usage: Mapping[str, Usage] = {}
+    # The external IDs that a plugin lists. It is asked only when a volume of its has vanished.
+    backing: Mapping[str, frozenset[str]] = {}
 
     def observed(self, key: Key) -> Observed:
         unseen = self.unseen.get((key.type, key.namespace))

@@ -7,7 +7,7 @@ from msgspec import Struct
 
 from volward.model.errors import Fault
 from volward.model.ledger import Entry
-from volward.model.volume import Key, Mode, Volume
+from volward.model.volume import STAGING_PREFIX, Key, Mode, Volume
 
 # Nomad gives a plugin two minutes a call, and an expansion makes two.
 LONGEST_CALL = 270.0
@@ -28,6 +28,7 @@ class Create(Struct, frozen=True):
 
 class Register(Struct, frozen=True):
     volume: Volume
+    unused_since: int = 0  # a Raft index: not if a job may have had this ID since
 
 
 class Update(Struct, frozen=True):
@@ -42,10 +43,11 @@ class Deregister(Struct, frozen=True):
     volume: Volume
     # Nomad itself refuses only for the allocations that it lists.
     unless: Literal["claimed", "listed"] = "claimed"
+    index: int = 0  # not if its ModifyIndex is another
 
 
 class Delete(Struct, frozen=True):
-    """Erases data. For CSI the ID is always a retired one, which no job names."""
+    """Erases data. For CSI the ID is always a retired or a staging one, which no job names."""
 
     volume: Volume
 
@@ -59,6 +61,11 @@ VolumeOp = Create | Register | Update | Deregister | Delete
 Op = Record | VolumeOp | Evaluate
 
 
+def is_build(op: Op | None) -> bool:
+    """Whether it makes a CSI disk under a staging ID."""
+    return isinstance(op, Create) and op.volume.id.startswith(STAGING_PREFIX)
+
+
 class OpFailure(Struct, frozen=True):
     """An op that failed. The planner decides what follows from it."""
 
@@ -66,6 +73,18 @@ class OpFailure(Struct, frozen=True):
     fault: Fault
     message: str
     retry_at: float = math.inf
+    code: str = ""  # gRPC's, if it was the plugin that failed
+
+    @property
+    def is_busy(self) -> bool:
+        """Whether the plugin may still be making the disk, as for a copy that takes long."""
+        return is_build(self.op) and self.code in ("Aborted", "DeadlineExceeded")
+
+    @property
+    def is_plugins_no(self) -> bool:
+        """Whether the plugin has done with the call, and failed it."""
+        unfinished = "", "Aborted", "DeadlineExceeded", "Canceled", "Unavailable"
+        return self.fault is Fault.REFUSED or self.code not in unfinished
 
 
 class Call(Struct, frozen=True):

@@ -103,6 +103,24 @@ class Volume(Struct, frozen=True, omit_defaults=True, kw_only=True, forbid_unkno
         return self.node_id, self.host_path
 
     @property
+    def folder(self) -> tuple[str, ...]:
+        """Where a CSI disk lies on its share, if that is known. Several IDs can name one folder."""
+        told = {key.lower(): value for key, value in self.context.items()}
+        told = {key.lower(): v for key, v in self.parameters.items() if key != "folder"} | told
+        server, share = told.get("server", ""), told.get("share") or told.get("source", "")
+        path = told.get("subdir") or told.get("folder", "")
+        if not path and self.external_id.count("#") >= 3:  # as the NFS and SMB drivers spell it
+            server, share, path = self.external_id.split("#")[:3]
+        parts = filter(None, f"{share}/{path}".split("/"))
+        return (self.plugin_id, server, *parts) if path else ()
+
+    def overlaps(self, other: "Volume") -> bool:
+        """Whether deleting one of the two would erase data of the other."""
+        same_folder = zip(self.folder, other.folder, strict=False)
+        nested = self.folder and other.folder and all(own == its for own, its in same_folder)
+        return bool(nested or (all(self.storage) and self.storage == other.storage))
+
+    @property
     def disk_id(self) -> str:
         """The external ID, or a host volume's ID."""
         return self.external_id or self.id

@@ -24,6 +24,7 @@ class Policy:
     max_destroy: int = 5
     new_source: bool = False
     dry_run: bool = False
+    copy_timeout: float = 12 * 3600.0
 
 
 @dataclass(frozen=True)
@@ -50,7 +51,7 @@ class PlanInputs:
     @cached_property
     def renamed(self) -> set[Key]:
         """The former keys of declared volumes that have no disk yet."""
-        new = (spec for spec in self.desired.specs if spec.key not in self.ledger.entries)
+        new = (spec for spec in self.desired.specs if not self.has_disk(spec.key))
         return {spec.former_key for spec in new if spec.former_key}
 
     @cached_property
@@ -102,7 +103,7 @@ class PlanInputs:
         return {
             (spec.volume.plugin_id, spec.volume.name): key
             for key, spec in self.specs.items()
-            if key not in self.ledger.entries
+            if not self.has_disk(key)
             and key.type == "csi"
             and spec.declared_mode == "create"
             and not self.cluster.one(key)
@@ -166,9 +167,30 @@ class PlanInputs:
         )
         return min(found, key=lambda each: each.is_doomed, default=None)
 
+    def has_disk(self, key: Key) -> bool:
+        entry = self.ledger.entries.get(key)
+        return entry is not None and entry.disk is not None
+
     def sharers(self, have: Volume) -> list[Key]:
-        """The other volumes that hold this one's data."""
-        return (self.cluster.csi if have.type == "csi" else self.cluster.hosts).sharing(have)
+        """The other volumes whose data a delete of this one would erase."""
+        if have.type == "host":
+            return self.cluster.hosts.sharing(have)
+        same = self.cluster.csi.sharing(have)
+        within = self._in_folder.get(have.folder, ())
+        return same + [key for key in within if key != have.key and key not in same]
+
+    @cached_property
+    def _in_folder(self) -> dict[tuple[str, ...], list[Key]]:
+        """The CSI disks at or below each folder. Only those that were read have one."""
+        read = (found for found in self.cluster.volumes.values() if isinstance(found, tuple))
+        disks = {k: e.disk for k, e in self.ledger.entries.items() if e.disk and not e.is_attempt}
+        disks |= {live.volume.key: live.volume for found in read for live in found}
+        found = defaultdict(list)
+        for key, disk in disks.items():
+            folder = disk.folder if key.type == "csi" else ()
+            for depth in range(3, len(folder) + 1):  # below the plugin and the server
+                found[folder[:depth]].append(key)
+        return dict(found)
 
     def node_name(self, node_id: str) -> str:
         node = self.cluster.nodes.get(node_id)

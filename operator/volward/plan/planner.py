@@ -14,8 +14,9 @@ from volward.model.ops import Record
 from volward.model.secrets import masked
 from volward.model.spec import Spec
 from volward.model.volume import Key
-from volward.plan import limits, reasons
+from volward.plan import limits, pacing, reasons
 from volward.plan.context import VolumeContext
+from volward.plan.csi import attempt
 from volward.plan.csi import table as csi
 from volward.plan.host import identity
 from volward.plan.host import table as host
@@ -37,6 +38,7 @@ def plan(inputs: PlanInputs) -> Plan:
     entries = {**inputs.ledger.entries, **stricter}
     decisions = list(_each_volume(inputs, entries, skip=misplaced))
     decisions = limits.one_disk_each(decisions)
+    decisions = pacing.names_apart(inputs, pacing.few_copies(inputs, decisions))
     decisions = limits.max_destroy(inputs, decisions)
     decisions = limits.member_by_member(inputs, decisions)
     ordered = tuple(sorted(map(meanwhile.if_held, decisions), key=lambda decision: decision.key))
@@ -75,6 +77,7 @@ def _each_volume(
             rules = csi if key.type == "csi" else host
             if decision := rules.undeclared(inputs, entry):
                 yield limits.when_due(inputs, decision)
+    yield from attempt.unrecorded(inputs)
 
 
 def _declared(

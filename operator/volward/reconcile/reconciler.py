@@ -41,6 +41,7 @@ class PassOptions:
     on_progress: Callable[[Plan], None] = lambda plan: None
     wake: threading.Event = field(default_factory=threading.Event)
     stop: threading.Event = field(default_factory=threading.Event)
+    copy_wait: float = 30.0  # for a plugin that copies in the background
 
 
 class Reconciler:
@@ -109,16 +110,19 @@ class Reconciler:
 
     def _due(self, plan: Plan) -> list[Decision]:
         running = self._executor.running  # guard: one-task-for-a-volume
-        return [each for each in plan.decisions if each.ops and each.key not in running]
+        return [each for each in plan.decisions if each.ops and each.subject not in running]
 
     def _patience(self, plan: Plan) -> float:
         """How long the pass waits for what ends with no step of its own."""
+        options = self._options
+        if self._executor.running or not options.settle_wait:
+            return options.settle_wait
+        by_cause = {
+            "in_progress": min(options.lock_wait, AWAIT_OTHERS),
+            "copying": options.copy_wait,
+        }
         causes = {each.cause for each in plan.decisions if each.settling}
-        if self._executor.running or causes - {"in_progress"}:
-            return self._options.settle_wait
-        return (
-            min(self._options.settle_wait, self._options.lock_wait, AWAIT_OTHERS) if causes else 0
-        )
+        return max((by_cause.get(cause, options.settle_wait) for cause in causes), default=0)
 
     def _with_lock(self, files: Files, expected: str) -> Plan:
         try:
@@ -147,7 +151,7 @@ class Reconciler:
                 # Nothing new begins, but a swap that is half done gets time to end.
                 stop_by = stop_by or time.monotonic() + STOP_WITHIN
                 executor.cancel_queued()
-                due = [each for each in due if each.underway]
+                due = [each for each in due if each.underway and each.subject == each.key]
             slow = {call.key for call in inputs.calls if call.sender == executor.sender}
             at_rest = not due and executor.running.keys() <= slow
             if at_rest or (stop_by and time.monotonic() > stop_by):

@@ -11,12 +11,13 @@ from msgspec.structs import replace
 from volward.apply.steps import Outcome
 from volward.model.decision import Plan
 from volward.model.errors import Fault
-from volward.model.ops import Op, OpFailure, VolumeOp
+from volward.model.ops import Op, OpFailure, VolumeOp, is_build
 from volward.model.units import Clock
-from volward.model.volume import Key
+from volward.model.volume import STAGING_PREFIX, Key
 
 MAX_DELAY = 300.0
-_REPEATS = 3  # of the same ops in one pass
+_ASK_AGAIN = 1.0, 30.0  # the first and the longest delay for a plugin that is still copying
+_REPEATS = 3  # of the same ops in a row
 _STEPS = 40  # of any ops for one volume in one pass
 
 
@@ -43,9 +44,12 @@ class Retries:
         key, ops, failure = outcome.decision.key, outcome.decision.ops, outcome.failure
         if outcome.interrupted and not failure:
             return
-        tried = self._tried[key]
+        if failure and failure.is_busy:
+            self._hold(key, failure, seen, *_ASK_AGAIN)
+            return
+        tried = self._tried[outcome.decision.subject]
         tried.append(ops)
-        exhausted = tried.count(ops) >= _REPEATS
+        exhausted = tried[-_REPEATS:].count(ops) == _REPEATS
         if len(tried) >= _STEPS:
             tried.clear()
             exhausted = True
@@ -60,10 +64,13 @@ class Retries:
         # After an unclear answer, the next read tells what became of it.
         final = not outcome.interrupted and failure.fault not in (Fault.UNCLEAR, Fault.STALE)
         if final or exhausted:
-            last = self._held.get(key)
-            repeated = last is not None and last.failure.op == failure.op
-            delay = min(last.delay * 2, MAX_DELAY) if last and repeated else self._first_delay
-            self._held[key] = _Held(replace(failure, retry_at=self._clock() + delay), delay, seen)
+            self._hold(key, failure, seen, self._first_delay, MAX_DELAY)
+
+    def _hold(self, key: Key, failure: OpFailure, seen: object, first: float, most: float) -> None:
+        last = self._held.get(key)
+        repeated = last and (last.failure.op == failure.op or is_build(last.failure.op))
+        delay = max(first, min(last.delay * 2, most)) if last and repeated else first
+        self._held[key] = _Held(replace(failure, retry_at=self._clock() + delay), delay, seen)
 
     def failures(self, see: Callable[[Key], object]) -> dict[Key, OpFailure]:
         """A wait for a release ends as soon as the volume changes."""
@@ -77,6 +84,8 @@ class Retries:
 
     def end_pass(self, plan: Plan) -> None:
         troubled = {each.key for each in plan.decisions if each.state not in ("in_sync", "done")}
+        # The cleanup of an unwanted disk only ever shows as a note.
+        troubled |= {each.key for each in plan.decisions if each.key.id.startswith(STAGING_PREFIX)}
         self._held = {key: held for key, held in self._held.items() if key in troubled}
 
     @property

@@ -2,21 +2,27 @@
 
 import time
 from collections.abc import Callable, Iterable
+from contextlib import suppress
 from dataclasses import dataclass, field
+
+from msgspec.structs import replace
 
 from volward.cluster.calls import CallStore
 from volward.cluster.client import Nomad
+from volward.cluster.errors import NomadError
 from volward.cluster.ledger import LedgerStore
 from volward.cluster.observe import Observer
 from volward.cluster.secrets import SecretReader
 from volward.cluster.variables import Variables
+from volward.cluster.volumes import backing
 from volward.manifest.hidden import HiddenFiles
 from volward.manifest.loader import Loader
 from volward.model.ledger import Ledger
+from volward.model.live import ClusterState, Plugin
 from volward.model.secrets import Reference, references
 from volward.model.spec import Desired, Spec
 from volward.model.units import Clock
-from volward.model.volume import Key, Volume, VolumeType
+from volward.model.volume import STAGING_PREFIX, Key, Volume, VolumeType
 from volward.plan import sets
 from volward.plan.inputs import PlanInputs, Policy
 from volward.reconcile.history import LastVersions
@@ -78,10 +84,13 @@ class StateReader:
             *scope.keys,
             *filter(None, (k for m in members for k in (m.key, m.former_key))),
         ]
+        listed = (*survey.csi.volumes, *survey.hosts.volumes)
+        keys += (each.key for each in listed if each.key.id.startswith(STAGING_PREFIX))
+        cluster = self.observer.complete(survey, keys, ledger.entries)
         is_new = any(spec.key not in ledger.entries for spec in desired.specs)
         return PlanInputs(
             desired,
-            self.observer.complete(survey, keys, ledger.entries),
+            replace(cluster, backing=self._backing(cluster, ledger)),
             ledger,
             self.clock(),
             self.options.policy,
@@ -92,6 +101,18 @@ class StateReader:
             last_versions=scope.last_versions,
             calls=self.calls.load(self.ledger.listing),
         )
+
+    def _backing(self, cluster: ClusterState, ledger: Ledger) -> dict[str, frozenset[str]]:
+        """The plugins' own lists, which alone can confirm that a vanished volume's disk is gone."""
+        absent = (ledger.entries.get(key) for key, found in cluster.volumes.items() if found == ())
+        disks = [each.disk for each in absent if each and each.disk and not each.retirement]
+        lists = {}
+        for plugin, namespace in {disk.plugin_id: disk.namespace for disk in disks}.items():
+            found = cluster.plugins.get(plugin)
+            if isinstance(found, Plugin) and found.can_list:
+                with suppress(NomadError):  # no list is no evidence of a loss
+                    lists[plugin] = backing(self.nomad, plugin, namespace)
+        return lists
 
     def _scope_of(self, tree: Tree, ledger: Ledger) -> _Scope:
         entries = ledger.entries.values()
@@ -118,6 +139,7 @@ class StateReader:
             for e in entries
             if e.intent and e.intent.retired_id
         ]
+        keys += filter(None, (entry.staging_key for entry in entries))
         in_play = [e for e in entries if e.key in declared or "[" in e.key.id]
         disks = [e.disk for e in (*in_play, *others) if e.disk]
         return _Scope(

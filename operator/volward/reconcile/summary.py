@@ -20,6 +20,8 @@ class Summary:
             self._notes.setdefault(decision.key, []).extend(outcome.notes)
         if outcome.failure or outcome.interrupted:
             return
+        if decision.action == "delete" and decision.state == "failed":
+            self._done[decision.key] = decision  # a refused purge is withdrawn, and told only once
         if decision.action == "none" or decision.state != "ready":
             return
         earlier = self._done.get(decision.key)
@@ -46,7 +48,7 @@ class Summary:
             assert last
             return last
         if last is None:
-            return replace(done, state="done", ops=())
+            return replace(done, state="failed" if done.state == "failed" else "done", ops=())
         if last.state in ("in_sync", "paused"):
             notes = tuple(dict.fromkeys((*done.notes, *last.notes)))
             known = {"disk": last.disk, "node": last.node, "size": last.size}

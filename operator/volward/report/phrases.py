@@ -22,6 +22,13 @@ _PAST = {
     "register": "registered",
     "deregister": "deregistered",
 }
+_DATA = {
+    "kept": "",
+    "copied": "data: copied to the new disk by the plugin's clone",
+    "retired": "data: retired, and deleted after its grace",
+    "erased": "data: ERASED",
+}
+_STARTS_EMPTY = "data: NOT COPIED, so it starts empty; the old disk is deleted after its grace"
 
 
 def printable(text: str) -> str:
@@ -73,6 +80,9 @@ def facts(decision: Decision) -> list[str]:
     if not moving and decision.action != "none" and decision.state in ("waiting", "paused"):
         reason = f"to {decision.action}: {reason}".rstrip(": ")
     lines.insert(0 if growth else len(lines), reason)
+    if decision.state != "done":
+        starts_empty = decision.data == "retired" and decision.action != "delete"
+        lines.append(_STARTS_EMPTY if starts_empty else _DATA[decision.data])
     lines += decision.notes
     if decision.jobs and not decision.claims:
         lines.append(f"used by {', '.join(f'job {job}' for job in decision.jobs)}")

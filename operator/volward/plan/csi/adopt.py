@@ -18,6 +18,8 @@ def as_found(ctx: VolumeContext, live: Live) -> VolumeContext:
     if entry and entry.disk and not entry.holds(have):
         note = f"its disk was replaced by hand; it had {entry.disk.external_id}"
         ctx = replace(ctx, entry=None, notes=(note,))
+    elif entry and entry.disk is None:
+        ctx = replace(ctx, entry=None)  # just created
     if ctx.entry is None:
         ctx = ctx.in_mode(_guess_mode(ctx, have))
     elif ctx.settings.mode and disks.is_ambiguous(ctx.want):

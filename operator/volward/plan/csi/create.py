@@ -3,10 +3,15 @@
 from msgspec.structs import replace
 
 from volward.model.decision import Decision
-from volward.model.ops import Create, Register
+from volward.model.ledger import Entry, Refusal
+from volward.model.live import Live
+from volward.model.ops import Create, Deregister, Op, Register
+from volward.model.secrets import Seal
+from volward.model.volume import Key
 from volward.plan import reasons
 from volward.plan.context import VolumeContext
-from volward.plan.csi import disks
+from volward.plan.csi import disks, swap
+from volward.plan.inputs import PlanInputs
 
 
 def decide(ctx: VolumeContext) -> Decision | None:
@@ -40,5 +45,42 @@ def _create(ctx: VolumeContext) -> Decision:
     if holders := inputs.holders_of_name(want.plugin_id, want.name):  # guard: name-is-free
         reason = reasons.csi.name_taken(want, holders[0], inputs.ledger.entries.get(holders[0]))
         return ctx.decide("create", reason)
-    request = replace(inputs.secrets.resolve(want), external_id="")
-    return ctx.decide("create", reasons.csi.created(want), Create(request))
+    if refusal := swap.remembered_refusal(ctx):
+        return ctx.decide("create", reasons.refused_before(refusal))
+    # An entry with no disk tells `check` that the volume which appears is volward's own work.
+    begun, request = ctx.record(ctx.synced(None)), inputs.secrets.resolve(want)
+    create = Create(replace(request, external_id=""))
+    return ctx.decide("create", reasons.csi.created(want), *begun, create)
+
+
+def check(ctx: VolumeContext) -> Decision | None:
+    """Takes the ID away again if the plugin answered a create with another volume's disk."""
+    live, entry = ctx.live, ctx.entry
+    if live is None or entry is None or not _is_just_created(entry, live):
+        return None
+    have, inputs = live.volume, ctx.inputs
+    others = [key for key in inputs.sharers(have) if not _gives_way(inputs, key, ctx.key)]
+    if ctx.spec.former_key in others:
+        return None  # it is being renamed
+    if not others:  # guard: first-disk-is-new
+        return None
+    message = f"{reasons.csi.answered_with(have)}: {others[0]} has it"
+    if claims := ctx.usage.holders(have, live.allocations):
+        return ctx.decide("create", reasons.csi.wrong_disk_in_use(message, claims))
+    refusal = Refusal(ctx.file_digest, message, ctx.seal or Seal(), obstacle="not_new")
+    ops: tuple[Op, ...] = *ctx.record(entry.refused(refusal)), Deregister(have, "listed")
+    return ctx.decide("create", reasons.csi.not_new(message), *ops)
+
+
+def _is_just_created(entry: Entry, live: Live) -> bool:
+    if entry.disk is None:
+        return live.volume.name == entry.applied.name
+    return bool(entry.lost) and not entry.holds(live.volume)
+
+
+def _gives_way(inputs: PlanInputs, other: Key, own: Key) -> bool:
+    """Of two that were created at once, the first keeps the disk."""
+    entry = inputs.ledger.entries.get(other)
+    if entry and entry.retirement and entry.retirement.cause == "lost":
+        return entry.former_key == own  # a fixed subDir is made again where it was
+    return entry is not None and entry.disk is None and other > own

@@ -1,11 +1,29 @@
 """What several actions need to know of a CSI disk."""
 
+import re
+
 from msgspec.structs import replace
 
 from volward.model.decision import Change
-from volward.model.volume import Mode, Volume, digest
+from volward.model.errors import Fault
+from volward.model.ledger import Intent
+from volward.model.volume import RETIRED_PREFIX, STAGING_PREFIX, Key, Mode, Volume, digest
 from volward.plan.context import VolumeContext
 from volward.plan.rules import fields, sizes
+
+DEFINITE = (Fault.REFUSED, Fault.GONE, Fault.NO_ROOM)
+
+
+def retired_id(disk: Volume) -> str:
+    return f"{RETIRED_PREFIX}{_readable(disk.id)}-{digest(disk.key, disk.storage)}"
+
+
+def staging_id(key: Key, name: str) -> str:
+    return f"{STAGING_PREFIX}{_readable(key.id)}-{digest(key, name)}"
+
+
+def _readable(volume_id: str) -> str:
+    return re.sub(r"[^A-Za-z0-9_-]", "-", volume_id)[:40]
 
 
 def is_ambiguous(want: Volume) -> bool:
@@ -35,7 +53,33 @@ def fixed_changes(ctx: VolumeContext, have: Volume, *, exact: bool = False) -> l
     name_edited = ctx.entry and ctx.entry.applied.name != ctx.want.name
     if ctx.spec.member_of and not name_edited:
         skipped.add("name")
+    if changes and (ctx.mode == "register" or _is_unformatted(ctx, have)):
+        skipped.add("mount_options")  # for storage of the user's, fs_type only says what it has
     return [change for change in changes if change.setting not in skipped]
+
+
+def _is_unformatted(ctx: VolumeContext, have: Volume) -> bool:
+    """Whether it is as volward made it, empty. Any claim or update raises its index."""
+    live, entry = ctx.live, ctx.entry
+    if live is None or entry is None or not entry.holds(have):
+        return False
+    had_data = have.clone_id or have.snapshot_id or entry.made_as or entry.restores
+    return not had_data and live.created_index == live.index == entry.index
+
+
+def request(ctx: VolumeContext) -> str:
+    """Changes when the file no longer asks for the same swap."""
+    return digest(fixed_fields(ctx.want), ctx.settings.recreate, ctx.settings.discard_once)
+
+
+def as_declared(intent: Intent) -> Volume | None:
+    """The new disk, as its file has it."""
+    return intent.new and replace(intent.new, name=fields.plain_name(intent.new.name))
+
+
+def swap_changes(intent: Intent) -> list[Change]:
+    new = as_declared(intent)
+    return fields.fixed_changes(intent.old, new) if new else []
 
 
 def fixed_fields(volume: Volume) -> list[object]:
@@ -57,13 +101,13 @@ def registration(ctx: VolumeContext, disk: Volume) -> Volume:
     return replace(disk, id=ctx.key.id, secrets=file.secrets, mount_flags=file.mount_flags)
 
 
-def fresh_name(ctx: VolumeContext, old: Volume) -> str:
+def fresh_name(ctx: VolumeContext, old: Volume, unique: tuple[float, ...] = ()) -> str:
     """Plugins key storage by name, so a new disk needs a name that none has."""
     want = ctx.want
     stem = want.name or fields.plain_name(old.name) or want.id
     attempt = 0
     while True:
-        name = f"{stem}-vw{digest(old.storage, fixed_fields(want), attempt)}"
+        name = f"{stem}-vw{digest(old.storage, fixed_fields(want), attempt, *unique)}"
         if not ctx.inputs.holders_of_name(want.plugin_id, name):
             return name
         attempt += 1

@@ -1,16 +1,16 @@
-"""Whether a CSI volume's disk may be swapped for a new one. `swap` then takes the steps."""
+"""Whether a CSI volume's disk may be swapped for a new one. `build` and `swap` take the steps."""
 
 from msgspec.structs import replace
 
-from volward.model.decision import Change, Decision
+from volward.model.decision import Change, Decision, Reason
 from volward.model.ledger import Intent
 from volward.model.live import Live
 from volward.model.ops import Record
 from volward.model.secrets import Seal, masked
-from volward.model.volume import Volume
+from volward.model.volume import Mode, Volume
 from volward.plan import reasons
 from volward.plan.context import VolumeContext
-from volward.plan.csi import disks, swap, update
+from volward.plan.csi import build, disks, drivers, swap, update
 from volward.plan.rules import consent, fields, meanwhile
 
 
@@ -21,7 +21,7 @@ def decide(ctx: VolumeContext, live: Live) -> Decision | None:
     conflict = consent.conflict(ctx, have, changes, disks.sizing(ctx, have).too_large, discarded)
     if conflict is None:
         return None
-    decision = _recreate(ctx, live, conflict)
+    decision = consent.objection(ctx, have, conflict) or _recreate(ctx, live, conflict)
     if ctx.entry is None or any(change.field in fields.STORAGE for change in changes):
         return decision  # the file's sizes and secrets may not be meant for this disk
     harmless = update.harmless(ctx, live)
@@ -34,47 +34,69 @@ def decide(ctx: VolumeContext, live: Live) -> Decision | None:
 
 def _recreate(ctx: VolumeContext, live: Live, conflict: consent.Conflict) -> Decision:
     have, changes = live.volume, conflict.changes
-    if objection := consent.objection(ctx, have, conflict):
-        return objection
+    offer = reasons.token_offer(ctx.spec, conflict.token)
     if refusal := swap.remembered_refusal(ctx):  # guard: refusal-is-remembered
-        return ctx.decide("recreate", refusal, changes=changes)
+        return ctx.decide("recreate", reasons.refused_before(refusal, offer), changes=changes)
+    mode = ctx.mode if have.plugin_id == ctx.want.plugin_id else disks.inferred_mode(ctx)
+    discard = consent.discards(ctx, conflict)
+    intent = _intent(ctx, live, mode, discard=discard)
     # Nomad deregisters without a plugin, and would then refuse every further step.
     for plugin in (ctx.want.plugin_id, *([have.plugin_id] if ctx.mode == "create" else [])):
         if waiting := ctx.wait_for_plugin(plugin, "recreate", changes):
-            return waiting
-    mode = ctx.mode if have.plugin_id == ctx.want.plugin_id else disks.inferred_mode(ctx)
-    only_registered = ctx.mode == mode == "register"
-    discard = consent.discards(ctx, conflict)
-    if not only_registered and not discard and (why := _cannot_clone(ctx, changes)):
-        reason = reasons.cannot_copy("disk", why, reasons.token_offer(ctx.spec, conflict.token))
-        return ctx.decide("recreate", reason, changes=changes)
+            return replace(waiting, data=swap.data(intent))
+    if obstacle := _obstacle(ctx, have, intent, changes, offer):
+        return ctx.decide("recreate", obstacle, changes=changes)
     if claims := ctx.claims(live):  # guard: claimed-is-not-recreated
-        return replace(ctx.wait_for(claims, "recreate", changes), destroys=True)
+        decision = ctx.wait_for(claims, "recreate", changes)
+    else:
+        entry = ctx.entry or ctx.synced(live).sent(have)
+        begin = Record(ctx.key, ctx.declared(entry).swap_begun(intent))
+        decision = ctx.decide("recreate", reasons.csi.swap(intent), begin, changes=changes)
+    return replace(decision, destroys=True, data=swap.data(intent))
 
-    intent = Intent(
-        "recreate",
-        have,
-        _new_registration(ctx, have) if mode == "register" else _new_disk(ctx, have, discard),
-        mode,
-        ctx.seal or Seal(),
-        swap.retired_id(have) if ctx.mode == "create" else "",
-        discard,
-        swap.request(ctx),
-    )
-    entry = ctx.entry or ctx.synced(live).sent(have)
-    begin = Record(ctx.key, ctx.declared(entry).swap_begun(intent))
-    decision = ctx.decide("recreate", reasons.csi.swap(intent), begin, changes=changes)
-    return replace(decision, destroys=True)
+
+def _obstacle(
+    ctx: VolumeContext, have: Volume, intent: Intent, changes: list[Change], offer: str
+) -> Reason | None:
+    only_registered = ctx.mode == intent.mode == "register"
+    if not only_registered and not intent.discard and (why := _cannot_clone(ctx, changes)):
+        return reasons.cannot_copy("disk", why, offer)
+    if intent.creates and _gets_the_same_folder(ctx.want, have):  # guard: another-folder
+        return reasons.csi.SAME_FOLDER
+    return None
+
+
+def _gets_the_same_folder(want: Volume, have: Volume) -> bool:
+    """Where the file names no server or share, the new disk gets those of the old."""
+    named = {"subdir", "folder", *map(str.lower, want.parameters)}
+    context = {key: value for key, value in have.context.items() if key.lower() not in named}
+    return replace(want, external_id="", context=context).overlaps(have)
 
 
 def _cannot_clone(ctx: VolumeContext, changes: list[Change]) -> str:
-    edited = {change.field for change in changes}
+    edited, plugin = {change.field for change in changes}, ctx.inputs.plugin(ctx.want.plugin_id)
     if "plugin_id" in edited:
         return "no disk can be copied between plugins"
     if "topology_request" in edited:
         return "a copy cannot change its topology"
-    plugin = ctx.inputs.plugin(ctx.want.plugin_id)
-    return "" if plugin.can_clone else f"plugin {plugin.id} cannot copy one"
+    if fields.FS_TYPE in edited:
+        return "a copy keeps the file system that the disk was formatted with"
+    if ctx.settings.copy == "in-place":
+        return 'copy = "in-place" is only for the plugin of a host volume'
+    if not plugin.can_clone:
+        return f"plugin {plugin.id} cannot copy one"
+    if ignored := drivers.ignored_on_clone(plugin, changes):  # guard: clone-takes-the-edit
+        return f"a clone by {plugin.provider} ignores a new {', '.join(ignored)}"
+    return ""
+
+
+def _intent(ctx: VolumeContext, live: Live, mode: Mode, *, discard: bool) -> Intent:
+    if mode == "create":
+        return build.begin(ctx, live, discard=discard)
+    have = live.volume
+    aside = disks.retired_id(have) if ctx.mode == "create" else ""
+    new, seal = _new_registration(ctx, have), ctx.seal or Seal()
+    return Intent("recreate", have, new, mode, seal, aside, discard, disks.request(ctx))
 
 
 def _new_registration(ctx: VolumeContext, have: Volume) -> Volume:
@@ -88,13 +110,3 @@ def _new_registration(ctx: VolumeContext, have: Volume) -> Volume:
         external_id=have.external_id,
         context=have.context | new.context,
     )
-
-
-def _new_disk(ctx: VolumeContext, have: Volume, discard: bool) -> Volume:
-    new = replace(masked(ctx.want), name=disks.fresh_name(ctx, have), external_id="")
-    if discard:  # guard: recreate-copies-the-data
-        return new
-    # A copy cannot be smaller than its source, unless the plugin rounded that above the maximum.
-    rounded_above = 0 < new.capacity_max < have.capacity
-    least = new.capacity_min if rounded_above else max(new.capacity_min, have.capacity)
-    return replace(new, clone_id=have.external_id, snapshot_id="", capacity_min=least)

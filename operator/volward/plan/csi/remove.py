@@ -2,13 +2,13 @@
 
 from msgspec.structs import replace
 
-from volward.model.decision import Action, Decision
+from volward.model.decision import Action, Data, Decision
 from volward.model.ledger import Entry, Intent
 from volward.model.live import Live, Unknown
 from volward.model.ops import Deregister, Record
 from volward.plan import reasons
 from volward.plan.context import VolumeContext
-from volward.plan.csi import swap
+from volward.plan.csi import disks, swap
 from volward.plan.inputs import PlanInputs
 from volward.plan.rules import removal
 
@@ -29,19 +29,20 @@ def decide(inputs: PlanInputs, entry: Entry) -> Decision | None:
 
 def _take_away(ctx: VolumeContext, entry: Entry, live: Live, action: Action) -> Decision:
     have = live.volume
+    data: Data = "retired" if action == "delete" else "kept"
     if refusal := swap.remembered_refusal(ctx):
-        return ctx.decide(action, refusal)
+        return ctx.decide(action, reasons.refused_before(refusal))
     if claims := ctx.claims(live):  # guard: claimed-is-not-removed
-        return replace(ctx.wait_for(claims, action), destroys=True)
+        return replace(ctx.wait_for(claims, action), destroys=True, data=data)
     if action == "deregister":
         ops = Deregister(have), Record(entry.key, None)
         return replace(ctx.decide(action, reasons.csi.DEREGISTERED, *ops), destroys=True)
     if waiting := ctx.wait_for_plugin(have.plugin_id, action):
-        return waiting
-    intent = Intent("delete", have, retired_id=swap.retired_id(have), discard=True)
+        return replace(waiting, data=data)
+    intent = Intent("delete", have, retired_id=disks.retired_id(have), discard=True)
     begin = Record(entry.key, entry.swap_begun(intent))
     decision = ctx.decide(action, reasons.csi.swap(intent), begin)
-    return _if_resolved(ctx, replace(decision, destroys=True))
+    return _if_resolved(ctx, replace(decision, destroys=True, data=data))
 
 
 def _if_resolved(ctx: VolumeContext, decision: Decision) -> Decision:

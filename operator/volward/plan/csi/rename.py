@@ -21,16 +21,18 @@ def decide(ctx: VolumeContext) -> Decision | None:
     found = inputs.cluster.observed(former)
     if isinstance(found, Unknown):
         return ctx.decide("rename", reasons.unreadable(found.reason))
-    old, old_entry = found[0] if found else None, inputs.ledger.entries.get(former)
+    old = found[0] if found else None
+    old_entry = inputs.ledger.entries[former] if inputs.has_disk(former) else None
     disk = old.volume if old else old_entry and old_entry.disk
     if not disk:
         return None if ctx.disk else _from_removed(ctx, former)
-    if ctx.entry and ctx.disk and ctx.disk.storage != disk.storage:
+    has_disk = inputs.has_disk(ctx.key)
+    if has_disk and ctx.disk and ctx.disk.storage != disk.storage:
         return None  # done long ago, and the former ID may have a new use
 
     if obstacle := _obstacle(ctx, former, disk):
         return _step(ctx, former, disk, obstacle)
-    if old is None and old_entry and ctx.entry is None:
+    if old is None and old_entry and not has_disk:
         moved = Record(ctx.key, ctx.declared(old_entry).renamed(ctx.key, ctx.want.name, disk))
         return _step(ctx, former, disk, reasons.csi.RENAMED, *ctx.wake_jobs(), moved)
     if old is None:

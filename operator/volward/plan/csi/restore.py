@@ -10,7 +10,7 @@ from volward.model.secrets import masked
 from volward.model.volume import Volume
 from volward.plan import reasons
 from volward.plan.context import VolumeContext
-from volward.plan.csi import disks, preview
+from volward.plan.csi import disks, preview, swap
 from volward.plan.rules import consent, fields, loss, timing
 
 
@@ -47,11 +47,21 @@ def _vanished(ctx: VolumeContext, entry: Entry, disk: Volume) -> Decision:
         return ctx.decide("restore", reasons.plugin_down(trouble, offer))
     # With the fields that it had. If the file has others, the usual rules take it from there.
     again = Register(disks.registration(ctx, disk))
-    if not ctx.failure(again, Fault.GONE):
+    failure = ctx.failure(again, Fault.GONE)
+    if failure is None:
         return _register_again(ctx, entry, disk, again)
     if ctx.mode == "register" or ctx.settings.recreate == "never":
         return ctx.decide("restore", reasons.csi.disk_gone(disk, ctx.mode))
+    if not _may_be_replaced(ctx, disk):  # guard: loss-is-confirmed
+        offer = reasons.token_offer(ctx.spec, token)
+        return ctx.decide("restore", reasons.csi.loss_unconfirmed(disk, failure, offer))
     return _start_empty(ctx, entry, disk)
+
+
+def _may_be_replaced(ctx: VolumeContext, disk: Volume) -> bool:
+    """Some plugins answer NotFound for a disk that exists, so a plugin's list, if any, decides."""
+    listed = ctx.inputs.cluster.backing.get(disk.plugin_id)
+    return ctx.settings.recreate == "discard" if listed is None else disk.external_id not in listed
 
 
 def _register_again(ctx: VolumeContext, entry: Entry, disk: Volume, again: Register) -> Decision:
@@ -65,7 +75,12 @@ def _register_again(ctx: VolumeContext, entry: Entry, disk: Volume, again: Regis
 def _start_empty(ctx: VolumeContext, entry: Entry, disk: Volume) -> Decision:
     if waiting := ctx.wait_for_plugin(ctx.want.plugin_id, "restore"):
         return waiting
-    file = ctx.inputs.secrets.resolve(ctx.want)
+    if refusal := swap.remembered_refusal(ctx):
+        return ctx.decide("restore", reasons.refused_before(refusal))
+    file, reason = ctx.inputs.secrets.resolve(ctx.want), reasons.starts_empty(disk.external_id)
     create = Create(replace(file, name=disks.fresh_name(ctx, disk), external_id=""))
-    marked = ctx.record(entry.lost_disk(disk.external_id))
-    return ctx.decide("restore", reasons.starts_empty(disk.external_id), *marked, create)
+    missed = entry.missed(disks.retired_id(disk), ctx.inputs.now)
+    ops: tuple[Op, ...] = *ctx.record(entry.lost_disk(disk.external_id)), create
+    if missed.key not in ctx.inputs.ledger.entries:
+        ops = (Record(missed.key, missed),)
+    return replace(ctx.decide("restore", reason, *ops), data="erased")

@@ -3,8 +3,9 @@
 from msgspec.structs import replace
 
 from volward.model.decision import Decision
+from volward.model.errors import Fault
 from volward.model.ledger import Entry
-from volward.model.live import Unknown
+from volward.model.live import Live, Unknown
 from volward.model.ops import Delete, Deregister, Op, Record, Update
 from volward.model.secrets import MASK
 from volward.model.volume import Volume
@@ -127,13 +128,22 @@ def purge(inputs: PlanInputs, entry: Entry) -> Decision:
         return ctx.decide("delete", reasons.csi.holds_another_disk(have, disk))
     if others := inputs.sharers(have):
         return ctx.decide("delete", reasons.shared_disk(others, "Deregister one of them."))
-    if claims := ctx.claims(ctx.live):
-        return ctx.wait_for(claims, "delete")
+    return _delete(ctx, entry, ctx.live)
+
+
+def _delete(ctx: VolumeContext, entry: Entry, live: Live) -> Decision:
+    inputs, have, forget = ctx.inputs, live.volume, Record(entry.key, None)
+    failure = ctx.failure(Delete(have), *Fault)
+    if failure and failure.code == "FailedPrecondition":  # guard: refused-purge-is-withdrawn
+        kept = entry.purge_refused("the plugin has refused to delete it, and may have unshared it")
+        return ctx.decide("delete", reasons.csi.purge_refused(failure), *ctx.record(kept))
+    if claims := ctx.claims(live):
+        return replace(ctx.wait_for(claims, "delete"), data="erased")
     if waiting := ctx.wait_for_plugin(have.plugin_id, "delete"):
-        return waiting
+        return replace(waiting, data="erased")
     first: tuple[Op, ...] = *ctx.record(entry.doomed()), *_new_secrets(inputs, entry, have)
     reason = reasons.csi.purged(entry.former_key)
-    decision = ctx.decide("delete", reason, *first, Delete(have), forget)
+    decision = replace(ctx.decide("delete", reason, *first, Delete(have), forget), data="erased")
     return decision if entry.is_doomed else replace(decision, undo=(Record(entry.key, entry),))
 
 

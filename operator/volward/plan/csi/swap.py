@@ -1,48 +1,41 @@
 """The steps that take a CSI disk out from under its ID: for a recreate, a removal or a restore.
 
 Nomad's delete erases a claimed volume before it says "in use"; only its deregister checks
-atomically. So the old disk first gets a second, retired ID, then loses its real one, and the new
-disk takes that. The next step follows from what is observed, so a crash is no special case.
+atomically. So once any new disk is built, the old disk gets a second, retired ID, then loses its
+real one, and the new disk takes that. The next step follows from what is observed, so a crash is
+no special case.
 """
-
-import re
 
 from msgspec import Struct
 from msgspec.structs import replace
 
-from volward.model.decision import Change, Decision, Reason
+from volward.model.decision import Data, Decision
 from volward.model.errors import Fault
-from volward.model.ledger import Entry, Intent, Refusal
+from volward.model.ledger import Entry, Intent, Obstacle, Refusal
 from volward.model.live import Live, Unknown
 from volward.model.ops import Create, Deregister, Op, Record, Register
 from volward.model.secrets import MASK, Seal, is_masked
-from volward.model.volume import RETIRED_PREFIX, Key, Volume, digest
+from volward.model.volume import Volume
 from volward.plan import reasons
 from volward.plan.context import VolumeContext
-from volward.plan.csi import disks
+from volward.plan.csi import build, disks
 from volward.plan.rules import fields
 
 RETRY_AFTER = 3600.0
-_DEFINITE = (Fault.REFUSED, Fault.GONE, Fault.NO_ROOM)
 
 
-def retired_id(disk: Volume) -> str:
-    readable = re.sub(r"[^A-Za-z0-9_-]", "-", disk.id)[:40]
-    return f"{RETIRED_PREFIX}{readable}-{digest(disk.key, disk.storage)}"
-
-
-def request(ctx: VolumeContext) -> str:
-    """Changes when the file no longer asks for the same swap."""
-    return digest(disks.fixed_fields(ctx.want), ctx.settings.recreate, ctx.settings.discard_once)
-
-
-def remembered_refusal(ctx: VolumeContext) -> Reason | None:
-    """Why the swap that this very file asks for is not begun again."""
+def remembered_refusal(ctx: VolumeContext) -> Refusal | None:
+    """The answer that this very file has had, if it still counts."""
     refusal = ctx.entry and ctx.entry.refusal
     if not refusal or refusal.request != ctx.file_digest or ctx.seal not in (None, refusal.seal):
         return None
-    lapsed = refusal.until is not None and ctx.inputs.now >= refusal.until
-    return None if lapsed else reasons.refused_before(refusal)
+    return None if refusal.until is not None and ctx.inputs.now >= refusal.until else refusal
+
+
+def data(intent: Intent) -> Data:
+    if intent.copies:
+        return "copied"
+    return "retired" if intent.discard and (intent.creates or intent.retired_id) else "kept"
 
 
 def decide(ctx: VolumeContext, *, removed: bool = False) -> Decision | None:
@@ -51,15 +44,28 @@ def decide(ctx: VolumeContext, *, removed: bool = False) -> Decision | None:
     if entry is None or entry.intent is None:
         return None
     intent = entry.intent
-    match intent.action:
-        case "recreate":
-            asked = ctx.key in ctx.inputs.specs and intent.request == request(ctx)
-        case "delete":
-            asked = removed and entry.on_remove == "delete"
-        case "restore":
-            asked = True
-    swap = _Swap(ctx, entry, intent, wanted=asked and not intent.failure)
-    return replace(swap.next_step(), underway=True)
+    others = []
+    for volume_id in (intent.retired_id, intent.build and intent.build.staging_id):
+        found = ctx.inputs.cluster.observed(ctx.key._replace(id=volume_id)) if volume_id else ()
+        if isinstance(found, Unknown):
+            unreadable = ctx.decide(intent.action, reasons.unreadable(found.reason))
+            return replace(unreadable, underway=True)
+        others.append(found[0] if found else None)
+    wanted = not intent.failure and _is_asked_for(ctx, entry, intent, removed)
+    decision = _Swap(ctx, entry, intent, wanted, *others).next_step()
+    goes_on = decision.action == intent.action
+    return replace(decision, underway=True, data=data(intent) if goes_on else "kept")
+
+
+def _is_asked_for(ctx: VolumeContext, entry: Entry, intent: Intent, removed: bool) -> bool:
+    if intent.action == "delete":
+        return removed and entry.on_remove == "delete"
+    if intent.action == "restore":
+        return True
+    assert intent.new
+    reformats = fields.reformats(intent.old, intent.new)
+    same_fs = not reformats or ctx.want.fs_type == intent.new.fs_type
+    return ctx.key in ctx.inputs.specs and intent.request == disks.request(ctx) and same_fs
 
 
 class _Swap(Struct, frozen=True):
@@ -67,17 +73,16 @@ class _Swap(Struct, frozen=True):
     entry: Entry
     intent: Intent
     wanted: bool  # if not, it is being undone
+    aside: Live | None  # the old disk, under its retired ID
+    staged: Live | None  # the new disk, under its staging ID
 
     def next_step(self) -> Decision:
         ctx, intent, live = self.ctx, self.intent, self.ctx.live
-        aside = ctx.inputs.cluster.observed(self._aside) if intent.retired_id else ()
-        if isinstance(aside, Unknown):
-            return ctx.decide(intent.action, reasons.unreadable(aside.reason))
         if live and self._is_old(live.volume):
-            return self._old_disk_has_the_id(live, is_aside=bool(aside))
+            return self._old_disk_has_the_id(live)
         if live:
             return self._another_disk_has_the_id(live)
-        if intent.retired_id and not aside:  # guard: id-taken-away-by-hand
+        if intent.retired_id and not self.aside:  # guard: id-taken-away-by-hand
             # Somebody else took the ID, before the disk had its second one.
             return self._give_up()
         declared = ctx.key in ctx.inputs.specs
@@ -85,40 +90,64 @@ class _Swap(Struct, frozen=True):
             return self._finish(None)
         if is_masked(ctx.want) and not declared:
             return ctx.decide(intent.action, reasons.csi.NEEDS_ITS_FILE)
-        return self._put_new(intent.new) if self.wanted and intent.new else self._put_back()
+        arrival = self._arrival if self.wanted or self._was_swapped else None
+        return self._put_new(arrival) if arrival else self._put_back()
 
-    def _old_disk_has_the_id(self, live: Live, *, is_aside: bool) -> Decision:
-        ctx, intent = self.ctx, self.intent
-        if not self.wanted or ctx.claims(live):
-            if is_aside:
-                return self._backward(self._drop_second_id)
-            refusal = self._refusal(intent.failure, intent.passing) if intent.failure else None
-            undone = self.entry.swap_undone().refused(refusal)
-            return self._backward(*ctx.wake_jobs(), Record(ctx.key, undone))
-        if intent.retired_id and not is_aside:  # guard: second-id-first
+    def _old_disk_has_the_id(self, live: Live) -> Decision:
+        ctx, intent, claims = self.ctx, self.intent, self.ctx.claims(live)
+        if not self.wanted or build.is_stale(intent, live) or (claims and not intent.build):
+            return self._undo()
+        if intent.creates and not intent.build:
+            # The first release began this one. It builds last, under a name that it reuses.
+            again = build.begin(ctx, live, discard=intent.discard)
+            return self._through(ctx.want.plugin_id, Record(ctx.key, self.entry.swap_begun(again)))
+        if intent.build and (building := build.decide(ctx, self.entry, self.staged)):
+            return building
+        if claims:
+            waiting = ctx.wait_for(claims, intent.action, disks.swap_changes(intent))
+            return replace(waiting, ops=(self._drop_second_id,) if self.aside else ())
+        if intent.retired_id and not self.aside:  # guard: second-id-first
             return self._set_aside()
+        leave = Deregister(live.volume, index=live.index if intent.copies else 0)
+        arrive = (self._arrival,) if intent.build and self._arrival else ()
         # Nomad deregisters without a plugin, and would then refuse every further step.
-        return self._through((intent.new or intent.old).plugin_id, Deregister(live.volume))
+        return self._through((intent.new or intent.old).plugin_id, leave, *arrive)
 
     def _set_aside(self) -> Decision:
         """Nomad deletes a disk with the secrets that it was registered with."""
         ctx, last, old = self.ctx, self.entry.applied, self.intent.old
         moved = ctx.want.plugin_id != old.plugin_id
         secrets = last.secrets if moved and MASK not in last.secrets.values() else ctx.want.secrets
-        volume = replace(old, id=self._aside.id, secrets=secrets, mount_flags=())
+        volume = replace(old, id=self.intent.retired_id, secrets=secrets, mount_flags=())
         second_id = Register(ctx.inputs.secrets.resolve(volume))
-        if refused := ctx.failure(second_id, *_DEFINITE):
-            message = f"the disk cannot be set aside under a second ID: {refused.message}"
-            undone = self.entry.swap_undone().refused(self._refusal(message, passing=True))
-            return self._forward(Record(ctx.key, undone))
+        if refused := ctx.failure(second_id, *disks.DEFINITE):
+            return self._fail(reasons.csi.not_set_aside(refused), passing=True)
         return self._through(old.plugin_id, second_id)
 
-    def _put_new(self, new: Volume) -> Decision:
-        volume = disks.registration(self.ctx, new)
-        op = Create(volume) if self._creates else Register(volume)
-        if refused := self.ctx.failure(op, *_DEFINITE):
-            return self._fail(refused.message, passing=refused.fault is Fault.NO_ROOM)
-        return self._through(volume.plugin_id, op)
+    @property
+    def _arrival(self) -> Create | Register | None:
+        """The op that gives the new disk the real ID."""
+        ctx, intent = self.ctx, self.intent
+        if intent.new is None or (intent.build and not self.staged):
+            return None
+        if self.staged is None:
+            volume = disks.registration(ctx, intent.new)
+            return Create(volume) if intent.creates else Register(volume)
+        new, old = self.staged.volume, intent.old
+        if (new.plugin_id, new.topology_request) == (old.plugin_id, old.topology_request):
+            # Some plugins leave it out when a create is repeated.
+            new = replace(new, topologies=new.topologies or old.topologies)
+        since = self.aside.index if self.aside and intent.copies and not self._was_swapped else 0
+        return Register(disks.registration(ctx, new), unused_since=since)
+
+    def _put_new(self, op: Create | Register) -> Decision:
+        failure = self.ctx.failure(op, *Fault)
+        if failure and failure.fault is Fault.IN_USE and self.staged:
+            return self._forward(Record(self.ctx.key, self.entry.copy_went_stale()))
+        if failure and (failure.fault in disks.DEFINITE or failure.is_plugins_no):
+            final = failure.fault in (Fault.REFUSED, Fault.GONE) and not self.staged
+            return self._fail(failure.message, passing=not final)
+        return self._through(op.volume.plugin_id, op)
 
     def _put_back(self) -> Decision:
         ctx, intent = self.ctx, self.intent
@@ -126,88 +155,106 @@ class _Swap(Struct, frozen=True):
         if ctx.want.plugin_id != old.plugin_id and not is_masked(self.entry.applied):
             last = ctx.inputs.secrets.resolve(self.entry.applied)
             old = replace(old, secrets=last.secrets, mount_flags=last.mount_flags)
-        if intent.retired_id and ctx.failure(Register(old), Fault.GONE):
-            return self._give_up(self._drop_second_id)
-        if not intent.retired_id and ctx.failure(Register(old), *_DEFINITE):
+        if ctx.failure(Register(old), *((Fault.GONE,) if self.aside else disks.DEFINITE)):
             return self._give_up()
-        return self._through(old.plugin_id, Register(old))
+        waiting = ctx.wait_for_plugin(old.plugin_id, intent.action, disks.swap_changes(intent))
+        return waiting or self._backward(Register(old))
 
     def _another_disk_has_the_id(self, live: Live) -> Decision:
         intent, have = self.intent, live.volume
         ours = intent.new is not None and have.name == intent.new.name
-        known = have.storage == intent.old.storage or self.ctx.inputs.sharers(have)
-        if self._creates and ours and known:  # guard: new-disk-is-new
+        known = have.overlaps(intent.old) or self.ctx.inputs.sharers(have)
+        if intent.creates and ours and known and not intent.build:
+            # The first release created this disk under the real ID, unchecked.
             if not intent.failure:
-                answer = f"the plugin answered with disk {have.external_id}, which is not new"
-                return self._fail(answer)
+                return self._fail(reasons.csi.answered_with(have), obstacle="not_new")
             if claims := self.ctx.usage.holders(have, live.allocations):
                 return self.ctx.wait_for(claims, intent.action)
             return self._backward(Deregister(have, "listed"))
+        if not ours and (given_up := self._attempt_given_up):
+            return self._forward(given_up)
         return self._finish(live if ours else None)
 
     def _finish(self, new: Live | None) -> Decision:
         """`new` is the disk that was meant to come, if it has."""
         ctx, entry, intent = self.ctx, self.entry, self.intent
-        if intent.retired_id and self._aside not in ctx.inputs.ledger.entries:
+        wake = ctx.wake_jobs() if new else ()
+        if intent.retired_id and not self._old_disk_is_retired:
             as_intended = new is not None or ctx.live is None
             consented = entry.on_remove == "delete" if intent.action == "delete" else intent.discard
-            aside = entry.set_aside(ctx.inputs.now, expires=consented and as_intended)
-            return self._forward(Record(aside.key, aside))
-        if new is None or self._applied is None:
+            retired = entry.set_aside(ctx.inputs.now, expires=consented and as_intended)
+            return self._forward(*(wake if self.staged else ()), Record(retired.key, retired))
+        applied = disks.as_declared(intent)
+        if new is None or applied is None:
             return self._forward(Record(ctx.key, None))
         # A disk that volward has had before keeps the name under which the plugin knows it.
         earlier = (entry, *ctx.inputs.retired_from(ctx.key))  # guard: disk-keeps-its-first-name
         made_as = next((each.made_as for each in earlier if each.holds(new.volume)), "")
-        done = entry.swap_finished(self._applied, new, made_as)
-        return self._forward(*ctx.wake_jobs(), Record(ctx.key, done))
+        done = Record(ctx.key, entry.swap_finished(applied, new, made_as))
+        if self.staged:  # it keeps that ID until the ledger has it
+            return self._forward(done, *wake, Deregister(self.staged.volume, "listed"))
+        return self._forward(*wake, done)
 
-    def _fail(self, message: str, *, passing: bool = False) -> Decision:
-        return self._step(Record(self.ctx.key, self.entry.swap_failed(message, passing=passing)))
+    @property
+    def _old_disk_is_retired(self) -> bool:
+        return self.ctx.key._replace(id=self.intent.retired_id) in self.ctx.inputs.ledger.entries
 
-    def _give_up(self, *first: Op) -> Decision:
+    @property
+    def _was_swapped(self) -> bool:
+        """Whether the new disk has had the real ID, so that a job may have written to it."""
+        return self.staged is not None and self._old_disk_is_retired
+
+    def _undo(self) -> Decision:
+        """The old disk has its ID, and keeps it."""
+        ctx, intent = self.ctx, self.intent
+        if step := (self._drop_second_id if self.aside else self._attempt_given_up):
+            return self._backward(step)
+        refusal = None
+        if intent.failure:
+            until = ctx.inputs.now + RETRY_AFTER if intent.passing else None
+            seal = ctx.seal or Seal()
+            refusal = Refusal(ctx.file_digest, intent.failure, seal, until, intent.obstacle)
+        undone = self.entry.swap_undone().refused(refusal)
+        return self._backward(*ctx.wake_jobs(), Record(ctx.key, undone))
+
+    def _give_up(self) -> Decision:
         """From here it is a volume that vanished."""
-        return self._backward(*first, Record(self.ctx.key, self.entry.swap_undone()))
-
-    def _through(self, plugin: str, op: Op) -> Decision:
-        waiting = self.ctx.wait_for_plugin(plugin, self.intent.action, self._changes)
-        return waiting or self._step(op)
-
-    def _step(self, *ops: Op) -> Decision:
-        return self._forward(*ops) if self.wanted else self._backward(*ops)
-
-    def _forward(self, *ops: Op) -> Decision:
-        reason = reasons.csi.swap(self.intent)
-        return self.ctx.decide(self.intent.action, reason, *ops, changes=self._changes)
-
-    def _backward(self, *ops: Op) -> Decision:
-        return self.ctx.decide("restore", reasons.csi.undone(self.intent), *ops)
-
-    def _refusal(self, message: str, passing: bool) -> Refusal:
-        until = self.ctx.inputs.now + RETRY_AFTER if passing else None
-        return Refusal(self.ctx.file_digest, message, self.ctx.seal or Seal(), until)
-
-    def _is_old(self, have: Volume) -> bool:
-        old = self.intent.old
-        return have.name == old.name and not fields.fixed_changes(have, old, exact=True)
+        if given_up := self._attempt_given_up:
+            return self._backward(given_up)
+        drop = (self._drop_second_id,) if self.aside else ()
+        return self._backward(*drop, Record(self.ctx.key, self.entry.swap_undone()))
 
     @property
-    def _creates(self) -> bool:
-        return self.intent.action == "recreate" and self.intent.mode == "create"
-
-    @property
-    def _aside(self) -> Key:
-        return self.ctx.key._replace(id=self.intent.retired_id)
+    def _attempt_given_up(self) -> Record | None:
+        """The new disk gets an entry of its own before the intent forgets it."""
+        key, new = self.entry.staging_key, self.intent.new
+        if key is None or new is None or key in self.ctx.inputs.ledger.entries:
+            return None
+        entry = self.entry.attempt_given_up(replace(new, id=key.id), self.ctx.inputs.now)
+        return Record(key, entry)  # guard: attempt-is-remembered
 
     @property
     def _drop_second_id(self) -> Deregister:
         return Deregister(replace(self.intent.old, id=self.intent.retired_id), "listed")
 
-    @property
-    def _applied(self) -> Volume | None:
-        """The new disk, as its file has it."""
-        new = self.intent.new
-        return new and replace(new, name=fields.plain_name(new.name))
+    def _fail(self, message: str, *, passing: bool = False, obstacle: Obstacle = "") -> Decision:
+        failed = self.entry.swap_failed(message, passing=passing, obstacle=obstacle)
+        return self._step(Record(self.ctx.key, failed))
 
-    @property
-    def _changes(self) -> list[Change]:
-        return fields.fixed_changes(self.intent.old, self._applied) if self._applied else []
+    def _through(self, plugin: str, *ops: Op) -> Decision:
+        action, changes = self.intent.action, disks.swap_changes(self.intent)
+        return self.ctx.wait_for_plugin(plugin, action, changes) or self._step(*ops)
+
+    def _step(self, *ops: Op) -> Decision:
+        return self._forward(*ops) if self.wanted else self._backward(*ops)
+
+    def _forward(self, *ops: Op) -> Decision:
+        return build.step(self.ctx, self.intent, *ops)
+
+    def _backward(self, *ops: Op) -> Decision:
+        return self.ctx.decide("restore", reasons.csi.undone(self.intent), *ops)
+
+    def _is_old(self, have: Volume) -> bool:
+        changes = fields.fixed_changes(have, self.intent.old, exact=True)
+        same = all(change.setting == "mount_options" for change in changes)
+        return same and have.name == self.intent.old.name

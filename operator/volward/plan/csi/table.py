@@ -10,6 +10,7 @@ from volward.model.live import Live
 from volward.plan.context import VolumeContext
 from volward.plan.csi import (
     adopt,
+    attempt,
     create,
     recreate,
     remove,
@@ -25,6 +26,7 @@ from volward.plan.inputs import PlanInputs
 _ACTIONS: tuple[Callable[[VolumeContext], Decision | None], ...] = (
     reregister.in_mid_swap,
     swap.decide,  # what has begun is finished or undone first
+    create.check,
     rename.decide,
     restore.decide,
     create.decide,
@@ -47,6 +49,8 @@ def declared(ctx: VolumeContext, found: tuple[Live, ...]) -> Decision:
 
 
 def undeclared(inputs: PlanInputs, entry: Entry) -> Decision | None:
+    if entry.is_attempt:
+        return attempt.decide(inputs, entry)
     if again := reregister.decide(inputs, entry):
         return again
     return retired.decide(inputs, entry) if entry.retirement else remove.decide(inputs, entry)

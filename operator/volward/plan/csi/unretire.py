@@ -8,7 +8,7 @@ from volward.model.ops import Record, Register
 from volward.model.secrets import Seal, masked
 from volward.plan import reasons
 from volward.plan.context import VolumeContext
-from volward.plan.csi import disks, retired, swap
+from volward.plan.csi import disks, retired
 from volward.plan.inputs import PlanInputs
 
 
@@ -38,7 +38,7 @@ def decide(inputs: PlanInputs, entry: Entry) -> Decision:
         )
     if claims := ctx.claims(live):
         return ctx.wait_for(claims, "restore")
-    aside = swap.retired_id(live.volume) if ctx.mode == "create" else ""
+    aside = disks.retired_id(live.volume) if ctx.mode == "create" else ""
     intent = Intent("restore", live.volume, disk, entry.mode, seal, aside)
     begin = Record(key, (parent or ctx.synced(live)).swap_begun(intent))
     return ctx.decide("restore", reasons.csi.swap(intent), begin)

@@ -6,7 +6,7 @@ Those that only one type of volume can have are in `reasons.csi` and `reasons.ho
 import shlex
 from collections.abc import Sequence
 
-from volward.model.decision import Cause, Change, Reason, State
+from volward.model.decision import Cause, Change, Decision, Reason, State
 from volward.model.errors import Fault
 from volward.model.ledger import MAX_VOLUME_BYTES, Refusal
 from volward.model.ops import Call, OpFailure
@@ -149,7 +149,11 @@ def stale_checkout(why: str) -> Reason:
     return Reason("blocked", "untrusted_source", why, f"Pull first. {NEW_SOURCE}")
 
 
-def refused_before(refusal: Refusal) -> Reason:
+def refused_before(refusal: Refusal, offer: str = "") -> Reason:
+    if refusal.obstacle == "not_copied":
+        return cannot_copy("disk", f"its clone failed: {refusal.message}", offer)
+    if refusal.obstacle == "not_new":
+        return csi.not_new(refusal.message)
     if refusal.until is None:
         advice = "The old disk is back in place. Revert the edit; any other change tries again."
         return Reason("failed", "call_failed", refusal.message, advice)
@@ -225,7 +229,9 @@ def not_grown_in_use(failure: OpFailure, holders: Sequence[Claim]) -> Reason:
     return Reason("waiting", "in_use", text, claims=tuple(holders), until=failure.retry_at)
 
 
-def unanswered(call: Call) -> Reason:
+def unanswered(call: Call, decision: Decision) -> Reason:
+    if decision.cause == "copying":
+        return Reason("waiting", "copying", decision.reason, until=call.until, settling=True)
     text = f"the {call.op} of {call.target}, sent at {moment(call.sent)}, has no answer yet"
     return Reason("waiting", "in_progress", text, until=call.until, settling=True)
 

@@ -2,9 +2,11 @@
 
 import shlex
 from collections.abc import Sequence
+from datetime import timedelta
 
 from volward.model.decision import Cause, Reason
 from volward.model.ledger import Entry, Intent, Refusal
+from volward.model.ops import OpFailure
 from volward.model.units import moment, size
 from volward.model.usage import Claim, in_use_by
 from volward.model.volume import Key, Mode, Volume
@@ -51,6 +53,23 @@ def name_taken(want: Volume, holder: Key, entry: Entry | None) -> Reason:
 def same_name(other: Key, file: str, plugin: str, name: str) -> Reason:
     text = f"would share a disk with {other} ({file}): {name} on {plugin}"
     return Reason("failed", "name_taken", text, "Give each its own name.")
+
+
+def answered_with(disk: Volume) -> str:
+    return f"the plugin answered with disk {disk.external_id}, which is not new"
+
+
+def not_new(message: str) -> Reason:
+    advice = (
+        "Give it a shorter name, since some plugins keep as few as 20 characters and a recreate "
+        "adds 11, or a subDir of its own. Or revert the edit."
+    )
+    return Reason("blocked", "shared_disk", message, advice)
+
+
+def wrong_disk_in_use(message: str, claims: Sequence[Claim]) -> Reason:
+    text = f"{message}, and it is {in_use_by(claims)}"
+    return Reason("blocked", "shared_disk", text, "Stop that job now.", tuple(claims))
 
 
 # Update
@@ -118,6 +137,15 @@ def disk_gone(disk: Volume, mode: Mode) -> Reason:
     return Reason("blocked", "disk_lost", text, advice)
 
 
+def loss_unconfirmed(disk: Volume, failure: OpFailure, offer: str) -> Reason:
+    text = (
+        f"it vanished from Nomad, and {disk.external_id} cannot be registered, "
+        f"which does not prove that it is gone: {failure.message}"
+    )
+    advice = f"Check the plugin and its storage; the disk comes back once it is found. {offer}"
+    return Reason("blocked", "disk_lost", text, advice)
+
+
 # Rename
 
 RENAMED = Reason("ready", "renamed", "the same disk under a new ID")
@@ -178,6 +206,30 @@ def swap(intent: Intent) -> Reason:
     return Reason("ready", "edited", text)
 
 
+SAME_FOLDER = Reason(
+    "blocked",
+    "shared_disk",
+    "needs a new disk, and subDir would put that in the old disk's folder, to be erased with it",
+    "Give it another subDir in the same edit, or revert the edit.",
+)
+
+
+def copying(intent: Intent, failure: OpFailure | None) -> Reason:
+    assert intent.build
+    work = "copying" if intent.copies else "making the new disk"
+    said = f"; {failure.message}" if failure and failure.is_busy else ""
+    text = f"{work} since {moment(intent.build.since)}, while the old disk keeps its ID{said}"
+    return Reason("waiting", "copying", text, settling=True)
+
+
+def timed_out(failure: OpFailure, timeout: float) -> str:
+    return f"not done within --copy-timeout ({timedelta(seconds=timeout)}): {failure.message}"
+
+
+def not_set_aside(failure: OpFailure) -> str:
+    return f"the disk cannot be set aside under a second ID: {failure.message}"
+
+
 def undone(intent: Intent) -> Reason:
     return Reason("ready", "undone", f"the {intent.action} is undone")
 
@@ -201,6 +253,21 @@ RESTORE_WOULD_BE_UNDONE = Reason(
 
 def purged(former: Key) -> Reason:
     return Reason("ready", "retired", f"the retired disk of {former}, cannot be undone")
+
+
+def purge_refused(failure: OpFailure) -> Reason:
+    text = f"the plugin refuses to delete it, so it is kept until purged: {failure.message}"
+    advice = "A clone or a snapshot may depend on it. Purge it once those are gone."
+    return Reason("failed", "call_failed", text, advice)
+
+
+def attempt_purged(former: Key) -> Reason:
+    return Reason("ready", "retired", f"an unwanted new disk of {former}")
+
+
+def attempt_forgotten(entry: Entry) -> Reason:
+    text = f"forgotten; if the plugin has a disk named {entry.applied.name}, delete that by hand"
+    return Reason("ready", "retired", text)
 
 
 def forgotten(disk: Volume) -> Reason:

@@ -26,6 +26,8 @@ FIXED = {
     },
 }
 STORAGE = ("plugin_id", "external_id")  # the keys that say which CSI disk it is
+FS_TYPE = "mount_options.fs_type"
+_ON_DISK = {"btrfs", "ext2", "ext3", "ext4", "f2fs", "ntfs", "vfat", "xfs"}
 _IGNORABLE = {
     "capacity_min": "capacity_min",
     "capacity_max": "capacity_max",
@@ -64,7 +66,14 @@ def fixed_changes(old: Volume, new: Volume, *, exact: bool = False) -> list[Chan
         same_name = key == "name" and plain_name(before) == after
         if before != after and (after or exact) and not same_name:
             changes.append(Change(key, before or None, after or None))
+    if reformats(old, new):
+        changes.append(Change(FS_TYPE, old.fs_type, new.fs_type))
     return changes
+
+
+def reformats(old: Volume, new: Volume) -> bool:
+    """A disk is formatted at its first mount, and cannot be mounted as another type after that."""
+    return old.fs_type != new.fs_type and {old.fs_type.lower(), new.fs_type.lower()} <= _ON_DISK
 
 
 def other_storage(disk: Volume, want: Volume) -> bool:
@@ -78,6 +87,8 @@ def unedited(changes: list[Change], applied: Volume, want: Volume) -> list[Chang
 
 
 def keep_fixed(volume: Volume, source: Volume) -> Volume:
+    if reformats(source, volume):
+        volume = replace(volume, fs_type=source.fs_type)
     return replace(
         volume, **{field: getattr(source, field) for field in FIXED[volume.type].values()}
     )

@@ -14,4 +14,4 @@ def report(ctx: VolumeContext, lost: str) -> Decision:
     note = f"started empty on {moment(ctx.inputs.now)}: its disk {lost} was gone"
     done = Record(ctx.key, ctx.synced(ctx.live).started_empty(note))
     decision = ctx.decide("restore", reasons.starts_empty(lost), *ctx.wake_jobs(), done)
-    return replace(decision, alarm=True)
+    return replace(decision, alarm=True, data="erased")

@@ -41,4 +41,5 @@ def before(held: Decision, harmless: Decision) -> Decision:
         notes=(*harmless.notes, f"the {held.action} waits: {held.reason}"),
         claims=harmless.claims or held.claims,
         destroys=True,
+        data=held.data,
     )

@@ -7,7 +7,7 @@ from volward.model.decision import Decision, Reason
 from volward.model.errors import Fault
 from volward.model.ledger import Entry
 from volward.model.ops import CALLS_PER_PLUGIN, LONGEST_CALL, Create, Delete, VolumeOp
-from volward.model.probes import is_probe
+from volward.model.volume import STAGING_PREFIX
 from volward.plan import reasons
 from volward.plan.inputs import PlanInputs
 
@@ -30,12 +30,12 @@ def _open_call(inputs: PlanInputs, decision: Decision) -> Reason | None:
     if not inputs.open_calls:  # guard: no-second-send
         return None
     spec = inputs.specs.get(decision.key)
-    keys = decision.key, spec.former_key if spec else None
     ops = [op for op in decision.ops if isinstance(op, VolumeOp)]
+    keys = {decision.key, decision.subject, spec.former_key if spec else None}
     names = {(op.volume.plugin_id, op.volume.name) for op in ops if isinstance(op, Create)}
     for call in inputs.open_calls:
         if call.key in keys or call.target in keys or (call.plugin_id, call.disk_name) in names:
-            return reasons.unanswered(call)
+            return reasons.unanswered(call, decision)
     plugins = {(op.volume.type, op.volume.plugin_id) for op in ops}
     ahead = [call for call in inputs.open_calls if (call.key.type, call.plugin_id) in plugins]
     return reasons.plugin_busy(ahead) if len(ahead) >= CALLS_PER_PLUGIN else None
@@ -60,7 +60,8 @@ def _unsettled(inputs: PlanInputs, decision: Decision) -> Reason | None:
     if files is None or (inputs.policy.dry_run and files.cause == "read_once"):
         return None
     removes = decision.action in ("retain", "deregister", "delete")
-    erases = any(isinstance(op, Delete) and not is_probe(op.volume) for op in decision.ops)
+    deletes = (op.volume.key.id for op in decision.ops if isinstance(op, Delete))
+    erases = any(not each.startswith(STAGING_PREFIX) for each in deletes)
     if removes or erases:  # guard: files-have-settled
         return reasons.unsettled(files, inputs.now + _LOOK_AT_FILES_EVERY)
     return None

@@ -13,7 +13,7 @@ from volward.plan.rules import consent
 
 def stricter_entries(inputs: PlanInputs) -> dict[Key, Entry]:
     """The entries that a file has made stricter than the ledger has them."""
-    new = [spec for spec in inputs.desired.specs if spec.key not in inputs.ledger.entries]
+    new = [spec for spec in inputs.desired.specs if not inputs.has_disk(spec.key)]
     held = inputs.desired.held_specs  # guard: held-file-withdraws
     removed = inputs.last_versions  # guard: last-version-withdraws
     present, gone = _Files(inputs, (*new, *held)), _Files(inputs, removed)
@@ -47,7 +47,7 @@ class _Files:
         self._by_key: dict[Key, list[Spec]] = defaultdict(list)
         for spec in specs:
             self._by_key[spec.key._replace(node="")].append(spec)
-            if spec.former_key and spec.key not in inputs.ledger.entries:
+            if spec.former_key and not inputs.has_disk(spec.key):
                 self._by_key[spec.former_key].append(spec)
 
     def about(self, key: Key, entry: Entry) -> list[Spec]:

@@ -1,0 +1,120 @@
+"""Cleaning up a new disk that was given up, once the plugin lets go of it."""
+
+from collections.abc import Iterator
+
+from msgspec.structs import replace
+
+from volward.model.decision import Decision
+from volward.model.ledger import Entry
+from volward.model.live import Live, Unknown
+from volward.model.ops import Create, Delete, Deregister, Op, OpFailure, Record
+from volward.model.secrets import is_masked
+from volward.model.volume import STAGING_PREFIX, Key, Volume
+from volward.plan import reasons
+from volward.plan.context import VolumeContext
+from volward.plan.csi import disks
+from volward.plan.inputs import PlanInputs
+
+
+def decide(inputs: PlanInputs, entry: Entry) -> Decision | None:
+    """Its volume is as it should be, so nothing here makes a plan differ or fail."""
+    found = inputs.cluster.observed(entry.key)
+    if isinstance(found, Unknown) or _is_left_alone(inputs, entry):
+        return None
+    ctx = VolumeContext.without_file(inputs, entry, found[0] if found else None)
+    failure = inputs.failures.get(entry.key)
+    assert entry.retirement
+    if not found and inputs.now >= entry.retirement.since + inputs.policy.copy_timeout:
+        return None  # it stays in the list until it is purged
+    ops = _next_ops(ctx, entry, failure)
+    if ops and not (failure and failure.op in (*ops, None)):
+        return ctx.in_sync(*ops)
+    said = f": {failure.message}" if failure else ""
+    note = f"an unwanted new disk of {entry.former_key}, deleted as soon as that can be done{said}"
+    return ctx.noting(note).in_sync()
+
+
+def purge(inputs: PlanInputs, entry: Entry) -> Decision:
+    """A person's own command: if the plugin does not hand the disk over, it is forgotten."""
+    found = inputs.cluster.observed(entry.key)
+    if isinstance(found, Unknown):
+        return VolumeContext.without_file(inputs, entry).decide("delete", reasons.csi.HIDDEN)
+    ctx = VolumeContext.without_file(inputs, entry, found[0] if found else None)
+    if _is_being_undone(inputs, entry):
+        return ctx.decide("delete", reasons.csi.still_needed(entry.former_key))
+    if waiting := ctx.wait_for_plugin(entry.applied.plugin_id, "delete"):
+        return waiting
+    if ctx.live and (claims := ctx.claims(ctx.live)):
+        return ctx.wait_for(claims, "delete")
+    failure = inputs.failures.get(entry.key)
+    ops = _next_ops(ctx, entry, failure)
+    if not ctx.live and (not ops or (failure and failure.op in ops)):
+        return ctx.decide("delete", reasons.csi.attempt_forgotten(entry), Record(entry.key, None))
+    if not ctx.live:
+        return ctx.in_sync(*ops)
+    return ctx.decide("delete", reasons.csi.attempt_purged(entry.former_key), *ops)
+
+
+def unrecorded(inputs: PlanInputs) -> Iterator[Decision]:
+    """A create whose sender was killed can land after its attempt was cleaned up."""
+    entries = inputs.ledger.entries
+    staged = [each for each in inputs.cluster.csi.volumes if each.id.startswith(STAGING_PREFIX)]
+    known = {entry.staging_key for entry in entries.values()} if staged else set()
+    for stray in (each for each in staged if each.key not in entries and each.key not in known):
+        owners = (entry for key, entry in entries.items() if _is_staged_for(stray, key))
+        if owner := next(owners, None):
+            given_up = owner.attempt_given_up(stray, inputs.now)
+            yield VolumeContext.without_file(inputs, given_up).in_sync(Record(stray.key, given_up))
+
+
+def _is_staged_for(volume: Volume, key: Key) -> bool:
+    return key[:2] == volume.key[:2] and volume.id == disks.staging_id(key, volume.name)
+
+
+def _is_being_undone(inputs: PlanInputs, entry: Entry) -> bool:
+    parent = inputs.ledger.entries.get(entry.former_key)
+    return parent is not None and parent.staging_key == entry.key
+
+
+def _is_left_alone(inputs: PlanInputs, entry: Entry) -> bool:
+    spec, parent = inputs.specs.get(entry.former_key), inputs.ledger.entries.get(entry.former_key)
+    # While its volume has no disk, this may be the last copy of the data.
+    is_missed = parent and parent.disk and not inputs.cluster.one(parent.key) and spec
+    return bool(is_missed or (spec and spec.settings.paused) or _is_being_undone(inputs, entry))
+
+
+def _next_ops(ctx: VolumeContext, entry: Entry, failure: OpFailure | None) -> tuple[Op, ...]:
+    if ctx.inputs.plugin(entry.applied.plugin_id).trouble:
+        return ()
+    return _take_away(ctx, entry, ctx.live) if ctx.live else _ask_for_it(ctx, entry, failure)
+
+
+def _take_away(ctx: VolumeContext, entry: Entry, live: Live) -> tuple[Op, ...]:
+    have, forget = live.volume, Record(entry.key, None)
+    if ctx.claims(live):
+        return ()
+    parent = ctx.inputs.ledger.entries.get(entry.former_key)
+    is_known = have.external_id == entry.applied.clone_id or (parent and parent.holds(have))
+    if is_known or ctx.inputs.sharers(have):  # guard: shared-attempt-is-not-deleted
+        return Deregister(have, "listed"), forget
+    return Delete(have), forget
+
+
+def _ask_for_it(ctx: VolumeContext, entry: Entry, failure: OpFailure | None) -> tuple[Op, ...]:
+    """Only a create tells a disk's external ID, and the plugin answers a known name with its disk.
+
+    It goes without the source first, since some plugins would copy everything again.
+    """
+    inputs, request = ctx.inputs, entry.applied
+    spec = inputs.specs.get(entry.former_key)
+    if spec and spec.volume.plugin_id == request.plugin_id:
+        request = replace(request, secrets=spec.volume.secrets, mount_flags=spec.volume.mount_flags)
+    if is_masked(request) or inputs.secrets.unresolved(request):
+        return ()
+    as_sent = Create(inputs.secrets.resolve(request))
+    plain = Create(replace(as_sent.volume, clone_id=""))
+    if failure is None or failure.op not in (plain, as_sent):
+        return (plain,)
+    if not failure.is_plugins_no:
+        return (as_sent if failure.op == as_sent else plain,)
+    return (Record(entry.key, None),) if failure.op == as_sent else (as_sent,)

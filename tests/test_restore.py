@@ -41,3 +41,18 @@ def test_no_empty_disk_stands_in_under_never_or_for_a_registered_one(site, regis
     site.deregister()
     assert site.apply().expect(3).of("db") == ("restore", "blocked")
     assert site.disks() == []
+
+
+def test_a_job_that_comes_just_before_the_volume_is_back_is_woken_once(site, proxy):
+    site.csi()
+    site.apply().expect(0)
+    site.deregister()
+
+    def arrive(request):
+        if request in proxy.volume_writes:
+            site.submit(node="none")  # so that it never comes to hold the volume
+
+    proxy.before = arrive
+    for _ in range(2):
+        site.apply().expect(0)
+        assert [each.path for each in proxy.writes].count("job/app/evaluate") == 1

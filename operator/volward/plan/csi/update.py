@@ -46,6 +46,9 @@ def _decide(
     if ctx.entry is None:
         # Until the plugin is healthy there is no telling how the volume came to be.
         upkeep = () if trouble else (*ctx.wake_jobs(), *upkeep)
+    elif live.created_index > ctx.entry.index and (wake := ctx.wake_jobs()):
+        # It was registered again. A job may have come, or the process ended, in the midst of that.
+        upkeep = *wake, Record(ctx.key, before)
     if not changes:
         decision = ctx.noting(trouble).in_sync()
     else:

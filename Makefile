@@ -33,7 +33,7 @@ lint: $(VENV)/.test
 	$(BIN)/lint-imports
 
 test-faults: $(VENV)/.test
-	FAULTS=all $(PYTEST) $(SPREAD) -n 2 tests/test_faults.py
+	FAULTS=all $(PYTEST) $(SPREAD) -n 3 tests/test_faults.py tests/test_drivers.py
 
 test-guards: $(VENV)/.test
 	@$(RUN) tests/guards.py

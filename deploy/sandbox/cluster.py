@@ -23,7 +23,7 @@ from sandbox.plugin import Plugin
 T = TypeVar("T")
 
 
-def eventually(probe: Callable[[], T], what: str, timeout: float = 90) -> T:
+def eventually(probe: Callable[[], T], what: str, timeout: float = 90, pause: float = 0.05) -> T:
     """Polls until the probe gives something true."""
     deadline = time.monotonic() + timeout
     while True:
@@ -35,7 +35,7 @@ def eventually(probe: Callable[[], T], what: str, timeout: float = 90) -> T:
             cause = error
         if time.monotonic() > deadline:
             raise TimeoutError(f"waited {timeout} s for {what}") from cause
-        time.sleep(0.05)
+        time.sleep(pause)
 
 
 class Cluster:

@@ -189,7 +189,7 @@ class Site:
         self.submit(source, kind, job, **how)
         return self.running(job, how.get("count", 1))[0]["ID"][:8]
 
-    def release(self, job="app"):
+    def release(self, job="app", pause=0.05):
         self.cluster.api("DELETE", f"job/{job}", namespace=self.ns)
 
         def free():
@@ -198,7 +198,7 @@ class Site:
             held = any(each["CurrentWriters"] or each["AccessMode"] for each in listed)
             return not held and not states & {"pending", "running"}
 
-        eventually(free, f"the release by job {job}")
+        eventually(free, f"the release by job {job}", pause=pause)
 
     # Storage
 

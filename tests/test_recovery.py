@@ -4,6 +4,8 @@ import re
 import shutil
 from pathlib import Path
 
+import pytest
+
 from sandbox import jobs
 from sandbox.cluster import eventually
 from test_state import V1, V2, exported, lose_everything, recreated, results
@@ -98,3 +100,30 @@ def test_with_no_backup_a_disk_that_is_registered_by_hand_is_adopted(site):
     site.cluster.cli("volume", "register", draft)
     assert site.apply().expect(0).of("db") == ("none", "in_sync")
     assert (site.disk(), site.has_data()) == (new, True)
+
+
+@pytest.mark.parametrize("plugin", ["folders", "nfs"], ids=["with a list", "with none"])
+def test_a_lost_disk_is_replaced_and_put_back_when_it_turns_up(site, plugin):
+    site.csi(plugin_id=plugin)
+    site.apply().expect(0)
+    disk, disks = site.mark(), site.cluster.plugins[plugin].disks
+    del disks[disk.id]
+    site.deregister()
+    result = site.apply().expect(3)
+    if plugin == "nfs":
+        assert (result["db"]["cause"], site.ids(), site.disks()) == ("disk_lost", [], [])
+        site.csi(plugin_id=plugin, volward={"discard_once": site.token_in(result, "db")})
+        site.apply().expect(3)
+    assert not site.has_data()
+    empty = site.disk()
+    assert disk.id in site.run("retired", "list").out
+
+    path = exported(site)
+    lose_everything(site)
+    disks[disk.id] = disk
+    results(site, path)
+    site.apply().expect(0)
+    assert (site.ids(), site.disk()) == (["db"], empty)
+    site.run("retired", "restore", "db", site.folder).expect(0)
+    site.apply().expect(0)
+    assert (site.disk(), site.has_data(), site.disk(*site.retired())) == (disk, True, empty)

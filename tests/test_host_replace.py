@@ -11,6 +11,7 @@ from support import stories
 from support.command import finish
 from support.model import Disk, Model, RefusedError, spec
 from support.proxy import DROP
+from volward.apply.steps import Outcome
 from volward.model.errors import Fault
 from volward.model.ops import Create, Update
 from volward.model.probes import is_probe
@@ -19,6 +20,7 @@ from volward.model.usage import Group, Job, Mount
 from volward.model.volume import Constraint
 from volward.plan import plan
 from volward.plan.inputs import Policy
+from volward.reconcile.summary import Summary
 
 DISCARD, IN_PLACE = {"recreate": "discard"}, {"copy": "in-place"}
 DELETE = {"on_remove": "delete"}
@@ -257,6 +259,14 @@ def test_only_a_probe_is_deleted_before_the_files_have_settled():
     assert ops(model) == []
     revert(model)
     assert ops(model)[-1].volume == model.probes[0]
+
+
+def test_a_pass_that_only_probed_reports_no_recreate():
+    model, summary = Hosts().with_data(on="n0"), Summary()
+    model.declare(data(DISCARD, on="n2"))
+    summary.add(Outcome(model.decision("data")))
+    revert(model)
+    assert {each.state for each in summary.over(model.plan()).decisions} == {"in_sync"}
 
 
 def test_the_probe_of_a_volume_that_these_files_never_had_is_left_alone():

@@ -187,10 +187,11 @@ def test_defaults_behind_a_link_hold_the_volumes_below_them(site, path):
     assert site.volume() is None
 
 
-def test_a_host_volume_that_was_erased_and_finds_no_node_says_so(site):
-    site.host(volward={"recreate": "discard"})
+def test_a_host_volume_that_was_erased_and_cannot_be_made_again_says_so(site):
+    name = site.name("data")
+    site.host(plugin_id="mkdir")
     site.apply().expect(0)
-    nowhere = {"attribute": "${meta.rack}", "value": "r9"}
-    site.host(constraint=nowhere, volward={"recreate": "discard"})
-    assert "unless Nomad finds a node" in site.diff().words(site.name("data"))
-    assert "has been erased" in site.apply().expect(1).words(site.name("data"))
+    (site.cluster.root / f"refuse-{name}").touch()
+    site.host(volward={"recreate": "discard"})
+    result = site.apply().expect(2)
+    assert ("has been erased" in result.words(name), result[name]["data"]) == (True, "erased")

@@ -4,6 +4,8 @@ from msgspec.structs import replace
 
 from volward.apply.steps import Outcome
 from volward.model.decision import Decision, Plan
+from volward.model.ops import Create
+from volward.model.probes import is_probe
 from volward.model.volume import Key
 
 _IN_PLACE = ("expand", "update")
@@ -24,6 +26,8 @@ class Summary:
             self._done[decision.key] = decision  # a refused purge is withdrawn, and told only once
         if decision.action == "none" or decision.state != "ready":
             return
+        if any(isinstance(op, Create) and is_probe(op.volume) for op in decision.ops):
+            return  # it has only asked, and the edit may yet be reverted
         earlier = self._done.get(decision.key)
         # The first step of an action says it best. A new disk may then need its sizes recorded,
         # which is not the news.

@@ -1,0 +1,41 @@
+"""The host changes that take several calls, killed after each write and with each reply lost."""
+
+import pytest
+
+import test_faults
+from support.stories import settled_host
+
+IN_PLACE = {"copy": "in-place"}
+
+
+def rack(name):
+    return {"attribute": "${meta.rack}", "value": name}
+
+
+def host_takeover(site):
+    settled_host(site, plugin_id="mkdir")
+    site.host(size="1GiB", volward=IN_PLACE)
+
+
+def host_takeover_undone(site):
+    settled_host(site, plugin_id="mkdir")
+    site.host(size="1GiB", parameters={"place": "elsewhere"}, volward=IN_PLACE)
+
+
+def host_move(site):
+    settled_host(site, constraint=rack("r1"))
+    site.host(constraint=rack("r2"), volward={"recreate": "discard"})
+
+
+def host_folder_on_each_node(site):
+    (folder := site.cluster.root / site.name("path")).mkdir()
+    site.host(host_path=str(folder), constraint=rack("r2"), volward={"per_node": True})
+
+
+STORIES = [host_takeover, host_takeover_undone, host_move, host_folder_on_each_node]
+
+
+@pytest.mark.parametrize("story", list(map(test_faults.case, STORIES)))
+def test_a_disturbed_apply_ends_as_an_undisturbed_one(cluster, new_site, record_property, story):
+    trials = test_faults.test_a_disturbed_apply_ends_as_an_undisturbed_one
+    trials(cluster, new_site, record_property, story)

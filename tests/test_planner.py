@@ -109,6 +109,7 @@ REMOVALS = {
     "with consent": (DELETE, None, "delete ready"),
     "of a host volume": (DELETE | HOST, None, "delete ready"),
     "in use": (DELETE, claimed, "delete waiting"),
+    "of a host volume in use": (DELETE | HOST, claimed, "delete waiting"),
     "with its plugin down": (DELETE, plugin_down, "delete waiting"),
     "with its node down": (DELETE | HOST, node_down, "delete waiting"),
     "of the last file": (DELETE, lambda model: model.files.clear(), "delete blocked"),

@@ -37,6 +37,11 @@ GUARDS = {
     "git-only-on-the-cache": ("{}", "git_cache: around_it"),
     "git-at-work": ("False", "before_destroying: git_is_at_work"),
     "two-reads": ("True", "before_destroying: file_that_is_back"),
+    "settled-is-read-again": ("False", "before_destroying: before_the_next_poll"),
+    "uncommitted-removal": ("False", "before_destroying: half_way"),
+    "newer-defaults": ("{}", "before_destroying: alone_does_not_say"),
+    "longer-grace": ("False", "before_destroying: being_retried"),
+    "cut-off-call-may-land": ("False", "slow_calls: gateway"),
     # The ledger
     "check-and-set": ("None", "ledger: behind"),
     "damaged-ledger": ("False", "ledger: damaged"),

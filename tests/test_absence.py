@@ -69,11 +69,12 @@ def causes(tree, clock, *moments):
     return found
 
 
-def test_a_folder_settles_once_two_reads_agree_and_stays_so(repo, clock):
+def test_a_folder_settles_once_two_reads_agree_and_only_while_it_stays_so(repo, clock):
     tree = checkout(repo)
     assert causes(tree, clock, 0, 2.9, 3) == ["read_once", "read_once", None]
-    write(repo, "more")
     assert causes(tree, clock, 9) == [None]
+    write(repo, "more")
+    assert causes(tree, clock, 10) == ["changed"]
 
 
 def test_a_folder_that_changed_settles_when_it_is_back_for_two_reads(repo, clock):

@@ -3,6 +3,7 @@
 import json
 import re
 import threading
+import time
 from contextlib import suppress
 
 import pytest
@@ -13,6 +14,7 @@ from support.hanging import Hang
 from support.proxy import DROP
 from support.repository import Repository
 from volward.model.ops import CALLS_PER_PLUGIN, LONGEST_CALL
+from volward.source.folder import SETTLE_FOR
 
 DELETE = {"on_remove": "delete", "grace": "0s"}
 RETAIN = {"on_remove": "retain", "grace": "0s"}
@@ -76,6 +78,41 @@ class TestTheFilesHaveSettled:
         assert not marker.exists()
 
 
+class TestTheLoopOnAFolder:
+    def test_a_pull_that_stopped_half_way_removes_nothing(self, site):
+        repository = Repository(site)
+        site.host(volward=DELETE)
+        repository.push()
+        marker = host_with_data(site)
+        site.remove("data")
+        loop = site.loop("--prune", "--interval=100ms")
+        assert "not committed" in loop.until(site.name("data"), "blocked")["reason"]
+        assert marker.exists()
+        repository.commit()
+        eventually(lambda: not marker.exists(), "the removal that is committed")
+
+    def test_a_file_that_is_back_counts_before_the_next_poll(self, site):
+        marker = host_with_data(site)
+        site.submit("data", "host", count=0)
+        file = site.folder / "data.hcl"
+        away = file.rename(site.folder.parent / "away")
+        loop = site.loop("--prune", "--interval=1h")
+        loop.until(site.name("data"), "waiting")
+        time.sleep(SETTLE_FOR)
+        site.submit("data", "host", job="second", count=0)
+        eventually(lambda: "second" in loop.until(site.name("data"), "waiting")["reason"], "a pass")
+        away.rename(file)
+        time.sleep(1)
+        site.release("second")
+        site.release()
+
+        def is_held():
+            return any("have changed" in row["reason"] for row in loop.status["volumes"])
+
+        eventually(lambda: is_held() or not marker.exists(), "the pass after the release")
+        assert marker.exists()
+
+
 class TestTakingConsentBack:
     @pytest.fixture
     def disk(self, site):
@@ -121,6 +158,38 @@ class TestTakingConsentBack:
         last = repository.push("Remove its file")
         assert site.run("status", "--wait", last).code == 0
         assert (site.ids(), site.disk(), site.has_data()) == (["db", "kept"], disk, True)
+
+    @pytest.mark.parametrize("how", ["volward.hcl with the removal", "a syntax error"])
+    def test_it_counts_from_what_the_last_version_alone_does_not_say(self, site, how):
+        repository = Repository(site)
+        defaults = site.write("volward.hcl", 'volward { on_remove = "delete"\n grace = "0s" }')
+        file = site.csi()
+        repository.commit()
+        site.apply().expect(0)
+        disk = site.mark()
+        if how == "a syntax error":
+            file.write_text(file.read_text() + 'volward { on_remove = "retain"')
+            repository.commit()
+        else:
+            defaults.write_text(defaults.read_text().replace("delete", "retain"))
+        file.unlink()
+        repository.commit()
+        assert site.apply("--prune").expect(0).of("db") == ("retain", "done")
+        assert site.disk() == disk
+
+    def test_a_longer_grace_stops_a_delete_that_is_being_retried(self, site):
+        for parameters in (V1, V2):
+            site.csi(parameters=parameters, volward={"recreate": "discard", "grace": "1h"})
+            site.apply().expect(0)
+        site.skip(3600)
+        site.fail("DeleteVolume", "UNAVAILABLE")
+        site.apply().expect(2)
+        site.heal()
+        site.csi(parameters=V2, volward={"recreate": "discard", "grace": "720h"})
+        site.apply().expect(1)
+        site.skip(LONGEST_CALL)
+        site.apply().expect(0)
+        assert len(site.disks()) == 3
 
     def test_a_discarded_disk_is_kept_while_its_file_no_longer_consents(self, site):
         discard = {"recreate": "discard", "grace": "1h"}
@@ -176,6 +245,31 @@ class TestTheNewestPlanRules:
         spared = set(names) - set(sent)
         assert len(spared) == 30 - CALLS_PER_PLUGIN
         assert all(site.disk(name) == disks[name] and site.has_data(name) for name in spared)
+
+    @pytest.mark.parametrize("kind", ["csi", "host"])
+    def test_a_revert_that_comes_during_the_delete_waits_and_then_tells_of_the_loss(
+        self, site, proxy, kind
+    ):
+        file = site.csi(volward=DELETE) if kind == "csi" else site.host(volward=DELETE)
+        name, text = "db" if kind == "csi" else site.name("data"), file.read_text()
+        loop = site.loop("--prune", "--interval=100ms")
+        loop.until(name, "in_sync")
+        sent, answered = threading.Event(), threading.Event()
+
+        def hold_the_delete(request):
+            if request.method == "DELETE" and (kind == "host" or request.path.endswith("/delete")):
+                sent.set()
+                answered.wait(100)
+
+        proxy.before = hold_the_delete
+        file.unlink()
+        assert sent.wait(60)
+        site.write(file.name, text)
+        eventually(lambda: site.diff()[name]["cause"] == "in_progress", "the wait")
+        eventually(lambda: site.cluster.get(f"var/volward/{site.ns}/calls"), "the lock to be free")
+        answered.set()
+        eventually(lambda: loop.metric("volward_disks_lost_total"), "the alarm")
+        assert "started empty" in site.diff().words(name)
 
     @pytest.fixture
     def doomed(self, site, proxy):

@@ -75,7 +75,6 @@ OTHER_WRITES = {
         "csi-delete-ready-73.8",
         "csi-restore-ready-316.10",
     ],
-    "a disk that seems gone gets an entry of its own": ["csi-restore-ready-22.16"],
 }
 
 

@@ -9,7 +9,7 @@ from sandbox.cluster import eventually
 from sandbox.plugin import RefusedError
 from support.command import finish
 from support.hanging import Hang
-from volward.apply.executor import SLOW_AFTER
+from volward.apply.steps import SLOW_AFTER
 from volward.model.ops import CALLS_PER_PLUGIN, LONGEST_CALL
 
 
@@ -159,3 +159,21 @@ def test_a_step_that_the_newest_plan_no_longer_wants_is_not_sent(site, proxy):
     file.unlink()
     eventually(lambda: loop.events("volume.step_dropped") or not folder.exists(), "the step")
     assert folder.exists()
+
+
+def test_a_call_that_a_gateway_gives_up_on_is_not_sent_again(site, proxy):
+    site.csi()
+
+    def time_out(request):
+        if request.path.endswith("/create"):
+            time.sleep(SLOW_AFTER)
+            return 504, b"<html>Gateway Time-out</html>"
+        return None
+
+    proxy.before = time_out
+    for _ in range(2):
+        assert outcome(site.apply("--lock-wait=0s").expect(1), "db") == ("waiting", "in_progress")
+    assert len(proxy.volume_writes) == 1
+    proxy.before = lambda request: None
+    site.skip(LONGEST_CALL)
+    site.apply().expect(0)

@@ -4,13 +4,13 @@ import threading
 import time
 import uuid
 from collections import Counter
-from collections.abc import Callable, Iterable
+from collections.abc import Callable, Collection, Iterable
 from concurrent.futures import Future, ThreadPoolExecutor, wait
 from dataclasses import dataclass
 from functools import partial
 from itertools import takewhile
 
-from volward.apply.steps import Outcome, Steps
+from volward.apply.steps import SLOW_AFTER, Outcome, Steps
 from volward.cluster.client import Nomad
 from volward.cluster.ledger import LedgerStore
 from volward.cluster.usage import UsageReader
@@ -33,7 +33,6 @@ from volward.model.secrets import SecretResolver
 from volward.model.units import Clock
 from volward.model.volume import Key
 
-SLOW_AFTER = 5.0  # from then on a call is no reason to keep the write lock
 _Plugin = tuple[str, str]  # its type and ID
 
 
@@ -76,6 +75,7 @@ class Executor:
         self._recorded: list[Outcome] = []  # of decisions that had nothing but records
         self._wanted: dict[Key, tuple[Op, ...]] = {}  # by the newest plan
         self._left: dict[Key, tuple[Op, ...]] = {}  # of tasks that were stopped between two ops
+        self._cut_off: dict[Key, Call] = {}  # calls that may go on, though their task has ended
         self._planned = threading.Event()
         self._planned.set()
 
@@ -112,8 +112,11 @@ class Executor:
                 raise LeaseLostError
             self._ledger.save(changes)
 
-    def collect(self) -> list[Outcome]:
-        """Saves what the tasks that have ended leave to record."""
+    def collect(self, wanted_back: Collection[Key] = ()) -> list[Outcome]:
+        """Saves what the tasks that have ended leave to record.
+
+        A volume that was `wanted_back` during its delete keeps its entry, so that the loss is told.
+        """
         ended = [key for key, task in self.running.items() if task.future.done()]
         outcomes, self._recorded = self._recorded, []
         records: list[Record] = []
@@ -124,7 +127,11 @@ class Executor:
             undo = () if outcome.may_have_happened else outcome.decision.undo
             # An entry that was written meanwhile is newer than what this task knows.
             entries = self._ledger.current.entries
-            own = (*outcome.records, *undo)
+            too_late = outcome.decision.action == "delete" and outcome.decision.key in wanted_back
+            own = undo if too_late else (*outcome.records, *undo)
+            if outcome.was_cut_off:  # guard: cut-off-call-may-land
+                call = self._call(outcome.decision.subject, task, task.first)
+                self._cut_off[call.key] = call
             records += (each for each in own if entries.get(each.key) == task.entries[each.key])
         self.save(records)
         return outcomes
@@ -170,11 +177,19 @@ class Executor:
     # Calls that are under way
 
     def calls(self, older_than: float = SLOW_AFTER) -> tuple[Call, ...]:
-        return tuple(
+        under_way = (
             self._call(key, task, task.first)
             for key, task in self.running.items()
             if task.future.running() and task.steps.age >= older_than
         )
+        return *under_way, *self._cut_off.values()
+
+    def forget(self, ended: Collection[Call]) -> None:
+        self._cut_off = {key: call for key, call in self._cut_off.items() if call not in ended}
+
+    @property
+    def is_at_work(self) -> bool:
+        return any(task.future.running() for task in self.running.values())
 
     def wait(self, seconds: float) -> None:
         """For every task to end, at most."""

@@ -34,6 +34,8 @@ from volward.model.units import Clock
 from volward.model.usage import in_use_by
 from volward.model.volume import NODE_ID, RETIRED_PREFIX, STAGING_PREFIX, Constraint, Volume
 
+SLOW_AFTER = 5.0  # from then on a call is no reason to keep the write lock
+
 log = structlog.get_logger()
 
 
@@ -47,6 +49,7 @@ class Outcome:
     interrupted: bool = False  # a write or its retry was not permitted
     left: tuple[Op, ...] = ()  # the ops from that write on
     may_have_happened: bool = False  # the last volume op
+    was_cut_off: bool = False  # a slow write ended with no answer, as by a gateway's timeout
 
 
 class _NotPermittedError(Exception):
@@ -183,6 +186,10 @@ class Steps:
         except NomadError as error:
             self._error = error
             self.outcome.may_have_happened |= is_last and _may_land(error)
+            was_slow = self._clock() - self.sent >= SLOW_AFTER
+            self.outcome.was_cut_off = (
+                was_slow and error.fault is Fault.UNCLEAR and not error.status
+            )
             raise
         self.outcome.may_have_happened |= is_last
         if warnings:

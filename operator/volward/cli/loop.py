@@ -78,7 +78,7 @@ def run(source: str, interval: float, listen: str, dry_run: bool, **flags: Any) 
     if interval <= 0:
         raise click.BadParameter("must be more than 0", param_hint="--interval")
     logs.configure(flags["log_level"] or "info")
-    settings = options.options(flags, dry_run=dry_run)
+    settings = options.options(flags, dry_run=dry_run, unattended=True)
     files, state_branch = _source(source, flags)
     daemon = Daemon(Nomad(), settings, files, interval, state_branch)
     if listen:

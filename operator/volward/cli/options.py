@@ -113,13 +113,13 @@ def default_namespace() -> str:
     return "default" if given in ("", "*") else given
 
 
-def options(flags: dict[str, Any], *, dry_run: bool) -> "Options":
+def options(flags: dict[str, Any], *, dry_run: bool, unattended: bool = False) -> "Options":
     from volward.plan.inputs import Policy
     from volward.reconcile.state import Options
 
     names = "prune", "max_destroy", "new_source", "copy_timeout"
     rules = {name: flags[name] for name in names if name in flags}
-    policy = Policy(default_namespace(), dry_run=dry_run, **rules)
+    policy = Policy(default_namespace(), dry_run=dry_run, unattended=unattended, **rules)
     return Options(
         flags["name"],
         flags["state_namespace"],

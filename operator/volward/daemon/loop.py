@@ -69,6 +69,9 @@ class Daemon:
     def run(self) -> None:
         stop, identity = self._stop, self.tracker.identity
         log.info("daemon.started", copy=identity, nomad=self._nomad.address)
+        if self._options.policy.new_source:
+            risk = "an old checkout can remove volumes for as long as this runs"
+            log.warning("daemon.new_source", risk=risk, advice="use it with apply, once")
         self._threads.append(threads.start("poller", lambda: self._poller.run(stop), stop))
         if self._dry_run:
             # An observer takes no lock, so it can run beside the real one, with a read-only token.

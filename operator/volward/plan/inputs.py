@@ -25,6 +25,7 @@ class Policy:
     new_source: bool = False
     dry_run: bool = False
     copy_timeout: float = 12 * 3600.0
+    unattended: bool = False  # the loop, where nobody has looked at the folder first
 
 
 @dataclass(frozen=True)
@@ -53,6 +54,12 @@ class PlanInputs:
         """The former keys of declared volumes that have no disk yet."""
         new = (spec for spec in self.desired.specs if not self.has_disk(spec.key))
         return {spec.former_key for spec in new if spec.former_key}
+
+    @cached_property
+    def wanted_back(self) -> set[Key]:
+        """The declared volumes, and the retired disks that they had before a removal."""
+        again = (self.removed(key) for key in self._retired if key in self.specs)
+        return {*self.specs, *(entry.key for entry in again if entry)}
 
     @cached_property
     def other_source(self) -> str:

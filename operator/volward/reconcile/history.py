@@ -1,11 +1,15 @@
 """What the files that are gone said last, as far as git's history tells."""
 
+import posixpath
 from collections.abc import Hashable
+from pathlib import PurePosixPath
+
+from msgspec.structs import replace
 
 from volward.manifest.loader import Loader
 from volward.model.ledger import Entry, Ledger
-from volward.model.spec import Desired, Spec
-from volward.source.tree import Tree
+from volward.model.spec import Desired, Settings, Spec
+from volward.source.tree import DEFAULTS_FILE, Tree
 
 
 class LastVersions:
@@ -19,14 +23,33 @@ class LastVersions:
         gone = {each.path for each in entries if each.path not in desired.paths and _at_stake(each)}
         commit = ledger.pin.commit if ledger.pin else ""
         earlier, self._specs = self._specs, {}
+        garbled: set[str] = set()
         for old in tree.last_versions(commit, gone) if gone else ():
-            stamp = old.stamp
-            self._specs[stamp] = earlier[stamp] if stamp in earlier else self._load(old, gone)
-        return tuple(spec for specs in self._specs.values() for spec in specs)
+            for version in (old, _with_defaults_of(tree, old)):
+                stamp = version.stamp
+                self._specs[stamp] = earlier.get(stamp) or self._load(version, gone)
+            parsed = {spec.path for spec in self._specs[old.stamp]}
+            unparsed = (file for file in old.files if file.path in gone and file.path not in parsed)
+            garbled.update(file.path for file in unparsed if b"retain" in file.read())
+        retained = (_retaining(each) for each in entries if each.path in garbled)
+        return (*(spec for specs in self._specs.values() for spec in specs), *retained)
 
     def _load(self, tree: Tree, known: set[str]) -> tuple[Spec, ...]:
         desired = Loader(self._namespace).load(tree, known)
         return *desired.specs, *desired.held_specs
+
+
+def _with_defaults_of(now: Tree, old: Tree) -> Tree:
+    """A volward.hcl that was edited with the removal, or after it, can take consent back too."""
+    folders = {str(above) for file in old.files for above in PurePosixPath(file.path).parents}
+    defaults = {posixpath.normpath(posixpath.join(folder, DEFAULTS_FILE)) for folder in folders}
+    newer = {f.path: f for f in now.files if f.path in defaults}  # guard: newer-defaults
+    return replace(old, files=tuple(({file.path: file for file in old.files} | newer).values()))
+
+
+def _retaining(entry: Entry) -> Spec:
+    """Stands in for a last version that has a syntax error, and may have said "retain"."""
+    return Spec(entry.key, entry.applied, Settings(grace=entry.grace), entry.path, entry.path)
 
 
 def _at_stake(entry: Entry) -> bool:

@@ -10,7 +10,8 @@ from dataclasses import dataclass, field
 from msgspec.structs import replace
 from tenacity import Retrying, retry_if_exception_type, wait_fixed
 
-from volward.apply.executor import SLOW_AFTER, Executor, LeaseLostError
+from volward.apply.executor import Executor, LeaseLostError
+from volward.apply.steps import SLOW_AFTER
 from volward.cluster.locks import TAKEOVER, Lease
 from volward.model.decision import Decision, Plan
 from volward.model.errors import VolwardError
@@ -185,7 +186,7 @@ class Reconciler:
 
     def _collect(self) -> None:
         inputs = self._cache.inputs
-        for outcome in self._executor.collect():
+        for outcome in self._executor.collect(inputs.wanted_back if inputs else ()):
             self.retries.note(outcome, inputs and _appearance(inputs, outcome.decision.key))
             self._unfit.update(outcome.unfit)
             self._summary.add(outcome)
@@ -203,6 +204,7 @@ class Reconciler:
         executor.suspend()
         inputs = self._cache.inputs
         ended = set(inputs.calls) - set(inputs.open_calls) if inputs else set()
+        executor.forget(ended)
 
         def save() -> None:
             if self._lease.held:  # guard: calls-are-handed-over
@@ -211,7 +213,7 @@ class Reconciler:
         with suppress(VolwardError):
             Retrying(
                 retry=retry_if_exception_type(VolwardError),
-                stop=lambda _: self._options.stop.is_set() or not executor.calls(older_than=0),
+                stop=lambda _: self._options.stop.is_set() or not executor.is_at_work,
                 wait=wait_fixed(1),
                 reraise=True,
             )(save)

@@ -17,7 +17,7 @@ from volward.cluster.variables import Variables
 from volward.cluster.volumes import backing
 from volward.manifest.hidden import HiddenFiles
 from volward.manifest.loader import Loader
-from volward.model.ledger import Ledger
+from volward.model.ledger import Entry, Ledger
 from volward.model.live import ClusterState, Plugin
 from volward.model.secrets import Reference, references
 from volward.model.spec import Desired, Spec
@@ -25,6 +25,7 @@ from volward.model.units import Clock
 from volward.model.volume import STAGING_PREFIX, Key, Volume, VolumeType
 from volward.plan import sets
 from volward.plan.inputs import PlanInputs, Policy
+from volward.plan.rules import consent
 from volward.reconcile.history import LastVersions
 from volward.source.tree import Tree
 
@@ -50,6 +51,7 @@ class _Scope:
     references: set[Reference]
     keys: list[Key]
     last_versions: tuple[Spec, ...]
+    may_destroy: bool  # only then is it worth reading a folder again
 
 
 class StateReader:
@@ -97,7 +99,7 @@ class StateReader:
             self.secrets.read(scope.references, self.ledger.table_index),
             has_pinned_commit=not commit or tree.descends_from(commit),
             owners=self.ledger.owners() if is_new else {},
-            unsettled=tree.unsettled(),
+            unsettled=tree.unsettled() if scope.may_destroy else None,
             last_versions=scope.last_versions,
             calls=self.calls.load(self.ledger.listing),
         )
@@ -151,7 +153,18 @@ class StateReader:
             _references([*volumes, *(entry.applied for entry in in_play)]),
             keys,
             self._last_versions.read(tree, ledger, desired),
+            _may_destroy(desired, others),
         )
+
+
+def _may_destroy(desired: Desired, undeclared: Iterable[Entry]) -> bool:
+    def is_at_stake(entry: Entry) -> bool:
+        if entry.retirement:
+            return entry.retirement.expires is not None or entry.is_doomed
+        return entry.path not in desired.paths
+
+    hosts = (spec.settings for spec in desired.specs if spec.key.type == "host")
+    return any(map(is_at_stake, undeclared)) or any(map(consent.allows_a_discard, hosts))
 
 
 def _references(volumes: Iterable[Volume]) -> set[Reference]:

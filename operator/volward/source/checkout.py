@@ -65,7 +65,7 @@ class Checkout:
         )
         if self._remote:
             found = frozenset(file.path for file in tree.files)
-            tree = replace(tree, uncommitted=found - self._unedited(index))
+            tree = replace(tree, uncommitted=self._uncommitted(found, index))
         if not history and self._git_folder.is_dir() and not os.listdir(self._git_folder):
             return tree  # an empty .git only marks the top folder
         removals = Removals(
@@ -76,11 +76,15 @@ class Checkout:
         )
         return replace(tree, last_versions=removals.last_versions)
 
-    def _unedited(self, index: dict[str, str]) -> set[str]:
-        edits = self._git.ask("--no-optional-locks", "status", "-z", "--no-renames", "-uno")
-        if edits is None:
-            return set()
-        return set(map(valid_text, index.keys() - {each[3:] for each in edits.split("\0")}))
+    def _uncommitted(self, found: frozenset[str], index: dict[str, str]) -> frozenset[str]:
+        """The files that were found and are new or edited, and those that only HEAD has."""
+        status = self._git.ask("--no-optional-locks", "status", "-z", "--no-renames", "-uno")
+        if status is None:
+            return found
+        edits = [each for each in status.split("\0") if each.endswith(EXTENSIONS)]
+        unedited = set(map(valid_text, index.keys() - {each[3:] for each in edits}))
+        deleted = (valid_text(each[3:]) for each in edits if "D" in each[:2])
+        return (found - unedited).union(deleted)
 
     @cached_property
     def _remote(self) -> str:

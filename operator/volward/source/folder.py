@@ -16,6 +16,7 @@ from volward.source.checkout import Checkout, is_root
 from volward.source.tree import DEFAULTS_FILE, EXTENSIONS, MAX_BYTES, File, Hidden, Tree, valid_text
 
 SETTLE_FOR = 3.0  # seconds between the two reads that must agree before a file counts as removed
+_RECENT = 0.5  # a folder that has settled is trusted for so long, and is then read again
 _ATTEMPTS = 3  # at a walk during which no folder changes
 
 
@@ -44,15 +45,24 @@ class _Settling:
         if evidence := checkout and checkout.work_under_way():  # guard: git-at-work
             self._agreeing = 0  # git may bring back what the earlier reads lacked
             return Unsettled("git_at_work", evidence)
-        while self._agreeing < 2 and time.monotonic() - self._read_at >= SETTLE_FOR:
-            self._changed = not self._agrees()
-            self._read_at = time.monotonic()
-            self._agreeing = 0 if self._changed else self._agreeing + 1
+        if self._agreeing >= 2 and self._age >= _RECENT:  # guard: settled-is-read-again
+            self._compare()
+        while self._agreeing < 2 and self._age >= SETTLE_FOR:
+            self._compare()
             if self._changed:
                 break
         if self._agreeing >= 2:
             return None
         return Unsettled("changed" if self._changed else "read_once")
+
+    @property
+    def _age(self) -> float:
+        return time.monotonic() - self._read_at
+
+    def _compare(self) -> None:
+        self._changed = not self._agrees()
+        self._read_at = time.monotonic()
+        self._agreeing = 0 if self._changed else self._agreeing + 1
 
     def _agrees(self) -> bool:
         try:

@@ -31,7 +31,7 @@ class Tree(Struct, frozen=True):
     files: tuple[File, ...]  # with every volward.hcl that applies to them
     origin: Origin
     unread: frozenset[str] = frozenset()  # links and submodules
-    uncommitted: frozenset[str] = frozenset()  # new or edited, in a clone that has a remote
+    uncommitted: frozenset[str] = frozenset()  # new, edited or gone, in a clone that has a remote
     problems: tuple[Problem, ...] = ()
     revision: str = ""
     descends_from: Callable[[str], bool] = lambda commit: False

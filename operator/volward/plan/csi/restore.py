@@ -27,6 +27,10 @@ def decide(ctx: VolumeContext) -> Decision | None:
 
 
 def _declared_again(ctx: VolumeContext, removed: Entry, disk: Volume) -> Decision:
+    if removed.is_doomed and ctx.inputs.cluster.observed(removed.key) == ():
+        too_late = Record(ctx.key, removed.brought_back().lost_disk(disk.external_id))
+        reason = reasons.starts_empty(disk.external_id)
+        return replace(ctx.decide("restore", reason, too_late), data="erased")
     if waiting := timing.open_delete(ctx.inputs, removed):
         return ctx.decide("restore", waiting)
     then, reason = preview.of(ctx, disk), reasons.csi.declared_again(removed.key)
@@ -81,6 +85,6 @@ def _start_empty(ctx: VolumeContext, entry: Entry, disk: Volume) -> Decision:
     create = Create(replace(file, name=disks.fresh_name(ctx, disk), external_id=""))
     missed = entry.missed(disks.retired_id(disk), ctx.inputs.now)
     ops: tuple[Op, ...] = *ctx.record(entry.lost_disk(disk.external_id)), create
-    if missed.key not in ctx.inputs.ledger.entries:
+    if not entry.lost and missed.key not in ctx.inputs.ledger.entries:
         ops = (Record(missed.key, missed),)
     return replace(ctx.decide("restore", reason, *ops), data="erased")

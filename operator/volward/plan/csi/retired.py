@@ -27,7 +27,9 @@ def decide(inputs: PlanInputs, entry: Entry) -> Decision | None:
     if parent and parent.holds(entry.disk):
         return None  # on its way back
     if retirement.doomed:
-        return spare(inputs, entry) if ctx.live and _keeps(inputs, entry) else purge(inputs, entry)
+        in_grace = retirement.expires and inputs.now < retirement.expires  # guard: longer-grace
+        wanted = ctx.live and (in_grace or _keeps(inputs, entry))
+        return spare(inputs, entry) if wanted else purge(inputs, entry)
     if entry.former_key in inputs.renamed:
         return None  # the rename writes its entry
     if retirement.expires is None:

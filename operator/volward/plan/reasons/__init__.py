@@ -194,6 +194,11 @@ NO_FILES = _not_removed(
 )
 
 
+def removal_not_committed(path: str) -> Reason:
+    advice = "Commit it, or bring the file back with git checkout."
+    return _not_removed("untrusted_source", f"the change to {path} is not committed", advice)
+
+
 def disk_name_wanted(heir: Key) -> Reason:
     why = f"{heir} asks for a disk of the same name"
     return _not_removed("ambiguous", why, f"Settle {heir} first.")

@@ -30,6 +30,10 @@ def doubt(inputs: PlanInputs, entry: Entry) -> Reason | None:
         return reasons.removed_by_other_source(why)
     if why := inputs.stale_checkout:  # guard: stale-checkout-prunes-nothing
         return reasons.removed_by_stale_checkout(why)
+    by_itself = inputs.policy.unattended and not inputs.policy.new_source
+    if by_itself and entry.path in inputs.desired.uncommitted:  # guard: uncommitted-removal
+        # A pull that was interrupted, or whose filter failed, looks just like this.
+        return reasons.removal_not_committed(entry.path)
     if not inputs.desired.specs:  # guard: empty-tree-prunes-nothing
         return reasons.NO_FILES
     if entry.key.type == "csi" and (heir := inputs.heir(entry)):  # guard: reverted-rename

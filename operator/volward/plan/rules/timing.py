@@ -17,7 +17,7 @@ _LOOK_AT_FILES_EVERY = 1.0
 def not_yet(inputs: PlanInputs, decision: Decision) -> Reason | None:
     """Why the decision's ops must wait, if so."""
     if not decision.ops:
-        return None
+        return _open_call(inputs, decision) if decision.state == "in_sync" else None
     return (
         _open_call(inputs, decision)
         or _after_failure(inputs, decision)

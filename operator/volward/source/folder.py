@@ -120,7 +120,14 @@ def _hidden(folders: Sequence[tuple[str, str]], visible: frozenset[str]) -> Hidd
     walk = _Walk(enters_hidden=True)
     for shown, path in folders:
         walk.folder(shown, path)
-    files = [walk.files.pop(path) for path in sorted(walk.files.keys() - visible)]
+
+    def is_hidden(path: str) -> bool:
+        """A file that has only just come back is not."""
+        return any("/." in "/" + path.removeprefix(top + "/") for _, top in folders)
+
+    files = [
+        walk.files.pop(path) for path in sorted(walk.files.keys() - visible) if is_hidden(path)
+    ]
     return Hidden(iter(files), walk.is_current)
 
 

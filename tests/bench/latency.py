@@ -87,7 +87,7 @@ def rows(cluster, folder):
             eventually(lambda standby=standby: standby.get("/readyz").ok, "the standby")
             mib = psutil.Process(standby.process.pid).memory_info().rss / 2**20
             took = _failover(leader, standby, how)
-            floor = "25 s (Nomad's lock)" * (how == "kill")
+            floor = "25 s (Nomad's lock)" if how == "kill" else ""
             work = f"Failover after {'a kill' if how == 'kill' else 'a clean stop'}"
             yield Row(work, seconds(took), f"{target} s", took < target, floor=floor)
             leader = standby

@@ -147,7 +147,7 @@ MORE_FAULTS = {recreate: (VISIT, KILL_AND_VISIT)}  # where a copy could go stale
 def cases():
     if EVERY_TRIAL:
         return [*product(PRESETS, STORIES), *TRAPS]
-    return [*zip(PRESETS, cycle([recreate, *STORIES[3:], create, grow])), TRAPS[-1]]
+    return [*zip(PRESETS, cycle([recreate, *STORIES[3:], create, grow])), ("linode", trap)]
 
 
 @pytest.fixture(scope="session")

@@ -130,5 +130,13 @@ def test_restore_with_its_own_disk_or_else_an_empty_one(site, plugin):
     assert plugin.disk == disk
     plugin.expect_data(disk)
     plugin.clear()
-    assert "empty" in site.apply().expect(3).words("db")
+    result = site.apply()
+    if result.code == 0 and plugin.name == "own":
+        assert plugin.disk == disk
+        pytest.skip("this plugin lets any ID be registered, so a lost disk shows only at a mount")
+    if not plugin.can["SupportsListVolumes"]:
+        assert (result.of("db"), site.ids()) == (("restore", "blocked"), [])
+        plugin.declare(discard_once=site.token_in(result, "db"))
+        result = site.apply()
+    assert "empty" in result.expect(3).words("db")
     assert plugin.disk != disk

@@ -70,8 +70,11 @@ def test_a_writer_that_is_behind_overwrites_nothing(site):
     assert store(site).load().entries == keyed([entry(1)])
 
 
-def test_a_ledger_of_format_1_opens_whole(site):
-    recorded = json.loads((Path(__file__).parent / "ledgers" / "format-1.json").read_text())
+@pytest.mark.parametrize("version", [1, 2])
+def test_a_ledger_of_each_format_opens_whole(site, version):
+    recorded = json.loads(
+        (Path(__file__).parent / "ledgers" / f"format-{version}.json").read_text()
+    )
     for path, items in recorded.items():
         texts = {
             key: value if key == "format" else json.dumps(value) for key, value in items.items()
@@ -83,6 +86,7 @@ def test_a_ledger_of_format_1_opens_whole(site):
         json.loads(msgspec.json.encode(list(ledger.entries.values()))), key=str
     ) == sorted(written, key=str)
     assert json.loads(msgspec.json.encode(ledger.pin)) == recorded["source"]["source"]
+    assert {each.format for each in ledger.entries.values()} == {version}
 
 
 @pytest.mark.parametrize(

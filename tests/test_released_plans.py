@@ -59,6 +59,9 @@ OTHER_WRITES = {
         each["action"] == "create" and each["state"] == "ready" and each["type"] == "csi"
         for each in case.plan["volumes"]
     ),
+    "so is a rename's new ID, so that a revert can drop it": lambda case: any(
+        each["action"] == "rename" and each["state"] == "ready" for each in case.plan["volumes"]
+    ),
     "a recreate's intent has a staging ID, and a name that no earlier attempt had": [
         "csi-recreate-ready-1093.9",
         "csi-recreate-ready-22.4",

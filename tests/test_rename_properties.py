@@ -109,8 +109,6 @@ class Renames(RuleBasedStateMachine):
     def _apply(self, crash_after):
         model = self.model
         last = model.apply(crash_after)
-        if any(each.action == "rename" and each.ops for each in model.plan().decisions):
-            last = model.apply()  # before the files change again: see test_renames.py
         for name in model.ids():
             disk = model.disk(name)
             disk.data = disk.data or object()

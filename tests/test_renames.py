@@ -128,18 +128,17 @@ def test_the_first_name_stays_taken_after_a_recreate_and_a_restore(model):
     assert model.diff().of("db") == ("create", "blocked")
 
 
-@pytest.mark.xfail(strict=True, reason="only the ledger knows the disk's first name")
-def test_the_first_name_stays_taken_once_the_renamed_volume_is_retained(model):
+def test_the_first_name_gives_nobody_the_disk_of_a_renamed_volume_that_was_retained(model):
     model.rename("db", "pg", disk_name="pg", on_remove="retain")
     model.settle()
     model.remove("pg")
     model.settle()
     model.declare(spec(parameters=V1))
-    assert model.diff().of("db") == ("create", "blocked")
+    model.apply()
+    assert (model.diff().of("db"), model.ids()) == (("create", "blocked"), ["kept", "pg"])
 
 
-@pytest.mark.xfail(strict=True, reason="the ledger does not know that a rename has begun")
-@pytest.mark.parametrize("crash_after", [1, 2])
+@pytest.mark.parametrize("crash_after", [1, 2, 3])
 def test_a_rename_that_is_cut_off_and_reverted_leaves_the_disk_one_id(model, crash_after):
     files, disk = dict(model.files), model.disk("db")
     model.rename("db", "pg")

@@ -48,7 +48,7 @@ jobs:
       - if: github.event_name == 'push' && vars.VOLWARD_OPERATOR != 'true'
         env:
           NOMAD_TOKEN: ${{ secrets.NOMAD_APPLY_TOKEN }}
-        run: volward apply "$VOLUMES" --prune
+        run: volward apply "$VOLUMES" --prune --copy-wait 30m
       - if: github.event_name == 'push' && vars.VOLWARD_OPERATOR == 'true'
         env:
           NOMAD_TOKEN: ${{ secrets.NOMAD_DIFF_TOKEN }}

@@ -59,7 +59,7 @@ jobs:
       - if: vars.VOLWARD_OPERATOR != 'true'
         env:
           NOMAD_TOKEN: ${{ secrets.NOMAD_APPLY_TOKEN }}
-        run: volward apply "$VOLUMES" --prune
+        run: volward apply "$VOLUMES" --prune --copy-wait 30m
       - if: vars.VOLWARD_OPERATOR == 'true'
         env:
           NOMAD_TOKEN: ${{ secrets.NOMAD_DIFF_TOKEN }}

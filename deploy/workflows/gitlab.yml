@@ -41,5 +41,5 @@ volumes:apply:
       if [ "$VOLWARD_OPERATOR" = true ]; then
         NOMAD_TOKEN="$NOMAD_DIFF_TOKEN" volward status --wait "$CI_COMMIT_SHA"
       else
-        NOMAD_TOKEN="$NOMAD_APPLY_TOKEN" volward apply "$VOLUMES" --prune
+        NOMAD_TOKEN="$NOMAD_APPLY_TOKEN" volward apply "$VOLUMES" --prune --copy-wait 30m
       fi

@@ -126,11 +126,7 @@ class StateReader:
         declared = {spec.key for spec in desired.specs}
         # Without --prune, an undeclared volume matters only while there is something to finish.
         prune = self.options.policy.prune
-        others = [
-            e
-            for e in entries
-            if e.key not in declared and (prune or e.intent or e.retirement or e.imported)
-        ]
+        others = [e for e in entries if e.key not in declared and (prune or _is_unfinished(e))]
         volumes: list[Volume] = [spec.volume for spec in desired.specs]
         volumes += [entry.applied for entry in others]
         keys = [*declared, *(entry.key for entry in others)]
@@ -155,6 +151,11 @@ class StateReader:
             self._last_versions.read(tree, ledger, desired),
             _may_destroy(desired, others),
         )
+
+
+def _is_unfinished(entry: Entry) -> bool:
+    begun = entry.disk is None and entry.key.type == "csi"
+    return bool(begun or entry.intent or entry.retirement or entry.imported)
 
 
 def _may_destroy(desired: Desired, undeclared: Iterable[Entry]) -> bool:

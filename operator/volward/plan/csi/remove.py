@@ -14,6 +14,8 @@ from volward.plan.rules import removal
 
 
 def decide(inputs: PlanInputs, entry: Entry) -> Decision | None:
+    if dropped := _drop_second_id(inputs, entry):
+        return dropped
     prunes = removal.prunes(inputs, entry)
     if not prunes and not entry.intent:
         return None
@@ -25,6 +27,17 @@ def decide(inputs: PlanInputs, entry: Entry) -> Decision | None:
     if resumed := swap.decide(ctx, removed=prunes and not removal.doubt(inputs, entry)):
         return _if_resolved(ctx, resumed)
     return removal.decide(inputs, entry, found, _take_away)
+
+
+def _drop_second_id(inputs: PlanInputs, entry: Entry) -> Decision | None:
+    """A rename or a create gave this ID a declared volume's disk, and was cut off and reverted."""
+    live = inputs.cluster.one(entry.key)
+    if entry.disk or live is None or entry.key in inputs.desired.held or inputs.stale_checkout:
+        return None
+    ctx, others = VolumeContext.without_file(inputs, entry, live), inputs.sharers(live.volume)
+    if not any(key in inputs.specs for key in others) or ctx.claims(live):
+        return None
+    return ctx.in_sync(Deregister(live.volume, "listed"), Record(entry.key, None))
 
 
 def _take_away(ctx: VolumeContext, entry: Entry, live: Live, action: Action) -> Decision:

@@ -6,6 +6,7 @@ from volward.model.decision import Change, Decision, Reason
 from volward.model.ledger import Entry, RemovalPolicy
 from volward.model.live import Live, Unknown
 from volward.model.ops import Deregister, Op, Record, Register, Update
+from volward.model.secrets import masked
 from volward.model.volume import Key, Volume
 from volward.plan import reasons
 from volward.plan.context import VolumeContext
@@ -56,7 +57,9 @@ def _move_id(ctx: VolumeContext, former: Key, old: Live, old_entry: Entry | None
         return _step(ctx, former, disk, reasons.plugin_down(trouble))
     adoption = () if old_entry else (Record(former, _adopted(ctx, former, old)),)
     renamed = replace(disks.registration(ctx, disk), name=ctx.want.name or disk.name)
-    return _step(ctx, former, disk, reasons.csi.RENAMED, *adoption, Register(renamed))
+    # If the edit is reverted, an entry with no disk tells that the new ID is volward's to drop.
+    begun = ctx.record(ctx.synced(None).sent(replace(masked(ctx.want), name=renamed.name)))
+    return _step(ctx, former, disk, reasons.csi.RENAMED, *adoption, *begun, Register(renamed))
 
 
 def _wait(

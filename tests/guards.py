@@ -103,6 +103,8 @@ GUARDS = {
     "last-look-after-the-deregister": ("False", "build_first: last_moment"),
     "attempt-is-remembered": ("None", "build_first: revert"),
     "shared-attempt-is-not-deleted": ("False", "build_first: another_volumes_disk"),
+    "earlier-attempt-goes-first": ("False", "real_drivers: given_up_copy"),
+    "neighbours-are-read": ("()", "real_drivers: no_file_declares"),
     "another-folder": ("False", "real_drivers: subdir"),
     "clone-takes-the-edit": ("False", "real_drivers: ignores"),
     "first-disk-is-new": ("True", "real_drivers: cut"),

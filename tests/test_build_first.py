@@ -9,7 +9,7 @@ import pytest
 from sandbox.cluster import eventually
 from sandbox.habits import UNACCEPTABLE
 from support.command import finish
-from support.files import GIB, HOUR
+from support.files import GIB, HOUR, MIB
 from support.hanging import Hang
 
 pytestmark = pytest.mark.usefixtures("files_at_rest")
@@ -229,6 +229,8 @@ def test_a_swap_that_the_first_release_left_half_done(site, old, steps, then):
         site.cluster.api("PUT", "volume/csi/aside", {"Volumes": [aside]})
     if steps >= 2:
         site.deregister()
+        made = site.cluster.plugins["folders"].add_disk(entry["intent"]["new"]["name"], MIB, SSD)
+        write(made, "its clone had landed at the plugin")
     site.csi(parameters=then)
     site.apply().expect(0)
     assert (site.disk().parameters, site.has_data()) == (then, True)
@@ -263,3 +265,32 @@ def test_a_plan_that_waits_says_what_becomes_of_the_data(site, old, settings, da
         for form in ("text", "markdown"):
             shown = site.run("diff", site.folder, f"--format={form}", *flags).out
             assert (said in shown, unsaid in shown) == (True, False), shown
+
+
+def test_a_rename_in_mid_copy_gives_that_copy_up(site, old, gate):
+    site.apply(NOW).expect(1)
+    site.remove("db")
+    site.csi("pg", name=site.name("db"), parameters=SSD, volward={"renamed_from": "db"})
+    gate.set()
+    site.apply().expect(0)
+    assert (site.disk("pg").parameters, site.has_data("pg")) == (SSD, True)
+    assert len(site.disks()) == len(site.ids()) == 2
+
+
+def test_a_restore_is_carried_out_for_a_file_that_was_paused_in_mid_copy(site, old, driver):
+    site.apply().expect(0)
+    driver(while_copying="aborts", copy_calls=100)
+    site.csi(parameters=HDD)
+    site.apply(NOW).expect(1)
+    site.csi(parameters=HDD, volward={"paused": True})
+    site.run("retired", "restore", "db", site.folder).expect(0)
+    assert site.disk() == old
+
+
+def test_a_pause_inside_the_swap_gives_the_old_disk_its_id_back(site, old):
+    site.fail("ValidateVolumeCapabilities", "UNAVAILABLE", disk="db-vw")
+    site.apply().expect(2)
+    assert site.volume() is None
+    site.csi(parameters=SSD, volward={"paused": True})
+    site.apply().expect(0)
+    assert site.disk() == old

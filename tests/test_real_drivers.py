@@ -188,3 +188,53 @@ class TestAnotherFileSystem:
             "ext4",
             disk,
         )
+
+
+class TestAFixedFolder:
+    @pytest.fixture
+    def declare(self, site, driver):
+        driver(ids="share")
+        return lambda folder, **more: site.csi(parameters={"subDir": site.name(folder)}, **more)
+
+    def test_a_revert_does_not_clone_over_the_retired_disk(self, site, declare):
+        for folder in "ab":
+            declare(folder)
+            site.apply().expect(0)
+        declare("a")
+        assert site.retired()[0] in site.apply().expect(3).words("db")
+        assert len(site.calls("CreateVolume")) == 2
+
+    def test_a_volume_that_no_file_declares_keeps_its_folder(self, site, declare):
+        """Its external ID is opaque here, so only a read of it shows the folder."""
+        declare("a")
+        site.apply().expect(0)
+        disk = site.cluster.plugins["folders"].add_disk(site.name("other"))
+        context = site.volume()["Context"] | {"subDir": site.name("b")}
+        theirs = site.volume() | {"ID": "other", "ExternalID": disk.id, "Context": context}
+        site.cluster.api("PUT", "volume/csi/other", {"Volumes": [theirs | {"Parameters": None}]})
+        declare("b")
+        assert "folder of" in site.apply().expect(3).words("db")
+        assert len(site.calls("CreateVolume")) == 1
+
+
+@pytest.mark.parametrize("how", ["a fixed subDir", "a name that loses its digest"])
+def test_a_given_up_copy_is_gone_before_the_plugin_could_answer_with_it(site, driver, how):
+    gate, by_folder = threading.Event(), how == "a fixed subDir"
+    habit = {"ids": "share"} if by_folder else {"name_limit": 32}
+    driver(while_copying="aborts", copy_gate=gate, **habit)
+
+    def declare(version):
+        parameters = {"subDir": site.name(version)} if by_folder else {"v": version}
+        site.csi(name=site.name("x" * (2 if by_folder else 19)), parameters=parameters)
+        return site.apply("--copy-wait=0")
+
+    declare("1").expect(0)
+    old = site.mark()
+    for version, code in (("2", 1), ("1", 0)):
+        declare(version).expect(code)
+    (old.folder / "marker").write_text("newer")
+    assert "deleted first" in declare("2").expect(1).words("db")
+    gate.set()
+    site.skip(24 * HOUR)
+    site.apply().expect(0)
+    assert (site.disk() != old, (site.disk().folder / "marker").read_text()) == (True, "newer")

@@ -48,6 +48,10 @@ CORRECTED = {
         "csi-restore-ready-949.17",
     ],
     "a recreate that has not taken the ID yet builds first": ["csi-recreate-waiting-1071.10"],
+    "a swap under the former ID ends, and the rename waits for that": [
+        "csi-rename-blocked-649.15",
+        "csi-rename-blocked-676.11",
+    ],
     "a note names what it updates": ["host-recreate-blocked-670.15"],
     "a removal that begins forgets an earlier refusal, as a recreate does": [
         "csi-delete-ready-73.11"

@@ -67,7 +67,7 @@ class Watched(Model):
         disk, file = self.disk(key.id), self.file(key.id)
         entry = self.entries.get(key._replace(node=""))
         if file:
-            assert entry.intent, "a declared volume lost its ID to another"
+            assert entry.intent or not entry.disk, "a declared volume lost its ID to another"
             consents = file.settings.recreate == "discard"
         else:
             heirs = [each for each in self.files.values() if each.settings.renamed_from == key.id]
@@ -131,7 +131,7 @@ class Renames(RuleBasedStateMachine):
             model.rename(old, new, disk_name=new if new_name else "", keeps_path=keeps_path)
             model.writes.clear()
             self._apply(crash)
-            if is_plain:
+            if is_plain and crash is None:
                 assert (model.disk(new), model.live(old)) == (disk, None)
                 assert [type(op) for op in model.volume_writes] == [Register, Deregister]
 

@@ -188,9 +188,10 @@ class PlanInputs:
 
     @cached_property
     def _in_folder(self) -> dict[tuple[str, ...], list[Key]]:
-        """The CSI disks at or below each folder. Only those that were read have one."""
+        """The CSI disks at or below each folder. For one not read, only its ID can tell."""
         read = (found for found in self.cluster.volumes.values() if isinstance(found, tuple))
-        disks = {k: e.disk for k, e in self.ledger.entries.items() if e.disk and not e.is_attempt}
+        disks = {each.key: each for each in self.cluster.csi.volumes if "#" in each.external_id}
+        disks |= {k: e.disk for k, e in self.ledger.entries.items() if e.disk and not e.is_attempt}
         disks |= {live.volume.key: live.volume for found in read for live in found}
         found = defaultdict(list)
         for key, disk in disks.items():

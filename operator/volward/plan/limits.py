@@ -26,8 +26,8 @@ def when_due(inputs: PlanInputs, decision: Decision) -> Decision:
 
 def paused(inputs: PlanInputs, decision: Decision, entry: Entry | None) -> Decision:
     """Nothing is written for it, except that consent to delete it can be taken back."""
-    if entry and entry.intent and entry.intent.action == "restore":
-        return decision  # a person asked for this, and paused the file in order to
+    if entry and entry.intent and entry.key.type == "csi":
+        return decision  # a swap is undone, so that the volume has its ID, and a restore goes on
     withdrawn = entry is not None and entry != inputs.ledger.entries[entry.key]
     return replace(
         decision,

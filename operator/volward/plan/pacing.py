@@ -8,9 +8,9 @@ from msgspec.structs import replace
 from volward.model.decision import Decision
 from volward.model.ops import CALLS_PER_PLUGIN, Create
 from volward.model.volume import STAGING_PREFIX, Volume
+from volward.plan.csi.drivers import SHORTEST_CUT
 from volward.plan.inputs import PlanInputs
 
-SHORTEST_CUT = 20  # Linode keeps 32 characters of a name, up to 12 of them its own prefix
 COPIES_PER_PLUGIN = CALLS_PER_PLUGIN // 2  # so that other changes always find a worker
 
 

@@ -66,7 +66,9 @@ def _each_volume(
     spoken_for: set[Key | None] = set(inputs.specs)
     for spec in inputs.desired.specs:
         entry = entries.get(spec.key) or identity.inherited(inputs, spec)
-        spoken_for.update((spec.former_key, entry.key if entry else None))
+        former = entries.get(spec.former_key) if spec.former_key else None
+        is_in_swap = former is not None and former.intent is not None  # which has to end first
+        spoken_for.update((None if is_in_swap else spec.former_key, entry.key if entry else None))
         if spec.key not in skip and (decision := _declared(inputs, spec, entry, placer)):
             decision = limits.when_due(inputs, decision)
             if spec.settings.paused:  # guard: paused

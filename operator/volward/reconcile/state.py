@@ -51,6 +51,7 @@ class _Scope:
     references: set[Reference]
     keys: list[Key]
     last_versions: tuple[Spec, ...]
+    with_subdir: set[str]  # plugins on which an undeclared volume can have a declared one's folder
     may_destroy: bool  # only then is it worth reading a folder again
 
 
@@ -88,6 +89,11 @@ class StateReader:
         ]
         listed = (*survey.csi.volumes, *survey.hosts.volumes)
         keys += (each.key for each in listed if each.key.id.startswith(STAGING_PREFIX))
+        keys += (  # guard: neighbours-are-read
+            each.key
+            for each in survey.csi.volumes
+            if each.plugin_id in scope.with_subdir and each.namespace in survey.usage
+        )
         cluster = self.observer.complete(survey, keys, ledger.entries)
         is_new = any(spec.key not in ledger.entries for spec in desired.specs)
         return PlanInputs(
@@ -149,6 +155,7 @@ class StateReader:
             _references([*volumes, *(entry.applied for entry in in_play)]),
             keys,
             self._last_versions.read(tree, ledger, desired),
+            {each.plugin_id for each in volumes if "subdir" in map(str.lower, each.parameters)},
             _may_destroy(desired, others),
         )
 

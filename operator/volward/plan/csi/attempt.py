@@ -24,12 +24,18 @@ def decide(inputs: PlanInputs, entry: Entry) -> Decision | None:
     ctx = VolumeContext.without_file(inputs, entry, found[0] if found else None)
     failure = inputs.failures.get(entry.key)
     assert entry.retirement
-    if not found and inputs.now >= entry.retirement.since + inputs.policy.copy_timeout:
+    if entry.note and not found:
         return None  # it stays in the list until it is purged
+    overdue = inputs.now >= entry.retirement.since + inputs.policy.copy_timeout
+    if overdue and failure and failure.is_busy:
+        kept = entry.purge_refused("the plugin did not let go of it within --copy-timeout")
+        return ctx.in_sync(Record(entry.key, kept))
     ops = _next_ops(ctx, entry, failure)
     if ops and not (failure and failure.op in (*ops, None)):
         return ctx.in_sync(*ops)
     said = f": {failure.message}" if failure else ""
+    if not found and not _request(inputs, entry):
+        said = ", which takes the secrets in its file"
     note = f"an unwanted new disk of {entry.former_key}, deleted as soon as that can be done{said}"
     return ctx.noting(note).in_sync()
 
@@ -49,7 +55,7 @@ def purge(inputs: PlanInputs, entry: Entry) -> Decision:
     failure = inputs.failures.get(entry.key)
     ops = _next_ops(ctx, entry, failure)
     if not ctx.live and (not ops or (failure and failure.op in ops)):
-        return ctx.decide("delete", reasons.csi.attempt_forgotten(entry), Record(entry.key, None))
+        return ctx.decide("retain", reasons.csi.attempt_forgotten(entry), Record(entry.key, None))
     if not ctx.live:
         return ctx.in_sync(*ops)
     return ctx.decide("delete", reasons.csi.attempt_purged(entry.former_key), *ops)
@@ -105,16 +111,22 @@ def _ask_for_it(ctx: VolumeContext, entry: Entry, failure: OpFailure | None) -> 
 
     It goes without the source first, since some plugins would copy everything again.
     """
-    inputs, request = ctx.inputs, entry.applied
-    spec = inputs.specs.get(entry.former_key)
-    if spec and spec.volume.plugin_id == request.plugin_id:
-        request = replace(request, secrets=spec.volume.secrets, mount_flags=spec.volume.mount_flags)
-    if is_masked(request) or inputs.secrets.unresolved(request):
+    request = _request(ctx.inputs, entry)
+    if request is None:
         return ()
-    as_sent = Create(inputs.secrets.resolve(request))
+    as_sent = Create(request)
     plain = Create(replace(as_sent.volume, clone_id=""))
     if failure is None or failure.op not in (plain, as_sent):
         return (plain,)
     if not failure.is_plugins_no:
         return (as_sent if failure.op == as_sent else plain,)
     return (Record(entry.key, None),) if failure.op == as_sent else (as_sent,)
+
+
+def _request(inputs: PlanInputs, entry: Entry) -> Volume | None:
+    """The create as it was sent, if its secrets can be had."""
+    request, spec = entry.applied, inputs.specs.get(entry.former_key)
+    if spec and spec.volume.plugin_id == request.plugin_id:
+        request = replace(request, secrets=spec.volume.secrets, mount_flags=spec.volume.mount_flags)
+    known = not is_masked(request) and not inputs.secrets.unresolved(request)
+    return inputs.secrets.resolve(request) if known else None

@@ -1,4 +1,4 @@
-"""What some drivers are known to get wrong in a clone, although they answer that it worked."""
+"""What some drivers are known to get wrong, although they answer that it worked."""
 
 import re
 from collections.abc import Iterable
@@ -13,6 +13,20 @@ _KEPT_FROM_SOURCE = {
     "ebs.csi.aws.com": "^encrypted$",
     _LINODE: "encrypt|luks|tags",
 }
+_KEEP_WHOLE_NAMES = (
+    "cephfs.csi.ceph.com",
+    "ebs.csi.aws.com",
+    "nfs.csi.k8s.io",
+    "rbd.csi.ceph.com",
+    "smb.csi.k8s.io",
+)
+SHORTEST_CUT = 20  # Linode keeps 32 characters of a name, up to 12 of them its own prefix
+
+
+def may_confuse(plugin: Plugin, name: str, other: str) -> bool:
+    """Whether the plugin may cut two names to the same."""
+    is_exact = plugin.provider in _KEEP_WHOLE_NAMES
+    return name == other if is_exact else name[:SHORTEST_CUT] == other[:SHORTEST_CUT]
 
 
 def ignored_on_clone(plugin: Plugin, changes: Iterable[Change]) -> list[str]:

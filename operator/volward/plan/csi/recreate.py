@@ -3,7 +3,7 @@
 from msgspec.structs import replace
 
 from volward.model.decision import Change, Decision, Reason
-from volward.model.ledger import Intent
+from volward.model.ledger import Entry, Intent
 from volward.model.live import Live
 from volward.model.ops import Record
 from volward.model.secrets import Seal, masked
@@ -45,7 +45,8 @@ def _recreate(ctx: VolumeContext, live: Live, conflict: consent.Conflict) -> Dec
         if waiting := ctx.wait_for_plugin(plugin, "recreate", changes):
             return replace(waiting, data=swap.data(intent))
     if obstacle := _obstacle(ctx, have, intent, changes, offer):
-        return ctx.decide("recreate", obstacle, changes=changes)
+        data = swap.data(intent) if obstacle.state == "waiting" else "kept"
+        return replace(ctx.decide("recreate", obstacle, changes=changes), data=data)
     if claims := ctx.claims(live):  # guard: claimed-is-not-recreated
         decision = ctx.wait_for(claims, "recreate", changes)
     else:
@@ -61,16 +62,34 @@ def _obstacle(
     only_registered = ctx.mode == intent.mode == "register"
     if not only_registered and not intent.discard and (why := _cannot_clone(ctx, changes)):
         return reasons.cannot_copy("disk", why, offer)
-    if intent.creates and _gets_the_same_folder(ctx.want, have):  # guard: another-folder
-        return reasons.csi.SAME_FOLDER
+    if not intent.creates or intent.new is None:
+        return None
+    # A clone would overwrite what is in its folder before it could be checked.
+    new, inputs = _as_placed(intent.new, have), ctx.inputs
+    others = [ctx.key] if new.overlaps(have) else inputs.sharers(replace(new, id=""))
+    earlier = [each for each in inputs.retired_from(ctx.key) if _may_be_the_same(ctx, each, new)]
+    if earlier:  # guard: earlier-attempt-goes-first
+        return reasons.csi.after_attempt(earlier[0])
+    if others:  # guard: another-folder
+        return reasons.csi.folder_taken(others[0])
     return None
 
 
-def _gets_the_same_folder(want: Volume, have: Volume) -> bool:
-    """Where the file names no server or share, the new disk gets those of the old."""
-    named = {"subdir", "folder", *map(str.lower, want.parameters)}
-    context = {key: value for key, value in have.context.items() if key.lower() not in named}
-    return replace(want, external_id="", context=context).overlaps(have)
+def _as_placed(new: Volume, have: Volume) -> Volume:
+    """Where the file names no server or share, a new disk gets those of the old."""
+    named = {"subdir", "folder", *map(str.lower, new.parameters)}
+    return replace(new, context={k: v for k, v in have.context.items() if k.lower() not in named})
+
+
+def _may_be_the_same(ctx: VolumeContext, retired: Entry, new: Volume) -> bool:
+    """Whether the plugin may answer with a given-up copy, which is stale and will be deleted."""
+    given_up = retired.applied
+    if not retired.is_attempt or given_up.plugin_id != new.plugin_id:
+        return False
+    same_folder = new.overlaps(_as_placed(given_up, new))
+    return same_folder or drivers.may_confuse(
+        ctx.inputs.plugin(new.plugin_id), given_up.name, new.name
+    )
 
 
 def _cannot_clone(ctx: VolumeContext, changes: list[Change]) -> str:

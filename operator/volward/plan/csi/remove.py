@@ -34,8 +34,9 @@ def _drop_second_id(inputs: PlanInputs, entry: Entry) -> Decision | None:
     live = inputs.cluster.one(entry.key)
     if entry.disk or live is None or entry.key in inputs.desired.held or inputs.stale_checkout:
         return None
-    ctx, others = VolumeContext.without_file(inputs, entry, live), inputs.sharers(live.volume)
-    if not any(key in inputs.specs for key in others) or ctx.claims(live):
+    ctx = VolumeContext.without_file(inputs, entry, live)
+    declared = (each for key, each in inputs.ledger.entries.items() if key in inputs.specs)
+    if not any(each.holds(live.volume) for each in declared) or ctx.claims(live):
         return None
     return ctx.in_sync(Deregister(live.volume, "listed"), Record(entry.key, None))
 

@@ -62,6 +62,8 @@ def _is_asked_for(ctx: VolumeContext, entry: Entry, intent: Intent, removed: boo
         return removed and entry.on_remove == "delete"
     if intent.action == "restore":
         return True
+    if ctx.settings.paused:
+        return False
     assert intent.new
     reformats = fields.reformats(intent.old, intent.new)
     same_fs = not reformats or ctx.want.fs_type == intent.new.fs_type
@@ -228,6 +230,9 @@ class _Swap(Struct, frozen=True):
     def _attempt_given_up(self) -> Record | None:
         """The new disk gets an entry of its own before the intent forgets it."""
         key, new = self.entry.staging_key, self.intent.new
+        if key is None and new and self.intent.creates and not self.intent.failure:
+            # The first release may have asked for it under the real ID.
+            key = self.ctx.key._replace(id=disks.staging_id(self.ctx.key, new.name))
         if key is None or new is None or key in self.ctx.inputs.ledger.entries:
             return None
         entry = self.entry.attempt_given_up(replace(new, id=key.id), self.ctx.inputs.now)

@@ -168,7 +168,8 @@ def former_has_owner(former: Key, name: str) -> Reason:
 
 
 def former_is_in_swap(former: Key, intent: Intent) -> Reason:
-    return _no_rename("in_progress", f"{former} is in the middle of a {intent.action}")
+    text = f"{former} is in the middle of a {intent.action}, which is ended first"
+    return Reason("waiting", "in_progress", text)
 
 
 def both_exist(key: Key, former: Key) -> Reason:
@@ -206,12 +207,18 @@ def swap(intent: Intent) -> Reason:
     return Reason("ready", "edited", text)
 
 
-SAME_FOLDER = Reason(
-    "blocked",
-    "shared_disk",
-    "needs a new disk, and subDir would put that in the old disk's folder, to be erased with it",
-    "Give it another subDir in the same edit, or revert the edit.",
-)
+def folder_taken(holder: Key) -> Reason:
+    text = f"needs a new disk, and subDir would put that in the folder of {holder}"
+    advice = "Give it a subDir that no disk has, in the same edit, or revert the edit."
+    return Reason("blocked", "shared_disk", text, advice)
+
+
+def after_attempt(given_up: Entry) -> Reason:
+    text = f"the plugin may confuse a new disk with {given_up.key.id}, which was given up"
+    if given_up.note:
+        advice = f"Delete that by hand if it exists, and run: volward retired purge {given_up.key}"
+        return Reason("blocked", "shared_disk", text, advice)
+    return Reason("waiting", "copying", f"{text} and is deleted first", settling=True)
 
 
 def copying(intent: Intent, failure: OpFailure | None) -> Reason:

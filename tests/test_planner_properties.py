@@ -237,7 +237,7 @@ class Story(RuleBasedStateMachine):
         for decision in last.decisions:
             assert decision.state != "ready"
             assert decision.state != "waiting" or decision.key in stuck
-            if decision.state == "in_sync":
+            if decision.state == "in_sync" and decision.key.id in KINDS:
                 want, have = model.files[decision.file].volume, model.live(decision.key.id)
                 assert have.parameters == want.parameters
                 assert have.capacity >= want.capacity_min

@@ -76,7 +76,7 @@ class Watched(Model):
         )
 
     def erase(self, disk_id):
-        if disk_id in self.served:
+        if disk_id in self.served and disk_id in self.disks:
             assert self.given_up.get(disk_id, float("inf")) <= self.now, "erased without consent"
         super().erase(disk_id)
 

@@ -11,6 +11,7 @@ import time
 import pytest
 
 from support.command import git
+from support.files import READER, WRITER
 from support.repository import Repository
 
 PUSHES = int(os.environ.get("STORM_PUSHES", "10"))
@@ -22,7 +23,7 @@ def test_the_loop_comes_to_rest_on_the_last_commit(site, seed):
     chance, repo = random.Random(seed), Repository(site)
 
     def declare(number):
-        site.csi(mount_options={"fs_type": ("ext4", "xfs")[number % 2]})
+        site.csi(capability=(WRITER, READER)[number % 2])
         site.csi("recreated", parameters={"pool": str(number % 2)})
 
     declare(0)
@@ -42,6 +43,7 @@ def test_the_loop_comes_to_rest_on_the_last_commit(site, seed):
 
     told = site.run("status", "--wait", last, "--timeout=90s", "--format=json")
     assert (told.json["revision"], told.json["settled"], told.json["error"]) == (last, True, "")
-    assert site.volume()["MountOptions"]["FSType"] == ("ext4", "xfs")[PUSHES % 2]
+    (capability,) = site.volume()["RequestedCapabilities"]
+    assert capability["AccessMode"] == (WRITER, READER)[PUSHES % 2]["access_mode"]
     assert site.has_data("recreated")
     assert loop.stop() == 0

@@ -2,10 +2,12 @@
 
 import json
 import os
+import random
 import socket
 import subprocess
 import time
-from contextlib import ExitStack, suppress
+from contextlib import suppress
+from itertools import islice
 from pathlib import Path
 from typing import Any
 
@@ -18,14 +20,25 @@ _UNPRIVILEGED = (
     "setpriv --pdeathsig KILL unshare --pid --fork --kill-child --mount-proc "
     f"setpriv --reuid={NOBODY} --regid={NOBODY} --clear-groups --pdeathsig KILL"
 )
+_PORTS = range(12_000, 32_000)  # below those that Linux gives to outgoing connections
+_reservations: list[socket.socket] = []
 
 
 def free_ports(count: int) -> list[int]:
-    with ExitStack() as stack:
-        sockets = [
-            stack.enter_context(socket.create_server(("127.0.0.1", 0))) for _ in range(count)
-        ]
-        return [each.getsockname()[1] for each in sockets]
+    """Ports that no other sandbox takes for as long as this process lives."""
+    return list(islice(filter(_reserve, random.sample(_PORTS, 200)), count))
+
+
+def _reserve(port: int) -> bool:
+    reservation = socket.socket(socket.AF_UNIX)
+    try:
+        reservation.bind(f"\0volward-sandbox-port-{port}")
+        socket.create_server(("127.0.0.1", port)).close()
+    except OSError:
+        reservation.close()
+        return False
+    _reservations.append(reservation)
+    return True
 
 
 class Agent:

@@ -48,9 +48,9 @@ class Metrics(Collector):
             "When the source was last read",
             self._poller.last_good,
         )
-        if backup := tracker.status.backup:
-            failing = int(bool(backup.error))
-            yield gauge("volward_backup_failing", "1 while the state branch is behind", failing)
+        backup = tracker.status.backup
+        failing = int(bool(backup and backup.error))
+        yield gauge("volward_backup_failing", "1 while the state branch is behind", failing)
         volumes = gauge("volward_volumes", "Volumes, by state", labels=["state"])
         states = Tally("in_sync" if each.state == "done" else each.state for each in plan.decisions)
         for state in TROUBLE_FIRST:

@@ -30,13 +30,14 @@ def decide(inputs: PlanInputs, entry: Entry) -> Decision | None:
 
 
 def _drop_second_id(inputs: PlanInputs, entry: Entry) -> Decision | None:
-    """A rename or a create gave this ID a declared volume's disk, and was cut off and reverted."""
+    """A rename or a create gave this ID another volume's disk, and was cut off and reverted."""
     live = inputs.cluster.one(entry.key)
     if entry.disk or live is None or entry.key in inputs.desired.held or inputs.stale_checkout:
         return None
     ctx = VolumeContext.without_file(inputs, entry, live)
-    declared = (each for key, each in inputs.ledger.entries.items() if key in inputs.specs)
-    if not any(each.holds(live.volume) for each in declared) or ctx.claims(live):
+    prunes = removal.prunes(inputs, entry)
+    others = (each for key, each in inputs.ledger.entries.items() if prunes or key in inputs.specs)
+    if not any(each.holds(live.volume) for each in others) or ctx.claims(live):
         return None
     return ctx.in_sync(Deregister(live.volume, "listed"), Record(entry.key, None))
 

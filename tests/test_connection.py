@@ -177,10 +177,12 @@ def test_two_copies_at_their_busiest_stay_under_nomads_limit_of_connections(site
         return sum(each.raddr[1:] == (site.cluster.servers[0].http,) for each in sockets)
 
     def block(nomad):
-        return nomad.send("get", "nodes", index=1 << 40, wait="500ms").raft_index
+        # With retries, since a busy Nomad counts a connection for a while after it has closed.
+        nomad.query("nodes", index=1 << 40, wait="500ms")
+        return connected()
 
     with Nomad(site.env) as one, Nomad(site.env) as other, ThreadPoolExecutor(150) as threads:
-        assert all(threads.map(block, [one, other] * 75))
+        assert 2 * MAX_IDLE_CONNECTIONS < max(threads.map(block, [one, other] * 75)) < 100
         assert 0 < connected() <= 2 * MAX_IDLE_CONNECTIONS
     assert connected() == 0
 

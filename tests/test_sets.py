@@ -75,13 +75,13 @@ def test_an_immutable_edit_goes_member_by_member_and_stops_at_the_first_failure(
     site.apply().expect(0)
     for each in ids:
         site.mark(each)
-    absent = []
-    site.intercept("CreateVolume", lambda call: absent.append(set(ids) - set(site.ids())))
+    retired = []
+    site.intercept("CreateVolume", lambda call: retired.append(len(site.retired())))
     site.fail("CreateVolume", "INVALID_ARGUMENT", disk="db-2")
     site.csi(parameters={"v": "2"}, volward=members(4))
-    result = site.apply().expect(2)
-    assert [result.of(each)[1] for each in ids] == ["done", "done", "failed", "waiting"]
-    assert absent == [{each} for each in ids[:3]]
+    result = site.apply().expect(3)
+    assert [result.of(each)[1] for each in ids] == ["done", "done", "blocked", "waiting"]
+    assert retired == [0, 1, 2]
     assert [site.disk(each).parameters["v"] for each in ids] == list("2211")
     assert all(map(site.has_data, ids))
 

@@ -80,18 +80,26 @@ def member_by_member(inputs: PlanInputs, decisions: list[Decision]) -> list[Deci
     held = {}
     for members in by_set.values():
         due = [m for m in members if m.action == "recreate" and m.state == "ready" and m.destroys]
-        failed = next((m for m in members if m.state == "failed"), None)
+        failed = next((m for m in members if _has_failed(inputs, m)), None)
         busy = next(
             (m for m in members if m.underway or m.settling or (m.ops and m not in due)), None
         )
         for member in due:
             ahead = failed or busy or due[0]
             if ahead is not member:  # guard: member-by-member
-                held[member.key] = replace(hold(member, _behind(ahead)), destroys=False)
+                held[member.key] = replace(
+                    hold(member, _behind(ahead, failed=ahead is failed)), destroys=False
+                )
     return [held.get(decision.key, decision) for decision in decisions]
 
 
-def _behind(ahead: Decision) -> Reason:
-    if ahead.state == "failed":
+def _has_failed(inputs: PlanInputs, member: Decision) -> bool:
+    entry = inputs.ledger.entries.get(member.key)
+    was_refused = entry is not None and entry.refusal is not None and bool(entry.refusal.obstacle)
+    return member.state == "failed" or (member.state == "blocked" and was_refused)
+
+
+def _behind(ahead: Decision, *, failed: bool) -> Reason:
+    if failed:
         return reasons.after_failed_member(ahead.key)
     return reasons.after_member(ahead.key, "waiting" if ahead.cause == "in_progress" else "ready")

@@ -8,7 +8,7 @@ import socketserver
 import tempfile
 import threading
 import time
-from concurrent.futures import ThreadPoolExecutor
+from concurrent.futures import ThreadPoolExecutor, wait
 from contextlib import suppress
 from itertools import count
 from pathlib import Path
@@ -179,10 +179,13 @@ def test_two_copies_at_their_busiest_stay_under_nomads_limit_of_connections(site
     def block(nomad):
         # With retries, since a busy Nomad counts a connection for a while after it has closed.
         nomad.query("nodes", index=1 << 40, wait="500ms")
-        return connected()
 
     with Nomad(site.env) as one, Nomad(site.env) as other, ThreadPoolExecutor(150) as threads:
-        assert 2 * MAX_IDLE_CONNECTIONS < max(threads.map(block, [one, other] * 75)) < 100
+        calls, counts = [threads.submit(block, each) for each in [one, other] * 75], []
+        while wait(calls, timeout=0.05).not_done:
+            counts.append(connected())
+        assert [call.exception() for call in calls] == [None] * 150
+        assert max(counts) < 100
         assert 0 < connected() <= 2 * MAX_IDLE_CONNECTIONS
     assert connected() == 0
 

@@ -64,7 +64,7 @@ GUARDS = {
     "forbidden-list": ("None", "claims: never"),
     "forbidden-jobs-are-claims": ("False", "claims: cannot_see_jobs"),
     "purged-job-may-still-run": ("False", "claims: told_to_stop"),
-    "parent-job-is-not-finished": ("False", "claims: no_allocation"),
+    "only-batch-jobs-finish": ("True", "claims: no_allocation"),
     "label-counts-as-source": ("False", "claims: label"),
     "sticky-claim": ("[]", "claims: sticky"),
     "job-without-allocation": ("[]", "claims: no_allocation"),

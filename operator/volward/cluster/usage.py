@@ -80,9 +80,8 @@ class _JobStub(Wire):
 
     @property
     def finished(self) -> bool:
-        if self.parent:  # guard: parent-job-is-not-finished
-            return False
-        return self.type.endswith("batch") and self.status == "dead"
+        ended = self.status == "dead" and not self.parent
+        return self.type.endswith("batch") and ended  # guard: only-batch-jobs-finish
 
 
 class _Allocation(Wire):

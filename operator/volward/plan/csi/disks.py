@@ -46,6 +46,8 @@ def sizing(ctx: VolumeContext, have: Volume) -> sizes.Sizing:
 def fixed_changes(ctx: VolumeContext, have: Volume, *, exact: bool = False) -> list[Change]:
     """Where the file differs from a disk in what cannot change in place."""
     changes = fields.fixed_changes(have, ctx.want, exact=exact)
+    if not changes:
+        return changes
     skipped = set(ctx.settings.ignore)
     if ctx.mode == "create":
         skipped.add("external_id")
@@ -53,7 +55,7 @@ def fixed_changes(ctx: VolumeContext, have: Volume, *, exact: bool = False) -> l
     name_edited = ctx.entry and ctx.entry.applied.name != ctx.want.name
     if ctx.spec.member_of and not name_edited:
         skipped.add("name")
-    if changes and (ctx.mode == "register" or _is_unformatted(ctx, have)):
+    if ctx.mode == "register" or _is_unformatted(ctx, have):
         skipped.add("mount_options")  # for storage of the user's, fs_type only says what it has
     return [change for change in changes if change.setting not in skipped]
 

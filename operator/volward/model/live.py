@@ -84,7 +84,7 @@ class ClusterState(Struct, frozen=True):
     plugins: Mapping[str, Plugin | Unknown] = {}
     nodes: Mapping[str, Node] = {}
     usage: Mapping[str, Usage] = {}
-    # The external IDs that a plugin lists. It is asked only when a volume of its has vanished.
+    # The external IDs that a plugin lists. It is asked only when a disk of its seems gone.
     backing: Mapping[str, frozenset[str]] = {}
 
     def observed(self, key: Key) -> Observed:

@@ -14,7 +14,7 @@ from volward.apply.executor import Executor, LeaseLostError
 from volward.apply.steps import SLOW_AFTER
 from volward.cluster.locks import TAKEOVER, Lease
 from volward.model.decision import Decision, Plan
-from volward.model.errors import VolwardError
+from volward.model.errors import Fault, VolwardError
 from volward.model.secrets import has_hidden
 from volward.model.volume import Constraint, Key
 from volward.plan import plan as plan_all
@@ -223,9 +223,14 @@ class Reconciler:
 
     def _read_and_plan(self, files: Files) -> tuple[PlanInputs, Plan]:
         seen, executor = self._reader.read(files), self._executor
+        failures = self.retries.failures(lambda key: _appearance(seen, key))
+        seems_gone = any(each.fault is Fault.GONE for each in failures.values())
         inputs = dataclasses.replace(
             seen,
-            failures=self.retries.failures(lambda key: _appearance(seen, key)),
+            cluster=self._reader.with_backing(seen.cluster, seen.ledger)
+            if seems_gone
+            else seen.cluster,
+            failures=failures,
             unfit=frozenset(self._unfit),
             calls=(*(c for c in seen.calls if c.sender != executor.sender), *executor.calls()),
         )

@@ -98,7 +98,7 @@ class StateReader:
         is_new = any(spec.key not in ledger.entries for spec in desired.specs)
         return PlanInputs(
             desired,
-            replace(cluster, backing=self._backing(cluster, ledger)),
+            cluster,
             ledger,
             self.clock(),
             self.options.policy,
@@ -110,8 +110,8 @@ class StateReader:
             calls=self.calls.load(self.ledger.listing),
         )
 
-    def _backing(self, cluster: ClusterState, ledger: Ledger) -> dict[str, frozenset[str]]:
-        """The plugins' own lists, which alone can confirm that a vanished volume's disk is gone."""
+    def with_backing(self, cluster: ClusterState, ledger: Ledger) -> ClusterState:
+        """Adds the plugins' own lists, which can confirm that a vanished volume's disk is gone."""
         absent = (ledger.entries.get(key) for key, found in cluster.volumes.items() if found == ())
         disks = [each.disk for each in absent if each and each.disk and not each.retirement]
         lists = {}
@@ -120,7 +120,7 @@ class StateReader:
             if isinstance(found, Plugin) and found.can_list:
                 with suppress(NomadError):  # no list is no evidence of a loss
                     lists[plugin] = backing(self.nomad, plugin, namespace)
-        return lists
+        return replace(cluster, backing=lists)
 
     def _scope_of(self, tree: Tree, ledger: Ledger) -> _Scope:
         entries = ledger.entries.values()

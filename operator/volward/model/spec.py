@@ -6,6 +6,8 @@ from typing import Literal
 from msgspec import Struct
 from msgspec.structs import fields
 
+from volward.model.schedule import Schedule
+from volward.model.usage import split_index
 from volward.model.volume import Key, Mode, Volume
 
 MAX_MEMBERS = 1000
@@ -31,6 +33,12 @@ class PerAlloc(Struct, frozen=True):
     job: str = ""
 
 
+class Snapshots(Struct, frozen=True):
+    schedule: Schedule | None = None
+    keep: int | None = None  # of each kind; None deletes none
+    before_change: bool = False
+
+
 class Settings(Struct, frozen=True):
     """The `volward` block, with the folder's defaults filled in."""
 
@@ -45,7 +53,10 @@ class Settings(Struct, frozen=True):
     per_alloc: PerAlloc | None = None
     per_node: bool = False
     exclude: tuple[str, ...] = ()
-    copy: Literal["auto", "clone", "in-place"] = "auto"
+    copy: Literal["auto", "clone", "snapshot", "in-place"] = "auto"
+    snapshots: Snapshots = Snapshots()
+    restore_from: tuple[str, ...] = ()  # as written, with any `#text` after a name
+    clone_from: str = ""
 
     @property
     def is_set(self) -> bool:
@@ -74,7 +85,7 @@ class Spec(Struct, frozen=True):
     settings: Settings = Settings()
     file: str = ""  # as the user would type it
     path: str = ""  # as the ledger knows it
-    lines: dict[str, int] = {}  # of the top-level keys
+    lines: dict[str, int] = {}  # of the top-level keys, and of those in the file's volward block
     member_of: Key | None = None  # the set that it belongs to
     index: int | None = None  # its place in a per_alloc set
     spare: bool = False  # beyond the set's present size: kept, but never created
@@ -83,6 +94,17 @@ class Spec(Struct, frozen=True):
     def former_key(self) -> Key | None:
         former = self.settings.renamed_from
         return self.key._replace(id=former) if former else None
+
+    @property
+    def clone_sources(self) -> tuple[Key, ...]:
+        """What `clone_from` may mean, the best first. A set's member prefers its counterpart."""
+        if not self.settings.clone_from:
+            return ()
+        namespace, _, name = self.settings.clone_from.rpartition("/")
+        named = Key("csi", namespace or self.key.namespace, name)
+        if self.index is None or split_index(name)[1] is not None:
+            return (named,)
+        return named._replace(id=f"{name}[{self.index}]"), named
 
     @property
     def declared_mode(self) -> Mode:

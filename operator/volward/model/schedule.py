@@ -1,0 +1,72 @@
+"""Times that recur: a cron expression in a time zone, or an interval."""
+
+import math
+from datetime import UTC, datetime, timedelta, tzinfo
+from functools import lru_cache
+
+from msgspec import Struct
+
+SHORTHANDS = {
+    "@yearly": "0 0 1 1 *",
+    "@annually": "0 0 1 1 *",
+    "@monthly": "0 0 1 * *",
+    "@weekly": "0 0 * * 0",
+    "@daily": "0 0 * * *",
+    "@hourly": "0 * * * *",
+}
+
+
+class Schedule(Struct, frozen=True):
+    cron: str = ""  # as it was written
+    every: float = 0.0
+    time_zone: str = "UTC"
+
+    def after(self, moment: float) -> float:
+        """The first time strictly after that moment, or infinity if the calendar has none.
+
+        Cron goes by the zone's wall clock. A time that the clock jumps over comes as the jump
+        ends, and one that it shows twice comes the first time.
+        """
+        if not self.cron:
+            return moment + self.every
+        return _after_minute(self.cron, self.time_zone, moment // 60)
+
+    @property
+    def zone(self) -> tzinfo:
+        return _zone(self.time_zone)
+
+
+def plain_cron(cron: str) -> str:
+    """The expression without the shorthands and the `?` that Nomad's `periodic` takes."""
+    fields = SHORTHANDS.get(cron.strip().lower(), cron).split()
+    return " ".join("*" if field == "?" else field for field in fields)
+
+
+def _zone(name: str) -> tzinfo:
+    from zoneinfo import ZoneInfo
+
+    return UTC if name == "UTC" else ZoneInfo(name)
+
+
+@lru_cache(maxsize=16384)
+def _after_minute(cron: str, time_zone: str, minute: float) -> float:
+    from cronsim import CronSim
+
+    zone, start = _zone(time_zone), minute * 60
+    try:
+        # Given a zone, cronsim can answer with a time in the past during a repeated hour.
+        times = (_first_shown(wall, zone) for wall in CronSim(plain_cron(cron), _wall(start, zone)))
+        return next((each for each in times if each > start), math.inf)
+    except (OverflowError, ValueError):  # beyond the year 9999
+        return math.inf
+
+
+def _wall(moment: float, zone: tzinfo) -> datetime:
+    return datetime.fromtimestamp(moment, zone).replace(tzinfo=None, fold=0)
+
+
+def _first_shown(wall: datetime, zone: tzinfo) -> float:
+    """When the zone's clock first shows that time or a later one."""
+    while _wall(moment := wall.replace(tzinfo=zone).timestamp(), zone) != wall:
+        wall += timedelta(minutes=1)
+    return moment

@@ -14,6 +14,10 @@ from volward.cluster import wire
 
 PIECES = [*'{}[]=,:"\\\n#$', "${", "/*", "*/", "<<E\n", "\nE\n", "true", "null", "1e9", "0x", "é"]
 PIECES += ["type", '"csi"', '"host"', "capability", "volward", "per_alloc", "secrets", "constraint"]
+SETTINGS = ["snapshots", "restore_from", "clone_from", "copy"]
+IN_SNAPSHOTS = ["cron", "every", "time_zone", "keep", "before_change"]
+VALUES = ['"0 3 * * *"', '"@daily"', '"6h"', '"Europe/Berlin"', '"snapshot"', '"prod/db"', '"a#2"']
+PIECES += [*SETTINGS, *IN_SNAPSHOTS, *VALUES]
 SEEDS = [path.read_bytes() for path in FILES]
 
 
@@ -25,6 +29,24 @@ def test_any_bytes(data):
 @given(st.lists(st.sampled_from(PIECES), max_size=30), st.sampled_from(["", csi_file(), "{"]))
 def test_any_run_of_tokens(pieces, start):
     generated.check_any_bytes(" ".join([start, *pieces]).encode())
+
+
+def assignments(keys, values):
+    return st.lists(st.builds("{} = {}\n".format, st.sampled_from(keys), values), max_size=3).map(
+        "".join
+    )
+
+
+ANY_VALUE = st.sampled_from([*VALUES, '""', '"/"', "7", "true", "{}", "[]", '["a", "b"]', "[{}]"])
+ANY_BLOCK = assignments(IN_SNAPSHOTS, ANY_VALUE).map("{{\n{}}}".format)
+
+
+@given(
+    st.sampled_from([csi_file(), 'type = "host"\nname = "h"\n']),
+    assignments(SETTINGS, ANY_VALUE) | assignments(["snapshots"], ANY_BLOCK),
+)
+def test_any_value_for_a_snapshot_setting(start, settings):
+    generated.check_any_bytes(f"{start}volward {{\n{settings}}}\n".encode())
 
 
 @given(st.sampled_from(SEEDS), st.data())

@@ -1,12 +1,18 @@
 """What `validate` catches that Nomad lets through."""
 
+import json
 import re
+from datetime import UTC, datetime
 from pathlib import Path
 
 import pytest
 
 from support.command import run
 from support.files import WRITER, csi_file, hcl
+from volward.manifest.loader import Loader
+from volward.model.schedule import Schedule
+from volward.model.spec import Snapshots
+from volward.source import folder
 
 BASE = csi_file()  # of 8 lines
 
@@ -75,6 +81,8 @@ def check(tmp_path, monkeypatch):
         ("volward { per_alloc { count = 1001 } }", "9:23: error: .*ends at 1,000"),
         ("volward { per_node = true }", "9:1: error: per_node is for a host volume"),
         ('volward { exclude = ["x"] }', "9:11: error: .*volward.hcl"),
+        ('snapshots { cron = "@daily" }', "9:1: error: .*move it into volward"),
+        ('clone_from = "a"', "9:1: error: .*move it into volward"),
         ('snapshot_id = "a"\nclone_id = "b"', "10:1: error: .*not both"),
     ],
 )
@@ -216,3 +224,212 @@ def test_job_files_are_checked_against_the_volume_files(check, text, warning):
 def test_the_shipped_manifests_are_clean():
     manifests = Path(__file__).parents[1] / "manifests"
     assert run("validate", manifests).expect(0).out == "4 valid volume files\n"
+
+
+HOST = hcl({"type": "host", "name": "h"})
+NIGHTLY = {"cron": "30 2 * * *", "time_zone": "Europe/Berlin", "keep": 7}
+
+
+def block(*lines):
+    """After BASE, the first of the lines is line 11."""
+    return "volward {\nsnapshots {\n" + "\n".join(lines) + "\n}\n}\n"
+
+
+def problems(result):
+    return [line for line in result.out.splitlines() if re.match(r"\S+:\d+:\d+: ", line)]
+
+
+def specs():
+    desired = Loader("default").load(folder.read(["."]))
+    assert not desired.has_errors, desired.problems
+    return {spec.key.id: spec for spec in desired.specs}
+
+
+@pytest.mark.parametrize(
+    ("lines", "expected"),
+    [
+        (['cron = "0 0 3 * * *"'], "11:1: error: cron has 6 fields.*no seconds or year"),
+        (['cron = "0 0 3 * * * 2030"'], "11:1: error: cron has 7 fields.*no seconds or year"),
+        (['cron = "0 3 * *"'], "11:1: error: cron takes five fields"),
+        (['cron = ""'], "11:1: error: cron takes five fields"),
+        (['cron = "0 24 * * *"'], "11:1: error: cron has a bad hour"),
+        (['cron = "0 0 32 * *"'], "11:1: error: cron has a bad day-of-month"),
+        (['cron = "0 0 1 13 *"'], "11:1: error: cron has a bad month"),
+        (['cron = "0 0 30 2 *"'], "11:1: error: cron never comes"),
+        (['cron = "0 0 */20 * 1#2"'], "11:1: error: cron never comes"),
+        (['cron = "@dayly"'], "11:1: error: .*did you mean @daily"),
+        (['cron = "@reboot"'], "11:1: error: .*expected one of @yearly"),
+        ([f'cron = "{"1," * 100_000}1 * * * *"'], "11:1: error: cron is longer than 500"),
+        (['cron = ["@daily"]'], "11:1: error: cron takes a single value"),
+        (['every = "often"'], "11:1: error: every is not a duration"),
+        (['every = "999ms"'], '11:1: error: every is at least "1s"'),
+        (['every = "0"'], '11:1: error: every is at least "1s"'),
+        (['every = "999999d"'], '11:1: error: .*at most "3650d"'),
+        (['every = "1h"', 'cron = "@daily"'], "12:1: error: cron and every are both set"),
+        (['every = "1h"', 'time_zone = "UTC"'], "12:1: error: time_zone is only for cron"),
+        (['time_zone = "UTC"'], "11:1: error: time_zone is only for cron"),
+        *(
+            (['cron = "@daily"', f'time_zone = "{zone}"'], "12:1: error: .*mean Europe/Berlin")
+            for zone in ("Europe/Berlim", "europe/berlin", "Berlin")
+        ),
+        *(
+            (['cron = "@daily"', f'time_zone = "{zone}"'], "12:1: error: unknown time_zone")
+            for zone in ("", "Europe", "../UTC", "/UTC", "localtime", "zone.tab", "x" * 5000)
+        ),
+        *(
+            (['every = "1h"', f"keep = {keep}"], "12:1: error: keep is a whole number from 1 to")
+            for keep in ("0", "-1", "1001", "1.5", "true", '"all"', f'"{"9" * 5000}"')
+        ),
+        (['before_change = "yes"'], "11:1: error: unknown value for before_change"),
+        (["keep = 1", "keep = 2"], "12:1: error: keep is set twice"),
+        (['cron = "@daily"', 'cron = "@hourly"'], "12:1: error: cron is set twice"),
+        (["}", "snapshots {"], "12:1: error: snapshots is set twice"),
+        (['cron = "@daily"', 'timezone = "UTC"'], "12:1: error: .*did you mean time_zone"),
+        (['cron = "@daily"'], "10:1: warning: .*no snapshot is ever deleted"),
+        (["before_change = true"], "10:1: warning: .*no snapshot is ever deleted"),
+        (["keep = 3"], "11:1: warning: keep alone takes no snapshots"),
+    ],
+)
+def test_a_slip_in_a_snapshots_block_is_shown_at_its_line(check, lines, expected):
+    result = check(BASE + block(*lines))
+    (problem,) = problems(result)
+    assert re.match(f"v.hcl:{expected}", problem), problem
+    assert result.code == (2 if ": error" in expected else 0)
+
+
+@pytest.mark.parametrize(
+    ("start", "setting", "cause"),
+    [
+        (BASE, 'restore_from = ""', "takes a name"),
+        (BASE, 'restore_from = "#2"', "takes a name"),
+        (BASE, 'restore_from = [""]', "takes a name"),
+        (BASE, f'restore_from = "a#{"x" * 127}"', "ends at 128"),
+        (BASE, 'restore_from = ["a", "b"]', "except in a per_alloc set"),
+        (BASE, 'restore_from = "a"\nrestore_from = "b"', "except in a per_alloc set"),
+        *((BASE, f'clone_from = "{each}"', "NAMESPACE/ID") for each in ("", "/a", "a/", "a/b/c")),
+        (BASE, 'clone_from = "prod/.."', "cannot address"),
+        (BASE, 'clone_from = "a\\nb"', "cannot address"),
+        (BASE, 'clone_from = "a b/c"', "only letters"),
+        (BASE, 'clone_from = "db"', "itself"),
+        (BASE, 'clone_from = "default/db"', "itself"),
+        (BASE, 'clone_from = "db"\nper_alloc { count = 2 }', "itself"),
+        (csi_file(namespace="prod"), 'clone_from = "prod/db"', "itself"),
+        (csi_file(clone_id="x"), 'clone_from = "a"', "and clone_id"),
+        (csi_file(snapshot_id="x"), 'clone_from = "a"', "and snapshot_id"),
+        (csi_file(external_id="x"), 'clone_from = "a"', "that is created"),
+        (BASE, 'clone_from = "a"\nmode = "register"', "that is created"),
+        (BASE, 'snapshots = "@daily"', "is a block"),
+        (HOST, 'snapshots { every = "1h", keep = 1 }', "no snapshots of host volumes"),
+        (HOST, 'restore_from = "a"', "no snapshots of host volumes"),
+        (HOST, 'copy = "snapshot"', "no snapshots of host volumes"),
+        (HOST, 'clone_from = "a"', "only for a csi volume"),
+    ],
+)
+def test_a_setting_that_does_not_fit_is_an_error_at_its_line(check, start, setting, cause):
+    (problem,) = problems(check(f"{start}volward {{\n{setting}\n}}\n").expect(2))
+    assert problem.startswith(f"v.hcl:{len(start.splitlines()) + 2}:1: error")
+    assert cause in problem
+
+
+@pytest.mark.parametrize("key", ["restore_from", "clone_from"])
+def test_a_source_is_no_default_for_a_folder(check, key):
+    result = check(BASE, volward=hcl({"volward": {key: "a"}})).expect(2)
+    assert f"volward.hcl:2:3: error: {key} is about one volume" in result.out
+
+
+@pytest.mark.parametrize("write", [hcl, json.dumps])
+@pytest.mark.parametrize(
+    ("written", "read"),
+    [
+        ({"snapshots": {}}, Snapshots()),
+        ({"snapshots": NIGHTLY}, Snapshots(Schedule("30 2 * * *", 0, "Europe/Berlin"), 7)),
+        ({"snapshots": {"every": "1s", "keep": 1000}}, Snapshots(Schedule(every=1), 1000)),
+        ({"snapshots": {"cron": "0 3 ? * *", "keep": 1}}, Snapshots(Schedule("0 3 ? * *"), 1)),
+        ({"snapshots": {"before_change": True, "keep": "2"}}, Snapshots(None, 2, True)),
+        ({"restore_from": "db-1# again, é"}, ("db-1# again, é",)),
+        ({"restore_from": ["x" * 128]}, ("x" * 128,)),
+        ({"restore_from": []}, ()),
+        ({"restore_from": ["a", "b"], "per_alloc": {"count": 2}}, ("a", "b")),
+        ({"clone_from": "prod/db"}, "prod/db"),
+        ({"copy": "snapshot"}, "snapshot"),
+    ],
+)
+def test_settings_are_read_from_hcl_and_json(check, write, written, read):
+    fields = {"type": "csi", "id": "db", "plugin_id": "p", "capability": WRITER, "volward": written}
+    assert problems(check(write(fields))) == []
+    assert getattr(specs()["db"].settings, next(iter(written))) == read
+
+
+def test_json_may_wrap_the_block_in_a_list_of_one(check):
+    fields = {"type": "csi", "id": "db", "plugin_id": "p", "capability": WRITER}
+    once, twice = (json.dumps(fields | {"volward": [{"snapshots": [NIGHTLY] * n}]}) for n in (1, 2))
+    assert "snapshots is set twice" in check(twice).expect(2).out
+    check(once).expect(0)
+    assert (specs()["db"].settings.snapshots.keep, specs()["db"].lines["snapshots"]) == (7, 1)
+
+
+def test_the_restore_lines_of_a_sets_members_add_up(check):
+    check(BASE + 'volward {\nper_alloc { count = 2 }\nrestore_from = "a"\nrestore_from = "b"\n}\n')
+    assert specs()["db"].settings.restore_from == ("a", "b")
+
+
+def test_the_nearer_block_replaces_the_farther_one_whole(check):
+    check(
+        csi_file(volward={"paused": True}),
+        own=csi_file("own", volward={"snapshots": {"before_change": True}}),
+        out=csi_file("out", volward={"snapshots": {}}),
+        volward=hcl({"volward": {"snapshots": NIGHTLY}}),
+    )
+    assert {name: spec.settings.snapshots for name, spec in specs().items()} == {
+        "db": Snapshots(Schedule("30 2 * * *", time_zone="Europe/Berlin"), keep=7),
+        "own": Snapshots(before_change=True),
+        "out": Snapshots(),
+    }
+
+
+@pytest.mark.parametrize("before_change", [False, True])
+def test_a_host_volume_that_inherits_snapshots_is_told_how_to_opt_out(check, before_change):
+    defaults = hcl({"volward": {"snapshots": NIGHTLY | {"before_change": before_change}}})
+    warning, _, _ = check(HOST, volward=defaults).expect(0).out.splitlines()
+    assert warning.startswith("v.hcl:1:1: warning")
+    assert ("blocks growth and recreates" in warning) == before_change
+    line = re.search(r"volward \{.*", warning)[0]
+    assert check(HOST + line).expect(0).out == "1 valid volume file\n"
+
+
+def test_a_spec_has_the_lines_of_its_own_settings(check):
+    own = {"restore_from": "a", "snapshots": {}, "clone_from": "b"}
+    check(csi_file(volward=own), volward="volward { paused = true }")
+    lines = specs()["db"].lines
+    assert [lines.get(key) for key in ("id", "volward", *own, "paused")] == [2, 9, 10, 11, 13, None]
+
+
+def test_each_schedule_is_shown_once_with_its_next_three_times(check):
+    check(
+        csi_file(volward={"snapshots": {"every": "90m", "keep": 1}}),
+        volward=hcl({"volward": {"snapshots": NIGHTLY}}),
+        **{name: csi_file(name) for name in "abc"},
+    )
+    clock = datetime(2027, 3, 26, 12, tzinfo=UTC).timestamp
+    assert run("validate", clock=clock).expect(0).out.splitlines() == [
+        'a.hcl and 2 more: snapshots at "30 2 * * *" in Europe/Berlin; next: '
+        "2027-03-27 02:30:00 CET, 2027-03-28 03:00:00 CEST, 2027-03-29 02:30:00 CEST",
+        "v.hcl: snapshots every 1h30m, counted from the last snapshot; from now: "
+        "2027-03-26 13:30:00 UTC, 2027-03-26 15:00:00 UTC, 2027-03-26 16:30:00 UTC",
+        "",
+        "4 valid volume files",
+    ]
+    assert "a.hcl and 2 more" in run("validate", "--format=markdown").out
+    nightly, interval = run("validate", "--format=json", clock=clock).json["schedules"]
+    assert nightly == {
+        "cron": "30 2 * * *",
+        "every": None,
+        "time_zone": "Europe/Berlin",
+        "next": [
+            "2027-03-27T02:30:00+01:00",
+            "2027-03-28T03:00:00+02:00",
+            "2027-03-29T02:30:00+02:00",
+        ],
+        "files": ["a.hcl", "b.hcl", "c.hcl"],
+    }
+    assert (interval["cron"], interval["every"], interval["files"]) == (None, 5400, ["v.hcl"])

@@ -1,5 +1,6 @@
 """`validate` and `render`, which need no cluster."""
 
+import time
 from typing import Any
 
 import click
@@ -14,24 +15,28 @@ from volward.cli import options, output
 def validate(paths: tuple[str, ...], form: str, exclude: tuple[str, ...]) -> None:
     """Check the volume files, and the job files beside them, with no cluster.
 
+    Prints the next three times of each snapshot schedule.
+
     \b
     Examples:
       volward validate
       volward validate volumes/ --exclude 'templates/*'
     """
     from volward.commands import files
-    from volward.report import data, phrases, text
+    from volward.report import data, phrases, schedules, text
     from volward.source import folder
 
-    count, problems = files.validate(folder.read(paths), options.default_namespace(), exclude)
+    count, problems, used = files.validate(folder.read(paths), options.default_namespace(), exclude)
+    now = (click.get_current_context().obj or time.time)()
     output.annotate(problems, form)
     if form == "json":
-        output.say(data.document(valid_files=count, problems=problems))
+        times = schedules.data(used, now)
+        output.say(data.document(valid_files=count, problems=problems, schedules=times))
     else:
         tally = ", ".join(
             [phrases.counted(count, "valid volume file"), *phrases.problem_counts(problems)]
         )
-        output.say_lines(tally, text.problems(problems), form)
+        output.say_lines(tally, [*text.problems(problems), *schedules.lines(used, now)], form)
     output.finish(2 * any(problem.severity == "error" for problem in problems))
 
 

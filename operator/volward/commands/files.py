@@ -1,7 +1,7 @@
 """What can be said of the files with no cluster."""
 
 from collections.abc import Collection, Iterator, Sequence
-from typing import Any
+from typing import Any, NamedTuple
 
 from msgspec.structs import replace
 
@@ -9,21 +9,28 @@ from volward.checks.jobs import unmet
 from volward.cluster import wire
 from volward.manifest import jobs, lint
 from volward.manifest.loader import Loader
+from volward.model.schedule import Schedule
 from volward.model.secrets import MASK
 from volward.model.spec import MAX_MEMBERS, Desired, Problem
 from volward.model.volume import Capability, Key
 from volward.source.tree import Tree
 
 
-def validate(tree: Tree, namespace: str, exclude: Sequence[str]) -> tuple[int, list[Problem]]:
-    """The number of valid files, and every problem."""
+class Findings(NamedTuple):
+    valid_files: int
+    problems: list[Problem]
+    schedules: dict[Schedule, list[str]]  # with the files that have each
+
+
+def validate(tree: Tree, namespace: str, exclude: Sequence[str]) -> Findings:
     desired = Loader(namespace, exclude).load(tree)
     shared = list(lint.shared_disks(desired.specs))
-    return len(desired.specs) - len(shared), [
-        *desired.problems,
-        *shared,
-        *_job_problems(tree, desired, namespace),
-    ]
+    problems = [*desired.problems, *shared, *_job_problems(tree, desired, namespace)]
+    schedules: dict[Schedule, list[str]] = {}
+    for spec in sorted(desired.specs, key=lambda spec: spec.file):
+        if spec.key.type == "csi" and (schedule := spec.settings.snapshots.schedule):
+            schedules.setdefault(schedule, []).append(spec.file)
+    return Findings(len(desired.specs) - len(shared), problems, schedules)
 
 
 def render(tree: Tree, exclude: Sequence[str]) -> tuple[list[dict[str, Any]], tuple[Problem, ...]]:

@@ -51,7 +51,9 @@ class Document:
     def _report(self, severity: Literal["error", "warning"], offset: int, message: str) -> None:
         line = self.line(offset)
         column = offset - self._line_starts[line - 1] + 1
-        self.problems.append(Problem(severity, self.name, line, column, message))
+        problem = Problem(severity, self.name, line, column, message)
+        if problem not in self.problems:  # two checks can find one slip
+            self.problems.append(problem)
 
     def parse(self) -> syntax.Block | None:
         if self._too_large:

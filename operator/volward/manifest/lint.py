@@ -33,8 +33,8 @@ _IN_IDENTITY = re.compile(
     _SHOUTED + r"|\$\{|\{\{|\[\[|\$[A-Z]|(?<![A-Za-z])(?:[A-Z]{1,32}_(?:NAME|ID)|CHANGE_?ME)\b"
 )
 _IDENTITY = ("id", "name", "namespace", "plugin_id", "external_id", "node_id", "node_pool")
-_DOT_NAMES = (".", "..")  # in a URL's path these mean folders
-_NAMESPACE = re.compile(r"[a-zA-Z0-9-]{1,128}")
+DOT_NAMES = (".", "..")  # in a URL's path these mean folders
+NAMESPACE = re.compile(r"[a-zA-Z0-9-]{1,128}")
 _UUID = re.compile(r"[0-9a-f]{8}(-[0-9a-f]{4}){3}-[0-9a-f]{12}")
 _VARIABLE = re.compile(r"[a-zA-Z0-9_~/-]{1,128}#.+")
 _ALMOST_A_REFERENCE = re.compile(r"\$\{ ?(?:nomad|env|vault) ?[:.]", re.IGNORECASE)
@@ -97,7 +97,7 @@ class Lint:
         field, value = ("id", volume.id) if volume.type == "csi" else ("name", volume.name)
         if not value:
             self._error(field, f'a {volume.type} volume needs {field} = "…"')
-        elif volume.type == "csi" and ("/" in value or value in _DOT_NAMES):
+        elif volume.type == "csi" and ("/" in value or value in DOT_NAMES):
             problem = "Nomad cannot read or remove an ID that is . or .. or has / in it"
             self._error(field, f"{problem}; use - instead")
         elif value.startswith(RETIRED_PREFIX):
@@ -106,7 +106,7 @@ class Lint:
             self._error(field, f"{STAGING_PREFIX}… is kept for volumes that volward is preparing")
         elif not value.isprintable():
             self._error(field, f"{field} holds a character that cannot be printed; remove it")
-        if volume.namespace and not self.is_template and not _NAMESPACE.fullmatch(volume.namespace):
+        if volume.namespace and not self.is_template and not NAMESPACE.fullmatch(volume.namespace):
             self._error("namespace", "a namespace has only letters, digits and -")
 
     def _capabilities(self) -> None:
@@ -153,7 +153,7 @@ class Lint:
             self._error("volward", "every member of this set would get the same storage")
         if settings.renamed_from and (not is_csi or settings.renamed_from == self.volume.id):
             self._error("volward", "renamed_from takes the former ID of a csi volume")
-        elif "/" in settings.renamed_from or settings.renamed_from in _DOT_NAMES:
+        elif "/" in settings.renamed_from or settings.renamed_from in DOT_NAMES:
             self._error("volward", "Nomad's API cannot address the ID in renamed_from")
         if settings.on_remove == "delete" and any(map(is_literal, self.volume.secrets.values())):
             self._error(
@@ -165,7 +165,7 @@ class Lint:
     def _csi(self) -> None:
         if not self.volume.plugin_id:
             self._error("plugin_id", 'a csi volume needs plugin_id = "…"')
-        elif self.volume.plugin_id in _DOT_NAMES:
+        elif self.volume.plugin_id in DOT_NAMES:
             self._error("plugin_id", "Nomad's API cannot address a plugin named . or ..")
         if self.volume.snapshot_id and self.volume.clone_id:
             self._error("clone_id", "Nomad takes snapshot_id or clone_id, not both")

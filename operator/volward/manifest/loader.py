@@ -10,6 +10,7 @@ from typing import Any, NamedTuple
 
 from msgspec.structs import replace
 
+from volward.manifest import copies
 from volward.manifest import settings as volward_block
 from volward.manifest.decode import decode, top_level
 from volward.manifest.document import Document
@@ -145,8 +146,13 @@ class Loader:
             lint.run()
             is_template |= lint.is_template
             volume = replace(volume, namespace=volume.namespace or self._namespace)
-        lines = {name: doc.line(items[0].offset) for name, items in keys.items()}
-        return Spec(volume.key, volume, settings, file.shown, file.path, lines), is_template
+        own = volward_block.places(keys.get("volward", []))
+        places = {name: items[0].offset for name, items in keys.items()} | own
+        lines = {name: doc.line(offset) for name, offset in places.items()}
+        spec = Spec(volume.key, volume, settings, file.shown, file.path, lines)
+        if self._lint:
+            copies.check(doc, spec, own, places.get("volward", places["type"]))
+        return spec, is_template
 
 
 class _Folders:

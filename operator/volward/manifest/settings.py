@@ -4,15 +4,18 @@ from collections.abc import Callable
 from functools import partial
 from typing import Any
 
-from volward.manifest import values
+from volward.manifest import snapshots, values
 from volward.manifest.decode import KEYS
 from volward.manifest.document import Document, did_you_mean
-from volward.manifest.syntax import Item
+from volward.manifest.syntax import Block, Item
 from volward.model.spec import MAX_MEMBERS, PerAlloc
 from volward.model.units import seconds
 
 IGNORABLE = sorted({*KEYS["csi"], *KEYS["host"]} - {"type", "id", "namespace", "volward"})
-_ONE_VOLUME_ONLY = ("discard_once", "renamed_from")
+_ONE_VOLUME_ONLY = ("discard_once", "renamed_from", "restore_from", "clone_from")
+# Each blocked member of a set prints a line of its own.
+_REPEATABLE = ("discard_once", "restore_from")
+_MAX_RESTORE = 128
 
 
 def read(doc: Document, items: list[Item], *, defaults: bool = False) -> dict[str, Any]:
@@ -20,9 +23,8 @@ def read(doc: Document, items: list[Item], *, defaults: bool = False) -> dict[st
     found: dict[str, Any] = {}
     body = [pair for item in items for each in values.blocks(doc, item) for pair in each]
     for item in values.known(doc, body, _READERS):
-        if item.key == "discard_once" and item.key in found:
-            # Each blocked member of a set prints a line of its own.
-            found[item.key] += _one_or_more(doc, item)
+        if item.key in _REPEATABLE and item.key in found:
+            found[item.key] += _READERS[item.key](doc, item)
         elif item.key in found:
             doc.error(item.offset, f"{item.key} is set twice; remove one")
         elif defaults and item.key in _ONE_VOLUME_ONLY:
@@ -34,15 +36,15 @@ def read(doc: Document, items: list[Item], *, defaults: bool = False) -> dict[st
     return found
 
 
-def _choice(choices: tuple[str, ...], doc: Document, item: Item) -> str:
-    text = values.verbatim(doc, item)
-    if text not in choices:
-        doc.error(item.offset, f"unknown value for {item.key}; {did_you_mean(text, choices)}")
-    return text
-
-
-def _boolean(doc: Document, item: Item) -> bool:
-    return _choice(("true", "false"), doc, item) == "true"
+def places(items: list[Item]) -> dict[str, int]:
+    """The offset of each setting that the block itself gives."""
+    found: dict[str, int] = {}
+    for item in items:
+        for block in item.value if isinstance(item.value, list) else [item.value]:
+            for pair in block.items if isinstance(block, Block) else []:
+                if pair.key in _READERS:
+                    found.setdefault(pair.key, pair.offset)
+    return found
 
 
 def _one_or_more(doc: Document, item: Item) -> tuple[str, ...]:
@@ -57,6 +59,24 @@ def _ignore(doc: Document, item: Item) -> tuple[str, ...]:
         if name not in IGNORABLE:
             doc.error(item.offset, f"cannot ignore {name[:64]}; {did_you_mean(name, IGNORABLE)}")
     return names
+
+
+def _restore_from(doc: Document, item: Item) -> tuple[str, ...]:
+    names = _one_or_more(doc, item)
+    for name in names:
+        if not name.partition("#")[0].strip():
+            doc.error(item.offset, "restore_from takes a name that volward snapshot list prints")
+        elif len(name) > _MAX_RESTORE:
+            doc.error(item.offset, f"restore_from ends at {_MAX_RESTORE} characters for each name")
+    return names
+
+
+def _clone_from(doc: Document, item: Item) -> str:
+    text = values.verbatim(doc, item)
+    if not all(parts := text.split("/")) or len(parts) > 2:
+        doc.error(item.offset, 'clone_from takes "ID" or "NAMESPACE/ID"')
+        return ""
+    return text
 
 
 def _grace(doc: Document, item: Item) -> float:
@@ -82,16 +102,19 @@ def _per_alloc(doc: Document, item: Item) -> PerAlloc | None:
 
 
 _READERS: dict[str, Callable[[Document, Item], object]] = {
-    "mode": partial(_choice, ("create", "register")),
-    "recreate": partial(_choice, ("safe", "discard", "never")),
-    "copy": partial(_choice, ("auto", "clone", "in-place")),
+    "mode": partial(values.choice, ("create", "register")),
+    "recreate": partial(values.choice, ("safe", "discard", "never")),
+    "copy": partial(values.choice, ("auto", "clone", "snapshot", "in-place")),
     "discard_once": _one_or_more,
-    "on_remove": partial(_choice, ("retain", "delete")),
+    "on_remove": partial(values.choice, ("retain", "delete")),
     "grace": _grace,
     "renamed_from": values.verbatim,
     "ignore": _ignore,
-    "paused": _boolean,
+    "paused": values.boolean,
     "per_alloc": _per_alloc,
-    "per_node": _boolean,
+    "per_node": values.boolean,
     "exclude": _one_or_more,
+    "snapshots": snapshots.read,
+    "restore_from": _restore_from,
+    "clone_from": _clone_from,
 }

@@ -53,6 +53,17 @@ def _number(text: str) -> str | None:
     return str(whole) if -_INT64 <= whole < _INT64 else None
 
 
+def choice(choices: tuple[str, ...], doc: Document, item: Item) -> str:
+    text = verbatim(doc, item)
+    if text not in choices:
+        doc.error(item.offset, f"unknown value for {item.key}; {did_you_mean(text, choices)}")
+    return text
+
+
+def boolean(doc: Document, item: Item) -> bool:
+    return choice(("true", "false"), doc, item) == "true"
+
+
 def size(doc: Document, item: Item) -> int:
     text = verbatim(doc, item)
     if not text:

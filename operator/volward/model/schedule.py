@@ -57,7 +57,7 @@ def _after_minute(cron: str, time_zone: str, minute: float) -> float:
         # Given a zone, cronsim can answer with a time in the past during a repeated hour.
         times = (_first_shown(wall, zone) for wall in CronSim(plain_cron(cron), _wall(start, zone)))
         return next((each for each in times if each > start), math.inf)
-    except (OverflowError, ValueError):  # beyond the year 9999
+    except (OverflowError, OSError, ValueError):  # beyond the year 9999
         return math.inf
 
 

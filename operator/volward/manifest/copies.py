@@ -1,0 +1,56 @@
+"""Whether the settings for snapshots, restores and clones fit the volume that has them."""
+
+from collections.abc import Iterator, Mapping
+
+from volward.manifest.document import Document
+from volward.manifest.lint import DOT_NAMES, NAMESPACE
+from volward.model.spec import Snapshots, Spec
+
+
+def check(doc: Document, spec: Spec, own: Mapping[str, int], elsewhere: int) -> None:
+    """`own` has the offsets of the file's own settings. An inherited one is shown `elsewhere`."""
+    is_host, snapshots = spec.key.type == "host", spec.settings.snapshots
+    for key, message in _host_faults(spec) if is_host else _csi_faults(spec):
+        if key in own:
+            doc.error(own[key], message)
+    if is_host and "snapshots" not in own and snapshots != Snapshots():
+        cause = "volward.hcl asks for snapshots, and Nomad has none of host volumes"
+        advice = "opt out with volward { snapshots {} }"
+        if snapshots.before_change:
+            advice = f"before_change blocks growth and recreates until you {advice}"
+        doc.warn(elsewhere, f"{cause}; {advice}")
+
+
+def _host_faults(spec: Spec) -> Iterator[tuple[str, str]]:
+    settings, cause = spec.settings, "Nomad has no snapshots of host volumes"
+    if settings.snapshots != Snapshots():
+        yield "snapshots", f"{cause}; remove this block, or leave it empty"
+    if settings.restore_from:
+        yield "restore_from", f"{cause}; remove restore_from"
+    if settings.copy == "snapshot":
+        yield "copy", f'{cause}; remove copy = "snapshot"'
+    if settings.clone_from:
+        yield "clone_from", "clone_from is only for a csi volume; remove it"
+
+
+def _csi_faults(spec: Spec) -> Iterator[tuple[str, str]]:
+    if len(spec.settings.restore_from) > 1 and not spec.settings.per_alloc:
+        yield "restore_from", "restore_from takes one name, except in a per_alloc set"
+    if spec.settings.clone_from and (fault := _clone_fault(spec)):
+        yield "clone_from", fault
+
+
+def _clone_fault(spec: Spec) -> str:
+    (source,) = spec.clone_sources
+    if source.id in DOT_NAMES or not source.id.isprintable():
+        return "Nomad's API cannot address the ID in clone_from"
+    if "/" in spec.settings.clone_from and not NAMESPACE.fullmatch(source.namespace):
+        return "the namespace in clone_from has only letters, digits and -"
+    if source == spec.key:
+        return "clone_from names this volume itself; name the one to copy"
+    if spec.volume.clone_id or spec.volume.snapshot_id:
+        other = "clone_id" if spec.volume.clone_id else "snapshot_id"
+        return f"clone_from and {other} each name a source; remove one"
+    if spec.declared_mode == "register":
+        return 'clone_from is for a volume that is created; remove it, or set mode = "create"'
+    return ""

@@ -1,0 +1,49 @@
+"""When the snapshots that the files ask for would be taken."""
+
+from collections.abc import Iterator, Mapping, Sequence
+from datetime import datetime
+
+from volward.model.schedule import Schedule
+from volward.report.phrases import printable
+
+Users = Mapping[Schedule, Sequence[str]]  # the files that have each schedule
+
+
+def lines(schedules: Users, now: float) -> list[str]:
+    found = []
+    for schedule, (first, *others) in schedules.items():
+        files = f"{first} and {len(others):,} more" if others else first
+        times = ", ".join(f"{each:%Y-%m-%d %H:%M:%S %Z}" for each in _next_three(schedule, now))
+        if schedule.cron:
+            when = f'at "{schedule.cron}" in {schedule.time_zone}; next'
+        else:
+            when = f"every {_duration(schedule.every)}, counted from the last snapshot; from now"
+        found.append(printable(f"{files}: snapshots {when}: {times}"))
+    return found
+
+
+def data(schedules: Users, now: float) -> list[dict[str, object]]:
+    return [
+        {
+            "cron": schedule.cron or None,
+            "every": schedule.every or None,
+            "time_zone": schedule.time_zone,
+            "next": [each.isoformat(timespec="seconds") for each in _next_three(schedule, now)],
+            "files": files,
+        }
+        for schedule, files in schedules.items()
+    ]
+
+
+def _next_three(schedule: Schedule, moment: float) -> Iterator[datetime]:
+    for _ in range(3):
+        moment = schedule.after(moment)
+        yield datetime.fromtimestamp(moment, schedule.zone)
+
+
+def _duration(seconds: float) -> str:
+    parts = []
+    for unit, length in (("d", 86400), ("h", 3600), ("m", 60)):
+        count, seconds = divmod(seconds, length)
+        parts.append((count, unit))
+    return "".join(f"{count:g}{unit}" for count, unit in (*parts, (seconds, "s")) if count)

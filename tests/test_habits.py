@@ -9,9 +9,18 @@ from pathlib import Path
 
 import grpc
 import pytest
+import requests
 
 from sandbox.cluster import eventually
-from sandbox.habits import CLONE, CREATE_DELETE, PRESETS, SNAPSHOT, UNACCEPTABLE, Habits
+from sandbox.habits import (
+    CLONE,
+    CREATE_DELETE,
+    LIST_SNAPSHOTS,
+    PRESETS,
+    SNAPSHOT,
+    UNACCEPTABLE,
+    Habits,
+)
 from sandbox.plugin import Plugin, wire
 from support.files import GIB
 
@@ -46,8 +55,20 @@ class Client:
         self.file(volume).write_text("data")
         return volume
 
-    def snapshot(self, volume):
-        return self.call("CreateSnapshot", source_volume_id=volume.volume_id, name="s").snapshot
+    def snapshot(self, volume, name="s"):
+        reply = self.call("CreateSnapshot", source_volume_id=volume.volume_id, name=name)
+        return getattr(reply, "snapshot", reply)
+
+    def listed(self, **fields):
+        reply = self.call("ListSnapshots", **fields)
+        return reply if isinstance(reply, str) else [each.snapshot for each in reply.entries]
+
+    def discard(self, snapshot, **secrets):
+        reply = self.call("DeleteSnapshot", snapshot_id=snapshot.snapshot_id, secrets=secrets)
+        return reply if isinstance(reply, str) else "OK"
+
+    def takes(self):
+        return [each.takes for each in self.plugin.snapshots.values()]
 
     def answer(self, method, volume):
         reply = self.call(method, volume_id=volume.volume_id)
@@ -65,7 +86,7 @@ def start():
     with ExitStack() as stack:
 
         def start(base=None, **switches):
-            base = base or Habits(abilities=(CREATE_DELETE, SNAPSHOT, CLONE))
+            base = base or Habits(abilities=(CREATE_DELETE, SNAPSHOT, LIST_SNAPSHOTS, CLONE))
             root = stack.enter_context(tempfile.TemporaryDirectory(prefix="vw", dir="/tmp"))
             plugin = Plugin("p", replace(base, **switches), Path(root))
             plugin.start()
@@ -230,6 +251,100 @@ def test_deleting_a_disk_that_has_a_snapshot(start, habit, answer, left):
     assert (csi.answer("DeleteVolume", source), csi.plugin.disks) == ("OK", {})
 
 
+def test_a_snapshot_is_not_ready_for_some_calls_and_a_repeat_gives_the_same(start):
+    csi = start(snapshot_calls=3)
+    source = csi.filled()
+    replies = [csi.snapshot(source), *csi.listed()]
+    csi.file(source).write_text("newer")
+    replies.append(csi.snapshot(source))
+    assert csi.create("b", restore=replies[0]) == "FAILED_PRECONDITION"
+    replies += [csi.snapshot(source), *csi.listed()]
+    assert [each.ready_to_use for each in replies] == [False, False, False, True, True]
+    assert (len({each.snapshot_id for each in replies}), csi.takes()) == (1, [1])
+    assert csi.file(csi.create("b", restore=replies[0])).read_text() == "data"
+
+
+def test_a_snapshot_is_not_ready_until_its_gate_is_set(start):
+    gate = threading.Event()
+    csi = start(snapshot_gate=gate)
+    snapshot = csi.snapshot(csi.filled())
+    assert [each.ready_to_use for each in (snapshot, *csi.listed())] == [False, False]
+    assert csi.create("b", restore=snapshot) == "FAILED_PRECONDITION"
+    gate.set()
+    assert csi.file(csi.create("b", restore=snapshot)).exists()
+    assert [each.ready_to_use for each in csi.listed()] == [True]
+
+
+@pytest.mark.parametrize(("again", "held", "takes"), [(False, "data", 1), (True, "newer", 2)])
+def test_a_repeat_may_take_a_snapshot_again_over_the_first(start, again, held, takes):
+    csi = start(snapshots_again=again)
+    source = csi.filled()
+    first = csi.snapshot(source)
+    csi.file(source).write_text("newer")
+    assert (csi.snapshot(source).snapshot_id, csi.takes()) == (first.snapshot_id, [takes])
+    assert csi.file(csi.create("b", restore=first)).read_text() == held
+
+
+def test_the_name_of_a_snapshot_is_taken_until_it_is_deleted(start):
+    csi = start()
+    first, other = csi.snapshot(csi.filled()), csi.create("b")
+    assert csi.snapshot(other) == "ALREADY_EXISTS"
+    csi.discard(first)
+    assert csi.snapshot(other).source_volume_id == other.volume_id
+
+
+def test_a_plugin_that_takes_snapshots_and_cannot_list_them(start):
+    csi = start(abilities=(CREATE_DELETE, SNAPSHOT))
+    assert (csi.snapshot(csi.filled()).ready_to_use, csi.listed()) == (True, "UNIMPLEMENTED")
+
+
+def test_snapshots_are_listed_in_pages(start):
+    csi = start()
+    source = csi.disk(csi.create("a"))
+    made = [csi.plugin.add_snapshot(f"s{number}", source, empty=True).id for number in range(2000)]
+    pages = [csi.call("ListSnapshots", max_entries=500)]
+    while token := pages[-1].next_token:
+        pages.append(csi.call("ListSnapshots", max_entries=500, starting_token=token))
+    assert [len(page.entries) for page in pages] == [500] * 4
+    assert [each.snapshot.snapshot_id for page in pages for each in page.entries] == made
+    assert [each.snapshot_id for each in csi.listed()] == made
+    assert [csi.listed(starting_token=token) for token in ("x", "2001")] == ["ABORTED"] * 2
+
+
+def test_deleting_and_listing_snapshots_need_a_secret(start):
+    csi = start(snapshot_secret="key")
+    snapshot = csi.snapshot(csi.filled())
+    assert [csi.discard(snapshot, other="1"), csi.listed()] == ["INVALID_ARGUMENT"] * 2
+    assert csi.listed(secrets={"key": "1"}) == [snapshot]
+    assert (csi.discard(snapshot, key="1"), csi.plugin.snapshots) == ("OK", {})
+
+
+def test_every_snapshot_fails(start):
+    csi = start(snapshot_refusal="INTERNAL")
+    source = csi.filled()
+    assert ([csi.snapshot(source) for _ in range(2)], csi.listed()) == (["INTERNAL"] * 2, [])
+
+
+def test_a_failed_snapshot_stays_empty_and_a_repeat_calls_it_done(start):
+    csi = start(snapshot_refusal="INTERNAL", leaves_failed_snapshot=True)
+    source = csi.filled()
+    assert csi.snapshot(source) == "INTERNAL"
+    snapshot = csi.snapshot(source)
+    assert (snapshot.ready_to_use, csi.takes()) == (True, [0])
+    assert not csi.file(csi.create("b", restore=snapshot)).exists()
+
+
+@pytest.mark.parametrize(("pins", "answer"), [(False, "OK"), (True, "FAILED_PRECONDITION")])
+def test_a_restored_disk_may_pin_its_snapshot(start, pins, answer):
+    csi = start(pins_snapshot=pins)
+    source = csi.filled()
+    used, unused = csi.snapshot(source), csi.snapshot(source, "unused")
+    restored = csi.create("b", restore=used)
+    assert (csi.discard(used), csi.discard(unused)) == (answer, "OK")
+    csi.answer("DeleteVolume", restored)
+    assert (csi.discard(used), csi.plugin.snapshots) == ("OK", {})
+
+
 def test_a_delete_that_keeps_the_data(start):
     csi = start(keeps_deleted=True)
     volume = csi.filled()
@@ -258,6 +373,53 @@ def test_habits_for_a_prefix_hold_for_its_disks_alone_and_outlast_them(start):
         csi.answer("DeleteVolume", volume)
     answers = [csi.answer("ValidateVolumeCapabilities", volume) for volume in volumes]
     assert answers == ["OK", "NOT_FOUND"]
+
+
+def test_a_snapshot_has_the_habits_and_the_calls_of_its_source_and_outlasts_it(start):
+    csi = start()
+    csi.plugin.habits_by_prefix["mine"] = Habits(snapshot_calls=1, snapshot_secret="key")
+    source = csi.create("mine-a")
+    mine, other = csi.snapshot(source), csi.snapshot(csi.create("other"), "mine-s")
+    assert (mine.ready_to_use, other.ready_to_use) == (False, True)
+    csi.answer("DeleteVolume", source)
+    answers = [csi.discard(other), csi.discard(mine, key="1"), csi.discard(mine)]
+    assert answers == ["OK", "OK", "INVALID_ARGUMENT"]
+    disks = [call.disk for call in csi.plugin.calls if call.method.endswith("Snapshot")]
+    assert disks == ["mine-a", "other", "other", "mine-a", "mine-a"]
+
+
+def test_a_site_sees_and_fails_the_snapshots_of_its_own_disks(site, new_site, driver):
+    plugin = driver("zfs")
+
+    def ask(method, asker, body=None, **more):
+        where = {"namespace": asker.ns, "plugin_id": plugin}
+        return site.cluster.api(method, "volumes/snapshot", body, **where, **more)
+
+    ask("GET", site)
+    other = new_site(site.cluster)
+    for each in (site, other):
+        each.csi(plugin_id=plugin)
+        each.apply()
+        for name in (f"z-{each.ns}", f"a-{each.ns}"):
+            ask("PUT", each, {"Snapshots": [{"SourceVolumeID": "db", "Name": name}]})
+    assert [each.name for each in site.snapshots()] == [f"z-{site.ns}", f"a-{site.ns}"]
+    assert [len(each.calls("ListSnapshots")) for each in (site, other)] == [1, 0]
+    site.fail("DeleteSnapshot", "INTERNAL", plugin=plugin, disk="db")
+    site.fail("ListSnapshots", "INTERNAL", plugin=plugin)
+    ask("DELETE", other, snapshot_id=other.snapshots()[0].id)
+    for method in ("DELETE", "GET"):
+        with pytest.raises(requests.HTTPError, match="as asked"):
+            ask(method, site, snapshot_id=site.snapshots()[0].id)
+    assert [len(each.snapshots()) for each in (site, other)] == [2, 1]
+    calls = site.calls("CreateSnapshot", "DeleteSnapshot")
+    assert [call.disk for call in calls] == [site.name("db")] * 3
+
+
+def test_a_secret_for_the_list_holds_for_no_other_test(site, driver):
+    guarded = driver("zfs", snapshot_secret="key")
+    with pytest.raises(requests.HTTPError, match="the secret key is not given"):
+        site.get("volumes/snapshot", plugin_id=guarded)
+    assert "Snapshots" in site.get("volumes/snapshot", plugin_id=driver("zfs"))
 
 
 def test_nomad_sees_a_preset_under_the_name_of_the_real_driver(site, driver):

@@ -5,7 +5,7 @@ import shutil
 import time
 from typing import Any
 
-from sandbox.habits import CLONE, SNAPSHOT, UNACCEPTABLE, Habits
+from sandbox.habits import CLONE, LIST_SNAPSHOTS, SNAPSHOT, UNACCEPTABLE, Habits
 from sandbox.storage import Copy, Disk, RefusedError, Snapshot, Storage
 
 MIB = 1 << 20
@@ -94,18 +94,52 @@ class Controller:
         return {"capacity_bytes": disk.size, "node_expansion_required": True}
 
     def create_snapshot(self, request: Any) -> Reply:
-        source = self._storage.find(request.source_volume_id)
-        taken = self._storage.snapshots.values()
-        known = next((each for each in taken if each.name == request.name), None)
+        storage = self._storage
+        source, known = storage.find(request.source_volume_id), storage.snapshot_named(request.name)
+        habits = storage.habits_of(source.name)
+        if habits.snapshot_refusal and not (known and habits.leaves_failed_snapshot):
+            if habits.leaves_failed_snapshot:
+                storage.add_snapshot(request.name, source, empty=True)
+            raise RefusedError(habits.snapshot_refusal, "the snapshot failed")
         if known and known.source is not source:
             raise RefusedError("ALREADY_EXISTS", "a snapshot of that name has another source")
-        return _snapshot_entry(known or self._storage.add_snapshot(request.name, source))
+        if known and habits.snapshots_again:
+            known.take()
+        return self._report(known or storage.add_snapshot(request.name, source))
 
     def delete_snapshot(self, request: Any) -> None:
-        self._storage.erase_snapshot(request.snapshot_id)
+        storage, snapshot_id = self._storage, request.snapshot_id
+        habits = storage.habits_of(snapshot_id)
+        _require_secret(habits.snapshot_secret, request)
+        restored = (disk for disk in storage.disks.values() if disk.restored_from == snapshot_id)
+        if habits.pins_snapshot and any(restored):
+            raise RefusedError("FAILED_PRECONDITION", "the snapshot has dependent clones")
+        storage.erase_snapshot(snapshot_id)
 
-    def list_snapshots(self, _: Any) -> Reply:
-        return {"entries": [_snapshot_entry(each) for each in self._storage.snapshots.values()]}
+    def list_snapshots(self, request: Any) -> Reply:
+        """The token is a position, so a delete between two pages hides another snapshot."""
+        habits, every = self._storage.habits, list(self._storage.snapshots.values())
+        if LIST_SNAPSHOTS not in habits.abilities:
+            raise RefusedError("UNIMPLEMENTED", "snapshots cannot be listed")
+        _require_secret(habits.listing_secret, request)
+        token = request.starting_token or "0"
+        if not token.isdecimal() or int(token) > len(every):
+            raise RefusedError("ABORTED", "the token is not valid")
+        end = int(token) + (request.max_entries or len(every))
+        entries = [self._report(each) for each in every[int(token) : end]]
+        return {"entries": entries, "next_token": str(end) if end < len(every) else ""}
+
+    def _report(self, snapshot: Snapshot) -> Reply:
+        """Counts as a call for the snapshot. A plugin without sizes gives that of the archive."""
+        snapshot.calls += 1
+        fields = {
+            "size_bytes": snapshot.size or snapshot.archive_size,
+            "snapshot_id": snapshot.id,
+            "source_volume_id": snapshot.source.id,
+            "creation_time": {"seconds": int(snapshot.taken)},
+            "ready_to_use": self._storage.is_ready(snapshot),
+        }
+        return {"snapshot": fields}
 
     def _source(self, named: Any, habits: Habits) -> Source | None:
         if not named.volume.id and not named.snapshot.id:
@@ -116,9 +150,12 @@ class Controller:
             raise RefusedError("INVALID_ARGUMENT", "this kind of source is not supported")
         if named.volume.id:
             return self._storage.find(named.volume.id)
-        if named.snapshot.id not in self._storage.snapshots:
+        snapshot = self._storage.snapshots.get(named.snapshot.id)
+        if snapshot is None:
             raise RefusedError("NOT_FOUND", f"no snapshot {named.snapshot.id}")
-        return self._storage.snapshots[named.snapshot.id]
+        if not self._storage.is_ready(snapshot):
+            raise RefusedError("FAILED_PRECONDITION", "the snapshot is not ready")
+        return snapshot
 
     def _await_copy(self, habits: Habits, disk: Disk, is_repeat: bool) -> None:
         if disk.copy is None or not self._storage.is_copying(disk):
@@ -150,12 +187,18 @@ def _judge(habits: Habits, size: int, parameters: dict[str, str], source: Source
                 raise RefusedError("INVALID_ARGUMENT", f"a clone cannot change {key}")
 
 
+def _require_secret(name: str, request: Any) -> None:
+    if name and not request.secrets.get(name):
+        raise RefusedError("INVALID_ARGUMENT", f"the secret {name} is not given")
+
+
 def _begin_copy(habits: Habits, source: Source, disk: Disk) -> None:
     if isinstance(source, Disk):
         origin, ignored = source, habits.clone_ignores
         disk.size = source.size if habits.clone_keeps_size else disk.size
     else:
         origin, ignored = source.source, habits.restore_ignores
+        disk.restored_from = source.id
     disk.parameters = {key: value for key, value in disk.parameters.items() if key not in ignored}
     disk.parameters |= {key: value for key, value in origin.parameters.items() if key in ignored}
     disk.origin, disk.copy = origin.id, Copy()
@@ -169,16 +212,3 @@ def _rounded(size: int) -> int:
 
 def _entry(disk: Disk) -> Reply:
     return {"volume": {"capacity_bytes": disk.size, "volume_id": disk.id, "context": disk.context}}
-
-
-def _snapshot_entry(snapshot: Snapshot) -> Reply:
-    """A plugin without sizes gives that of the archive."""
-    files = (path for path in snapshot.folder.rglob("*") if path.is_file())
-    fields = {
-        "size_bytes": snapshot.size or 512 + sum(path.stat().st_size for path in files),
-        "snapshot_id": snapshot.id,
-        "source_volume_id": snapshot.source.id,
-        "creation_time": {"seconds": snapshot.taken},
-        "ready_to_use": True,
-    }
-    return {"snapshot": fields}

@@ -48,6 +48,15 @@ class Habits:
     while_copying: Literal["aborts", "blocks", "waits"] = "blocks"
     deadline: float = 120  # a held call ends as DeadlineExceeded. Nomad's own is two minutes
 
+    # Snapshots follow the habits of their source. One is ready when both of these allow.
+    snapshot_calls: int = 0  # so many creates or lists say that it is not
+    snapshot_gate: threading.Event | None = None
+    snapshots_again: bool = False  # on each repeat of the create, over the first
+    snapshot_refusal: str = ""  # the code with which every create fails
+    leaves_failed_snapshot: bool = False  # after that refusal: empty, and a repeat calls it done
+    snapshot_secret: str = ""  # the name of a secret that a delete and a list need
+    pins_snapshot: bool = False  # deleting it fails while a disk restored from it exists
+
     # The answer to a register
     on_register: Literal["truth", "always_found", "never_found", "gone_is_internal"] = "truth"
 
@@ -60,6 +69,11 @@ class Habits:
     def seen_by_nomad(self) -> tuple[str, frozenset[int], bool]:
         return self.provider, frozenset(self.abilities), self.controller
 
+    @property
+    def listing_secret(self) -> str:
+        """A list names no disk, so this is the same for all disks of a plugin."""
+        return self.snapshot_secret if LIST_SNAPSHOTS in self.abilities else ""
+
 
 # The plugins that every sandbox can start with. "nfs" is democratic-csi's nfs-client.
 HABITS = {
@@ -71,6 +85,7 @@ HABITS = {
         ids="name",
         has_sizes=False,
         copies_again=True,
+        leaves_failed_snapshot=True,
     ),
     "shares": Habits(abilities=(), controller=False),
 }
@@ -86,6 +101,7 @@ PRESETS = {
         smaller_code="INVALID_ARGUMENT",
         refusal_code="INTERNAL",
         while_copying="aborts",
+        snapshot_secret="userKey",
         on_register="always_found",
     ),
     "cephfs": Habits(
@@ -94,6 +110,7 @@ PRESETS = {
         smaller_code="INVALID_ARGUMENT",
         copy_calls=1,
         while_copying="aborts",
+        snapshot_secret="adminKey",
         on_register="always_found",
         snapshots_on_delete="refuse",
     ),
@@ -106,6 +123,7 @@ PRESETS = {
         clone_ignores=("encrypted",),
         copy_calls=1,
         while_copying="aborts",
+        snapshot_calls=1,
     ),
     "hetzner": Habits(
         provider="csi.hetzner.cloud",
@@ -131,6 +149,7 @@ PRESETS = {
         plain_names=True,
         ids="name",
         refusal_code="INTERNAL",
+        pins_snapshot=True,
         pins_origin=True,
         snapshots_on_delete="die",
     ),
@@ -141,6 +160,7 @@ PRESETS = {
         has_sizes=False,
         copies_again=True,
         leaves_failed_copy=True,
+        snapshots_again=True,
         on_register="always_found",
     ),
 }

@@ -20,11 +20,12 @@ from sandbox.habits import Habits
 from sandbox.storage import RefusedError, Storage
 
 CONTROLLER_SERVICE, NODE_EXPAND = 1, 3
+_SUBJECTS = ("source_volume_id", "name", "volume_id", "snapshot_id")
 
 
 class Call(NamedTuple):
     method: str
-    disk: str  # its name
+    disk: str  # its name, or that of a snapshot's source. A list of snapshots has none
     request: Any
 
 
@@ -119,9 +120,10 @@ class Plugin(Storage):
         self, service: str, method: str, reply: Any, request: Any, context: grpc.ServicerContext
     ) -> Any:
         handler = getattr(self._services[service], re.sub(r"\B([A-Z])", r"_\1", method).lower())
-        named = (getattr(request, key, "") for key in ("source_volume_id", "name", "volume_id"))
+        named = (getattr(request, key, "") for key in _SUBJECTS)
+        subject = next(filter(None, named), "")
         try:
-            if subject := next(filter(None, named), ""):
+            if subject or method == "ListSnapshots":
                 call = Call(method, self.name_of(subject), request)
                 self.calls.append(call)
                 for hook in list(self.hooks):

@@ -45,6 +45,7 @@ class Disk:
     context: dict[str, str]
     mounts: set[str] = field(default_factory=set)
     origin: str = ""  # the ID of the disk that it was copied from
+    restored_from: str = ""  # the ID of a snapshot
     copy: Copy | None = None
     mountable: bool = True
 
@@ -54,9 +55,20 @@ class Snapshot:
     id: str
     name: str
     source: Disk
-    size: int
     folder: Path
-    taken: int = field(default_factory=lambda: int(time.time()))
+    size: int = 0  # of the source
+    archive_size: int = 512
+    taken: float = field(default_factory=time.time)
+    takes: int = 0  # how often its data was taken
+    calls: int = 0  # the creates and lists that reported it
+
+    def take(self) -> None:
+        shutil.rmtree(self.folder)
+        shutil.copytree(self.source.folder, self.folder)
+        files = (path for path in self.folder.rglob("*") if path.is_file())
+        self.archive_size = 512 + sum(path.stat().st_size for path in files)
+        self.size, self.taken = self.source.size, time.time()
+        self.takes += 1
 
 
 class Storage:
@@ -68,9 +80,11 @@ class Storage:
         self.snapshots: dict[str, Snapshot] = {}
         self.lock = threading.Condition()
         self._by_name: dict[str, Disk] = {}
-        self._names: dict[str, str] = {}  # of erased disks too
+        self._snapshots_by_name: dict[str, Snapshot] = {}
+        self._names: dict[str, str] = {}  # of erased disks and snapshots too
 
     def name_of(self, name_or_id: str) -> str:
+        """The name of the disk. A snapshot's ID gives that of its source."""
         return self._names.get(name_or_id, name_or_id)
 
     def habits_of(self, name_or_id: str) -> Habits:
@@ -109,13 +123,25 @@ class Storage:
             del self._by_name[disk.name]
             shutil.rmtree(disk.folder, ignore_errors=True)  # another ID may have shared it
 
-    def add_snapshot(self, name: str, source: Disk) -> Snapshot:
+    def snapshot_named(self, name: str) -> Snapshot | None:
+        return self._snapshots_by_name.get(name)
+
+    def is_ready(self, snapshot: Snapshot) -> bool:
+        habits = self.habits_of(snapshot.source.name)
+        was_asked = not habits.snapshot_calls or snapshot.calls > habits.snapshot_calls
+        return was_asked and (habits.snapshot_gate is None or habits.snapshot_gate.is_set())
+
+    def add_snapshot(self, name: str, source: Disk, *, empty: bool = False) -> Snapshot:
         snapshot_id = f"snapshot-{uuid.uuid4().hex[:12]}"
-        folder = self.folder / snapshot_id
-        shutil.copytree(source.folder, folder)
-        self.snapshots[snapshot_id] = Snapshot(snapshot_id, name, source, source.size, folder)
-        return self.snapshots[snapshot_id]
+        snapshot = Snapshot(snapshot_id, name, source, self.folder / snapshot_id, source.size)
+        snapshot.folder.mkdir()
+        if not empty:
+            snapshot.take()
+        self.snapshots[snapshot_id] = self._snapshots_by_name[name] = snapshot
+        self._names[snapshot_id] = source.name
+        return snapshot
 
     def erase_snapshot(self, snapshot_id: str) -> None:
         if snapshot := self.snapshots.pop(snapshot_id, None):
+            self._snapshots_by_name.pop(snapshot.name, None)
             shutil.rmtree(snapshot.folder)

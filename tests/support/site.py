@@ -32,6 +32,7 @@ class Site:
         self._loops = []
         self._hooks = []
         self._skipped = 0.0
+        self._earlier_calls = {name: len(each.calls) for name, each in cluster.plugins.items()}
         cluster.api("PUT", f"namespace/{self.ns}", {"Name": self.ns})
 
     def close(self):
@@ -221,14 +222,22 @@ class Site:
     def has_data(self, volume_id="db"):
         return (self.disk(volume_id).folder / "marker").exists()
 
+    def snapshots(self):
+        """Those of this site's disks, erased disks included, oldest first."""
+        plugins = self.cluster.plugins.values()
+        every = (each for plugin in plugins for each in list(plugin.snapshots.values()))
+        own = (each for each in every if each.source.name.startswith(self.ns))
+        return sorted(own, key=lambda each: each.taken)
+
     def calls(self, *methods):
-        every = (call for plugin in self.cluster.plugins.values() for call in list(plugin.calls))
+        plugins, earlier = self.cluster.plugins.items(), self._earlier_calls
+        every = (call for name, plugin in plugins for call in plugin.calls[earlier.get(name, 0) :])
         wanted = methods or STORAGE_CALLS
-        return [call for call in every if call.disk.startswith(self.ns) and call.method in wanted]
+        return [call for call in every if _concerns(call, self.ns) and call.method in wanted]
 
     def intercept(self, method, action, plugin="folders"):
         def hook(call):
-            return action(call) if call.method == method and call.disk.startswith(self.ns) else None
+            return action(call) if call.method == method and _concerns(call, self.ns) else None
 
         hooks = self.cluster.plugins[plugin].hooks
         hooks.append(hook)
@@ -238,7 +247,7 @@ class Site:
         left = iter(range(times))
 
         def refuse(call):
-            if call.disk.startswith(self.name(disk)) and next(left, None) is not None:
+            if _concerns(call, self.name(disk)) and next(left, None) is not None:
                 raise RefusedError(code, detail)
 
         self.intercept(method, refuse, plugin)
@@ -247,6 +256,11 @@ class Site:
         for hooks, hook in self._hooks:
             hooks.remove(hook)
         self._hooks.clear()
+
+
+def _concerns(call, prefix):
+    """A list of snapshots concerns every disk."""
+    return call.method == "ListSnapshots" or call.disk.startswith(prefix)
 
 
 class Loop:

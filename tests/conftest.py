@@ -1,5 +1,6 @@
 import os
 import pkgutil
+import signal
 import zlib
 from functools import partial
 from importlib import import_module
@@ -16,6 +17,8 @@ from support.proxy import Proxy
 from support.site import Site
 
 os.environ.setdefault("GOGC", "400")  # spares the agents a third of their processor time
+# A run in a shell's background ignores Ctrl-C, and so would the commands that the tests interrupt.
+signal.signal(signal.SIGINT, signal.default_int_handler)
 
 settings.register_profile(
     "seeded",

@@ -172,9 +172,14 @@ def test_it_backs_off_on_429(site, proxy):
 def test_two_copies_at_their_busiest_stay_under_nomads_limit_of_connections(site):
     """Nomad takes 100 from one address. Once a burst is over, most of its connections close."""
 
+    def sockets():
+        every = psutil.Process().net_connections()
+        return {each.laddr for each in every if each.raddr[1:] == (site.cluster.servers[0].http,)}
+
+    earlier = sockets()  # as of a call that another test left hanging
+
     def connected():
-        sockets = psutil.Process().net_connections()
-        return sum(each.raddr[1:] == (site.cluster.servers[0].http,) for each in sockets)
+        return len(sockets() - earlier)
 
     def block(nomad):
         # With retries, since a busy Nomad counts a connection for a while after it has closed.

@@ -1,4 +1,4 @@
-# For `volward apply`, `run`, `retired` and `state`.
+# For `volward apply`, `run`, `retired`, `snapshot` and `state`.
 #
 # To confine it, name each managed namespace in place of "*". A named block replaces the "*" block
 # for that namespace, which is why the capabilities are repeated below.

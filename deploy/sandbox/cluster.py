@@ -1,6 +1,7 @@
 """Servers, clients and plugins, started together and ended together. ACLs are on."""
 
 import json
+import re
 import shutil
 import signal
 import subprocess
@@ -212,7 +213,8 @@ class Cluster:
         eventually(lambda: self.get("operator/keyring/keys"), "the keyring")
         itself = eventually(lambda: self.get("agent/self"), "the token to reach this server")
         version = itself["member"]["Tags"]["build"]
-        self.has_host_volumes = tuple(map(int, version.split(".")[:2])) >= (1, 10)
+        self.version = tuple(map(int, re.findall("[0-9]+", version)[:3]))
+        self.has_host_volumes = self.version >= (1, 10)
 
 
 @contextmanager

@@ -9,6 +9,7 @@ from concurrent.futures import Future, ThreadPoolExecutor, wait
 from dataclasses import dataclass
 from functools import partial
 from itertools import takewhile
+from typing import NamedTuple
 
 from volward.apply.steps import SLOW_AFTER, Outcome, Steps
 from volward.cluster.client import Nomad
@@ -23,17 +24,34 @@ from volward.model.ops import (
     Call,
     Create,
     Delete,
+    DeleteSnapshot,
     Deregister,
     Evaluate,
     Op,
     Record,
+    RecordOp,
+    RecordSnapshot,
+    SnapshotOp,
+    TakeSnapshot,
     VolumeOp,
 )
 from volward.model.secrets import SecretResolver
 from volward.model.units import Clock
 from volward.model.volume import Key
 
-_Plugin = tuple[str, str]  # its type and ID
+
+class _Lane(NamedTuple):
+    """The ops that share workers."""
+
+    type: str = ""
+    plugin_id: str = ""
+    # Snapshots that nobody waits for go one at a time, since each holds Nomad's lock on the plugin.
+    background: bool = False
+
+    @classmethod
+    def of(cls, op: VolumeOp) -> "_Lane":
+        awaited = not isinstance(op, SnapshotOp) or (isinstance(op, TakeSnapshot) and op.awaited)
+        return cls(op.volume.type, op.volume.plugin_id, background=not awaited)
 
 
 class LeaseLostError(VolwardError):
@@ -69,8 +87,8 @@ class Executor:
         self.wake = wake  # set when a plugin's workers run out of work, or a slow call ends
         self.sender = uuid.uuid4().hex
         self.running: dict[Key, _Task] = {}  # by each decision's subject
-        self._workers: dict[_Plugin, ThreadPoolExecutor] = {}
-        self._queued: Counter[_Plugin] = Counter()
+        self._workers: dict[_Lane, ThreadPoolExecutor] = {}
+        self._queued: Counter[_Lane] = Counter()
         self._counting = threading.Lock()
         self._recorded: list[Outcome] = []  # of decisions that had nothing but records
         self._wanted: dict[Key, tuple[Op, ...]] = {}  # by the newest plan
@@ -88,7 +106,7 @@ class Executor:
     ) -> None:
         """Records that lead a decision are saved, all together, before any of its other ops."""
         work = [(each, tuple(takewhile(_is_record, each.ops))) for each in decisions]
-        self.save(op for _, ahead in work for op in ahead if isinstance(op, Record))
+        self.save(op for _, ahead in work for op in ahead if isinstance(op, RecordOp))
         evaluated: set[Op] = set()
         for decision, ahead in work:
             ops = self._resumed(decision.subject, decision.ops[len(ahead) :])
@@ -106,11 +124,14 @@ class Executor:
                 self._recorded.append(Outcome(decision))
                 self.wake.set()
 
-    def save(self, records: Iterable[Record]) -> None:
-        if changes := {record.key: record.entry for record in records}:
-            if not self._may_write():
-                raise LeaseLostError
-            self._ledger.save(changes)
+    def save(self, records: Iterable[RecordOp]) -> None:
+        records = list(records)
+        if records and not self._may_write():
+            raise LeaseLostError
+        if snapshots := {op.name: op.snapshot for op in records if isinstance(op, RecordSnapshot)}:
+            self._ledger.save_snapshots(snapshots)
+        if entries := {op.key: op.entry for op in records if isinstance(op, Record)}:
+            self._ledger.save(entries)
 
     def collect(self, wanted_back: Collection[Key] = ()) -> list[Outcome]:
         """Saves what the tasks that have ended leave to record.
@@ -119,7 +140,7 @@ class Executor:
         """
         ended = [key for key, task in self.running.items() if task.future.done()]
         outcomes, self._recorded = self._recorded, []
-        records: list[Record] = []
+        records: list[RecordOp] = []
         for task in map(self.running.pop, ended):
             outcome = task.steps.outcome if task.future.cancelled() else task.future.result()
             outcomes.append(outcome)
@@ -132,9 +153,20 @@ class Executor:
             if outcome.was_cut_off:  # guard: cut-off-call-may-land
                 call = self._call(outcome.decision.subject, task, task.first)
                 self._cut_off[call.key] = call
-            records += (each for each in own if entries.get(each.key) == task.entries[each.key])
+            records += (
+                op
+                for op in own
+                if not isinstance(op, Record) or entries.get(op.key) == task.entries[op.key]
+            )
+            records += self._answer(task.first, outcome)
         self.save(records)
         return outcomes
+
+    def _answer(self, op: VolumeOp | None, outcome: Outcome) -> list[RecordSnapshot]:
+        """What became of a snapshot, laid over its record as that is now."""
+        known = self._ledger.snapshots.named.get(op.name) if isinstance(op, SnapshotOp) else None
+        told = known and outcome.told(known, self._clock())
+        return [RecordSnapshot(known.name, told)] if known and told != known else []
 
     @property
     def has_outcomes(self) -> bool:
@@ -148,7 +180,7 @@ class Executor:
 
     def follow(self, plan: Plan) -> bool:
         """Drops the steps that this plan no longer has. Gives whether any queued one was."""
-        self._wanted = {each.subject: each.ops for each in plan.decisions if each.ops}
+        self._wanted = {each.subject: each.ops for each in plan.steps if each.ops}
         dropped = [
             task.future.cancel()
             for key, task in self.running.items()
@@ -168,7 +200,7 @@ class Executor:
             task.future.cancel()
 
     def _permits(self, key: Key, op: VolumeOp) -> bool:
-        if isinstance(op, Delete | Deregister):
+        if isinstance(op, Delete | Deregister | DeleteSnapshot):
             self._planned.wait()
         if op not in self._wanted.get(key, ()):  # guard: newest-plan-rules
             return False
@@ -203,7 +235,8 @@ class Executor:
         self._workers.clear()
 
     def _call(self, key: Key, task: _Task, op: VolumeOp | None) -> Call:
-        target = op.volume.key if op and key.type == "csi" else key
+        writes_a_volume = key.type == "csi" and not isinstance(op, SnapshotOp)
+        target = op.volume.key if op and writes_a_volume else key
         return Call(
             key,
             task.steps.op_name,
@@ -225,24 +258,24 @@ class Executor:
     def _queue(self, steps: Steps, ops: tuple[Op, ...], cluster: ClusterState) -> None:
         decision = steps.outcome.decision
         first = next((op for op in ops if isinstance(op, VolumeOp)), None)
-        plugin = (first.volume.type, first.volume.plugin_id) if first else ("", "")
-        if plugin not in self._workers:
-            self._workers[plugin] = ThreadPoolExecutor(CALLS_PER_PLUGIN)
+        lane = _Lane.of(first) if first else _Lane()
+        if lane not in self._workers:
+            self._workers[lane] = ThreadPoolExecutor(1 if lane.background else CALLS_PER_PLUGIN)
         with self._counting:
-            self._queued[plugin] += 1
+            self._queued[lane] += 1
         self._wanted[decision.subject] = decision.ops
         written = (op.key for op in (*ops, *decision.undo) if isinstance(op, Record))
         entries = {key: self._ledger.current.entries.get(key) for key in written}
-        future = self._workers[plugin].submit(steps.run, ops)
+        future = self._workers[lane].submit(steps.run, ops)
         self.running[decision.subject] = _Task(steps, future, first, cluster, entries)
-        future.add_done_callback(lambda _: self._on_end(plugin, steps))
+        future.add_done_callback(lambda _: self._on_end(lane, steps))
 
-    def _on_end(self, plugin: _Plugin, steps: Steps) -> None:
+    def _on_end(self, lane: _Lane, steps: Steps) -> None:
         with self._counting:
-            self._queued[plugin] -= 1
-            if not self._queued[plugin] or steps.age >= SLOW_AFTER:
+            self._queued[lane] -= 1
+            if not self._queued[lane] or steps.age >= SLOW_AFTER:
                 self.wake.set()
 
 
 def _is_record(op: Op) -> bool:
-    return isinstance(op, Record)
+    return isinstance(op, RecordOp)

@@ -4,13 +4,13 @@ import json
 import time
 from collections.abc import Callable
 from dataclasses import dataclass, field
-from typing import assert_never
+from typing import TypeVar, assert_never
 
 import structlog
 from msgspec.structs import replace
 from tenacity import RetryCallState, retry, stop_after_attempt, wait_exponential
 
-from volward.cluster import volumes
+from volward.cluster import snapshots, volumes
 from volward.cluster.client import Nomad
 from volward.cluster.errors import NomadError, grpc_code, name_may_be_taken, tidy
 from volward.cluster.usage import UsageReader
@@ -18,22 +18,30 @@ from volward.model.decision import Decision
 from volward.model.errors import Fault
 from volward.model.live import Live
 from volward.model.ops import (
+    NOT_READY,
     Create,
     Delete,
+    DeleteSnapshot,
     Deregister,
     Evaluate,
     Op,
     OpFailure,
     Record,
+    RecordOp,
+    RecordSnapshot,
     Register,
+    SnapshotOp,
+    TakeSnapshot,
     Update,
     VolumeOp,
 )
 from volward.model.secrets import SecretResolver
+from volward.model.snapshot import REFUSALS, Snapshot
 from volward.model.units import Clock
 from volward.model.usage import in_use_by
 from volward.model.volume import NODE_ID, RETIRED_PREFIX, STAGING_PREFIX, Constraint, Volume
 
+T = TypeVar("T")
 SLOW_AFTER = 5.0  # from then on a call is no reason to keep the write lock
 
 log = structlog.get_logger()
@@ -43,13 +51,33 @@ log = structlog.get_logger()
 class Outcome:
     decision: Decision
     failure: OpFailure | None = None
-    records: list[Record] = field(default_factory=list)  # reached, and not yet saved
+    records: list[RecordOp] = field(default_factory=list)  # reached, and not yet saved
     notes: list[str] = field(default_factory=list)
     unfit: list[tuple[tuple[Constraint, ...], str]] = field(default_factory=list)
     interrupted: bool = False  # a write or its retry was not permitted
     left: tuple[Op, ...] = ()  # the ops from that write on
     may_have_happened: bool = False  # the last volume op
     was_cut_off: bool = False  # a slow write ended with no answer, as by a gateway's timeout
+    taken: snapshots.Answer | None = None
+
+    def told(self, snapshot: Snapshot, now: float) -> Snapshot | None:
+        """The record of the decision's snapshot, with what the plugin has answered."""
+        failure = self.failure
+        if taken := self.taken:
+            return snapshot.answered(taken.id, taken.create_time, now, ready=taken.is_ready)
+        if failure is None:
+            return None if self.may_have_happened else snapshot
+        if isinstance(failure.op, DeleteSnapshot):
+            # A plugin that failed in the midst of it may have left half a snapshot.
+            untouched = failure.fault not in (Fault.PASSING, Fault.UNCLEAR)
+            return snapshot.not_deleted(failure.message, untouched=untouched)
+        if failure.is_busy or failure.fault is Fault.STALE:
+            return snapshot
+        if failure.fault is Fault.REFUSED:
+            return snapshot.not_taken(failure.message, REFUSALS, spoils=False)
+        is_clean = isinstance(failure.op, TakeSnapshot) and failure.op.fails_cleanly
+        was_tried = failure.is_plugins_no
+        return snapshot.not_taken(failure.message, was_tried, spoils=was_tried and not is_clean)
 
 
 class _NotPermittedError(Exception):
@@ -61,7 +89,9 @@ def _is_worth_repeating(attempt: RetryCallState) -> bool:
     error, op = attempt.outcome and attempt.outcome.exception(), attempt.args[1]
     if not isinstance(error, NomadError) or error.fault is not Fault.PASSING:
         return False
-    return not OpFailure(op, error.fault, "", code=grpc_code(str(error))).is_busy
+    failure = OpFailure(op, error.fault, "", code=grpc_code(str(error)))
+    # A snapshot that failed is recorded as that, since a repeat may pass half of one for whole.
+    return not (failure.is_busy or (isinstance(op, TakeSnapshot) and failure.is_plugins_no))
 
 
 class Steps:
@@ -92,7 +122,7 @@ class Steps:
         outcome = self.outcome = Outcome(self._decision)
         for index, op in enumerate(ops):
             self.op_name = type(op).__name__.lower()
-            if isinstance(op, Record):
+            if isinstance(op, Record | RecordSnapshot):
                 outcome.records.append(op)
             elif isinstance(op, Evaluate):
                 self._evaluate(op)
@@ -106,6 +136,7 @@ class Steps:
 
     def _attempt(self, op: VolumeOp) -> None:
         about = {"op": self.op_name, "volume": str(op.volume.key), "type": op.volume.type}
+        about |= {"snapshot": op.name} if isinstance(op, SnapshotOp) else {}
         changes = [{"field": c.field, "from": c.old, "to": c.new} for c in self._decision.changes]
         action = self._decision.action
         log.info("volume.step", **about, action=action, changes=changes, revision=self._revision)
@@ -138,10 +169,13 @@ class Steps:
                 else f"host-volume-{'register' if registers else verb}"
             )
             return f"permission denied: the token needs {needs} in namespace {volume.namespace}"
-        if isinstance(op, Delete) and (code := grpc_code(text)):
+        is_foreign = isinstance(op, Delete) or (isinstance(op, TakeSnapshot) and not op.is_own)
+        if is_foreign and (code := grpc_code(text)):
             # It was sent with secrets that only Nomad has, so an echo of them could not be told.
             return f"the plugin answered {code}; its words are in Nomad's log"
         text = self._secrets.scrub(text, volume)  # guard: errors-are-scrubbed
+        if isinstance(op, DeleteSnapshot) and (left_out := snapshots.unsendable(volume.secrets)):
+            return f"{tidy(text)}; Nomad's header could not carry the secret {', '.join(left_out)}"
         return tidy(text)
 
     @retry(
@@ -173,16 +207,35 @@ class Steps:
                     self._retired_and_alone(volume)
                 self._still_there(volume, if_free=True)
                 self._write(op, volumes.delete, volume)
+            case TakeSnapshot():
+                self._still_there(volume, if_free=False)
+                self._take(op)
+            case DeleteSnapshot():
+                self._call(op, snapshots.delete, op.snapshot_id, volume)
+                self.outcome.notes.append(f"snapshot {op.name} was deleted")
             case _:
                 assert_never(op)
 
+    def _take(self, op: TakeSnapshot) -> None:
+        taken = self.outcome.taken = self._call(op, snapshots.take, op.name, op.volume)
+        if taken.is_ready:
+            self.outcome.notes.append(f"snapshot {op.name} was taken")
+        else:
+            self.outcome.failure = OpFailure(op, Fault.PASSING, "it is not ready", code=NOT_READY)
+
     def _write(self, op: VolumeOp, call: Callable[..., str | None], *arguments: object) -> None:
+        if warnings := self._call(op, call, *arguments):
+            text = self._secrets.scrub(warnings, op.volume)  # guard: warnings-are-scrubbed
+            log.warning("volume.warning", volume=str(op.volume.key), warning=tidy(text))
+            self.outcome.notes.append(f"Nomad warns: {tidy(text)}")
+
+    def _call(self, op: VolumeOp, call: Callable[..., T], *arguments: object) -> T:
         self.sent = self._clock()
         if not self._permits(op):
             raise _NotPermittedError
         is_last = op == [each for each in self._decision.ops if isinstance(each, VolumeOp)][-1]
         try:
-            warnings = call(self._nomad, *arguments)
+            answer = call(self._nomad, *arguments)
         except NomadError as error:
             self._error = error
             self.outcome.may_have_happened |= is_last and _may_land(error)
@@ -192,10 +245,7 @@ class Steps:
             )
             raise
         self.outcome.may_have_happened |= is_last
-        if warnings:
-            text = self._secrets.scrub(warnings, op.volume)  # guard: warnings-are-scrubbed
-            log.warning("volume.warning", volume=str(op.volume.key), warning=tidy(text))
-            self.outcome.notes.append(f"Nomad warns: {tidy(text)}")
+        return answer
 
     def _still_there(
         self, volume: Volume, *, if_free: bool, jobs_count: bool = True, index: int = 0

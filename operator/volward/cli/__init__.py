@@ -10,7 +10,7 @@ from typing import Any
 
 import click
 
-from volward.cli import cluster, files, loop, plans, retired, state, streams
+from volward.cli import cluster, files, loop, plans, retired, snapshot, state, streams
 from volward.model.errors import describe
 
 ERROR, INTERRUPTED, PIPE_CLOSED = 2, 130, 141
@@ -91,6 +91,7 @@ for _command in (
     cluster.export,
     cluster.audit,
     retired.retired,
+    snapshot.snapshot,
     state.state,
 ):
     volward.add_command(_command)

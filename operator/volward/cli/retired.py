@@ -104,10 +104,15 @@ def restore(disk: str, paths: tuple[str, ...], form: str, lock_wait: float, **fl
 @options.form
 @options.reading
 @options.lock_wait
-def purge(disks: tuple[str, ...], form: str, lock_wait: float, **flags: Any) -> None:
+@options.flag(
+    "--despite-snapshots",
+    is_flag=True,
+    help="Also a disk that has snapshots, which some plugins delete with it.",
+)
+def purge(disks: tuple[str, ...], form: str, despite_snapshots: bool, **flags: Any) -> None:
     """Delete retired disks now. This cannot be undone."""
     from volward.commands import retired
 
-    output.conclude(
-        retired.purge(options.state_reader(flags, dry_run=False), disks, lock_wait), form
-    )
+    reader = options.state_reader(flags, dry_run=False)
+    done = retired.purge(reader, disks, flags["lock_wait"], despite_snapshots=despite_snapshots)
+    output.conclude(done, form)

@@ -37,6 +37,8 @@ _FAILURES = (
     "cannot change attachment mode",
     "cannot register volume",
     "cannot update volume",
+    "could not create snapshot: ",
+    'could not delete "',
     "could not delete volume ",
     "could not place volume ",
     "CSI.",
@@ -71,7 +73,7 @@ _FAILURES = (
 )
 _FAILURE = re.compile(
     "|".join(map(re.escape, _FAILURES))
-    + r'|plugin "[^"]*" for volume |host volume \S+ (is in|has) nonexistent '
+    + r'|plugin "[^"]*" (for volume|does not support) |host volume \S+ (is in|has) nonexistent '
     + r"|controller \w+ (volume|snapshot)s?: "
     + r"|unknown volume (access|attachment) mode|failed to get conn: "
 )

@@ -194,6 +194,7 @@ class Nomad:
         body: object = None,
         *,
         timeout: float = READ_TIMEOUT,
+        headers: Mapping[str, bytes] | None = None,
         **params: Any,
     ) -> Reply:
         """One attempt at a route, or with a parameter, that python-nomad has no method for."""
@@ -204,6 +205,7 @@ class Nomad:
             method=method,
             params=params,
             json=body,
+            headers=headers,
             timeout=(CONNECT_TIMEOUT, timeout),
         )
         index = response.headers.get("X-Nomad-Index", "")

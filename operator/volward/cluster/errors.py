@@ -36,6 +36,7 @@ _BY_TEXT = {
         "failed to find clients running controller plugin",
         "plugin has no controller",
         "no such plugin",
+        "does not support snapshot",  # so says one that is unhealthy; one that cannot is not asked
         "No path to node",
         "without force=true",
     ),

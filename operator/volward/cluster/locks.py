@@ -5,7 +5,7 @@ import time
 import uuid
 from collections.abc import Callable
 from contextlib import suppress
-from typing import Literal
+from typing import Any, Literal
 
 import structlog
 
@@ -93,7 +93,7 @@ class Lease:
     def _native(self, operation: Operation, lock_id: str) -> None:
         terms = {"TTL": f"{TTL}s", "LockDelay": f"{DELAY}s"} if operation == "lock-acquire" else {}
         body = {"Lock": {"ID": lock_id, **terms}}
-        params = {operation: "", "namespace": self._variables.namespace}
+        params: dict[str, Any] = {operation: "", "namespace": self._variables.namespace}
         nomad = self._variables.nomad
         reply = nomad.send("put", f"var/{self.path}", body, timeout=TTL / 3, **params)
         reply.parse(Variable)  # a proxy's 200 grants no lease

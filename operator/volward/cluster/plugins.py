@@ -13,6 +13,8 @@ class _Capabilities(Wire):
     supports_expand: bool = False
     supports_clone: bool = False
     supports_list_volumes: bool = False
+    supports_create_delete_snapshot: bool = False
+    supports_list_snapshots: bool = False
 
 
 class _Instance(Wire):
@@ -62,6 +64,8 @@ def read_plugin(nomad: Nomad, name: str) -> Plugin | Unknown:
             can_clone=can.supports_clone,
             can_list=can.supports_list_volumes,
             provider=found.provider,
+            can_snapshot=can.supports_create_delete_snapshot,
+            can_list_snapshots=can.supports_list_snapshots,
         )
     # A plugin whose controller is gone must not pass for one that never had any.
     needs_controller = found.controller_required or found.controllers_expected

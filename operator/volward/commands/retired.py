@@ -3,30 +3,36 @@
 import math
 from collections.abc import Callable, Iterable, Sequence
 
+from volward.commands import snapshot
 from volward.model.decision import Decision, Plan
 from volward.model.errors import VolwardError
 from volward.model.ledger import Entry, Ledger
-from volward.model.spec import Origin
 from volward.plan import limits, plan, reasons
 from volward.plan.csi import attempt, retired, unretire
 from volward.plan.inputs import PlanInputs
 from volward.reconcile.reconciler import PassOptions, Reconciler
 from volward.reconcile.state import StateReader
-from volward.source.tree import Tree
+from volward.source.tree import NO_FILES, Tree
 
 
-def purge(reader: StateReader, names: Sequence[str], lock_wait: float) -> Plan:
+def purge(
+    reader: StateReader, names: Sequence[str], lock_wait: float, *, despite_snapshots: bool = False
+) -> Plan:
     ledger = reader.ledger.load()
     keys = {_find(ledger, name).key for name in names}
 
     def decide(inputs: PlanInputs) -> Iterable[Decision]:
-        return (
-            (attempt if entry.is_attempt else retired).purge(inputs, entry)
-            for key in sorted(keys)
-            if (entry := inputs.ledger.entries.get(key))
-        )
+        for entry in filter(None, map(inputs.ledger.entries.get, sorted(keys))):
+            if entry.is_attempt:
+                yield attempt.purge(inputs, entry)
+            else:
+                yield retired.purge(inputs, entry, despite_snapshots=despite_snapshots)
 
-    return _carry_out(reader, Tree((), Origin("", ())), decide, lock_wait)
+    done = _carry_out(reader, NO_FILES, decide, lock_wait)
+    if despite_snapshots:
+        purged = [ledger.entries[key] for key in keys - reader.ledger.current.entries.keys()]
+        snapshot.forget_deleted(reader, purged, PassOptions(lock_wait=lock_wait))
+    return done
 
 
 def restore(reader: StateReader, name: str, tree: Tree, lock_wait: float) -> Plan:

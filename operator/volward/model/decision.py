@@ -8,7 +8,8 @@ from msgspec import Struct
 from msgspec.structs import replace
 
 from volward.model.ledger import Pin
-from volward.model.ops import Create, Op, Record, is_build
+from volward.model.ops import Create, Op, Record, RecordOp, is_build
+from volward.model.snapshot import Standing
 from volward.model.spec import Problem
 from volward.model.usage import Claim
 from volward.model.volume import Key, digest
@@ -53,6 +54,7 @@ Cause = Literal[
     # What a volume waits for
     "in_use",
     "copying",
+    "snapshot",
     "plugin_down",
     "no_node",
     "stranded",
@@ -68,6 +70,8 @@ Cause = Literal[
     "cannot_create",
     "cannot_expand",
     "cannot_shrink",
+    "cannot_snapshot",
+    "no_source",
     "no_consent",
     "ambiguous",
     "name_taken",
@@ -85,6 +89,7 @@ Cause = Literal[
 ]
 # What becomes of the data. With "retired" the ID gets an empty disk or none, and the old is kept.
 Data = Literal["kept", "copied", "retired", "erased"]
+Means = Literal["", "clone", "snapshot"]  # by which a new disk gets its data
 HIDDEN_FIELDS = ("secrets", "mount_options.mount_flags")
 
 
@@ -143,8 +148,10 @@ class Decision(Struct, frozen=True):
     data: Data = "kept"  # also while the decision is held, since that is when it is reviewed
     claims: tuple[Claim, ...] = ()  # those that the reason or a note names
     recheck_at: float = math.inf  # when to plan again, even if nothing else has changed
-    undo: tuple[Record, ...] = ()  # saved if the last volume op surely did not happen
+    undo: tuple[RecordOp, ...] = ()  # saved if the last volume op surely did not happen
     meanwhile: "Decision | None" = None  # a harmless change that goes ahead if this one is held
+    means: Means = ""
+    snapshots: tuple[str, ...] = ()  # the names of those that it waits for or builds on
 
     def because(self, reason: Reason) -> "Decision":
         return replace(
@@ -179,10 +186,17 @@ class Plan(Struct, frozen=True):
     unchecked: tuple[Key, ...] = ()  # in the ledger, and no decision is about them
     withdrawals: tuple[Record, ...] = ()  # consent that was taken back; saved before all else
     recheck_at: float = math.inf  # the first moment at which time alone may change it
+    # One for each snapshot that is being taken or deleted. They change neither `id` nor `exit`.
+    snapshot_steps: tuple[Decision, ...] = ()
+    standings: dict[Key, Standing] = {}  # of the volumes that have snapshots, or a schedule
+
+    @property
+    def steps(self) -> tuple[Decision, ...]:
+        return self.decisions + self.snapshot_steps
 
     @property
     def has_work(self) -> bool:
-        return bool(self.pin or self.withdrawals or any(each.ops for each in self.decisions))
+        return bool(self.pin or self.withdrawals or any(each.ops for each in self.steps))
 
     @property
     def exit(self) -> Exit:

@@ -5,7 +5,7 @@ The field names here are the ledger's format. A new field needs a default, and a
 does not name.
 """
 
-from collections.abc import Mapping
+from collections.abc import Iterable, Mapping
 from typing import Literal, NamedTuple
 
 from msgspec import Struct
@@ -19,10 +19,11 @@ from volward.model.volume import Key, Mode, Volume
 MAX_ENTRY_BYTES = 65_000
 # In the middle of a recreate an entry holds a volume's definition four times.
 MAX_VOLUME_BYTES = 12 * 1024
+MAX_RESTORES = 50  # spent `restore_from` lines that an entry remembers
 
 
 # Why a request is blocked, where it did not simply fail.
-Obstacle = Literal["", "not_copied", "not_new"]
+Obstacle = Literal["", "not_copied", "not_restored", "not_new"]
 
 
 class Build(Struct, frozen=True, forbid_unknown_fields=True):
@@ -36,8 +37,8 @@ class Build(Struct, frozen=True, forbid_unknown_fields=True):
 class Intent(Struct, frozen=True, omit_defaults=True, forbid_unknown_fields=True):
     """A swap of disks that has begun. Which step is next is found by looking at the cluster."""
 
-    action: Literal["recreate", "delete", "restore"]
-    old: Volume
+    action: Literal["recreate", "delete", "restore", "create"]
+    old: Volume  # where the ID is `vacant`, the disk that the data comes from
     new: Volume | None = None  # masked; a removal has none
     mode: Mode = "create"  # how the new one comes
     seal: Seal = Seal()
@@ -48,14 +49,25 @@ class Intent(Struct, frozen=True, omit_defaults=True, forbid_unknown_fields=True
     passing: bool = False  # the failure may end by itself, as a lack of space does
     obstacle: Obstacle = ""  # of the failure
     build: Build | None = None
+    restore_from: str = ""  # the line that it spends
+    vacant: bool = False  # no disk has the ID, so the new one only has to take it
 
     @property
     def creates(self) -> bool:
-        return self.action == "recreate" and self.mode == "create"
+        return self.action in ("recreate", "create") and self.mode == "create"
+
+    @property
+    def fills(self) -> bool:
+        """Whether the new disk starts with data."""
+        return self.creates and not self.discard
 
     @property
     def copies(self) -> bool:
-        return self.creates and not self.discard
+        """Whether the new disk must have all that the old one has."""
+        return self.fills and not self.restore_from and not self.vacant
+
+    def for_vacant_id(self, action: Literal["create", "recreate"]) -> "Intent":
+        return replace(self, action=action, retired_id="", vacant=True)
 
 
 class Retirement(Struct, frozen=True, omit_defaults=True, forbid_unknown_fields=True):
@@ -112,16 +124,18 @@ class Entry(Struct, frozen=True, omit_defaults=True, forbid_unknown_fields=True)
     lost: str = ""  # the disk that is gone, until an empty one stands in
     note: str = ""
     imported: bool = False  # from an export, and Nomad may not have its ID yet
+    restored_from: tuple[str, ...] = ()  # the `restore_from` lines that are spent
 
     @property
     def format(self) -> int:
         """The oldest format that holds all of it."""
         intent, retirement, refusal = self.intent, self.retirement, self.refusal
         newer = (
-            intent and (intent.build or intent.obstacle),
+            intent and (intent.build or intent.obstacle or intent.restore_from or intent.vacant),
             retirement and retirement.cause in ("lost", "attempt"),
             refusal and refusal.obstacle,
             self.imported,
+            self.restored_from,
         )
         return 2 if any(newer) else 1
 
@@ -151,6 +165,10 @@ class Entry(Struct, frozen=True, omit_defaults=True, forbid_unknown_fields=True)
     @property
     def is_attempt(self) -> bool:
         return self.retirement is not None and self.retirement.cause == "attempt"
+
+    @property
+    def is_missed(self) -> bool:
+        return self.retirement is not None and self.retirement.cause == "lost"
 
     @property
     def staging_key(self) -> Key | None:
@@ -193,6 +211,11 @@ class Entry(Struct, frozen=True, omit_defaults=True, forbid_unknown_fields=True)
     def sent(self, applied: Volume, seal: Seal | None = None) -> "Entry":
         """Nomad has this much of the file."""
         return replace(self, applied=applied, seal=seal or self.seal)
+
+    def spent(self, lines: Iterable[str]) -> "Entry":
+        """These `restore_from` lines do nothing from now on."""
+        spent = dict.fromkeys(filter(None, (*self.restored_from, *lines)))
+        return replace(self, restored_from=tuple(spent)[-MAX_RESTORES:])
 
     def tightened(self, policy: RemovalPolicy) -> "Entry":
         """Consent to a deletion is taken back, or put off. A running grace gets longer too."""
@@ -268,13 +291,18 @@ class Entry(Struct, frozen=True, omit_defaults=True, forbid_unknown_fields=True)
         """No file asks for this attempt, so it is undone, and another can begin."""
         return self._intended(request="")
 
+    def old_disk_missed(self) -> "Entry":
+        """The plugin no longer has it, so it cannot be set aside."""
+        return self._intended(retired_id="")
+
     def swap_undone(self) -> "Entry":
         return replace(self, intent=None)
 
     def swap_finished(self, applied: Volume, live: Live, made_as: str) -> "Entry":
         assert self.intent
+        done = self.synced(self.intent.mode, applied, self.intent.seal, live)
         return replace(
-            self.synced(self.intent.mode, applied, self.intent.seal, live),
+            done.spent([self.intent.restore_from]),
             made_as=made_as,
             restores=self.restores + (self.intent.action == "restore"),
             note="",
@@ -283,6 +311,7 @@ class Entry(Struct, frozen=True, omit_defaults=True, forbid_unknown_fields=True)
     def set_aside(self, now: float, *, expires: bool) -> "Entry":
         """The entry of the disk that this entry's swap has retired."""
         assert self.intent
+        assert self.intent.action != "create"
         ends = now + self.grace if expires else None
         return replace(
             self,
@@ -303,7 +332,9 @@ class Entry(Struct, frozen=True, omit_defaults=True, forbid_unknown_fields=True)
         """The entry of a disk that seems gone, so that it can still come back."""
         retirement = Retirement(self.key.id, "lost", now)
         key = self.key._replace(id=retired_id)
-        return replace(self, key=key, index=0, lost="", refusal=None, retirement=retirement)
+        return replace(
+            self, key=key, index=0, lost="", intent=None, refusal=None, retirement=retirement
+        )
 
     def _intended(self, **changed: object) -> "Entry":
         assert self.intent
@@ -341,7 +372,8 @@ class Entry(Struct, frozen=True, omit_defaults=True, forbid_unknown_fields=True)
 
     def restored_by_hand(self, earlier: "Entry") -> "Entry":
         """`earlier` is the entry that it replaces, whose tokens are spent with this."""
-        return replace(self.brought_back(), restores=earlier.restores + 1)
+        back = self.brought_back().spent(earlier.restored_from)
+        return replace(back, restores=earlier.restores + 1)
 
     @property
     def _retirement(self) -> Retirement:

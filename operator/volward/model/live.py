@@ -39,6 +39,8 @@ class Plugin(Struct, frozen=True):
     can_clone: bool = False
     can_list: bool = False
     provider: str = ""  # the driver's own name
+    can_snapshot: bool = False
+    can_list_snapshots: bool = False
 
 
 class Node(Struct, frozen=True):
@@ -66,6 +68,9 @@ class Inventory:
 
     def named(self, name: str) -> list[Volume]:
         return self._by_name.get(name, [])
+
+    def holding(self, storage: tuple[str, str]) -> list[Volume]:
+        return self._by_storage.get(storage, [])
 
     def sharing(self, volume: Volume) -> list[Key]:
         """The other volumes that hold this one's data."""

@@ -7,6 +7,7 @@ from msgspec import Struct
 
 from volward.model.errors import Fault
 from volward.model.ledger import Entry
+from volward.model.snapshot import Snapshot
 from volward.model.volume import STAGING_PREFIX, Key, Mode, Volume
 
 # Nomad gives a plugin two minutes a call, and an expansion makes two.
@@ -19,6 +20,13 @@ class Record(Struct, frozen=True):
 
     key: Key
     entry: Entry | None
+
+
+class RecordSnapshot(Struct, frozen=True):
+    """Writes the record of a snapshot, or with none drops it."""
+
+    name: str
+    snapshot: Snapshot | None
 
 
 class Create(Struct, frozen=True):
@@ -52,13 +60,34 @@ class Delete(Struct, frozen=True):
     volume: Volume
 
 
+class TakeSnapshot(Struct, frozen=True):
+    """Also asks whether it is ready. The answer goes into its record."""
+
+    volume: Volume
+    name: str
+    awaited: bool = False  # a change or a person waits for it
+    is_own: bool = True  # if not, Nomad sends secrets that volward does not know
+    fails_cleanly: bool = True  # if not, one that has failed is never trusted
+
+
+class DeleteSnapshot(Struct, frozen=True):
+    """Erases data, and then drops its record."""
+
+    volume: Volume  # for its plugin, namespace and secrets; it need not exist
+    name: str
+    snapshot_id: str
+
+
 class Evaluate(Struct, frozen=True):
     namespace: str
     job: str
 
 
-VolumeOp = Create | Register | Update | Deregister | Delete
-Op = Record | VolumeOp | Evaluate
+SnapshotOp = TakeSnapshot | DeleteSnapshot
+VolumeOp = Create | Register | Update | Deregister | Delete | SnapshotOp
+RecordOp = Record | RecordSnapshot
+Op = RecordOp | VolumeOp | Evaluate
+NOT_READY = "NotReady"  # stands in for a code where the plugin has a snapshot that is not ready
 
 
 def is_build(op: Op | None) -> bool:
@@ -77,13 +106,14 @@ class OpFailure(Struct, frozen=True):
 
     @property
     def is_busy(self) -> bool:
-        """Whether the plugin may still be making the disk, as for a copy that takes long."""
-        return is_build(self.op) and self.code in ("Aborted", "DeadlineExceeded")
+        """Whether the plugin may still be making the disk or the snapshot."""
+        takes_long = is_build(self.op) or isinstance(self.op, TakeSnapshot)
+        return takes_long and self.code in ("Aborted", "DeadlineExceeded", NOT_READY)
 
     @property
     def is_plugins_no(self) -> bool:
         """Whether the plugin has done with the call, and failed it."""
-        unfinished = "", "Aborted", "DeadlineExceeded", "Canceled", "Unavailable"
+        unfinished = "", "Aborted", "DeadlineExceeded", "Canceled", "Unavailable", NOT_READY
         return self.fault is Fault.REFUSED or self.code not in unfinished
 
 
@@ -98,6 +128,10 @@ class Call(Struct, frozen=True):
     before: str  # a digest of the target as it was; another means that the write has landed
     plugin_id: str = ""
     disk_name: str = ""  # of a CSI create
+
+    @property
+    def is_about_a_snapshot(self) -> bool:
+        return self.op in ("takesnapshot", "deletesnapshot")
 
     @property
     def until(self) -> float:

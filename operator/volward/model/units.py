@@ -36,6 +36,14 @@ def moment(seconds: float) -> str:
     return datetime.fromtimestamp(seconds, UTC).strftime("%Y-%m-%d %H:%M:%S UTC")
 
 
+def age(seconds: float) -> str:
+    """In whole minutes, hours or days, such as `3 hours`."""
+    for name, unit in (("day", 86400), ("hour", 3600), ("minute", 60)):
+        if seconds >= 2 * unit:
+            return f"{int(seconds // unit)} {name}s"
+    return "under 2 minutes"
+
+
 def seconds(duration: str) -> float:
     """Reads `90s`, `24h` or `1h30m`."""
     if not re.fullmatch(f"(?:{_DURATION}){{1,5}}|0", duration):

@@ -11,6 +11,7 @@ from volward.model.ledger import Entry, RemovalPolicy
 from volward.model.live import Live
 from volward.model.ops import Evaluate, Op, OpFailure, Record
 from volward.model.secrets import Seal, masked
+from volward.model.snapshot import name_in
 from volward.model.spec import Settings, Spec
 from volward.model.usage import Claim, Usage
 from volward.model.volume import Key, Mode, Volume, digest
@@ -80,6 +81,13 @@ class VolumeContext(Struct, frozen=True):
     def file_digest(self) -> str:
         """Of the file and its settings, secrets apart."""
         return digest(masked(self.want), self.settings.for_digest)
+
+    @property
+    def restore_lines(self) -> list[str]:
+        """The unspent `restore_from` lines that name no snapshot of another volume."""
+        known = self.inputs.snapshots.named
+        named = ((line, known.get(name_in(line))) for line in self.inputs.unspent(self.spec))
+        return [line for line, snapshot in named if not snapshot or snapshot.volume == self.key]
 
     def claims(self, live: Live) -> list[Claim]:
         """Everything that forbids taking a volume away."""
@@ -151,6 +159,10 @@ class VolumeContext(Struct, frozen=True):
         """The entry that says: this file has been applied, and this is its disk."""
         applied = masked(self.want)
         entry = self.entry or Entry.new(self.key, self.mode, applied)
+        if self.entry is None and live:  # guard: adoption-spends-restore-from
+            # Its ledger may have been lost, and with it the record that this was done long ago.
+            earlier = self.inputs.ledger.entries.get(self.key)
+            entry = entry.spent((*(earlier.restored_from if earlier else ()), *self.restore_lines))
         return self.declared(entry).synced(self.mode, applied, self.seal or entry.seal, live)
 
     def declared(self, entry: Entry) -> Entry:

@@ -1,7 +1,7 @@
 """All that a plan is decided from."""
 
 from collections import defaultdict
-from collections.abc import Mapping
+from collections.abc import Collection, Mapping
 from dataclasses import dataclass, field
 from functools import cached_property
 
@@ -10,6 +10,7 @@ from volward.model.ledger import Entry, Ledger
 from volward.model.live import ClusterState, Plugin, Unknown
 from volward.model.ops import Call, OpFailure
 from volward.model.secrets import SecretResolver
+from volward.model.snapshot import Catalog, Snapshot
 from volward.model.spec import Desired, Spec, Unsettled
 from volward.model.usage import Usage
 from volward.model.volume import Constraint, Key, Volume
@@ -44,6 +45,8 @@ class PlanInputs:
     unsettled: Unsettled | None = None
     last_versions: tuple[Spec, ...] = ()  # of files that are gone, from git's history
     calls: tuple[Call, ...] = ()  # the slow ones, of any volward of this name
+    snapshots: Catalog = field(default_factory=Catalog)
+    just_recorded: frozenset[str] = frozenset()  # the snapshots that this pass has written about
 
     @cached_property
     def specs(self) -> dict[Key, Spec]:
@@ -199,6 +202,51 @@ class PlanInputs:
             for depth in range(3, len(folder) + 1):  # below the plugin and the server
                 found[folder[:depth]].append(key)
         return dict(found)
+
+    def members(self, spec: Spec) -> Collection[Key]:
+        """Of the volume's set, or else the volume alone."""
+        return self._members[spec.member_of] if spec.member_of else (spec.key,)
+
+    @cached_property
+    def _members(self) -> dict[Key | None, set[Key]]:
+        found = defaultdict(set)
+        for spec in self.desired.specs:
+            found[spec.member_of].add(spec.key)
+        return found
+
+    def unspent(self, spec: Spec) -> list[str]:
+        """The file's `restore_from` lines that have not been carried out."""
+        spent = (
+            self._spent.get(spec.member_of or spec.key, ()) if spec.settings.restore_from else ()
+        )
+        return [line for line in spec.settings.restore_from if line not in spent]
+
+    @cached_property
+    def _spent(self) -> dict[Key, set[str]]:
+        found: dict[Key, set[str]] = defaultdict(set)
+        for spec in self.desired.specs:
+            if entry := self.ledger.entries.get(spec.key):
+                found[spec.member_of or spec.key].update(entry.restored_from)
+        return found
+
+    @cached_property
+    def snapshots_being_restored(self) -> set[str]:
+        """The IDs of those that a plugin may still be making a disk from."""
+        entries = self.ledger.entries.values()
+        building = (e.applied if e.is_attempt else e.intent and e.intent.new for e in entries)
+        return {new.snapshot_id for new in building if new and new.snapshot_id}
+
+    @cached_property
+    def disk_origins(self) -> set[str]:
+        """The IDs of the snapshots that the ledger's disks were made from."""
+        return {entry.disk.snapshot_id for entry in self.ledger.entries.values() if entry.disk}
+
+    def snapshot_trouble(self, snapshot: Snapshot) -> str:
+        """Why it is not ready, if that is more than a matter of time."""
+        if snapshot.ready or snapshot.deleting:
+            return ""
+        overdue = self.now >= snapshot.time + self.policy.copy_timeout
+        return snapshot.error or ("it is not ready within --copy-timeout" if overdue else "")
 
     def node_name(self, node_id: str) -> str:
         node = self.cluster.nodes.get(node_id)

@@ -23,6 +23,7 @@ from volward.plan.host import table as host
 from volward.plan.host.placement import Placer
 from volward.plan.inputs import PlanInputs
 from volward.plan.rules import meanwhile, source, timing, withdrawal
+from volward.plan.snapshots import standing, upkeep
 
 
 def plan(inputs: PlanInputs) -> Plan:
@@ -41,7 +42,10 @@ def plan(inputs: PlanInputs) -> Plan:
     decisions = pacing.names_apart(inputs, pacing.few_copies(inputs, decisions))
     decisions = limits.max_destroy(inputs, decisions)
     decisions = limits.member_by_member(inputs, decisions)
-    ordered = tuple(sorted(map(meanwhile.if_held, decisions), key=lambda decision: decision.key))
+    decisions = [standing.told(inputs, meanwhile.if_held(each)) for each in decisions]
+    ordered = tuple(sorted(decisions, key=lambda decision: decision.key))
+    snapshots = upkeep.decide(inputs, ordered)
+    steps = tuple(limits.when_due(inputs, each) for each in snapshots.steps)
     decided = {decision.key for decision in ordered}
     return Plan(
         ordered,
@@ -54,7 +58,13 @@ def plan(inputs: PlanInputs) -> Plan:
             k for k, entry in entries.items() if not (k in decided or entry.retirement)
         ),
         withdrawals=tuple(Record(key, entry) for key, entry in stricter.items()),
-        recheck_at=timing.next_look(inputs, ordered, entries.values()),
+        recheck_at=min(
+            timing.next_look(inputs, ordered + steps, entries.values()), snapshots.recheck_at
+        ),
+        snapshot_steps=steps,
+        standings={
+            spec.key: found for spec in inputs.desired.specs if (found := standing.of(inputs, spec))
+        },
     )
 
 

@@ -15,6 +15,7 @@ from volward.apply.steps import SLOW_AFTER
 from volward.cluster.locks import TAKEOVER, Lease
 from volward.model.decision import Decision, Plan
 from volward.model.errors import Fault, VolwardError
+from volward.model.ops import RecordSnapshot
 from volward.model.secrets import has_hidden
 from volward.model.volume import Constraint, Key
 from volward.plan import plan as plan_all
@@ -67,6 +68,7 @@ class Reconciler:
         )
         self._summary = Summary()  # kept through a pass that fails, for the next to tell
         self._unfit: set[tuple[tuple[Constraint, ...], str]] = set()
+        self._recorded: set[str] = set()  # the snapshots that this pass has written a record of
 
     def plan(self, files: Files) -> Plan:
         return self._read_and_plan(files)[1]
@@ -75,6 +77,7 @@ class Reconciler:
         self._options, self._executor.wake = options, options.wake
         self.retries.begin_pass(self._executor.running)
         self._unfit.clear()
+        self._recorded.clear()
         inputs, first = self._read_and_plan(files)
         _check_id(first, options.plan_id)
         with self._reader.ledger.must_persist():
@@ -111,7 +114,7 @@ class Reconciler:
 
     def _due(self, plan: Plan) -> list[Decision]:
         running = self._executor.running  # guard: one-task-for-a-volume
-        return [each for each in plan.decisions if each.ops and each.subject not in running]
+        return [each for each in plan.steps if each.ops and each.subject not in running]
 
     def _patience(self, plan: Plan) -> float:
         """How long the pass waits for what ends with no step of its own."""
@@ -121,8 +124,9 @@ class Reconciler:
         by_cause = {
             "in_progress": min(options.lock_wait, AWAIT_OTHERS),
             "copying": options.copy_wait,
+            "snapshot": options.copy_wait,
         }
-        causes = {each.cause for each in plan.decisions if each.settling}
+        causes = {each.cause for each in plan.steps if each.settling}
         return max((by_cause.get(cause, options.settle_wait) for cause in causes), default=0)
 
     def _with_lock(self, files: Files, expected: str) -> Plan:
@@ -142,6 +146,7 @@ class Reconciler:
         options, executor = self._options, self._executor
         if executor.running:
             self._reader.ledger.load()  # others may have written since its tasks began
+            self._reader.ledger.load_snapshots(needed=False)
         stop_by = None
         while True:
             options.wake.clear()
@@ -158,6 +163,8 @@ class Reconciler:
             if at_rest or (stop_by and time.monotonic() > stop_by):
                 return replace(plan, pin=None, withdrawals=())
             executor.start(due, inputs.secrets, plan.revision, inputs.cluster)
+            ops = (op for each in due for op in each.ops)
+            self._recorded.update(op.name for op in ops if isinstance(op, RecordSnapshot))
             options.on_progress(self._summary.over(plan))
             # Planning costs time, so with many volumes it is done less often.
             cost = time.monotonic() - began
@@ -232,6 +239,7 @@ class Reconciler:
             else seen.cluster,
             failures=failures,
             unfit=frozenset(self._unfit),
+            just_recorded=frozenset(self._recorded),
             calls=(*(c for c in seen.calls if c.sender != executor.sender), *executor.calls()),
         )
         return inputs, self._cache.plan(inputs, to_carry_out=self._lease.held)
@@ -264,7 +272,8 @@ def _acquire(lease: Lease, options: PassOptions) -> bool:
 
 
 def _locked_out(plan: Plan, now: float) -> Plan:
-    decisions = (
-        each.because(reasons.LOCKED) if each.state == "ready" else each for each in plan.decisions
-    )
-    return replace(plan, decisions=tuple(decisions), recheck_at=now + 1)
+    def held(decisions: tuple[Decision, ...]) -> tuple[Decision, ...]:
+        return tuple(d.because(reasons.LOCKED) if d.state == "ready" else d for d in decisions)
+
+    steps = held(plan.snapshot_steps)
+    return replace(plan, decisions=held(plan.decisions), snapshot_steps=steps, recheck_at=now + 1)

@@ -68,7 +68,9 @@ class Retries:
 
     def _hold(self, key: Key, failure: OpFailure, seen: object, first: float, most: float) -> None:
         last = self._held.get(key)
-        repeated = last and (last.failure.op == failure.op or is_build(last.failure.op))
+        # A build that keeps failing has a new name each time.
+        fails_anew = last and is_build(last.failure.op) and not failure.is_busy
+        repeated = last and (last.failure.op == failure.op or fails_anew)
         delay = max(first, min(last.delay * 2, most)) if last and repeated else first
         self._held[key] = _Held(replace(failure, retry_at=self._clock() + delay), delay, seen)
 
@@ -86,6 +88,7 @@ class Retries:
         troubled = {each.key for each in plan.decisions if each.state not in ("in_sync", "done")}
         # The cleanup of an unwanted disk only ever shows as a note.
         troubled |= {each.key for each in plan.decisions if each.key.id.startswith(STAGING_PREFIX)}
+        troubled |= {each.key for each in plan.snapshot_steps}
         self._held = {key: held for key, held in self._held.items() if key in troubled}
 
     @property

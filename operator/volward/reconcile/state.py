@@ -1,7 +1,7 @@
 """Gathers all that a plan is decided from."""
 
 import time
-from collections.abc import Callable, Iterable
+from collections.abc import Callable, Iterable, Iterator
 from contextlib import suppress
 from dataclasses import dataclass, field
 
@@ -20,12 +20,14 @@ from volward.manifest.loader import Loader
 from volward.model.ledger import Entry, Ledger
 from volward.model.live import ClusterState, Plugin
 from volward.model.secrets import Reference, references
-from volward.model.spec import Desired, Spec
+from volward.model.snapshot import Catalog
+from volward.model.spec import Desired, Settings, Spec
 from volward.model.units import Clock
 from volward.model.volume import STAGING_PREFIX, Key, Volume, VolumeType
 from volward.plan import sets
 from volward.plan.inputs import PlanInputs, Policy
 from volward.plan.rules import consent
+from volward.plan.snapshots import keep
 from volward.reconcile.history import LastVersions
 from volward.source.tree import Tree
 
@@ -53,6 +55,7 @@ class _Scope:
     last_versions: tuple[Spec, ...]
     with_subdir: set[str]  # plugins on which an undeclared volume can have a declared one's folder
     may_destroy: bool  # only then is it worth reading a folder again
+    uses_snapshots: bool
 
 
 class StateReader:
@@ -87,6 +90,7 @@ class StateReader:
             *scope.keys,
             *filter(None, (k for m in members for k in (m.key, m.former_key))),
         ]
+        keys += (key for spec in _unmade(desired, ledger) for key in spec.clone_sources)
         listed = (*survey.csi.volumes, *survey.hosts.volumes)
         keys += (each.key for each in listed if each.key.id.startswith(STAGING_PREFIX))
         keys += (  # guard: neighbours-are-read
@@ -96,6 +100,8 @@ class StateReader:
         )
         cluster = self.observer.complete(survey, keys, ledger.entries)
         is_new = any(spec.key not in ledger.entries for spec in desired.specs)
+        snapshots = self.ledger.load_snapshots(needed=scope.uses_snapshots)
+        may_destroy = scope.may_destroy or _may_prune(desired, snapshots)
         return PlanInputs(
             desired,
             cluster,
@@ -105,9 +111,10 @@ class StateReader:
             self.secrets.read(scope.references, self.ledger.table_index),
             has_pinned_commit=not commit or tree.descends_from(commit),
             owners=self.ledger.owners() if is_new else {},
-            unsettled=tree.unsettled() if scope.may_destroy else None,
+            unsettled=tree.unsettled() if may_destroy else None,
             last_versions=scope.last_versions,
             calls=self.calls.load(self.ledger.listing),
+            snapshots=snapshots,
         )
 
     def with_backing(self, cluster: ClusterState, ledger: Ledger) -> ClusterState:
@@ -144,19 +151,21 @@ class StateReader:
             if e.intent and e.intent.retired_id
         ]
         keys += filter(None, (entry.staging_key for entry in entries))
+        sources = [key for spec in _unmade(desired, ledger) for key in spec.clone_sources]
         in_play = [e for e in entries if e.key in declared or "[" in e.key.id]
         disks = [e.disk for e in (*in_play, *others) if e.disk]
         return _Scope(
             tree,
             ledger,
             desired,
-            sorted({(key.type, key.namespace) for key in keys}),
+            sorted({(key.type, key.namespace) for key in (*keys, *sources)}),
             sorted({each.plugin_id for each in (*volumes, *disks) if each.type == "csi"}),
             _references([*volumes, *(entry.applied for entry in in_play)]),
             keys,
             self._last_versions.read(tree, ledger, desired),
             {each.plugin_id for each in volumes if "subdir" in map(str.lower, each.parameters)},
             _may_destroy(desired, others),
+            any(_uses_snapshots(spec.settings) for spec in desired.specs),
         )
 
 
@@ -173,6 +182,23 @@ def _may_destroy(desired: Desired, undeclared: Iterable[Entry]) -> bool:
 
     hosts = (spec.settings for spec in desired.specs if spec.key.type == "host")
     return any(map(is_at_stake, undeclared)) or any(map(consent.allows_a_discard, hosts))
+
+
+def _unmade(desired: Desired, ledger: Ledger) -> Iterator[Spec]:
+    """Those whose `clone_from` still counts. After that, the token need not see its source."""
+    for spec in desired.specs:
+        entry = ledger.entries.get(spec.key) if spec.settings.clone_from else None
+        if spec.settings.clone_from and not (entry and entry.disk):
+            yield spec
+
+
+def _uses_snapshots(settings: Settings) -> bool:
+    return bool(settings.restore_from) or settings.snapshots != Settings().snapshots
+
+
+def _may_prune(desired: Desired, snapshots: Catalog) -> bool:
+    specs = desired.specs if snapshots.named else ()
+    return any(any(keep.beyond(s.settings.snapshots, snapshots.of(s.key))) for s in specs)
 
 
 def _references(volumes: Iterable[Volume]) -> set[Reference]:

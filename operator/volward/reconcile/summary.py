@@ -4,7 +4,7 @@ from msgspec.structs import replace
 
 from volward.apply.steps import Outcome
 from volward.model.decision import Decision, Plan
-from volward.model.ops import Create
+from volward.model.ops import Create, SnapshotOp
 from volward.model.probes import is_probe
 from volward.model.volume import Key
 
@@ -19,8 +19,9 @@ class Summary:
     def add(self, outcome: Outcome) -> None:
         decision = outcome.decision
         if outcome.notes:
-            self._notes.setdefault(decision.key, []).extend(outcome.notes)
-        if outcome.failure or outcome.interrupted:
+            sources = (op.volume.key for op in decision.ops if isinstance(op, SnapshotOp))
+            self._notes.setdefault(next(sources, decision.key), []).extend(outcome.notes)
+        if outcome.failure or outcome.interrupted or decision.cause == "snapshot":
             return
         if decision.action == "delete" and decision.state == "failed":
             self._done[decision.key] = decision  # a refused purge is withdrawn, and told only once
@@ -59,6 +60,7 @@ class Summary:
             return replace(done, state="done", ops=(), notes=notes, **known)
         if last.settling:
             return replace(last, action=done.action, changes=done.changes, alarm=done.alarm)
-        finished = done.action in _IN_PLACE or done.alarm
+        by_schedule = last.action == "none" and last.cause in ("snapshot", "cannot_snapshot")
+        finished = done.action in _IN_PLACE or done.alarm or by_schedule
         notes = (f"done meanwhile: {done.action} {done.reason}".strip(),) if finished else ()
         return replace(last, notes=(*last.notes, *notes), alarm=done.alarm)

@@ -38,6 +38,7 @@ def _volume(decision: Decision) -> dict[str, Any]:
         "state": decision.state,
         "cause": decision.cause,
         "data": decision.data,
+        "means": decision.means,
         "reason": decision.explanation,
         "notes": decision.notes,
         "changes": [{"field": c.field, "from": c.old, "to": c.new} for c in decision.changes],

@@ -22,13 +22,6 @@ _PAST = {
     "register": "registered",
     "deregister": "deregistered",
 }
-_DATA = {
-    "kept": "",
-    "copied": "data: copied to the new disk by the plugin's clone",
-    "retired": "data: retired, and deleted after its grace",
-    "erased": "data: ERASED",
-}
-_STARTS_EMPTY = "data: NOT COPIED, so it starts empty; the old disk is deleted after its grace"
 
 
 def printable(text: str) -> str:
@@ -81,12 +74,28 @@ def facts(decision: Decision) -> list[str]:
         reason = f"to {decision.action}: {reason}".rstrip(": ")
     lines.insert(0 if growth else len(lines), reason)
     if decision.state != "done":
-        starts_empty = decision.data == "retired" and decision.action != "delete"
-        lines.append(_STARTS_EMPTY if starts_empty else _DATA[decision.data])
+        lines.append(_fate_of_data(decision))
     lines += decision.notes
     if decision.jobs and not decision.claims:
         lines.append(f"used by {', '.join(f'job {job}' for job in decision.jobs)}")
     return [printable(line) for line in lines if line]
+
+
+def _fate_of_data(decision: Decision) -> str:
+    match decision.data, decision.means:
+        case "copied", "snapshot":
+            return "data: copied to the new disk by way of a snapshot"
+        case "copied", _:
+            return "data: copied to the new disk by the plugin's clone"
+        case "retired", "snapshot":
+            return "data: AS IN THE SNAPSHOT; the present disk is retired, and kept until purged"
+        case "retired", _ if decision.action == "delete":
+            return "data: retired, and deleted after its grace"
+        case "retired", _:
+            return "data: NOT COPIED, so it starts empty; the old disk is deleted after its grace"
+        case "erased", _:
+            return "data: ERASED"
+    return ""
 
 
 def advice(decision: Decision) -> list[str]:

@@ -51,6 +51,9 @@ class Tree(Struct, frozen=True):
         return self.revision, files, self.unread, self.uncommitted, self.problems
 
 
+NO_FILES = Tree((), Origin("", ()))
+
+
 def valid_text(name: str) -> str:
     """Spells each byte that is not UTF-8 as `\\xNN`, so that the name can be stored and shown."""
     return name.encode(errors="surrogateescape").decode(errors="backslashreplace")

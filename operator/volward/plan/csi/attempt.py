@@ -84,9 +84,10 @@ def _is_being_undone(inputs: PlanInputs, entry: Entry) -> bool:
 
 def _is_left_alone(inputs: PlanInputs, entry: Entry) -> bool:
     spec, parent = inputs.specs.get(entry.former_key), inputs.ledger.entries.get(entry.former_key)
-    # While its volume has no disk, this may be the last copy of the data.
+    # While its volume has no disk, a clone may be the last copy of the data.
     is_missed = parent and parent.disk and not inputs.cluster.one(parent.key) and spec
-    return bool(is_missed or (spec and spec.settings.paused) or _is_being_undone(inputs, entry))
+    is_last_copy = is_missed and not entry.applied.snapshot_id
+    return bool(is_last_copy or (spec and spec.settings.paused) or _is_being_undone(inputs, entry))
 
 
 def _next_ops(ctx: VolumeContext, entry: Entry, failure: OpFailure | None) -> tuple[Op, ...]:
@@ -115,7 +116,7 @@ def _ask_for_it(ctx: VolumeContext, entry: Entry, failure: OpFailure | None) -> 
     if request is None:
         return ()
     as_sent = Create(request)
-    plain = Create(replace(as_sent.volume, clone_id=""))
+    plain = Create(replace(as_sent.volume, clone_id="", snapshot_id=""))
     if failure is None or failure.op not in (plain, as_sent):
         return (plain,)
     if not failure.is_plugins_no:

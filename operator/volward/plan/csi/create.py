@@ -10,7 +10,7 @@ from volward.model.secrets import Seal
 from volward.model.volume import Key
 from volward.plan import reasons
 from volward.plan.context import VolumeContext
-from volward.plan.csi import disks, swap
+from volward.plan.csi import clone_from, disks, restore_from, swap
 from volward.plan.inputs import PlanInputs
 
 
@@ -25,7 +25,9 @@ def decide(ctx: VolumeContext) -> Decision | None:
         return waiting
     if disks.is_ambiguous(ctx.want) and plugin.can_create and not ctx.settings.mode:
         return ctx.decide(ctx.mode, reasons.csi.AMBIGUOUS_MODE)
-    return _register(ctx) if ctx.mode == "register" else _create(ctx)
+    return (
+        _register(ctx) if ctx.mode == "register" and not ctx.settings.clone_from else _create(ctx)
+    )
 
 
 def _register(ctx: VolumeContext) -> Decision:
@@ -45,6 +47,9 @@ def _create(ctx: VolumeContext) -> Decision:
     if holders := inputs.holders_of_name(want.plugin_id, want.name):  # guard: name-is-free
         reason = reasons.csi.name_taken(want, holders[0], inputs.ledger.entries.get(holders[0]))
         return ctx.decide("create", reason)
+    filled = restore_from.into_vacant(ctx) or clone_from.decide(ctx)  # guard: never-starts-empty
+    if filled:
+        return filled
     if refusal := swap.remembered_refusal(ctx):
         return ctx.decide("create", reasons.refused_before(refusal))
     # An entry with no disk tells `check` that the volume which appears is volward's own work.
@@ -81,6 +86,6 @@ def _is_just_created(entry: Entry, live: Live) -> bool:
 def _gives_way(inputs: PlanInputs, other: Key, own: Key) -> bool:
     """Of two that were created at once, the first keeps the disk."""
     entry = inputs.ledger.entries.get(other)
-    if entry and entry.retirement and entry.retirement.cause == "lost":
+    if entry and entry.is_missed:
         return entry.former_key == own  # a fixed subDir is made again where it was
     return entry is not None and entry.disk is None and other > own

@@ -7,8 +7,10 @@ from msgspec.structs import replace
 from volward.model.decision import Change
 from volward.model.errors import Fault
 from volward.model.ledger import Intent
+from volward.model.snapshot import Snapshot
 from volward.model.volume import RETIRED_PREFIX, STAGING_PREFIX, Key, Mode, Volume, digest
 from volward.plan.context import VolumeContext
+from volward.plan.csi import drivers
 from volward.plan.rules import fields, sizes
 
 DEFINITE = (Fault.REFUSED, Fault.GONE, Fault.NO_ROOM)
@@ -71,7 +73,10 @@ def _is_unformatted(ctx: VolumeContext, have: Volume) -> bool:
 
 def request(ctx: VolumeContext) -> str:
     """Changes when the file no longer asks for the same swap."""
-    return digest(fixed_fields(ctx.want), ctx.settings.recreate, ctx.settings.discard_once)
+    settings, is_adopted = ctx.settings, ctx.entry is None and ctx.live
+    sources = [] if is_adopted else ctx.restore_lines
+    sources += [settings.clone_from] if settings.clone_from and ctx.disk is None else []
+    return digest(fixed_fields(ctx.want), settings.recreate, settings.discard_once, *sources)
 
 
 def as_declared(intent: Intent) -> Volume | None:
@@ -81,7 +86,8 @@ def as_declared(intent: Intent) -> Volume | None:
 
 def swap_changes(intent: Intent) -> list[Change]:
     new = as_declared(intent)
-    return fields.fixed_changes(intent.old, new) if new else []
+    restore = [Change("restore_from", None, intent.restore_from)] if intent.restore_from else []
+    return restore + (fields.fixed_changes(intent.old, new) if new and not intent.vacant else [])
 
 
 def fixed_fields(volume: Volume) -> list[object]:
@@ -95,6 +101,13 @@ def discarded_match(ctx: VolumeContext, have: Volume) -> str:
         if discarded and not fixed_changes(ctx, entry.applied, exact=True):
             return entry.key.id if fixed_changes(ctx, have, exact=True) else ""
     return ""
+
+
+def snapshots_at_stake(ctx: VolumeContext, volume: Key, disk: Volume) -> list[Snapshot]:
+    """Those of a volume that the plugin may delete together with this disk of it."""
+    if drivers.snapshots_outlive_their_disk(ctx.inputs.plugin(disk.plugin_id)):
+        return []
+    return [each for each in ctx.inputs.snapshots.of_disk(volume, disk) if each.kind != "copy"]
 
 
 def registration(ctx: VolumeContext, disk: Volume) -> Volume:

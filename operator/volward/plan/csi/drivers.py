@@ -7,19 +7,17 @@ from volward.model.decision import Change
 from volward.model.live import Plugin
 
 _LINODE = "linodebs.csi.linode.com"
+_RBD, _CEPHFS, _NFS = "rbd.csi.ceph.com", "cephfs.csi.ceph.com", "nfs.csi.k8s.io"
+_EBS = "ebs.csi.aws.com"
 # By the name that a driver reports: the parameters that its clones take from their source.
 _KEPT_FROM_SOURCE = {
-    "rbd.csi.ceph.com": "^(pool|dataPool|topologyConstrainedPools)$",
-    "ebs.csi.aws.com": "^encrypted$",
+    _RBD: "^(pool|dataPool|topologyConstrainedPools)$",
+    _EBS: "^encrypted$",
     _LINODE: "encrypt|luks|tags",
 }
-_KEEP_WHOLE_NAMES = (
-    "cephfs.csi.ceph.com",
-    "ebs.csi.aws.com",
-    "nfs.csi.k8s.io",
-    "rbd.csi.ceph.com",
-    "smb.csi.k8s.io",
-)
+_KEEP_WHOLE_NAMES = _CEPHFS, _EBS, _NFS, _RBD, "smb.csi.k8s.io"
+# CephFS refuses the delete where it cannot keep them.
+_KEEP_SNAPSHOTS = _CEPHFS, _EBS, _NFS, _RBD, "dobs.csi.digitalocean.com", "pd.csi.storage.gke.io"
 SHORTEST_CUT = 20  # Linode keeps 32 characters of a name, up to 12 of them its own prefix
 
 
@@ -34,6 +32,21 @@ def ignored_on_clone(plugin: Plugin, changes: Iterable[Change]) -> list[str]:
     pattern = _KEPT_FROM_SOURCE.get(plugin.provider)
     keys = (each.field.partition(".")[2] for each in changes if each.setting == "parameters")
     return [key for key in keys if pattern and re.search(pattern, key, re.IGNORECASE)]
+
+
+def ignored_on_restore(plugin: Plugin, changes: Iterable[Change]) -> list[str]:
+    """An RBD snapshot is itself a clone."""
+    return ignored_on_clone(plugin, changes) if plugin.provider == _RBD else []
+
+
+def snapshots_outlive_their_disk(plugin: Plugin) -> bool:
+    """On ZFS they do not, and its driver has no fixed name by which to tell it."""
+    return plugin.provider in _KEEP_SNAPSHOTS
+
+
+def snapshots_fail_cleanly(plugin: Plugin) -> bool:
+    """democratic-csi's nfs-client, which lists none, calls a folder that is half copied done."""
+    return plugin.can_list_snapshots or plugin.provider in _KEEP_SNAPSHOTS
 
 
 def clones_keep_their_size(plugin: Plugin) -> bool:

@@ -45,6 +45,8 @@ def _drop_second_id(inputs: PlanInputs, entry: Entry) -> Decision | None:
 def _take_away(ctx: VolumeContext, entry: Entry, live: Live, action: Action) -> Decision:
     have = live.volume
     data: Data = "retired" if action == "delete" else "kept"
+    if action == "delete" and (at_stake := disks.snapshots_at_stake(ctx, entry.key, have)):
+        ctx = ctx.noting(reasons.snapshots.may_die_with_disk(at_stake))
     if refusal := swap.remembered_refusal(ctx):
         return ctx.decide(action, reasons.refused_before(refusal))
     if claims := ctx.claims(live):  # guard: claimed-is-not-removed

@@ -5,7 +5,7 @@ from msgspec.structs import replace
 from volward.model.decision import Change, Decision, Reason
 from volward.model.ledger import Entry, RemovalPolicy
 from volward.model.live import Live, Unknown
-from volward.model.ops import Deregister, Op, Record, Register, Update
+from volward.model.ops import Deregister, Op, Record, RecordOp, RecordSnapshot, Register, Update
 from volward.model.secrets import masked
 from volward.model.volume import Key, Volume
 from volward.plan import reasons
@@ -37,7 +37,7 @@ def decide(ctx: VolumeContext) -> Decision | None:
         moved = Record(ctx.key, ctx.declared(old_entry).renamed(ctx.key, ctx.want.name, disk))
         return _step(ctx, former, disk, reasons.csi.RENAMED, *ctx.wake_jobs(), moved)
     if old is None:
-        forget = *_retired_follow(ctx, former), Record(former, None)
+        forget = *_past_follows(ctx, former), Record(former, None)
         return _step(ctx, former, disk, reasons.csi.RENAMED, *forget)
     return _move_id(ctx, former, old, old_entry)
 
@@ -91,14 +91,17 @@ def _from_removed(ctx: VolumeContext, former: Key) -> Decision | None:
     if waiting := timing.open_delete(ctx.inputs, removed):
         return _step(ctx, former, removed.disk, waiting)
     back = ctx.declared(removed.brought_back()).renamed(ctx.key, ctx.want.name, removed.disk)
-    ops = *_retired_follow(ctx, former), Record(ctx.key, back)
+    ops = *_past_follows(ctx, former), Record(ctx.key, back)
     return _step(ctx, former, removed.disk, reasons.csi.renamed_from_removed(removed.key), *ops)
 
 
-def _retired_follow(ctx: VolumeContext, former: Key) -> list[Record]:
-    """So that they can still be restored."""
-    retired = ctx.inputs.retired_from(former)
-    return [Record(each.key, each.followed_rename(ctx.key.id)) for each in retired]
+def _past_follows(ctx: VolumeContext, former: Key) -> list[RecordOp]:
+    """Its retired disks and its snapshots, so that they can still be restored."""
+    retired, snapshots = ctx.inputs.retired_from(former), ctx.inputs.snapshots.of(former)
+    return [
+        *(Record(each.key, each.followed_rename(ctx.key.id)) for each in retired),
+        *(RecordSnapshot(each.name, each.followed_rename(ctx.key)) for each in snapshots),
+    ]
 
 
 def _obstacle(ctx: VolumeContext, former: Key, disk: Volume) -> Reason | None:

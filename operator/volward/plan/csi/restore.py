@@ -10,7 +10,7 @@ from volward.model.secrets import masked
 from volward.model.volume import Volume
 from volward.plan import reasons
 from volward.plan.context import VolumeContext
-from volward.plan.csi import disks, preview, swap
+from volward.plan.csi import disks, preview, restore_from, swap
 from volward.plan.rules import consent, fields, loss, timing
 
 
@@ -56,8 +56,12 @@ def _vanished(ctx: VolumeContext, entry: Entry, disk: Volume) -> Decision:
         return _register_again(ctx, entry, disk, again)
     if ctx.mode == "register" or ctx.settings.recreate == "never":
         return ctx.decide("restore", reasons.csi.disk_gone(disk, ctx.mode))
+    if restored := restore_from.into_vacant(ctx):
+        return restored
+    offer = reasons.token_offer(ctx.spec, token)
+    if way_back := restore_from.offer(ctx):  # guard: snapshot-beats-an-empty-disk
+        return ctx.decide("restore", reasons.csi.lost_with_snapshots(disk, way_back + offer))
     if not _may_be_replaced(ctx, disk):  # guard: loss-is-confirmed
-        offer = reasons.token_offer(ctx.spec, token)
         return ctx.decide("restore", reasons.csi.loss_unconfirmed(disk, failure, offer))
     return _start_empty(ctx, entry, disk)
 

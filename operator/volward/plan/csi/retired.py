@@ -42,6 +42,8 @@ def decide(inputs: PlanInputs, entry: Entry) -> Decision | None:
         return _keep(ctx, entry.grace_resumed(inputs.now))
     if inputs.now < retirement.expires:  # guard: grace
         return _keep(ctx, entry)
+    if ctx.live and (at_stake := disks.snapshots_at_stake(ctx, entry.former_key, entry.disk)):
+        return ctx.noting(reasons.snapshots.may_die_with_disk(at_stake)).in_sync()
     return purge(inputs, entry) if ctx.live else None
 
 
@@ -113,7 +115,7 @@ def spare(inputs: PlanInputs, entry: Entry) -> Decision:
     return ctx.in_sync(Record(entry.key, entry.spared()))
 
 
-def purge(inputs: PlanInputs, entry: Entry) -> Decision:
+def purge(inputs: PlanInputs, entry: Entry, *, despite_snapshots: bool = False) -> Decision:
     """Deletes a retired disk, if it is still the one that the ledger set aside."""
     ctx, disk, forget = _context(inputs, entry), entry.disk, Record(entry.key, None)
     assert disk
@@ -130,6 +132,9 @@ def purge(inputs: PlanInputs, entry: Entry) -> Decision:
         return ctx.decide("delete", reasons.csi.holds_another_disk(have, disk))
     if others := inputs.sharers(have):
         return ctx.decide("delete", reasons.shared_disk(others, "Deregister one of them."))
+    at_stake = disks.snapshots_at_stake(ctx, entry.former_key, disk)
+    if at_stake and not (despite_snapshots or entry.is_doomed):  # guard: purge-names-snapshots
+        return ctx.decide("delete", reasons.snapshots.purge_takes_snapshots(at_stake))
     return _delete(ctx, entry, ctx.live)
 
 

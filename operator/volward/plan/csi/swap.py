@@ -9,19 +9,17 @@ no special case.
 from msgspec import Struct
 from msgspec.structs import replace
 
-from volward.model.decision import Data, Decision
+from volward.model.decision import Data, Decision, Means
 from volward.model.errors import Fault
 from volward.model.ledger import Entry, Intent, Obstacle, Refusal
 from volward.model.live import Live, Unknown
 from volward.model.ops import Create, Deregister, Op, Record, Register
-from volward.model.secrets import MASK, Seal, is_masked
+from volward.model.secrets import MASK, is_masked
 from volward.model.volume import Volume
 from volward.plan import reasons
 from volward.plan.context import VolumeContext
-from volward.plan.csi import build, disks
+from volward.plan.csi import build, disks, fill
 from volward.plan.rules import fields
-
-RETRY_AFTER = 3600.0
 
 
 def remembered_refusal(ctx: VolumeContext) -> Refusal | None:
@@ -33,9 +31,17 @@ def remembered_refusal(ctx: VolumeContext) -> Refusal | None:
 
 
 def data(intent: Intent) -> Data:
-    if intent.copies:
+    if intent.restore_from and intent.action == "recreate":
+        return "retired"
+    if intent.fills:
         return "copied"
     return "retired" if intent.discard and (intent.creates or intent.retired_id) else "kept"
+
+
+def _means(intent: Intent) -> Means:
+    if not intent.fills or intent.new is None:
+        return ""
+    return "snapshot" if intent.new.snapshot_id else "clone"
 
 
 def decide(ctx: VolumeContext, *, removed: bool = False) -> Decision | None:
@@ -52,9 +58,14 @@ def decide(ctx: VolumeContext, *, removed: bool = False) -> Decision | None:
             return replace(unreadable, underway=True)
         others.append(found[0] if found else None)
     wanted = not intent.failure and _is_asked_for(ctx, entry, intent, removed)
-    decision = _Swap(ctx, entry, intent, wanted, *others).next_step()
-    goes_on = decision.action == intent.action
-    return replace(decision, underway=True, data=data(intent) if goes_on else "kept")
+    aside, staged = others
+    if intent.vacant:
+        decision = fill.next_step(ctx, entry, staged, wanted=wanted)
+    else:
+        decision = _Swap(ctx, entry, intent, wanted, aside, staged).next_step()
+    if decision.action != intent.action:
+        return replace(decision, underway=True, data="kept")
+    return replace(decision, underway=True, data=data(intent), means=_means(intent))
 
 
 def _is_asked_for(ctx: VolumeContext, entry: Entry, intent: Intent, removed: bool) -> bool:
@@ -122,6 +133,12 @@ class _Swap(Struct, frozen=True):
         secrets = last.secrets if moved and MASK not in last.secrets.values() else ctx.want.secrets
         volume = replace(old, id=self.intent.retired_id, secrets=secrets, mount_flags=())
         second_id = Register(ctx.inputs.secrets.resolve(volume))
+        if self.intent.restore_from and ctx.failure(second_id, Fault.GONE):
+            # That is what snapshots are for. The disk stays in the ledger, in case it is found.
+            missed = self.entry.missed(self.intent.retired_id, ctx.inputs.now)
+            if missed.key not in ctx.inputs.ledger.entries:
+                return self._forward(Record(missed.key, missed))
+            return self._forward(Record(ctx.key, self.entry.old_disk_missed()))
         if refused := ctx.failure(second_id, *disks.DEFINITE):
             return self._fail(reasons.csi.not_set_aside(refused), passing=True)
         return self._through(old.plugin_id, second_id)
@@ -173,7 +190,7 @@ class _Swap(Struct, frozen=True):
             if claims := self.ctx.usage.holders(have, live.allocations):
                 return self.ctx.wait_for(claims, intent.action)
             return self._backward(Deregister(have, "listed"))
-        if not ours and (given_up := self._attempt_given_up):
+        if not ours and (given_up := build.given_up(self.ctx, self.entry)):
             return self._forward(given_up)
         return self._finish(live if ours else None)
 
@@ -199,7 +216,10 @@ class _Swap(Struct, frozen=True):
 
     @property
     def _old_disk_is_retired(self) -> bool:
-        return self.ctx.key._replace(id=self.intent.retired_id) in self.ctx.inputs.ledger.entries
+        retired = self.ctx.inputs.ledger.entries.get(
+            self.ctx.key._replace(id=self.intent.retired_id)
+        )
+        return retired is not None and not retired.is_missed
 
     @property
     def _was_swapped(self) -> bool:
@@ -208,35 +228,17 @@ class _Swap(Struct, frozen=True):
 
     def _undo(self) -> Decision:
         """The old disk has its ID, and keeps it."""
-        ctx, intent = self.ctx, self.intent
-        if step := (self._drop_second_id if self.aside else self._attempt_given_up):
+        ctx, entry = self.ctx, self.entry
+        if step := (self._drop_second_id if self.aside else build.given_up(ctx, entry)):
             return self._backward(step)
-        refusal = None
-        if intent.failure:
-            until = ctx.inputs.now + RETRY_AFTER if intent.passing else None
-            seal = ctx.seal or Seal()
-            refusal = Refusal(ctx.file_digest, intent.failure, seal, until, intent.obstacle)
-        undone = self.entry.swap_undone().refused(refusal)
-        return self._backward(*ctx.wake_jobs(), Record(ctx.key, undone))
+        return self._backward(*ctx.wake_jobs(), Record(ctx.key, build.undone(ctx, entry)))
 
     def _give_up(self) -> Decision:
         """From here it is a volume that vanished."""
-        if given_up := self._attempt_given_up:
+        if given_up := build.given_up(self.ctx, self.entry):
             return self._backward(given_up)
         drop = (self._drop_second_id,) if self.aside else ()
         return self._backward(*drop, Record(self.ctx.key, self.entry.swap_undone()))
-
-    @property
-    def _attempt_given_up(self) -> Record | None:
-        """The new disk gets an entry of its own before the intent forgets it."""
-        key, new = self.entry.staging_key, self.intent.new
-        if key is None and new and self.intent.creates and not self.intent.failure:
-            # The first release may have asked for it under the real ID.
-            key = self.ctx.key._replace(id=disks.staging_id(self.ctx.key, new.name))
-        if key is None or new is None or key in self.ctx.inputs.ledger.entries:
-            return None
-        entry = self.entry.attempt_given_up(replace(new, id=key.id), self.ctx.inputs.now)
-        return Record(key, entry)  # guard: attempt-is-remembered
 
     @property
     def _drop_second_id(self) -> Deregister:

@@ -17,6 +17,7 @@ from volward.plan.csi import (
     rename,
     reregister,
     restore,
+    restore_from,
     retired,
     swap,
     update,
@@ -32,7 +33,10 @@ _ACTIONS: tuple[Callable[[VolumeContext], Decision | None], ...] = (
     create.decide,
 )
 # For a volume that is live and keeps its ID. If none applies, it is updated or in sync.
-_LIVE_ACTIONS: tuple[Callable[[VolumeContext, Live], Decision | None], ...] = (recreate.decide,)
+_LIVE_ACTIONS: tuple[Callable[[VolumeContext, Live], Decision | None], ...] = (
+    restore_from.decide,
+    recreate.decide,
+)
 
 
 def declared(ctx: VolumeContext, found: tuple[Live, ...]) -> Decision:
@@ -42,6 +46,7 @@ def declared(ctx: VolumeContext, found: tuple[Live, ...]) -> Decision:
             return decision
     (live,) = found
     ctx = adopt.as_found(ctx, live)
+    ctx = ctx.noting(*restore_from.spent_notes(ctx))
     for live_action in _LIVE_ACTIONS:
         if decision := live_action(ctx, live):
             return decision

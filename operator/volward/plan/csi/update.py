@@ -12,8 +12,8 @@ from volward.model.usage import in_use_by
 from volward.model.volume import Volume
 from volward.plan import reasons
 from volward.plan.context import VolumeContext
-from volward.plan.csi import disks
-from volward.plan.rules import fields, sizes
+from volward.plan.csi import disks, prior
+from volward.plan.rules import fields, meanwhile, sizes
 
 _FLAGS = "mount_options.mount_flags"
 
@@ -29,6 +29,18 @@ def harmless(ctx: VolumeContext, live: Live) -> Decision:
     sizing = sizing if sizing.grows else sizes.Sizing(live.volume.sizes)
     frozen = {"mount_options", "capability", "context"}
     return _decide(ctx, live, sizing, frozen, harmless_only=True)
+
+
+def alongside(ctx: VolumeContext, live: Live, recreate: Decision) -> Decision:
+    """A recreate, with the harmless change that goes ahead for as long as that is held."""
+    if ctx.entry is None or any(change.field in fields.STORAGE for change in recreate.changes):
+        return recreate  # the file's sizes and secrets may not be meant for this disk
+    small = harmless(ctx, live)
+    if recreate.state == "ready" or (recreate.state, recreate.cause) == ("waiting", "snapshot"):
+        return meanwhile.in_reserve(recreate, small)
+    if recreate.state == "waiting" and small.state == "ready":
+        return meanwhile.before(recreate, small)
+    return meanwhile.beside(recreate, small)
 
 
 def _decide(
@@ -59,6 +71,8 @@ def _decide(
         after = _entry(ctx, live, frozen, harmless_only)
         if decision.ops and after != before:
             decision = replace(decision, ops=(*decision.ops, Record(ctx.key, after)))
+        if sizing.grows and decision.state != "blocked":
+            decision = prior.before_change(ctx, live, decision, sizing.sizes)
     if sizing.trouble:
         asked = [*fields.size_changes(have.sizes, want.sizes), *changes]
         noted = replace(ctx, notes=decision.notes)

@@ -17,6 +17,7 @@ from volward.plan.host import (
     several,
     stranded,
     takeover,
+    unprotected,
     update,
 )
 from volward.plan.host.placement import Placer
@@ -37,7 +38,8 @@ _LIVE_ACTIONS: tuple[Callable[[VolumeContext, Placer], Decision | None], ...] = 
 
 def declared(ctx: VolumeContext, found: tuple[Live, ...], placer: Placer) -> Decision:
     ctx, matches = identity.as_found(ctx, found)
-    return probe.cleared(ctx, ineligible.told(ctx, _pick(ctx, matches, placer)))
+    decision = unprotected.held(ctx, _pick(ctx, matches, placer))
+    return probe.cleared(ctx, ineligible.told(ctx, decision))
 
 
 def _pick(ctx: VolumeContext, matches: list[Live], placer: Placer) -> Decision:

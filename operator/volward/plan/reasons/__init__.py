@@ -14,9 +14,9 @@ from volward.model.spec import Spec, Unsettled
 from volward.model.units import moment, size
 from volward.model.usage import Claim, in_use_by
 from volward.model.volume import Key, Volume
-from volward.plan.reasons import csi, host
+from volward.plan.reasons import csi, host, snapshots
 
-__all__ = ["csi", "host"]
+__all__ = ["csi", "host", "snapshots"]
 
 IN_SYNC = Reason("in_sync", "", "")
 NEW_SOURCE = "If these files are the right ones, run once with --new-source."
@@ -150,8 +150,8 @@ def stale_checkout(why: str) -> Reason:
 
 
 def refused_before(refusal: Refusal, offer: str = "") -> Reason:
-    if refusal.obstacle == "not_copied":
-        return cannot_copy("disk", f"its clone failed: {refusal.message}", offer)
+    if refusal.obstacle in ("not_copied", "not_restored"):
+        return cannot_copy("disk", f"its copy failed: {refusal.message}", offer)
     if refusal.obstacle == "not_new":
         return csi.not_new(refusal.message)
     if refusal.until is None:

@@ -137,6 +137,11 @@ def disk_gone(disk: Volume, mode: Mode) -> Reason:
     return Reason("blocked", "disk_lost", text, advice)
 
 
+def lost_with_snapshots(disk: Volume, offers: str) -> Reason:
+    text = f"it vanished from Nomad, and the plugin does not find {disk.external_id}"
+    return Reason("blocked", "disk_lost", text, offers)
+
+
 def loss_unconfirmed(disk: Volume, failure: OpFailure, offer: str) -> Reason:
     text = (
         f"it vanished from Nomad, and {disk.external_id} cannot be registered, "
@@ -198,6 +203,11 @@ def swap(intent: Intent) -> Reason:
     if intent.action == "restore":
         other = f"; the one in its place {kept}" if intent.retired_id else ""
         return Reason("ready", "restored", RESTORED.text + other)
+    if intent.restore_from:
+        present = f"; the present disk {kept}" if intent.retired_id else ""
+        return Reason("ready", "edited", f"a new disk from the snapshot{present}")
+    if intent.vacant:
+        return Reason("ready", "new", f"a copy of {intent.old.key} on {intent.old.plugin_id}")
     if not intent.retired_id:
         text = "deregistered and registered again; the storage is not touched"
     elif intent.discard:
@@ -223,9 +233,10 @@ def after_attempt(given_up: Entry) -> Reason:
 
 def copying(intent: Intent, failure: OpFailure | None) -> Reason:
     assert intent.build
-    work = "copying" if intent.copies else "making the new disk"
+    work = "copying" if intent.fills else "making the new disk"
     said = f"; {failure.message}" if failure and failure.is_busy else ""
-    text = f"{work} since {moment(intent.build.since)}, while the old disk keeps its ID{said}"
+    meanwhile = "" if intent.vacant else ", while the old disk keeps its ID"
+    text = f"{work} since {moment(intent.build.since)}{meanwhile}{said}"
     return Reason("waiting", "copying", text, settling=True)
 
 

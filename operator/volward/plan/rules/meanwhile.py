@@ -31,6 +31,7 @@ def beside(held: Decision, harmless: Decision) -> Decision:
         notes=(*held.notes, note),
         claims=held.claims or (harmless.claims if harmless.cause == "in_use" else ()),
         recheck_at=min(held.recheck_at, harmless.recheck_at),
+        snapshots=held.snapshots + harmless.snapshots,
     )
 
 
@@ -42,4 +43,6 @@ def before(held: Decision, harmless: Decision) -> Decision:
         claims=harmless.claims or held.claims,
         destroys=True,
         data=held.data,
+        means=held.means,
+        snapshots=held.snapshots + harmless.snapshots,
     )

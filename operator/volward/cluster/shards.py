@@ -1,0 +1,227 @@
+"""Records as JSON items in numbered Variables, of which each holds at most 64 KiB.
+
+A new record goes to the first shard with room. One that outgrows its shard is written to a higher
+one, and the highest copy counts, so a move needs no second write to be safe.
+"""
+
+import re
+from collections.abc import Callable, Hashable, Mapping
+from dataclasses import dataclass
+from typing import Generic, TypeVar
+
+import msgspec
+
+from volward.cluster.client import in_parallel
+from volward.cluster.variables import MAX_BYTES, Items, Variables
+from volward.model.errors import VolwardError
+from volward.model.ledger import MAX_ENTRY_BYTES
+
+K = TypeVar("K", bound=Hashable)
+V = TypeVar("V")
+_FILL_TO = MAX_BYTES * 3 // 4  # leaves room for the records in a shard to grow
+
+
+class DamagedError(VolwardError):
+    pass
+
+
+@dataclass(frozen=True)
+class Format(Generic[V]):
+    """How the items of a Variable are read. Each error says that nothing was written."""
+
+    what: str
+    shape: type[V]
+    newest: int
+    advice: Callable[[str], str]  # for damage at a path
+
+    def texts(self, path: str, items: Items | None) -> Items:
+        texts = dict(items or {})
+        version = texts.pop("format", "")
+        if version.isdecimal() and len(version) < 9 and int(version) > self.newest:
+            raise VolwardError(
+                f"{self.what} at {path} has format {version}, from a newer volward; this one "
+                f"reads up to {self.newest}. Nothing was written. Upgrade volward"
+            )
+        if version not in map(str, range(1, self.newest + 1)):  # guard: damaged-ledger
+            raise self._damaged(path, "it has no format version")
+        return texts
+
+    def decode(self, path: str, text: str) -> V:
+        try:
+            return msgspec.json.decode(text, type=self.shape)
+        except msgspec.DecodeError as error:
+            if "unknown field" in str(error):
+                message = f"{self.what} at {path} may be from a newer volward ({error})"
+                raise VolwardError(f"{message}. Nothing was written. Upgrade volward") from None
+            raise self._damaged(path, str(error)) from None
+
+    def vanished(self, path: str) -> VolwardError:
+        return VolwardError(
+            f"{self.what} at {path} vanished while volward was at work, so it stopped"
+        )
+
+    def _damaged(self, path: str, cause: str) -> DamagedError:
+        return DamagedError(
+            f"{self.what} at {path} is damaged ({cause}). Nothing was written. {self.advice(path)}"
+        )
+
+
+@dataclass(frozen=True)
+class _Shard(Generic[K, V]):
+    cas: int
+    texts: dict[K, str]
+    records: dict[K, V]
+
+
+class Shards(Generic[K, V]):
+    def __init__(
+        self,
+        variables: Variables,
+        folder: str,
+        form: Format[V],
+        *,
+        key: Callable[[V], K],
+        label: Callable[[K], str],
+        version: Callable[[V], int] = lambda record: 1,
+    ) -> None:
+        """A shard is written in the highest `version` that one of its records needs."""
+        self._variables, self._folder, self._format = variables, folder, form
+        self._key, self._label, self._version = key, label, version
+        self._pattern = re.compile(re.escape(variables.path(folder)) + "/([0-9]+)")
+        self._shards: dict[int, _Shard[K, V]] = {}
+        self.records: Mapping[K, V] = {}  # the same object for as long as nothing changes
+
+    @property
+    def exist(self) -> bool:
+        return bool(self._shards)
+
+    def check_access(self, listing: Mapping[str, int]) -> None:
+        """Nomad answers a forbidden list with [], which must not pass for an empty one."""
+        if self._path(0) not in listing:  # guard: forbidden-ledger-is-not-empty
+            self._variables.read(self._path(0))
+
+    def load(self, listing: Mapping[str, int], *, must_persist: bool) -> None:
+        """Reads the shards whose index in `listing` is new."""
+        found = ((self._pattern.fullmatch(path), index) for path, index in listing.items())
+        listed = {int(match[1]): index for match, index in found if match}
+        gone = self._shards.keys() - listed.keys()
+        if gone and must_persist:  # guard: vanished-ledger-is-an-error
+            raise self._format.vanished(self._path(min(gone)))
+        known = {number: shard.cas for number, shard in self._shards.items()}
+        changed = [number for number, index in listed.items() if known.get(number) != index]
+        if changed or gone:
+            read = dict(zip(changed, in_parallel(self._read, changed), strict=True))
+            self._shards = {number: read.get(number) or self._shards[number] for number in listed}
+            self._merge()
+
+    def save(self, changes: Mapping[K, V | None]) -> None:
+        try:
+            self._drop_stale_copies()
+            self._write(self._place(changes))
+        finally:
+            self._merge()
+
+    def _merge(self) -> None:
+        records: dict[K, V] = {}
+        for number in sorted(self._shards):
+            records |= self._shards[number].records
+        self.records = records
+
+    def _homes(self) -> dict[K, int]:
+        return {
+            key: number for number in sorted(self._shards) for key in self._shards[number].texts
+        }
+
+    def _drop_stale_copies(self) -> None:
+        if sum(len(shard.texts) for shard in self._shards.values()) == len(self.records):
+            return
+        homes = self._homes()
+        self._write(
+            {
+                number: {key: text for key, text in shard.texts.items() if homes[key] == number}
+                for number, shard in self._shards.items()
+                if any(homes[key] != number for key in shard.texts)
+            }
+        )
+
+    def _weight(self, key: K, text: str) -> int:
+        return len(self._label(key).encode()) + len(text.encode())
+
+    def _place(self, changes: Mapping[K, V | None]) -> dict[int, dict[K, str]]:
+        """The new content of each shard that changes."""
+        homes = self._homes()
+        drafts: dict[int, dict[K, str]] = {}
+        weights: dict[int, int] = {}
+
+        def texts(number: int) -> dict[K, str]:
+            shard = self._shards.get(number)
+            return drafts.get(number, shard.texts if shard else {})
+
+        def weight(number: int) -> int:
+            if number not in weights:
+                weights[number] = sum(self._weight(*item) for item in texts(number).items())
+            return weights[number]
+
+        def put(number: int, key: K, text: str | None) -> None:
+            weights[number] = weight(number) + (self._weight(key, text) if text else 0)
+            if number not in drafts:
+                drafts[number] = dict(texts(number))
+            if old := drafts[number].pop(key, None):
+                weights[number] -= self._weight(key, old)
+            if text:
+                drafts[number][key] = text
+
+        cursor = 0
+        for key, record in changes.items():
+            home = homes.get(key)
+            if record is None:
+                if home is not None:
+                    put(home, key, None)
+                continue
+            text = msgspec.json.encode(record).decode()
+            needed = self._weight(key, text)
+            if needed > MAX_ENTRY_BYTES:
+                raise VolwardError(f"{key} does not fit in {self._format.what}: {needed:,} bytes")
+            if (
+                home is None
+                or weight(home) + needed - self._weight(key, texts(home)[key]) > MAX_ENTRY_BYTES
+            ):
+                number = cursor if home is None else max(cursor, home + 1)
+                while texts(number) and weight(number) + needed > _FILL_TO:
+                    number += 1
+                cursor, home = (number if home is None else cursor), number
+            put(home, key, text)
+        return drafts
+
+    def _write(self, drafts: dict[int, dict[K, str]]) -> None:
+        def write(number: int) -> None:
+            before, texts = self._shards.get(number) or _Shard(0, {}, {}), drafts[number]
+            records = {
+                key: before.records[key]
+                if before.texts.get(key) == text
+                else msgspec.json.decode(text, type=self._format.shape)
+                for key, text in texts.items()
+            }
+            version = max(map(self._version, records.values()), default=1)
+            items = {"format": str(version)} | {self._label(k): text for k, text in texts.items()}
+            expected = before.cas  # guard: check-and-set
+            cas = self._variables.write(self._path(number), items, expected)
+            self._shards[number] = _Shard(cas, texts, records)
+
+        in_parallel(write, drafts)
+
+    def _path(self, number: int) -> str:
+        return self._variables.path(self._folder, str(number))
+
+    def _read(self, number: int) -> _Shard[K, V]:
+        path = self._path(number)
+        variable = self._variables.read(path)
+        if variable is None:
+            raise self._format.vanished(path)
+        texts = self._format.texts(path, variable.items).values()
+        found = [(self._format.decode(path, text), text) for text in texts]
+        return _Shard(
+            variable.modify_index,
+            {self._key(record): text for record, text in found},
+            {self._key(record): record for record, _ in found},
+        )

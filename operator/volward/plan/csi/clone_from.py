@@ -1,0 +1,44 @@
+"""`clone_from`: a new volume starts as a copy of another, or not at all."""
+
+from msgspec.structs import replace
+
+from volward.model.decision import Decision
+from volward.model.live import Live, Unknown
+from volward.model.ops import Record
+from volward.plan import reasons
+from volward.plan.context import VolumeContext
+from volward.plan.csi import build, means, prior, swap
+from volward.plan.rules import fields
+
+
+def decide(ctx: VolumeContext) -> Decision | None:
+    """For a volume that has never had a disk."""
+    inputs, sources = ctx.inputs, ctx.spec.clone_sources
+    for key in sources:
+        found = inputs.cluster.observed(key)
+        if isinstance(found, Unknown):
+            return ctx.decide("create", reasons.unreadable(f"clone_from: {found.reason}"))
+        if found:
+            return _copy(ctx, found[0])
+        if key in inputs.specs and key != ctx.key:
+            return ctx.decide("create", reasons.snapshots.after_source(key))
+    return ctx.decide("create", reasons.snapshots.no_clone_source(sources[0])) if sources else None
+
+
+def _copy(ctx: VolumeContext, live: Live) -> Decision:
+    source, refusal = live.volume, swap.remembered_refusal(ctx)
+    if refusal and not means.falls_to_the_next(refusal):
+        return ctx.decide("create", reasons.refused_before(refusal))
+    chosen, why = means.choose(ctx, fields.fixed_changes(source, ctx.want), refusal)
+    if 0 < ctx.want.capacity_max < min(source.capacity, source.capacity_min or source.capacity):
+        why = reasons.snapshots.too_small(source.capacity)
+    if why:
+        return ctx.decide("create", reasons.snapshots.cannot_clone(source.key, why))
+    snapshot = prior.snapshot(ctx, live, "copy") if chosen == "snapshot" else None
+    intent = build.begin_vacant(ctx, source, snapshot)
+    if obstacle := build.obstacle(ctx, intent):
+        return ctx.decide("create", obstacle)
+    entry = ctx.synced(None).swap_begun(intent)
+    begin = ctx.decide("create", reasons.csi.swap(intent), Record(ctx.key, entry))
+    decision = replace(begin, data="copied", means=chosen)
+    return prior.after(ctx, snapshot, decision) if snapshot else decision

@@ -1,0 +1,146 @@
+"""`restore_from`: once, a new disk from a snapshot. The disk in its place is retired and kept."""
+
+from collections.abc import Iterator
+from itertools import count
+from typing import NamedTuple
+
+from msgspec.structs import replace
+
+from volward.model.decision import Change, Decision, Reason
+from volward.model.ledger import Entry, Intent
+from volward.model.live import Live
+from volward.model.ops import Record
+from volward.model.snapshot import Snapshot, name_in
+from volward.model.volume import Volume
+from volward.plan import reasons
+from volward.plan.context import VolumeContext
+from volward.plan.csi import build, disks, means, prior, swap, update
+from volward.plan.rules import consent, fields
+
+
+class Asked(NamedTuple):
+    line: str
+    snapshot: Snapshot
+
+
+def decide(ctx: VolumeContext, live: Live) -> Decision | None:
+    """For a live volume. A line that is there when it is adopted counts as spent."""
+    asked = _asked(ctx) if ctx.entry else None
+    if ctx.entry is None or asked is None:
+        return None
+    if isinstance(asked, Reason):
+        return update.alongside(ctx, live, _blocked(ctx, asked))
+    intent = build.begin(ctx, live, snapshot=asked.snapshot, restore_from=asked.line)
+    decision = _begin(ctx, ctx.entry, asked.snapshot, intent)
+    if decision.state == "ready" and (claims := ctx.claims(live)):  # guard: claimed-is-not-restored
+        decision = replace(decision, ops=()).because(reasons.in_use(claims, ctx.key.namespace))
+    if decision.data != "kept":
+        decision = prior.before_change(ctx, live, replace(decision, destroys=True))
+    return update.alongside(ctx, live, decision)
+
+
+def into_vacant(ctx: VolumeContext) -> Decision | None:
+    """For a volume that has never had a disk, or whose disk seems gone."""
+    asked = _asked(ctx)
+    if asked is None:
+        return None
+    if isinstance(asked, Reason):
+        return _blocked(ctx, asked)
+    snapshot, entry = asked.snapshot, ctx.entry or ctx.synced(None)
+    source = Volume(type="csi", plugin_id=snapshot.plugin_id, external_id=snapshot.disk)
+    intent = build.begin_vacant(ctx, entry.disk or source, snapshot, restore_from=asked.line)
+    decision = _begin(ctx, entry, snapshot, intent)
+    missed = entry.disk and entry.missed(disks.retired_id(entry.disk), ctx.inputs.now)
+    if decision.ops and missed and missed.key not in ctx.inputs.ledger.entries:
+        return replace(decision, ops=(Record(missed.key, missed),))
+    return decision
+
+
+def offer(ctx: VolumeContext) -> str:
+    """The line to paste for a volume whose disk seems gone, if it has a snapshot."""
+    usable = _usable(ctx)
+    if not usable:
+        return ""
+    line = _unspent_line(ctx, usable[-1].name)
+    return reasons.snapshots.restore_offer(line, in_set=ctx.spec.member_of is not None)
+
+
+def spent_notes(ctx: VolumeContext) -> Iterator[str]:
+    for line in ctx.entry.restored_from if ctx.entry else ():
+        if line in ctx.settings.restore_from and name_in(line) in ctx.inputs.snapshots.named:
+            yield reasons.snapshots.spent(line, _unspent_line(ctx, name_in(line)))
+
+
+def _asked(ctx: VolumeContext) -> Asked | Reason | None:
+    """One bad name holds back the whole set, whose members belong to one moment."""
+    if not ctx.settings.restore_from:
+        return None
+    inputs, own = ctx.inputs, []
+    for line in inputs.unspent(ctx.spec):
+        snapshot = inputs.snapshots.named.get(name_in(line))
+        is_own = snapshot is not None and snapshot.volume in inputs.members(ctx.spec)
+        if snapshot is None or not (is_own and snapshot.is_usable):  # guard: restore-own-and-ready
+            why = reasons.snapshots.unfit_for_restore(name_in(line), snapshot, is_own=is_own)
+            return reasons.snapshots.cannot_restore(why, _usable(ctx))
+        own += [Asked(line, snapshot)] if snapshot.volume == ctx.key else []
+    if len(own) > 1:
+        names = " and ".join(each.line for each in own)
+        return reasons.snapshots.cannot_restore(f"{names} are both for this volume")
+    return own[0] if own else None
+
+
+def _begin(ctx: VolumeContext, entry: Entry, snapshot: Snapshot, intent: Intent) -> Decision:
+    ctx = ctx.noting(reasons.snapshots.restores(snapshot, ctx.inputs.now))
+    changes = disks.swap_changes(intent)
+    decision = ctx.wait_for_plugin(ctx.want.plugin_id, intent.action, changes)
+    if decision is None and (obstacle := _obstacle(ctx, snapshot, intent)):
+        held = ctx.decide(intent.action, obstacle, changes=changes)
+        return replace(held, snapshots=(snapshot.name,))
+    begin = Record(ctx.key, ctx.declared(entry).swap_begun(intent))
+    decision = decision or ctx.decide(
+        intent.action, reasons.csi.swap(intent), begin, changes=changes
+    )
+    return replace(decision, data=swap.data(intent), means="snapshot", snapshots=(snapshot.name,))
+
+
+def _obstacle(ctx: VolumeContext, snapshot: Snapshot, intent: Intent) -> Reason | None:
+    if why := _cannot(ctx, snapshot):
+        return reasons.snapshots.cannot_restore(why)
+    if ctx.live and (reason := consent.despite_token(ctx, ctx.live.volume)):
+        return reason
+    if ctx.disk and (why := ctx.inputs.stale_checkout):
+        return reasons.stale_checkout(why)
+    if refusal := swap.remembered_refusal(ctx):
+        if refusal.obstacle == "not_restored":
+            others = [each for each in _usable(ctx) if each != snapshot]
+            return reasons.snapshots.restore_refused(refusal, others)
+        return reasons.refused_before(refusal)
+    return build.obstacle(ctx, intent)
+
+
+def _cannot(ctx: VolumeContext, snapshot: Snapshot) -> str:
+    have, want = ctx.disk, ctx.want
+    if ctx.mode == "register":
+        return f"volward did not create its disk; the plugin calls this one {snapshot.snapshot_id}"
+    if have and ctx.settings.recreate == "never":
+        return 'recreate = "never" lets nothing replace its disk'
+    if 0 < want.capacity_max < snapshot.size and not (have and have.sizes == want.sizes):
+        return reasons.snapshots.too_small(snapshot.size)
+    taken_from = replace(have or want, plugin_id=snapshot.plugin_id, fs_type=snapshot.fs_type)
+    changes, plugin = fields.fixed_changes(taken_from, want), ctx.inputs.plugin(want.plugin_id)
+    return means.against_any(changes) or means.against_snapshot(plugin, changes)
+
+
+def _blocked(ctx: VolumeContext, reason: Reason) -> Decision:
+    asked = Change("restore_from", None, ", ".join(ctx.inputs.unspent(ctx.spec)))
+    return ctx.decide("recreate" if ctx.disk else "create", reason, changes=[asked])
+
+
+def _usable(ctx: VolumeContext) -> list[Snapshot]:
+    return [each for each in ctx.inputs.snapshots.of(ctx.key) if each.is_usable]
+
+
+def _unspent_line(ctx: VolumeContext, name: str) -> str:
+    spent = ctx.entry.restored_from if ctx.entry else ()
+    lines = (f"{name}#{number}" if number > 1 else name for number in count(1))
+    return next(line for line in lines if line not in spent)

@@ -1,0 +1,152 @@
+"""The reasons and notes that have to do with snapshots, `restore_from` and `clone_from`."""
+
+import json
+from collections.abc import Sequence
+
+from volward.model.decision import Reason
+from volward.model.ledger import Refusal
+from volward.model.snapshot import Snapshot, name_in
+from volward.model.units import age, moment, size
+from volward.model.volume import Key
+
+_SHOWN = 10  # names in one sentence
+
+# Taking one
+
+STEP = Reason("ready", "snapshot", "")
+NOT_READY = Reason("waiting", "snapshot", "it is not ready yet", settling=True)
+IN_TURN = Reason("waiting", "snapshot", "the plugin is at work on another", settling=True)
+NO_SOURCE = Reason("blocked", "no_source", "Nomad no longer has the disk that it is of")
+FIRST_IS_DUE = "its first scheduled snapshot is due"
+TAKEN_FIRST = "a snapshot is taken first, and this waits until that is ready"
+
+
+def not_supported(plugin: str) -> str:
+    return f"plugin {plugin} cannot take a snapshot"
+
+
+def no_schedule(plugin: str) -> Reason:
+    advice = "Remove the schedule. If a volward.hcl gives it, add: volward { snapshots {} }"
+    return Reason("blocked", "cannot_snapshot", not_supported(plugin), advice)
+
+
+def schedule_fails(snapshot: Snapshot, error: str) -> Reason:
+    return Reason("failed", "snapshot", f"scheduled snapshot {snapshot.name} fails: {error}")
+
+
+def unprotected(why: str) -> Reason:
+    advice = "To go ahead without one, set before_change = false."
+    return Reason("blocked", "cannot_snapshot", f"needs a snapshot first, and {why}", advice)
+
+
+def awaited(snapshot: Snapshot) -> Reason:
+    text = f"until snapshot {snapshot.name}, asked for at {moment(snapshot.asked)}, is ready"
+    return Reason("waiting", "snapshot", text, settling=True)
+
+
+def awaited_fails(snapshot: Snapshot, error: str) -> Reason:
+    text = f"needs snapshot {snapshot.name} first, which fails: {error}"
+    advice = "It is asked for again, and the change follows once it is ready."
+    if snapshot.kind == "before_change":
+        advice += f" {unprotected('').advice}"
+    return Reason("blocked", "cannot_snapshot", text, advice)
+
+
+# Deleting one
+
+
+def not_deleted(snapshot: Snapshot) -> str:
+    return f"snapshot {snapshot.name} is not deleted: {snapshot.error}"
+
+
+def not_pruned(why: str) -> str:
+    return f"keep deletes no snapshot: {why}"
+
+
+def still_needed(snapshot: Snapshot) -> Reason:
+    text = f"a new disk for {snapshot.volume} is being made from it"
+    return Reason("blocked", "in_progress", text, "Run volward apply first.")
+
+
+NEEDS_ITS_FILE = Reason(
+    "failed", "secret_missing", "it takes the secrets in its volume's file", "Give that as PATH."
+)
+
+
+def may_die_with_disk(snapshots: Sequence[Snapshot]) -> str:
+    return (
+        f"some plugins delete a disk's snapshots with it, so the disk is kept for as long as it "
+        f"has any: {_names(snapshots)}"
+    )
+
+
+def purge_takes_snapshots(snapshots: Sequence[Snapshot]) -> Reason:
+    text = f"some plugins delete a disk's snapshots with it, and it has {_names(snapshots)}"
+    advice = "Run volward snapshot delete on each, or purge with --despite-snapshots."
+    return Reason("blocked", "no_consent", text, advice)
+
+
+# restore_from
+
+
+def restores(snapshot: Snapshot, now: float) -> str:
+    when = f"{moment(snapshot.time)}, {age(now - snapshot.time)} ago"
+    return f"restores snapshot {snapshot.name}, taken at {when}"
+
+
+def spent(line: str, again: str) -> str:
+    return f"restore_from {name_in(line)} is spent; to restore it anew, write {json.dumps(again)}"
+
+
+def cannot_restore(why: str, usable: Sequence[Snapshot] | None = None) -> Reason:
+    advice = "Put that right, or remove restore_from."
+    if usable is not None:
+        advice = f"These would do: {_names(usable)}" if usable else "It has no ready snapshot."
+    return Reason("blocked", "no_source", f"cannot restore: {why}", advice)
+
+
+def unfit_for_restore(name: str, snapshot: Snapshot | None, *, is_own: bool) -> str:
+    if snapshot is None:
+        return f"volward knows no snapshot {name}"
+    if not is_own:
+        return f"snapshot {name} is of {snapshot.volume}"
+    return f"snapshot {name} is {'being deleted' if snapshot.deleting else 'not ready'}"
+
+
+def restore_refused(refusal: Refusal, usable: Sequence[Snapshot]) -> Reason:
+    reason = cannot_restore(refusal.message, usable)
+    advice = f"Any edit of the file tries again. {reason.advice}"
+    return Reason("blocked", "cannot_copy", reason.text, advice)
+
+
+def restore_offer(line: str, *, in_set: bool) -> str:
+    value = json.dumps([line] if in_set else line)
+    return f"To get its newest snapshot, add:\nvolward {{ restore_from = {value} }}\n"
+
+
+def too_small(source_size: int) -> str:
+    return f"its source has {size(source_size)}, which is above capacity_max"
+
+
+# clone_from
+
+
+def no_clone_source(source: Key) -> Reason:
+    text = f"clone_from names {source}, which Nomad does not have"
+    return Reason("blocked", "no_source", text, "Correct it, or remove it to start empty.")
+
+
+def after_source(source: Key) -> Reason:
+    return Reason("waiting", "in_turn", f"after {source}, which it is to be a copy of")
+
+
+def cannot_clone(source: Key, why: str) -> Reason:
+    advice = "Put that right, or remove clone_from to start empty."
+    return Reason("blocked", "cannot_copy", f"cannot start as a copy of {source}: {why}", advice)
+
+
+def _names(snapshots: Sequence[Snapshot]) -> str:
+    """The newest first."""
+    names = [each.name for each in reversed(snapshots)]
+    more = f" and {len(names) - _SHOWN} older ones" if len(names) > _SHOWN else ""
+    return ", ".join(names[:_SHOWN]) + more

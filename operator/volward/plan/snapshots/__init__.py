@@ -1,0 +1,1 @@
+"""Which snapshots are taken and deleted. None of it changes a volume, or a plan's ID."""

@@ -1,0 +1,101 @@
+"""The next step for one snapshot: to ask the plugin for it, or to delete it."""
+
+from msgspec.structs import replace
+
+from volward.model.decision import Action, Decision, Reason
+from volward.model.ops import DeleteSnapshot, Op, RecordSnapshot, TakeSnapshot
+from volward.model.secrets import MASK
+from volward.model.snapshot import Snapshot
+from volward.model.volume import Volume
+from volward.plan import reasons
+from volward.plan.csi import drivers
+from volward.plan.inputs import PlanInputs
+
+
+def take(inputs: PlanInputs, snapshot: Snapshot) -> Decision:
+    """Never for one that was ready, which some plugins would take again."""
+    assert not snapshot.ready
+    plugin, failure = inputs.plugin(snapshot.plugin_id), inputs.failures.get(snapshot.key)
+    holders = inputs.cluster.csi.holding(snapshot.storage)
+    holder = min(holders, key=lambda each: (each.key != snapshot.volume, each.key), default=None)
+    if plugin.trouble:
+        return _step(snapshot, reasons.plugin_down(plugin.trouble))
+    if holder is None:
+        return _step(snapshot, reasons.snapshots.NO_SOURCE)
+    if failure and failure.is_busy:
+        settling = not inputs.snapshot_trouble(snapshot)
+        return _step(snapshot, replace(reasons.snapshots.NOT_READY, settling=settling))
+    awaited = snapshot.kind != "scheduled"
+    if not awaited and _plugin_is_slow(inputs, snapshot):
+        return _step(snapshot, reasons.snapshots.IN_TURN)
+    own = _with_secrets(inputs, snapshot) if holder.key == snapshot.volume else None
+    source = replace(
+        own or _bare(snapshot), namespace=holder.namespace, id=holder.id, external_id=snapshot.disk
+    )
+    is_clean = drivers.snapshots_fail_cleanly(plugin)
+    op = TakeSnapshot(source, snapshot.name, awaited, own is not None, is_clean)
+    is_new = snapshot.name not in inputs.snapshots.named  # guard: recorded-before-it-is-asked
+    first = (RecordSnapshot(snapshot.name, snapshot),) if is_new else ()
+    return _step(snapshot, reasons.snapshots.STEP, *first, op)
+
+
+def delete(inputs: PlanInputs, snapshot: Snapshot) -> Decision:
+    """It is marked first, so that nothing is restored from one whose delete may still land."""
+    assert snapshot.snapshot_id
+    if trouble := inputs.plugin(snapshot.plugin_id).trouble:
+        return _step(snapshot, reasons.plugin_down(trouble))
+    if _plugin_is_slow(inputs, snapshot):
+        return _step(snapshot, reasons.snapshots.IN_TURN)
+    volume = _with_secrets(inputs, snapshot)
+    if volume is None:
+        unresolved = inputs.secrets.unresolved(_as_declared(inputs, snapshot))
+        lacking = reasons.cannot_resolve(unresolved)
+        return _step(snapshot, lacking if unresolved else reasons.snapshots.NEEDS_ITS_FILE)
+    op = DeleteSnapshot(volume, snapshot.name, snapshot.snapshot_id)
+    if snapshot.deleting:
+        return _step(snapshot, reasons.snapshots.STEP, op, action="delete")
+    mark = RecordSnapshot(snapshot.name, snapshot.being_deleted())
+    decision = _step(snapshot, reasons.snapshots.STEP, mark, op, action="delete")
+    return replace(decision, undo=(RecordSnapshot(snapshot.name, snapshot),))
+
+
+def rewrite(snapshot: Snapshot, record: Snapshot | None) -> Decision:
+    return _step(snapshot, reasons.snapshots.STEP, RecordSnapshot(snapshot.name, record))
+
+
+def as_far_as_known(inputs: PlanInputs, snapshot: Snapshot) -> Volume:
+    """For a call that many plugins answer without secrets, such as a list."""
+    return _with_secrets(inputs, snapshot) or _bare(snapshot)
+
+
+def _with_secrets(inputs: PlanInputs, snapshot: Snapshot) -> Volume | None:
+    """Its volume as the calls for it need that, or None if the secrets are out of reach."""
+    volume = _as_declared(inputs, snapshot)
+    if MASK in volume.secrets.values() or inputs.secrets.unresolved(volume):
+        return None
+    return inputs.secrets.resolve(volume)
+
+
+def _as_declared(inputs: PlanInputs, snapshot: Snapshot) -> Volume:
+    """Secrets come from the file or else from the ledger, and never from another plugin's."""
+    key = snapshot.volume
+    spec, entry = inputs.specs.get(key), inputs.ledger.entries.get(key)
+    entries = (entry, *reversed(inputs.retired_from(key)))
+    known = (spec and spec.volume, *(each and each.applied for each in entries))
+    found = (each.secrets for each in known if each and each.plugin_id == snapshot.plugin_id)
+    return replace(_bare(snapshot), secrets=next(found, {}))
+
+
+def _bare(snapshot: Snapshot) -> Volume:
+    _, namespace, volume_id, _ = snapshot.volume
+    return Volume(type="csi", namespace=namespace, id=volume_id, plugin_id=snapshot.plugin_id)
+
+
+def _plugin_is_slow(inputs: PlanInputs, snapshot: Snapshot) -> bool:
+    """With nothing queued behind a slow call, the write lock can be released."""
+    calls = (call for call in inputs.open_calls if call.is_about_a_snapshot)
+    return any(call.plugin_id == snapshot.plugin_id for call in calls)
+
+
+def _step(snapshot: Snapshot, reason: Reason, *ops: Op, action: Action = "none") -> Decision:
+    return Decision(snapshot.key, action, ops=ops).because(reason)

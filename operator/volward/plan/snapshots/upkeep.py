@@ -1,0 +1,69 @@
+"""Goes through the declared volumes, and finds the steps that their snapshots need."""
+
+import math
+from collections import defaultdict
+from collections.abc import Collection, Iterator, Sequence
+from typing import NamedTuple
+
+from volward.model.decision import Decision
+from volward.model.snapshot import REFUSALS, Snapshot
+from volward.model.spec import Spec
+from volward.model.volume import Key
+from volward.plan.inputs import PlanInputs
+from volward.plan.snapshots import keep, schedule, steps
+
+_AGAIN_IN = 0.25  # for a round that is due already, and falls to the next pass
+
+
+class Upkeep(NamedTuple):
+    steps: list[Decision]
+    recheck_at: float
+
+
+def decide(inputs: PlanInputs, decisions: Sequence[Decision]) -> Upkeep:
+    """`decisions` tell which snapshots a change waits for. A paused volume gets no step."""
+    awaited = {name for each in decisions for name in each.snapshots}
+    specs = [s for s in inputs.desired.specs if s.key.type == "csi" and not s.settings.paused]
+    found: list[Decision] = []
+    recheck_at = math.inf
+    for spec in specs if inputs.snapshots.named else ():
+        found += _recorded(inputs, spec, awaited)
+    together: dict[Key, list[Spec]] = defaultdict(list)
+    for spec in specs:
+        if spec.settings.snapshots.schedule:
+            together[spec.member_of or spec.key].append(spec)
+    for members in together.values():
+        when = members[0].settings.snapshots.schedule
+        assert when
+        due, next_at = schedule.next_round(inputs, when, [each.key for each in members])
+        found += (steps.take(inputs, each) for each in due)
+        if next_at > inputs.now or inputs.just_recorded:
+            recheck_at = min(recheck_at, max(next_at, inputs.now + _AGAIN_IN))
+    return Upkeep(found, recheck_at)
+
+
+def _recorded(inputs: PlanInputs, spec: Spec, awaited: Collection[str]) -> Iterator[Decision]:
+    own, entry = inputs.snapshots.of(spec.key), inputs.ledger.entries.get(spec.key)
+    if entry and entry.intent:  # what served to begin it serves until its end
+        awaited = {each.name for each in own if each.change}
+    unwanted = keep.unwanted(inputs, spec, awaited)
+    if spec.former_key and spec.former_key not in inputs.specs:  # it grows while its rename waits
+        own = (*own, *(s for s in inputs.snapshots.of(spec.former_key) if s.name in awaited))
+    for snapshot in own:
+        if snapshot.change and snapshot.name not in awaited:
+            # The same change, made again later, needs a snapshot of that day.
+            yield steps.rewrite(snapshot, snapshot.for_change("", 0))
+        elif snapshot.name in unwanted:
+            yield steps.delete(inputs, snapshot)
+        elif _is_given_up(spec, snapshot):
+            yield steps.rewrite(snapshot, None)
+        elif not snapshot.ready and not snapshot.deleting:
+            yield steps.take(inputs, snapshot)
+
+
+def _is_given_up(spec: Spec, snapshot: Snapshot) -> bool:
+    """The plugin has nothing under that name, and nobody wants it any more."""
+    if snapshot.snapshot_id or snapshot.refusals < REFUSALS:
+        return False
+    is_scheduled = snapshot.kind == "scheduled" and spec.settings.snapshots.schedule
+    return not (is_scheduled or snapshot.change)

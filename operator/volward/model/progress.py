@@ -1,0 +1,19 @@
+"""What a copy job prints, a line of JSON at a time, and its exit codes.
+
+The image may be of another release than the volward that reads this, so fields are only added.
+"""
+
+from typing import Literal
+
+from msgspec import Struct
+
+TOO_SMALL = 3  # the exit code where the data does not fit
+
+
+class Progress(Struct, frozen=True, omit_defaults=True):
+    phase: Literal["measuring", "copying", "verifying", "done", "too_small", "serving"]
+    done: int = 0  # bytes, in this phase
+    total: int = 0  # the bytes that the data takes
+    left: int | None = None  # seconds until this phase ends
+    room: int = 0  # the bytes that the target can hold, where it is too small
+    fingerprint: str = ""  # once done: it changes with any write to the source

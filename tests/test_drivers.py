@@ -68,7 +68,7 @@ def recreate(trial):
 
 
 def trap(trial):
-    """The edit on which this driver answers OK and gives a disk that is not the one asked for."""
+    """The edit on which this driver's clone answers OK, and is not the disk that was asked for."""
     fixed = {"subDir": trial.site.name("folder")}
     before, after = {
         "rbd": ({"pool": "hdd"}, {"pool": "ssd"}),
@@ -79,7 +79,11 @@ def trap(trial):
     name = trial.site.name("db").ljust(32, "x")
     old = settled(trial, name=name, parameters=before)
     trial.declare(name=name, parameters=after)
-    expect_blocked(trial, trial.apply(), old)
+    if trial.preset == "ebs":  # whose restore from a snapshot does take the edit
+        expect_done(trial, trial.apply(), after, retired=1)
+    else:
+        expect_blocked(trial, trial.apply(), old)
+    assert trial.site.snapshots() == []
 
 
 def revert_in_mid_copy(trial):

@@ -134,12 +134,14 @@ def test_a_loss_that_is_told_as_internal_and_confirmed_by_the_list(site, driver)
     assert [each["cause"] for each in retired(site)] == ["lost"]
 
 
-@pytest.mark.parametrize(("preset", "key"), [("rbd", "pool"), ("ebs", "encrypted")])
-def test_an_edit_that_the_drivers_clone_ignores_is_blocked(site, driver, preset, key):
+@pytest.mark.parametrize(
+    ("preset", "key", "copy"), [("rbd", "pool", "auto"), ("ebs", "encrypted", "clone")]
+)
+def test_an_edit_that_the_drivers_clone_ignores_is_blocked(site, driver, preset, key, copy):
     old = applied(site, plugin_id=driver(preset), parameters={key: "false"})
-    site.csi(plugin_id=preset, parameters={key: "true"})
+    site.csi(plugin_id=preset, parameters={key: "true"}, volward={"copy": copy})
     assert f"ignores a new {key}" in site.apply().expect(3).words("db")
-    assert site.disks() == [old]
+    assert (site.disks(), site.snapshots()) == ([old], [])
 
 
 def test_a_clone_that_keeps_its_sources_size_is_grown_afterwards(site, driver):

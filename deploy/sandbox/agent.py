@@ -20,7 +20,7 @@ _UNPRIVILEGED = (
     "setpriv --pdeathsig KILL unshare --pid --fork --kill-child --mount-proc "
     f"setpriv --reuid={NOBODY} --regid={NOBODY} --clear-groups --pdeathsig KILL"
 )
-_PORTS = range(12_000, 32_000)  # below those that Linux gives to outgoing connections
+_PORTS = range(12_000, 20_000)  # below those that Nomad gives to jobs, and Linux to connections
 _reservations: list[socket.socket] = []
 
 

@@ -18,6 +18,7 @@ import requests
 
 from sandbox import binary, docker, jobs
 from sandbox.agent import Agent
+from sandbox.engine import Engine
 from sandbox.habits import HABITS, Habits
 from sandbox.plugin import Plugin
 
@@ -48,6 +49,7 @@ class Cluster:
         self.servers: list[Agent] = []
         self.clients: list[Agent] = []
         self.plugins: dict[str, Plugin] = {}
+        self.engine = Engine(self.plugins)
         self.token = str(uuid.uuid4())
 
     def __enter__(self) -> Self:
@@ -104,6 +106,7 @@ class Cluster:
 
     def add_client(self, settings: str = "") -> Agent:
         agent = self._agent(f"n{len(self.clients) + 1}")
+        self._stack.enter_context(docker.serve(self.engine, agent.name, agent.folder / "docker"))
         host_plugins = f'host_volume_plugin_dir = "{self.root}/host-plugins"'
         agent.configure(f"""
             acl {{ enabled = true }}
@@ -122,7 +125,7 @@ class Cluster:
               {settings}
             }}
             plugin "raw_exec" {{ config {{ enabled = true }} }}
-            plugin "docker"   {{ config {{ endpoint = "unix://{self.root}/docker.sock" }} }}
+            plugin "docker"   {{ config {{ endpoint = "unix://{agent.folder}/docker" }} }}
         """)
         self.clients.append(agent)
         agent.start()
@@ -175,9 +178,7 @@ class Cluster:
         binary.place(self.root / "nomad")  # the cache may be in root's home
         (self.root / "host-plugins").mkdir()
         shutil.copy(Path(__file__).with_name("sized"), self.root / "host-plugins")
-        engine = docker.serve(self.root / "docker.sock")
-        self._stack.callback(engine.server_close)
-        self._stack.callback(engine.shutdown)
+        self._stack.callback(self.engine.close)
         self._start_servers(servers)
         for _ in range(clients):
             self.add_client()

@@ -3,6 +3,8 @@
 from pathlib import Path
 from typing import Any
 
+from sandbox.docker import IMAGE
+
 Json = dict[str, Any]
 _SMALL = {"Resources": {"CPU": 1, "MemoryMB": 10}, "LogConfig": {"Disabled": True}}
 
@@ -53,3 +55,25 @@ def user(name: str, mounts: dict[str, Json], *, count: int = 1, node: str = "") 
         "EphemeralDisk": {"SizeMB": 101},
     }
     return {"ID": name, "Type": "service", "Constraints": _on(node), "TaskGroups": [group]}
+
+
+def container(
+    name: str, command: list[str], mounts: dict[str, Json] | None = None, *, node: str = ""
+) -> Json:
+    """A batch job that runs a command once, with each volume at /volward/<its label>."""
+    mounts = mounts or {}
+    task = {
+        "Name": "main",
+        "Driver": "docker",
+        "Config": {"image": IMAGE, "entrypoint": command[:1], "args": command[1:]},
+        "VolumeMounts": [{"Volume": each, "Destination": f"/volward/{each}"} for each in mounts],
+        "Resources": _SMALL["Resources"],
+    }
+    group = {
+        "Name": "main",
+        "Volumes": {label: {"Name": label, **each} for label, each in mounts.items()},
+        "Tasks": [task],
+        "RestartPolicy": {"Attempts": 0, "Mode": "fail"},
+        "ReschedulePolicy": {"Attempts": 0, "Unlimited": False},
+    }
+    return {"ID": name, "Type": "batch", "Constraints": _on(node), "TaskGroups": [group]}

@@ -61,3 +61,19 @@ groups:
         annotations:
           summary: The ledger cannot be saved to the state branch
           description: "See `volward status`."
+
+      - alert: VolwardSnapshotOverdue
+        expr: time() - max by (job, namespace, volume) (volward_snapshot_due_timestamp_seconds) > 3600
+        for: 5m
+        labels: {severity: warning}
+        annotations:
+          summary: "The snapshot of {{ $labels.namespace }}/{{ $labels.volume }} is over an hour late"
+          description: "The volume may be paused, or its plugin slow or down. See `volward status`."
+
+      - alert: VolwardSnapshotFailing
+        expr: max by (job, namespace, volume) (volward_snapshot_failing) > 0
+        for: 15m
+        labels: {severity: warning}
+        annotations:
+          summary: "A snapshot of {{ $labels.namespace }}/{{ $labels.volume }} cannot be taken or deleted"
+          description: "See `volward status` and `volward snapshot list`."

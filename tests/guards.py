@@ -51,6 +51,8 @@ GUARDS = {
     # Export, import and the state branch
     "export-of-another-name": ("False", "state: foreign"),
     "import-overwrites-nothing": ("None", "state: overwrites_nothing"),
+    "import-overwrites-no-snapshot": ("False", "state_snapshots: overwrites_no_record"),
+    "import-repeats-no-snapshot": ("False", "state_snapshots: not_ready"),
     "import-shares-no-disk": ("False", "state: overwrites_nothing"),
     "state-takes-the-write-lock": ("False", "state: write_lock"),
     "forget-leaves-no-step-half-done": ("False", "state: half_done"),

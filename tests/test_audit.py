@@ -1,5 +1,12 @@
 """`audit` finds what is amiss, says what to do, and writes nothing."""
 
+import re
+from itertools import count
+
+from support.snapshots import Database
+from test_ledger import store
+from test_state_snapshots import older_token
+
 
 def findings(site, code=1, more_rights=""):
     """Only this site's: the cluster is shared with other tests."""
@@ -60,3 +67,94 @@ def test_a_sticky_claim_goes_stale_and_then_dangles(site):
     assert findings(site) == {("stale_claim", site.name("data"))}
     site.cluster.api("DELETE", f"volume/host/{site.hosts()[0]['ID']}", namespace=site.ns)
     assert findings(site) == {("dangling_claim", site.name("data"))}
+
+
+# Snapshots
+
+
+def with_records(site):
+    ledger = f'path "volward/{site.ns}/*" {{ capabilities = ["read", "list"] }}'
+    return f'namespace "default" {{ variables {{ {ledger} }} }}'
+
+
+def lose(site, snapshot_name):
+    (lost,) = [each for each in site.snapshots() if each.name == snapshot_name]
+    for plugin in site.cluster.plugins.values():
+        plugin.snapshots.pop(lost.id, None)
+
+
+def test_a_snapshot_that_the_plugin_no_longer_lists_is_found_with_few_lists(site, proxy):
+    db, unlisting = Database(site), Database(site, "csi-nfs")
+    db.declare("other")
+    unlisting.declare("nfs")
+    names = [db.start().take(), db.take(), db.take("other"), db.take("nfs")]
+    proxy.requests.clear()
+    assert findings(site, 0, with_records(site)) == set()
+    assert [each.path for each in proxy.requests].count("volumes/snapshot") == 1
+
+    lose(site, names[1])
+    lose(site, names[3])
+    assert findings(site, 1, with_records(site)) == {("lost_snapshot", "db")}
+    assert proxy.writes == []
+    site.run("audit", site.folder, NOMAD_TOKEN=older_token(site)).expect(0)
+    told = site.run("audit", site.folder, NOMAD_TOKEN=site.reader(with_records(site))).out
+    site.run(*re.search("volward (snapshot delete .*)", told)[1].split(), site.folder).expect(0)
+    assert findings(site, 0, with_records(site)) == set()
+
+
+def test_the_list_carries_the_secrets_and_one_that_fails_is_no_evidence(site):
+    site.set_variable("storage/a", key="hunter2")
+    db = Database(site, snapshot_secret="userKey")
+    db.declare(fields={"secrets": {"userKey": "${nomad:storage/a#key}"}})
+    lose(site, db.start().take())
+    site.remove("db")  # the ledger has the reference too
+    secret = 'variables { path "storage/a" { capabilities = ["read"] } }'
+    blind = site.reader(with_records(site))
+    rules = f'namespace "{site.ns}" {{\npolicy = "read"\n{secret}\n}}\n{with_records(site)}\n'
+    seeing = site.token(rules + 'node { policy = "read" }\nplugin { policy = "read" }')
+
+    assert "gave no list" in site.run("audit", site.folder, NOMAD_TOKEN=blind).expect(0).out
+    found = site.run("audit", site.folder, NOMAD_TOKEN=seeing).expect(1)
+    assert "lost_snapshot" in found.out
+    db.fail("ListSnapshots", "INVALID_ARGUMENT", detail="bad key hunter2")
+    refused = site.run("audit", site.folder, NOMAD_TOKEN=seeing).expect(0)
+    assert "hunter2" not in f"{found}{refused}"
+
+
+def test_a_snapshot_that_one_list_skips_or_that_is_deleted_meanwhile_is_not_lost(site, proxy):
+    db = Database(site).start()
+    db.take()
+    pruned, lists = db.take(), count()
+
+    def skip_and_prune(request):
+        if request.path != "volumes/snapshot" or next(lists):
+            return None
+        records = store(site)
+        deleting = records.load_snapshots().named[pruned].being_deleted()
+        records.save_snapshots({pruned: deleting})
+        lose(site, pruned)
+        return 200, b'{"Snapshots": []}'
+
+    proxy.before = skip_and_prune
+    assert findings(site, 0, with_records(site)) == set()
+    assert next(lists) == 2
+
+
+def test_snapshots_that_fail_or_have_outlived_their_file_are_found(site, files_at_rest):
+    db = Database(site)
+    db.declare("log", per_alloc={"count": 1})
+    db.declare("gone")
+    db.start().take("gone")
+    db.take("log")
+    db.fail("CreateSnapshot")
+    db.command("create", "db", site.folder).expect(2)
+    site.remove("gone")
+    assert findings(site, 1, with_records(site)) == {
+        ("failing_snapshot", "db"),
+        ("undeclared", "gone"),
+        ("undeclared_snapshots", "gone"),
+    }
+    site.apply("--prune").expect(0)
+    site.remove("db")
+    site.remove("log")
+    assert findings(site, 1, with_records(site)) == {("undeclared_snapshots", "gone")}

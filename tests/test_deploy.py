@@ -79,6 +79,13 @@ def test_actionlint_accepts_the_workflow(forge):
     assert (done.returncode, done.stdout) == (0, "")
 
 
+@pytest.mark.skipif(not shutil.which("promtool"), reason="conda-forge's Prometheus lacks promtool")
+def test_the_alerts_on_snapshots_fire_when_they_should():
+    command = ["promtool", "test", "rules", ROOT / "tests/alerts.test.yml"]
+    done = subprocess.run(command, capture_output=True, text=True)
+    assert done.returncode == 0, done.stdout + done.stderr
+
+
 def test_the_post_receive_hook_applies_a_push_to_main(site, volward_on_path):
     repo = Repository(site)
     shutil.copy(DEPLOY / "hooks/post-receive", repo.bare / "hooks")

@@ -7,7 +7,9 @@ import pytest
 from selenium import webdriver
 from selenium.webdriver.common.by import By
 
+from support.files import HOUR
 from support.repository import Repository
+from support.snapshots import Database
 
 pytestmark = pytest.mark.browser
 
@@ -35,16 +37,19 @@ def browser(tmp_path):
 def test_the_page_shows_trouble_first_and_runs_nothing(site, browser):
     site.cluster.api("PUT", "namespace/shop", {"Name": "shop"})
     site.ns = "shop"
-    repo = Repository(site)
+    repo, able = Repository(site), Database(site).plugin_id
+    daily = {"plugin_id": able, "volward": {"snapshots": {"every": "24h"}}}
 
     def declare(pool):
         site.csi("cache", capacity_min="5GiB")
-        site.csi("db", capacity_min="200GiB", parameters={"pool": pool})
+        site.csi("db", capacity_min="200GiB", parameters={"pool": pool}, **daily)
         site.csi("media", plugin_id="offline", capacity_min="2TiB", parameters={"pool": pool})
-        site.csi("uploads", capacity_min="50GiB")
+        site.csi("uploads", capacity_min="50GiB", **daily)
 
     declare("hdd")
     repo.push()
+    site.skip(-3.5 * HOUR)
+    site.apply().expect(0)
     loop = site.loop("--path=volumes", "--interval=200ms", source=repo.url)
     loop.until("db", "in_sync")
     site.claim(job="postgres")
@@ -57,13 +62,13 @@ def test_the_page_shows_trouble_first_and_runs_nothing(site, browser):
         [cell.text for cell in row.find_elements(By.TAG_NAME, "td")]
         for row in browser.find_elements(By.CSS_SELECTOR, "tbody tr")
     ]
-    assert [(row[0], row[1], row[3]) for row in rows] == [
-        ("blocked", "shop/media", "2 TiB"),
-        ("waiting", "shop/db", "200 GiB"),
-        ("in sync", "shop/cache", "5 GiB"),
-        ("in sync", "shop/uploads", "50 GiB"),
+    assert [(row[0], row[1], row[3], row[4]) for row in rows] == [
+        ("blocked", "shop/media", "2 TiB", ""),
+        ("waiting", "shop/db", "200 GiB", "3 hours ago"),
+        ("in sync", "shop/cache", "5 GiB", ""),
+        ("in sync", "shop/uploads", "50 GiB", "3 hours ago"),
     ]
-    assert "job postgres" in rows[1][4]
+    assert "job postgres" in rows[1][5]
     assert browser.find_element(By.ID, "revision").text.startswith(commit[:12])
     assert browser.find_element(By.ID, "leader").text == loop.status["leader"]
     if picture := os.environ.get("PICTURE"):

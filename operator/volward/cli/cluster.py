@@ -11,12 +11,12 @@ from volward.cli import options, output
 @click.command()
 @options.paths
 @options.form
-@options.state
-@options.exclude
+@options.reading
 def audit(paths: tuple[str, ...], form: str, **flags: Any) -> None:
     """Look for shared disks, twins, stranded volumes, stale claims and dead plugins. Read-only.
 
-    With volume files under PATH it also lists the volumes that they lack. Exits 1 on a finding.
+    It checks the recorded snapshots too. With volume files under PATH it also lists the volumes
+    that they lack. Exits 1 on a finding.
 
     \b
     Example:

@@ -147,7 +147,8 @@ def status(revision: str, timeout: float, form: str, **flags: Any) -> None:
     told = _await(reader.variables, commit, timeout) if commit else store.read(reader.variables)
     if told is None:
         raise VolwardError(f"no loop with --name {flags['name']} has reported yet")
-    told = store.in_full(told, reader.ledger.load())
+    ledger = reader.ledger.load()
+    told = store.in_full(told, ledger, reader.ledger.load_snapshots(needed=False))
     if not store.is_led(reader.variables):
         told = replace(told, leader="")
         if not commit:
@@ -157,9 +158,9 @@ def status(revision: str, timeout: float, form: str, **flags: Any) -> None:
     if losses and told.exit_code != Exit.ERROR:
         told = replace(told, exit_code=int(Exit.BLOCKED))
     if form == "markdown":
-        output.say_lines("status", text.status(told).split("\n"), form)
+        output.say_lines("status", text.status(told, reader.clock()).split("\n"), form)
     else:
-        output.say(data.dumps(told) if form == "json" else text.status(told))
+        output.say(data.dumps(told) if form == "json" else text.status(told, reader.clock()))
     for loss in losses:
         _warn(f"the disk of {loss.volume} was gone, and an empty one took its place")
     if commit and told.rejects(commit):

@@ -1,5 +1,7 @@
 """`state export`, `import` and `forget`."""
 
+from collections import Counter
+from collections.abc import Iterable
 from typing import TYPE_CHECKING, Any
 
 import click
@@ -28,10 +30,16 @@ def state() -> None:
 @options.state
 @flag("--format", "form", hidden=True)
 def export(**flags: Any) -> None:
-    """Print the ledger as JSON. It holds no secret, and a read-only token will do."""
+    """Print the ledger and the snapshots' records as JSON.
+
+    It holds no secret, and a read-only token will do.
+    """
     from volward.commands import state
 
-    saved = state.export(options.state_reader(flags, dry_run=True))
+    saved, sees_snapshots = state.export(options.state_reader(flags, dry_run=True))
+    if not sees_snapshots:
+        path = f"volward/{saved.name}/snapshots/*"
+        click.echo(f"volward: the token may not read {path}, so any are left out", err=True)
     if not saved.entries:
         click.echo(f"volward: the ledger of --name {saved.name} is empty", err=True)
     output.say(saved.text())
@@ -47,11 +55,10 @@ def import_(file: str, form: str, lock_wait: float, **flags: Any) -> None:
 
     Nothing is overwritten. The next pass registers the disks again.
     """
-    from collections import Counter
-
     from volward.commands import state
     from volward.model.export import MAX_BYTES, BadExportError, parse
     from volward.report import data, phrases
+    from volward.report.snapshots import fields
 
     label = "standard input" if file == "-" else phrases.printable(file)
     try:
@@ -61,20 +68,24 @@ def import_(file: str, form: str, lock_wait: float, **flags: Any) -> None:
         raise VolwardError(f"cannot read {label}: {error.strerror}") from None
     except BadExportError as error:
         raise VolwardError(f"{label} {error}. Nothing was written") from None
-    merged = state.import_(options.state_reader(flags, dry_run=False), saved, lock_wait)
+    merged, snapshots = state.import_(options.state_reader(flags, dry_run=False), saved, lock_wait)
     if form == "json":
         rows = [_row(m.entry) | {"result": m.result, "reason": m.reason} for m in merged]
-        output.say(data.document(entries=rows))
+        taken = [fields(m.snapshot) | {"result": m.result, "reason": m.reason} for m in snapshots]
+        output.say(data.document(entries=rows, snapshots=taken))
         return
     lines = [f"added {_line(m.entry)}" for m in merged if m.result == "added"]
     lines += [f"left out {m.entry.key}: {m.reason}" for m in merged if m.result == "conflict"]
-    counts = Counter(each.result for each in merged)
-    if counts["conflict"]:
+    if any(each.result == "conflict" for each in merged):
         lines.append(
             "Where the export is right: deregister the volume that has the wrong disk, "
             "run volward state forget on it, and import again."
         )
-    title = f"{counts['added']} added, {counts['present']} present, {counts['conflict']} left out"
+    left_out = (each for each in snapshots if each.result == "conflict")
+    lines += [f"left out snapshot {m.snapshot.name}: {m.reason}" for m in left_out]
+    title = _tally(each.result for each in merged)
+    if snapshots:
+        title += f"; of the snapshots, {_tally(each.result for each in snapshots)}"
     output.say_lines(title, list(map(phrases.printable, lines)), form)
 
 
@@ -102,6 +113,11 @@ def forget(
     else:
         lines = [phrases.printable(_line(entry)) for entry in dropped]
         output.say_lines(f"{phrases.counted(len(dropped), 'volume')} forgotten", lines, form)
+
+
+def _tally(results: Iterable[str]) -> str:
+    counts = Counter(results)
+    return f"{counts['added']} added, {counts['present']} present, {counts['conflict']} left out"
 
 
 def _row(entry: "Entry") -> dict[str, str]:

@@ -8,11 +8,11 @@ from msgspec.structs import replace
 from volward.cluster.errors import NomadError
 from volward.cluster.locks import TAKEOVER
 from volward.cluster.variables import MAX_BYTES, Variables
-from volward.model.decision import TROUBLE_FIRST
 from volward.model.errors import Fault, VolwardError
 from volward.model.ledger import Ledger
+from volward.model.snapshot import Catalog
 from volward.model.status import Row, Status
-from volward.model.volume import digest
+from volward.model.volume import Key, digest
 
 
 def brief(status: Status) -> Status:
@@ -20,17 +20,18 @@ def brief(status: Status) -> Status:
     status = replace(status, problems=status.problems[:20], error=status.error[:2000])
     room = MAX_BYTES - 100 - len(msgspec.json.encode(replace(status, volumes=())))
     notable = [
-        row for row in status.volumes if row.state != "in_sync" or row.reason or status.dry_run
+        row
+        for row in status.volumes
+        if row.state != "in_sync" or row.reason or row.snapshot_trouble or status.dry_run
     ]
     rows = []
-    for row in sorted(notable, key=lambda row: TROUBLE_FIRST.index(row.state)):
+    notable.sort(key=lambda row: row.rank)
+    for row in notable:
         room -= len(msgspec.json.encode(row)) + 1
         if room < 0:
             break
         rows.append(row)
-    omitted = sum(row.state not in ("in_sync", "done") for row in notable) - sum(
-        row.state not in ("in_sync", "done") for row in rows
-    )
+    omitted = sum(row.is_in_trouble for row in notable[len(rows) :])
     return replace(status, volumes=tuple(rows), omitted=omitted)
 
 
@@ -64,7 +65,7 @@ def is_led(variables: Variables) -> bool:
     return bool(lock and told and lock.modify_index < told.modify_index)
 
 
-def in_full(status: Status, ledger: Ledger) -> Status:
+def in_full(status: Status, ledger: Ledger, snapshots: Catalog | None = None) -> Status:
     """With a row for each volume in the ledger, unless some trouble had to be left out."""
     told = {(row.type, row.namespace, row.id, row.node) for row in status.volumes}
     broken = {problem.file for problem in status.problems if problem.severity == "error"}
@@ -76,8 +77,15 @@ def in_full(status: Status, ledger: Ledger) -> Status:
             continue
         size = disk.capacity or disk.capacity_min
         row = Row(*key[:3], "in_sync", node=disk.node_id, size=size, file=entry.path)
+        if snapshots and snapshots.of(key):
+            row = replace(row, newest_snapshot=_newest(snapshots, key))
         if entry.path in broken:
             failed.append(replace(row, state="failed", reason="its file has an error"))
         elif not status.omitted and not (unchecked and digest(key) in unchecked):
             quiet.append(row)
     return replace(status, volumes=(*failed, *status.volumes, *quiet), unchecked=())
+
+
+def _newest(snapshots: Catalog, key: Key) -> float | None:
+    kept = (each for each in snapshots.of(key) if each.is_usable and each.kind != "copy")
+    return max((each.time for each in kept), default=None)

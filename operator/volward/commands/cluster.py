@@ -6,6 +6,7 @@ from pathlib import Path
 
 from msgspec.structs import replace
 
+from volward.checks import snapshots
 from volward.checks.audit import Finding
 from volward.checks.audit import audit as find
 from volward.checks.backup import unsaved
@@ -13,10 +14,12 @@ from volward.cluster import status, volumes
 from volward.cluster.errors import NomadError
 from volward.cluster.observe import NEEDS_NEWER
 from volward.cluster.plugins import read_plugin
+from volward.commands import unlisted
 from volward.manifest import writer
 from volward.model.errors import Fault, VolwardError
 from volward.model.ledger import Ledger
 from volward.model.live import ClusterState, Unknown
+from volward.model.snapshot import Catalog
 from volward.model.spec import Desired, Problem
 from volward.model.volume import RETIRED_PREFIX, STAGING_PREFIX, Key, VolumeType
 from volward.plan import sets
@@ -30,16 +33,17 @@ _TYPES: tuple[VolumeType, ...] = ("csi", "host")
 def audit(reader: StateReader, tree: Tree) -> tuple[list[Finding], list[Problem]]:
     ledger: Ledger = Ledger()
     owners: dict[Key, str] = {}
+    catalog = Catalog()
     try:
         ledger, owners = reader.ledger.load(), reader.ledger.owners()
+        catalog = reader.ledger.load_snapshots(needed=False)
     except NomadError as error:
         if error.fault is not Fault.DENIED:  # an audit is of use before volward is set up
             raise
     desired = reader.loader.load(tree)
     cluster = _everything(reader, desired)
-    inputs = PlanInputs(
-        sets.expand(desired, cluster, ledger), cluster, ledger, reader.clock(), owners=owners
-    )
+    expanded = sets.expand(desired, cluster, ledger)
+    inputs = PlanInputs(expanded, cluster, ledger, reader.clock(), owners=owners, snapshots=catalog)
     backing = {}
     for name in cluster.plugins:
         if inputs.plugin(name).can_list:
@@ -51,8 +55,10 @@ def audit(reader: StateReader, tree: Tree) -> tuple[list[Finding], list[Problem]
     told = None
     with suppress(VolwardError):  # a status that cannot be read shows no backup
         told = status.read(reader.variables) if ledger.entries else None
-    findings = sorted([*find(inputs, backing), *unsaved(ledger, told.backup if told else None)])
-    return findings, [*desired.problems, *_blind_spots(cluster)]
+    lost, unchecked = unlisted.find(reader, inputs)
+    findings = [*find(inputs, backing), *unsaved(ledger, told.backup if told else None)]
+    findings += snapshots.audit(inputs, lost)
+    return sorted(findings), [*desired.problems, *_blind_spots(cluster), *unchecked]
 
 
 def export(reader: StateReader, folder: Path) -> tuple[list[str], list[Problem]]:

@@ -5,29 +5,44 @@ from contextlib import contextmanager
 
 from tenacity import Retrying, retry_if_not_result, stop_after_delay, wait_fixed
 
+from volward.cluster.errors import NomadError
 from volward.cluster.locks import Lease
-from volward.model.errors import VolwardError
-from volward.model.export import Export, Merged, merge
+from volward.model.errors import Fault, VolwardError
+from volward.model.export import Export, Merged, MergedSnapshot, merge, merge_snapshots
 from volward.model.ledger import Entry, Ledger
 from volward.model.usage import split_index
 from volward.model.volume import Key
 from volward.reconcile.state import StateReader
 
 
-def export(reader: StateReader) -> Export:
-    return Export.of(reader.options.name, reader.ledger.load())
+def export(reader: StateReader) -> tuple[Export, bool]:
+    """Also gives whether the token may read the records of snapshots."""
+    name, ledger = reader.options.name, reader.ledger.load()
+    try:
+        return Export.of(name, ledger, reader.ledger.load_snapshots()), True
+    except NomadError as error:
+        if error.fault is not Fault.DENIED:
+            raise
+    return Export.of(name, ledger), False
 
 
-def import_(reader: StateReader, saved: Export, lock_wait: float) -> list[Merged]:
+def import_(
+    reader: StateReader, saved: Export, lock_wait: float
+) -> tuple[list[Merged], list[MergedSnapshot]]:
     store = reader.ledger
     with _write_lock(reader, lock_wait):
         ledger = store.load()
         merged = merge(saved, ledger, store.owners())
+        recorded = store.load_snapshots(needed=bool(saved.snapshots))
+        snapshots = merge_snapshots(saved, recorded, merged)
+        # First, since a lost disk whose volume seems to have no snapshot may be replaced.
+        if new := {m.snapshot.name: m.snapshot for m in snapshots if m.result == "added"}:
+            store.save_snapshots({name: each.for_export() for name, each in new.items()})
         store.save({m.entry.key: m.entry.from_export() for m in merged if m.result == "added"})
         # Last, since nothing is removed without it, and a loop that awaits an import goes by it.
         if saved.source and ledger.pin is None:
             store.save_pin(saved.source)
-    return merged
+    return merged, snapshots
 
 
 def forget(reader: StateReader, name: str, kind: str, node: str, lock_wait: float) -> list[Entry]:

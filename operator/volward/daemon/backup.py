@@ -15,13 +15,15 @@ from msgspec.structs import replace
 from volward.cluster.ledger import LedgerStore
 from volward.cluster.variables import Variables
 from volward.model.errors import VolwardError, describe
-from volward.model.export import BadExportError, Export, merge, parse
+from volward.model.export import BadExportError, Export, merge, merge_snapshots, parse
 from volward.model.status import Backup
 from volward.source.branch import Branch, Tip
 from volward.source.tree import valid_text
 
 FIRST_RETRY = 1.0  # it doubles up to the interval
 CHECK_EVERY = 600.0  # with no change, in case the branch was deleted
+SNAPSHOTS_EVERY = 30.0  # at most, so that a round of many snapshots makes few commits
+_SETTLE = 2.0  # most snapshots are ready by then, and most deletes over
 _GATHER = 0.5  # after a commit, so that the writes of one change share few commits
 
 log = structlog.get_logger()
@@ -40,12 +42,20 @@ class StateBackup:
         self._asked = threading.Event()
         self._saved: Export | None = None
         self._saved_at = -math.inf
+        self._snapshots_saved_at = -math.inf
         self._seen: Export | None = None  # on the branch, by a pass
         self._seen_at = -math.inf
         self.status = Backup(branch.name)
 
     def ask(self) -> None:
         self._asked.set()
+
+    def ask_in_a_while(self, until: threading.Event) -> None:
+        """For a change of the snapshots' records. It blocks, so further changes ask only once."""
+        while not until.wait(_SETTLE):
+            if time.monotonic() >= self._snapshots_saved_at + SNAPSHOTS_EVERY:
+                self.ask()
+                return
 
     def check(self, store: LedgerStore) -> None:
         """For a pass: raises if the ledger that it has loaded must be imported first."""
@@ -85,15 +95,19 @@ class StateBackup:
 
     def _save(self, leads: Callable[[], bool]) -> str:
         """Gives the commit that has the ledger."""
-        export = Export.of(self._variables.name, self._store.load())
+        ledger = self._store.load()
+        export = Export.of(self._variables.name, ledger, self._store.load_snapshots(needed=False))
         is_recent = time.monotonic() - self._saved_at < CHECK_EVERY
         if is_recent and self._saved and export.says_the_same_as(self._saved):
             return self.status.commit
+        if self._saved and not export.has_snapshots_of(self._saved):
+            self._snapshots_saved_at = time.monotonic()
         self._saved = None  # a push that fails may have landed
         with self._branch.fetched() as tip:
             there, commit = self._read(tip), tip.commit
             self._refuse_if_lost(self._store, there)
-            if not export.says_the_same_as(there) if there else export.entries:
+            has_content = export.entries or export.snapshots
+            if not export.says_the_same_as(there) if there else has_content:
                 commit = tip.next_commit(self._file, export.text() + "\n", _message(export))
                 if not leads():  # guard: only-the-leader-commits
                     raise VolwardError("this copy no longer leads")
@@ -113,8 +127,9 @@ class StateBackup:
             ) from None
 
     def _refuse_if_lost(self, store: LedgerStore, there: Export | None) -> None:
-        merged = merge(there, store.current, store.owners()) if there and store.may_be_lost else []
-        if any(each.result == "added" for each in merged):  # guard: full-branch-awaits-import
+        if (
+            there and store.may_be_lost and _would_add(there, store)
+        ):  # guard: full-branch-awaits-import
             name, namespace = self._variables.name, self._variables.namespace
             flags = f" --name {name}" * (name != "default")
             flags += f" --state-namespace {shlex.quote(namespace)}" * (namespace != "default")
@@ -131,6 +146,12 @@ class StateBackup:
         changed, self.status = status != self.status, status
         if changed:
             self._on_news()
+
+
+def _would_add(export: Export, store: LedgerStore) -> bool:
+    entries = merge(export, store.current, store.owners())
+    snapshots = merge_snapshots(export, store.load_snapshots(needed=False), entries)
+    return "added" in {each.result for each in entries} | {each.result for each in snapshots}
 
 
 def _message(export: Export) -> str:

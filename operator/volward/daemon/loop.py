@@ -14,7 +14,6 @@ from msgspec.structs import replace
 from volward.cluster import status as status_store
 from volward.cluster import watch
 from volward.cluster.client import Nomad
-from volward.cluster.ledger import LedgerStore
 from volward.cluster.locks import Lease
 from volward.cluster.variables import Variables
 from volward.daemon import threads
@@ -23,8 +22,9 @@ from volward.daemon.handover import HEAD_START, Handover
 from volward.daemon.metrics import Metrics
 from volward.daemon.poller import Source, SourcePoller
 from volward.daemon.publisher import StatusPublisher
+from volward.daemon.relay import StatusRelay
 from volward.daemon.tracker import StatusTracker
-from volward.model.decision import Exit, Plan
+from volward.model.decision import Plan
 from volward.model.errors import VolwardError, describe
 from volward.model.status import Status
 from volward.reconcile.reconciler import Files, PassOptions, Reconciler
@@ -63,7 +63,7 @@ class Daemon:
         self._handover = Handover(self._variables, self._poller, interval)
         self._watchdog = threads.Watchdog()
         self._threads: list[threading.Thread] = []
-        self._relayed = 0.0, Status()
+        self._relay = StatusRelay(self._variables)
         self._last_error = ""
 
     def run(self) -> None:
@@ -103,16 +103,7 @@ class Daemon:
 
     def status(self) -> Status:
         """A standby passes on what the leader has published."""
-        if self.tracker.leading:
-            return self.tracker.status
-        if time.monotonic() - self._relayed[0] > 2:
-            try:
-                told = status_store.read(self._variables) or Status()
-                told = status_store.in_full(told, LedgerStore(self._variables).load())
-            except VolwardError as error:
-                told = Status(error=str(error), exit_code=Exit.ERROR)
-            self._relayed = time.monotonic(), told
-        return self._relayed[1]
+        return self.tracker.status if self.tracker.leading else self._relay.status()
 
     def _lead_or_stand_by(self) -> None:
         while not self._stop.is_set():
@@ -156,6 +147,7 @@ class Daemon:
         try:
             self._poller.set_leading(True)
             self.tracker.take_over(self._previous_status())
+            self._relay = StatusRelay(self._variables)  # frees its copy of the ledger
             for each in watch.DRIFT:
                 self._follow(each, term_over, self._wake.set)
             self._follow(watch.variable(self._variables, "wake"), term_over, on_wake)
@@ -177,6 +169,8 @@ class Daemon:
         backup = StateBackup(self._state_branch, self._variables, self._interval, self._wake.set)
         self._backup, over = backup, threading.Event()
         self._follow(watch.variable(self._variables, "ledger"), over, backup.ask)
+        snapshots = watch.variable(self._variables, "snapshots")
+        self._follow(snapshots, over, lambda: backup.ask_in_a_while(over))
         thread = threads.start("backup", lambda: backup.run(over, leads), over)
         try:
             yield

@@ -1,5 +1,6 @@
-"""Prometheus metrics. Labels are few and fixed, apart from the names of plugins."""
+"""Prometheus metrics. Labels are few and fixed, apart from the names of plugins and volumes."""
 
+import math
 from collections import Counter as Tally
 from collections.abc import Iterator
 
@@ -8,6 +9,7 @@ from prometheus_client.core import GaugeMetricFamily
 from prometheus_client.registry import Collector
 
 from volward.daemon.poller import SourcePoller
+from volward.daemon.standings import Standings
 from volward.daemon.tracker import StatusTracker
 from volward.model.decision import TROUBLE_FIRST, Exit
 
@@ -65,3 +67,23 @@ class Metrics(Collector):
         for name, healthy in plan.plugins.items():
             plugins.add_metric([name], int(healthy))
         yield plugins
+        yield from _snapshots(tracker.standings)
+
+
+def _snapshots(standings: Standings) -> Iterator[GaugeMetricFamily]:
+    def gauge(name: str, meaning: str) -> GaugeMetricFamily:
+        return GaugeMetricFamily(
+            f"volward_snapshot_{name}", meaning, labels=["namespace", "volume"]
+        )
+
+    newest = gauge("newest_timestamp_seconds", "When the newest ready snapshot was taken")
+    due = gauge("due_timestamp_seconds", "When the next scheduled snapshot is or was due")
+    failing = gauge("failing", "1 while a snapshot cannot be taken, or an old one not deleted")
+    for key, standing in standings.items():
+        labels = [key.namespace, key.id]
+        if standing.newest is not None:
+            newest.add_metric(labels, standing.newest)
+        if standing.due is not None and math.isfinite(standing.due):
+            due.add_metric(labels, standing.due)
+        failing.add_metric(labels, int(bool(standing.error)))
+    yield from (newest, due, failing)

@@ -1,11 +1,13 @@
 """What this copy knows of its last pass, for the page, the metrics and the status in Nomad."""
 
+import math
 import time
 
 from msgspec.structs import replace
 
+from volward.daemon import standings
 from volward.daemon.poller import SourceFailure
-from volward.model.decision import TROUBLE_FIRST, Decision, Exit, Plan, State
+from volward.model.decision import Decision, Exit, Plan, State
 from volward.model.status import Backup, Loss, Row, Status
 from volward.model.volume import Key, digest
 from volward.source.tree import Tree, valid_text
@@ -21,7 +23,9 @@ class StatusTracker:
         self.ready = False
         self.plan = Plan()
         self.status = Status(dry_run=dry_run)
+        self.standings: standings.Standings = {}
         self._since: dict[Key, tuple[State, float]] = {}
+        self._rows_hold_until = math.inf
 
     def post(
         self, plan: Plan, tree: Tree | None, source_error: str, *, busy: bool = False
@@ -30,7 +34,11 @@ class StatusTracker:
         now = time.time()
         unchanged = plan.decisions is self.plan.decisions
         news = [] if unchanged else self._news(plan)
-        rows = self.status.volumes if unchanged else self._rows(plan, now)
+        rows = self.status.volumes
+        if not unchanged or now >= self._rows_hold_until:
+            self.standings = standings.carried_on(self.standings, plan.standings, now)
+            self._rows_hold_until = standings.next_overdue(self.standings, now)
+            rows = self._rows(plan, now)
         pending = any(each.state == "ready" or each.settling for each in plan.decisions)
         current = tree if tree and tree.revision == plan.revision else None
         lost = (each for each in news if each.alarm and each.state != "ready")
@@ -73,7 +81,7 @@ class StatusTracker:
 
     def step_down(self) -> None:
         self.leading = False
-        self.plan, self._since = Plan(), {}
+        self.plan, self.standings, self._since = Plan(), {}, {}
         self.status = Status(dry_run=self.status.dry_run)
 
     @property
@@ -98,10 +106,14 @@ class StatusTracker:
                 goes_on = earlier and each.state in (earlier[0], "ready")
                 since[each.key] = earlier if earlier and goes_on else (each.state, now)
         self._since = since
-        ordered = sorted(plan.decisions, key=lambda each: TROUBLE_FIRST.index(each.state))
-        return tuple(
-            Row.of(each, since[each.key][1] if each.key in since else None) for each in ordered
-        )
+        rows = (self._row(each, now) for each in plan.decisions)
+        return tuple(sorted(rows, key=lambda row: row.rank))
+
+    def _row(self, decision: Decision, now: float) -> Row:
+        since = self._since[decision.key][1] if decision.key in self._since else None
+        if standing := self.standings.get(decision.key):
+            return Row.of(decision, since, standing.newest, standings.trouble(standing, now))
+        return Row.of(decision, since)
 
     def _update(self, **facts: object) -> None:
         status = replace(self.status, leader=self.identity, **facts)

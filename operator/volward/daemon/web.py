@@ -1,5 +1,6 @@
 """The HTTP side. Only the webhook does anything, and all it does is start a fetch sooner."""
 
+import time
 from collections import Counter
 from collections.abc import Callable, Iterable
 from functools import cache
@@ -13,7 +14,7 @@ from prometheus_client import CONTENT_TYPE_LATEST, generate_latest
 from volward.daemon import server, webhook
 from volward.daemon.loop import Daemon
 from volward.model.errors import VolwardError
-from volward.model.units import moment, size
+from volward.model.units import age, moment, size
 
 PAGE_ROWS = 2000
 _HEADERS = [
@@ -97,6 +98,7 @@ class App:
             rows=status.volumes[:PAGE_ROWS],
             counts=Counter(row.state for row in status.volumes),
             tracker=self._daemon.tracker,
+            now=time.time(),
         )
         return Response(200, page.encode(errors="replace"), "text/html; charset=utf-8")
 
@@ -108,5 +110,5 @@ def _template() -> Any:
     templates = jinja2.Environment(
         loader=jinja2.PackageLoader("volward", "daemon"), autoescape=True
     )
-    templates.filters |= {"size": size, "moment": moment}
+    templates.filters |= {"age": age, "size": size, "moment": moment}
     return templates.get_template("status.html")

@@ -1,7 +1,7 @@
-"""The ledger as one JSON document, and what importing such a document adds to a ledger."""
+"""The ledger and the records of snapshots as one JSON document, and what importing it adds."""
 
 import json
-from collections.abc import Iterator, Mapping
+from collections.abc import Iterable, Iterator, Mapping
 from typing import Any, Literal, NamedTuple
 
 import msgspec
@@ -11,29 +11,40 @@ from msgspec.structs import replace
 from volward.model.errors import VolwardError
 from volward.model.ledger import Entry, Ledger, Pin
 from volward.model.secrets import masked
+from volward.model.snapshot import Catalog, Snapshot
 from volward.model.volume import Key
 
 FORMAT_VERSION = 1
 KIND = "volward-state"
 MAX_BYTES = 256 << 20
+_END_OF_TIME = 250e9  # a date cannot be printed beyond the year 9999
+
+Result = Literal["added", "present", "conflict"]
 
 
 class BadExportError(VolwardError):
     """Its message goes on from the file's name."""
 
 
-class Export(Struct, frozen=True, kw_only=True, forbid_unknown_fields=True):
+class Export(Struct, frozen=True, kw_only=True, omit_defaults=True, forbid_unknown_fields=True):
     format_version: int
     kind: str
     name: str
     source: Pin | None
     entries: tuple[Entry, ...]
+    snapshots: tuple[Snapshot, ...] = ()
 
     @classmethod
-    def of(cls, name: str, ledger: Ledger) -> "Export":
+    def of(cls, name: str, ledger: Ledger, snapshots: Catalog | None = None) -> "Export":
+        named = snapshots.named if snapshots else {}
         entries = tuple(ledger.entries[key].for_export() for key in sorted(ledger.entries))
         return cls(
-            format_version=FORMAT_VERSION, kind=KIND, name=name, source=ledger.pin, entries=entries
+            format_version=FORMAT_VERSION,
+            kind=KIND,
+            name=name,
+            source=ledger.pin,
+            entries=entries,
+            snapshots=tuple(named[each].for_export() for each in sorted(named)),
         )
 
     def text(self) -> str:
@@ -43,7 +54,14 @@ class Export(Struct, frozen=True, kw_only=True, forbid_unknown_fields=True):
     def says_the_same_as(self, other: "Export") -> bool:
         """The last commit apart, which moves with every push."""
         pins = [each.source and replace(each.source, commit="") for each in (self, other)]
-        return self.entries == other.entries and pins[0] == pins[1]
+        return self.entries == other.entries and pins[0] == pins[1] and self.has_snapshots_of(other)
+
+    def has_snapshots_of(self, other: "Export") -> bool:
+        """The same ones in the same states, whatever a retry has written of its failure."""
+        return len(self.snapshots) == len(other.snapshots) and all(
+            one == two or replace(one, error=two.error, refusals=two.refusals) == two
+            for one, two in zip(self.snapshots, other.snapshots, strict=True)
+        )
 
 
 def parse(data: bytes, name: str) -> Export:
@@ -96,13 +114,29 @@ def _flaws(export: Export) -> Iterator[str]:
         if any(masked(each) != each for each in volumes):
             yield f"{label} holds the value of a secret"
         seen.add(key)
+    yield from _snapshot_flaws(export.snapshots)
+
+
+def _snapshot_flaws(snapshots: Iterable[Snapshot]) -> Iterator[str]:
+    seen = set()
+    for each in snapshots:
+        label = f"snapshot {each.name[:200]!r}"
+        if each.name in seen:
+            yield f"{label} is listed twice"
+        if not (each.name and each.plugin_id and each.volume.id and each.volume.type == "csi"):
+            yield f"{label} lacks a name, a plugin or a CSI volume"
+        if each.ready and not each.snapshot_id:
+            yield f"{label} is ready, and has no ID"
+        if not (0 <= each.asked < _END_OF_TIME and 0 <= each.created < _END_OF_TIME):
+            yield f"{label} has an impossible time"
+        seen.add(each.name)
 
 
 class Merged(NamedTuple):
     """What an import does with one entry of the export."""
 
     entry: Entry
-    result: Literal["added", "present", "conflict"]
+    result: Result
     reason: str = ""
 
 
@@ -131,6 +165,36 @@ def merge(export: Export, ledger: Ledger, owners: Mapping[Key, str]) -> list[Mer
         return Merged(entry, "added")
 
     return [one(entry) for entry in export.entries]
+
+
+class MergedSnapshot(NamedTuple):
+    """What an import does with one snapshot of the export."""
+
+    snapshot: Snapshot
+    result: Result
+    reason: str = ""
+
+
+def merge_snapshots(
+    export: Export, recorded: Catalog, entries: Iterable[Merged]
+) -> list[MergedSnapshot]:
+    """`entries` is what becomes of the export's entries."""
+    left_out = {each.entry.key for each in entries if each.result == "conflict"}
+
+    def one(snapshot: Snapshot) -> MergedSnapshot:
+        if snapshot.name in recorded.named:  # guard: import-overwrites-no-snapshot
+            return MergedSnapshot(snapshot, "present")
+        # It may be ready by now, and asked for it again, some plugins take a new one over it.
+        if not snapshot.ready:  # guard: import-repeats-no-snapshot
+            known_as = f"as {snapshot.snapshot_id}" if snapshot.snapshot_id else "by that name"
+            reason = f"it was not ready at the export; plugin {snapshot.plugin_id} may have it"
+            return MergedSnapshot(snapshot, "conflict", f"{reason} {known_as}")
+        # Else `keep` could delete it in favour of the snapshots of a wrong disk.
+        if snapshot.volume in left_out:
+            return MergedSnapshot(snapshot, "conflict", f"{snapshot.volume} is left out")
+        return MergedSnapshot(snapshot, "added")
+
+    return [one(each) for each in export.snapshots]
 
 
 def _disk(entry: Entry) -> str:

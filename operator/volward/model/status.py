@@ -1,9 +1,13 @@
 """The loop's status, as its page and its Variable in Nomad show it."""
 
+from typing import Literal
+
 from msgspec import Struct
 
-from volward.model.decision import Action, Decision, State
+from volward.model.decision import TROUBLE_FIRST, Action, Decision, State
 from volward.model.spec import Problem
+
+SnapshotTrouble = Literal["", "overdue", "failing"]
 
 
 class Row(Struct, frozen=True):
@@ -17,9 +21,17 @@ class Row(Struct, frozen=True):
     size: int = 0
     file: str = ""
     since: float | None = None  # when a volume that is not in sync came to this state
+    newest_snapshot: float | None = None  # when the newest ready one was taken
+    snapshot_trouble: SnapshotTrouble = ""
 
     @classmethod
-    def of(cls, decision: Decision, since: float | None) -> "Row":
+    def of(
+        cls,
+        decision: Decision,
+        since: float | None,
+        newest_snapshot: float | None = None,
+        snapshot_trouble: SnapshotTrouble = "",
+    ) -> "Row":
         kind, namespace, name, _ = decision.key
         reason = "\n".join(filter(None, (decision.explanation, *decision.notes)))
         return cls(
@@ -33,7 +45,19 @@ class Row(Struct, frozen=True):
             decision.size,
             decision.file,
             since,
+            newest_snapshot,
+            snapshot_trouble,
         )
+
+    @property
+    def is_in_trouble(self) -> bool:
+        return self.state not in ("in_sync", "done") or bool(self.snapshot_trouble)
+
+    @property
+    def rank(self) -> int:
+        """Sorts trouble first. That with snapshots comes no later than pending work."""
+        rank = TROUBLE_FIRST.index(self.state)
+        return min(rank, TROUBLE_FIRST.index("ready")) if self.snapshot_trouble else rank
 
 
 class Loss(Struct, frozen=True):
@@ -70,6 +94,10 @@ class Status(Struct, frozen=True):
     rejected: tuple[str, ...] = ()  # commits that the source has and the loop refuses, shortened
     losses: tuple[Loss, ...] = ()  # the latest; a pass exits 3 only once for each
     backup: Backup | None = None
+
+    @property
+    def tells_of_snapshots(self) -> bool:
+        return any(row.newest_snapshot or row.snapshot_trouble for row in self.volumes)
 
     def covers(self, revision: str) -> bool:
         """Whether the pass was over this commit or a later one."""

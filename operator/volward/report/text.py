@@ -2,14 +2,15 @@
 
 import re
 import textwrap
+import time
 from collections.abc import Iterable, Sequence
 
 from click import style
 
 from volward.model.decision import Plan
 from volward.model.spec import Problem
-from volward.model.status import Status
-from volward.model.units import moment, size
+from volward.model.status import Row, Status
+from volward.model.units import age, moment, size
 from volward.report import phrases
 from volward.report.phrases import printable
 
@@ -75,7 +76,7 @@ def table(rows: Sequence[Sequence[str]]) -> list[str]:
     return ["  ".join(map(str.ljust, row, widths)).rstrip() for row in cells]
 
 
-def status(told: Status) -> str:
+def status(told: Status, now: float | None = None) -> str:
     leader = told.leader or "none"
     facts = [
         ("Leader", f"{leader} (dry run)" if told.dry_run else leader),
@@ -89,15 +90,22 @@ def status(told: Status) -> str:
         facts.append(("Backup", f"{backup.branch} {saved}".strip()))
     if told.omitted:
         facts.append(("Not shown", f"{told.omitted} more in trouble"))
+    now, has_column = now or time.time(), told.tells_of_snapshots
     rows = [
         (
             row.state,
             row.type,
             f"{row.namespace}/{row.id}",
             size(row.size) if row.size else "",
+            *([_newest_snapshot(row, now)] if has_column else []),
             re.sub(r"(?<![.:])\n", ". ", row.reason).replace("\n", " "),
         )
         for row in told.volumes
     ]
-    volumes = table([("STATE", "TYPE", "VOLUME", "SIZE", "REASON"), *rows])
-    return "\n".join([*table(facts), *problems(told.problems), "", *volumes])
+    head = ("STATE", "TYPE", "VOLUME", "SIZE", *["SNAPSHOT"] * has_column, "REASON")
+    return "\n".join([*table(facts), *problems(told.problems), "", *table([head, *rows])])
+
+
+def _newest_snapshot(row: Row, now: float) -> str:
+    newest = f"{age(now - row.newest_snapshot)} ago" if row.newest_snapshot else ""
+    return f"{newest or 'none'}, {row.snapshot_trouble}" if row.snapshot_trouble else newest

@@ -1,0 +1,40 @@
+"""How well snapshots cover each volume, as time passes between two plans."""
+
+import math
+from collections.abc import Mapping
+
+from msgspec.structs import replace
+
+from volward.model.snapshot import Standing
+from volward.model.status import SnapshotTrouble
+from volward.model.volume import Key
+
+OVERDUE_AFTER = 3600.0  # a plugin takes one at a time. deploy/alerts.yml has the same figure
+
+Standings = Mapping[Key, Standing]
+
+
+def carried_on(before: Standings, planned: Standings, now: float) -> Standings:
+    """A first snapshot is due at the time of each plan, and must not get younger by that."""
+
+    def one(old: Standing | None, new: Standing) -> Standing:
+        if old is None or old.due is None or new.due is None or old.newest != new.newest:
+            return new
+        return replace(new, due=old.due) if old.due < new.due <= now else new
+
+    return {key: one(before.get(key), each) for key, each in planned.items()}
+
+
+def trouble(standing: Standing, now: float) -> SnapshotTrouble:
+    if standing.error:
+        return "failing"
+    return "overdue" if _overdue_at(standing) <= now else ""
+
+
+def next_overdue(standings: Standings, now: float) -> float:
+    """When time alone next changes a volume's `trouble`."""
+    return min((at for at in map(_overdue_at, standings.values()) if at > now), default=math.inf)
+
+
+def _overdue_at(standing: Standing) -> float:
+    return math.inf if standing.due is None else standing.due + OVERDUE_AFTER

@@ -159,6 +159,14 @@ GUARDS = {
     "adoption-spends-restore-from": ("False", "restore_from: forgotten"),
     "snapshot-beats-an-empty-disk": ("False", "restore_from: lost_disk"),
     "never-starts-empty": ("None", "snapshot_copy: staging_starts"),
+    # The copy job
+    "only-file-systems-are-copied": ("False", "copy_job: names_the_cause"),
+    "only-into-a-new-disk": ("''", "copy_job: names_the_cause"),
+    "users-job-comes-first": ("False", "copy_job: arrives"),
+    "copy-exited-well": ("False", "copy_job: last_lines"),
+    "copy-is-fresh": ("False", "copy_job: unwatched"),
+    "copy-ended-while-watched": ("False", "copy_job: unwatched"),
+    "copy-job-is-ended": ("False", "copy_job: another_plugin"),
     # Retired disks
     "grace": ("False", "recreate: within_its_grace"),
     "purge-only-the-same-disk": ("False", "consent: purge"),

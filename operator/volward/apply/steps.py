@@ -4,13 +4,14 @@ import json
 import time
 from collections.abc import Callable
 from dataclasses import dataclass, field
+from functools import partial
 from typing import TypeVar, assert_never
 
 import structlog
 from msgspec.structs import replace
 from tenacity import RetryCallState, retry, stop_after_attempt, wait_exponential
 
-from volward.cluster import snapshots, volumes
+from volward.cluster import copy_jobs, snapshots, volumes
 from volward.cluster.client import Nomad
 from volward.cluster.errors import NomadError, grpc_code, name_may_be_taken, tidy
 from volward.cluster.usage import UsageReader
@@ -19,10 +20,12 @@ from volward.model.errors import Fault
 from volward.model.live import Live
 from volward.model.ops import (
     NOT_READY,
+    CopyOp,
     Create,
     Delete,
     DeleteSnapshot,
     Deregister,
+    EndCopy,
     Evaluate,
     Op,
     OpFailure,
@@ -31,8 +34,10 @@ from volward.model.ops import (
     RecordSnapshot,
     Register,
     SnapshotOp,
+    StartCopy,
     TakeSnapshot,
     Update,
+    VetCopy,
     VolumeOp,
 )
 from volward.model.secrets import SecretResolver
@@ -158,6 +163,8 @@ class Steps:
 
     def _explain(self, op: VolumeOp, error: NomadError) -> str:
         volume, text = op.volume, str(error)
+        if error.fault is Fault.DENIED and isinstance(op, CopyOp):
+            return text if "Variable" in text else _lacks_for_copy(op)
         if error.fault is Fault.DENIED:
             verb = "delete" if isinstance(op, Delete | Deregister) else "create"
             registers = isinstance(op, Register) or (
@@ -213,6 +220,13 @@ class Steps:
             case DeleteSnapshot():
                 self._call(op, snapshots.delete, op.snapshot_id, volume)
                 self.outcome.notes.append(f"snapshot {op.name} was deleted")
+            case VetCopy():
+                copy_jobs.vet(self._nomad, volume.namespace)
+            case StartCopy():
+                self._call(op, copy_jobs.start, op.job)
+            case EndCopy():
+                purge = partial(copy_jobs.purge, has_key=op.has_key)
+                self._call(op, purge if op.purge else copy_jobs.stop, op.job)
             case _:
                 assert_never(op)
 
@@ -307,6 +321,16 @@ class Steps:
             self.outcome.notes.append(
                 f"job {op.job} was not woken ({why}); run nomad job eval on it"
             )
+
+
+def _lacks_for_copy(op: CopyOp) -> str:
+    if not isinstance(op, StartCopy):
+        namespace = op.job.namespace if isinstance(op, EndCopy) else op.volume.namespace
+        return f"the token needs submit-job in namespace {namespace}"
+    types = {side.volume.type for side in (op.job.source, op.job.target) if side}
+    mounts = {"csi": "csi-mount-volume", "host": "mount-readwrite on host volumes"}
+    needs = " and ".join(["submit-job", *(mounts[each] for each in sorted(types))])
+    return f"the token needs {needs} in namespace {op.job.key.namespace}"
 
 
 def _may_land(error: NomadError) -> bool:

@@ -44,6 +44,12 @@ def name(text: str) -> str:
     return text
 
 
+def image(text: str) -> str:
+    if not re.fullmatch(r"[A-Za-z0-9_.:/@+\[\]-]{0,500}", text):
+        raise ValueError("an image is named like registry.example.com/volward:0.2.0")
+    return text
+
+
 paths = click.argument(
     "paths",
     nargs=-1,
@@ -98,7 +104,14 @@ planning = together(
         "--copy-timeout",
         type=duration,
         default="12h",
-        help="How long a plugin that says it is still copying is asked.",
+        help="How long a copy may take.",
+    ),
+    flag(
+        "--copy-image",
+        type=image,
+        default="",
+        metavar="IMAGE",
+        help="volward's own image. With it, a job copies what a plugin cannot.",
     ),
     flag("--new-source", is_flag=True, help="Accept another source, history or default namespace."),
 )
@@ -117,7 +130,7 @@ def options(flags: dict[str, Any], *, dry_run: bool, unattended: bool = False) -
     from volward.plan.inputs import Policy
     from volward.reconcile.state import Options
 
-    names = "prune", "max_destroy", "new_source", "copy_timeout"
+    names = "prune", "max_destroy", "new_source", "copy_timeout", "copy_image"
     rules = {name: flags[name] for name in names if name in flags}
     policy = Policy(default_namespace(), dry_run=dry_run, unattended=unattended, **rules)
     return Options(

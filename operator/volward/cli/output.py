@@ -59,21 +59,32 @@ def conclude(plan: "Plan", form: str) -> NoReturn:
 
 @contextmanager
 def progress() -> "Iterator[Callable[[Plan], None]]":
-    """A bar, on a terminal, once the work has taken a second."""
+    """A bar, and one for each copy job, on a terminal, once the work has taken a second."""
     if not sys.stderr.isatty():
         yield lambda plan: None
         return
     from rich.console import Console
-    from rich.progress import BarColumn, MofNCompleteColumn, Progress, TimeElapsedColumn
+    from rich.progress import BarColumn, Progress, TaskID, TextColumn, TimeElapsedColumn
 
-    columns = "Applying", BarColumn(), MofNCompleteColumn(), TimeElapsedColumn()
+    from volward.report import phrases
+
+    name, amount = (TextColumn(f"{{task.fields[{n}]}}", markup=False) for n in ("name", "amount"))
+    columns = name, BarColumn(), amount, TimeElapsedColumn()
     bar = Progress(*columns, console=Console(stderr=True), transient=True)
-    task, began = bar.add_task(""), time.monotonic()
+    task, began = bar.add_task("", name="Applying", amount=""), time.monotonic()
+    copies: dict[str, TaskID] = {}
 
     def update(plan: "Plan") -> None:
         done = sum(each.state == "done" for each in plan.decisions)
         left = sum(each.state == "ready" or each.settling for each in plan.decisions)
-        bar.update(task, completed=done, total=done + left)
+        bar.update(task, completed=done, total=done + left, amount=f"{done}/{done + left}")
+        copying = {phrases.name(each): each.progress for each in plan.decisions if each.progress}
+        for volume in copies.keys() - copying.keys():
+            bar.remove_task(copies.pop(volume))
+        for volume, told in copying.items():
+            if volume not in copies:
+                copies[volume] = bar.add_task("", name=phrases.printable(volume), amount="")
+            bar.update(copies[volume], completed=told.done, total=told.total or 1, amount=told.text)
         if time.monotonic() - began >= 1:
             bar.start()
 

@@ -40,8 +40,8 @@ def diff(paths: tuple[str, ...], form: str, **flags: Any) -> None:
 @options.flag(
     "--copy-wait",
     type=options.duration,
-    default="30s",
-    help="How long to wait for a copy in the background. The next apply goes on with it.",
+    help="How long to wait for a copy or a snapshot; the next apply goes on with it. "
+    "By default 30s, and for a copy job until it ends.",
 )
 def apply(paths: tuple[str, ...], form: str, plan_id: str, **flags: Any) -> None:
     """Make the cluster's volumes equal to the files. There is no prompt.
@@ -57,6 +57,8 @@ def apply(paths: tuple[str, ...], form: str, plan_id: str, **flags: Any) -> None
     tree = folder.read(paths)
     reconciler = Reconciler(options.state_reader(flags, dry_run=False))
     with output.progress() as update:
-        waits = {name: flags[name] for name in ("lock_wait", "copy_wait")}
+        waits = {"lock_wait": flags["lock_wait"]}
+        if flags["copy_wait"] is not None:
+            waits |= dict.fromkeys(("copy_wait", "job_wait"), flags["copy_wait"])
         plan = reconciler.apply(lambda _: tree, PassOptions(plan_id, on_progress=update, **waits))
     output.conclude(plan, form)

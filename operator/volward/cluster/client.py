@@ -46,6 +46,7 @@ FIRST_PAUSE = 0.1
 RETRY_FOR = 8
 MAX_VOLUME_CALLS = MAX_CONNECTIONS - 16  # the rest is for watches, reads and leases
 _TIMEOUT = urllib3.Timeout(connect=CONNECT_TIMEOUT, read=READ_TIMEOUT)
+_LOG_TIMEOUT = urllib3.Timeout(connect=CONNECT_TIMEOUT, read=3.0)  # it comes from the node
 _ONE_ATTEMPT = urllib3.Retry(False)
 
 
@@ -85,6 +86,10 @@ class Reply(NamedTuple):
             return msgspec.json.decode(self.body, type=shape)
         except (msgspec.DecodeError, UnicodeError) as error:
             raise _wrong_shape(error) from None
+
+    def parse_list(self, shape: type[list[T]]) -> list[T]:
+        """Go spells an empty list as null, at times."""
+        return [] if self.body.strip() == b"null" else self.parse(shape)
 
 
 def _wrong_shape(error: Exception) -> ForeignAnswerError:
@@ -226,30 +231,44 @@ class Nomad:
         It is sent once for each volume, so it goes straight to the pool: requests would triple
         its cost.
         """
+        response = self._get(path, params, _TIMEOUT)
+        if is_success(response.status, response.data):
+            return Reply(response.data, 0).parse(shape)
+        failure = _error(self._connection, response.status, response.data)
+        if failure.status != 404:
+            raise failure
+        return None
+
+    def log_tail(self, allocation: str, task: str, stream: str, size: int) -> str:
+        """The end of a task's log. It is text to show, and no evidence of anything."""
+        params = {"task": task, "type": stream, "origin": "end", "offset": str(size)}
+        path = route("client", "fs", "logs", allocation)
+        response = self._get(path, params | {"plain": "true"}, _LOG_TIMEOUT)
+        if response.status != 200:
+            raise _error(self._connection, response.status, response.data)
+        return response.data.decode(errors="replace")
+
+    def _get(
+        self, path: str, params: dict[str, str], timeout: urllib3.Timeout
+    ) -> urllib3.BaseHTTPResponse:
         connection = self._connection
         if connection.region:
             params["region"] = connection.region
         try:
             with self._in_flight:
-                response = connection.pool.urlopen(
+                return connection.pool.urlopen(
                     "GET",
                     f"{self._prefix}{path}?{urlencode(params)}",
                     headers=connection.headers,
                     retries=_ONE_ATTEMPT,
                     redirect=False,
                     assert_same_host=False,
-                    timeout=_TIMEOUT,
+                    timeout=timeout,
                 )
         except urllib3.exceptions.HTTPError as error:
             raise self._unreachable(error) from None
         except UnicodeEncodeError:
             raise _not_utf8() from None
-        if is_success(response.status, response.data):
-            return Reply(response.data, 0).parse(shape)
-        failure = _error(connection, response.status, response.data)
-        if failure.status != 404:
-            raise failure
-        return None
 
     def _invoke(self, method: Method, /, *args: Any, **kwargs: Any) -> Any:
         try:

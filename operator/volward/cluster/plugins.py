@@ -17,10 +17,24 @@ class _Capabilities(Wire):
     supports_list_snapshots: bool = False
 
 
+class _Topology(Wire):
+    segments: dict[str, str] | None = None
+
+
+class _NodeInfo(Wire):
+    accessible_topology: _Topology | None = None
+
+
 class _Instance(Wire):
     healthy: bool
     requires_controller_plugin: bool = False
     controller_info: _Capabilities | None = None
+    node_info: _NodeInfo | None = None
+
+    @property
+    def segments(self) -> dict[str, str]:
+        topology = self.node_info.accessible_topology if self.node_info else None
+        return topology.segments or {} if topology else {}
 
 
 class _Plugin(Wire):
@@ -55,6 +69,7 @@ def read_plugin(nomad: Nomad, name: str) -> Plugin | Unknown:
     if found is None:
         return Plugin(name, f"plugin {name} is not running{hint(name, _names(nomad))}")
     nodes = (found.nodes or {}).values()
+    healthy = {node: each.segments for node, each in (found.nodes or {}).items() if each.healthy}
     controllers = [each for each in (found.controllers or {}).values() if each.healthy]
     if can := next((each.controller_info for each in controllers), None):
         return Plugin(
@@ -66,11 +81,12 @@ def read_plugin(nomad: Nomad, name: str) -> Plugin | Unknown:
             provider=found.provider,
             can_snapshot=can.supports_create_delete_snapshot,
             can_list_snapshots=can.supports_list_snapshots,
+            nodes=healthy,
         )
     # A plugin whose controller is gone must not pass for one that never had any.
     needs_controller = found.controller_required or found.controllers_expected
     if needs_controller or any(each.requires_controller_plugin for each in nodes):
         return Plugin(name, f"plugin {name} has no healthy controller")
-    if not any(each.healthy for each in nodes):
+    if not healthy:
         return Plugin(name, f"plugin {name} is not healthy on any node")
-    return Plugin(name)
+    return Plugin(name, nodes=healthy)

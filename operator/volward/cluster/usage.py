@@ -9,6 +9,7 @@ from volward.cluster.client import Method, Nomad, in_parallel, job_route, repeat
 from volward.cluster.errors import EmptyAnswerError, NomadError, UnreachableError
 from volward.cluster.volumes import predates_host_volumes
 from volward.cluster.wire import Wire
+from volward.model.copy_job import COPY_PREFIX
 from volward.model.errors import Fault
 from volward.model.usage import Allocation, Group, Job, Mount, StickyClaim, Usage, split_index
 from volward.model.volume import Capability
@@ -144,9 +145,10 @@ class UsageReader:
             return self._latest[namespace][1]
 
     def was_used_since(self, namespace: str, volume_id: str, index: int) -> bool:
-        """Whether an allocation that names this CSI volume may have begun after a Raft index.
+        """Whether an allocation that names this volume may have begun after a Raft index.
 
         Ended ones count too. A purge erases them, so any purge since then counts as well.
+        Copy jobs write nothing to their source, and are purged only once they have ended.
         """
         nomad, stem = self._nomad, split_index(volume_id)[0]
         sources = (
@@ -155,7 +157,8 @@ class UsageReader:
         wanted = f"any Job.TaskGroups as g {{ any g.Volumes as k, v {{ {' or '.join(sources)} }} }}"
         get, params = nomad.allocations.get_allocations, {"task_states": "false"}
         stubs = self._list(list[_Allocation], get, wanted, None, namespace=namespace, **params)
-        for stub in (each for each in stubs if each.create_index > index):
+        others = (each for each in stubs if not each.job_id.startswith(COPY_PREFIX))
+        for stub in (each for each in others if each.create_index > index):
             whole = nomad.find(_Allocation, nomad.allocation.get_allocation, route(stub.id))
             if whole is None or whole.job is None:
                 return True
@@ -262,7 +265,8 @@ class UsageReader:
         # python-nomad's method for this list takes no filter.
         wanted = 'TriggeredBy == "job-deregister"'
         reply = self._nomad.query("evaluations", filter=wanted, namespace=namespace)
-        return reply.parse(list[_Evaluation])
+        stops = reply.parse(list[_Evaluation])
+        return [each for each in stops if not each.job_id.startswith(COPY_PREFIX)]
 
     def _was_purge(self, namespace: str, stop: _Evaluation) -> bool:
         job = self._read_job(namespace, stop.job_id)

@@ -44,7 +44,7 @@ class Variables:
             reply = self.nomad.query("vars", prefix=f"{ROOT}/", namespace=self.namespace)
         except NomadError as error:
             raise self.explain(error, "list", self.path("*")) from None
-        found = reply.parse(list[Variable]) if reply.body.strip() != b"null" else []
+        found = reply.parse_list(list[Variable])
         return {each.path: each.modify_index for each in found}, reply.raft_index
 
     @repeatable
@@ -61,6 +61,14 @@ class Variables:
                 return current.modify_index
             raise self.explain(error, "write", path) from None
         return written.modify_index
+
+    def delete(self, path: str) -> None:
+        try:
+            self.nomad.send("delete", f"var/{_route(path)}", namespace=self.namespace)
+        except NomadError as error:
+            # Nomad answers with an empty 204, as any proxy could, so only a read can tell.
+            if self.read(path):
+                raise self.explain(error, "destroy", path) from None
 
     def explain(
         self, error: NomadError, capability: str, path: str, namespace: str = ""

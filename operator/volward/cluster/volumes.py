@@ -23,7 +23,7 @@ def read(nomad: Nomad, kind: VolumeType, namespace: str, volume_id: str) -> Live
 
 def listed(nomad: Nomad, kind: VolumeType, namespace: str = "*", **filters: str) -> list[wire.Stub]:
     reply = nomad.query("volumes", type=kind, namespace=namespace, **filters)
-    return reply.parse(list[wire.Stub]) if reply.body.strip() != b"null" else []
+    return reply.parse_list(list[wire.Stub])
 
 
 @repeatable
@@ -32,8 +32,7 @@ def table_index(nomad: Nomad, kind: VolumeType, namespace: str) -> int | None:
     reply = nomad.send("get", "volumes", type=kind, namespace=namespace, per_page=1)
     if not reply.body and kind == "host" and predates_host_volumes(nomad, namespace):
         return None
-    if reply.body.strip() != b"null":
-        reply.parse(list[wire.Stub])
+    reply.parse_list(list[wire.Stub])
     return reply.raft_index
 
 

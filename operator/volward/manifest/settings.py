@@ -104,7 +104,7 @@ def _per_alloc(doc: Document, item: Item) -> PerAlloc | None:
 _READERS: dict[str, Callable[[Document, Item], object]] = {
     "mode": partial(values.choice, ("create", "register")),
     "recreate": partial(values.choice, ("safe", "discard", "never")),
-    "copy": partial(values.choice, ("auto", "clone", "snapshot", "in-place")),
+    "copy": partial(values.choice, ("auto", "clone", "snapshot", "job", "in-place")),
     "discard_once": _one_or_more,
     "on_remove": partial(values.choice, ("retain", "delete")),
     "grace": _grace,

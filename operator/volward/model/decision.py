@@ -9,6 +9,7 @@ from msgspec.structs import replace
 
 from volward.model.ledger import Pin
 from volward.model.ops import Create, Op, Record, RecordOp, is_build
+from volward.model.progress import Progress
 from volward.model.snapshot import Standing
 from volward.model.spec import Problem
 from volward.model.usage import Claim
@@ -86,10 +87,11 @@ Cause = Literal[
     "secret_missing",
     "denied",
     "call_failed",
+    "copy_failed",
 ]
 # What becomes of the data. With "retired" the ID gets an empty disk or none, and the old is kept.
 Data = Literal["kept", "copied", "retired", "erased"]
-Means = Literal["", "clone", "snapshot"]  # by which a new disk gets its data
+Means = Literal["", "clone", "snapshot", "job"]  # by which a new disk gets its data
 HIDDEN_FIELDS = ("secrets", "mount_options.mount_flags")
 
 
@@ -151,6 +153,7 @@ class Decision(Struct, frozen=True):
     undo: tuple[RecordOp, ...] = ()  # saved if the last volume op surely did not happen
     meanwhile: "Decision | None" = None  # a harmless change that goes ahead if this one is held
     means: Means = ""
+    progress: Progress | None = None  # while a copy job is at work
     snapshots: tuple[str, ...] = ()  # the names of those that it waits for or builds on
 
     def because(self, reason: Reason) -> "Decision":

@@ -11,6 +11,7 @@ from typing import Literal, NamedTuple
 from msgspec import Struct
 from msgspec.structs import replace
 
+from volward.model import copy_job
 from volward.model.live import Live
 from volward.model.secrets import Seal
 from volward.model.spec import OnRemove, Origin
@@ -23,15 +24,19 @@ MAX_RESTORES = 50  # spent `restore_from` lines that an entry remembers
 
 
 # Why a request is blocked, where it did not simply fail.
-Obstacle = Literal["", "not_copied", "not_restored", "not_new"]
+Obstacle = Literal["", "not_copied", "not_restored", "not_new", "too_small", "job_failed"]
 
 
-class Build(Struct, frozen=True, forbid_unknown_fields=True):
+class Build(Struct, frozen=True, omit_defaults=True, forbid_unknown_fields=True):
     """One attempt to make a new disk, while the old one keeps its ID."""
 
     staging_id: str
     since: float
     source_index: int  # the old volume's ModifyIndex, which any claim raises
+    by_job: bool = False  # the new disk is made empty, and a copy job fills it
+    run: int = 1  # of that job
+    failures: int = 0  # of its earlier runs
+    verified: str = ""  # the source's fingerprint, when a run last verified the copy
 
 
 class Intent(Struct, frozen=True, omit_defaults=True, forbid_unknown_fields=True):
@@ -65,6 +70,15 @@ class Intent(Struct, frozen=True, omit_defaults=True, forbid_unknown_fields=True
     def copies(self) -> bool:
         """Whether the new disk must have all that the old one has."""
         return self.fills and not self.restore_from and not self.vacant
+
+    @property
+    def by_job(self) -> bool:
+        return self.build is not None and self.build.by_job
+
+    @property
+    def replaces_source(self) -> bool:
+        """Whether the volume that is copied is retired afterwards."""
+        return not self.vacant
 
     def for_vacant_id(self, action: Literal["create", "recreate"]) -> "Intent":
         return replace(self, action=action, retired_id="", vacant=True)
@@ -174,6 +188,11 @@ class Entry(Struct, frozen=True, omit_defaults=True, forbid_unknown_fields=True)
     def staging_key(self) -> Key | None:
         build = self.intent.build if self.intent else None
         return self.key._replace(id=build.staging_id) if build else None
+
+    @property
+    def copy_family(self) -> str:
+        """How the IDs of its build's jobs begin."""
+        return copy_job.family(self.key, self._build.staging_id)
 
     def holds(self, disk: Volume | None) -> bool:
         return bool(self.disk and disk and self.disk.storage == disk.storage)
@@ -287,6 +306,11 @@ class Entry(Struct, frozen=True, omit_defaults=True, forbid_unknown_fields=True)
         """The plugin refused the new disk outright, so there is nothing to clean up."""
         return self._intended(build=None)
 
+    def run_again(self, *, failed: bool = False, verified: str = "") -> "Entry":
+        build = self._build
+        again = replace(build, run=build.run + 1, failures=build.failures + failed)
+        return self._intended(build=replace(again, verified=verified or build.verified))
+
     def copy_went_stale(self) -> "Entry":
         """No file asks for this attempt, so it is undone, and another can begin."""
         return self._intended(request="")
@@ -335,6 +359,12 @@ class Entry(Struct, frozen=True, omit_defaults=True, forbid_unknown_fields=True)
         return replace(
             self, key=key, index=0, lost="", intent=None, refusal=None, retirement=retirement
         )
+
+    @property
+    def _build(self) -> Build:
+        assert self.intent
+        assert self.intent.build
+        return self.intent.build
 
     def _intended(self, **changed: object) -> "Entry":
         assert self.intent

@@ -6,7 +6,7 @@ from collections.abc import Iterable, Mapping
 from msgspec import Struct, field
 
 from volward.model.usage import Usage
-from volward.model.volume import Capability, Key, Volume, digest
+from volward.model.volume import Capability, Key, Segments, Volume, digest
 
 
 class Live(Struct, frozen=True):
@@ -41,6 +41,7 @@ class Plugin(Struct, frozen=True):
     provider: str = ""  # the driver's own name
     can_snapshot: bool = False
     can_list_snapshots: bool = False
+    nodes: dict[str, Segments] = {}  # the topology of each node on which it is healthy
 
 
 class Node(Struct, frozen=True):

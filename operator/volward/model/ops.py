@@ -5,6 +5,7 @@ from typing import Literal
 
 from msgspec import Struct
 
+from volward.model.copy_job import CopyJob, JobKey
 from volward.model.errors import Fault
 from volward.model.ledger import Entry
 from volward.model.snapshot import Snapshot
@@ -78,13 +79,34 @@ class DeleteSnapshot(Struct, frozen=True):
     snapshot_id: str
 
 
+class VetCopy(Struct, frozen=True):
+    """Fails if the token may not submit jobs in the volume's namespace. Writes nothing."""
+
+    volume: Volume
+
+
+class StartCopy(Struct, frozen=True):
+    volume: Volume  # the new one
+    job: CopyJob
+
+
+class EndCopy(Struct, frozen=True):
+    """Stops a copy job, or purges one that has ended, with its key."""
+
+    volume: Volume  # its source
+    job: JobKey
+    purge: bool = False
+    has_key: bool = False
+
+
 class Evaluate(Struct, frozen=True):
     namespace: str
     job: str
 
 
 SnapshotOp = TakeSnapshot | DeleteSnapshot
-VolumeOp = Create | Register | Update | Deregister | Delete | SnapshotOp
+CopyOp = VetCopy | StartCopy | EndCopy
+VolumeOp = Create | Register | Update | Deregister | Delete | SnapshotOp | CopyOp
 RecordOp = Record | RecordSnapshot
 Op = RecordOp | VolumeOp | Evaluate
 NOT_READY = "NotReady"  # stands in for a code where the plugin has a snapshot that is not ready

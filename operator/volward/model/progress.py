@@ -3,9 +3,12 @@
 The image may be of another release than the volward that reads this, so fields are only added.
 """
 
+from datetime import timedelta
 from typing import Literal
 
 from msgspec import Struct
+
+from volward.model.units import size
 
 TOO_SMALL = 3  # the exit code where the data does not fit
 
@@ -17,3 +20,10 @@ class Progress(Struct, frozen=True, omit_defaults=True):
     left: int | None = None  # seconds until this phase ends
     room: int = 0  # the bytes that the target can hold, where it is too small
     fingerprint: str = ""  # once done: it changes with any write to the source
+
+    @property
+    def text(self) -> str:
+        """Empty in a phase that has no amount."""
+        verb = {"copying": "copied", "verifying": "verified"}.get(self.phase)
+        left = "" if self.left is None else f", about {timedelta(seconds=self.left)} left"
+        return f"{verb} {size(self.done)} of {size(self.total)}{left}" if verb else ""

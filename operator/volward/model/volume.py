@@ -37,6 +37,10 @@ class Capability(NamedTuple):
     def __str__(self) -> str:
         return f"{self.access_mode} {self.attachment_mode}"
 
+    @property
+    def is_read_only(self) -> bool:
+        return self.access_mode.endswith("reader-only")
+
 
 class Constraint(NamedTuple):
     attribute: str
@@ -112,7 +116,8 @@ class Volume(Struct, frozen=True, omit_defaults=True, kw_only=True, forbid_unkno
         if not path and self.external_id.count("#") >= 3:  # as the NFS and SMB drivers spell it
             server, share, path = self.external_id.split("#")[:3]
         parts = filter(None, f"{share}/{path}".split("/"))
-        return (self.plugin_id, server, *parts) if path else ()
+        # Two plugins that name one server can hand out the same folder.
+        return ("" if server else self.plugin_id, server, *parts) if path else ()
 
     def overlaps(self, other: "Volume") -> bool:
         """Whether deleting one of the two would erase data of the other."""

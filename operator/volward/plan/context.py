@@ -5,6 +5,7 @@ from collections.abc import Sequence
 from msgspec import Struct
 from msgspec.structs import replace
 
+from volward.model.copy_job import COPY_PREFIX
 from volward.model.decision import Action, Change, Decision, Reason
 from volward.model.errors import Fault
 from volward.model.ledger import Entry, RemovalPolicy
@@ -104,6 +105,7 @@ class VolumeContext(Struct, frozen=True):
         self, action: Action, reason: Reason, *ops: Op, changes: Sequence[Change] = ()
     ) -> Decision:
         have, acts = self.disk, action != "none"
+        jobs = (job.id for job in self.usage.jobs_naming(self.key)) if acts else ()
         return Decision(
             self.key,
             action,
@@ -117,7 +119,7 @@ class VolumeContext(Struct, frozen=True):
             asked=self.file_digest if acts else "",
             node=have.node_id if have else self.key.node,
             size=(have.capacity or have.capacity_min) if have else 0,
-            jobs=tuple(sorted(job.id for job in self.usage.jobs_naming(self.key))) if acts else (),
+            jobs=tuple(sorted(job for job in jobs if not job.startswith(COPY_PREFIX))),
         ).because(reason)
 
     def in_sync(self, *upkeep: Op) -> Decision:
@@ -150,7 +152,9 @@ class VolumeContext(Struct, frozen=True):
         holders = self.usage.holders(self.live.volume) if jobs and self.live else ()
         running = {claim.job for claim in holders}
         return tuple(
-            Evaluate(j.namespace, j.id) for j in jobs if not j.parent and j.id not in running
+            Evaluate(j.namespace, j.id)
+            for j in jobs
+            if not j.parent and j.id not in running and not j.id.startswith(COPY_PREFIX)
         )
 
     # Entries

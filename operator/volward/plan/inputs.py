@@ -6,6 +6,7 @@ from dataclasses import dataclass, field
 from functools import cached_property
 
 from volward.model import probes
+from volward.model.copy_job import CopyRun
 from volward.model.ledger import Entry, Ledger
 from volward.model.live import ClusterState, Plugin, Unknown
 from volward.model.ops import Call, OpFailure
@@ -27,6 +28,7 @@ class Policy:
     dry_run: bool = False
     copy_timeout: float = 12 * 3600.0
     unattended: bool = False  # the loop, where nobody has looked at the folder first
+    copy_image: str = ""  # without one, no copy job is run
 
 
 @dataclass(frozen=True)
@@ -47,6 +49,7 @@ class PlanInputs:
     calls: tuple[Call, ...] = ()  # the slow ones, of any volward of this name
     snapshots: Catalog = field(default_factory=Catalog)
     just_recorded: frozenset[str] = frozenset()  # the snapshots that this pass has written about
+    copy_runs: Mapping[Key, tuple[CopyRun, ...] | Unknown] = field(default_factory=dict)
 
     @cached_property
     def specs(self) -> dict[Key, Spec]:
@@ -247,6 +250,18 @@ class PlanInputs:
             return ""
         overdue = self.now >= snapshot.time + self.policy.copy_timeout
         return snapshot.error or ("it is not ready within --copy-timeout" if overdue else "")
+
+    def first_to_copy(self, source: Key) -> Key:
+        """Of the volumes that a job is to fill from this one, the one whose turn it is."""
+        return min(self._copying_from[source])[1]
+
+    @cached_property
+    def _copying_from(self) -> dict[Key, list[tuple[float, Key]]]:
+        found = defaultdict(list)
+        for key, entry in self.ledger.entries.items():
+            if (intent := entry.intent) and intent.build and intent.by_job:
+                found[intent.old.key].append((intent.build.since, key))
+        return found
 
     def node_name(self, node_id: str) -> str:
         node = self.cluster.nodes.get(node_id)

@@ -1,6 +1,7 @@
 """Plans, and applies plans until nothing more can be done."""
 
 import dataclasses
+import math
 import threading
 import time
 from collections.abc import Callable
@@ -44,6 +45,7 @@ class PassOptions:
     wake: threading.Event = field(default_factory=threading.Event)
     stop: threading.Event = field(default_factory=threading.Event)
     copy_wait: float = 30.0  # for a plugin that copies in the background
+    job_wait: float = math.inf  # for a copy job, which --copy-timeout ends
 
 
 class Reconciler:
@@ -104,7 +106,10 @@ class Reconciler:
                 return plan
             if executor.running:
                 options.wake.wait(2.0)
-            if options.stop.wait(0 if executor.running else 0.25):
+            is_copying = any(each.progress for each in plan.decisions)
+            if is_copying:
+                options.on_progress(self._summary.over(plan))
+            if options.stop.wait(0 if executor.running else 0.5 if is_copying else 0.25):
                 return plan
             inputs, plan = self._read_and_plan(files)
 
@@ -121,6 +126,8 @@ class Reconciler:
         options = self._options
         if self._executor.running or not options.settle_wait:
             return options.settle_wait
+        if any(each.progress and each.settling for each in plan.decisions):
+            return options.job_wait
         by_cause = {
             "in_progress": min(options.lock_wait, AWAIT_OTHERS),
             "copying": options.copy_wait,

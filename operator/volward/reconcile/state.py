@@ -9,6 +9,7 @@ from msgspec.structs import replace
 
 from volward.cluster.calls import CallStore
 from volward.cluster.client import Nomad
+from volward.cluster.copy_runs import CopyRunReader
 from volward.cluster.errors import NomadError
 from volward.cluster.ledger import LedgerStore
 from volward.cluster.observe import Observer
@@ -56,6 +57,7 @@ class _Scope:
     with_subdir: set[str]  # plugins on which an undeclared volume can have a declared one's folder
     may_destroy: bool  # only then is it worth reading a folder again
     uses_snapshots: bool
+    copied_by_job: list[Entry]
 
 
 class StateReader:
@@ -70,6 +72,7 @@ class StateReader:
         self.calls = CallStore(self.variables)
         self.secrets = SecretReader(self.variables, options.allow_env)
         self.observer = Observer(nomad)
+        self._copy_runs = CopyRunReader(nomad, self.observer.usage)
         self.loader = Loader(options.policy.namespace, options.exclude)
         self._hidden = HiddenFiles(options.policy.namespace)
         self._last_versions = LastVersions(options.policy.namespace)
@@ -83,6 +86,8 @@ class StateReader:
         scope = None if self.loader.read_failed or self._hidden.have_changed() else self._scope
         if scope is None or scope.tree is not tree or scope.ledger is not ledger:
             scope = self._scope = self._scope_of(tree, ledger)
+        # First, so that the claims of a job that has just ended are in what is read next.
+        copy_runs = self._copy_runs.read(scope.copied_by_job)
         survey = self.observer.survey(scope.namespaces, scope.plugins)
         desired = sets.expand(scope.desired, survey, ledger)
         members = (spec for spec in desired.specs if spec.member_of)
@@ -115,6 +120,7 @@ class StateReader:
             last_versions=scope.last_versions,
             calls=self.calls.load(self.ledger.listing),
             snapshots=snapshots,
+            copy_runs=copy_runs,
         )
 
     def with_backing(self, cluster: ClusterState, ledger: Ledger) -> ClusterState:
@@ -151,21 +157,25 @@ class StateReader:
             if e.intent and e.intent.retired_id
         ]
         keys += filter(None, (entry.staging_key for entry in entries))
-        sources = [key for spec in _unmade(desired, ledger) for key in spec.clone_sources]
+        copied = [entry for entry in entries if entry.intent and entry.intent.by_job]
+        sources = [entry.intent.old for entry in copied if entry.intent]
+        keys += [source.key for source in sources]
+        to_clone = [key for spec in _unmade(desired, ledger) for key in spec.clone_sources]
         in_play = [e for e in entries if e.key in declared or "[" in e.key.id]
         disks = [e.disk for e in (*in_play, *others) if e.disk]
         return _Scope(
             tree,
             ledger,
             desired,
-            sorted({(key.type, key.namespace) for key in (*keys, *sources)}),
-            sorted({each.plugin_id for each in (*volumes, *disks) if each.type == "csi"}),
+            sorted({(key.type, key.namespace) for key in (*keys, *to_clone)}),
+            sorted({each.plugin_id for each in (*volumes, *disks, *sources) if each.type == "csi"}),
             _references([*volumes, *(entry.applied for entry in in_play)]),
             keys,
             self._last_versions.read(tree, ledger, desired),
             {each.plugin_id for each in volumes if "subdir" in map(str.lower, each.parameters)},
             _may_destroy(desired, others),
             any(_uses_snapshots(spec.settings) for spec in desired.specs),
+            copied,
         )
 
 

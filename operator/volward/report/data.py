@@ -6,6 +6,7 @@ from typing import Any
 import msgspec
 
 from volward.model.decision import Decision, Plan
+from volward.model.progress import Progress
 
 FORMAT_VERSION = 1
 
@@ -39,8 +40,13 @@ def _volume(decision: Decision) -> dict[str, Any]:
         "cause": decision.cause,
         "data": decision.data,
         "means": decision.means,
+        **({"progress": _progress(decision.progress)} if decision.progress else {}),
         "reason": decision.explanation,
         "notes": decision.notes,
         "changes": [{"field": c.field, "from": c.old, "to": c.new} for c in decision.changes],
         "jobs": decision.jobs,
     }
+
+
+def _progress(told: Progress) -> dict[str, Any]:
+    return {"phase": told.phase, "done": told.done, "total": told.total, "seconds_left": told.left}

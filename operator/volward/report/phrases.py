@@ -85,6 +85,8 @@ def _fate_of_data(decision: Decision) -> str:
     match decision.data, decision.means:
         case "copied", "snapshot":
             return "data: copied to the new disk by way of a snapshot"
+        case "copied", "job":
+            return "data: copied to the new volume by a job, and verified"
         case "copied", _:
             return "data: copied to the new disk by the plugin's clone"
         case "retired", "snapshot":

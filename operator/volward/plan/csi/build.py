@@ -24,13 +24,16 @@ def begin(
     discard: bool = False,
     snapshot: Snapshot | None = None,
     restore_from: str = "",
+    by_job: bool = False,
 ) -> Intent:
     """A new attempt. Its name is one that no earlier attempt had, whose disk would be stale."""
     have, now = live.volume, ctx.inputs.now
     new = replace(
         masked(ctx.want), name=disks.fresh_name(ctx, have, (now, live.index)), external_id=""
     )
-    if not discard:  # guard: recreate-copies-the-data
+    if by_job:
+        new = replace(new, clone_id="", snapshot_id="", capacity_min=_least(new, have.capacity))
+    elif not discard:  # guard: recreate-copies-the-data
         new = _from_snapshot(new, snapshot) if snapshot else _as_clone(ctx, new, have)
     return Intent(
         "recreate",
@@ -41,16 +44,21 @@ def begin(
         disks.retired_id(have) if ctx.mode == "create" else "",
         discard,
         disks.request(ctx),
-        build=Build(disks.staging_id(ctx.key, new.name), now, live.index),
+        build=Build(disks.staging_id(ctx.key, new.name), now, live.index, by_job),
         restore_from=restore_from,
     )
 
 
 def begin_vacant(
-    ctx: VolumeContext, source: Volume, snapshot: Snapshot | None, restore_from: str = ""
+    ctx: VolumeContext,
+    source: Volume,
+    snapshot: Snapshot | None,
+    restore_from: str = "",
+    *,
+    by_job: bool = False,
 ) -> Intent:
     """An attempt for an ID that no disk has."""
-    intent = begin(ctx, Live(source), snapshot=snapshot, restore_from=restore_from)
+    intent = begin(ctx, Live(source), snapshot=snapshot, restore_from=restore_from, by_job=by_job)
     return intent.for_vacant_id("recreate" if ctx.disk else "create")
 
 
@@ -67,9 +75,9 @@ def _from_snapshot(new: Volume, snapshot: Snapshot) -> Volume:
 
 
 def _least(new: Volume, source_size: int) -> int:
-    """A copy cannot be smaller than its source, which the plugin may have rounded up."""
-    was_rounded = 0 < new.capacity_max < source_size
-    return new.capacity_min if was_rounded else max(new.capacity_min, source_size)
+    """No smaller than its source, unless that was rounded up, or is to shrink."""
+    is_above = 0 < new.capacity_max < source_size
+    return new.capacity_min if is_above else max(new.capacity_min, source_size)
 
 
 def obstacle(ctx: VolumeContext, intent: Intent) -> Reason | None:
@@ -88,6 +96,8 @@ def obstacle(ctx: VolumeContext, intent: Intent) -> Reason | None:
 
 def _as_placed(new: Volume, have: Volume) -> Volume:
     """Where the file names no server or share, a new disk gets those of the old."""
+    if new.plugin_id != have.plugin_id:
+        return new
     named = {"subdir", "folder", *map(str.lower, new.parameters)}
     return replace(new, context={k: v for k, v in have.context.items() if k.lower() not in named})
 
@@ -105,8 +115,8 @@ def _may_be_the_same(ctx: VolumeContext, retired: Entry, new: Volume) -> bool:
 
 def is_stale(intent: Intent, old: Live) -> bool:
     """Whether a job may have written to the old disk since the copy began."""
-    if intent.build is None or not intent.copies:
-        return False
+    if intent.build is None or not intent.copies or intent.by_job:
+        return False  # a copy job's own claim moves the index, so it has other proof
     return bool(old.allocations) or old.index != intent.build.source_index  # guard: stale-copy
 
 
@@ -135,19 +145,19 @@ def _create(ctx: VolumeContext, entry: Entry, intent: Intent) -> Decision:
     if waiting := ctx.wait_for_plugin(intent.new.plugin_id, intent.action, changes):
         return waiting
     create = Create(replace(disks.registration(ctx, intent.new), id=intent.build.staging_id))
-    failure = ctx.failure(create, *Fault)
+    failure, by_plugin = ctx.failure(create, *Fault), intent.fills and not intent.by_job
     timed_out = failure and failure.is_busy and ctx.inputs.now >= intent.build.since + timeout
     if failure and (timed_out or failure.fault in disks.DEFINITE):
         message = reasons.csi.timed_out(failure, timeout) if timed_out else failure.message
         passing = failure.fault is Fault.NO_ROOM
         refused: Obstacle = "not_copied" if intent.new.clone_id else "not_restored"
         failed = entry.swap_failed(
-            message, passing=passing, obstacle=refused if intent.fills and not passing else ""
+            message, passing=passing, obstacle=refused if by_plugin and not passing else ""
         )
         if failure.fault in (Fault.REFUSED, Fault.NO_ROOM):
             failed = failed.nothing_built()
         return step(ctx, intent, Record(ctx.key, failed))
-    if not intent.fills and not (failure and failure.is_busy):
+    if not by_plugin and not (failure and failure.is_busy):
         return step(ctx, intent, create)
     reason = reasons.csi.copying(intent, failure)
     if failure and failure.is_busy:

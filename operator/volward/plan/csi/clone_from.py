@@ -8,7 +8,7 @@ from volward.model.ops import Record
 from volward.plan import reasons
 from volward.plan.context import VolumeContext
 from volward.plan.csi import build, means, prior, swap
-from volward.plan.rules import fields
+from volward.plan.rules import copy_job, fields
 
 
 def decide(ctx: VolumeContext) -> Decision | None:
@@ -29,16 +29,21 @@ def _copy(ctx: VolumeContext, live: Live) -> Decision:
     source, refusal = live.volume, swap.remembered_refusal(ctx)
     if refusal and not means.falls_to_the_next(refusal):
         return ctx.decide("create", reasons.refused_before(refusal))
-    chosen, why = means.choose(ctx, fields.fixed_changes(source, ctx.want), refusal)
-    if 0 < ctx.want.capacity_max < min(source.capacity, source.capacity_min or source.capacity):
+    chosen, why = means.choose(ctx, source, fields.fixed_changes(source, ctx.want), refusal)
+    least = min(source.capacity, source.capacity_min or source.capacity)
+    if 0 < ctx.want.capacity_max < least and ctx.settings.copy != "job":
         why = reasons.snapshots.too_small(source.capacity)
     if why:
         return ctx.decide("create", reasons.snapshots.cannot_clone(source.key, why))
     snapshot = prior.snapshot(ctx, live, "copy") if chosen == "snapshot" else None
-    intent = build.begin_vacant(ctx, source, snapshot)
+    intent = build.begin_vacant(ctx, source, snapshot, by_job=chosen == "job")
     if obstacle := build.obstacle(ctx, intent):
         return ctx.decide("create", obstacle)
     entry = ctx.synced(None).swap_begun(intent)
     begin = ctx.decide("create", reasons.csi.swap(intent), Record(ctx.key, entry))
     decision = replace(begin, data="copied", means=chosen)
-    return prior.after(ctx, snapshot, decision) if snapshot else decision
+    if chosen != "job":
+        return prior.after(ctx, snapshot, decision) if snapshot else decision
+    if claims := copy_job.users(ctx, live):
+        return replace(decision, ops=()).because(reasons.in_use(claims, source.namespace))
+    return copy_job.vetted(ctx, source, decision)

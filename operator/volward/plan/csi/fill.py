@@ -6,12 +6,13 @@ any job can name it. A plugin may answer a name that it knows with an empty or a
 
 from volward.model.decision import Decision
 from volward.model.errors import Fault
-from volward.model.ledger import Entry
-from volward.model.live import Live
+from volward.model.ledger import Entry, Intent
+from volward.model.live import Live, Unknown
 from volward.model.ops import Deregister, Record, Register
 from volward.plan import reasons
 from volward.plan.context import VolumeContext
 from volward.plan.csi import build, disks
+from volward.plan.rules import copy_job
 
 
 def next_step(ctx: VolumeContext, entry: Entry, staged: Live | None, *, wanted: bool) -> Decision:
@@ -30,6 +31,8 @@ def next_step(ctx: VolumeContext, entry: Entry, staged: Live | None, *, wanted: 
     if building := build.decide(ctx, entry, staged):
         return building
     assert staged
+    if intent.by_job and (copying := _copy(ctx, entry, intent, staged)):
+        return copying
     arrival = Register(disks.registration(ctx, staged.volume))
     failure = ctx.failure(arrival, *Fault)
     if failure and (failure.fault in disks.DEFINITE or failure.is_plugins_no):
@@ -37,3 +40,13 @@ def next_step(ctx: VolumeContext, entry: Entry, staged: Live | None, *, wanted: 
         return build.step(ctx, intent, Record(ctx.key, failed))
     waiting = ctx.wait_for_plugin(intent.new.plugin_id, intent.action)
     return waiting or build.step(ctx, intent, arrival)
+
+
+def _copy(ctx: VolumeContext, entry: Entry, intent: Intent, staged: Live) -> Decision | None:
+    found = ctx.inputs.cluster.observed(intent.old.key)
+    if isinstance(found, Unknown):
+        return ctx.decide(intent.action, reasons.unreadable(found.reason))
+    source = next((each for each in found if each.volume.storage == intent.old.storage), None)
+    if source is None:
+        return build.step(ctx, intent, Record(ctx.key, entry.copy_went_stale()))
+    return copy_job.advance(ctx, entry, source, staged)

@@ -1,4 +1,4 @@
-"""How the data gets onto a new disk: by the plugin's clone, or by way of a snapshot."""
+"""How the data gets onto a new disk: by the plugin's clone, by way of a snapshot, or by a job."""
 
 from collections.abc import Sequence
 from typing import NamedTuple
@@ -6,10 +6,11 @@ from typing import NamedTuple
 from volward.model.decision import Change, Means
 from volward.model.ledger import Refusal
 from volward.model.live import Plugin
+from volward.model.volume import Volume
 from volward.plan import reasons
 from volward.plan.context import VolumeContext
-from volward.plan.csi import drivers
-from volward.plan.rules import fields
+from volward.plan.csi import disks, drivers
+from volward.plan.rules import copy_job, fields
 
 
 class Choice(NamedTuple):
@@ -17,26 +18,36 @@ class Choice(NamedTuple):
     why_none: str = ""
 
 
-def choose(ctx: VolumeContext, changes: Sequence[Change], refusal: Refusal | None) -> Choice:
+def choose(
+    ctx: VolumeContext, source: Volume, changes: Sequence[Change], refusal: Refusal | None
+) -> Choice:
     """The first means that `copy` allows, that fits, and that the plugin has not refused."""
     plugin, copy = ctx.inputs.plugin(ctx.want.plugin_id), ctx.settings.copy
-    if refusal and refusal.obstacle == "not_restored":
-        return Choice("", f"its copy from a snapshot failed: {refusal.message}")
-    if why := against_any(changes):
-        return Choice("", why)
     if copy == "in-place":
         return Choice("", 'copy = "in-place" is only for the plugin of a host volume')
-    objections = []
-    if copy in ("auto", "clone"):
-        why = f"its clone failed: {refusal.message}" if refusal else _against_clone(plugin, changes)
-        if not why:
-            return Choice("clone")
-        objections.append(why)
-    if copy == "snapshot" or (copy == "auto" and plugin.can_snapshot):
-        if not (why := against_snapshot(plugin, changes)):
-            return Choice("snapshot")
-        objections.append(why)
-    return Choice("", ", and ".join(objections))
+    objections: dict[Means, str] = {
+        "clone": against_any(changes) or _against_clone(plugin, changes),
+        "snapshot": against_any(changes) or against_snapshot(plugin, changes),
+        "job": copy_job.objection(ctx, source, ctx.want),
+    }
+    if refusal and refusal.obstacle == "not_restored":
+        # It was tried after the clone.
+        why = f"its copy from a snapshot failed: {refusal.message}"
+        objections |= {"clone": why, "snapshot": why}
+    elif refusal:
+        objections["clone"] = f"its clone failed: {refusal.message}"
+    if source.plugin_id != plugin.id and disks.inferred_mode(ctx) == "register":
+        objections["job"] = reasons.copy_job.NOT_CREATED  # guard: only-into-a-new-disk
+    if copy != "auto":
+        objections = {copy: objections[copy]}
+    elif not plugin.can_snapshot:
+        del objections["snapshot"]
+    fitting = next((means for means, why in objections.items() if not why), None)
+    return (
+        Choice(fitting)
+        if fitting
+        else Choice("", ", and ".join(dict.fromkeys(objections.values())))
+    )
 
 
 def falls_to_the_next(refusal: Refusal) -> bool:
@@ -47,15 +58,15 @@ def falls_to_the_next(refusal: Refusal) -> bool:
 def against_any(changes: Sequence[Change]) -> str:
     edited = {change.field for change in changes}
     if "plugin_id" in edited:
-        return "no disk can be copied between plugins"
+        return "neither a clone nor a snapshot can go between plugins"
     if fields.FS_TYPE in edited:
-        return "a copy keeps the file system that the disk was formatted with"
+        return "the plugin's copy keeps the file system that the disk was formatted with"
     return ""
 
 
 def _against_clone(plugin: Plugin, changes: Sequence[Change]) -> str:
     if any(change.field == "topology_request" for change in changes):
-        return "a copy cannot change its topology"
+        return "a clone cannot change its topology"
     if not plugin.can_clone:
         return f"plugin {plugin.id} cannot copy one"
     if ignored := drivers.ignored_on_clone(plugin, changes):  # guard: clone-takes-the-edit

@@ -12,7 +12,7 @@ from volward.model.volume import Mode, Volume
 from volward.plan import reasons
 from volward.plan.context import VolumeContext
 from volward.plan.csi import build, disks, means, prior, swap, update
-from volward.plan.rules import consent
+from volward.plan.rules import consent, copy_job
 
 
 def decide(ctx: VolumeContext, live: Live) -> Decision | None:
@@ -35,15 +35,18 @@ def _recreate(ctx: VolumeContext, live: Live, conflict: consent.Conflict) -> Dec
     mode = ctx.mode if have.plugin_id == ctx.want.plugin_id else disks.inferred_mode(ctx)
     discard = consent.discards(ctx, conflict)
     needs_a_copy = not discard and not ctx.mode == mode == "register"
-    chosen, why = means.choose(ctx, changes, refusal) if needs_a_copy else means.Choice("")
+    chosen, why = means.choose(ctx, have, changes, refusal) if needs_a_copy else means.Choice("")
     kind: Kind = "before_change" if ctx.settings.snapshots.before_change else "copy"
     snapshot = prior.snapshot(ctx, live, kind) if chosen == "snapshot" else None
-    intent = _intent(ctx, live, mode, snapshot, discard=discard)
+    intent = _intent(ctx, live, mode, snapshot, discard=discard, by_job=chosen == "job")
     data = swap.data(intent)
     if discard and intent.retired_id and (own := disks.snapshots_at_stake(ctx, ctx.key, have)):
         ctx = ctx.noting(reasons.snapshots.may_die_with_disk(own))
     # Nomad deregisters without a plugin, and would then refuse every further step.
-    for plugin in (ctx.want.plugin_id, *([have.plugin_id] if ctx.mode == "create" else [])):
+    for plugin in (
+        ctx.want.plugin_id,
+        *([have.plugin_id] if needs_a_copy or ctx.mode == "create" else []),
+    ):
         if waiting := ctx.wait_for_plugin(plugin, "recreate", changes):
             return replace(waiting, data=data)
     if why:
@@ -58,16 +61,24 @@ def _recreate(ctx: VolumeContext, live: Live, conflict: consent.Conflict) -> Dec
         begin = Record(ctx.key, ctx.declared(entry).swap_begun(intent))
         decision = ctx.decide("recreate", reasons.csi.swap(intent), begin, changes=changes)
     decision = replace(decision, destroys=True, data=data, means=chosen)
+    if chosen == "job":
+        decision = copy_job.vetted(ctx, have, decision)
     if snapshot and decision.ops:
         return prior.after(ctx, snapshot, decision)
     return prior.before_change(ctx, live, decision)
 
 
 def _intent(
-    ctx: VolumeContext, live: Live, mode: Mode, snapshot: Snapshot | None, *, discard: bool
+    ctx: VolumeContext,
+    live: Live,
+    mode: Mode,
+    snapshot: Snapshot | None,
+    *,
+    discard: bool,
+    by_job: bool,
 ) -> Intent:
     if mode == "create":
-        return build.begin(ctx, live, discard=discard, snapshot=snapshot)
+        return build.begin(ctx, live, discard=discard, snapshot=snapshot, by_job=by_job)
     have = live.volume
     aside = disks.retired_id(have) if ctx.mode == "create" else ""
     new, seal = _new_registration(ctx, have), ctx.seal or Seal()

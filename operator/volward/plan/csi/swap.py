@@ -19,7 +19,7 @@ from volward.model.volume import Volume
 from volward.plan import reasons
 from volward.plan.context import VolumeContext
 from volward.plan.csi import build, disks, fill
-from volward.plan.rules import fields
+from volward.plan.rules import copy_job, fields
 
 
 def remembered_refusal(ctx: VolumeContext) -> Refusal | None:
@@ -41,7 +41,7 @@ def data(intent: Intent) -> Data:
 def _means(intent: Intent) -> Means:
     if not intent.fills or intent.new is None:
         return ""
-    return "snapshot" if intent.new.snapshot_id else "clone"
+    return "job" if intent.by_job else "snapshot" if intent.new.snapshot_id else "clone"
 
 
 def decide(ctx: VolumeContext, *, removed: bool = False) -> Decision | None:
@@ -63,9 +63,20 @@ def decide(ctx: VolumeContext, *, removed: bool = False) -> Decision | None:
         decision = fill.next_step(ctx, entry, staged, wanted=wanted)
     else:
         decision = _Swap(ctx, entry, intent, wanted, aside, staged).next_step()
-    if decision.action != intent.action:
+    goes_on = decision.action == intent.action
+    if intent.by_job and _drops_the_intent(ctx, decision):  # guard: copy-job-is-ended
+        decision = copy_job.end(ctx, entry) or decision
+    if not goes_on:
         return replace(decision, underway=True, data="kept")
-    return replace(decision, underway=True, data=data(intent), means=_means(intent))
+    changes = decision.changes or tuple(disks.swap_changes(intent) if intent.by_job else ())
+    return replace(
+        decision, underway=True, changes=changes, data=data(intent), means=_means(intent)
+    )
+
+
+def _drops_the_intent(ctx: VolumeContext, decision: Decision) -> bool:
+    own = (op.entry for op in decision.ops if isinstance(op, Record) and op.key == ctx.key)
+    return any(entry is None or entry.intent is None for entry in own)
 
 
 def _is_asked_for(ctx: VolumeContext, entry: Entry, intent: Intent, removed: bool) -> bool:
@@ -116,6 +127,10 @@ class _Swap(Struct, frozen=True):
             return self._through(ctx.want.plugin_id, Record(ctx.key, self.entry.swap_begun(again)))
         if intent.build and (building := build.decide(ctx, self.entry, self.staged)):
             return building
+        if intent.by_job:
+            assert self.staged
+            if copying := copy_job.advance(ctx, self.entry, live, self.staged):
+                return copying
         if claims:
             waiting = ctx.wait_for(claims, intent.action, disks.swap_changes(intent))
             return replace(waiting, ops=(self._drop_second_id,) if self.aside else ())

@@ -14,9 +14,9 @@ from volward.model.spec import Spec, Unsettled
 from volward.model.units import moment, size
 from volward.model.usage import Claim, in_use_by
 from volward.model.volume import Key, Volume
-from volward.plan.reasons import csi, host, snapshots
+from volward.plan.reasons import copy_job, csi, host, snapshots
 
-__all__ = ["csi", "host", "snapshots"]
+__all__ = ["copy_job", "csi", "host", "snapshots"]
 
 IN_SYNC = Reason("in_sync", "", "")
 NEW_SOURCE = "If these files are the right ones, run once with --new-source."
@@ -105,7 +105,7 @@ def token_offer(spec: Spec, token: str, lead: str = "To start empty") -> str:
 
 def cannot_shrink(have: Volume, offer: str) -> Reason:
     real = size(have.capacity)
-    advice = f"Raise capacity_max to {real} or more. {offer}"
+    advice = f'Raise capacity_max to {real} or more, or add copy = "job" to move the files. {offer}'
     return Reason("blocked", "cannot_shrink", f"the disk has {real} and cannot shrink", advice)
 
 
@@ -152,6 +152,8 @@ def stale_checkout(why: str) -> Reason:
 def refused_before(refusal: Refusal, offer: str = "") -> Reason:
     if refusal.obstacle in ("not_copied", "not_restored"):
         return cannot_copy("disk", f"its copy failed: {refusal.message}", offer)
+    if refusal.obstacle in ("too_small", "job_failed"):
+        return copy_job.refused_before(refusal)
     if refusal.obstacle == "not_new":
         return csi.not_new(refusal.message)
     if refusal.until is None:

@@ -43,7 +43,7 @@ def has_token(ctx: VolumeContext, token: str) -> bool:
 
 
 def discards(ctx: VolumeContext, found: Conflict) -> bool:
-    if ctx.settings.recreate != "discard":  # guard: discard-is-written-out
+    if ctx.settings.recreate != "discard" or found.too_large:  # guard: discard-is-written-out
         return has_token(ctx, found.token)
     return True
 
@@ -65,13 +65,14 @@ def objection(ctx: VolumeContext, have: Volume, found: Conflict) -> Decision | N
 def _needs_token(ctx: VolumeContext, have: Volume, found: Conflict) -> Reason | None:
     lead = "To register it afresh" if ctx.mode == "register" else "To start empty"
     offer = reasons.token_offer(ctx.spec, found.token, lead)
-    if found.too_large:  # guard: no-shrink
+    if found.too_large and ctx.settings.copy != "job":  # guard: no-shrink
         return reasons.cannot_shrink(have, offer)
     if found.discarded:  # guard: revert-after-discard
         return reasons.describes_discarded(found.discarded, offer)
     if ctx.entry is None:
         return reasons.differed_at_adoption(found.changes, offer)
-    if fields.unedited(found.changes, ctx.entry.applied, ctx.want):  # guard: only-edits-recreate
+    fixed = [change for change in found.changes if change.field != "capacity_max"]
+    if fields.unedited(fixed, ctx.entry.applied, ctx.want):  # guard: only-edits-recreate
         return reasons.differs_without_edit(found.changes, offer)
     return reasons.never_recreated(offer) if ctx.settings.recreate == "never" else None
 

@@ -1,0 +1,192 @@
+"""Reading what has become of copy jobs."""
+
+import time
+from collections.abc import Iterable, Iterator
+from contextlib import suppress
+
+import msgspec
+from msgspec.structs import replace
+
+from volward.cluster import copy_spec
+from volward.cluster.client import Nomad, route
+from volward.cluster.errors import NomadError, UnreachableError, tidy
+from volward.cluster.usage import UsageReader
+from volward.cluster.variables import Variable
+from volward.cluster.wire import Wire
+from volward.model.copy_job import CopyRun, JobKey
+from volward.model.ledger import Entry
+from volward.model.live import Unknown
+from volward.model.progress import Progress
+from volward.model.volume import Key, Volume
+
+# With a longer gap between two reads, a job could come, write and be purged without a trace.
+WATCHED_WITHIN = 20.0
+_TAIL_BYTES, _LAST_LINES = 2048, 5
+
+
+class _Job(Wire):
+    id: str
+    stop: bool
+    status: str
+
+
+class _Event(Wire):
+    type: str
+    exit_code: int = 0
+    display_message: str = ""
+
+
+class _Task(Wire):
+    events: list[_Event] | None = None
+
+
+class _Port(msgspec.Struct, rename={"value": "Value", "host_ip": "HostIP"}):
+    value: int
+    host_ip: str
+
+
+class _Shared(Wire):
+    ports: list[_Port] | None = None
+
+
+class _Resources(Wire):
+    shared: _Shared
+
+
+class _Allocation(Wire):
+    id: str
+    client_status: str
+    create_index: int
+    task_states: dict[str, _Task] | None = None
+    allocated_resources: _Resources | None = None  # not in lists
+
+    @property
+    def events(self) -> list[_Event]:
+        return [event for task in (self.task_states or {}).values() for event in task.events or ()]
+
+
+class _Metric(Wire):
+    constraint_filtered: dict[str, int] | None = None
+    dimension_exhausted: dict[str, int] | None = None
+
+
+class _Evaluation(msgspec.Struct, rename={"failed": "FailedTGAllocs"}):
+    failed: dict[str, _Metric] | None = None
+
+
+class CopyRunReader:
+    """Remembers which copies ended while it was not looking."""
+
+    def __init__(self, nomad: Nomad, usage: UsageReader) -> None:
+        self._nomad, self._usage = nomad, usage
+        self._read_at: dict[str, float] = {}
+        self._unwatched: set[JobKey] = set()
+
+    def read(self, entries: Iterable[Entry]) -> dict[Key, tuple[CopyRun, ...] | Unknown]:
+        """The jobs of each entry that is being copied by one."""
+        found: dict[Key, tuple[CopyRun, ...] | Unknown] = {}
+        before, self._read_at = self._read_at, {}
+        for entry in entries:
+            assert entry.intent
+            family, began = entry.copy_family, time.monotonic()
+            try:
+                runs = list(self._family(family, entry.key.namespace, entry.intent.old))
+            except UnreachableError:
+                raise
+            except NomadError as error:
+                found[entry.key] = Unknown(f"cannot read its copy job: {tidy(str(error))}")
+                continue
+            gap = time.monotonic() - before.get(family, -WATCHED_WITHIN)
+            if family not in before or gap > WATCHED_WITHIN:  # guard: copy-ended-while-watched
+                self._unwatched.update(run.key for run in runs if run.state == "succeeded")
+            self._read_at[family] = began
+            found[entry.key] = tuple(
+                replace(run, is_fresh=False) if run.key in self._unwatched else run for run in runs
+            )
+        self._unwatched = self._unwatched if found else set()
+        return found
+
+    def _family(self, family: str, namespace: str, source: Volume) -> Iterator[CopyRun]:
+        for each in sorted({namespace, source.namespace}):
+            jobs = self._nomad.query("jobs", prefix=family, namespace=each).parse_list(list[_Job])
+            runs = {job.id: self._run(JobKey(each, job.id), job, source) for job in jobs}
+            for job_id in self._with_key(JobKey(each, family)):
+                run = runs.get(job_id) or CopyRun(JobKey(each, job_id), "gone")
+                runs[job_id] = replace(run, has_key=True)
+            yield from runs.values()
+
+    def _with_key(self, family: JobKey) -> list[str]:
+        prefix = copy_spec.key_path(family)
+        reply = self._nomad.query("vars", prefix=prefix, namespace=family.namespace)
+        return [each.path.rpartition("/")[2] for each in reply.parse_list(list[Variable])]
+
+    def _run(self, key: JobKey, job: _Job, source: Volume) -> CopyRun:
+        path = route("job", key.id, "allocations")
+        every = self._nomad.query(path, namespace=key.namespace).parse_list(list[_Allocation])
+        run = CopyRun(key, "starting", job.stop)
+        if not every:
+            if job.stop or job.status == "dead":
+                return replace(run, state="failed", trouble="it ended before it was placed")
+            why = self._why_unplaced(key)
+            return replace(run, state="unplaced", trouble=why) if why else run
+        run = replace(run, allocations=tuple(a.id for a in every if a.client_status != "lost"))
+        # After a drain Nomad places another by itself.
+        last = max(every, key=lambda each: each.create_index)
+        if last.client_status == "pending" or (job.status == "pending" and not job.stop):
+            return run
+        progress = self._progress(last)
+        if last.client_status == "running":
+            return replace(run, state="running", progress=progress, address=self._address(last))
+        codes = [event.exit_code for event in last.events if event.type == "Terminated"]
+        was_killed = any(event.type == "Killing" for event in last.events)
+        run = replace(run, progress=progress, exit_code=codes[-1] if codes else None)
+        is_whole = last.client_status == "complete" and codes == [0] and not was_killed
+        if not is_whole:  # guard: copy-exited-well
+            return replace(run, state="failed", trouble=self._last_words(last))
+        used = self._usage.was_used_since(source.namespace, source.key.id, last.create_index)
+        return replace(run, state="succeeded", is_fresh=not used)
+
+    def _why_unplaced(self, key: JobKey) -> str:
+        path = route("job", key.id, "evaluations")
+        reply = self._nomad.query(path, namespace=key.namespace)
+        tried = reply.parse_list(list[_Evaluation])
+        metrics = [metric for each in tried for metric in (each.failed or {}).values()]
+        causes = {cause for each in metrics for cause in each.constraint_filtered or ()}
+        causes |= {f"too little {what}" for m in metrics for what in m.dimension_exhausted or ()}
+        return tidy("; ".join(sorted(causes))) or ("no node is eligible" if metrics else "")
+
+    def _address(self, allocation: _Allocation) -> str:
+        if allocation.allocated_resources is None:
+            allocation = (
+                self._nomad.read(route("allocation", allocation.id), _Allocation) or allocation
+            )
+        resources = allocation.allocated_resources
+        for port in resources.shared.ports or () if resources else ():
+            host = f"[{port.host_ip}]" if ":" in port.host_ip else port.host_ip
+            return f"{host}:{port.value}"
+        return ""
+
+    def _progress(self, allocation: _Allocation) -> Progress | None:
+        for line in reversed(self._tail(allocation, "stdout")):
+            with suppress(msgspec.DecodeError):  # the first may be cut off
+                return msgspec.json.decode(line, type=Progress)
+        return None
+
+    def _last_words(self, allocation: _Allocation) -> str:
+        if allocation.client_status == "lost":
+            return "its node was lost"
+        told = ("Driver Failure", "Setup Failure", "Failed Validation", "Killing", "Terminated")
+        events = [each.display_message for each in allocation.events if each.type in told]
+        lines = self._tail(allocation, "stderr")[-_LAST_LINES:]
+        # The end says the most, so that is what is kept of too much.
+        text = " ".join(" | ".join([*lines, *events[-2:]]).split())
+        return text if len(text) <= 800 else f"…{text[-799:]}"
+
+    def _tail(self, allocation: _Allocation, stream: str) -> list[str]:
+        """The copy goes on without it, as where the token lacks read-logs."""
+        try:
+            tail = self._nomad.log_tail(allocation.id, copy_spec.TASK, stream, _TAIL_BYTES)
+        except NomadError as error:
+            denied = "Permission denied" in str(error) and stream == "stderr"
+            return ["(the token lacks read-logs)"] if denied else []
+        return [line for line in tail.splitlines() if line.strip()]

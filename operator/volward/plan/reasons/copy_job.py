@@ -1,0 +1,67 @@
+"""The reasons that have to do with a copy job."""
+
+from datetime import timedelta
+
+from volward.model.copy_job import CopyRun
+from volward.model.decision import Reason
+from volward.model.ledger import Build, Refusal
+from volward.model.ops import OpFailure
+from volward.model.progress import Progress
+from volward.model.units import moment, size
+from volward.model.volume import Key
+
+NO_IMAGE = "no copy job can run, since --copy-image is not set"
+IMAGE_IS_GONE = Reason("blocked", "cannot_copy", NO_IMAGE, "Set it again, or revert the edit.")
+BLOCK_DEVICE = "a copy job copies files, and this is a block device"
+READ_ONLY = "a copy job needs a capability that lets it write to the new volume"
+NOT_CREATED = "a copy job would overwrite the storage that the file names"
+
+
+def copying(build: Build, until: float) -> Reason:
+    text = f"a job is copying it, since {moment(build.since)}"
+    return Reason("waiting", "copying", text, until=until, settling=True)
+
+
+def unplaced(run: CopyRun, until: float) -> Reason:
+    text = f"Nomad cannot place job {run.key.id}: {run.trouble}"
+    advice = "It needs an eligible node that has the docker driver and can mount the volume."
+    return Reason("waiting", "copying", text, advice, until=until, settling=True)
+
+
+def after_copy(other: Key, until: float) -> Reason:
+    text = f"after {other}, which is copied from the same volume"
+    return Reason("waiting", "copying", text, until=until, settling=True)
+
+
+def ending(until: float) -> Reason:
+    return Reason("waiting", "copying", "its copy job is being ended", until=until, settling=True)
+
+
+def may_not_submit(failure: OpFailure) -> Reason:
+    advice = "Give the token the policy copy.hcl too."
+    text = f"no copy job can run: {failure.message}"
+    return Reason("blocked", "denied", text, advice, until=failure.retry_at)
+
+
+def run_failed(run: CopyRun, count: int) -> str:
+    return f"its copy job failed {count} times, the last with: {run.trouble}"
+
+
+def timed_out(run: CopyRun | None, timeout: float) -> str:
+    why = f": {run.trouble}" if run and run.trouble else ""
+    return f"its copy job was not done within --copy-timeout ({timedelta(seconds=timeout)}){why}"
+
+
+def does_not_fit(told: Progress | None) -> str:
+    if told is None or told.phase != "too_small":
+        return "its data does not fit on the new volume"
+    return f"its data takes {size(told.total)}, and the new volume holds {size(told.room)}"
+
+
+def refused_before(refusal: Refusal) -> Reason:
+    if refusal.obstacle == "too_small":
+        advice = "The old volume is in place. Ask for more, or free space and make any edit."
+        return Reason("blocked", "cannot_shrink", refusal.message, advice)
+    assert refusal.until is not None
+    advice = "The old volume is in place. This is tried every hour, and after any edit."
+    return Reason("failed", "copy_failed", refusal.message, advice, until=refusal.until)

@@ -1,0 +1,240 @@
+"""Copying a volume's files to another with a Nomad batch job, for either type of volume.
+
+A build runs its job as often as it takes. Each run has IDs of its own, goes on from what the last
+one copied, and ends with a check of every file. Its result counts only while it is fresh. After
+that, another run compares the source's fingerprint, and has nothing to copy if that is the same.
+"""
+
+from collections.abc import Sequence
+
+from msgspec import Struct
+from msgspec.structs import replace
+
+from volward.model.copy_job import COPY_PREFIX, Attachment, CopyJob, CopyRun, JobKey, Role
+from volward.model.decision import Decision, Reason
+from volward.model.errors import Fault
+from volward.model.ledger import Build, Entry, Intent
+from volward.model.live import Live, Unknown
+from volward.model.ops import EndCopy, Op, Record, StartCopy, VetCopy
+from volward.model.progress import TOO_SMALL, Progress
+from volward.model.usage import Claim
+from volward.model.volume import Capability, Volume
+from volward.plan import reasons
+from volward.plan.context import VolumeContext
+from volward.plan.inputs import PlanInputs
+
+FAILURES = 3  # of runs, before the build is given up
+_LOOK_EVERY = 3.0
+# Those first under which Nomad lets no other job write.
+_ACCESS_MODES = (
+    "single-node-single-writer",
+    "single-node-writer",
+    "multi-node-single-writer",
+    "single-node-multi-writer",
+    "multi-node-multi-writer",
+    "single-node-reader-only",
+    "multi-node-reader-only",
+)
+
+
+def objection(ctx: VolumeContext, source: Volume, new: Volume) -> str:
+    """Why no job can copy from that volume to a new one like this, if so."""
+    modes = (each.attachment_mode for each in (*source.capabilities, *new.capabilities))
+    if "block-device" in modes:  # guard: only-file-systems-are-copied
+        return reasons.copy_job.BLOCK_DEVICE
+    if _attachment(new).capability.is_read_only:
+        return reasons.copy_job.READ_ONLY
+    return "" if ctx.inputs.policy.copy_image else reasons.copy_job.NO_IMAGE
+
+
+def vetted(ctx: VolumeContext, source: Volume, begin: Decision) -> Decision:
+    """The decision that begins a build, which waits until the token has shown its rights."""
+    if not begin.ops:
+        return begin
+    namespaces = sorted({source.namespace, ctx.key.namespace})
+    vets = [
+        VetCopy(Volume(type=ctx.key.type, namespace=each, id=ctx.key.id)) for each in namespaces
+    ]
+    for vet in vets:
+        if denied := ctx.failure(vet, Fault.DENIED):
+            blocked = replace(begin, ops=(), destroys=False)
+            return blocked.because(reasons.copy_job.may_not_submit(denied))
+    return replace(begin, ops=(*vets, *begin.ops))
+
+
+def users(ctx: VolumeContext, live: Live) -> list[Claim]:
+    """The claims of all but copy jobs. One whose allocation has ended is on its way out."""
+    claims = ctx.inputs.usage(live.volume.namespace).claims(live.volume)
+    return [claim for claim in claims if not claim.job.startswith(COPY_PREFIX)]
+
+
+def advance(ctx: VolumeContext, entry: Entry, source: Live, target: Live) -> Decision | None:
+    """None once the copy is verified and fresh, and nothing holds either volume."""
+    runs = ctx.inputs.copy_runs.get(entry.key, ())
+    assert entry.intent
+    assert entry.intent.build
+    if isinstance(runs, Unknown):
+        return ctx.decide(entry.intent.action, reasons.unreadable(runs.reason))
+    return _Copy(ctx, entry, entry.intent, entry.intent.build, runs, source, target).next_step()
+
+
+def end(ctx: VolumeContext, entry: Entry) -> Decision | None:
+    """Stops and purges the build's jobs. None once nothing is left of them, nor of their claims."""
+    runs = ctx.inputs.copy_runs.get(entry.key, ())
+    assert entry.intent
+    if isinstance(runs, Unknown):
+        return ctx.decide(entry.intent.action, reasons.unreadable(runs.reason))
+    if not runs:
+        return None
+    reason = reasons.copy_job.ending(ctx.inputs.now + _LOOK_EVERY)
+    ending = ctx.decide(entry.intent.action, reason, *_ending(ctx.inputs, entry, runs))
+    return replace(ending, progress=Progress("done"))
+
+
+def _ending(inputs: PlanInputs, entry: Entry, runs: Sequence[CopyRun]) -> list[Op]:
+    """A job that waits for the source is woken after this, which is in vain before its release."""
+    assert entry.intent
+    about = entry.intent.old
+    if going := [run for run in runs if not run.has_ended]:
+        return [EndCopy(about, run.key) for run in going if not run.is_stopped]
+    keys = about.key, entry.staging_key
+    lives = (inputs.cluster.one(key) for key in keys if key and key.type == "csi")
+    claiming = {allocation for live in lives if live for allocation in live.allocations}
+    if any(claiming.intersection(run.allocations) for run in runs):
+        return []
+    return [EndCopy(about, run.key, purge=True, has_key=run.has_key) for run in runs]
+
+
+class _Copy(Struct, frozen=True):
+    ctx: VolumeContext
+    entry: Entry
+    intent: Intent
+    build: Build
+    runs: Sequence[CopyRun]
+    source: Live
+    target: Live
+
+    def next_step(self) -> Decision | None:
+        ctx, entry = self.ctx, self.entry
+        pull, serve = self._run("pull"), self._run("serve")
+        is_done = pull is not None and pull.state == "succeeded"
+        # A new volume that only starts as a copy need not have what is written after it was made.
+        stays_good = is_done and not self.intent.replaces_source
+        if users(ctx, self.source) and not stays_good:  # guard: users-job-comes-first
+            return self._step(Record(ctx.key, entry.copy_went_stale()))
+        if earlier := [run for run in self.runs if run not in (pull, serve)]:
+            return self._step(*_ending(ctx.inputs, entry, earlier))
+        if pull and is_done:
+            return self._release(pull, serve, is_good=stays_good or pull.is_fresh)
+        timeout = ctx.inputs.policy.copy_timeout
+        if ctx.inputs.now >= self.build.since + timeout:
+            return self._give_up(reasons.copy_job.timed_out(pull or serve, timeout))
+        if ended := next((run for run in (pull, serve) if run and _has_failed(run)), None):
+            return self._failed(ended)
+        if unplaced := next((r for r in (pull, serve) if r and r.state == "unplaced"), None):
+            return self._wait(reasons.copy_job.unplaced(unplaced, self._next_look))
+        if pull and pull.state != "gone":
+            return self._step(progress=pull.progress)
+        return self._start(serve if serve and serve.state != "gone" else None)
+
+    def _start(self, serve: CopyRun | None) -> Decision:
+        inputs, source, target = self.ctx.inputs, self.source.volume, self.target.volume
+        if not inputs.policy.copy_image:
+            return self._wait(reasons.copy_job.IMAGE_IS_GONE)
+        if (first := inputs.first_to_copy(source.key)) != self.entry.key:
+            return self._step().because(reasons.copy_job.after_copy(first, self._next_look))
+        job = CopyJob(self._key("pull"), inputs.policy.copy_image, verified=self.build.verified)
+        if serve:
+            job = replace(job, target=_attachment(target), server=serve.key, address=serve.address)
+        elif _one_node_can_mount(inputs, source, target):
+            job = replace(job, source=_attachment(source), target=_attachment(target))
+        else:
+            job = CopyJob(self._key("serve"), job.image, source=_attachment(source))
+        # Nomad does not try a job again just because a claim on its volume was released.
+        held = self._is_held(self.target) or (serve is None and self._is_held(self.source))
+        if held or self.target.state != "ready" or (serve and not serve.address):
+            return self._step()
+        start = StartCopy(_bare(target), job)
+        if denied := self.ctx.failure(start, Fault.DENIED):
+            return self._wait(reasons.copy_job.may_not_submit(denied))
+        return self._step(start)
+
+    def _release(self, pull: CopyRun, serve: CopyRun | None, *, is_good: bool) -> Decision | None:
+        if not is_good:  # guard: copy-is-fresh
+            verified = pull.progress.fingerprint if pull.progress else ""
+            return self._step(Record(self.ctx.key, self.entry.run_again(verified=verified)))
+        if serve and not serve.has_ended:
+            return self._step(*_ending(self.ctx.inputs, self.entry, [serve]))
+        is_held = self._is_held(self.target) or (
+            self.intent.replaces_source and self._is_held(self.source)
+        )
+        return self._step() if is_held else None
+
+    def _failed(self, run: CopyRun) -> Decision:
+        if run.exit_code == TOO_SMALL:
+            message = reasons.copy_job.does_not_fit(run.progress)
+            return self._step(
+                Record(self.ctx.key, self.entry.swap_failed(message, obstacle="too_small"))
+            )
+        if self.build.failures + 1 >= FAILURES:
+            return self._give_up(reasons.copy_job.run_failed(run, FAILURES))
+        return self._step(Record(self.ctx.key, self.entry.run_again(failed=True)))
+
+    def _give_up(self, message: str) -> Decision:
+        failed = self.entry.swap_failed(message, passing=True, obstacle="job_failed")
+        return self._step(Record(self.ctx.key, failed))
+
+    def _is_held(self, live: Live) -> bool:
+        usage = self.ctx.inputs.usage(live.volume.namespace)
+        return bool(usage.claims(live.volume, live.allocations))
+
+    def _key(self, role: Role) -> JobKey:
+        namespace = (self.source if role == "serve" else self.target).volume.namespace
+        return JobKey(namespace, f"{self.entry.copy_family}{role}{self.build.run}")
+
+    def _run(self, role: Role) -> CopyRun | None:
+        return next((run for run in self.runs if run.key == self._key(role)), None)
+
+    @property
+    def _next_look(self) -> float:
+        return self.ctx.inputs.now + _LOOK_EVERY
+
+    def _step(self, *ops: Op, progress: Progress | None = None) -> Decision:
+        ctx = self.ctx.noting(progress.text) if progress else self.ctx
+        reason = reasons.copy_job.copying(self.build, self._next_look)
+        decision = ctx.decide(self.intent.action, reason, *ops)
+        return replace(decision, progress=progress or Progress("measuring"))
+
+    def _wait(self, reason: Reason) -> Decision:
+        return self.ctx.decide(self.intent.action, reason)
+
+
+def _has_failed(run: CopyRun) -> bool:
+    """The job that serves has no business ending before the other."""
+    return run.state in ("failed", "succeeded")
+
+
+def _attachment(volume: Volume) -> Attachment:
+    offered = {each.access_mode for each in volume.capabilities}
+    mode = next((each for each in _ACCESS_MODES if each in offered), "single-node-writer")
+    return Attachment(_bare(volume), Capability(mode, "file-system"))
+
+
+def _bare(volume: Volume) -> Volume:
+    return replace(volume, secrets={}, mount_flags=())
+
+
+def _one_node_can_mount(inputs: PlanInputs, source: Volume, target: Volume) -> bool:
+    """A job also mounts only the volumes of its own namespace."""
+    shared = _nodes(inputs, source) & _nodes(inputs, target)
+    return bool(shared) and source.namespace == target.namespace
+
+
+def _nodes(inputs: PlanInputs, volume: Volume) -> set[str]:
+    if volume.type == "host":
+        return {volume.node_id}
+    return {
+        node
+        for node, segments in inputs.plugin(volume.plugin_id).nodes.items()
+        if not volume.topologies or any(t.items() <= segments.items() for t in volume.topologies)
+    }

@@ -24,7 +24,7 @@ def browser(tmp_path):
     assert driver, "install chromedriver"
     options = webdriver.ChromeOptions()
     options.binary_location = chromium
-    for flag in ("headless", "window-size=1100,640", "no-first-run", f"user-data-dir={tmp_path}/p"):
+    for flag in ("headless", "window-size=1200,640", "no-first-run", f"user-data-dir={tmp_path}/p"):
         options.add_argument(f"--{flag}")
     for feature in ("gpu", "quic", "background-networking", "component-update", "sync"):
         options.add_argument(f"--disable-{feature}")
@@ -38,7 +38,7 @@ def test_the_page_shows_trouble_first_and_runs_nothing(site, browser):
     site.cluster.api("PUT", "namespace/shop", {"Name": "shop"})
     site.ns = "shop"
     repo, able = Repository(site), Database(site).plugin_id
-    daily = {"plugin_id": able, "volward": {"snapshots": {"every": "24h"}}}
+    daily = {"plugin_id": able, "volward": {"snapshots": {"every": "24h", "keep": 7}}}
 
     def declare(pool):
         site.csi("cache", capacity_min="5GiB")

@@ -10,7 +10,7 @@ from typing import Any
 
 import click
 
-from volward.cli import cluster, files, loop, plans, retired, snapshot, state, streams
+from volward.cli import cluster, copier, files, loop, plans, retired, snapshot, state, streams
 from volward.model.errors import describe
 
 ERROR, INTERRUPTED, PIPE_CLOSED = 2, 130, 141
@@ -93,6 +93,7 @@ for _command in (
     retired.retired,
     snapshot.snapshot,
     state.state,
+    copier.copier,
 ):
     volward.add_command(_command)
 

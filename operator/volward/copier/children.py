@@ -1,0 +1,80 @@
+"""Child processes, none of which outlives the copier."""
+
+import ctypes
+import os
+import re
+import signal
+import subprocess
+from collections.abc import Iterator, Sequence
+from contextlib import contextmanager, suppress
+from typing import IO, Any
+
+from volward.model.errors import VolwardError
+
+_PR_SET_PDEATHSIG, _PR_SET_CHILD_SUBREAPER = 1, 36
+_STOPS = (signal.SIGTERM, signal.SIGINT, signal.SIGHUP)
+_LAST_BYTES, _LAST_LINES = 4096, 5
+
+
+def stop_on_signals() -> None:
+    """Turns a signal into an error, so that children are ended. PID 1 would ignore it."""
+
+    def stop(number: int, _: object) -> None:
+        for each in _STOPS:
+            signal.signal(each, signal.SIG_IGN)
+        raise VolwardError(f"stopped by {signal.Signals(number).name}")
+
+    for each in _STOPS:
+        signal.signal(each, stop)
+
+
+@contextmanager
+def child(command: Sequence[str], **options: Any) -> Iterator[subprocess.Popen[bytes]]:
+    """Runs a command. On leaving, it and all that it started have ended."""
+    prctl = ctypes.CDLL(None).prctl
+    prctl(_PR_SET_CHILD_SUBREAPER, 1, 0, 0, 0)  # so that its orphans can be waited for
+    options = {"stdin": subprocess.DEVNULL, "stdout": subprocess.DEVNULL} | options
+    try:
+        process = subprocess.Popen(
+            command,
+            env=os.environ | {"LC_ALL": "C"},  # its words and numbers are read
+            start_new_session=True,
+            preexec_fn=lambda: prctl(_PR_SET_PDEATHSIG, signal.SIGTERM, 0, 0, 0),
+            **options,
+        )
+    except OSError as error:
+        raise VolwardError(f"cannot run {command[0]}: {error.strerror}") from None
+    with process:
+        try:
+            yield process
+        finally:
+            with suppress(ProcessLookupError):
+                os.killpg(process.pid, signal.SIGKILL)  # files are written in place: none to tidy
+            process.wait()
+            with suppress(ChildProcessError):
+                while True:
+                    os.waitpid(-process.pid, 0)
+
+
+class LastWords:
+    """The end of what a child wrote to its standard error."""
+
+    def __init__(self) -> None:
+        self._end = b""
+
+    def add(self, chunk: bytes) -> None:
+        self._end = self._end[-_LAST_BYTES:] + chunk
+
+    def drain(self, stream: IO[bytes]) -> None:
+        """Takes what is there, and waits for no more."""
+        os.set_blocking(stream.fileno(), False)
+        with suppress(BlockingIOError):
+            while chunk := os.read(stream.fileno(), _LAST_BYTES):
+                self.add(chunk)
+
+    def match(self, pattern: re.Pattern[bytes]) -> bool:
+        return bool(pattern.search(self._end))
+
+    def __str__(self) -> str:
+        lines = self._end.decode(errors="backslashreplace").strip().splitlines()
+        return "; ".join(lines[-_LAST_LINES:])

@@ -1,0 +1,36 @@
+"""The lines of progress on standard output."""
+
+import time
+from typing import Literal
+
+import msgspec
+
+from volward.model.progress import Progress
+
+Phase = Literal["measuring", "copying", "verifying"]
+EVERY = 1.0
+
+
+def say(progress: Progress) -> None:
+    print(msgspec.json.encode(progress).decode(), flush=True)
+
+
+class Meter:
+    """One phase: a line as it begins, and then one a second at most."""
+
+    def __init__(self, phase: Phase, total: int = 0, done: int = 0) -> None:
+        self._phase, self._total = phase, total
+        self._first = self._done = min(done, total)
+        self._began = self._said = time.monotonic()
+        say(Progress(phase, self._done, total))
+
+    def reach(self, done: int) -> None:
+        self._done = max(self._done, min(done, self._total or done))
+        now = time.monotonic()
+        if now - self._said < EVERY:
+            return
+        self._said, left = now, None
+        if self._first < self._done < self._total:
+            rate = (self._done - self._first) / (now - self._began)
+            left = round((self._total - self._done) / rate)
+        say(Progress(self._phase, self._done, self._total, left))

@@ -1,0 +1,117 @@
+"""The runs of rsync that a copy is made of."""
+
+import os
+import re
+import select
+import subprocess
+from collections.abc import Callable, Generator
+from contextlib import closing, suppress
+from dataclasses import dataclass
+from pathlib import Path
+
+from volward.copier.children import LastWords, child
+from volward.copier.sources import Source
+from volward.copier.survey import LOST_FOUND
+from volward.model.errors import VolwardError
+
+# With --xattrs twice, the attributes that rsync's own --fake-super stores are data like any other.
+_EQUAL = (
+    "--archive",
+    "--hard-links",
+    "--acls",
+    "--xattrs",
+    "--xattrs",
+    "--numeric-ids",
+    "--delete",
+)
+# In place, half a file outlasts even SIGKILL, and finishing it takes no room for a second one.
+_WRITE = ("--inplace", "--sparse", "--no-whole-file", "--info=progress2", "--no-human-readable")
+_NANOSECONDS = "--modify-window=-1"
+_COMPARE = ("--dry-run", "--out-format=differs: %i %n")
+_BYTES_SENT = re.compile(rb" *(\d+) +\d+% ")
+_NO_ROOM = re.compile(rb"(No space left on device|[Qq]uota exceeded) \(\d+\)$", re.MULTILINE)
+_TICK = 0.25
+
+
+class RsyncError(VolwardError):
+    pass
+
+
+class NoRoomError(VolwardError):
+    pass
+
+
+@dataclass(frozen=True)
+class Rsync:
+    source: Source
+    target: str
+    skip_lost_found: bool
+
+    def copy(self, tick: Callable[[int], None], *, by_checksum: bool = False) -> None:
+        """Makes the target equal, and tells `tick` how far it has come through the files sent."""
+        self._write(tick, *(["--checksum"] if by_checksum else []))
+
+    def finish_files(self, tick: Callable[[int], None]) -> None:
+        """Deletes what the source lacks, and goes on with files that were cut short."""
+        self._write(tick, "--existing", "--append-verify")
+
+    def difference(self, tick: Callable[[int], None]) -> str | None:
+        """The first difference, by checksum. `tick` is told the bytes read.
+
+        Times count to the second, since the target may be unable to store them more finely.
+        """
+        return self._compare(tick, "--checksum")
+
+    def looks_equal(self) -> bool:
+        """Compares all but the files' contents."""
+        return self._compare(lambda _: None, _NANOSECONDS) is None
+
+    def _write(self, tick: Callable[[int], None], *options: str) -> None:
+        sent = 0
+        with closing(self._run(*_WRITE, _NANOSECONDS, *options)) as run:
+            for _, lines in run:
+                for match in filter(None, map(_BYTES_SENT.match, lines)):
+                    sent = int(match[1])
+                tick(sent)
+
+    def _compare(self, tick: Callable[[int], None], *options: str) -> str | None:
+        with closing(self._run(*_COMPARE, *options)) as run:
+            for pid, lines in run:
+                for line in lines:
+                    if line.startswith(b"differs: "):
+                        return line.removeprefix(b"differs: ").decode(errors="backslashreplace")
+                tick(_bytes_read(pid))
+        return None
+
+    def _run(self, *options: str) -> Generator[tuple[int, list[bytes]], None, None]:
+        """Yields rsync's process ID and its new lines, several times a second."""
+        skip = [f"--exclude=/{LOST_FOUND}/"] if self.skip_lost_found else []
+        command = ["rsync", *_EQUAL, *options, *skip, *self.source.arguments, f"{self.target}/"]
+        words, rest = LastWords(), b""
+        pipe = subprocess.PIPE
+        with child(command, cwd=self.source.folder, stdout=pipe, stderr=pipe) as rsync:
+            assert rsync.stdout
+            assert rsync.stderr
+            streams = [rsync.stdout, rsync.stderr]
+            while streams:
+                lines: list[bytes] = []
+                for stream in select.select(streams, [], [], _TICK)[0]:
+                    if not (chunk := os.read(stream.fileno(), 65536)):
+                        streams.remove(stream)
+                    elif stream is rsync.stdout:
+                        *lines, rest = re.split(rb"[\r\n]", rest + chunk)
+                    else:
+                        words.add(chunk)
+                        if words.match(_NO_ROOM):
+                            raise NoRoomError(str(words))
+                self.source.check()
+                yield rsync.pid, lines
+            if code := rsync.wait():
+                raise RsyncError(f"rsync failed with code {code}: {words}")
+
+
+def _bytes_read(pid: int) -> int:
+    """A dry run reports no progress, but rsync's first process reads one side's files in full."""
+    with suppress(OSError, IndexError):
+        return int(Path(f"/proc/{pid}/io").read_text().split()[1])
+    return 0

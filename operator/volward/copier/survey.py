@@ -1,0 +1,132 @@
+"""One walk of a tree, which gives its size and its fingerprint and reads no file."""
+
+import errno
+import os
+import stat
+from collections.abc import Callable, Iterator
+from hashlib import blake2b
+from typing import Literal
+
+from msgspec import Struct
+
+from volward.model.errors import VolwardError
+
+LOST_FOUND = "lost+found"
+LostFound = Literal["absent", "unreadable", "empty", "filled"]
+_DIGEST_BYTES = 16
+
+
+class Survey(Struct, frozen=True):
+    total: int  # the bytes of data, without holes and with hard links once
+    least: int  # the part of that which has blocks: less where the file system compresses
+    length: int  # the bytes that rsync counts, which include holes
+    names: int  # below the top folder, apart from lost+found itself
+    lost_found: LostFound
+    links: str  # a digest of which names are hard links, and of how many
+    fingerprint: str
+
+
+def survey(top: str, tick: Callable[[int], None] = lambda _: None) -> Survey:
+    """Walks `top`, and now and then tells `tick` the bytes found so far."""
+    total = least = length = 0.0
+    names = links = 0
+    prefix = os.fsencode(os.path.join(top, ""))
+    try:
+        # A sum of digests needs no order, so no folder's names have to be held and sorted.
+        fingerprint = _stamp(b"", os.stat(top))
+        for count, (path, found) in enumerate(walk(top)):
+            name = path.removeprefix(prefix)
+            fingerprint += _stamp(name, found)
+            names += name != LOST_FOUND.encode()
+            if found.st_nlink > 1 and not stat.S_ISDIR(found.st_mode):
+                links += _digest(b"%d %b" % (found.st_nlink, name))
+            if stat.S_ISREG(found.st_mode):
+                blocks, shares = found.st_blocks * 512, found.st_nlink or 1
+                data = found.st_size if blocks >= found.st_size else _data(path, found.st_size)
+                total += data / shares
+                least += min(data, blocks) / shares
+                length += found.st_size / shares
+            if count % 256 == 0:
+                tick(round(total))
+        return Survey(
+            total=round(total),
+            least=round(least),
+            length=round(length),
+            names=names,
+            lost_found=lost_found(top),
+            links=_hex(links),
+            fingerprint=_hex(fingerprint),
+        )
+    except OSError as error:
+        where = os.fsdecode(error.filename or top)
+        raise VolwardError(f"cannot read {where!r}: {error.strerror}") from None
+
+
+def walk(top: str) -> Iterator[tuple[bytes, os.stat_result]]:
+    """Each path below `top`, with one open folder for each level. What vanishes is left out."""
+    closed = os.fsencode(os.path.join(top, LOST_FOUND)) if lost_found(top) == "unreadable" else None
+    folders = [os.scandir(os.fsencode(top))]
+    try:
+        while folders:
+            entry = next(folders[-1], None)
+            if entry is None:
+                folders.pop()
+                continue
+            try:
+                found = entry.stat(follow_symlinks=False)
+                if stat.S_ISDIR(found.st_mode) and entry.path != closed:
+                    folders.append(os.scandir(entry.path))
+            except (FileNotFoundError, NotADirectoryError):
+                continue
+            yield entry.path, found
+    finally:
+        for folder in folders:
+            folder.close()
+
+
+def lost_found(top: str) -> LostFound:
+    """The state of the folder that mkfs makes, which only root may read."""
+    path = os.path.join(top, LOST_FOUND)
+    if os.path.islink(path) or not os.path.isdir(path):
+        return "absent"
+    try:
+        with os.scandir(path) as entries:
+            return "filled" if any(entries) else "empty"
+    except PermissionError:
+        return "unreadable"
+
+
+def _data(path: bytes, size: int) -> int:
+    """The bytes outside a file's holes. Its blocks do not tell holes from compression."""
+    data = end = 0
+    try:
+        file = os.open(path, os.O_RDONLY | os.O_NOFOLLOW | os.O_NONBLOCK)
+    except FileNotFoundError:
+        return 0
+    try:
+        while end < size:
+            start = os.lseek(file, end, os.SEEK_DATA)
+            end = os.lseek(file, start, os.SEEK_HOLE)
+            if end <= start:  # a file system that ignores seeks
+                return size
+            data += end - start
+    except OSError as error:
+        if error.errno != errno.ENXIO:  # which says that only a hole is left
+            return size
+    finally:
+        os.close(file)
+    return data
+
+
+def _stamp(name: bytes, of: os.stat_result) -> int:
+    size = 0 if stat.S_ISDIR(of.st_mode) else of.st_size  # some mounts make up a folder's size
+    facts = (size, of.st_mode, of.st_uid, of.st_gid, of.st_mtime_ns, of.st_ctime_ns, name)
+    return _digest(b"%d %d %d %d %d %d %b" % facts)
+
+
+def _digest(text: bytes) -> int:
+    return int.from_bytes(blake2b(text, digest_size=_DIGEST_BYTES).digest())
+
+
+def _hex(digests: int) -> str:
+    return (digests % (1 << 8 * _DIGEST_BYTES)).to_bytes(_DIGEST_BYTES).hex()

@@ -1,0 +1,54 @@
+"""What is asked of the target, and done to it, apart from rsync's work."""
+
+import os
+import shutil
+import stat
+import subprocess
+from collections.abc import Iterator
+from contextlib import contextmanager, suppress
+
+from volward.copier.children import LastWords, child
+from volward.copier.survey import LOST_FOUND, LostFound, lost_found, walk
+from volward.model.errors import VolwardError
+
+
+def free(target: str) -> int | None:
+    """The bytes that this user can still write, if the file system tells."""
+    found = os.statvfs(target)
+    blocks = found.f_bfree if os.geteuid() == 0 else found.f_bavail
+    return blocks * found.f_frsize if found.f_blocks else None
+
+
+def skips_lost_found(target: str, in_source: LostFound) -> bool:
+    """Whether rsync must leave that folder alone. Otherwise it is copied like any other."""
+    if in_source == "empty":
+        return lost_found(target) == "unreadable"
+    return in_source != "filled"
+
+
+def empty_lost_found(target: str) -> None:
+    """The folder itself stays, since fsck relies on the blocks that mkfs gave it."""
+    if lost_found(target) == "filled":
+        with os.scandir(os.path.join(target, LOST_FOUND)) as entries:
+            for entry in entries:
+                (shutil.rmtree if entry.is_dir(follow_symlinks=False) else os.unlink)(entry.path)
+
+
+def drop_hard_links(target: str) -> None:
+    """Deletes files with several names. rsync joins names, but never parts them."""
+    for path, found in walk(target):
+        if found.st_nlink > 1 and not stat.S_ISDIR(found.st_mode):
+            with suppress(PermissionError):  # the verification tells if that one mattered
+                os.unlink(path)
+
+
+@contextmanager
+def flushing(target: str) -> Iterator[None]:
+    """Has the target written to its disk meanwhile, and waits for that on leaving."""
+    with child(["sync", "-f", target], stderr=subprocess.PIPE) as sync:
+        yield
+        if sync.wait():
+            words = LastWords()
+            assert sync.stderr
+            words.drain(sync.stderr)
+            raise VolwardError(f"the copy did not reach the disk: {words}")

@@ -14,25 +14,33 @@ from volward.model.errors import VolwardError
 _PR_SET_PDEATHSIG, _PR_SET_CHILD_SUBREAPER = 1, 36
 _STOPS = (signal.SIGTERM, signal.SIGINT, signal.SIGHUP)
 _LAST_BYTES, _LAST_LINES = 4096, 5
+NOISE = "No trusted certificates found"  # stunnel calls that an error, though it needs none
 
 
-def stop_on_signals() -> None:
-    """Turns a signal into an error, so that children are ended. PID 1 would ignore it."""
+@contextmanager
+def supervised() -> Iterator[None]:
+    """Adopts orphans, so that they can be waited for, and turns a signal to stop into an error."""
 
     def stop(number: int, _: object) -> None:
         for each in _STOPS:
             signal.signal(each, signal.SIG_IGN)
         raise VolwardError(f"stopped by {signal.Signals(number).name}")
 
-    for each in _STOPS:
-        signal.signal(each, stop)
+    prctl = ctypes.CDLL(None).prctl
+    before = {each: signal.signal(each, stop) for each in _STOPS}
+    prctl(_PR_SET_CHILD_SUBREAPER, 1, 0, 0, 0)
+    try:
+        yield
+    finally:
+        prctl(_PR_SET_CHILD_SUBREAPER, 0, 0, 0, 0)
+        for each, handler in before.items():
+            signal.signal(each, handler)
 
 
 @contextmanager
 def child(command: Sequence[str], **options: Any) -> Iterator[subprocess.Popen[bytes]]:
     """Runs a command. On leaving, it and all that it started have ended."""
     prctl = ctypes.CDLL(None).prctl
-    prctl(_PR_SET_CHILD_SUBREAPER, 1, 0, 0, 0)  # so that its orphans can be waited for
     options = {"stdin": subprocess.DEVNULL, "stdout": subprocess.DEVNULL} | options
     try:
         process = subprocess.Popen(
@@ -77,4 +85,4 @@ class LastWords:
 
     def __str__(self) -> str:
         lines = self._end.decode(errors="backslashreplace").strip().splitlines()
-        return "; ".join(lines[-_LAST_LINES:])
+        return "; ".join([line for line in lines if NOISE not in line][-_LAST_LINES:])

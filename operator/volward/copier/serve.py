@@ -1,14 +1,16 @@
 """Offers a folder, read-only, to the holder of a key."""
 
 import os
+import select
 import shlex
 import shutil
+import subprocess
 import sys
 import time
 from typing import NoReturn
 
 from volward.copier import answer, tunnel
-from volward.copier.children import child
+from volward.copier.children import NOISE, LastWords, child
 from volward.copier.meter import say
 from volward.model.errors import VolwardError
 from volward.model.progress import Progress
@@ -23,10 +25,25 @@ def serve(source: str, host: str, port: int, key_file: str) -> NoReturn:
         daemon.write_text(answer.daemon_configuration())
         command = [sys.executable, "-m", answer.__name__, os.path.realpath(source), str(daemon)]
         (folder / tunnel.SCRIPT).write_bytes(os.fsencode(f"exec {shlex.join(command)}\n"))
-        with child(tunnel.COMMAND, cwd=folder) as stunnel:
+        with child(tunnel.COMMAND, cwd=folder, stderr=subprocess.PIPE) as stunnel:
+            assert stunnel.stderr
             while stunnel.poll() is None and not (folder / tunnel.PID_FILE).exists():
                 time.sleep(0.01)  # stunnel writes that file once it listens
             if stunnel.poll() is not None:
-                raise VolwardError(f"stunnel cannot listen on port {port}")
+                words = LastWords()
+                words.drain(stunnel.stderr)
+                raise VolwardError(f"cannot listen on port {port}: {words}")
             say(Progress("serving"))
+            _relay(stunnel)
             raise VolwardError(f"stunnel ended with code {stunnel.wait()}")
+
+
+def _relay(stunnel: subprocess.Popen[bytes]) -> None:
+    """Passes its errors on until it ends. What it started may hold the pipe open for longer."""
+    assert stunnel.stderr
+    while stunnel.poll() is None:
+        if select.select([stunnel.stderr], [], [], 1)[0]:
+            chunk = os.read(stunnel.stderr.fileno(), 65536)
+            for line in chunk.decode(errors="backslashreplace").splitlines():
+                if NOISE not in line:
+                    print(line, file=sys.stderr)

@@ -29,16 +29,22 @@ def skips_lost_found(target: str, in_source: LostFound) -> bool:
 def empty_lost_found(target: str) -> None:
     """The folder itself stays, since fsck relies on the blocks that mkfs gave it."""
     if lost_found(target) == "filled":
-        with os.scandir(os.path.join(target, LOST_FOUND)) as entries:
-            for entry in entries:
-                (shutil.rmtree if entry.is_dir(follow_symlinks=False) else os.unlink)(entry.path)
+        try:
+            with os.scandir(os.path.join(target, LOST_FOUND)) as entries:
+                for entry in entries:
+                    delete = shutil.rmtree if entry.is_dir(follow_symlinks=False) else os.unlink
+                    delete(entry.path)
+        except OSError as error:
+            raise VolwardError(
+                f"cannot empty the target's {LOST_FOUND}: {error.strerror}"
+            ) from None
 
 
 def drop_hard_links(target: str) -> None:
     """Deletes files with several names. rsync joins names, but never parts them."""
     for path, found in walk(target):
         if found.st_nlink > 1 and not stat.S_ISDIR(found.st_mode):
-            with suppress(PermissionError):  # the verification tells if that one mattered
+            with suppress(OSError):  # the verification tells if that one mattered
                 os.unlink(path)
 
 

@@ -26,7 +26,6 @@ sslVersion = TLSv1.2
 ciphers = ECDHE-PSK-CHACHA20-POLY1305
 renegotiation = no
 TIMEOUTidle = 604800
-TIMEOUTclose = 0
 """
 _KEEPALIVE = ("SO_KEEPALIVE=yes", "TCP_KEEPIDLE=30", "TCP_KEEPINTVL=10", "TCP_KEEPCNT=6")
 

@@ -14,7 +14,8 @@ from volward.model.errors import VolwardError
 _PR_SET_PDEATHSIG, _PR_SET_CHILD_SUBREAPER = 1, 36
 _STOPS = (signal.SIGTERM, signal.SIGINT, signal.SIGHUP)
 _LAST_BYTES, _LAST_LINES = 4096, 5
-NOISE = "No trusted certificates found"  # stunnel calls that an error, though it needs none
+# stunnel logs these as errors when all is well.
+NOISE = re.compile("No trusted certificates found|TIMEOUTclose exceeded")
 
 
 @contextmanager
@@ -85,4 +86,4 @@ class LastWords:
 
     def __str__(self) -> str:
         lines = self._end.decode(errors="backslashreplace").strip().splitlines()
-        return "; ".join([line for line in lines if NOISE not in line][-_LAST_LINES:])
+        return "; ".join([line for line in lines if not NOISE.search(line)][-_LAST_LINES:])

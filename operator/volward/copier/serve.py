@@ -45,5 +45,5 @@ def _relay(stunnel: subprocess.Popen[bytes]) -> None:
         if select.select([stunnel.stderr], [], [], 1)[0]:
             chunk = os.read(stunnel.stderr.fileno(), 65536)
             for line in chunk.decode(errors="backslashreplace").splitlines():
-                if NOISE not in line:
+                if not NOISE.search(line):
                     print(line, file=sys.stderr)

@@ -16,7 +16,7 @@ PID_FILE, SCRIPT = "stunnel.pid", "answer.sh"
 
 # TLS 1.3 would let a server without the key show a certificate instead. This suite has no such
 # way out, and has forward secrecy. A checksum can keep a connection idle for hours, so it is
-# TCP's keepalive that finds a dead one.
+# TCP's keepalive that finds a dead one. rsync waits for stunnel to end, so that must not linger.
 _BOTH_ENDS = """\
 foreground = yes
 syslog = no
@@ -26,6 +26,7 @@ sslVersion = TLSv1.2
 ciphers = ECDHE-PSK-CHACHA20-POLY1305
 renegotiation = no
 TIMEOUTidle = 604800
+TIMEOUTclose = 0
 """
 _KEEPALIVE = ("SO_KEEPALIVE=yes", "TCP_KEEPIDLE=30", "TCP_KEEPINTVL=10", "TCP_KEEPCNT=6")
 

@@ -9,7 +9,7 @@ import tempfile
 import threading
 import time
 import uuid
-from collections.abc import Callable, Iterator, Sequence
+from collections.abc import Callable, Iterator, Mapping, Sequence
 from contextlib import ExitStack, contextmanager
 from pathlib import Path
 from typing import Any, Self, TypeVar
@@ -42,8 +42,14 @@ def eventually(probe: Callable[[], T], what: str, timeout: float = 90, pause: fl
 
 class Cluster:
     def __init__(
-        self, clients: int = 2, plugins: Sequence[str] = ("folders",), servers: int = 1
+        self,
+        clients: int = 2,
+        plugins: Sequence[str] | Mapping[str, Habits] = ("folders",),
+        servers: int = 1,
     ) -> None:
+        """A plugin that is only named has the habits that `HABITS` gives it."""
+        if not isinstance(plugins, Mapping):
+            plugins = {name: HABITS[name] for name in plugins}
         self._wanted = servers, clients, plugins
         self._stack = ExitStack()
         self.servers: list[Agent] = []
@@ -170,7 +176,7 @@ class Cluster:
         self._stack.callback(agent.kill)
         return agent
 
-    def _start(self, servers: int, clients: int, plugins: Sequence[str]) -> None:
+    def _start(self, servers: int, clients: int, plugins: Mapping[str, Habits]) -> None:
         # Not in $TMPDIR, which may be long or private: a socket's path ends at 108 bytes.
         self.root = Path(tempfile.mkdtemp(prefix="vw", dir="/tmp"))
         self._stack.callback(shutil.rmtree, self.root, ignore_errors=True)
@@ -183,8 +189,8 @@ class Cluster:
         for _ in range(clients):
             self.add_client()
         self.await_clients()
-        for name in plugins:
-            self.add_plugin(name, HABITS[name])
+        for name, habits in plugins.items():
+            self.add_plugin(name, habits)
         for name in plugins:
             self.await_plugin(name, clients)
 

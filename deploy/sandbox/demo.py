@@ -12,10 +12,11 @@ from google.protobuf import text_format
 
 from sandbox import jobs
 from sandbox.cluster import Cluster, eventually
+from sandbox.habits import CAN_DO_ALL, HABITS
 
 MANIFESTS = Path(__file__).parents[2] / "manifests"
 VOLWARD = [sys.executable, "-m", "volward"]
-PLUGINS = ("folders", "nfs")
+PLUGINS = {"folders": CAN_DO_ALL, "nfs": HABITS["nfs"]}
 
 
 def prepare(cluster: Cluster) -> Path:
@@ -66,16 +67,34 @@ class Demo:
         eventually(lambda: not self.cluster.get("volume/csi/db")["AccessMode"], "the release")
         eventually(lambda: not self.cluster.running("postgres"), "the job to end")
         self._volward("apply", "manifests", expect=0)
-        disk = self._disk()
-        click.echo(f"\n{disk.name}/orders.txt holds: {(disk / 'orders.txt').read_text()}")
+        self._show_data(expect="41 orders")
+        self._undo_damage()
 
         heading("Once more: nothing to do, and nothing is written")
         self._volward("apply", "manifests", expect=0)
         self._push()
 
+    def _undo_damage(self) -> None:
+        heading("Write more, and take a snapshot. The file asked for one before each change")
+        (self._disk() / "orders.txt").write_text("42 orders")
+        self._volward("snapshot", "create", "db", "manifests", expect=0)
+        self._volward("snapshot", "list", "db", expect=0)
+        name = max(self.plugin.snapshots.values(), key=lambda each: each.taken).name
+
+        heading("A migration goes wrong")
+        (self._disk() / "orders.txt").write_text("0 orders")
+        self._show_data(expect="0 orders")
+
+        heading("One line brings the data back, and the damaged disk is kept")
+        line = f'restore_from = "{name}"'
+        self._edit("volward {\n", f"volward {{\n  {line}\n\n", told=f"+ {line}")
+        self._volward("diff", "manifests", expect=1)
+        self._volward("apply", "manifests", expect=0)
+        self._show_data(expect="42 orders")
+
     def _push(self) -> None:
         heading("Now as an operator: volward run follows a git remote, and a push grows the disk")
-        self._commit("Move db to the ssd pool")
+        self._commit("Move db to the ssd pool, and restore it")
         flags = ["--path=manifests", "--interval=1s", f"--cache-dir={self.cluster.root}/cache"]
         loop = subprocess.Popen([*VOLWARD, "run", str(self.remote), *flags], env=self.env)
         try:
@@ -103,13 +122,20 @@ class Demo:
         self._git("commit", "--quiet", "--message", message)
         self._git("push", "--quiet", "origin", "main")
 
-    def _edit(self, old: str, new: str) -> None:
+    def _edit(self, old: str, new: str, told: str = "") -> None:
         file = self.repo / "manifests" / "shop" / "db.hcl"
         file.write_text(file.read_text().replace(old, new))
-        click.echo(f"manifests/shop/db.hcl: {old} -> {new}")
+        click.echo(f"manifests/shop/db.hcl: {told or f'{old} -> {new}'}")
 
     def _disk(self) -> Path:
         return self.plugin.disks[self.cluster.get("volume/csi/db")["ExternalID"]].folder
+
+    def _show_data(self, *, expect: str) -> None:
+        disk = self._disk()
+        text = (disk / "orders.txt").read_text()
+        click.echo(f"\n{disk.name}/orders.txt holds: {text}")
+        if text != expect:
+            raise click.ClickException(f"it should hold: {expect}")
 
     def _show_expansion(self) -> None:
         call = [each for each in self.plugin.calls if each.method == "ControllerExpandVolume"][-1]

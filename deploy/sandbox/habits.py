@@ -75,6 +75,8 @@ class Habits:
         return self.snapshot_secret if LIST_SNAPSHOTS in self.abilities else ""
 
 
+CAN_DO_ALL = Habits(abilities=(CREATE_DELETE, LIST, SNAPSHOT, LIST_SNAPSHOTS, CLONE, EXPAND))
+
 # The plugins that every sandbox can start with. "nfs" is democratic-csi's nfs-client.
 HABITS = {
     "folders": Habits(),

@@ -21,3 +21,10 @@ parameters {
 secrets {
   key = "${nomad:storage/folders#key}"
 }
+
+volward {
+  snapshots {
+    before_change = true
+    keep          = 7
+  }
+}

@@ -6,12 +6,18 @@ import tempfile
 from pathlib import Path
 
 import volward
-from bench import latency, offline, recreate, size
+from bench import latency, offline, recreate, size, snapshots
 from bench.measure import Row
 from sandbox import binary
 from sandbox.cluster import Cluster
 
-PARTS = {"offline": offline, "latency": latency, "recreate": recreate, "size": size}
+PARTS = {
+    "offline": offline,
+    "latency": latency,
+    "recreate": recreate,
+    "size": size,
+    "snapshots": snapshots,
+}
 
 print(f"{os.cpu_count()} cores, {platform.machine()}, Python {platform.python_version()}, ", end="")
 print(f"Nomad {binary.VERSION}\n\n{Row.HEADER}")

@@ -31,10 +31,10 @@ def arrival(site, method):
     return wait
 
 
-def push_to_expand(site, repo, loop):
+def push_to_expand(site, repo, loop, first_size=2):
     """From the start of `git push`, with the commit made, to the plugin's call."""
     commits = []
-    for size in range(2, 7):
+    for size in range(first_size, first_size + 5):
         site.csi(capacity_min=f"{size}GiB")
         commits.append(repo.commit())
 

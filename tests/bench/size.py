@@ -4,6 +4,7 @@ import json
 import random
 import time
 from contextlib import closing
+from typing import NamedTuple
 
 import psutil
 from msgspec.structs import replace
@@ -96,7 +97,24 @@ def _reads(site):
     return bare(site.cluster, [("GET", path) for path in ("volumes?type=csi&namespace=*", *every)])
 
 
-def _idle(site, repo):
+class Idle(NamedTuple):
+    seconds: float
+    mib: float
+    writes: int
+    reads: int
+
+    def __str__(self):
+        calls = f"{self.writes} writes, {self.reads} single reads"
+        return f"{seconds(self.seconds)}, {self.mib:.0f} MiB, {calls}"
+
+    @property
+    def met(self):
+        return self.seconds < 0.5 and not self.writes + self.reads
+
+
+def idle(site, repo):
+    """A pass of a loop that has nothing to do, and the calls of ten seconds of them."""
+
     def passes():
         return [loop.metric(f"volward_pass_duration_seconds_{part}") for part in ("count", "sum")]
 
@@ -113,10 +131,7 @@ def _idle(site, repo):
         reads = sum(each.path.startswith("volume/csi/v") for each in proxy.requests)
         mib = psutil.Process(loop.process.pid).memory_info().rss / 2**20
         loop.stop()
-    own = f"{seconds(total / count)}, {mib:.0f} MiB, {writes} writes, {reads} single reads"
-    met = total / count < 0.5 and not writes + reads
-    floor = bare(site.cluster, [("GET", "volumes?type=csi&namespace=*")])
-    return Row("Idle pass, 10,000", own, "0.5 s, none", met, floor=f"{seconds(floor)} (one list)")
+    return Idle(total / count, mib, writes, reads)
 
 
 def rows(cluster, folder):
@@ -147,7 +162,9 @@ def rows(cluster, folder):
         own = f"{warm} ({cold.seconds / warm.seconds:.1f} times faster)"
         yield Row("Cold `diff` of 10,000, with ledger", own, "", True)
 
-        yield _idle(site, repo)
+        own, listed = idle(site, repo), bare(cluster, [("GET", "volumes?type=csi&namespace=*")])
+        floor = f"{seconds(listed)} (one list)"
+        yield Row("Idle pass, 10,000", own, "0.5 s, none", own.met, floor=floor)
         loop = latency.operator(site, repo)
         eventually(lambda: loop.get("/readyz").ok, "the first pass")
         took, floor = latency.push_to_expand(site, repo, loop), latency.bare_expand(site)

@@ -13,6 +13,7 @@ import volward
 from sandbox.cluster import Cluster
 from sandbox.habits import HABITS
 from support import drivers
+from support.copies import Copies
 from support.proxy import Proxy
 from support.site import Site
 
@@ -114,6 +115,13 @@ def site(cluster, new_site):
 def driver(site):
     """`driver("linode")` or `driver(name_limit=32)` gives the ID of a plugin with those habits."""
     return partial(drivers.plugin_for, site)
+
+
+@pytest.fixture
+def copies(site):
+    """Gives the site a --copy-image, and a hold on its copy jobs."""
+    with Copies(site) as watched:
+        yield watched
 
 
 @pytest.fixture

@@ -42,6 +42,14 @@ GUARDS = {
     "newer-defaults": ("{}", "before_destroying: alone_does_not_say"),
     "longer-grace": ("False", "before_destroying: being_retried"),
     "cut-off-call-may-land": ("False", "slow_calls: gateway"),
+    # Host volumes that change their names
+    "written-grace-retires": ("False", "host_retired: its_settings"),
+    "job-gets-its-host-volume-back": ("False", "host_retired: any_two_steps"),
+    "served-volume-stays": ("False", "host_retired: restore"),
+    "rename-keeps-the-path": ("False", "host_retired: another_folder"),
+    "purge-only-what-was-set-aside": ("False", "host_retired: not_purged"),
+    "shared-host-is-not-purged": ("False", "host_retired: not_purged"),
+    "held-host-is-not-purged": ("False", "host_retired: not_purged"),
     # The ledger
     "check-and-set": ("None", "ledger: behind"),
     "damaged-ledger": ("False", "ledger: damaged"),

@@ -6,6 +6,7 @@ import test_faults
 from support.stories import settled_host
 
 IN_PLACE = {"copy": "in-place"}
+KEPT_A_WHILE = {"on_remove": "delete", "grace": "1h"}
 
 
 def rack(name):
@@ -32,7 +33,27 @@ def host_folder_on_each_node(site):
     site.host(host_path=str(folder), constraint=rack("r2"), volward={"per_node": True})
 
 
-STORIES = [host_takeover, host_takeover_undone, host_move, host_folder_on_each_node]
+def host_retire(site):
+    settled_host(site, volward=KEPT_A_WHILE)
+    site.remove("data")
+
+
+def host_come_back(site):
+    host_retire(site)
+    site.apply("--prune").expect(0)
+    site.host(size="1GiB", volward=KEPT_A_WHILE)
+
+
+def host_grace_ends(site):
+    host_retire(site)
+    site.skip(-7200)
+    site.apply("--prune").expect(0)
+    site.skip(7200)
+
+
+STORIES = [host_takeover, host_takeover_undone, host_move, host_folder_on_each_node, host_retire]
+if test_faults.EVERY_WRITE:
+    STORIES += [host_come_back, host_grace_ends]
 
 
 @pytest.mark.parametrize("story", list(map(test_faults.case, STORIES)))

@@ -9,71 +9,19 @@ from msgspec.structs import replace
 
 from support import stories
 from support.command import finish
-from support.model import Disk, Model, RefusedError, spec
+from support.hosts import ELSEWHERE, Hosts, data
+from support.model import Disk
 from support.proxy import DROP
 from volward.apply.steps import Outcome
-from volward.model.errors import Fault
-from volward.model.ops import Create, Update
 from volward.model.probes import is_probe
 from volward.model.spec import PerAlloc, Unsettled
 from volward.model.usage import Group, Job, Mount
-from volward.model.volume import Constraint
 from volward.plan import plan
 from volward.plan.inputs import Policy
 from volward.reconcile.summary import Summary
 
 DISCARD, IN_PLACE = {"recreate": "discard"}, {"copy": "in-place"}
 DELETE = {"on_remove": "delete"}
-ELSEWHERE = {"place": "elsewhere"}
-
-
-class Hosts(Model):
-    """Judges constraints on a node's ID, and gives a volume the path that its plugin chooses."""
-
-    def __init__(self):
-        super().__init__(nodes=3)
-        self.unfit = set()
-        self.settle(spec("kept"))
-
-    def world(self, *arguments):
-        return dataclasses.replace(super().world(*arguments), unfit=frozenset(self.unfit))
-
-    def apply(self, *arguments, **how):
-        try:
-            return super().apply(*arguments, **how)
-        finally:
-            self.unfit.clear()
-
-    def carry_out(self, op):
-        if isinstance(op, Create) and (constraints := op.volume.constraints):
-            fit = [n for n in op.nodes if all(n in each.value for each in constraints)]
-            tried = op.nodes[: op.nodes.index(fit[0])] if fit else op.nodes
-            self.unfit.update((constraints, node) for node in tried)
-            if not fit:
-                raise RefusedError(Fault.UNFIT)
-            op = replace(op, nodes=tuple(fit))
-        if isinstance(op, Update) and op.from_plugin:
-            assert self.volumes[op.volume.id].plugin_id == op.from_plugin
-            path = op.volume.host_path + "-elsewhere" * (op.volume.parameters == ELSEWHERE)
-            self.disks.setdefault(path, Disk("", 1))
-            self.volumes[op.volume.id] = replace(op.volume, host_path=path)
-        else:
-            super().carry_out(op)
-
-    def with_data(self, settings=None, **fields):
-        self.settle(data(settings, **fields))
-        self.disk("data").data = "rows"
-        self.writes.clear()
-        return self
-
-    @property
-    def probes(self):
-        return list(filter(is_probe, self.volumes.values()))
-
-
-def data(settings=None, on=None, **fields):
-    constraints = (Constraint("${node.unique.id}", "set_contains_any", on),) if on else ()
-    return spec("data", "host", settings, constraints=constraints, **fields)
 
 
 def outcome(model):

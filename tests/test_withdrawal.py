@@ -33,7 +33,7 @@ def inputs_without(model, *, held=(), last=()):
 
 
 def withdrawn(inputs):
-    return {each.key.id: each.entry.policy for each in plan(inputs).withdrawals}
+    return {each.key.id: each.entry.policy[:2] for each in plan(inputs).withdrawals}
 
 
 FILES = {

@@ -183,7 +183,8 @@ class Cluster:
         self.root.chmod(0o755)
         binary.place(self.root / "nomad")  # the cache may be in root's home
         (self.root / "host-plugins").mkdir()
-        shutil.copy(Path(__file__).with_name("sized"), self.root / "host-plugins")
+        for name in ("sized", "by-name"):
+            shutil.copy(Path(__file__).with_name("sized"), self.root / "host-plugins" / name)
         self._stack.callback(self.engine.close)
         self._start_servers(servers)
         for _ in range(clients):

@@ -150,7 +150,7 @@ def state(site):
         (
             each["PluginID"],
             each["CapacityBytes"],
-            each["State"],
+            each["State"] if each["RequestedCapabilities"] else "out of reach",
             Path(each["HostPath"], "marker").exists(),
         )
         for each in site.hosts()

@@ -31,13 +31,14 @@ from volward.model.ops import (
     Record,
     RecordOp,
     RecordSnapshot,
+    Rename,
     SnapshotOp,
     TakeSnapshot,
     VolumeOp,
 )
 from volward.model.secrets import SecretResolver
 from volward.model.units import Clock
-from volward.model.volume import Key
+from volward.model.volume import STAGING_PREFIX, Key
 
 
 class _Lane(NamedTuple):
@@ -236,6 +237,8 @@ class Executor:
 
     def _call(self, key: Key, task: _Task, op: VolumeOp | None) -> Call:
         writes_a_volume = key.type == "csi" and not isinstance(op, SnapshotOp)
+        is_staged = isinstance(op, Create) and op.volume.name.startswith(STAGING_PREFIX)
+        writes_a_volume |= is_staged or isinstance(op, Rename)
         target = op.volume.key if op and writes_a_volume else key
         return Call(
             key,

@@ -27,12 +27,15 @@ from volward.model.ops import (
     Deregister,
     EndCopy,
     Evaluate,
+    FreeName,
+    NameOp,
     Op,
     OpFailure,
     Record,
     RecordOp,
     RecordSnapshot,
     Register,
+    Rename,
     SnapshotOp,
     StartCopy,
     TakeSnapshot,
@@ -167,8 +170,8 @@ class Steps:
             return text if "Variable" in text else _lacks_for_copy(op)
         if error.fault is Fault.DENIED:
             verb = "delete" if isinstance(op, Delete | Deregister) else "create"
-            registers = isinstance(op, Register) or (
-                isinstance(op, Update) and op.route == "register"
+            registers = isinstance(op, Register | FreeName) or (
+                isinstance(op, Update | Rename) and op.route == "register"
             )
             needs = (
                 "csi-write-volume"
@@ -206,13 +209,15 @@ class Steps:
                 have = replace(volume, plugin_id=op.from_plugin or volume.plugin_id)
                 self._still_there(have, if_free=volume.type == "host", jobs_count=False)
                 self._write(op, volumes.write, op.route, volume)
+            case Rename() | FreeName():
+                self._change_name(op)
             case Deregister():
                 self._still_there(volume, if_free=op.unless == "claimed", index=op.index)
                 self._write(op, volumes.deregister, volume)
             case Delete():
                 if volume.type == "csi":  # guard: delete-only-retired-and-alone
                     self._retired_and_alone(volume)
-                self._still_there(volume, if_free=True)
+                self._still_there(volume, if_free=True, jobs_count=op.jobs_count)
                 self._write(op, volumes.delete, volume)
             case TakeSnapshot():
                 self._still_there(volume, if_free=False)
@@ -220,8 +225,13 @@ class Steps:
             case DeleteSnapshot():
                 self._call(op, snapshots.delete, op.snapshot_id, volume)
                 self.outcome.notes.append(f"snapshot {op.name} was deleted")
+            case _:
+                self._send_about_a_copy(op)
+
+    def _send_about_a_copy(self, op: CopyOp) -> None:
+        match op:
             case VetCopy():
-                copy_jobs.vet(self._nomad, volume.namespace)
+                copy_jobs.vet(self._nomad, op.volume.namespace)
             case StartCopy():
                 self._call(op, copy_jobs.start, op.job)
             case EndCopy():
@@ -229,6 +239,14 @@ class Steps:
                 self._call(op, purge if op.purge else copy_jobs.stop, op.job)
             case _:
                 assert_never(op)
+
+    def _change_name(self, op: NameOp) -> None:
+        if isinstance(op, Rename):
+            self._still_there(replace(op.volume, name=op.was), if_free=op.if_free)
+            self._write(op, volumes.write, op.route, op.volume)
+        else:
+            self._still_there(op.volume, if_free=False)
+            self._write(op, volumes.free_name, op.volume, op.name)
 
     def _take(self, op: TakeSnapshot) -> None:
         taken = self.outcome.taken = self._call(op, snapshots.take, op.name, op.volume)
@@ -342,5 +360,5 @@ def _may_land(error: NomadError) -> bool:
 
 def _is_same(live: Live, volume: Volume) -> bool:
     if volume.type == "host":
-        return live.volume.plugin_id == volume.plugin_id
+        return (live.volume.plugin_id, live.volume.name) == (volume.plugin_id, volume.name)
     return live.volume.storage == volume.storage

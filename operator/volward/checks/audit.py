@@ -149,7 +149,8 @@ def _undeclared(inputs: PlanInputs, key: Key) -> Finding | None:
         swaps = (
             entry.intent.retired_id for entry in inputs.ledger.entries.values() if entry.intent
         )
-        if key in inputs.ledger.entries or inputs.owner(key) or key.id in swaps:
+        is_known = key in inputs.ledger.entries or inputs.namesakes(key)
+        if is_known or inputs.owner(key) or key.id in swaps:
             return None
         message = "a retired disk that no ledger knows, so volward will never delete it"
         return Finding(

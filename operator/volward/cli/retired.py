@@ -9,6 +9,7 @@ from volward.model.units import moment, size
 
 if TYPE_CHECKING:
     from volward.model.ledger import Retirement
+    from volward.model.volume import Volume
 
 
 @click.group()
@@ -47,6 +48,9 @@ def list_(form: str, **flags: Any) -> None:
                 "held": retirement.held_since is not None,
                 "name": entry.disk_name,
                 "note": entry.note,
+                "type": entry.key.type,
+                "node": disk.node_id,
+                "host_path": disk.host_path,
             }
             for entry, retirement, disk in found
         ]
@@ -56,7 +60,7 @@ def list_(form: str, **flags: Any) -> None:
         (
             entry.key.id,
             f"{entry.key.namespace}/{r.former_id}",
-            disk.external_id or entry.disk_name,
+            _where(disk) or entry.disk_name,
             size(disk.capacity),
             moment(r.since),
             "; ".join(filter(None, (_until(r), entry.note))),
@@ -67,6 +71,10 @@ def list_(form: str, **flags: Any) -> None:
         text.table([("ID", "WAS", "DISK", "SIZE", "SINCE", "KEPT UNTIL"), *cells]) if cells else []
     )
     output.say_lines(phrases.counted(len(cells), "retired disk"), table, form)
+
+
+def _where(disk: "Volume") -> str:
+    return f"{disk.node_id[:8]}:{disk.host_path}" if disk.host_path else disk.external_id
 
 
 def _until(retirement: "Retirement") -> str:

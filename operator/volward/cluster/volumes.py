@@ -1,5 +1,7 @@
 """Nomad's volume routes, one volume a request."""
 
+from msgspec.structs import replace
+
 from volward.cluster import wire
 from volward.cluster.client import Nomad, job_route, repeatable, route
 from volward.cluster.connection import READ_TIMEOUT
@@ -75,6 +77,18 @@ def write(nomad: Nomad, mode: Mode, volume: Volume) -> str:
         return reply.parse(_Written).warnings
     except ForeignAnswerError:
         return ""  # the next read tells what became of the write
+
+
+def free_name(nomad: Nomad, volume: Volume, name: str) -> None:
+    """A node keeps a renamed host volume's old name locked, until a write under that name fails.
+
+    So this registers it on a path that cannot exist, which changes nothing else.
+    """
+    try:
+        write(nomad, "register", replace(volume, name=name, host_path="/dev/null/volward"))
+    except NomadError as error:
+        if error.fault not in (Fault.GONE, Fault.STALE):  # freed, or another volume has the lock
+            raise
 
 
 def deregister(nomad: Nomad, volume: Volume) -> None:

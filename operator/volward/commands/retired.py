@@ -9,6 +9,9 @@ from volward.model.errors import VolwardError
 from volward.model.ledger import Entry, Ledger
 from volward.plan import limits, plan, reasons
 from volward.plan.csi import attempt, retired, unretire
+from volward.plan.host import identity
+from volward.plan.host import retired as host_retired
+from volward.plan.host import unretire as host_unretire
 from volward.plan.inputs import PlanInputs
 from volward.reconcile.reconciler import PassOptions, Reconciler
 from volward.reconcile.state import StateReader
@@ -23,7 +26,9 @@ def purge(
 
     def decide(inputs: PlanInputs) -> Iterable[Decision]:
         for entry in filter(None, map(inputs.ledger.entries.get, sorted(keys))):
-            if entry.is_attempt:
+            if entry.key.type == "host":
+                yield host_retired.purge(inputs, entry)
+            elif entry.is_attempt:
                 yield attempt.purge(inputs, entry)
             else:
                 yield retired.purge(inputs, entry, despite_snapshots=despite_snapshots)
@@ -39,23 +44,24 @@ def restore(reader: StateReader, name: str, tree: Tree, lock_wait: float) -> Pla
     wanted = _find(reader.ledger.load(), name)
     if wanted.is_attempt:
         raise VolwardError(f"{wanted.key} is a new disk that was given up, and may lack data")
-    former = wanted.former_key
-    begun = False
+    is_host, begun = wanted.key.type == "host", False
 
     def decide(inputs: PlanInputs) -> Iterable[Decision]:
         nonlocal begun
-        parent = inputs.ledger.entries.get(former)
+        spec = identity.declaring(inputs, wanted) if is_host else None
+        former = spec.key if spec else wanted.former_key
+        parent = identity.entry_of(inputs, spec) if spec else inputs.ledger.entries.get(former)
         if parent and parent.intent:
             begun = begun or parent.intent.action == "restore"
             return [each for each in plan(inputs).decisions if each.key == former]
         entry = inputs.ledger.entries.get(wanted.key)
         if entry is None:
             return []
-        if retired.is_back(inputs, entry):
+        if not is_host and retired.is_back(inputs, entry):
             return [retired.release(inputs, entry)]
         if begun and parent and parent.refusal:
             return [Decision(former, "restore").because(reasons.csi.swap_refused(parent.refusal))]
-        return [unretire.decide(inputs, entry)]
+        return [(host_unretire.by_hand if is_host else unretire.decide)(inputs, entry)]
 
     return _carry_out(reader, tree, decide, lock_wait)
 

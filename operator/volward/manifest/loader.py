@@ -138,6 +138,8 @@ class Loader:
         if volume is None:
             return None, is_template
         settings = replace(defaults, **volward_block.read(doc, keys.get("volward", [])))
+        if volume.type == "csi":
+            settings = replace(settings, has_grace=False)  # its disk is retired in any case
         if volume.host_path and not (volume.node_id or settings.per_node):
             message = "host_path needs node_id or per_node, to say whose path it is"
             doc.error(keys["host_path"][0].offset, message)

@@ -33,6 +33,8 @@ def read(doc: Document, items: list[Item], *, defaults: bool = False) -> dict[st
             doc.error(item.offset, "exclude belongs in a file named volward.hcl")
         else:
             found[item.key] = _READERS[item.key](doc, item)
+    if "grace" in found:
+        found["has_grace"] = found["grace"] > 0
     return found
 
 

@@ -14,7 +14,7 @@ from msgspec.structs import replace
 from volward.model import copy_job
 from volward.model.live import Live
 from volward.model.secrets import Seal
-from volward.model.spec import OnRemove, Origin
+from volward.model.spec import OnRemove, Origin, Settings
 from volward.model.volume import Key, Mode, Volume
 
 MAX_ENTRY_BYTES = 65_000
@@ -56,6 +56,8 @@ class Intent(Struct, frozen=True, omit_defaults=True, forbid_unknown_fields=True
     build: Build | None = None
     restore_from: str = ""  # the line that it spends
     vacant: bool = False  # no disk has the ID, so the new one only has to take it
+    new_id: str = ""  # of a new host volume, once Nomad has chosen it
+    new_path: str = ""  # where that volume's data is, under whatever name
 
     @property
     def creates(self) -> bool:
@@ -109,11 +111,16 @@ class RemovalPolicy(NamedTuple):
 
     on_remove: OnRemove
     grace: float
+    retires: bool = False  # a host volume is kept for the grace
+
+    @classmethod
+    def of(cls, settings: Settings) -> "RemovalPolicy":
+        return cls(settings.on_remove, settings.grace, settings.has_grace)
 
     def at_least(self, other: "RemovalPolicy") -> "RemovalPolicy":
         """The stricter of the two in each respect."""
         on_remove = self.on_remove if self.on_remove == other.on_remove else "retain"
-        return RemovalPolicy(on_remove, max(self.grace, other.grace))
+        return RemovalPolicy(on_remove, max(self.grace, other.grace), self.retires or other.retires)
 
 
 class Entry(Struct, frozen=True, omit_defaults=True, forbid_unknown_fields=True):
@@ -139,6 +146,7 @@ class Entry(Struct, frozen=True, omit_defaults=True, forbid_unknown_fields=True)
     note: str = ""
     imported: bool = False  # from an export, and Nomad may not have its ID yet
     restored_from: tuple[str, ...] = ()  # the `restore_from` lines that are spent
+    retires: bool = False  # a removal keeps this host volume for its grace
 
     @property
     def format(self) -> int:
@@ -150,12 +158,14 @@ class Entry(Struct, frozen=True, omit_defaults=True, forbid_unknown_fields=True)
             refusal and refusal.obstacle,
             self.imported,
             self.restored_from,
+            self.retires,
+            self.key.type == "host" and (retirement or self.is_changing_names),
         )
         return 2 if any(newer) else 1
 
     @property
     def policy(self) -> RemovalPolicy:
-        return RemovalPolicy(self.on_remove, self.grace)
+        return RemovalPolicy(self.on_remove, self.grace, self.retires)
 
     @property
     def disk_name(self) -> str:
@@ -185,6 +195,12 @@ class Entry(Struct, frozen=True, omit_defaults=True, forbid_unknown_fields=True)
         return self.retirement is not None and self.retirement.cause == "lost"
 
     @property
+    def is_changing_names(self) -> bool:
+        """Whether a host volume is being set aside, or coming back."""
+        intent = self.intent if self.key.type == "host" else None
+        return intent is not None and bool(intent.retired_id or intent.build)
+
+    @property
     def staging_key(self) -> Key | None:
         build = self.intent.build if self.intent else None
         return self.key._replace(id=build.staging_id) if build else None
@@ -209,7 +225,11 @@ class Entry(Struct, frozen=True, omit_defaults=True, forbid_unknown_fields=True)
 
     def declared(self, key: Key, path: str, policy: RemovalPolicy) -> "Entry":
         """This file speaks for the volume from now on."""
-        return replace(self, key=key, path=path, on_remove=policy.on_remove, grace=policy.grace)
+        return replace(self._under(policy), key=key, path=path)
+
+    def _under(self, policy: RemovalPolicy) -> "Entry":
+        retires = policy.retires and policy.on_remove == "delete"
+        return replace(self, on_remove=policy.on_remove, grace=policy.grace, retires=retires)
 
     def synced(self, mode: Mode, applied: Volume, seal: Seal, live: Live | None) -> "Entry":
         """The file has been applied, this is its disk, and nothing is under way."""
@@ -238,14 +258,14 @@ class Entry(Struct, frozen=True, omit_defaults=True, forbid_unknown_fields=True)
 
     def tightened(self, policy: RemovalPolicy) -> "Entry":
         """Consent to a deletion is taken back, or put off. A running grace gets longer too."""
-        on_remove, grace = self.policy.at_least(policy)
+        on_remove, grace, _ = stricter = self.policy.at_least(policy)
         retirement = self.retirement
         if retirement and (expires := retirement.expires) is not None:
             if retirement.cause == "delete" and on_remove == "retain":
                 retirement = replace(retirement, expires=None, held_since=None)
             elif grace > self.grace:
                 retirement = replace(retirement, expires=expires + grace - self.grace)
-        return replace(self, on_remove=on_remove, grace=grace, retirement=retirement)
+        return replace(self._under(stricter), retirement=retirement)
 
     def renamed(self, key: Key, name: str, disk: Volume) -> "Entry":
         """The plugin still knows the disk by its first name, which no other volume may take."""
@@ -301,6 +321,10 @@ class Entry(Struct, frozen=True, omit_defaults=True, forbid_unknown_fields=True)
         self, message: str, *, passing: bool = False, obstacle: Obstacle = ""
     ) -> "Entry":
         return self._intended(failure=message, passing=passing, obstacle=obstacle)
+
+    def new_volume_is(self, volume: Volume) -> "Entry":
+        """From now on the swap knows this host volume by its ID, whatever its name."""
+        return self._intended(new_id=volume.id, new_path=volume.host_path)
 
     def nothing_built(self) -> "Entry":
         """The plugin refused the new disk outright, so there is nothing to clean up."""

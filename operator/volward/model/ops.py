@@ -48,6 +48,22 @@ class Update(Struct, frozen=True):
     from_plugin: str = ""  # the plugin that a host volume has now, if this gives it another
 
 
+class Rename(Struct, frozen=True):
+    """Replaces the record of a host volume, name and all. Only `create` runs its plugin."""
+
+    volume: Volume
+    route: Mode
+    was: str  # not if it has another name by now
+    if_free: bool = False
+
+
+class FreeName(Struct, frozen=True):
+    """Has a node let go of a name that this host volume had, which a rename does not."""
+
+    volume: Volume
+    name: str
+
+
 class Deregister(Struct, frozen=True):
     volume: Volume
     # Nomad itself refuses only for the allocations that it lists.
@@ -59,6 +75,7 @@ class Delete(Struct, frozen=True):
     """Erases data. For CSI the ID is always a retired or a staging one, which no job names."""
 
     volume: Volume
+    jobs_count: bool = True  # a job that only names it holds it
 
 
 class TakeSnapshot(Struct, frozen=True):
@@ -106,7 +123,8 @@ class Evaluate(Struct, frozen=True):
 
 SnapshotOp = TakeSnapshot | DeleteSnapshot
 CopyOp = VetCopy | StartCopy | EndCopy
-VolumeOp = Create | Register | Update | Deregister | Delete | SnapshotOp | CopyOp
+NameOp = Rename | FreeName
+VolumeOp = Create | Register | Update | Deregister | Delete | NameOp | SnapshotOp | CopyOp
 RecordOp = Record | RecordSnapshot
 Op = RecordOp | VolumeOp | Evaluate
 NOT_READY = "NotReady"  # stands in for a code where the plugin has a snapshot that is not ready

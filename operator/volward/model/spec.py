@@ -57,6 +57,7 @@ class Settings(Struct, frozen=True):
     snapshots: Snapshots = Snapshots()
     restore_from: tuple[str, ...] = ()  # as written, with any `#text` after a name
     clone_from: str = ""
+    has_grace: bool = False  # of a host volume: one is written out, so it is not erased at once
 
     @property
     def is_set(self) -> bool:

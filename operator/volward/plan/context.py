@@ -46,7 +46,7 @@ class VolumeContext(Struct, frozen=True):
         cls, inputs: PlanInputs, entry: Entry, live: Live | None = None
     ) -> "VolumeContext":
         """With the last applied file standing in for the one that is gone."""
-        settings = Settings(on_remove=entry.on_remove, grace=entry.grace)
+        settings = Settings(on_remove=entry.on_remove, grace=entry.grace, has_grace=entry.retires)
         spec = Spec(entry.key, entry.applied, settings, entry.path, entry.path)
         return cls.of(inputs, spec, entry, live)
 
@@ -179,7 +179,7 @@ class VolumeContext(Struct, frozen=True):
 
 def _policy(inputs: PlanInputs, spec: Spec, entry: Entry | None) -> RemovalPolicy:
     """Files that may not prune can take consent back, but not give it."""
-    asked = RemovalPolicy(spec.settings.on_remove, spec.settings.grace)
+    asked = RemovalPolicy.of(spec.settings)
     if inputs.distrust(spec):  # guard: distrusted-gives-no-consent
         return asked.at_least(entry.policy if entry else _NO_CONSENT)
     return asked

@@ -153,8 +153,37 @@ class PlanInputs:
             found[volume.namespace, probes.family_of(volume)].append(volume)
         return dict(found)
 
+    @cached_property
+    def set_aside(self) -> dict[str, Entry]:
+        """The entries of retired host volumes, by Nomad's ID. Their names can be any."""
+        retired = (each for same in self._retired.values() for each in same)
+        return {e.disk.id: e for e in retired if e.disk and e.key.type == "host"}
+
+    @cached_property
+    def _set_aside_by_name(self) -> dict[str, list[Entry]]:
+        found = defaultdict(list)
+        for entry in self.set_aside.values():
+            found[entry.former_key.id].append(entry)
+        return dict(found)
+
+    def once_named(self, name: str) -> list[Entry]:
+        """The retired host volumes that had this name, in any namespace."""
+        return self._set_aside_by_name.get(name, [])
+
     def probes_of(self, key: Key) -> list[Volume]:
         return self._probes.get((key.namespace, probes.family(key)), []) if self._probes else []
+
+    def host_specs(self, key: Key) -> list[Spec]:
+        """The declared host volumes of this name, on whatever node."""
+        return self._host_specs.get(key._replace(node=""), [])
+
+    @cached_property
+    def _host_specs(self) -> dict[Key, list[Spec]]:
+        found = defaultdict(list)
+        for key, spec in self.specs.items():
+            if key.type == "host":
+                found[key._replace(node="")].append(spec)
+        return dict(found)
 
     def namesakes(self, key: Key) -> list[Key]:
         """The ledger's host volumes of this name, on whatever node."""
@@ -262,6 +291,10 @@ class PlanInputs:
             if (intent := entry.intent) and intent.build and intent.by_job:
                 found[intent.old.key].append((intent.build.since, key))
         return found
+
+    def is_up(self, node_id: str) -> bool:
+        node = self.cluster.nodes.get(node_id)
+        return node is not None and node.ready
 
     def node_name(self, node_id: str) -> str:
         node = self.cluster.nodes.get(node_id)

@@ -26,7 +26,7 @@ def when_due(inputs: PlanInputs, decision: Decision) -> Decision:
 
 def paused(inputs: PlanInputs, decision: Decision, entry: Entry | None) -> Decision:
     """Nothing is written for it, except that consent to delete it can be taken back."""
-    if entry and entry.intent and entry.key.type == "csi":
+    if entry and entry.intent and (entry.key.type == "csi" or entry.is_changing_names):
         return decision  # a swap is undone, so that the volume has its ID, and a restore goes on
     withdrawn = entry is not None and entry != inputs.ledger.entries[entry.key]
     return replace(

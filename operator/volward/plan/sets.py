@@ -131,6 +131,13 @@ def _per_node(spec: Spec, survey: ClusterState, ledger: Ledger) -> Iterator[Spec
     existing |= {
         key.node for key, entry in ledger.entries.items() if key[:3] == spec.key[:3] and entry.disk
     }
+    existing |= {
+        entry.node
+        for entry in ledger.entries.values()
+        if entry.retirement
+        and entry.retirement.cause == "delete"
+        and entry.former_key[:3] == spec.key[:3]
+    }
     wanted = set()
     for node in survey.nodes.values():
         entry = ledger.entries.get(spec.key._replace(node=node.id))

@@ -13,7 +13,7 @@ from volward.plan import reasons
 from volward.plan.context import VolumeContext
 from volward.plan.csi import disks
 from volward.plan.inputs import PlanInputs
-from volward.plan.rules import consent, timing
+from volward.plan.rules import grace
 
 
 def decide(inputs: PlanInputs, entry: Entry) -> Decision | None:
@@ -26,22 +26,14 @@ def decide(inputs: PlanInputs, entry: Entry) -> Decision | None:
         return release(inputs, entry)
     if parent and parent.holds(entry.disk):
         return None  # on its way back
-    if retirement.doomed:
-        in_grace = retirement.expires and inputs.now < retirement.expires  # guard: longer-grace
-        wanted = ctx.live and (in_grace or _keeps(inputs, entry))
-        return spare(inputs, entry) if wanted else purge(inputs, entry)
-    if entry.former_key in inputs.renamed:
+    if entry.former_key in inputs.renamed and not entry.is_doomed:
         return None  # the rename writes its entry
-    if retirement.expires is None:
-        return _keep(ctx, entry)
-    if _is_wanted_back(inputs, entry):
-        return _keep(ctx, entry.grace_held(inputs.now))
-    if _keeps(inputs, entry):
-        return _keep(ctx, entry)
-    if retirement.held_since is not None:
-        return _keep(ctx, entry.grace_resumed(inputs.now))
-    if inputs.now < retirement.expires:  # guard: grace
-        return _keep(ctx, entry)
+    spec = inputs.specs.get(entry.former_key)
+    retired = grace.Retired(ctx, entry, spec, _is_wanted_back(inputs, entry))
+    if not retired.is_due:
+        return retired.kept()
+    if entry.is_doomed:
+        return purge(inputs, entry)
     if ctx.live and (at_stake := disks.snapshots_at_stake(ctx, entry.former_key, entry.disk)):
         return ctx.noting(reasons.snapshots.may_die_with_disk(at_stake)).in_sync()
     return purge(inputs, entry) if ctx.live else None
@@ -52,11 +44,6 @@ def _context(inputs: PlanInputs, entry: Entry) -> VolumeContext | None:
     if isinstance(found, Unknown):
         return None
     return replace(VolumeContext.without_file(inputs, entry, found[0] if found else None), notes=())
-
-
-def _keep(ctx: VolumeContext, entry: Entry) -> Decision | None:
-    changed = ctx.record(entry)
-    return ctx.in_sync(*changed) if changed else None
 
 
 def is_back(inputs: PlanInputs, entry: Entry) -> bool:
@@ -79,40 +66,6 @@ def _is_wanted_back(inputs: PlanInputs, entry: Entry) -> bool:
     live = inputs.cluster.one(spec.key)
     ctx = VolumeContext.of(inputs, spec, inputs.ledger.entries.get(spec.key))
     return live is None or disks.discarded_match(ctx, live.volume) == entry.key.id
-
-
-def _keeps(inputs: PlanInputs, entry: Entry) -> bool:
-    """Whether this pass cannot tell that the disk is still unwanted."""
-    former, desired = entry.former_key, inputs.desired
-    spec = inputs.specs.get(former)
-    if inputs.stale_checkout or (inputs.other_source and not spec) or inputs.heir(entry):
-        return True
-    if _consent_is_withdrawn(inputs, entry) or former in inputs.renamed:
-        return True
-    if spec:
-        return spec.settings.paused or _is_wanted_back(inputs, entry)
-    unsure = desired.has_errors or not desired.specs or former in desired.held
-    return unsure or entry.path in desired.unread
-
-
-def _consent_is_withdrawn(inputs: PlanInputs, entry: Entry) -> bool:
-    """The grace of a discarded disk goes on only once a file consents again."""
-    assert entry.retirement
-    if entry.retirement.cause == "delete":
-        return entry.on_remove == "retain"
-    spec = inputs.specs.get(entry.former_key)
-    consents = spec is not None and consent.allows_a_discard(spec.settings)
-    return entry.retirement.held_since is not None and not consents
-
-
-def spare(inputs: PlanInputs, entry: Entry) -> Decision:
-    """A disk whose delete was sent is wanted again. It is kept once that can no longer land."""
-    ctx, held = VolumeContext.without_file(inputs, entry), entry.grace_held(inputs.now)
-    until = timing.delete_lands_by(inputs, held)
-    if inputs.now < until:  # guard: unanswered-delete-is-waited-out
-        reason = reasons.csi.delete_unanswered(entry.key, until)
-        return ctx.decide("none", reason, *ctx.record(held))
-    return ctx.in_sync(Record(entry.key, entry.spared()))
 
 
 def purge(inputs: PlanInputs, entry: Entry, *, despite_snapshots: bool = False) -> Decision:

@@ -8,8 +8,9 @@ from volward.model.ops import Record, Register
 from volward.model.secrets import Seal, masked
 from volward.plan import reasons
 from volward.plan.context import VolumeContext
-from volward.plan.csi import disks, retired
+from volward.plan.csi import disks
 from volward.plan.inputs import PlanInputs
+from volward.plan.rules import grace
 
 
 def decide(inputs: PlanInputs, entry: Entry) -> Decision:
@@ -27,7 +28,7 @@ def decide(inputs: PlanInputs, entry: Entry) -> Decision:
     if unresolved := inputs.secrets.unresolved(ctx.want):
         return ctx.decide("restore", reasons.secret_missing(unresolved))
     if entry.is_doomed:
-        return retired.spare(inputs, entry)
+        return grace.spare(inputs, entry)
     file, seal = masked(ctx.want), ctx.seal or Seal()
     disk = replace(entry.disk, id=key.id, secrets=file.secrets, mount_flags=file.mount_flags)
     if live is None:

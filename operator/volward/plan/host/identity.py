@@ -11,7 +11,7 @@ from volward.plan.inputs import PlanInputs
 
 def as_found(ctx: VolumeContext, found: tuple[Live, ...]) -> tuple[VolumeContext, list[Live]]:
     """The context with the file's own volume, and all the volumes that match the file."""
-    entry = ctx.entry
+    entry, found = ctx.entry, in_service(ctx.inputs, found)
     kept = [each for each in found if not entry or each.volume.id not in entry.abandoned]
     if len(kept) < len(found):
         ctx = ctx.noting(
@@ -26,6 +26,11 @@ def as_found(ctx: VolumeContext, found: tuple[Live, ...]) -> tuple[VolumeContext
     if entry and known not in (None, live.volume.id) and not (entry.intent or entry.lost):
         ctx = replace(ctx, entry=None)  # replaced by hand, so it is adopted afresh
     return ctx, matches
+
+
+def in_service(inputs: PlanInputs, found: tuple[Live, ...]) -> tuple[Live, ...]:
+    """Without any retired one, which has its old name again just before it is deleted."""
+    return tuple(each for each in found if each.volume.id not in inputs.set_aside)
 
 
 def _matches(ctx: VolumeContext, lives: list[Live], known: str | None) -> list[Live]:
@@ -47,6 +52,39 @@ def inherited(inputs: PlanInputs, spec: Spec) -> Entry | None:
         if spec.key.node in ("", entry.disk.node_id) or entry.path == spec.path:
             return entry
     return None
+
+
+def entry_of(inputs: PlanInputs, spec: Spec) -> Entry | None:
+    entry = inputs.ledger.entries.get(spec.key) or inherited(inputs, spec)
+    return entry and entry.declared(spec.key, entry.path, entry.policy)
+
+
+def declaring(inputs: PlanInputs, retired: Entry) -> Spec | None:
+    """The file of the volume that a retired one belonged to, whatever its node_id is by now."""
+    former = retired.former_key
+    if former in inputs.specs:
+        return inputs.specs[former]
+    specs = (each for each in inputs.host_specs(former) if each.key.node in ("", retired.node))
+    by_path = (each for each in inputs.host_specs(former) if each.path == retired.path)
+    return next(specs, None) or next((s for s in by_path if not s.settings.per_node), None)
+
+
+def removed(inputs: PlanInputs, spec: Spec) -> Entry | None:
+    """The volume that this file had when it was removed, if that is still retired."""
+    found = [
+        (entry.is_doomed, -entry.retirement.since, entry.key)
+        for entry in inputs.once_named(spec.key.id)
+        if entry.retirement and entry.retirement.cause == "delete"
+        if declaring(inputs, entry) is spec
+    ]
+    return inputs.ledger.entries[min(found)[2]] if found else None
+
+
+def wants_back(inputs: PlanInputs, spec: Spec, retired: Entry) -> bool:
+    """Whether the file has no volume, so that the retired one may be all that is left of it."""
+    found = inputs.cluster.observed(spec.key)
+    ctx = VolumeContext.of(inputs, spec, entry_of(inputs, spec))
+    return not isinstance(found, tuple) or as_found(ctx, found)[0].live is None
 
 
 def is_declared_otherwise(inputs: PlanInputs, entry: Entry) -> bool:

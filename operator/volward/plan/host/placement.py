@@ -10,6 +10,7 @@ from collections import Counter, defaultdict
 from msgspec.structs import replace
 
 from volward.model.decision import Reason
+from volward.model.ledger import Entry
 from volward.model.live import Node
 from volward.model.ops import Create
 from volward.model.spec import Spec
@@ -70,6 +71,7 @@ class Placer:
             if all(suits(node, each.volume) for each in (spec, *beside))
             and (want.constraints, node.id) not in self._inputs.unfit
             and not self._taken(node, want.name, replacing)
+            and not self._retired_on(node, want.name, replacing)
         ]
         if not nodes:
             return reasons.host.no_node(want, self._inputs.cluster.nodes.values())
@@ -93,7 +95,8 @@ class Placer:
         entry = self._inputs.ledger.entries.get(key)
         given_up = entry.abandoned if entry else ()
         lives = found if isinstance(found, tuple) else ()
-        return next((each.volume.node_id for each in lives if each.volume.id not in given_up), "")
+        volumes = (each.volume for each in lives if each.volume.id not in self._inputs.set_aside)
+        return next((each.node_id for each in volumes if each.id not in given_up), "")
 
     def _beside(self, spec: Spec) -> list[Spec]:
         """The members of other sets that the same allocation mounts."""
@@ -109,6 +112,12 @@ class Placer:
             each.node_id == node.id and each.id != leaving for each in namesakes
         )
 
+    def _retired_on(self, node: Node, name: str, replacing: Volume | None) -> Entry | None:
+        """A retired volume keeps its name locked on its node, and a plugin may key it by that."""
+        if replacing and replacing.node_id == node.id:
+            return None
+        return next((each for each in self._inputs.once_named(name) if each.node == node.id), None)
+
     def _obstacle(
         self, ctx: VolumeContext, node_id: str, replacing: Volume | None
     ) -> Reason | None:
@@ -119,6 +128,8 @@ class Placer:
             return reasons.host.shadows_static(node)
         if self._taken(node, want.name, replacing):
             return reasons.host.name_taken(node)
+        if retired := self._retired_on(node, want.name, replacing):
+            return reasons.host.name_was_retired(node, retired.key)
         if ctx.mode == "create" and want.plugin_id not in node.plugins:
             return reasons.host.node_lacks_plugin(node, want)
         if want.node_pool not in ("", node.pool):
@@ -134,6 +145,7 @@ def node_with_unlisted(ctx: VolumeContext, replacing: Volume | None = None) -> N
     """
     name, cluster = ctx.want.name, ctx.inputs.cluster
     known = {"", *(each.id for each in cluster.hosts.named(name))}
+    known.update(each.disk.id for each in ctx.inputs.once_named(name) if each.disk)
     known.update([replacing.id] if replacing else [], ctx.entry.abandoned if ctx.entry else ())
     nodes = (node for node in cluster.nodes.values() if ctx.key.node in ("", node.id))
     return next((node for node in nodes if node.volumes.get(name, "") not in known), None)

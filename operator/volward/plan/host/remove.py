@@ -1,15 +1,15 @@
-"""A host volume whose file is gone."""
+"""A host volume whose file is gone: retired if its settings write a grace out, or else erased."""
 
 from msgspec.structs import replace
 
 from volward.model.decision import Action, Decision
-from volward.model.ledger import Entry
+from volward.model.ledger import Entry, Intent
 from volward.model.live import Live, Unknown
 from volward.model.ops import Delete, Deregister, Op, Record
 from volward.model.volume import Volume
 from volward.plan import reasons
 from volward.plan.context import VolumeContext
-from volward.plan.host import identity
+from volward.plan.host import identity, names, swap
 from volward.plan.inputs import PlanInputs
 from volward.plan.rules import removal
 
@@ -18,7 +18,11 @@ def decide(inputs: PlanInputs, entry: Entry) -> Decision | None:
     if identity.is_declared_otherwise(inputs, entry):
         return VolumeContext.without_file(inputs, entry).in_sync(Record(entry.key, None))
     prunes, found = removal.prunes(inputs, entry), inputs.cluster.observed(entry.key)
+    if entry.is_changing_names:
+        removed = prunes and not removal.doubt(inputs, entry)
+        return swap.decide(VolumeContext.without_file(inputs, entry), removed=removed)
     if not isinstance(found, Unknown):
+        found = identity.in_service(inputs, found)
         return removal.decide(inputs, entry, found, _remove) if prunes else None
     if not prunes and not entry.intent:
         return None
@@ -28,16 +32,21 @@ def decide(inputs: PlanInputs, entry: Entry) -> Decision | None:
 
 def _remove(ctx: VolumeContext, entry: Entry, live: Live, action: Action) -> Decision:
     decision = _once_free(ctx, entry, live, action)
-    return replace(decision, data="erased") if live.volume.plugin_id else decision
+    if not live.volume.plugin_id:
+        return decision
+    return replace(decision, data="retired" if entry.retires else "erased")
 
 
 def _once_free(ctx: VolumeContext, entry: Entry, live: Live, action: Action) -> Decision:
     have = live.volume
     if claims := ctx.claims(live):  # guard: claimed-host-is-not-removed
         return replace(ctx.wait_for(claims, action), destroys=True)
-    node = ctx.inputs.cluster.nodes.get(have.node_id)
-    if not node or not node.ready:
+    if not ctx.inputs.is_up(have.node_id):
         return ctx.decide(action, reasons.host.REMOVAL_STRANDED)
+    if have.plugin_id and entry.retires:  # guard: written-grace-retires
+        intent = Intent("delete", have, retired_id=names.retired(have), discard=True)
+        begin = Record(entry.key, entry.swap_begun(intent))
+        return replace(ctx.decide(action, reasons.host.swap(intent), begin), destroys=True)
     ops = take_away(have), Record(entry.key, None)
     return replace(ctx.decide(action, reasons.host.removed(have), *ops), destroys=True)
 

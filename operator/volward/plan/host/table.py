@@ -14,10 +14,13 @@ from volward.plan.host import (
     recreate,
     remove,
     restore,
+    retired,
     several,
     stranded,
+    swap,
     takeover,
     unprotected,
+    unretire,
     update,
 )
 from volward.plan.host.placement import Placer
@@ -28,6 +31,7 @@ _ABSENT_ACTIONS: tuple[Callable[[VolumeContext, Placer], Decision | None], ...] 
     recreate.finish,
     stranded.decide,
     restore.decide,
+    unretire.declared_again,
 )
 # For one that is live. If none applies, it is updated or in sync.
 _LIVE_ACTIONS: tuple[Callable[[VolumeContext, Placer], Decision | None], ...] = (
@@ -37,6 +41,8 @@ _LIVE_ACTIONS: tuple[Callable[[VolumeContext, Placer], Decision | None], ...] = 
 
 
 def declared(ctx: VolumeContext, found: tuple[Live, ...], placer: Placer) -> Decision:
+    if begun := swap.decide(ctx):
+        return probe.cleared(ctx, begun)
     ctx, matches = identity.as_found(ctx, found)
     decision = unprotected.held(ctx, _pick(ctx, matches, placer))
     return probe.cleared(ctx, ineligible.told(ctx, decision))
@@ -54,6 +60,10 @@ def _pick(ctx: VolumeContext, matches: list[Live], placer: Placer) -> Decision:
 
 
 def undeclared(inputs: PlanInputs, entry: Entry) -> Decision | None:
+    if entry.retirement:
+        return retired.decide(inputs, entry)
+    if entry.is_changing_names:
+        return remove.decide(inputs, entry)
     return _unfinished(inputs, entry) or remove.decide(inputs, entry)
 
 

@@ -3,7 +3,9 @@
 from collections.abc import Iterable, Sequence
 
 from volward.model.decision import Reason
+from volward.model.ledger import Intent
 from volward.model.live import Live, Node
+from volward.model.ops import OpFailure
 from volward.model.spelling import hint
 from volward.model.units import size
 from volward.model.volume import Key, Volume
@@ -89,6 +91,12 @@ def shadows_static(node: Node) -> Reason:
 def name_taken(node: Node) -> Reason:
     text = f"another volume has that name on node {node.name}"
     return Reason("blocked", "name_taken", text, "Choose another name.")
+
+
+def name_was_retired(node: Node, retired: Key) -> Reason:
+    text = f"a retired volume had that name on node {node.name}"
+    advice = f"Choose another name or node, or run: volward retired purge {retired}"
+    return Reason("blocked", "name_taken", text, advice)
 
 
 # Update and recreate
@@ -202,3 +210,57 @@ SEVERAL_TO_REMOVE = Reason(
 def removed(have: Volume) -> Reason:
     text = "erased, cannot be undone" if have.plugin_id else "the folder is not touched"
     return Reason("ready", "removed", text)
+
+
+# Changing names
+
+SEVERAL_TO_REPLACE = Reason(
+    "blocked",
+    "ambiguous",
+    "several volumes have this name",
+    "Delete all but one, or give each its own file with node_id.",
+)
+
+
+def swap(intent: Intent) -> Reason:
+    kept = f"is kept as {intent.retired_id}"
+    if intent.action == "delete":
+        return Reason("ready", "removed", f"it {kept} until its grace ends, then deleted")
+    return Reason("ready", "restored", f"a retired volume comes back; the one in its place {kept}")
+
+
+def path_follows_name(have: Volume) -> str:
+    return f"plugin {have.plugin_id} gives a volume another folder when its name changes"
+
+
+def not_renamed(failure: OpFailure) -> str:
+    is_locked = "already exists on this node" in failure.message
+    way_on = "; the node forgets a deleted volume's name when its client restarts" * is_locked
+    return f"the new volume could not take the name: {failure.message}{way_on}"
+
+
+def name_back_taken(node: Node, have: Volume) -> Reason:
+    text = f"its data is in {have.name}, and another volume has its name on node {node.name}"
+    return Reason("blocked", "name_taken", text, "Delete or rename that other volume.")
+
+
+# Retired volumes
+
+
+def forgotten(disk: Volume) -> Reason:
+    return Reason("ready", "retired", f"no longer in Nomad; {disk.host_path} is left as it is")
+
+
+def retired_is_gone(disk: Volume) -> Reason:
+    text = f"Nomad no longer has the retired volume; its data was in {disk.host_path}"
+    return Reason("blocked", "disk_lost", text, "If that is still there, copy it back by hand.")
+
+
+def changed_by_hand(retired: Key) -> Reason:
+    text = "it was given capabilities or another path since it was set aside"
+    advice = f"Delete it by hand, or keep it and run: volward state forget {retired}"
+    return Reason("blocked", "ambiguous", text, advice)
+
+
+def purge_stranded_advice(have: Volume, retired: Key) -> str:
+    return f"{give_up_advice(have)}; volward retired purge {retired}"

@@ -33,7 +33,7 @@ def _after_reading(spec: Spec, entry: Entry, now: float) -> Entry:
     settings, retirement = spec.settings, entry.retirement
     if retirement and retirement.expires is None:
         return entry  # only a person deletes it
-    entry = entry.tightened(RemovalPolicy(settings.on_remove, settings.grace))
+    entry = entry.tightened(RemovalPolicy.of(settings))
     was_discarded = retirement is not None and retirement.cause == "recreate"
     if was_discarded and not consent.allows_a_discard(settings):  # guard: discard-withdrawn
         return entry.grace_held(now)

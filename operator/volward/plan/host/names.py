@@ -1,0 +1,74 @@
+"""The names that a host volume goes through, and the ops that change them.
+
+Its ID stays, so that is what it is found by. Its node goes on reporting every name that it has
+had, so only having no capabilities keeps jobs off it.
+"""
+
+import re
+
+from msgspec.structs import replace
+
+from volward.model.live import Live, Unknown
+from volward.model.ops import FreeName, Rename
+from volward.model.volume import RETIRED_PREFIX, Capability, Key, Volume, digest
+from volward.plan.inputs import PlanInputs
+from volward.plan.rules import sizes
+
+
+def retired(have: Volume) -> str:
+    return f"{RETIRED_PREFIX}{_readable(have.name)}-{digest(have.id)}"
+
+
+def _readable(name: str) -> str:
+    return re.sub(r"[^A-Za-z0-9_-]", "-", name)[:40]
+
+
+def find(inputs: PlanInputs, key: Key, volume_id: str, *others: str) -> Live | Unknown | None:
+    """The volume with this ID, under the key's name or one of the others."""
+    for name in filter(None, (key.id, *others)):
+        found = inputs.cluster.observed(key._replace(id=name))
+        if isinstance(found, Unknown):
+            return found
+        if live := next((each for each in found if each.volume.id == volume_id), None):
+            return live
+    return None
+
+
+def out_of_reach(have: Volume, name: str, *, if_free: bool = False) -> Rename:
+    """The plugin is not run, so one that keys its folders by name makes no other."""
+    volume = replace(_unshrunk(have), name=name, capabilities=())
+    return Rename(volume, "register", have.name, if_free)
+
+
+def set_up(have: Volume, name: str, capabilities: tuple[Capability, ...] = ()) -> Rename:
+    """Through its plugin, which the node then runs for it again whenever it starts."""
+    volume = replace(_unshrunk(have), name=name, capabilities=capabilities)
+    return Rename(volume, "create" if have.plugin_id else "register", have.name)
+
+
+def freed(inputs: PlanInputs, taker: Volume, name: str, *others: Live | None) -> list[FreeName]:
+    """For the volumes on the taker's node that have had this name: retired ones, and `others`."""
+    retired = (inputs.cluster.one(each.key) for each in inputs.once_named(name))
+    holders = {live.volume.id: live.volume for live in (*retired, *others) if live}
+    return [
+        free(each, name)
+        for each in holders.values()
+        if each.node_id == taker.node_id and each.id != taker.id and each.name != name
+    ]
+
+
+def free(have: Volume, name: str) -> FreeName:
+    return FreeName(_unshrunk(have), name)
+
+
+def is_taken(inputs: PlanInputs, have: Volume, name: str) -> bool:
+    """Whether another volume on its node has this name now."""
+    node = inputs.cluster.nodes.get(have.node_id)
+    namesakes = (each for each in inputs.cluster.hosts.named(name) if each.id != have.id)
+    is_static = node is not None and node.volumes.get(name) == ""
+    return is_static or any(each.node_id == have.node_id for each in namesakes)
+
+
+def _unshrunk(have: Volume) -> Volume:
+    least, most = sizes.host(have, have, None).sizes
+    return replace(have, capacity_min=least, capacity_max=most)

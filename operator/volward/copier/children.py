@@ -14,8 +14,8 @@ from volward.model.errors import VolwardError
 _PR_SET_PDEATHSIG, _PR_SET_CHILD_SUBREAPER = 1, 36
 _STOPS = (signal.SIGTERM, signal.SIGINT, signal.SIGHUP)
 _LAST_BYTES, _LAST_LINES = 4096, 5
-# stunnel logs these as errors when all is well.
-NOISE = re.compile("No trusted certificates found|TIMEOUTclose exceeded")
+# stunnel's lines for debugging, and two that it logs as errors when all is well.
+NOISE = re.compile(r"^\[ \] |No trusted certificates found|TIMEOUTclose exceeded")
 
 
 @contextmanager

@@ -27,6 +27,12 @@ variable "namespace" {
   default     = "default"
 }
 
+variable "copy_image" {
+  description = "volward's image, for copy jobs. With none, no copy job is run."
+  type        = string
+  default     = ""
+}
+
 variable "settings" {
   description = "Any flag as VOLWARD_<FLAG>, such as { VOLWARD_PRUNE = \"true\" }."
   type        = map(string)
@@ -101,12 +107,16 @@ job "volward" {
       }
 
       env = merge({
-        NOMAD_ADDR        = "unix://${NOMAD_SECRETS_DIR}/api.sock"
-        VOLWARD_SOURCE    = var.repository
-        VOLWARD_REF       = var.ref
-        VOLWARD_PATH      = var.path
-        VOLWARD_LISTEN    = "0.0.0.0:${NOMAD_PORT_http}"
-        VOLWARD_CACHE_DIR = "${NOMAD_TASK_DIR}/cache"
+        NOMAD_ADDR         = "unix://${NOMAD_SECRETS_DIR}/api.sock"
+        VOLWARD_SOURCE     = var.repository
+        VOLWARD_REF        = var.ref
+        VOLWARD_PATH       = var.path
+        VOLWARD_LISTEN     = "0.0.0.0:${NOMAD_PORT_http}"
+        VOLWARD_CACHE_DIR  = "${NOMAD_TASK_DIR}/cache"
+        VOLWARD_COPY_IMAGE = var.copy_image
+
+        # git needs a temporary folder to check a signature, and the root is read-only.
+        TMPDIR = "${NOMAD_TASK_DIR}"
       }, var.settings)
 
       template {

@@ -5,6 +5,14 @@
 #   nomad job run -var server=nas.example.com -var export=/tank/nomad -var digest=sha256:… \
 #     deploy/plugins/nfs.nomad.hcl
 #
+# It mounts the export as a Docker volume, so it is placed only on a client whose configuration has
+#
+#   plugin "docker" {
+#     config {
+#       volumes { enabled = true }
+#     }
+#   }
+#
 # This is the controller. Each client that mounts the volumes also needs the same image as a
 # privileged system job, with --csi-mode=node and a csi_plugin of type "node".
 
@@ -28,6 +36,11 @@ variable "digest" {
 
 job "nfs-controller" {
   priority = 90
+
+  constraint {
+    attribute = "${attr.driver.docker.volumes.enabled}"
+    value     = "true"
+  }
 
   group "controller" {
     # Nomad's defaults give up on a task that keeps failing, and nobody notices a dead controller:

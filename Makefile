@@ -11,7 +11,10 @@ VERSIONS ?= 1.6.3 1.9.7
 MINUTES  ?= 20
 FUZZ_FOR ?= 120
 
-.PHONY: demo sandbox test quick lint bench soak fuzz
+IMAGE   ?= volward:$(shell sed -n 's/^version = "\(.*\)"/\1/p' pyproject.toml)
+BUILDER ?= $(shell command -v docker || command -v buildah)
+
+.PHONY: demo sandbox test quick lint bench soak fuzz image
 .PHONY: test-faults test-guards test-browser test-versions test-plugin
 
 demo: $(VENV)/.sandbox
@@ -61,6 +64,10 @@ fuzz: $(VENV)/.test
 	$(PIP) atheris
 	mkdir -p $(VENV)/corpus
 	$(RUN) tests/fuzz.py -max_total_time=$(FUZZ_FOR) -timeout=5 $(VENV)/corpus tests/syntax
+
+image:
+	$(if $(BUILDER),,$(error Install docker or buildah, or name another: make image BUILDER=podman))
+	$(BUILDER) build $(BUILD_FLAGS) -f deploy/Dockerfile -t $(IMAGE) .
 
 $(BIN)/python:
 	$(PYTHON) -m venv $(VENV)

@@ -1,4 +1,4 @@
-# From the repository's root:
+# `make image` builds this. For two platforms, from the repository's root:
 #   docker buildx build -f deploy/Dockerfile --platform linux/amd64,linux/arm64 -t volward:0.1.0 .
 FROM python:3.11-slim-bookworm AS build
 COPY pyproject.toml constraints.txt README.md LICENSE /src/
@@ -10,8 +10,9 @@ RUN python -m venv /opt/volward \
  && chmod -R a+rX /opt/volward
 
 FROM python:3.11-slim-bookworm
+# rsync and stunnel are for copy jobs, which run this image as root.
 RUN apt-get update \
- && apt-get install -y --no-install-recommends git openssh-client tini \
+ && apt-get install -y --no-install-recommends git openssh-client rsync stunnel4 tini \
  && rm -rf /var/lib/apt/lists/*
 COPY --from=build /opt/volward /opt/volward
 ENV PATH=/opt/volward/bin:$PATH VOLWARD_CACHE_DIR=/tmp/volward

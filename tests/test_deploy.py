@@ -13,7 +13,9 @@ import pytest
 from sandbox import binary
 from support.command import git
 from support.files import GIB
-from support.repository import Repository
+from support.repository import Offline, Repository
+from volward.source.git import GitError
+from volward.source.remote import Access, Remote
 
 ROOT = Path(__file__).parents[1]
 DEPLOY = ROOT / "deploy"
@@ -39,11 +41,19 @@ def test_nomad_accepts_the_job(cluster, arguments):
     assert "successful" in cluster.cli("job", "validate", *arguments).stdout
 
 
-def without_its_driver(file, variables):
-    """The job as Nomad parses it, less what must differ between a container and a process."""
+def parsed(file, variables):
     flags = [f"-var={name}={value}" for name, value in variables.items()]
     command = [binary.nomad(), "job", "run", "-output", *flags, DEPLOY / file]
-    job = json.loads(subprocess.run(command, capture_output=True, check=True).stdout)["Job"]
+    return json.loads(subprocess.run(command, capture_output=True, check=True).stdout)["Job"]
+
+
+def environment_of(file, **variables):
+    return parsed(file, {"repository": "ops.git"} | variables)["TaskGroups"][0]["Tasks"][0]["Env"]
+
+
+def without_its_driver(file, variables):
+    """The job as Nomad parses it, less what must differ between a container and a process."""
+    job = parsed(file, variables)
     (task,) = job["TaskGroups"][0]["Tasks"]
     del task["Driver"], task["User"], task["Env"]["VOLWARD_LISTEN"]
     task["Config"] = task["Config"]["args"]
@@ -63,6 +73,37 @@ def test_the_two_job_files_differ_in_their_driver_alone():
         assert without_its_driver(docker, variables) == without_its_driver(plain, variables)
 
 
+def test_the_job_runs_no_copy_job_until_it_is_given_an_image():
+    assert environment_of("volward.nomad.hcl")["VOLWARD_COPY_IMAGE"] == ""
+    assert environment_of("volward.nomad.hcl", copy_image="i:1")["VOLWARD_COPY_IMAGE"] == "i:1"
+
+
+def test_the_docker_job_can_check_a_signature_with_no_temporary_folder_in_its_root(
+    tmp_path, monkeypatch
+):
+    repo, key, signers = Repository(Offline(tmp_path)), tmp_path / "key", tmp_path / "signers"
+    subprocess.run(["ssh-keygen", "-q", "-t", "ed25519", "-N", "", "-f", key], check=True)
+    signers.write_text(f"* {key.with_suffix('.pub').read_text()}")
+    settings = ("commit.gpgsign=true", "gpg.format=ssh", f"user.signingkey={key}")
+    signed = repo.push("Signed", *(word for setting in settings for word in ("-c", setting)))
+    access = Access(allowed_signers=str(signers))
+    remote = Remote(repo.url, "main", ".", tmp_path / "cache", access)
+    folder = environment_of("volward.nomad.hcl")["TMPDIR"]
+
+    monkeypatch.setenv("TMPDIR", str(tmp_path / "absent"))
+    with pytest.raises(GitError, match="not signed"):
+        remote.fetch()
+    monkeypatch.setenv("TMPDIR", folder.replace("${NOMAD_TASK_DIR}", str(tmp_path)))
+    remote.fetch()
+    assert remote.tree().revision == signed
+
+
+def test_the_nfs_job_is_not_placed_on_a_client_that_forbids_docker_volumes(cluster):
+    digest = f"-var=digest=sha256:{'0' * 64}"
+    done = cluster.cli("job", "plan", *NFS, digest, DEPLOY / "plugins/nfs.nomad.hcl", check=False)
+    assert 'Constraint "${attr.driver.docker.volumes.enabled} = true"' in done.stdout
+
+
 def test_the_nfs_job_takes_no_tag_for_a_digest(cluster):
     done = cluster.cli(
         "job", "validate", *NFS, "-var=digest=latest", DEPLOY / "plugins/nfs.nomad.hcl", check=False
@@ -70,12 +111,13 @@ def test_the_nfs_job_takes_no_tag_for_a_digest(cluster):
     assert "64 hex digits" in done.stderr
 
 
-@pytest.mark.parametrize("forge", ["github", "forgejo"])
-def test_actionlint_accepts_the_workflow(forge):
+@pytest.mark.parametrize(
+    "workflow",
+    ["deploy/workflows/github.yml", "deploy/workflows/forgejo.yml", ".github/workflows/image.yml"],
+)
+def test_actionlint_accepts_the_workflow(workflow):
     actionlint = binary.from_conda_forge("actionlint", "1.7.12")
-    done = subprocess.run(
-        [actionlint, DEPLOY / f"workflows/{forge}.yml"], capture_output=True, text=True
-    )
+    done = subprocess.run([actionlint, ROOT / workflow], capture_output=True, text=True)
     assert (done.returncode, done.stdout) == (0, "")
 
 
@@ -84,6 +126,13 @@ def test_the_alerts_on_snapshots_fire_when_they_should():
     command = ["promtool", "test", "rules", ROOT / "tests/alerts.test.yml"]
     done = subprocess.run(command, capture_output=True, text=True)
     assert done.returncode == 0, done.stdout + done.stderr
+
+
+def test_make_image_builds_the_image_that_the_job_runs_by_default():
+    command = ["make", "--silent", "image", "BUILDER=echo"]
+    said = subprocess.run(command, cwd=ROOT, capture_output=True, text=True, check=True).stdout
+    (task,) = parsed("volward.nomad.hcl", {"repository": "ops.git"})["TaskGroups"][0]["Tasks"]
+    assert said == f"build -f deploy/Dockerfile -t {task['Config']['image']} .\n"
 
 
 def test_the_post_receive_hook_applies_a_push_to_main(site, volward_on_path):

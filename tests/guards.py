@@ -166,6 +166,7 @@ GUARDS = {
     "claimed-is-not-restored": ("False", "restore_from: waits_for"),
     "adoption-spends-restore-from": ("False", "restore_from: forgotten"),
     "snapshot-beats-an-empty-disk": ("False", "restore_from: lost_disk"),
+    "namesakes-snapshots-are-spared": ("True", "restore_from: starts_anew"),
     "never-starts-empty": ("None", "snapshot_copy: staging_starts"),
     # The copy job
     "only-file-systems-are-copied": ("False", "copy_job: names_the_cause"),

@@ -72,6 +72,7 @@ def test_a_line_is_not_carried_out_again_once_its_entry_is_forgotten(site):
     site.apply().expect(0)
     db.write("newest")
     site.run("state", "forget", "db").expect(0)
+    assert "NOT restored" in site.diff().expect(0).words("db")
     for _ in range(2):
         site.apply().expect(0)
     assert db.read() == "newest"
@@ -182,12 +183,15 @@ def test_a_set_takes_a_list_and_one_bad_name_holds_back_every_member(site):
     names = db.take()
     for member in members:
         db.write("damaged", member)
-    db.declare(per_alloc={"count": 3}, restore_from=[names[2], names[0], "db-1"])
-    site.apply().expect(3)
+    for bad in ("db-1", db.take("db[0]")):
+        db.declare(per_alloc={"count": 3}, restore_from=[names[2], names[0], bad])
+        site.apply().expect(3)
     assert [db.read(each) for each in members] == ["damaged"] * 3
     db.declare(per_alloc={"count": 4}, restore_from=[names[2], names[0]])
     site.apply().expect(0)
     assert [db.read(each) for each in members] == ["good db[0]", "damaged", "good db[2]"]
+    db.declare("db[2]", fields={"name": site.volume("db[2]")["Name"]})
+    site.apply().expect(0)
 
 
 @pytest.mark.parametrize("volume", ["vanished too", "still in Nomad"])
@@ -221,3 +225,53 @@ def test_a_volume_that_was_deleted_is_declared_again_from_its_snapshot(site):
     assert site.apply().expect(0).of("db") == ("create", "done")
     assert (db.read(), site.ids()) == ("good", ["db", "other"])
     site.diff().expect(0)
+
+
+@pytest.mark.parametrize("beside", ["a rename", "a return within its grace", "a vanished volume"])
+def test_the_plan_tells_of_a_restore_that_follows_another_step(site, beside):
+    db, volume_id = Database(site).start(on_remove="delete"), "pg" if "rename" in beside else "db"
+    name, settings = db.take(), {"renamed_from": "db"} if "rename" in beside else {}
+    db.write("newest")
+    site.csi("other")
+    site.remove("db")
+    if "grace" in beside:
+        site.apply("--prune").expect(0)
+    elif "vanished" in beside:
+        site.deregister()
+    db.declare(volume_id, restore_from="db-1", **settings)
+    assert "db-1 is no ready snapshot" in site.diff().words(volume_id)
+    db.declare(volume_id, restore_from=name, **settings)
+    plan = site.diff().expect(1)
+    assert plan[volume_id]["data"] == "retired"
+    assert f"restores snapshot {name}" in plan.words(volume_id)
+    site.apply("--plan-id", plan.json["plan_id"]).expect(0)
+    assert db.read(volume_id) == "good"
+
+
+def test_a_deleted_volume_that_starts_anew_says_so_and_keeps_its_old_snapshots(site):
+    rule = {"on_remove": "delete", "grace": "0s", "snapshots": {"every": "1h", "keep": 1}}
+    db = Database(site, "ebs").start()
+    db.declare(**rule)
+    site.apply().expect(0)
+    site.remove("db")
+    site.csi("other")
+    site.apply("--prune").expect(0)
+    site.skip(2 * HOUR)
+    db.declare(**rule)
+    assert db.listed()[0]["name"] in site.diff().expect(1).words("db")
+    site.apply().expect(0)
+    assert db.stored() == ["good", None]
+
+
+def test_on_rbd_a_snapshot_from_another_pool_is_not_passed_for_one_in_this(site):
+    db = Database(site, "rbd")
+    db.declare(fields={"parameters": {"pool": "hdd"}})
+    name = db.start().take()
+    db.declare(fields={"parameters": {"pool": "ssd"}}, recreate="discard")
+    site.apply().expect(0)
+    db.declare(restore_from=name)
+    assert "ignores a new pool" in site.apply().expect(3).words("db")
+    db.command("delete", name, site.folder).expect(3)
+    db.declare(fields={"parameters": {"pool": "hdd"}}, restore_from=name)
+    site.apply().expect(0)
+    assert (db.read(), site.disk().parameters) == ("good", {"pool": "hdd"})

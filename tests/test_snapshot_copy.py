@@ -198,3 +198,9 @@ def test_each_member_of_a_set_copies_its_counterpart_once_that_exists(site):
     db.declare("copy", per_alloc={"count": 3}, clone_from="db")
     site.apply().expect(0)
     assert [db.read(f"copy[{n}]") for n in range(3)] == ["db[0]", "db[1]", None]
+
+
+def test_two_volumes_that_are_to_be_copies_of_each_other_are_blocked(site):
+    site.csi("a", volward={"clone_from": "b"})
+    site.csi("b", volward={"clone_from": "a"})
+    assert (site.apply().expect(3)["a"]["cause"], site.disks()) == ("no_source", [])

@@ -8,12 +8,13 @@ from volward.cluster.errors import NomadError
 from volward.model.decision import Decision, Plan
 from volward.model.errors import VolwardError
 from volward.model.ledger import Entry
-from volward.model.snapshot import REFUSALS, Snapshot
+from volward.model.snapshot import REFUSALS, Snapshot, name_in
 from volward.model.spec import Spec
 from volward.model.spelling import hint
 from volward.model.usage import split_index
 from volward.model.volume import Key, Volume
 from volward.plan import limits, reasons
+from volward.plan.csi import disks
 from volward.plan.inputs import PlanInputs
 from volward.plan.rules import timing
 from volward.plan.snapshots import steps
@@ -39,7 +40,8 @@ def create(
     """Each new snapshot, with the step at which it was left if it is not ready."""
     before = reader.read(lambda _: tree)
     new = [
-        Snapshot.of(key, source, "manual", before.now) for key, source in _sources(before, volume)
+        disks.new_snapshot(before, key, source, "manual")
+        for key, source in _sources(before, volume)
     ]
 
     def decide(inputs: PlanInputs) -> Iterator[Decision]:
@@ -73,6 +75,9 @@ def delete(
 def _take_away(inputs: PlanInputs, snapshot: Snapshot) -> Decision:
     if snapshot.snapshot_id in inputs.snapshots_being_restored:  # guard: source-of-a-build-stays
         return Decision(snapshot.key).because(reasons.snapshots.still_needed(snapshot))
+    spec = inputs.specs.get(snapshot.volume)
+    if spec and snapshot.is_usable and snapshot.name in map(name_in, inputs.unspent(spec)):
+        return Decision(snapshot.key).because(reasons.snapshots.named_by_restore(snapshot))
     if snapshot.snapshot_id:
         return steps.delete(inputs, snapshot)
     # Only a create tells its ID, and the plugin may have taken it without a word.

@@ -5,7 +5,7 @@ The field names here are the format of those records. A new field needs a defaul
 
 import re
 from collections import defaultdict
-from collections.abc import Mapping, Sequence
+from collections.abc import Collection, Mapping, Sequence
 from datetime import UTC, datetime
 from functools import cached_property
 from typing import Literal
@@ -32,6 +32,7 @@ class Snapshot(Struct, frozen=True, kw_only=True, omit_defaults=True, forbid_unk
     asked: float  # the members of a set share this time
     size: int = 0  # of its source; the plugin's own figure may be that of an archive
     fs_type: str = ""
+    parameters: dict[str, str] = {}  # those of its source that a restore is known to keep
     change: str = ""  # a digest of the change that waits for it
     index: int = 0  # its source's ModifyIndex, if that was free
     snapshot_id: str = ""  # empty until the plugin has answered
@@ -43,7 +44,9 @@ class Snapshot(Struct, frozen=True, kw_only=True, omit_defaults=True, forbid_unk
     deleting: bool = False  # its delete may have been sent
 
     @classmethod
-    def of(cls, volume: Key, source: Volume, kind: Kind, now: float) -> "Snapshot":
+    def of(
+        cls, volume: Key, source: Volume, kind: Kind, now: float, kept: Collection[str] = ()
+    ) -> "Snapshot":
         return cls(
             name=_name(volume, source, kind, now),
             volume=volume,
@@ -53,6 +56,7 @@ class Snapshot(Struct, frozen=True, kw_only=True, omit_defaults=True, forbid_unk
             asked=now,
             size=source.capacity,
             fs_type=source.fs_type,
+            parameters={key: source.parameters[key] for key in kept},
         )
 
     @property
@@ -92,6 +96,10 @@ class Snapshot(Struct, frozen=True, kw_only=True, omit_defaults=True, forbid_unk
 
     def not_deleted(self, error: str, *, untouched: bool) -> "Snapshot":
         return replace(self, error=error[:_MAX_ERROR], deleting=not untouched)
+
+    def left_to_a_person(self) -> "Snapshot":
+        """No rule deletes it from now on."""
+        return replace(self, kind="manual")
 
     def followed_rename(self, volume: Key) -> "Snapshot":
         return replace(self, volume=volume)

@@ -13,7 +13,7 @@ from volward.model.ops import Call, OpFailure
 from volward.model.secrets import SecretResolver
 from volward.model.snapshot import Catalog, Snapshot
 from volward.model.spec import Desired, Spec, Unsettled
-from volward.model.usage import Usage
+from volward.model.usage import Usage, split_index
 from volward.model.volume import Constraint, Key, Volume
 
 _NOBODY = Usage()
@@ -256,9 +256,11 @@ class PlanInputs:
     @cached_property
     def _spent(self) -> dict[Key, set[str]]:
         found: dict[Key, set[str]] = defaultdict(set)
-        for spec in self.desired.specs:
-            if entry := self.ledger.entries.get(spec.key):
-                found[spec.member_of or spec.key].update(entry.restored_from)
+        for key, entry in self.ledger.entries.items():
+            if entry.restored_from:
+                # A member's lines stay spent for its set, also once it has a file of its own.
+                found[key._replace(id=split_index(key.id)[0])].update(entry.restored_from)
+                found[key].update(entry.restored_from)
         return found
 
     @cached_property

@@ -5,7 +5,7 @@ from msgspec.structs import replace
 from volward.model.decision import Decision
 from volward.model.ledger import Entry, Refusal
 from volward.model.live import Live
-from volward.model.ops import Create, Deregister, Op, Register
+from volward.model.ops import Create, Deregister, Op, RecordSnapshot, Register
 from volward.model.secrets import Seal
 from volward.model.volume import Key
 from volward.plan import reasons
@@ -47,9 +47,24 @@ def _create(ctx: VolumeContext) -> Decision:
     if holders := inputs.holders_of_name(want.plugin_id, want.name):  # guard: name-is-free
         reason = reasons.csi.name_taken(want, holders[0], inputs.ledger.entries.get(holders[0]))
         return ctx.decide("create", reason)
-    filled = restore_from.into_vacant(ctx) or clone_from.decide(ctx)  # guard: never-starts-empty
-    if filled:
-        return filled
+    if restored := restore_from.into_vacant(ctx):
+        return restored
+    copied = clone_from.decide(ctx)  # guard: never-starts-empty
+    return _sparing_namesakes(ctx, copied or _empty(ctx))
+
+
+def _sparing_namesakes(ctx: VolumeContext, decision: Decision) -> Decision:
+    """The snapshots of an earlier volume of this ID may be all that is left of its data."""
+    left = [s for s in ctx.inputs.snapshots.of(ctx.key) if s.is_usable and s.kind != "copy"]
+    if not left:  # guard: namesakes-snapshots-are-spared
+        return decision
+    spared = [RecordSnapshot(s.name, s.left_to_a_person()) for s in left if s.kind != "manual"]
+    notes = *decision.notes, reasons.snapshots.left_by_namesake(left)
+    return replace(decision, notes=notes, ops=(*spared, *decision.ops) if decision.ops else ())
+
+
+def _empty(ctx: VolumeContext) -> Decision:
+    want, inputs = ctx.want, ctx.inputs
     if refusal := swap.remembered_refusal(ctx):
         return ctx.decide("create", reasons.refused_before(refusal))
     # An entry with no disk tells `check` that the volume which appears is volward's own work.

@@ -7,10 +7,11 @@ from msgspec.structs import replace
 from volward.model.decision import Change
 from volward.model.errors import Fault
 from volward.model.ledger import Intent
-from volward.model.snapshot import Snapshot
+from volward.model.snapshot import Kind, Snapshot
 from volward.model.volume import RETIRED_PREFIX, STAGING_PREFIX, Key, Mode, Volume, digest
 from volward.plan.context import VolumeContext
 from volward.plan.csi import drivers
+from volward.plan.inputs import PlanInputs
 from volward.plan.rules import fields, sizes
 
 DEFINITE = (Fault.REFUSED, Fault.GONE, Fault.NO_ROOM)
@@ -101,6 +102,11 @@ def discarded_match(ctx: VolumeContext, have: Volume) -> str:
         if discarded and not fixed_changes(ctx, entry.applied, exact=True):
             return entry.key.id if fixed_changes(ctx, have, exact=True) else ""
     return ""
+
+
+def new_snapshot(inputs: PlanInputs, volume: Key, source: Volume, kind: Kind) -> Snapshot:
+    kept = drivers.kept_on_restore(inputs.plugin(source.plugin_id), source)
+    return Snapshot.of(volume, source, kind, inputs.now, kept)
 
 
 def snapshots_at_stake(ctx: VolumeContext, volume: Key, disk: Volume) -> list[Snapshot]:

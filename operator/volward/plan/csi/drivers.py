@@ -5,6 +5,7 @@ from collections.abc import Iterable
 
 from volward.model.decision import Change
 from volward.model.live import Plugin
+from volward.model.volume import Volume
 
 _LINODE = "linodebs.csi.linode.com"
 _RBD, _CEPHFS, _NFS = "rbd.csi.ceph.com", "cephfs.csi.ceph.com", "nfs.csi.k8s.io"
@@ -37,6 +38,12 @@ def ignored_on_clone(plugin: Plugin, changes: Iterable[Change]) -> list[str]:
 def ignored_on_restore(plugin: Plugin, changes: Iterable[Change]) -> list[str]:
     """An RBD snapshot is itself a clone."""
     return ignored_on_clone(plugin, changes) if plugin.provider == _RBD else []
+
+
+def kept_on_restore(plugin: Plugin, source: Volume) -> list[str]:
+    """The parameters of this disk that one made from a snapshot of it will have too."""
+    each = (Change(f"parameters.{key}", None, None) for key in source.parameters)
+    return ignored_on_restore(plugin, each)
 
 
 def snapshots_outlive_their_disk(plugin: Plugin) -> bool:

@@ -1,8 +1,13 @@
 """What follows once a disk has its ID again. A plan holds only next steps, but tells of it."""
 
+from collections.abc import Iterator
 from typing import NamedTuple
 
-from volward.model.decision import Change
+from msgspec.structs import replace
+
+from volward.model.decision import Change, Decision
+from volward.model.ledger import Entry
+from volward.model.snapshot import Snapshot, name_in
 from volward.model.volume import Volume
 from volward.plan import reasons
 from volward.plan.context import VolumeContext
@@ -12,22 +17,34 @@ from volward.plan.rules import fields
 
 class Preview(NamedTuple):
     changes: list[Change]
-    recreate_note: str
-    growth_note: str
+    notes: list[str]
+    restores: bool
 
-    @property
-    def notes(self) -> tuple[str, str]:
-        return self.recreate_note, self.growth_note
+    def told(self, decision: Decision) -> Decision:
+        changes, notes = (*decision.changes, *self.changes), (*decision.notes, *self.notes)
+        decision = replace(decision, changes=changes, notes=notes)
+        return replace(decision, data="retired", means="snapshot") if self.restores else decision
 
 
-def of(ctx: VolumeContext, disk: Volume) -> Preview:
-    """The recreate and the growth that the file will then ask of this disk."""
+def of(ctx: VolumeContext, disk: Volume, past: Entry | None, *, grown: bool = False) -> Preview:
+    """The restore, recreate and growth that the file will ask of this disk, which has `past`."""
     changes, sizing = disks.fixed_changes(ctx, disk), disks.sizing(ctx, disk)
-    recreate = growth = ""
-    if changes:
+    restores = list(_restores(ctx, past)) if past else []
+    notes = [reasons.snapshots.then_restores(*each, ctx.inputs.now) for each in restores]
+    if changes and not restores:
         empty = ctx.mode == "create" and ctx.settings.recreate == "discard"
-        recreate = "then a recreate, which starts empty" if empty else "then a recreate is due"
+        notes.append("then a recreate, which starts empty" if empty else "then a recreate is due")
     if sizing.grows:
-        growth = f"then {reasons.grows(disk, sizing.sizes[0]).text}"
+        notes += [] if grown else [f"then {reasons.grows(disk, sizing.sizes[0]).text}"]
         changes += fields.size_changes(disk.sizes, sizing.sizes)
-    return Preview(changes, recreate, growth)
+    changes += [Change("restore_from", None, line) for line, _ in restores]
+    return Preview(changes, notes, any(snapshot for _, snapshot in restores))
+
+
+def _restores(ctx: VolumeContext, past: Entry) -> Iterator[tuple[str, Snapshot | None]]:
+    """Each unspent line, with its snapshot if that will do. In a set, others' are left out."""
+    for line in ctx.inputs.unspent(ctx.spec):
+        found = ctx.inputs.snapshots.named.get(name_in(line))
+        own = found if found and found.volume in (ctx.key, ctx.spec.former_key) else None
+        if line not in past.restored_from and (own or not ctx.spec.member_of):
+            yield line, own if own and own.is_usable else None

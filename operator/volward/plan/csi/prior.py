@@ -9,6 +9,7 @@ from volward.model.snapshot import Kind, Snapshot
 from volward.model.volume import digest
 from volward.plan import reasons
 from volward.plan.context import VolumeContext
+from volward.plan.csi import disks
 
 _FRESH_FOR = 24 * 3600.0  # for one of a volume in use, whose change keeps failing
 
@@ -25,7 +26,7 @@ def snapshot(ctx: VolumeContext, source: Live, kind: Kind, *change: object) -> S
         is_fresh = each.index == index and (index or now < each.time + _FRESH_FOR)
         if is_fresh and not each.spoiled:  # guard: snapshot-is-fresh
             return each
-    return Snapshot.of(ctx.key, source.volume, kind, now).for_change(tag, index)
+    return disks.new_snapshot(ctx.inputs, ctx.key, source.volume, kind).for_change(tag, index)
 
 
 def after(ctx: VolumeContext, needed: Snapshot, decision: Decision) -> Decision:

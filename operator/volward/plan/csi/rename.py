@@ -78,10 +78,11 @@ def _wait(
 def _step(
     ctx: VolumeContext, former: Key, disk: Volume, reason: Reason, *ops: Op, grown: bool = False
 ) -> Decision:
-    then = preview.of(ctx, replace(disk, name=ctx.want.name or disk.name))
-    ctx = ctx.noting(then.recreate_note, "" if grown else then.growth_note)
-    changes = [Change("id", former.id, ctx.key.id), *then.changes]
-    return ctx.decide("rename", reason, *ops, changes=changes)
+    past = ctx.inputs.ledger.entries.get(former) or ctx.inputs.removed(former)
+    then = preview.of(ctx, replace(disk, name=ctx.want.name or disk.name), past, grown=grown)
+    return then.told(
+        ctx.decide("rename", reason, *ops, changes=[Change("id", former.id, ctx.key.id)])
+    )
 
 
 def _from_removed(ctx: VolumeContext, former: Key) -> Decision | None:

@@ -33,9 +33,8 @@ def _declared_again(ctx: VolumeContext, removed: Entry, disk: Volume) -> Decisio
         return replace(ctx.decide("restore", reason, too_late), data="erased")
     if waiting := timing.open_delete(ctx.inputs, removed):
         return ctx.decide("restore", waiting)
-    then, reason = preview.of(ctx, disk), reasons.csi.declared_again(removed.key)
-    back = Record(ctx.key, removed.brought_back())
-    return ctx.noting(*then.notes).decide("restore", reason, back, changes=then.changes)
+    reason, back = reasons.csi.declared_again(removed.key), Record(ctx.key, removed.brought_back())
+    return preview.of(ctx, disk, removed).told(ctx.decide("restore", reason, back))
 
 
 def _vanished(ctx: VolumeContext, entry: Entry, disk: Volume) -> Decision:
@@ -73,11 +72,10 @@ def _may_be_replaced(ctx: VolumeContext, disk: Volume) -> bool:
 
 
 def _register_again(ctx: VolumeContext, entry: Entry, disk: Volume, again: Register) -> Decision:
-    file, then = masked(ctx.want), preview.of(ctx, disk)
+    file, then = masked(ctx.want), preview.of(ctx, disk, entry)
     applied = replace(entry.applied, secrets=file.secrets, mount_flags=file.mount_flags)
     after: tuple[Op, ...] = *ctx.wake_jobs(), *ctx.record(entry.sent(applied, ctx.seal))
-    reason = reasons.csi.vanished(disk)
-    return ctx.noting(*then.notes).decide("restore", reason, again, *after, changes=then.changes)
+    return then.told(ctx.decide("restore", reasons.csi.vanished(disk), again, *after))
 
 
 def _start_empty(ctx: VolumeContext, entry: Entry, disk: Volume) -> Decision:

@@ -11,7 +11,7 @@ from volward.model.ledger import Entry, Intent
 from volward.model.live import Live
 from volward.model.ops import Record
 from volward.model.snapshot import Snapshot, name_in
-from volward.model.volume import Volume
+from volward.model.volume import Key, Volume
 from volward.plan import reasons
 from volward.plan.context import VolumeContext
 from volward.plan.csi import build, disks, means, prior, swap, update
@@ -66,6 +66,9 @@ def offer(ctx: VolumeContext) -> str:
 
 
 def spent_notes(ctx: VolumeContext) -> Iterator[str]:
+    if ctx.entry is None and ctx.key not in ctx.inputs.ledger.entries:
+        for line in ctx.restore_lines:
+            yield reasons.snapshots.spent_at_adoption(line, _unspent_line(ctx, name_in(line), line))
     for line in ctx.entry.restored_from if ctx.entry else ():
         if line in ctx.settings.restore_from and name_in(line) in ctx.inputs.snapshots.named:
             yield reasons.snapshots.spent(line, _unspent_line(ctx, name_in(line)))
@@ -75,23 +78,26 @@ def _asked(ctx: VolumeContext) -> Asked | Reason | None:
     """One bad name holds back the whole set, whose members belong to one moment."""
     if not ctx.settings.restore_from:
         return None
-    inputs, own = ctx.inputs, []
+    inputs = ctx.inputs
+    asked: dict[Key, Asked] = {}
     for line in inputs.unspent(ctx.spec):
         snapshot = inputs.snapshots.named.get(name_in(line))
         is_own = snapshot is not None and snapshot.volume in inputs.members(ctx.spec)
         if snapshot is None or not (is_own and snapshot.is_usable):  # guard: restore-own-and-ready
             why = reasons.snapshots.unfit_for_restore(name_in(line), snapshot, is_own=is_own)
             return reasons.snapshots.cannot_restore(why, _usable(ctx))
-        own += [Asked(line, snapshot)] if snapshot.volume == ctx.key else []
-    if len(own) > 1:
-        names = " and ".join(each.line for each in own)
-        return reasons.snapshots.cannot_restore(f"{names} are both for this volume")
-    return own[0] if own else None
+        first = asked.setdefault(snapshot.volume, Asked(line, snapshot))
+        if first.line != line:
+            both = f"{first.line} and {line} are both for {snapshot.volume}"
+            return reasons.snapshots.cannot_restore(both)
+    return asked.get(ctx.key)
 
 
 def _begin(ctx: VolumeContext, entry: Entry, snapshot: Snapshot, intent: Intent) -> Decision:
     ctx = ctx.noting(reasons.snapshots.restores(snapshot, ctx.inputs.now))
     changes = disks.swap_changes(intent)
+    if ctx.disk and any(ctx.want.sizes):
+        changes += fields.size_changes(ctx.disk.sizes, ctx.want.sizes)
     decision = ctx.wait_for_plugin(ctx.want.plugin_id, intent.action, changes)
     if decision is None and (obstacle := _obstacle(ctx, snapshot, intent)):
         held = ctx.decide(intent.action, obstacle, changes=changes)
@@ -126,7 +132,9 @@ def _cannot(ctx: VolumeContext, snapshot: Snapshot) -> str:
         return 'recreate = "never" lets nothing replace its disk'
     if 0 < want.capacity_max < snapshot.size and not (have and have.sizes == want.sizes):
         return reasons.snapshots.too_small(snapshot.size)
-    taken_from = replace(have or want, plugin_id=snapshot.plugin_id, fs_type=snapshot.fs_type)
+    taken_from = replace(
+        want, plugin_id=snapshot.plugin_id, fs_type=snapshot.fs_type, parameters=snapshot.parameters
+    )
     changes, plugin = fields.fixed_changes(taken_from, want), ctx.inputs.plugin(want.plugin_id)
     return means.against_any(changes) or means.against_snapshot(plugin, changes)
 
@@ -140,7 +148,7 @@ def _usable(ctx: VolumeContext) -> list[Snapshot]:
     return [each for each in ctx.inputs.snapshots.of(ctx.key) if each.is_usable]
 
 
-def _unspent_line(ctx: VolumeContext, name: str) -> str:
-    spent = ctx.entry.restored_from if ctx.entry else ()
+def _unspent_line(ctx: VolumeContext, name: str, *used: str) -> str:
+    spent = *used, *(ctx.entry.restored_from if ctx.entry else ())
     lines = (f"{name}#{number}" if number > 1 else name for number in count(1))
     return next(line for line in lines if line not in spent)

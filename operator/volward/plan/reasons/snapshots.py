@@ -94,8 +94,33 @@ def restores(snapshot: Snapshot, now: float) -> str:
     return f"restores snapshot {snapshot.name}, taken at {when}"
 
 
+def then_restores(line: str, snapshot: Snapshot | None, now: float) -> str:
+    if snapshot is None:
+        return f"then it is blocked: {name_in(line)} is no ready snapshot of it"
+    return f"then it {restores(snapshot, now)}, and the present disk is kept"
+
+
 def spent(line: str, again: str) -> str:
     return f"restore_from {name_in(line)} is spent; to restore it anew, write {json.dumps(again)}"
+
+
+def spent_at_adoption(line: str, again: str) -> str:
+    return (
+        f"NOT restored: volward has no record of this volume, so restore_from {name_in(line)} "
+        f"may be done already. To restore it, apply this, and then write {json.dumps(again)}"
+    )
+
+
+def left_by_namesake(snapshots: Sequence[Snapshot]) -> str:
+    return (
+        "it does not start from the snapshots of an earlier volume of this ID, which restore_from "
+        f"would bring back; they are kept until deleted by hand: {_names(snapshots)}"
+    )
+
+
+def named_by_restore(snapshot: Snapshot) -> Reason:
+    text = f"the restore_from of {snapshot.volume} names it"
+    return Reason("blocked", "in_progress", text, "Remove that line, or let it be carried out.")
 
 
 def cannot_restore(why: str, usable: Sequence[Snapshot] | None = None) -> Reason:
@@ -138,6 +163,11 @@ def no_clone_source(source: Key) -> Reason:
 
 def after_source(source: Key) -> Reason:
     return Reason("waiting", "in_turn", f"after {source}, which it is to be a copy of")
+
+
+def clones_in_a_circle(source: Key) -> Reason:
+    text = f"clone_from names {source}, which is to be a copy of this one in turn"
+    return Reason("blocked", "no_source", text, "Remove clone_from from one of them.")
 
 
 def cannot_clone(source: Key, why: str) -> Reason:

@@ -7,6 +7,7 @@ from typing import NamedTuple
 from volward.model.schedule import Schedule
 from volward.model.snapshot import Snapshot
 from volward.model.volume import Key, Volume
+from volward.plan.csi import disks
 from volward.plan.inputs import PlanInputs
 
 
@@ -29,7 +30,7 @@ def next_round(inputs: PlanInputs, schedule: Schedule, members: Sequence[Key]) -
         asked = inputs.now
     lacking = (key for key in members if key not in latest or latest[key].asked < asked)
     due = [
-        Snapshot.of(key, source, "scheduled", inputs.now).in_round(asked)
+        disks.new_snapshot(inputs, key, source, "scheduled").in_round(asked)
         for key in lacking
         if (source := _source(inputs, key)) and not _is_under_way(inputs, key, source)
     ]

@@ -28,6 +28,7 @@ from volward.copier.rsync import Rsync
 from volward.copier.survey import survey
 from volward.model.progress import TOO_SMALL, Progress
 
+BLOCK = 4096
 ODD = "a b:%HOME% '\"$x *\n# "  # as the name of a folder
 
 
@@ -239,30 +240,32 @@ def test_an_ordinary_user_can_copy_and_repair_between_fresh_file_systems():
         assert listing(target) | {"lost+found": None} == listing(source) | {"lost+found": None}
 
 
-def test_the_size_counts_hard_links_once_and_no_holes(source):
+def test_the_size_counts_hard_links_once_no_holes_and_whole_blocks(source):
     (source / "file").write_bytes(b"x" * MIB)
     os.link(source / "file", source / "again")
     with open(source / "holes", "wb") as file:
         file.truncate(1000 * MIB)
-    assert survey(str(source)).total == MIB
+    (source / "small").write_bytes(b"x" * (BLOCK - 1))
+    assert survey(str(source)).total == MIB + BLOCK
 
 
 @pytest.mark.parametrize(
-    ("flags", "free"), [(["--room", 700], 900), (["--room", 900], 700), ([], 700)]
+    ("flags", "free"),
+    [(["--room", 7 * BLOCK], 9 * BLOCK), (["--room", 9 * BLOCK], 7 * BLOCK), ([], 7 * BLOCK)],
 )
 def test_data_that_cannot_fit_is_not_copied(source, target, monkeypatch, flags, free):
     monkeypatch.setattr("volward.copier.target.free", lambda _: free)
-    (source / "file").write_bytes(b"x" * 1000)
+    (source / "file").write_bytes(b"x" * 10 * BLOCK)
     result = pull(source, target, *flags)
-    assert last(result, TOO_SMALL) == Progress("too_small", total=1000, room=700)
+    assert last(result, TOO_SMALL) == Progress("too_small", total=10 * BLOCK, room=7 * BLOCK)
     assert list(target.iterdir()) == []
 
 
 def test_what_is_copied_already_counts_as_room(source, target, monkeypatch):
-    monkeypatch.setattr("volward.copier.target.free", lambda _: 400)
-    (source / "file").write_bytes(b"x" * 1000)
-    (target / "file").write_bytes(b"x" * 600)
-    assert last(pull(source, target, "--room", 1000)).phase == "done"
+    monkeypatch.setattr("volward.copier.target.free", lambda _: 4 * BLOCK)
+    (source / "file").write_bytes(b"x" * 10 * BLOCK)
+    (target / "file").write_bytes(b"x" * 6 * BLOCK)
+    assert last(pull(source, target, "--room", 10 * BLOCK)).phase == "done"
 
 
 def test_data_that_was_compressed_is_judged_by_what_it_takes_in_the_target(
@@ -272,17 +275,19 @@ def test_data_that_was_compressed_is_judged_by_what_it_takes_in_the_target(
         return msgspec.structs.replace(survey(*arguments), least=10)
 
     monkeypatch.setattr(sources, "survey", compressed)
-    (source / "file").write_bytes(b"x" * 1000)
-    result = pull(source, target, "--room", 500)
-    assert last(result, TOO_SMALL) == Progress("too_small", total=1000, room=500)
+    (source / "file").write_bytes(b"x" * 10 * BLOCK)
+    result = pull(source, target, "--room", 5 * BLOCK)
+    assert last(result, TOO_SMALL) == Progress("too_small", total=10 * BLOCK, room=5 * BLOCK)
     assert "verifying" in result.out
 
 
 def test_a_disk_that_fills_up_is_too_small(source, target, wrap):
-    (source / "file").write_bytes(b"x" * 1000)
-    (target / "file").write_bytes(b"x" * 600)
+    (source / "file").write_bytes(b"x" * 10 * BLOCK)
+    (target / "file").write_bytes(b"x" * 6 * BLOCK)
     wrap("rsync", "echo 'rsync: write failed on file: No space left on device (28)' >&2; exit 11")
-    assert last(pull(source, target), TOO_SMALL) == Progress("too_small", total=1000, room=600)
+    assert last(pull(source, target), TOO_SMALL) == Progress(
+        "too_small", total=10 * BLOCK, room=6 * BLOCK
+    )
 
 
 @pytest.mark.parametrize(
@@ -372,14 +377,19 @@ def test_sigterm_is_a_failure_that_leaves_no_child(source, target, wrap):
 
 
 def test_progress_comes_once_a_second_with_the_time_left(monkeypatch, capsys):
-    clock = iter([0, 0.5, 1, 1.5, 2])
+    clock = iter([0, 0.5, 1, 1.5, 2, 3])
     with monkeypatch.context() as patched:
         patched.setattr(meter.time, "monotonic", lambda: next(clock))
         shown = meter.Meter("copying", total=100, done=20)
-        for done in (25, 30, 35, 500):
+        for done in (25, 30, 35, 40, 500):
             shown.reach(done)
     lines = progress(capsys.readouterr().out)
-    assert [(each.done, each.left) for each in lines] == [(20, None), (30, 7), (100, None)]
+    assert [(each.done, each.left) for each in lines] == [
+        (20, None),
+        (30, None),
+        (40, 6),
+        (100, None),
+    ]
 
 
 @pytest.mark.parametrize(

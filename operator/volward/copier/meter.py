@@ -9,6 +9,7 @@ from volward.model.progress import Progress
 
 Phase = Literal["measuring", "copying", "verifying"]
 EVERY = 1.0
+_ESTIMATE_AFTER = 2.0  # the first seconds go to starting up, and say little about the rate
 
 
 def say(progress: Progress) -> None:
@@ -30,7 +31,7 @@ class Meter:
         if now - self._said < EVERY:
             return
         self._said, left = now, None
-        if self._first < self._done < self._total:
+        if self._first < self._done < self._total and now - self._began >= _ESTIMATE_AFTER:
             rate = (self._done - self._first) / (now - self._began)
             left = round((self._total - self._done) / rate)
         say(Progress(self._phase, self._done, self._total, left))

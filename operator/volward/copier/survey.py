@@ -14,10 +14,11 @@ from volward.model.errors import VolwardError
 LOST_FOUND = "lost+found"
 LostFound = Literal["absent", "unreadable", "empty", "filled"]
 _DIGEST_BYTES = 16
+_BLOCK = 4096  # a small file takes a whole one; what is reserved beyond that is not copied
 
 
 class Survey(Struct, frozen=True):
-    total: int  # the bytes of data, without holes and with hard links once
+    total: int  # the bytes that the files take, without holes and with hard links once
     least: int  # the part of that which has blocks: less where the file system compresses
     length: int  # the bytes that rsync counts, which include holes
     names: int  # below the top folder, apart from lost+found itself
@@ -42,7 +43,10 @@ def survey(top: str, tick: Callable[[int], None] = lambda _: None) -> Survey:
                 links += _digest(b"%d %b" % (found.st_nlink, name))
             if stat.S_ISREG(found.st_mode):
                 blocks, shares = found.st_blocks * 512, found.st_nlink or 1
-                data = found.st_size if blocks >= found.st_size else _data(path, found.st_size)
+                if blocks >= found.st_size:
+                    data = min(blocks, -(-found.st_size // _BLOCK) * _BLOCK)
+                else:
+                    data = _data(path, found.st_size)
                 total += data / shares
                 least += min(data, blocks) / shares
                 length += found.st_size / shares

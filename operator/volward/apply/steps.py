@@ -68,6 +68,13 @@ class Outcome:
     was_cut_off: bool = False  # a slow write ended with no answer, as by a gateway's timeout
     taken: snapshots.Answer | None = None
 
+    def took(self, op: TakeSnapshot, answer: snapshots.Answer) -> None:
+        self.taken = answer
+        if answer.is_ready:
+            self.notes.append(f"snapshot {op.name} was taken")
+        else:
+            self.failure = OpFailure(op, Fault.PASSING, "it is not ready", code=NOT_READY)
+
     def told(self, snapshot: Snapshot, now: float) -> Snapshot | None:
         """The record of the decision's snapshot, with what the plugin has answered."""
         failure = self.failure
@@ -76,9 +83,7 @@ class Outcome:
         if failure is None:
             return None if self.may_have_happened else snapshot
         if isinstance(failure.op, DeleteSnapshot):
-            # A plugin that failed in the midst of it may have left half a snapshot.
-            untouched = failure.fault not in (Fault.PASSING, Fault.UNCLEAR)
-            return snapshot.not_deleted(failure.message, untouched=untouched)
+            return snapshot.not_deleted(failure.message, untouched=self._is_whole(failure))
         if failure.is_busy or failure.fault is Fault.STALE:
             return snapshot
         if failure.fault is Fault.REFUSED:
@@ -86,6 +91,15 @@ class Outcome:
         is_clean = isinstance(failure.op, TakeSnapshot) and failure.op.fails_cleanly
         was_tried = failure.is_plugins_no
         return snapshot.not_taken(failure.message, was_tried, spoils=was_tried and not is_clean)
+
+    def _is_whole(self, failure: OpFailure) -> bool:
+        """Whether the snapshot has surely survived this delete, and any that was sent before."""
+        if failure.code == "FailedPrecondition":
+            return True  # the plugin has it, and something depends on it
+        is_first = bool(self.decision.undo) and not self.may_have_happened
+        # A plugin that failed in the midst of it may have left half a snapshot.
+        was_refused = failure.fault not in (Fault.PASSING, Fault.UNCLEAR)
+        return is_first and was_refused  # guard: earlier-delete-may-have-landed
 
 
 class _NotPermittedError(Exception):
@@ -221,7 +235,7 @@ class Steps:
                 self._write(op, volumes.delete, volume)
             case TakeSnapshot():
                 self._still_there(volume, if_free=False)
-                self._take(op)
+                self.outcome.took(op, self._call(op, snapshots.take, op.name, volume))
             case DeleteSnapshot():
                 self._call(op, snapshots.delete, op.snapshot_id, volume)
                 self.outcome.notes.append(f"snapshot {op.name} was deleted")
@@ -247,13 +261,6 @@ class Steps:
         else:
             self._still_there(op.volume, if_free=False)
             self._write(op, volumes.free_name, op.volume, op.name)
-
-    def _take(self, op: TakeSnapshot) -> None:
-        taken = self.outcome.taken = self._call(op, snapshots.take, op.name, op.volume)
-        if taken.is_ready:
-            self.outcome.notes.append(f"snapshot {op.name} was taken")
-        else:
-            self.outcome.failure = OpFailure(op, Fault.PASSING, "it is not ready", code=NOT_READY)
 
     def _write(self, op: VolumeOp, call: Callable[..., str | None], *arguments: object) -> None:
         if warnings := self._call(op, call, *arguments):

@@ -62,6 +62,11 @@ class PlanInputs:
         return {spec.former_key for spec in new if spec.former_key}
 
     @cached_property
+    def successors(self) -> dict[Key, Spec]:
+        """The files that have `renamed_from`, by the key that it names."""
+        return {former: spec for spec in self.desired.specs if (former := spec.former_key)}
+
+    @cached_property
     def wanted_back(self) -> set[Key]:
         """The declared volumes, and the retired disks that they had before a removal."""
         again = (self.removed(key) for key in self._retired if key in self.specs)

@@ -34,7 +34,7 @@ def begin(
     if by_job:
         new = replace(new, clone_id="", snapshot_id="", capacity_min=_least(new, have.capacity))
     elif not discard:  # guard: recreate-copies-the-data
-        new = _from_snapshot(new, snapshot) if snapshot else _as_clone(ctx, new, have)
+        new = _from_snapshot(ctx, new, snapshot, have) if snapshot else _as_clone(ctx, new, have)
     return Intent(
         "recreate",
         have,
@@ -69,8 +69,11 @@ def _as_clone(ctx: VolumeContext, new: Volume, source: Volume) -> Volume:
     return replace(new, clone_id=source.external_id, snapshot_id="", capacity_min=least)
 
 
-def _from_snapshot(new: Volume, snapshot: Snapshot) -> Volume:
-    least = _least(new, snapshot.size)
+def _from_snapshot(ctx: VolumeContext, new: Volume, snapshot: Snapshot, have: Volume) -> Volume:
+    """Its source may have grown between the record of it and the plugin's taking it."""
+    known = have, *(each.disk for each in ctx.inputs.retired_from(ctx.key))
+    sizes = [each.capacity for each in known if each and each.storage == snapshot.storage]
+    least = max(_least(new, size) for size in (snapshot.size, *sizes))
     return replace(new, clone_id="", snapshot_id=snapshot.snapshot_id, capacity_min=least)
 
 
@@ -147,6 +150,8 @@ def _create(ctx: VolumeContext, entry: Entry, intent: Intent) -> Decision:
     create = Create(replace(disks.registration(ctx, intent.new), id=intent.build.staging_id))
     failure, by_plugin = ctx.failure(create, *Fault), intent.fills and not intent.by_job
     timed_out = failure and failure.is_busy and ctx.inputs.now >= intent.build.since + timeout
+    if failure and failure.fault is Fault.REFUSED and _source_has_grown(ctx, intent):
+        return step(ctx, intent, Record(ctx.key, entry.copy_went_stale().nothing_built()))
     if failure and (timed_out or failure.fault in disks.DEFINITE):
         message = reasons.csi.timed_out(failure, timeout) if timed_out else failure.message
         passing = failure.fault is Fault.NO_ROOM
@@ -163,6 +168,12 @@ def _create(ctx: VolumeContext, entry: Entry, intent: Intent) -> Decision:
     if failure and failure.is_busy:
         return ctx.decide(intent.action, reason, changes=changes)
     return ctx.decide(intent.action, reason, create, changes=changes)
+
+
+def _source_has_grown(ctx: VolumeContext, intent: Intent) -> bool:
+    """The source of a `clone_from` lives on, and no copy may be smaller than it."""
+    source = ctx.inputs.cluster.one(intent.old.key) if intent.vacant else None
+    return source is not None and source.volume.capacity > intent.old.capacity
 
 
 def given_up(ctx: VolumeContext, entry: Entry) -> Record | None:

@@ -68,10 +68,12 @@ def _wait(
     """The disk grows, and gets new secrets, under the ID that it still has."""
     spec = replace(ctx.spec, key=former, volume=replace(ctx.want, id=former.id))
     harmless = update.harmless(VolumeContext.of(ctx.inputs, spec, old_entry, old), old)
-    if ctx.live or harmless.state != "ready":  # guard: growth-beside-a-rename
+    goes_on = harmless.state == "ready" or harmless.snapshots
+    if ctx.live or not goes_on:  # guard: growth-beside-a-rename
         return _step(ctx, former, old.volume, reason)
     if old_entry is None:  # it is adopted when the rename begins
-        harmless = replace(harmless, ops=tuple(op for op in harmless.ops if isinstance(op, Update)))
+        ops = (op for op in harmless.ops if isinstance(op, Update | RecordSnapshot))
+        harmless = replace(harmless, ops=tuple(ops))
     return meanwhile.beside(_step(ctx, former, old.volume, reason, grown=True), harmless)
 
 

@@ -29,7 +29,9 @@ def decide(ctx: VolumeContext) -> Decision | None:
 def _declared_again(ctx: VolumeContext, removed: Entry, disk: Volume) -> Decision:
     if removed.is_doomed and ctx.inputs.cluster.observed(removed.key) == ():
         too_late = Record(ctx.key, removed.brought_back().lost_disk(disk.external_id))
+        way_back = restore_from.offer(ctx)
         reason = reasons.starts_empty(disk.external_id)
+        reason = reasons.csi.lost_with_snapshots(disk, way_back) if way_back else reason
         return replace(ctx.decide("restore", reason, too_late), data="erased")
     if waiting := timing.open_delete(ctx.inputs, removed):
         return ctx.decide("restore", waiting)
@@ -43,7 +45,7 @@ def _vanished(ctx: VolumeContext, entry: Entry, disk: Volume) -> Decision:
     if ctx.mode == "register" and (consents or fields.other_storage(disk, ctx.want)):
         return ctx.decide("register", reasons.csi.OTHER_STORAGE, Record(ctx.key, None))
     if entry.lost or consents:
-        return _start_empty(ctx, entry, disk)
+        return _from_snapshot(ctx, disk, token) or _start_empty(ctx, entry, disk)
     if trouble := ctx.inputs.plugin(disk.plugin_id).trouble:
         moved = disk.plugin_id != ctx.want.plugin_id
         offer = reasons.token_offer(ctx.spec, token) if moved else ""
@@ -55,14 +57,23 @@ def _vanished(ctx: VolumeContext, entry: Entry, disk: Volume) -> Decision:
         return _register_again(ctx, entry, disk, again)
     if ctx.mode == "register" or ctx.settings.recreate == "never":
         return ctx.decide("restore", reasons.csi.disk_gone(disk, ctx.mode))
-    if restored := restore_from.into_vacant(ctx):
-        return restored
+    if way_back := _from_snapshot(ctx, disk, token):
+        return way_back
     offer = reasons.token_offer(ctx.spec, token)
-    if way_back := restore_from.offer(ctx):  # guard: snapshot-beats-an-empty-disk
-        return ctx.decide("restore", reasons.csi.lost_with_snapshots(disk, way_back + offer))
     if not _may_be_replaced(ctx, disk):  # guard: loss-is-confirmed
         return ctx.decide("restore", reasons.csi.loss_unconfirmed(disk, failure, offer))
     return _start_empty(ctx, entry, disk)
+
+
+def _from_snapshot(ctx: VolumeContext, disk: Volume, token: str) -> Decision | None:
+    """The restore that the file asks for, or else the offer of one."""
+    if restored := restore_from.into_vacant(ctx):
+        return restored
+    way_back = "" if consent.has_token(ctx, token) else restore_from.offer(ctx)
+    if way_back:  # guard: snapshot-beats-an-empty-disk
+        offers = way_back + reasons.token_offer(ctx.spec, token)
+        return ctx.decide("restore", reasons.csi.lost_with_snapshots(disk, offers))
+    return None
 
 
 def _may_be_replaced(ctx: VolumeContext, disk: Volume) -> bool:

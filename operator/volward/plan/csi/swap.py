@@ -18,7 +18,7 @@ from volward.model.secrets import MASK, is_masked
 from volward.model.volume import Volume
 from volward.plan import reasons
 from volward.plan.context import VolumeContext
-from volward.plan.csi import build, disks, fill
+from volward.plan.csi import build, disks, fill, prior
 from volward.plan.rules import copy_job, fields
 
 
@@ -134,9 +134,28 @@ class _Swap(Struct, frozen=True):
         if claims:
             waiting = ctx.wait_for(claims, intent.action, disks.swap_changes(intent))
             return replace(waiting, ops=(self._drop_second_id,) if self.aside else ())
+        step = self._take_its_id(live)
+        if step.ops and self._needs_a_snapshot:  # guard: snapshot-is-fresh-at-the-swap
+            # A job may have had the disk since the swap began, or the file has only now asked.
+            return prior.before_change(ctx, live, step)
+        return step
+
+    @property
+    def _needs_a_snapshot(self) -> bool:
+        """A copy job's own claim moves the index by which a snapshot is known to be fresh."""
+        is_asked = self.ctx.settings.snapshots.before_change
+        return is_asked and self.intent.action == "recreate" and not self.intent.by_job
+
+    @property
+    def _must_be_unused(self) -> bool:
+        """Whether a job's last-moment write would be missing from a copy or a snapshot."""
+        return self.intent.copies or self._needs_a_snapshot
+
+    def _take_its_id(self, live: Live) -> Decision:
+        intent = self.intent
         if intent.retired_id and not self.aside:  # guard: second-id-first
             return self._set_aside()
-        leave = Deregister(live.volume, index=live.index if intent.copies else 0)
+        leave = Deregister(live.volume, index=live.index if self._must_be_unused else 0)
         arrive = (self._arrival,) if intent.build and self._arrival else ()
         # Nomad deregisters without a plugin, and would then refuse every further step.
         return self._through((intent.new or intent.old).plugin_id, leave, *arrive)
@@ -171,7 +190,8 @@ class _Swap(Struct, frozen=True):
         if (new.plugin_id, new.topology_request) == (old.plugin_id, old.topology_request):
             # Some plugins leave it out when a create is repeated.
             new = replace(new, topologies=new.topologies or old.topologies)
-        since = self.aside.index if self.aside and intent.copies and not self._was_swapped else 0
+        looks_back = self._must_be_unused and not self._was_swapped
+        since = self.aside.index if self.aside and looks_back else 0
         return Register(disks.registration(ctx, new), unused_since=since)
 
     def _put_new(self, op: Create | Register) -> Decision:

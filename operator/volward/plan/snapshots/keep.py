@@ -6,6 +6,8 @@ from volward.model.snapshot import Kind, Snapshot, name_in
 from volward.model.spec import Snapshots, Spec
 from volward.plan.inputs import PlanInputs
 
+_HAS_DEPENDENTS = "FailedPrecondition"  # the code for a snapshot that is in use
+
 
 def beyond(rule: Snapshots, own: Sequence[Snapshot]) -> Iterator[Snapshot]:
     """Those that are older than the last `keep` ready ones, of each kind that the rule takes."""
@@ -20,9 +22,14 @@ def beyond(rule: Snapshots, own: Sequence[Snapshot]) -> Iterator[Snapshot]:
 
 
 def unwanted(inputs: PlanInputs, spec: Spec, awaited: Collection[str]) -> set[str]:
-    """The names of those to delete now."""
+    """The names of those to delete now. A delete that may have been sent is seen through."""
     own = inputs.snapshots.of(spec.key)
-    found = [each for each in own if each.spoiled or each.kind == "copy"]
+    return {each.name for each in own if each.deleting} | _newly_unwanted(inputs, spec, awaited)
+
+
+def _newly_unwanted(inputs: PlanInputs, spec: Spec, awaited: Collection[str]) -> set[str]:
+    own = inputs.snapshots.of(spec.key)
+    found = [each for each in own if each.spoiled or _has_served(inputs, each)]
     if not inputs.distrust(spec):  # guard: distrusted-prunes-no-snapshot
         found += beyond(spec.settings.snapshots, own)
     if not found or (inputs.has_disk(spec.key) and not inputs.cluster.one(spec.key)):
@@ -38,6 +45,14 @@ def unwanted(inputs: PlanInputs, spec: Spec, awaited: Collection[str]) -> set[st
     }
 
 
+def _has_served(inputs: PlanInputs, snapshot: Snapshot) -> bool:
+    """Without a file, only its source's being there shows that it is not the last copy."""
+    if snapshot.kind != "copy":
+        return False
+    return snapshot.volume in inputs.specs or bool(inputs.cluster.csi.holding(snapshot.storage))
+
+
 def is_pinned(inputs: PlanInputs, snapshot: Snapshot) -> bool:
-    """Whether the plugin has refused to delete it, and a disk that was made from it still lives."""
-    return bool(snapshot.ready and snapshot.error) and snapshot.snapshot_id in inputs.disk_origins
+    """Whether the plugin keeps it for a disk that was made from it, and that still lives."""
+    is_refused = snapshot.ready and _HAS_DEPENDENTS in snapshot.error
+    return is_refused and snapshot.snapshot_id in inputs.disk_origins

@@ -28,13 +28,18 @@ def next_round(inputs: PlanInputs, schedule: Schedule, members: Sequence[Key]) -
     has_had_one = any(each.name in inputs.just_recorded for each in latest.values())
     if next_at <= inputs.now and not has_had_one:  # guard: each-time-once
         asked = inputs.now
-    lacking = (key for key in members if key not in latest or latest[key].asked < asked)
+    lacking = (key for key in members if _lacks(schedule, latest.get(key), asked))
     due = [
         disks.new_snapshot(inputs, key, source, "scheduled").in_round(asked)
         for key in lacking
         if (source := _source(inputs, key)) and not _is_under_way(inputs, key, source)
     ]
     return Round(due, next_at)
+
+
+def _lacks(schedule: Schedule, last: Snapshot | None, asked: float) -> bool:
+    """One that failed for long, and was taken only as a later round began, counts for that too."""
+    return last is None or (last.asked < asked and schedule.after(last.time) <= asked)
 
 
 def _latest(inputs: PlanInputs, key: Key) -> Snapshot | None:

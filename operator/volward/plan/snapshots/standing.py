@@ -7,10 +7,11 @@ from volward.model.snapshot import Standing
 from volward.model.spec import Spec
 from volward.plan import reasons
 from volward.plan.inputs import PlanInputs
-from volward.plan.snapshots import keep
+from volward.plan.snapshots import keep, owners
 
 
 def of(inputs: PlanInputs, spec: Spec) -> Standing | None:
+    spec = owners.under_present_id(inputs, spec) or spec
     own, schedule = inputs.snapshots.of(spec.key), spec.settings.snapshots.schedule
     if spec.key.type != "csi" or not (own or schedule):
         return None
@@ -30,6 +31,7 @@ def told(inputs: PlanInputs, decision: Decision) -> Decision:
     spec = inputs.specs.get(decision.key)
     if spec is None or spec.key.type != "csi" or spec.settings.paused:
         return decision
+    spec = owners.under_present_id(inputs, spec) or spec
     rule, own = spec.settings.snapshots, inputs.snapshots.of(spec.key)
     if not (own or rule.schedule):
         return decision

@@ -28,7 +28,8 @@ def take(inputs: PlanInputs, snapshot: Snapshot) -> Decision:
     awaited = snapshot.kind != "scheduled"
     if not awaited and _plugin_is_slow(inputs, snapshot):
         return _step(snapshot, reasons.snapshots.IN_TURN)
-    own = _with_secrets(inputs, snapshot) if holder.key == snapshot.volume else None
+    is_known = holder.key in inputs.specs or holder.key in inputs.ledger.entries
+    own = _with_secrets(inputs, snapshot) if is_known and holder.key == snapshot.volume else None
     source = replace(
         own or _bare(snapshot), namespace=holder.namespace, id=holder.id, external_id=snapshot.disk
     )
@@ -79,7 +80,8 @@ def _with_secrets(inputs: PlanInputs, snapshot: Snapshot) -> Volume | None:
 def _as_declared(inputs: PlanInputs, snapshot: Snapshot) -> Volume:
     """Secrets come from the file or else from the ledger, and never from another plugin's."""
     key = snapshot.volume
-    spec, entry = inputs.specs.get(key), inputs.ledger.entries.get(key)
+    spec = inputs.specs.get(key) or inputs.successors.get(key)
+    entry = inputs.ledger.entries.get(key)
     entries = (entry, *reversed(inputs.retired_from(key)))
     known = (spec and spec.volume, *(each and each.applied for each in entries))
     found = (each.secrets for each in known if each and each.plugin_id == snapshot.plugin_id)

@@ -1,4 +1,4 @@
-"""Goes through the declared volumes, and finds the steps that their snapshots need."""
+"""Goes through the volumes, and finds the steps that their snapshots need."""
 
 import math
 from collections import defaultdict
@@ -10,7 +10,7 @@ from volward.model.snapshot import REFUSALS, Snapshot
 from volward.model.spec import Spec
 from volward.model.volume import Key
 from volward.plan.inputs import PlanInputs
-from volward.plan.snapshots import keep, schedule, steps
+from volward.plan.snapshots import keep, owners, schedule, steps
 
 _AGAIN_IN = 0.25  # for a round that is due already, and falls to the next pass
 
@@ -23,10 +23,11 @@ class Upkeep(NamedTuple):
 def decide(inputs: PlanInputs, decisions: Sequence[Decision]) -> Upkeep:
     """`decisions` tell which snapshots a change waits for. A paused volume gets no step."""
     awaited = {name for each in decisions for name in each.snapshots}
-    specs = [s for s in inputs.desired.specs if s.key.type == "csi" and not s.settings.paused]
+    active = (s for s in inputs.desired.specs if s.key.type == "csi" and not s.settings.paused)
+    specs = [present for spec in active if (present := owners.under_present_id(inputs, spec))]
     found: list[Decision] = []
     recheck_at = math.inf
-    for spec in specs if inputs.snapshots.named else ():
+    for spec in (*specs, *owners.without_file(inputs)) if inputs.snapshots.named else ():
         found += _recorded(inputs, spec, awaited)
     together: dict[Key, list[Spec]] = defaultdict(list)
     for spec in specs:
@@ -47,23 +48,29 @@ def _recorded(inputs: PlanInputs, spec: Spec, awaited: Collection[str]) -> Itera
     if entry and entry.intent:  # what served to begin it serves until its end
         awaited = {each.name for each in own if each.change}
     unwanted = keep.unwanted(inputs, spec, awaited)
-    if spec.former_key and spec.former_key not in inputs.specs:  # it grows while its rename waits
-        own = (*own, *(s for s in inputs.snapshots.of(spec.former_key) if s.name in awaited))
+    if (former := spec.former_key) and former not in inputs.specs and not inputs.has_disk(former):
+        # It grows while its rename waits, and is adopted only then.
+        own = (*own, *(s for s in inputs.snapshots.of(former) if s.name in awaited))
     for snapshot in own:
         if snapshot.change and snapshot.name not in awaited:
             # The same change, made again later, needs a snapshot of that day.
             yield steps.rewrite(snapshot, snapshot.for_change("", 0))
         elif snapshot.name in unwanted:
             yield steps.delete(inputs, snapshot)
-        elif _is_given_up(spec, snapshot):
+        elif _is_given_up(inputs, spec, snapshot):
             yield steps.rewrite(snapshot, None)
         elif not snapshot.ready and not snapshot.deleting:
             yield steps.take(inputs, snapshot)
 
 
-def _is_given_up(spec: Spec, snapshot: Snapshot) -> bool:
+def _is_given_up(inputs: PlanInputs, spec: Spec, snapshot: Snapshot) -> bool:
     """The plugin has nothing under that name, and nobody wants it any more."""
     if snapshot.snapshot_id or snapshot.refusals < REFUSALS:
         return False
     is_scheduled = snapshot.kind == "scheduled" and spec.settings.snapshots.schedule
-    return not (is_scheduled or snapshot.change)
+    if is_scheduled or snapshot.change:
+        return False
+    # Since its last recorded refusal, a process may have got it and been killed.
+    failure = inputs.failures.get(snapshot.key)
+    is_refused_now = bool(failure and failure.is_plugins_no)  # guard: forgotten-on-a-fresh-no
+    return is_refused_now or not inputs.cluster.csi.holding(snapshot.storage)

@@ -36,7 +36,8 @@ lint: $(VENV)/.test
 	$(BIN)/lint-imports
 
 test-faults: $(VENV)/.test
-	FAULTS=all $(PYTEST) $(SPREAD) -n 3 tests/test_faults.py tests/test_drivers.py tests/test_host_faults.py
+	FAULTS=all $(PYTEST) $(SPREAD) -n 3 tests/test_faults.py tests/test_drivers.py tests/test_host_faults.py \
+	  tests/test_snapshot_faults.py
 
 test-guards: $(VENV)/.test
 	@$(RUN) tests/guards.py

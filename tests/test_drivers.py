@@ -3,11 +3,7 @@
 By default each driver and each story gets a seeded sample. FAULTS=all runs every trial.
 """
 
-import os
-import random
 import threading
-from concurrent.futures import ThreadPoolExecutor
-from contextlib import closing
 from itertools import count, cycle, product
 
 import pytest
@@ -16,9 +12,8 @@ from sandbox.habits import CLONE, PRESETS
 from support.files import GIB
 from support.forks import Forks
 from support.site import Site
-from support.trial import CLAIM, KILL, KILL_AND_VISIT, VISIT, Trial
+from support.trial import CLAIM, EVERY_TRIAL, KILL, KILL_AND_VISIT, VISIT, Trial, try_each
 
-EVERY_TRIAL = os.environ.get("FAULTS") == "all"
 ONE, TWO = {"tier": "1"}, {"tier": "2"}
 HOUR = 3600
 
@@ -167,39 +162,12 @@ def forks():
 def test_a_change_ends_done_with_the_data_or_blocked_with_the_old_disk(
     cluster, forks, tmp_path, record_property, preset, story
 ):
-    numbers, failures = count(), []
+    numbers, kinds = count(), (KILL, CLAIM, *MORE_FAULTS.get(story, ()))
 
-    def tell(fault=None, at=None):
-        site = Site(cluster, tmp_path / str(next(numbers)))
-        with closing(Trial(site, forks, preset, fault, at)) as trial:
-            try:
-                story(trial)
-            except Exception as error:
-                error.add_note("\n".join([f"with {fault} at write {at}:", *trial.log]))
-                failures.append(error)
-        return trial
+    def new_trial(fault, at):
+        return Trial(Site(cluster, tmp_path / str(next(numbers))), forks, preset, fault, at)
 
-    def disturb(fault, at):
-        """The count of writes varies, with the records that happen to share one."""
-        trial = tell(fault, at)
-        return trial if trial.struck or failures or not at else disturb(fault, at - 1)
-
-    calm = tell()
-    # A lock's request cannot be held while a job starts, and changes no volume.
-    faults = [
-        (fault, at)
-        for fault in (KILL, CLAIM, *MORE_FAULTS.get(story, ()))
-        for at, write in enumerate([] if failures else calm.writes)
-        if fault == KILL or not write.lock
-    ]
-    if not EVERY_TRIAL:
-        faults = random.Random(f"{preset} {story.__name__}").sample(faults, min(2, len(faults)))
-    with ThreadPoolExecutor(8) as pool:
-        trials = list(pool.map(lambda fault: disturb(*fault), faults))
-    record_property("trials", len(trials))
-    if failures:
-        raise ExceptionGroup(f"{len(failures)} of {len(trials)} trials failed", failures)
-    assert all(trial.struck for trial in trials)
+    record_property("trials", try_each(story, new_trial, kinds, f"{preset} {story.__name__}", 2))
 
 
 LOST_DISK = {

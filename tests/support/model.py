@@ -1,35 +1,48 @@
 """A model of Nomad and a plugin, with the habits that make them dangerous, for the pure planner."""
 
+import dataclasses
+from contextlib import suppress
 from itertools import count
 
 from msgspec.structs import replace
 
 from support.command import Result
+from support.model_snapshots import RefusedError, Store
+from volward.apply.steps import Outcome
 from volward.model.errors import Fault
 from volward.model.ledger import Ledger
 from volward.model.live import ClusterState, Inventory, Live, Node, Plugin
 from volward.model.ops import (
     Create,
     Delete,
+    DeleteSnapshot,
     Deregister,
     Evaluate,
     OpFailure,
     Record,
+    RecordOp,
+    RecordSnapshot,
     Register,
+    SnapshotOp,
+    TakeSnapshot,
     Update,
 )
 from volward.model.secrets import MASK, SecretResolver
+from volward.model.snapshot import Catalog, Snapshot
 from volward.model.spec import Desired, Origin, Problem, Settings, Spec
 from volward.model.usage import Allocation, Group, Job, Mount, Usage
 from volward.model.volume import RETIRED_PREFIX, STAGING_PREFIX, Capability, Volume
 from volward.plan import plan, sets
 from volward.plan.csi import unretire
 from volward.plan.inputs import PlanInputs, Policy
+from volward.plan.snapshots import steps
 from volward.report import data
 
 WRITER = (Capability("single-node-writer", "file-system"),)
 OWN_IDS = RETIRED_PREFIX, STAGING_PREFIX
 PLUGIN = Plugin("p", can_create=True, can_expand=True, can_clone=True, can_list=True)
+SNAPSHOTTING = replace(PLUGIN, can_snapshot=True, can_list_snapshots=True)
+TICK = 0.001
 
 
 def spec(name="db", kind="csi", settings=None, disk_name="", **fields):
@@ -39,13 +52,24 @@ def spec(name="db", kind="csi", settings=None, disk_name="", **fields):
     return Spec(volume.key, volume, Settings(**(settings or {})), f"{name}.hcl", f"{name}.hcl")
 
 
-class RefusedError(Exception):
+class CrashError(Exception):
     pass
 
 
+def _crashing(after):
+    done = count()
+
+    def go_on():
+        if next(done) == after:
+            raise CrashError
+
+    return go_on
+
+
 class Disk:
-    def __init__(self, name, size, data=None):
+    def __init__(self, name, size, data=None, origin=""):
         self.name, self.size, self.data = name, size, data
+        self.origin = origin  # the ID of the snapshot that it was made from
 
 
 class Model:
@@ -59,12 +83,14 @@ class Model:
         self.served = set()  # the disks that have had an ID which a job could name
         self.indexes = {}  # each volume's CreateIndex and ModifyIndex
         self.entries = {}
+        self.records = {}  # of snapshots, by name
+        self.store = Store()
         self.pin = None
         self.now = 1000.0
         self.plugin = PLUGIN
         self.nodes = {f"n{n}": Node(f"n{n}", plugins=frozenset("pq")) for n in range(nodes)}
         self.jobs = []
-        self.refuses_creates = False
+        self.refuses_creates = self.refuses_clones = False
         self.policy = Policy(prune=True)
         self.writes = []
         self._serial, self._raft = count(), count(1)
@@ -111,6 +137,19 @@ class Model:
         for op in decision.ops:
             self.carry_out(op)
         return decision
+
+    def take(self, name="db", crash_after=None):
+        """The first step of `snapshot create`. Gives the snapshot's name."""
+        live = self.live(name)
+        new = Snapshot.of(live.key, live, "manual", self.now)
+        with suppress(CrashError):
+            self._run(steps.take(self.world(), new), _crashing(crash_after))
+        return new.name
+
+    def delete(self, snapshot, crash_after=None):
+        """As `snapshot delete` does."""
+        with suppress(CrashError):
+            self._run(steps.delete(self.world(), self.records[snapshot]), _crashing(crash_after))
 
     def claim(self, name):
         self.claimed.add(name)
@@ -167,6 +206,7 @@ class Model:
             self.policy,
             SecretResolver(b"k"),
             failures=setbacks or {},
+            snapshots=Catalog(dict(self.records)),
         )
 
     def plan(self):
@@ -185,7 +225,7 @@ class Model:
 
     @property
     def volume_writes(self):
-        return [op for op in self.writes if not isinstance(op, Record | Evaluate)]
+        return [op for op in self.writes if not isinstance(op, RecordOp | Evaluate)]
 
     def decision(self, name="db"):
         (found,) = [each for each in self.plan().decisions if each.key.id == name]
@@ -193,24 +233,48 @@ class Model:
 
     def apply(self, crash_after=None, rounds=20):
         """One pass. Gives its last plan, or None if it crashed."""
-        setbacks, done = {}, count()
+        setbacks, recorded, go_on = {}, set(), _crashing(crash_after)
         for _ in range(rounds):
-            current = plan(self.world(setbacks))
+            inputs = dataclasses.replace(self.world(setbacks), just_recorded=frozenset(recorded))
+            current = plan(inputs)
             self.pin = current.pin or self.pin
             self.entries |= {each.key: each.entry for each in current.withdrawals}
-            if not any(each.ops for each in current.decisions):
+            due = [each for each in current.steps if each.ops]
+            if not due:
                 return current
-            for decision in current.decisions:
-                for op in decision.ops:
-                    if next(done) == crash_after:
-                        return None
-                    try:
-                        self.carry_out(op)
-                        self.writes.append(op)
-                    except RefusedError as error:
-                        setbacks[decision.key] = OpFailure(op, error.args[0], "refused")
-                        break
-        raise AssertionError(f"still at work after {rounds} rounds: {current.decisions}")
+            for decision in due:
+                try:
+                    failure = self._run(decision, go_on)
+                except CrashError:
+                    return None
+                if failure and failure.fault is not Fault.STALE:
+                    setbacks[decision.key] = failure
+                recorded |= {op.name for op in decision.ops if isinstance(op, RecordSnapshot)}
+        raise AssertionError(f"still at work after {rounds} rounds: {due}")
+
+    def _run(self, decision, go_on):
+        """Up to the first op that fails. A snapshot's answer is saved by a step of its own."""
+        outcome = Outcome(decision)
+        for op in decision.ops:
+            go_on()
+            try:
+                answer = self.carry_out(op)
+            except RefusedError as error:
+                said = f"the plugin answered {error.code}" if error.code else "refused"
+                outcome.failure = OpFailure(op, error.fault, said, code=error.code)
+            else:
+                self.writes.append(op)
+                if isinstance(op, TakeSnapshot):
+                    outcome.took(op, answer)
+            if isinstance(op, SnapshotOp):
+                if not (outcome.failure and self.store.habits.leaves_half):
+                    go_on()  # with that failure unheard, nothing could tell half from whole
+                outcome.may_have_happened = outcome.failure is None
+                told = outcome.told(self.records[op.name], self.now)
+                self.carry_out(RecordSnapshot(op.name, told))
+            if outcome.failure:
+                break
+        return outcome.failure
 
     def carry_out(self, op):
         match op:
@@ -218,6 +282,8 @@ class Model:
                 self.entries.pop(key, None)
             case Record(key, entry):
                 self.entries[key] = entry
+            case RecordSnapshot() | TakeSnapshot() | DeleteSnapshot():
+                return self._on_snapshot(op)
             case Create(volume, nodes):
                 self._create(volume, nodes)
             case Register(volume):
@@ -245,14 +311,41 @@ class Model:
                     self.erase(have.storage[1])
             case Evaluate():
                 pass
+        return None
 
     def erase(self, disk_id):
         self.disks.pop(disk_id, None)
 
+    def _on_snapshot(self, op):
+        match op:
+            case RecordSnapshot(name, None):
+                self.records.pop(name, None)
+            case RecordSnapshot(name, snapshot):
+                self.records[name] = snapshot
+                self.now += TICK  # a snapshot's name comes from the time
+            case TakeSnapshot(volume, name):
+                return self._take(volume, name)
+            case DeleteSnapshot(_, name):
+                self.store.delete(name, self.disks.values())
+        return None
+
+    def _take(self, volume, name):
+        have = self.volumes.get(volume.id)
+        if have is None or have.storage != volume.storage:
+            raise RefusedError(Fault.STALE)
+        if have.external_id not in self.disks:
+            raise RefusedError(Fault.GONE, "NotFound")
+        return self.store.take(name, have.external_id, self.disks[have.external_id], self.now)
+
+    def _source(self, volume):
+        if volume.snapshot_id:
+            return self.store.by_id(volume.snapshot_id)
+        return self.disks.get(volume.clone_id) if volume.clone_id else Disk("", 0)
+
     def _create(self, volume, nodes):
-        if self.refuses_creates:
+        if self.refuses_creates or (self.refuses_clones and volume.clone_id):
             raise RefusedError(Fault.REFUSED)
-        if volume.clone_id and volume.clone_id not in self.disks:
+        if (source := self._source(volume)) is None:
             raise RefusedError(Fault.GONE)
         disk_id = f"disk{next(self._serial)}"
         if volume.type == "host":
@@ -268,10 +361,12 @@ class Model:
             if disk_id in self.disks and 0 < volume.capacity_max < self.disks[disk_id].size:
                 raise RefusedError(Fault.REFUSED)  # the name is taken by a disk that does not fit
             volume = replace(volume, external_id=disk_id)
-        source = self.disks[volume.clone_id] if volume.clone_id else Disk("", 0)
-        assert volume.capacity_min >= source.size
+        if volume.capacity_min < source.size:
+            intents = (each.intent for each in self.entries.values() if each.intent)
+            assert any(each.vacant and each.new.clone_id for each in intents), "too small"
+            raise RefusedError(Fault.REFUSED)  # another volume may grow at any time
         disk = self.disks.setdefault(
-            disk_id, Disk(volume.name, volume.capacity_min or 1, source.data)
+            disk_id, Disk(volume.name, volume.capacity_min or 1, source.data, volume.snapshot_id)
         )
         self._store(replace(volume, capacity=disk.size))
 

@@ -10,7 +10,7 @@ ONE, TWO = {"parameters": {"v": "1"}}, {"parameters": {"v": "2"}}
 
 
 def csi(site, volume_id="db", **fields):
-    site.csi(volume_id, secrets=SECRET, **({"capacity_min": "1GiB"} | fields))
+    site.csi(volume_id, **({"secrets": SECRET, "capacity_min": "1GiB"} | fields))
 
 
 def begin(site):

@@ -1,14 +1,22 @@
 """One volume on one driver, with one disturbance at one write, and the rules that must hold."""
 
+import http.client
 import json
+import os
+import random
+from concurrent.futures import ThreadPoolExecutor
+from contextlib import closing
+from dataclasses import replace
 from itertools import count
 
 from sandbox.cluster import eventually
-from sandbox.habits import PRESETS
+from sandbox.habits import HABITS, PRESETS
 from support import drivers, stories
 from support.proxy import DROP, Proxy
 from volward.model.ops import LONGEST_CALL
+from volward.model.volume import STAGING_PREFIX
 
+EVERY_TRIAL = os.environ.get("FAULTS") == "all"
 KILL = "kill"  # the process is killed once Nomad has done the write
 CLAIM = "claim"  # a job mounts the volume before the write, and stays until the command ends
 VISIT = "visit"  # a job mounts it, writes and is gone again, all before the write
@@ -17,15 +25,17 @@ PAUSE = 0.25  # between two looks at a job; many trials wait side by side
 
 
 class Trial:
-    def __init__(self, site, forks, preset, fault=None, at=None):
-        self.site, self.preset, self.habits = site, preset, PRESETS[preset]
-        self.plugin_id = drivers.plugin_for(site, preset)
+    def __init__(self, site, forks, preset, fault=None, at=None, **switches):
+        self.site, self.preset, self._switches = site, preset, switches
+        self.habits = replace((HABITS | PRESETS)[preset], **switches)
+        self.plugin_id = self.behave()
         self.fault, self.at = fault, at
         self.writes = []  # of the commands that may be disturbed
         self.log = []
         self.latest = None  # what the next job must find on the volume
         self.kept = {}  # what each disk that must survive was given last, by its folder
         self.swaps_back = False  # a person asks for an older disk, so each has its own latest
+        self.unwritten = None  # and one that no job has had must have this
         self._forks, self._versions, self._has_job = forks, count(1), False
         self._errors = []  # from the proxy's threads
         site.set_variable("storage/a", key="hunter2")
@@ -38,7 +48,7 @@ class Trial:
         stories.csi(self.site, plugin_id=self.plugin_id, **fields)
 
     def behave(self, **switches):
-        drivers.plugin_for(self.site, self.preset, **switches)
+        return drivers.plugin_for(self.site, self.preset, **(self._switches | switches))
 
     # Commands
 
@@ -52,8 +62,8 @@ class Trial:
         """The result, or None if the command was killed or met a job, and must be given again."""
         was_struck = self.struck
         with Proxy(self.site.cluster.address) as proxy, self._forks.borrow() as fork:
-            proxy.before = self._before
             proxy.after = lambda request: self._after(request, fork)
+            proxy.before = lambda request: self._before(request) or _with_secrets(proxy, request)
             result = fork.run(self.site, *arguments, "--format=json", NOMAD_ADDR=proxy.address)
         self._note(arguments, result)
         if self._errors:
@@ -130,7 +140,7 @@ class Trial:
     # Judging
 
     def _expect_latest(self, disk):
-        wanted = self.kept.get(disk.folder) if self.swaps_back else self.latest
+        wanted = self.kept.get(disk.folder, self.unwritten) if self.swaps_back else self.latest
         assert _data(disk.folder) == wanted, f"{disk.name} lacks the latest data"
 
     def entries(self):
@@ -147,10 +157,11 @@ class Trial:
         folders = sorted(disk.folder for disk in named.values())
         assert folders == sorted(set(folders)), "two IDs are on one disk"
         assert folders == sorted({disk.folder for disk in site.disks()}), "a disk has no ID"
-        recorded = {key: each.get("disk", {}).get("external_id") for key, each in entries.items()}
+        there = {k: e for k, e in entries.items() if e.get("retirement", {}).get("cause") != "lost"}
+        recorded = {key: each.get("disk", {}).get("external_id") for key, each in there.items()}
         assert recorded == {key: disk.id for key, disk in named.items()}
         assert [key for key, entry in entries.items() if "intent" in entry] == []
-        assert set(named) <= {"db", *site.retired()}, "a staging ID is left"
+        assert [each for each in named if each.startswith(STAGING_PREFIX)] == []
         assert {folder: _data(folder) for folder in self.kept} == self.kept
         if "db" in named:
             self._expect_latest(named["db"])
@@ -163,6 +174,54 @@ class Trial:
         for volume_id in self.site.ids():
             if not self.site.volume(volume_id)["WriteAllocs"]:
                 self.site.deregister(volume_id)
+
+
+def try_each(story, new_trial, kinds, seed, sample):
+    """Tells the story calmly, and then with each kind of fault at each write. Gives their count."""
+    failures = []
+
+    def tell(fault=None, at=None):
+        with closing(new_trial(fault, at)) as trial:
+            try:
+                story(trial)
+            except Exception as error:
+                error.add_note("\n".join([f"with {fault} at write {at}:", *trial.log]))
+                failures.append(error)
+        return trial
+
+    def disturb(fault, at):
+        """The count of writes varies, with the records that happen to share one."""
+        trial = tell(fault, at)
+        return trial if trial.struck or failures or not at else disturb(fault, at - 1)
+
+    calm = tell()
+    # A lock's request cannot be held while a job starts, and changes no volume.
+    faults = [
+        (fault, at)
+        for fault in kinds
+        for at, write in enumerate([] if failures else calm.writes)
+        if fault == KILL or not write.lock
+    ]
+    if not EVERY_TRIAL:
+        faults = random.Random(seed).sample(faults, min(sample, len(faults)))
+    with ThreadPoolExecutor(8) as pool:
+        trials = list(pool.map(lambda fault: disturb(*fault), faults))
+    if failures:
+        raise ExceptionGroup(f"{len(failures)} of {len(trials)} trials failed", failures)
+    assert all(trial.struck for trial in trials)
+    return len(trials)
+
+
+def _with_secrets(proxy, request):
+    """The proxy passes on no header but the token, and a snapshot's delete needs another."""
+    if "X-Nomad-CSI-Secrets" not in request.headers:
+        return None
+    headers = {name: request.headers[name] for name in ("X-Nomad-Token", "X-Nomad-CSI-Secrets")}
+    with closing(http.client.HTTPConnection(proxy.upstream)) as upstream:
+        upstream.request(request.method, request.target, None, headers)
+        reply = upstream.getresponse()
+        answer = reply.status, reply.read()
+    return proxy.after(request) or answer
 
 
 def _data(folder):

@@ -3,6 +3,7 @@
 import pytest
 
 import test_faults
+from sandbox.docker import IMAGE
 from support.stories import settled_host
 
 IN_PLACE = {"copy": "in-place"}
@@ -23,7 +24,7 @@ def host_takeover_undone(site):
     site.host(size="1GiB", parameters={"place": "elsewhere"}, volward=IN_PLACE)
 
 
-def host_move(site):
+def host_discard_elsewhere(site):
     settled_host(site, constraint=rack("r1"))
     site.host(constraint=rack("r2"), volward={"recreate": "discard"})
 
@@ -51,9 +52,33 @@ def host_grace_ends(site):
     site.skip(7200)
 
 
-STORIES = [host_takeover, host_takeover_undone, host_move, host_folder_on_each_node, host_retire]
+def host_move(site):
+    site.env["VOLWARD_COPY_IMAGE"] = IMAGE
+    settled_host(site, node_id=site.cluster.node_id("n1"))
+    site.host(size="1GiB", node_id=site.cluster.node_id("n2"))
+
+
+def host_move_on_its_node(site):
+    site.env["VOLWARD_COPY_IMAGE"] = IMAGE
+    settled_host(site, plugin_id="mkdir")
+    site.host(size="1GiB")
+
+
+def host_discard_and_retire(site):
+    settled_host(site, constraint=rack("r1"))
+    site.host(constraint=rack("r2"), volward={"recreate": "discard", "grace": "1h"})
+
+
+STORIES = [
+    host_takeover,
+    host_takeover_undone,
+    host_discard_elsewhere,
+    host_folder_on_each_node,
+    host_retire,
+    host_move,
+]
 if test_faults.EVERY_WRITE:
-    STORIES += [host_come_back, host_grace_ends]
+    STORIES += [host_come_back, host_grace_ends, host_move_on_its_node, host_discard_and_retire]
 
 
 @pytest.mark.parametrize("story", list(map(test_faults.case, STORIES)))

@@ -201,6 +201,18 @@ def test_one_that_was_deleted_by_hand_is_told_as_lost():
     assert "started empty" in model.diff().words("data")
 
 
+def test_one_whose_purge_was_cut_off_comes_back_with_the_capabilities_that_it_had():
+    model = removed()
+    model.now += 2 * HOUR
+    model.apply(crash_after=1)
+    model.set_node("n0", ready=False)
+    model.declare(data(KEEP, node_id="n0", capabilities=()))
+    model.apply()
+    model.set_node("n0", ready=True)
+    model.settle()
+    assert (model.live("data").capabilities, model.disk("data").data) == (WRITER, "rows")
+
+
 def given_capabilities(model, have):
     model.volumes[have.id] = replace(have, capabilities=WRITER)
 

@@ -87,6 +87,7 @@ OTHER_WRITES = {
 REWORDED = {
     ", and no copy job can run, since --copy-image is not set": "",
     ', or add copy = "job" to move the files': "",
+    "Nomad cannot clone a host volume": "a host volume cannot be copied",
     "a clone cannot change its": "a copy cannot change its",
     "neither a clone nor a snapshot can go between": "no disk can be copied between",
 }

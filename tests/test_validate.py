@@ -322,7 +322,7 @@ def test_a_slip_in_a_snapshots_block_is_shown_at_its_line(check, lines, expected
         (HOST, 'snapshots { every = "1h", keep = 1 }', "no snapshots of host volumes"),
         (HOST, 'restore_from = "a"', "no snapshots of host volumes"),
         (HOST, 'copy = "snapshot"', "no snapshots of host volumes"),
-        (HOST, 'clone_from = "a"', "only for a csi volume"),
+        (HOST, 'clone_from = "a"\nper_node = true', "does not go with per_node"),
     ],
 )
 def test_a_setting_that_does_not_fit_is_an_error_at_its_line(check, start, setting, cause):

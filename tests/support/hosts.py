@@ -5,12 +5,23 @@ import dataclasses
 from msgspec.structs import replace
 
 from support.model import Disk, Model, RefusedError, spec
+from volward.model.copy_job import CopyRun
 from volward.model.errors import Fault
-from volward.model.ops import Create, Delete, Deregister, FreeName, OpFailure, Rename, Update
+from volward.model.ops import (
+    Create,
+    Delete,
+    Deregister,
+    EndCopy,
+    FreeName,
+    OpFailure,
+    Rename,
+    StartCopy,
+    Update,
+)
 from volward.model.probes import is_probe
 from volward.model.usage import Allocation, Group, Job, Mount, Usage
 from volward.model.volume import Constraint
-from volward.plan.host import retired, unretire
+from volward.plan.host import attempt, retired, unretire
 
 ELSEWHERE = {"place": "elsewhere"}
 
@@ -34,6 +45,11 @@ class Hosts(Model):
         self.folder_of = lambda volume: volume.host_path  # a plugin's answer to a rename
         self.mounted = {}  # the node and the disk that each job has
         self.last_versions = ()
+        self.runs = {}  # of copy jobs, by key
+        self.copies_end = "succeeded"  # the state in which one that pulls is found
+        self.pulls = 0
+        self.first_folder = lambda volume: volume.host_path  # a plugin's answer to a create
+        self._source = None  # the disk that the latest job copies
         self.before_write = lambda op: None
         self.settle(spec("kept"))
 
@@ -47,8 +63,21 @@ class Hosts(Model):
         if self.mounted:
             cluster = replace(cluster, usage={"default": Usage(self.jobs, self._allocations())})
         return dataclasses.replace(
-            inputs, cluster=cluster, unfit=frozenset(self.unfit), last_versions=self.last_versions
+            inputs,
+            cluster=cluster,
+            unfit=frozenset(self.unfit),
+            last_versions=self.last_versions,
+            copy_runs=self._copy_runs(),
         )
+
+    def _copy_runs(self):
+        return {
+            key: tuple(
+                run for run in self.runs.values() if run.key.id.startswith(entry.copy_family)
+            )
+            for key, entry in self.entries.items()
+            if entry.intent and entry.intent.by_job
+        }
 
     def _reported_by(self, node):
         return {name: each for (on, name), each in self.reported.items() if on == node}
@@ -60,9 +89,10 @@ class Hosts(Model):
             if job.id in self.mounted
         ]
 
-    def apply(self, *arguments, **how):
+    def apply(self, crash_after=None, rounds=40):
+        self._copies_go_stale()  # nobody has watched them end
         try:
-            return super().apply(*arguments, **how)
+            return super().apply(crash_after, rounds)
         finally:
             self.unfit.clear()
 
@@ -74,10 +104,17 @@ class Hosts(Model):
             case Update(volume) if op.from_plugin:
                 assert self.volumes[volume.id].plugin_id == op.from_plugin
                 path = volume.host_path + "-elsewhere" * (volume.parameters == ELSEWHERE)
+                path = volume.id if volume.plugin_id == "mkdir" else path
                 self.disks.setdefault(path, Disk("", 1))
                 self.volumes[volume.id] = replace(volume, host_path=path)
             case Rename():
                 self._rename(op)
+            case StartCopy(_, job):
+                self._start(job)
+            case EndCopy(_, key) if op.purge:
+                del self.runs[key]
+            case EndCopy(_, key):
+                self.runs[key] = CopyRun(key, "failed", is_stopped=True)
             case FreeName(volume, name):
                 if self.locks.get((volume.node_id, name)) == volume.id:
                     del self.locks[volume.node_id, name]
@@ -101,6 +138,28 @@ class Hosts(Model):
         super().carry_out(replace(op, nodes=tuple(fit)))
         made = next(v for v in self.volumes.values() if v.key[2:] == (op.volume.name, fit[0]))
         self._lock(made)
+        if (folder := self.first_folder(made)) != made.host_path:
+            self.disks.setdefault(folder, self.disks.pop(made.host_path))
+            self.volumes[made.id] = replace(made, host_path=folder)
+
+    def _start(self, job):
+        if job.source:
+            self._source = self._mount(job.source.volume)
+        if job.target is None:
+            self.runs[job.key] = CopyRun(job.key, "running", address="somewhere")
+            return
+        self.pulls += 1
+        if self.copies_end == "succeeded":
+            self._mount(job.target.volume).data = self._source.data
+        self.runs[job.key] = CopyRun(job.key, self.copies_end, is_fresh=True)
+
+    def _mount(self, asked):
+        volume = self.volumes[self.reported[asked.node_id, asked.name]]
+        assert volume.capabilities, "Nomad would not place the job"
+        return self.disks[volume.host_path]
+
+    def _copies_go_stale(self):
+        self.runs = {key: replace(run, is_fresh=False) for key, run in self.runs.items()}
 
     def _rename(self, op):
         volume = op.volume
@@ -142,7 +201,8 @@ class Hosts(Model):
 
     def stop(self, job="app"):
         self.jobs = [each for each in self.jobs if each.id != job]
-        self.mounted.pop(job, None)
+        if self.mounted.pop(job, None):
+            self._copies_go_stale()
 
     def set_node(self, node, **fields):
         self.nodes[node] = replace(self.nodes[node], **fields)
@@ -150,7 +210,7 @@ class Hosts(Model):
     # A person's commands
 
     def purge(self, entry):
-        return self._command(retired.purge, entry)
+        return self._command((attempt if entry.is_attempt else retired).purge, entry)
 
     def restore(self, entry):
         decision = unretire.by_hand(self.world(), entry)

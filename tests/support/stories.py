@@ -158,7 +158,8 @@ def state(site):
     return {
         "volumes": {plain(each): held(site.disk(each)) for each in site.ids()},
         "disks": sorted(map(held, site.disks()), key=str),
-        "hosts": hosts,
+        "hosts": sorted(hosts),
+        "jobs": [each["ID"] for each in site.get("jobs")],
         "ledger": sorted(
             (plain(each["key"][2]), each["mode"], "intent" in each, "note" in each)
             for each in entries

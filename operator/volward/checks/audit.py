@@ -157,7 +157,9 @@ def _undeclared(inputs: PlanInputs, key: Key) -> Finding | None:
             "undeclared", str(key), message, "Delete it by hand once its data is not needed."
         )
     if key.id.startswith(STAGING_PREFIX) and any(
-        key in (entry.key, entry.staging_key) for entry in inputs.ledger.entries.values()
+        own and key[:2] == own[:2] and own.id in (key.id, key.id.removesuffix("-0"))
+        for entry in inputs.ledger.entries.values()
+        for own in (entry.key, entry.staging_key)
     ):
         return None
     declared = any(each in inputs.specs or each in inputs.desired.held for each in keys)

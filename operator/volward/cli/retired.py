@@ -63,7 +63,7 @@ def list_(form: str, **flags: Any) -> None:
             _where(disk) or entry.disk_name,
             size(disk.capacity),
             moment(r.since),
-            "; ".join(filter(None, (_until(r), entry.note))),
+            "; ".join(filter(None, (_until(r, entry.note), entry.note))),
         )
         for entry, r, disk in found
     ]
@@ -77,8 +77,8 @@ def _where(disk: "Volume") -> str:
     return f"{disk.node_id[:8]}:{disk.host_path}" if disk.host_path else disk.external_id
 
 
-def _until(retirement: "Retirement") -> str:
-    if retirement.cause == "attempt":
+def _until(retirement: "Retirement", note: str) -> str:
+    if retirement.cause == "attempt" and not note:
         return "the plugin lets go of it (a new disk that was given up)"
     if retirement.cause == "lost":
         return "you purge it (it seems to be gone)"

@@ -15,6 +15,7 @@ class _NodeStub(Wire):
 
 class _NodeVolume(Wire):
     id: str = ""
+    path: str = ""
 
 
 class _Node(_NodeStub):
@@ -45,6 +46,7 @@ class _Node(_NodeStub):
                 if name.startswith(_HOST_PLUGIN)
             ),
             volumes={name: each.id for name, each in (self.host_volumes or {}).items()},
+            folders={name: each.path for name, each in (self.host_volumes or {}).items()},
             traits=digest(self.name, self.datacenter, self.node_class, steady, self.meta),
         )
 

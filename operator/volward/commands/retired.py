@@ -9,6 +9,7 @@ from volward.model.errors import VolwardError
 from volward.model.ledger import Entry, Ledger
 from volward.plan import limits, plan, reasons
 from volward.plan.csi import attempt, retired, unretire
+from volward.plan.host import attempt as host_attempt
 from volward.plan.host import identity
 from volward.plan.host import retired as host_retired
 from volward.plan.host import unretire as host_unretire
@@ -27,7 +28,7 @@ def purge(
     def decide(inputs: PlanInputs) -> Iterable[Decision]:
         for entry in filter(None, map(inputs.ledger.entries.get, sorted(keys))):
             if entry.key.type == "host":
-                yield host_retired.purge(inputs, entry)
+                yield (host_attempt if entry.is_attempt else host_retired).purge(inputs, entry)
             elif entry.is_attempt:
                 yield attempt.purge(inputs, entry)
             else:

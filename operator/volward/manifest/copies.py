@@ -29,8 +29,10 @@ def _host_faults(spec: Spec) -> Iterator[tuple[str, str]]:
         yield "restore_from", f"{cause}; remove restore_from"
     if settings.copy == "snapshot":
         yield "copy", f'{cause}; remove copy = "snapshot"'
-    if settings.clone_from:
-        yield "clone_from", "clone_from is only for a csi volume; remove it"
+    if settings.clone_from and settings.per_node:
+        yield "clone_from", "clone_from does not go with per_node; remove one"
+    elif settings.clone_from and (fault := _clone_fault(spec)):
+        yield "clone_from", fault
 
 
 def _csi_faults(spec: Spec) -> Iterator[tuple[str, str]]:
@@ -46,7 +48,7 @@ def _clone_fault(spec: Spec) -> str:
         return "Nomad's API cannot address the ID in clone_from"
     if "/" in spec.settings.clone_from and not NAMESPACE.fullmatch(source.namespace):
         return "the namespace in clone_from has only letters, digits and -"
-    if source == spec.key:
+    if source[:3] == spec.key[:3]:
         return "clone_from names this volume itself; name the one to copy"
     if spec.volume.clone_id or spec.volume.snapshot_id:
         other = "clone_id" if spec.volume.clone_id else "snapshot_id"

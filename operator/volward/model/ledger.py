@@ -147,6 +147,7 @@ class Entry(Struct, frozen=True, omit_defaults=True, forbid_unknown_fields=True)
     imported: bool = False  # from an export, and Nomad may not have its ID yet
     restored_from: tuple[str, ...] = ()  # the `restore_from` lines that are spent
     retires: bool = False  # a removal keeps this host volume for its grace
+    meets: str = ""  # a digest of constraints that its node meets, and Nomad's record lacks
 
     @property
     def format(self) -> int:
@@ -159,6 +160,7 @@ class Entry(Struct, frozen=True, omit_defaults=True, forbid_unknown_fields=True)
             self.imported,
             self.restored_from,
             self.retires,
+            self.meets,
             self.key.type == "host" and (retirement or self.is_changing_names),
         )
         return 2 if any(newer) else 1
@@ -300,6 +302,9 @@ class Entry(Struct, frozen=True, omit_defaults=True, forbid_unknown_fields=True)
 
     def refused(self, refusal: Refusal | None) -> "Entry":
         return replace(self, refusal=refusal)
+
+    def judged(self, meets: str) -> "Entry":
+        return replace(self, meets=meets)
 
     def gave_up(self, volume_id: str) -> "Entry":
         """A stranded host volume is no longer this entry's."""

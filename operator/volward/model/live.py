@@ -54,6 +54,7 @@ class Node(Struct, frozen=True):
     plugins: frozenset[str] = frozenset()
     volumes: dict[str, str] = {}  # name to ID, which is empty for a static volume
     traits: str = ""  # a digest of all that a constraint can test
+    folders: dict[str, str] = {}  # name to path
 
 
 class Inventory:

@@ -102,7 +102,7 @@ class Spec(Struct, frozen=True):
         if not self.settings.clone_from:
             return ()
         namespace, _, name = self.settings.clone_from.rpartition("/")
-        named = Key("csi", namespace or self.key.namespace, name)
+        named = Key(self.key.type, namespace or self.key.namespace, name)
         if self.index is None or split_index(name)[1] is not None:
             return (named,)
         return named._replace(id=f"{name}[{self.index}]"), named

@@ -18,6 +18,7 @@ from volward.plan import limits, pacing, reasons
 from volward.plan.context import VolumeContext
 from volward.plan.csi import attempt
 from volward.plan.csi import table as csi
+from volward.plan.host import attempt as host_attempt
 from volward.plan.host import identity
 from volward.plan.host import table as host
 from volward.plan.host.placement import Placer
@@ -82,7 +83,8 @@ def _each_volume(
         if spec.key not in skip and (decision := _declared(inputs, spec, entry, placer)):
             decision = limits.when_due(inputs, decision)
             if spec.settings.paused:  # guard: paused
-                decision = limits.paused(inputs, decision, entries.get(spec.key))
+                in_swap = entry if entry and entry.is_changing_names else None
+                decision = limits.paused(inputs, decision, entries.get(spec.key, in_swap))
             yield decision
     for key, entry in entries.items():
         if key not in spoken_for:
@@ -90,6 +92,7 @@ def _each_volume(
             if decision := rules.undeclared(inputs, entry):
                 yield limits.when_due(inputs, decision)
     yield from attempt.unrecorded(inputs)
+    yield from host_attempt.unrecorded(inputs)
 
 
 def _declared(

@@ -41,7 +41,9 @@ def expand(desired: Desired, survey: ClusterState, ledger: Ledger) -> Desired:
             indexes = sorted(needed | existing[spec.key])
             members = (_member(spec, n, spare=n not in needed) for n in indexes)
         # A file of its own speaks for a member, as when one replica needs other settings.
-        specs += [m for m in members if m.key not in taken and m.key not in desired.held]
+        own_files = {*taken, *desired.held}
+        own_files |= {key._replace(node="") for key in own_files} if per_alloc else set()
+        specs += [m for m in members if m.key not in own_files]
     return replace(
         desired, specs=tuple(specs), problems=tuple(problems), held_specs=tuple(held_specs)
     )

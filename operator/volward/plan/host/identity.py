@@ -5,8 +5,11 @@ from msgspec.structs import replace
 from volward.model.ledger import Entry
 from volward.model.live import Live
 from volward.model.spec import Spec
+from volward.model.usage import split_index
+from volward.model.volume import Volume
 from volward.plan.context import VolumeContext
 from volward.plan.inputs import PlanInputs
+from volward.plan.rules import fields
 
 
 def as_found(ctx: VolumeContext, found: tuple[Live, ...]) -> tuple[VolumeContext, list[Live]]:
@@ -49,7 +52,8 @@ def inherited(inputs: PlanInputs, spec: Spec) -> Entry | None:
         entry = inputs.ledger.entries[key]
         if key in inputs.specs or key in inputs.desired.held or entry.disk is None:
             continue
-        if spec.key.node in ("", entry.disk.node_id) or entry.path == spec.path:
+        was_member = not key.node and split_index(key.id)[1] is not None  # now with its own file
+        if spec.key.node in ("", entry.disk.node_id) or entry.path == spec.path or was_member:
             return entry
     return None
 
@@ -81,10 +85,32 @@ def removed(inputs: PlanInputs, spec: Spec) -> Entry | None:
 
 
 def wants_back(inputs: PlanInputs, spec: Spec, retired: Entry) -> bool:
-    """Whether the file has no volume, so that the retired one may be all that is left of it."""
+    """Whether the file has no volume, or describes this discarded one again."""
     found = inputs.cluster.observed(spec.key)
     ctx = VolumeContext.of(inputs, spec, entry_of(inputs, spec))
-    return not isinstance(found, tuple) or as_found(ctx, found)[0].live is None
+    live = as_found(ctx, found)[0].live if isinstance(found, tuple) else None
+    return live is None or discarded_match(ctx, live.volume) == retired.key.id
+
+
+def discarded_match(ctx: VolumeContext, have: Volume) -> str:
+    """The retired name of a discarded volume that the file describes again, as after a revert."""
+    for entry in ctx.inputs.once_named(ctx.key.id):
+        discarded = entry.retirement and entry.retirement.expires is not None
+        is_own = discarded and declaring(ctx.inputs, entry) is ctx.spec
+        if is_own and not fields.fixed_changes(entry.applied, ctx.want, exact=True):
+            last = ctx.entry.applied if ctx.entry else have
+            return entry.key.id if fields.fixed_changes(last, ctx.want, exact=True) else ""
+    return ""
+
+
+def in_swap(inputs: PlanInputs, entry: Entry) -> Entry | None:
+    """The entry of a volume whose swap may give this retired one its name."""
+    assert entry.disk
+    for key in inputs.namesakes(entry.former_key):
+        intent = (other := inputs.ledger.entries[key]).intent
+        if intent and (key == entry.former_key or entry.disk.id in (intent.old.id, intent.new_id)):
+            return other
+    return None
 
 
 def is_declared_otherwise(inputs: PlanInputs, entry: Entry) -> bool:

@@ -8,15 +8,40 @@ import re
 
 from msgspec.structs import replace
 
+from volward.model.ledger import Entry, Intent
 from volward.model.live import Live, Unknown
 from volward.model.ops import FreeName, Rename
-from volward.model.volume import RETIRED_PREFIX, Capability, Key, Volume, digest
+from volward.model.volume import RETIRED_PREFIX, STAGING_PREFIX, Capability, Key, Volume, digest
 from volward.plan.inputs import PlanInputs
 from volward.plan.rules import sizes
+
+WRITER = (Capability("single-node-writer", "file-system"),)  # Nomad's default
 
 
 def retired(have: Volume) -> str:
     return f"{RETIRED_PREFIX}{_readable(have.name)}-{digest(have.id)}"
+
+
+def staging(key: Key, replaced_id: str, now: float) -> str:
+    """One that no earlier attempt had. It tells whose it is, should the ledger forget it."""
+    return f"{STAGING_PREFIX}{_readable(key.id)}-{digest(replaced_id or key)}-{digest(now)}"
+
+
+def at_first(staging_name: str) -> str:
+    """The name that a new volume is made under."""
+    return f"{staging_name}-0"
+
+
+def is_staged_for(volume: Volume, entry: Entry) -> bool:
+    marks = (f"-{digest(each)}-" for each in (entry.key, entry.disk and entry.disk.id) if each)
+    return volume.namespace == entry.key.namespace and any(mark in volume.name for mark in marks)
+
+
+def of_the_new(intent: Intent) -> str:
+    """The name of a swap's new volume, while it does not have the real one."""
+    return (
+        intent.build.staging_id if intent.build else retired(replace(intent.old, id=intent.new_id))
+    )
 
 
 def _readable(name: str) -> str:
@@ -32,6 +57,15 @@ def find(inputs: PlanInputs, key: Key, volume_id: str, *others: str) -> Live | U
         if live := next((each for each in found if each.volume.id == volume_id), None):
             return live
     return None
+
+
+def find_new(inputs: PlanInputs, key: Key, intent: Intent) -> Live | Unknown | None:
+    """A swap's new volume. Until its ID is recorded, only the name that it is made under tells."""
+    name = of_the_new(intent)
+    if intent.new_id or not intent.build:
+        return find(inputs, key, intent.new_id, name, at_first(name))
+    found = inputs.cluster.observed(key._replace(id=at_first(name)))
+    return found if isinstance(found, Unknown) else next(iter(found), None)
 
 
 def out_of_reach(have: Volume, name: str, *, if_free: bool = False) -> Rename:

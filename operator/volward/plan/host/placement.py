@@ -41,7 +41,7 @@ class Placer:
         self._proven: dict[Key, set[str]] = defaultdict(set)
         self._probing: set[Key] = set()
         self._placed: set[Key] = set()
-        self._companions = _companions(inputs)
+        self._companions = companions(inputs)
         for spec in inputs.desired.specs:
             if spec.key.type == "host" and spec.member_of and spec.index is not None:
                 entry = inputs.ledger.entries.get(spec.key)
@@ -151,7 +151,8 @@ def node_with_unlisted(ctx: VolumeContext, replacing: Volume | None = None) -> N
     return next((node for node in nodes if node.volumes.get(name, "") not in known), None)
 
 
-def _companions(inputs: PlanInputs) -> dict[Key, set[Key]]:
+def companions(inputs: PlanInputs) -> dict[Key, set[Key]]:
+    """For each set, the others that a group mounts with it, per_alloc."""
     found: dict[Key, set[Key]] = defaultdict(set)
     for namespace, usage in inputs.cluster.usage.items():
         for group in (group for job in usage.jobs.values() for group in job.groups):

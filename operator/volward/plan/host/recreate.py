@@ -1,4 +1,4 @@
-"""Replacing a host volume. One cannot be copied or set aside, so its delete is final."""
+"""An edit that a host volume cannot take as an update. Where nothing keeps it, it is erased."""
 
 from msgspec.structs import replace
 
@@ -9,20 +9,15 @@ from volward.model.ops import Create
 from volward.model.volume import Volume, digest
 from volward.plan import reasons
 from volward.plan.context import VolumeContext
-from volward.plan.host import create, probe, remove, takeover, update
+from volward.plan.host import create, fit, identity, move, probe, remove, takeover, update
 from volward.plan.host.placement import Placer, fitness, suits
-from volward.plan.rules import consent, fields, meanwhile
+from volward.plan.rules import consent, meanwhile
 
 
 def conflict(ctx: VolumeContext, have: Volume) -> consent.Conflict | None:
-    skipped = set(ctx.settings.ignore)
-    if ctx.mode == "register":
-        skipped |= {"plugin_id", "constraint"}
-    if ctx.spec.member_of:
-        skipped |= {"constraint", "node_pool"}  # for a set these only say where new members go
-    changes = [c for c in fields.fixed_changes(have, ctx.want) if c.setting not in skipped]
     too_large = update.sizing(ctx, have).too_large and ctx.mode == "create"
-    return consent.conflict(ctx, have, changes, too_large)
+    discarded = identity.discarded_match(ctx, have)
+    return consent.conflict(ctx, have, fit.changes(ctx, have), too_large, discarded)
 
 
 def decide(ctx: VolumeContext, placer: Placer) -> Decision | None:
@@ -30,8 +25,12 @@ def decide(ctx: VolumeContext, placer: Placer) -> Decision | None:
     found = conflict(ctx, live.volume) if live else None
     if live is None or found is None:
         return None
-    decision = takeover.begin(ctx, live, found) or _offering_takeover(
-        ctx, found, consent.objection(ctx, live.volume, found) or _replace(ctx, live, found, placer)
+    decision = (
+        takeover.begin(ctx, live, found)
+        or move.judge_first(ctx, live, found)
+        or _offering_takeover(
+            ctx, found, _objection(ctx, live, found) or _replace(ctx, live, found, placer)
+        )
     )
     if entry is None:
         return decision
@@ -44,6 +43,14 @@ def decide(ctx: VolumeContext, placer: Placer) -> Decision | None:
     if decision.state == "ready":
         return meanwhile.in_reserve(decision, harmless)
     return meanwhile.beside(decision, harmless)
+
+
+def _objection(ctx: VolumeContext, live: Live, found: consent.Conflict) -> Decision | None:
+    """For a set, writing out `copy = "job"` is the edit that lets its members move."""
+    if ctx.spec.member_of and ctx.entry:
+        as_made = replace(ctx.entry.applied, constraints=live.volume.constraints, node_pool="")
+        ctx = replace(ctx, entry=ctx.entry.sent(as_made))
+    return consent.objection(ctx, live.volume, found)
 
 
 def _offering_takeover(ctx: VolumeContext, found: consent.Conflict, decision: Decision) -> Decision:
@@ -62,9 +69,15 @@ def _offering_takeover(ctx: VolumeContext, found: consent.Conflict, decision: De
 def _replace(ctx: VolumeContext, live: Live, found: consent.Conflict, placer: Placer) -> Decision:
     only_registered = ctx.mode == "register" and ctx.want.host_path
     if not only_registered and not consent.discards(ctx, found):
-        offer = reasons.token_offer(ctx.spec, found.token, "To erase it")
-        reason = reasons.cannot_copy("volume", "a host volume cannot be copied", offer)
+        if not (why := move.objection(ctx, live)):
+            return move.begin(ctx, live, found, discard=False)
+        lead = "To start empty" if move.can_retire(ctx) else "To erase it"
+        reason = reasons.cannot_copy(
+            "volume", why, reasons.token_offer(ctx.spec, found.token, lead)
+        )
         return ctx.decide("recreate", reason, changes=found.changes)
+    if move.can_retire(ctx):  # guard: discarded-host-is-retired
+        return move.begin(ctx, live, found, discard=True)
     ctx = ctx.in_mode(ctx.spec.declared_mode)
     decision = _take_away(ctx, live, placer, found.changes)
     return replace(decision, data=create.fate(live.volume, ctx.mode))

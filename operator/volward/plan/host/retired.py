@@ -11,7 +11,7 @@ from volward.model.usage import Claim
 from volward.model.volume import Volume
 from volward.plan import reasons
 from volward.plan.context import VolumeContext
-from volward.plan.host import identity, names
+from volward.plan.host import folders, identity, names
 from volward.plan.inputs import PlanInputs
 from volward.plan.rules import grace
 
@@ -19,7 +19,7 @@ from volward.plan.rules import grace
 def decide(inputs: PlanInputs, entry: Entry) -> Decision | None:
     """None for a volume that simply stays where it is."""
     ctx = context(inputs, entry)
-    if ctx is None or _in_swap(inputs, entry):
+    if ctx is None or identity.in_swap(inputs, entry):
         return None
     spec = identity.declaring(inputs, entry)
     wanted_back = spec is not None and identity.wants_back(inputs, spec, entry)
@@ -38,16 +38,6 @@ def context(inputs: PlanInputs, entry: Entry) -> VolumeContext | None:
     return replace(VolumeContext.without_file(inputs, entry, live), notes=())
 
 
-def _in_swap(inputs: PlanInputs, entry: Entry) -> Entry | None:
-    """The entry of a volume whose swap may give this one its name."""
-    assert entry.disk
-    for key in inputs.namesakes(entry.former_key):
-        intent = (other := inputs.ledger.entries[key]).intent
-        if intent and (key == entry.former_key or entry.disk.id in (intent.old.id, intent.new_id)):
-            return other
-    return None
-
-
 def _hidden_again(ctx: VolumeContext, entry: Entry) -> Decision | None:
     """A purge that was cut off, and is no longer due, has left it under its old name."""
     have = ctx.live.volume if ctx.live else None
@@ -62,7 +52,7 @@ def purge(inputs: PlanInputs, entry: Entry) -> Decision:
     assert disk
     if ctx is None:
         return VolumeContext.without_file(inputs, entry).decide("delete", reasons.csi.HIDDEN)
-    if parent := _in_swap(inputs, entry):
+    if parent := identity.in_swap(inputs, entry):
         return ctx.decide("delete", reasons.csi.still_needed(parent.key))
     if ctx.live is None:
         gone = reasons.csi.DELETED if entry.is_doomed else reasons.host.forgotten(disk)
@@ -70,8 +60,9 @@ def purge(inputs: PlanInputs, entry: Entry) -> Decision:
     have = ctx.live.volume
     if have.capabilities or not entry.holds(have):  # guard: purge-only-what-was-set-aside
         return ctx.decide("delete", reasons.host.changed_by_hand(entry.key))
-    if have.plugin_id and (others := inputs.sharers(have)):  # guard: shared-host-is-not-purged
-        return ctx.decide("delete", reasons.shared_disk(others, "Deregister one of them."))
+    other = folders.other_user(inputs, have) if have.plugin_id else ""
+    if other:  # guard: shared-host-is-not-purged
+        return ctx.decide("delete", reasons.host.shares_its_folder(other))
     decision = _delete(ctx, entry, ctx.live)
     return replace(decision, data="erased") if have.plugin_id else decision
 

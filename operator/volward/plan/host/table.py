@@ -7,6 +7,8 @@ from volward.model.ledger import Entry
 from volward.model.live import Live, Unknown
 from volward.plan.context import VolumeContext
 from volward.plan.host import (
+    attempt,
+    clone_from,
     create,
     identity,
     ineligible,
@@ -32,6 +34,7 @@ _ABSENT_ACTIONS: tuple[Callable[[VolumeContext, Placer], Decision | None], ...] 
     stranded.decide,
     restore.decide,
     unretire.declared_again,
+    clone_from.decide,
 )
 # For one that is live. If none applies, it is updated or in sync.
 _LIVE_ACTIONS: tuple[Callable[[VolumeContext, Placer], Decision | None], ...] = (
@@ -60,6 +63,8 @@ def _pick(ctx: VolumeContext, matches: list[Live], placer: Placer) -> Decision:
 
 
 def undeclared(inputs: PlanInputs, entry: Entry) -> Decision | None:
+    if entry.is_attempt:
+        return attempt.decide(inputs, entry)
     if entry.retirement:
         return retired.decide(inputs, entry)
     if entry.is_changing_names:

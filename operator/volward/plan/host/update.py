@@ -106,4 +106,7 @@ def _entry(ctx: VolumeContext, live: Live, *, keep_fixed: bool) -> Entry:
     if ctx.entry and keep_fixed:
         applied = fields.keep_fixed(entry.applied, ctx.entry.applied)
         return entry.sent(applied).refused(ctx.entry.refusal)
-    return entry
+    differs = any(
+        each.field == "constraint" for each in fields.fixed_changes(live.volume, ctx.want)
+    )
+    return entry if differs else entry.judged("")

@@ -2,8 +2,8 @@
 
 from collections.abc import Iterable, Sequence
 
-from volward.model.decision import Reason
-from volward.model.ledger import Intent
+from volward.model.decision import Cause, Reason
+from volward.model.ledger import Intent, Refusal
 from volward.model.live import Live, Node
 from volward.model.ops import OpFailure
 from volward.model.spelling import hint
@@ -222,11 +222,19 @@ SEVERAL_TO_REPLACE = Reason(
 )
 
 
-def swap(intent: Intent) -> Reason:
-    kept = f"is kept as {intent.retired_id}"
+def swap(intent: Intent, node: str = "") -> Reason:
+    kept, where = f"is kept as {intent.retired_id}", node and f" on node {node}"
     if intent.action == "delete":
         return Reason("ready", "removed", f"it {kept} until its grace ends, then deleted")
-    return Reason("ready", "restored", f"a retired volume comes back; the one in its place {kept}")
+    if intent.action == "restore":
+        text = f"a retired volume comes back; the one in its place {kept}"
+        return Reason("ready", "restored", text)
+    if intent.vacant:
+        return Reason("ready", "new", f"a copy of {intent.old.key}")
+    if intent.discard:
+        text = f"starts empty{where}; the old volume {kept} until its grace ends"
+        return Reason("ready", "edited", text)
+    return Reason("ready", "edited", f"a copy with the data{where}; the old volume {kept}")
 
 
 def path_follows_name(have: Volume) -> str:
@@ -244,7 +252,77 @@ def name_back_taken(node: Node, have: Volume) -> Reason:
     return Reason("blocked", "name_taken", text, "Delete or rename that other volume.")
 
 
+# Moves and clones
+
+NOT_COPIED = "a host volume cannot be copied"
+ERASE_INSTEAD = 'With grace = "0s" it is erased and made again instead.'
+STAYS_IF_MET = "it stays where it is if its node meets the constraints"
+MOVES_UNLESS_MET = Reason("ready", "edited", "a copy with the data, on a node that fits")
+MAY_BE_THE_LAST_COPY = "its source was out of reach, so it is kept until purged; it may lack data"
+
+
+def no_clone(why: str) -> str:
+    return f"Nomad cannot clone a host volume, and {why}"
+
+
+def stays(node: str) -> Reason:
+    return Reason("ready", "edited", f"node {node} meets the constraints, so it stays there")
+
+
+def takes_no_job(node: Node) -> Reason:
+    text = f"node {node.name} is drained or ineligible, so the copy job cannot run there"
+    advice = f"Run once any drain has ended: nomad node eligibility -enable {node.id}"
+    return Reason("waiting", "ineligible", text, advice)
+
+
+def companion_stays(other: Key, node: str) -> Reason:
+    text = f"a job mounts it together with {other}, which stays on node {node}"
+    return Reason("blocked", "no_node", text, "Make the same edit there, or revert this one.")
+
+
+def after_companion(other: Key) -> Reason:
+    return Reason("waiting", "in_turn", f"goes to the node that {other} gets")
+
+
+def awaits_companion(other: Key, until: float) -> Reason:
+    text = f"its new volume is ready, and takes over together with that of {other}"
+    return Reason("waiting", "in_turn", text, until=until)
+
+
+def answered_with(have: Volume, other: str) -> str:
+    return f"plugin {have.plugin_id} gave the new volume {have.host_path}, which {other} uses"
+
+
+def not_built(refusal: Refusal, offer: str) -> Reason:
+    advice = f"Revert the edit, or use a plugin that keys its folders by DHV_VOLUME_ID. {offer}"
+    cause: Cause = "shared_disk" if refusal.obstacle == "not_new" else "cannot_copy"
+    return Reason("blocked", cause, refusal.message, advice.strip())
+
+
+def new_one_not_ready(staged: Live, until: float) -> Reason:
+    text = f"the new volume is {staged.state} on its node"
+    return Reason("waiting", "unavailable", text, until=until, settling=staged.state == "pending")
+
+
+def never_ready(staged: Live) -> str:
+    return f"the new volume was still {staged.state} after --copy-timeout"
+
+
+def several_to_clone(source: Key) -> Reason:
+    text = f"clone_from: several volumes are named {source}"
+    return Reason("blocked", "ambiguous", text, "Name one that is on one node only.")
+
+
+def source_is_changing(source: Key) -> Reason:
+    return Reason("waiting", "in_turn", f"after the change to {source}, which it is a copy of")
+
+
 # Retired volumes
+
+
+def shares_its_folder(other: str) -> Reason:
+    text = f"volume {other} has its data in the same folder"
+    return Reason("blocked", "shared_disk", text, "Take that volume off the node first.")
 
 
 def forgotten(disk: Volume) -> Reason:

@@ -1,0 +1,94 @@
+"""Cleaning up a new host volume that was given up."""
+
+from collections.abc import Iterator
+
+from msgspec.structs import replace
+
+from volward.model import probes
+from volward.model.decision import Decision
+from volward.model.ledger import Entry
+from volward.model.live import Live, Unknown
+from volward.model.ops import Delete, Op, Record, Update
+from volward.model.volume import STAGING_PREFIX
+from volward.plan import reasons
+from volward.plan.context import VolumeContext
+from volward.plan.host import folders, identity, names
+from volward.plan.inputs import PlanInputs
+
+
+def decide(inputs: PlanInputs, entry: Entry) -> Decision | None:
+    """Its volume is as it should be, so nothing here makes a plan differ or fail."""
+    live = _find(inputs, entry)
+    if isinstance(live, Unknown) or identity.in_swap(inputs, entry) or (live and entry.note):
+        return None
+    ctx, failure = VolumeContext.without_file(inputs, entry, live), inputs.failures.get(entry.key)
+    ops = _next_ops(ctx, entry)
+    if ops and not (failure and failure.op in (*ops, None)):
+        return ctx.in_sync(*ops)
+    said = f": {failure.message}" if failure else ""
+    note = f"an unwanted new volume of {entry.former_key}, deleted as soon as that can be done"
+    return ctx.noting(note + said).in_sync()
+
+
+def purge(inputs: PlanInputs, entry: Entry) -> Decision:
+    """A person's own command, which also deletes one that was kept."""
+    live = _find(inputs, entry)
+    if isinstance(live, Unknown):
+        return VolumeContext.without_file(inputs, entry).decide("delete", reasons.csi.HIDDEN)
+    ctx = VolumeContext.without_file(inputs, entry, live)
+    if parent := identity.in_swap(inputs, entry):
+        return ctx.decide("delete", reasons.csi.still_needed(parent.key))
+    if ops := _next_ops(ctx, entry):
+        return ctx.decide("delete", reasons.csi.attempt_purged(entry.former_key), *ops)
+    assert live
+    have = live.volume
+    if claims := ctx.usage.claims(replace(have, name=entry.key.id)):
+        return ctx.wait_for(claims, "delete")
+    if other := folders.other_user(inputs, have):
+        return ctx.decide("delete", reasons.host.shares_its_folder(other))
+    node, advice = inputs.cluster.nodes.get(have.node_id), reasons.host.give_up_advice(have)
+    return ctx.decide("delete", reasons.host.stranded(have, node, advice))
+
+
+def unrecorded(inputs: PlanInputs) -> Iterator[Decision]:
+    """A create whose sender was killed can land after its move was undone."""
+    staged = [
+        each
+        for each in inputs.cluster.hosts.volumes
+        if each.name.startswith(STAGING_PREFIX) and each.id not in inputs.set_aside
+        if not probes.is_probe(each) and each.host_path
+    ]
+    entries = [e for key, e in inputs.ledger.entries.items() if key.type == "host" and staged]
+    for stray in staged:
+        owners = [each for each in entries if names.is_staged_for(stray, each)]
+        if owners and not any(each.intent for each in owners):
+            given_up = owners[0].attempt_given_up(stray, inputs.now)
+            yield VolumeContext.without_file(inputs, given_up).in_sync(Record(stray.key, given_up))
+
+
+def _find(inputs: PlanInputs, entry: Entry) -> Live | Unknown | None:
+    assert entry.disk
+    others = names.at_first(entry.key.id), entry.former_key.id
+    return names.find(inputs, entry.key, entry.disk.id, *others)
+
+
+def _next_ops(ctx: VolumeContext, entry: Entry) -> tuple[Op, ...]:
+    assert entry.disk
+    if ctx.live is None:
+        return (Record(entry.key, None),)
+    have = ctx.live.volume
+    if not ctx.inputs.is_up(have.node_id):
+        return ()
+    if not have.name.startswith(STAGING_PREFIX):
+        at_first = replace(have, host_path=entry.disk.host_path)
+        leave = names.free(have, have.name), names.out_of_reach(at_first, entry.key.id)
+        return () if ctx.usage.holders(have) else leave
+    if ctx.claims(ctx.live):
+        return ()
+    if not folders.other_user(ctx.inputs, have):  # guard: shared-folder-is-not-deleted
+        return Delete(have), Record(entry.key, None)
+    if have.plugin_id == probes.PLUGIN:
+        return ()
+    # Nomad has no deregister for a plugin's volume. With mkdir it gets an empty folder to lose.
+    harmless = replace(have, plugin_id=probes.PLUGIN, parameters={}, capacity_min=0, capacity_max=0)
+    return (Update(harmless, "create", from_plugin=have.plugin_id),)

@@ -192,6 +192,10 @@ GUARDS = {
     "copy-exited-well": ("False", "copy_job: last_lines"),
     "copy-is-fresh": ("False", "copy_job: unwatched"),
     "copy-ended-while-watched": ("False", "copy_job: unwatched"),
+    "registered-is-not-retired": ("False", "retype: cannot_be_made"),
+    "moved-is-not-made-anew": ("[]", "retype: revert"),
+    "retired-only-once-copied": ("former.intent", "retype: any_write"),
+    "source-of-a-move-is-not-pruned": ("False", "retype: cannot_be_made"),
     "copy-job-is-ended": ("False", "copy_job: another_plugin"),
     # Retired disks
     "grace": ("False", "recreate: within_its_grace"),

@@ -75,6 +75,8 @@ def test_an_empty_volume_gets_a_new_fs_type_and_a_refused_clone_falls_to_the_job
     assert (site.volume()["MountOptions"]["FSType"], len(copies.pulls)) == ("ext4", 2)
     assert (list(site.disk().folder.iterdir()), site.has_data("other")) == ([], True)
     assert site.disk("other").parameters == {"v": "2"}
+    site.csi(plugin_id=plugin_id, mount_options={"fs_type": "xfs"}, parameters={"v": "1"})
+    assert site.diff().of("db") == ("recreate", "ready")
 
 
 @pytest.mark.long

@@ -154,6 +154,8 @@ class Hosts(Model):
         self.runs[job.key] = CopyRun(job.key, self.copies_end, is_fresh=True)
 
     def _mount(self, asked):
+        if asked.type == "csi":
+            return self.disks[self.volumes[asked.id].external_id]
         volume = self.volumes[self.reported[asked.node_id, asked.name]]
         assert volume.capabilities, "Nomad would not place the job"
         return self.disks[volume.host_path]
@@ -213,6 +215,8 @@ class Hosts(Model):
         return self._command((attempt if entry.is_attempt else retired).purge, entry)
 
     def restore(self, entry):
+        if entry.key.type == "csi":
+            return super().restore(entry)
         decision = unretire.by_hand(self.world(), entry)
         for op in decision.ops:
             self.carry_out(op)

@@ -151,8 +151,8 @@ class Lint:
             self._error("volward", "per_node is for a host volume with no node_id or per_alloc")
         if settings.per_alloc and self.volume.names_storage and settings.mode != "create":
             self._error("volward", "every member of this set would get the same storage")
-        if settings.renamed_from and (not is_csi or settings.renamed_from == self.volume.id):
-            self._error("volward", "renamed_from takes the former ID of a csi volume")
+        if settings.renamed_from and settings.per_node:
+            self._error("volward", "renamed_from does not go with per_node; remove one")
         elif "/" in settings.renamed_from or settings.renamed_from in DOT_NAMES:
             self._error("volward", "Nomad's API cannot address the ID in renamed_from")
         if settings.on_remove == "delete" and any(map(is_literal, self.volume.secrets.values())):

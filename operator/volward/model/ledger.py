@@ -58,6 +58,8 @@ class Intent(Struct, frozen=True, omit_defaults=True, forbid_unknown_fields=True
     vacant: bool = False  # no disk has the ID, so the new one only has to take it
     new_id: str = ""  # of a new host volume, once Nomad has chosen it
     new_path: str = ""  # where that volume's data is, under whatever name
+    retypes: bool = False  # `old` is of the other type, and is retired before the new one is named
+    moved_to: str = ""  # of that removal: the ID of the volume that has its data
 
     @property
     def creates(self) -> bool:
@@ -80,10 +82,13 @@ class Intent(Struct, frozen=True, omit_defaults=True, forbid_unknown_fields=True
     @property
     def replaces_source(self) -> bool:
         """Whether the volume that is copied is retired afterwards."""
-        return not self.vacant
+        return self.retypes or not self.vacant
 
     def for_vacant_id(self, action: Literal["create", "recreate"]) -> "Intent":
         return replace(self, action=action, retired_id="", vacant=True)
+
+    def in_place_of_source(self) -> "Intent":
+        return replace(self, action="recreate", retypes=True)
 
 
 class Retirement(Struct, frozen=True, omit_defaults=True, forbid_unknown_fields=True):
@@ -94,6 +99,7 @@ class Retirement(Struct, frozen=True, omit_defaults=True, forbid_unknown_fields=
     expires: float | None = None  # None: only a person deletes it
     held_since: float | None = None  # the grace stands still from this moment
     doomed: bool = False  # its delete was sent, so its absence is no surprise
+    moved_to: str = ""  # the ID of the volume of the other type that has its data
 
 
 class Refusal(Struct, frozen=True, omit_defaults=True, forbid_unknown_fields=True):
@@ -135,7 +141,7 @@ class Entry(Struct, frozen=True, omit_defaults=True, forbid_unknown_fields=True)
     grace: float = 0.0
     disk: Volume | None = None  # as Nomad last had it; None until one is made
     index: int = 0  # Nomad's ModifyIndex of `disk`
-    made_as: str = ""  # the plugin's name for a disk that was renamed since
+    made_as: str = ""  # the plugin's name for a disk that was renamed, or that a job filled
     restores: int = 0  # of a retired disk, by hand; each spends all earlier tokens
     intent: Intent | None = None
     retirement: Retirement | None = None
@@ -157,6 +163,7 @@ class Entry(Struct, frozen=True, omit_defaults=True, forbid_unknown_fields=True)
             intent and (intent.build or intent.obstacle or intent.restore_from or intent.vacant),
             retirement and retirement.cause in ("lost", "attempt"),
             refusal and refusal.obstacle,
+            (intent and intent.moved_to) or (retirement and retirement.moved_to),
             self.imported,
             self.restored_from,
             self.retires,
@@ -353,6 +360,8 @@ class Entry(Struct, frozen=True, omit_defaults=True, forbid_unknown_fields=True)
 
     def swap_finished(self, applied: Volume, live: Live, made_as: str) -> "Entry":
         assert self.intent
+        if self.intent.by_job and self.key.type == "csi":
+            made_as = live.volume.name  # nothing else tells it from a disk that was never mounted
         done = self.synced(self.intent.mode, applied, self.intent.seal, live)
         return replace(
             done.spent([self.intent.restore_from]),
@@ -365,7 +374,11 @@ class Entry(Struct, frozen=True, omit_defaults=True, forbid_unknown_fields=True)
         """The entry of the disk that this entry's swap has retired."""
         assert self.intent
         assert self.intent.action != "create"
-        ends = now + self.grace if expires else None
+        retirement = Retirement(self.key.id, self.intent.action, now)
+        if moved_to := self.intent.moved_to:
+            retirement = replace(retirement, cause="recreate", moved_to=moved_to)
+        elif expires:
+            retirement = replace(retirement, expires=now + self.grace)
         return replace(
             self,
             key=self.key._replace(id=self.intent.retired_id),
@@ -373,7 +386,7 @@ class Entry(Struct, frozen=True, omit_defaults=True, forbid_unknown_fields=True)
             index=0,
             intent=None,
             refusal=None,
-            retirement=Retirement(self.key.id, self.intent.action, now, ends),
+            retirement=retirement,
         )
 
     def attempt_given_up(self, new: Volume, now: float) -> "Entry":

@@ -93,8 +93,9 @@ class Spec(Struct, frozen=True):
 
     @property
     def former_key(self) -> Key | None:
-        former = self.settings.renamed_from
-        return self.key._replace(id=former) if former else None
+        """Of the same disk. A volume of the other type is found by way of the ledger."""
+        former = self.settings.renamed_from if self.key.type == "csi" else ""
+        return self.key._replace(id=former) if former not in ("", self.key.id) else None
 
     @property
     def clone_sources(self) -> tuple[Key, ...]:

@@ -1,5 +1,6 @@
 """All that a plan is decided from."""
 
+import math
 from collections import defaultdict
 from collections.abc import Collection, Mapping
 from dataclasses import dataclass, field
@@ -298,6 +299,41 @@ class PlanInputs:
             if (intent := entry.intent) and intent.build and intent.by_job:
                 found[intent.old.key].append((intent.build.since, key))
         return found
+
+    def formers_of_other_type(self, spec: Spec) -> list[Entry]:
+        """What `renamed_from` names, if that is of the other type. Retired ones come last."""
+        former, (kind, namespace, *_) = spec.settings.renamed_from, spec.key
+        same_type = filter(None, (spec.key, spec.former_key))
+        if not former or any(map(self.has_disk, same_type)):
+            return []
+        return self._by_name.get(Key("host" if kind == "csi" else "csi", namespace, former), [])
+
+    @cached_property
+    def _by_name(self) -> dict[Key, list[Entry]]:
+        """The entries that have a disk, by the name that it has or had last, without a node."""
+        found = defaultdict(list)
+        entries = (e for e in self.ledger.entries.values() if e.disk and not e.is_attempt)
+        for entry in sorted(
+            entries, key=lambda e: -e.retirement.since if e.retirement else -math.inf
+        ):
+            key = entry.former_key if entry.retirement else entry.key
+            found[key._replace(node="")].append(entry)
+        return dict(found)
+
+    @cached_property
+    def retyped(self) -> dict[Key, Spec]:
+        """The volumes that are to move to the other type, each with the file that asks for it."""
+        return {
+            entry.key: spec
+            for spec in self.desired.specs
+            for entry in self.formers_of_other_type(spec)
+            if not entry.retirement
+        }
+
+    def retired_by_a_move(self, key: Key) -> list[Entry]:
+        retired = self.retired_from(key) if key.type == "csi" else self.once_named(key.id)
+        moved = (each for each in retired if each.retirement and each.retirement.moved_to)
+        return [each for each in moved if each.key.namespace == key.namespace]
 
     def is_up(self, node_id: str) -> bool:
         node = self.cluster.nodes.get(node_id)

@@ -1,7 +1,7 @@
 """Gathers all that a plan is decided from."""
 
 import time
-from collections.abc import Callable, Iterable, Iterator
+from collections.abc import Callable, Collection, Iterable, Iterator
 from contextlib import suppress
 from dataclasses import dataclass, field
 
@@ -24,6 +24,7 @@ from volward.model.secrets import Reference, references
 from volward.model.snapshot import Catalog
 from volward.model.spec import Desired, Settings, Spec
 from volward.model.units import Clock
+from volward.model.usage import split_index
 from volward.model.volume import STAGING_PREFIX, Key, Volume, VolumeType
 from volward.plan import sets
 from volward.plan.inputs import PlanInputs, Policy
@@ -145,7 +146,12 @@ class StateReader:
         declared = {spec.key for spec in desired.specs}
         # Without --prune, an undeclared volume matters only while there is something to finish.
         prune = self.options.policy.prune
-        others = [e for e in entries if e.key not in declared and (prune or _is_unfinished(e))]
+        named = {(s.key.namespace, s.settings.renamed_from) for s in desired.specs}
+        others = [
+            e
+            for e in entries
+            if e.key not in declared and (prune or _is_unfinished(e) or _is_named(e.key, named))
+        ]
         volumes: list[Volume] = [spec.volume for spec in desired.specs]
         volumes += [entry.applied for entry in others]
         keys = [*declared, *(entry.key for entry in others)]
@@ -177,6 +183,11 @@ class StateReader:
             any(_uses_snapshots(spec.settings) for spec in desired.specs),
             copied,
         )
+
+
+def _is_named(key: Key, renamed_from: Collection[tuple[str, str]]) -> bool:
+    """It may be of another type than the file that names it, or a member of a set."""
+    return any((key.namespace, name) in renamed_from for name in (key.id, split_index(key.id)[0]))
 
 
 def _is_unfinished(entry: Entry) -> bool:

@@ -1,4 +1,4 @@
-"""`clone_from`: a new volume starts as a copy of another, or not at all."""
+"""A new volume starts as a copy of another, or not at all: by `clone_from`, or of a host volume."""
 
 from msgspec.structs import replace
 
@@ -10,12 +10,14 @@ from volward.plan import reasons
 from volward.plan.context import VolumeContext
 from volward.plan.csi import build, means, prior, swap
 from volward.plan.inputs import PlanInputs
-from volward.plan.rules import copy_job, fields
+from volward.plan.rules import copy_job, fields, retype
 
 
 def decide(ctx: VolumeContext) -> Decision | None:
     """For a volume that has never had a disk."""
     inputs, sources = ctx.inputs, ctx.spec.clone_sources
+    if former := retype.source(ctx):
+        return retype.told(ctx, _copy(ctx, former)) if isinstance(former, Live) else former
     for key in sources:
         found = inputs.cluster.observed(key)
         if isinstance(found, Unknown):
@@ -50,6 +52,7 @@ def _copy(ctx: VolumeContext, live: Live) -> Decision:
         return ctx.decide("create", reasons.snapshots.cannot_clone(source.key, why))
     snapshot = prior.snapshot(ctx, live, "copy") if chosen == "snapshot" else None
     intent = build.begin_vacant(ctx, source, snapshot, by_job=chosen == "job")
+    intent = intent.in_place_of_source() if source.type == "host" else intent
     if obstacle := build.obstacle(ctx, intent):
         return ctx.decide("create", obstacle)
     entry = ctx.synced(None).swap_begun(intent)

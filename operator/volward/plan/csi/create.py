@@ -12,22 +12,23 @@ from volward.plan import reasons
 from volward.plan.context import VolumeContext
 from volward.plan.csi import clone_from, disks, restore_from, swap
 from volward.plan.inputs import PlanInputs
+from volward.plan.rules import retype
 
 
 def decide(ctx: VolumeContext) -> Decision | None:
     if ctx.live:
         return None
     ctx = ctx.in_mode(disks.inferred_mode(ctx))
-    if former := ctx.spec.former_key:
+    is_retyped = bool(ctx.inputs.formers_of_other_type(ctx.spec))
+    if (former := ctx.spec.former_key) and not is_retyped:
         ctx = ctx.noting(f"renamed_from has no effect: there is no volume {former}")
     plugin = ctx.inputs.plugin(ctx.want.plugin_id)
     if waiting := ctx.wait_for_plugin(plugin.id, ctx.mode):
         return waiting
     if disks.is_ambiguous(ctx.want) and plugin.can_create and not ctx.settings.mode:
         return ctx.decide(ctx.mode, reasons.csi.AMBIGUOUS_MODE)
-    return (
-        _register(ctx) if ctx.mode == "register" and not ctx.settings.clone_from else _create(ctx)
-    )
+    is_copy = is_retyped or ctx.settings.clone_from
+    return _register(ctx) if ctx.mode == "register" and not is_copy else _create(ctx)
 
 
 def _register(ctx: VolumeContext) -> Decision:
@@ -44,7 +45,12 @@ def _create(ctx: VolumeContext) -> Decision:
         return ctx.decide("create", reasons.csi.cannot_create(want.plugin_id))
     if not want.name:
         return ctx.decide("create", reasons.csi.NO_NAME)
-    if holders := inputs.holders_of_name(want.plugin_id, want.name):  # guard: name-is-free
+    if moved := retype.moved_away(ctx):
+        return moved
+    holders = inputs.holders_of_name(want.plugin_id, want.name)
+    # Moved back, it gets a new disk, whose name is not that of the one that it left.
+    moved_out = {each.key for each in inputs.retired_by_a_move(ctx.key)}
+    if holders := [each for each in holders if each not in moved_out]:  # guard: name-is-free
         reason = reasons.csi.name_taken(want, holders[0], inputs.ledger.entries.get(holders[0]))
         return ctx.decide("create", reason)
     if restored := restore_from.into_vacant(ctx):

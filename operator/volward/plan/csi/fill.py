@@ -12,7 +12,7 @@ from volward.model.ops import Deregister, Record, Register
 from volward.plan import reasons
 from volward.plan.context import VolumeContext
 from volward.plan.csi import build, disks
-from volward.plan.rules import copy_job
+from volward.plan.rules import copy_job, retype
 
 
 def next_step(ctx: VolumeContext, entry: Entry, staged: Live | None, *, wanted: bool) -> Decision:
@@ -47,6 +47,8 @@ def _copy(ctx: VolumeContext, entry: Entry, intent: Intent, staged: Live) -> Dec
     if isinstance(found, Unknown):
         return ctx.decide(intent.action, reasons.unreadable(found.reason))
     source = next((each for each in found if each.volume.storage == intent.old.storage), None)
+    if intent.retypes:
+        return retype.advance(ctx, entry, source, staged)
     if source is None:
         return build.step(ctx, intent, Record(ctx.key, entry.copy_went_stale()))
     return copy_job.advance(ctx, entry, source, staged)

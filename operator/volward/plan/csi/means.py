@@ -38,7 +38,9 @@ def choose(
         objections["clone"] = f"its clone failed: {refusal.message}"
     if source.plugin_id != plugin.id and disks.inferred_mode(ctx) == "register":
         objections["job"] = reasons.copy_job.NOT_CREATED  # guard: only-into-a-new-disk
-    if copy != "auto":
+    if source.type == "host":
+        objections = {"job": objections["job"]}
+    elif copy != "auto":
         objections = {copy: objections[copy]}
     elif not plugin.can_snapshot:
         del objections["snapshot"]

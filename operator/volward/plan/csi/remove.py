@@ -10,12 +10,14 @@ from volward.plan import reasons
 from volward.plan.context import VolumeContext
 from volward.plan.csi import disks, swap
 from volward.plan.inputs import PlanInputs
-from volward.plan.rules import removal
+from volward.plan.rules import removal, retype
 
 
 def decide(inputs: PlanInputs, entry: Entry) -> Decision | None:
     if dropped := _drop_second_id(inputs, entry):
         return dropped
+    if entry.disk and (retiring := retype.retire(inputs, entry, disks.retired_id(entry.disk))):
+        return retiring
     prunes = removal.prunes(inputs, entry)
     if not prunes and not entry.intent:
         return None
@@ -24,8 +26,8 @@ def decide(inputs: PlanInputs, entry: Entry) -> Decision | None:
         ctx = VolumeContext.without_file(inputs, entry)
         return ctx.decide("none", reasons.unreadable(found.reason))
     ctx = VolumeContext.without_file(inputs, entry, found[0] if found else None)
-    if resumed := swap.decide(ctx, removed=prunes and not removal.doubt(inputs, entry)):
-        return _if_resolved(ctx, resumed)
+    if resumed := swap.decide(ctx, removed=removal.is_meant(inputs, entry)):
+        return retype.quietly(entry, _if_resolved(ctx, resumed))
     return removal.decide(inputs, entry, found, _take_away)
 
 

@@ -19,7 +19,7 @@ from volward.model.volume import Volume
 from volward.plan import reasons
 from volward.plan.context import VolumeContext
 from volward.plan.csi import build, disks, fill, prior
-from volward.plan.rules import copy_job, fields
+from volward.plan.rules import copy_job, fields, retype
 
 
 def remembered_refusal(ctx: VolumeContext) -> Refusal | None:
@@ -45,7 +45,7 @@ def _means(intent: Intent) -> Means:
 
 
 def decide(ctx: VolumeContext, *, removed: bool = False) -> Decision | None:
-    """`removed` says that the file is gone, and that this pass may act on that."""
+    """`removed` says that a removal which has begun is still meant."""
     entry = ctx.entry
     if entry is None or entry.intent is None:
         return None
@@ -57,7 +57,7 @@ def decide(ctx: VolumeContext, *, removed: bool = False) -> Decision | None:
             unreadable = ctx.decide(intent.action, reasons.unreadable(found.reason))
             return replace(unreadable, underway=True)
         others.append(found[0] if found else None)
-    wanted = not intent.failure and _is_asked_for(ctx, entry, intent, removed)
+    wanted = not intent.failure and _is_asked_for(ctx, intent, removed)
     aside, staged = others
     if intent.vacant:
         decision = fill.next_step(ctx, entry, staged, wanted=wanted)
@@ -68,6 +68,7 @@ def decide(ctx: VolumeContext, *, removed: bool = False) -> Decision | None:
         decision = copy_job.end(ctx, entry) or decision
     if not goes_on:
         return replace(decision, underway=True, data="kept")
+    decision = retype.told(ctx, decision) if intent.retypes else decision
     changes = decision.changes or tuple(disks.swap_changes(intent) if intent.by_job else ())
     return replace(
         decision, underway=True, changes=changes, data=data(intent), means=_means(intent)
@@ -79,12 +80,12 @@ def _drops_the_intent(ctx: VolumeContext, decision: Decision) -> bool:
     return any(entry is None or entry.intent is None for entry in own)
 
 
-def _is_asked_for(ctx: VolumeContext, entry: Entry, intent: Intent, removed: bool) -> bool:
+def _is_asked_for(ctx: VolumeContext, intent: Intent, removed: bool) -> bool:
     if intent.action == "delete":
-        return removed and entry.on_remove == "delete"
+        return removed
     if intent.action == "restore":
         return True
-    if ctx.settings.paused:
+    if ctx.settings.paused or (intent.retypes and ctx.settings.renamed_from != intent.old.key.id):
         return False
     assert intent.new
     reformats = fields.reformats(intent.old, intent.new)

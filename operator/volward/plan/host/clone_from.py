@@ -9,14 +9,20 @@ from volward.plan import reasons
 from volward.plan.context import VolumeContext
 from volward.plan.host import build, identity, names, swap
 from volward.plan.host.placement import Placer
-from volward.plan.rules import copy_job
+from volward.plan.rules import copy_job, retype
 
 
 def decide(ctx: VolumeContext, placer: Placer) -> Decision | None:
     """For a volume that has never had a folder."""
     inputs, sources = ctx.inputs, ctx.spec.clone_sources
-    if not sources or (ctx.entry and ctx.entry.abandoned):
+    if ctx.entry and ctx.entry.abandoned:
         return None
+    if former := retype.source(ctx):
+        if not isinstance(former, Live):
+            return former
+        return retype.told(ctx, _copy(ctx.in_mode("create"), former, placer))
+    if not sources:
+        return retype.moved_away(ctx)
     for key in sources:
         found = inputs.cluster.observed(key)
         if isinstance(found, Unknown):
@@ -35,17 +41,20 @@ def decide(ctx: VolumeContext, placer: Placer) -> Decision | None:
 
 def _copy(ctx: VolumeContext, live: Live, placer: Placer) -> Decision:
     source, now = live.volume, ctx.inputs.now
-    if why := copy_job.objection(ctx, source, ctx.want):
+    is_created = ctx.spec.declared_mode == "create"
+    why = copy_job.objection(ctx, source, ctx.want) if is_created else reasons.copy_job.NOT_CREATED
+    if why:
         return ctx.decide("create", reasons.snapshots.cannot_clone(source.key, why))
     staging = Build(names.staging(ctx.key, "", now), now, live.index, by_job=True)
     intent = Intent("create", source, masked(ctx.want), request=ctx.file_digest, build=staging)
     intent = intent.for_vacant_id("create")
+    intent = intent.in_place_of_source() if source.type == "csi" else intent
     return swap.described(_once_possible(ctx, live, intent, placer), intent)
 
 
 def _once_possible(ctx: VolumeContext, live: Live, intent: Intent, placer: Placer) -> Decision:
     source = live.volume
-    if not ctx.inputs.is_up(source.node_id):
+    if source.type == "host" and not ctx.inputs.is_up(source.node_id):
         node = ctx.inputs.node_name(source.node_id)
         return ctx.decide("create", reasons.host.node_not_ready(node))
     target = build.refusal(ctx) or placer.place(ctx)

@@ -11,7 +11,7 @@ from volward.plan import reasons
 from volward.plan.context import VolumeContext
 from volward.plan.host import identity, names, swap
 from volward.plan.inputs import PlanInputs
-from volward.plan.rules import removal
+from volward.plan.rules import removal, retype
 
 
 def decide(inputs: PlanInputs, entry: Entry) -> Decision | None:
@@ -19,8 +19,10 @@ def decide(inputs: PlanInputs, entry: Entry) -> Decision | None:
         return VolumeContext.without_file(inputs, entry).in_sync(Record(entry.key, None))
     prunes, found = removal.prunes(inputs, entry), inputs.cluster.observed(entry.key)
     if entry.is_changing_names:
-        removed = prunes and not removal.doubt(inputs, entry)
-        return swap.decide(VolumeContext.without_file(inputs, entry), removed=removed)
+        ctx, removed = VolumeContext.without_file(inputs, entry), removal.is_meant(inputs, entry)
+        return retype.quietly(entry, swap.decide(ctx, removed=removed))
+    if entry.disk and (retiring := retype.retire(inputs, entry, names.retired(entry.disk))):
+        return retiring
     if not isinstance(found, Unknown):
         found = identity.in_service(inputs, found)
         return removal.decide(inputs, entry, found, _remove) if prunes else None

@@ -17,13 +17,13 @@ from volward.model.volume import Capability, Key
 from volward.plan import reasons
 from volward.plan.context import VolumeContext
 from volward.plan.host import build, fit, identity, names, together, undo
-from volward.plan.rules import copy_job, fields
+from volward.plan.rules import copy_job, fields, retype
 
 _LOOK_EVERY = 3.0
 
 
 def decide(ctx: VolumeContext, *, removed: bool = False) -> Decision | None:
-    """`removed` says that the file is gone, and that this pass may act on that."""
+    """`removed` says that a removal which has begun is still meant."""
     decision = _on_its_own(ctx, removed=removed)
     if decision is None or ctx.entry is None or not _retires_next(decision, ctx.entry):
         return decision
@@ -67,8 +67,9 @@ def _on_its_own(ctx: VolumeContext, *, removed: bool = False) -> Decision | None
         return replace(ctx.decide(intent.action, reasons.unreadable(why)), underway=True)
     ctx = replace(ctx, live=None if intent.vacant else old)
     swap = _Swap(ctx, entry, intent, old, new)
-    wanted = not intent.failure and _is_asked_for(ctx, entry, intent, removed)
+    wanted = not intent.failure and _is_asked_for(ctx, intent, removed)
     if decision := swap.next_step(wanted=wanted):
+        decision = retype.told(ctx, decision) if intent.retypes else decision
         return replace(described(decision, intent), underway=True)
     return replace(undo.next_step(ctx, entry, old, new), underway=True)
 
@@ -81,9 +82,9 @@ def described(decision: Decision, intent: Intent) -> Decision:
     return replace(decision, changes=changes, data=data, means="job" if intent.by_job else "")
 
 
-def _is_asked_for(ctx: VolumeContext, entry: Entry, intent: Intent, removed: bool) -> bool:
+def _is_asked_for(ctx: VolumeContext, intent: Intent, removed: bool) -> bool:
     if intent.action == "delete":
-        return removed and entry.on_remove == "delete"
+        return removed
     if intent.action == "restore":
         return True
     return ctx.key in ctx.inputs.specs and intent.request == ctx.file_digest
@@ -104,7 +105,11 @@ class _Swap(Struct, frozen=True):
             return self._step(*records) if wanted else undo.step(ctx, intent, *records)
         if new and self._has_name(new) and new.volume.capabilities:  # guard: served-volume-stays
             return self._finish(new)
-        if not wanted or old is None or (intent.new_id and new is None):
+        if not wanted or (intent.new_id and new is None):
+            return None
+        if intent.retypes and new and (old is None or self._has_name(new)):
+            return retype.advance(ctx, self.entry, old, new) or self._give_name(new)
+        if old is None:
             return None
         if new and self._has_name(new):
             is_back = self._has_name(old) and not intent.vacant  # an undo has got that far
@@ -155,6 +160,8 @@ class _Swap(Struct, frozen=True):
 
     def _copy(self, old: Live, new: Live) -> Decision | None:
         """None while the copy is whole and fresh."""
+        if self.intent.retypes:
+            return retype.advance(self.ctx, self.entry, old, new)
         source = replace(old, volume=replace(old.volume, name=self.intent.old.name))
         return copy_job.advance(self.ctx, self.entry, source, new)
 

@@ -53,7 +53,7 @@ def name_back(ctx: VolumeContext, entry: Entry, old: Live, new: Live | None) -> 
 
 def stranded(ctx: VolumeContext, action: Action, *lives: Live | None) -> Decision | None:
     """None if the nodes of these volumes are up."""
-    for have in (each.volume for each in lives if each):
+    for have in (each.volume for each in lives if each and each.volume.type == "host"):
         if not ctx.inputs.is_up(have.node_id):
             node, advice = (
                 ctx.inputs.cluster.nodes.get(have.node_id),

@@ -14,9 +14,9 @@ from volward.model.spec import Spec, Unsettled
 from volward.model.units import moment, size
 from volward.model.usage import Claim, in_use_by
 from volward.model.volume import Key, Volume
-from volward.plan.reasons import copy_job, csi, host, snapshots
+from volward.plan.reasons import copy_job, csi, host, retype, snapshots
 
-__all__ = ["copy_job", "csi", "host", "snapshots"]
+__all__ = ["copy_job", "csi", "host", "retype", "snapshots"]
 
 IN_SYNC = Reason("in_sync", "", "")
 NEW_SOURCE = "If these files are the right ones, run once with --new-source."

@@ -207,7 +207,9 @@ def swap(intent: Intent) -> Reason:
         present = f"; the present disk {kept}" if intent.retired_id else ""
         return Reason("ready", "edited", f"a new disk from the snapshot{present}")
     if intent.vacant:
-        return Reason("ready", "new", f"a copy of {intent.old.key} on {intent.old.plugin_id}")
+        return Reason(
+            "ready", "new", f"a copy of {intent.old.key} on {(intent.new or intent.old).plugin_id}"
+        )
     if not intent.retired_id:
         text = "deregistered and registered again; the storage is not touched"
     elif intent.discard:

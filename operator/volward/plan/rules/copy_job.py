@@ -78,6 +78,14 @@ def advance(ctx: VolumeContext, entry: Entry, source: Live, target: Live) -> Dec
     return _Copy(ctx, entry, entry.intent, entry.intent.build, runs, source, target).next_step()
 
 
+def has_fresh_copy(inputs: PlanInputs, entry: Entry) -> bool:
+    runs = inputs.copy_runs.get(entry.key, ())
+    assert entry.intent
+    assert entry.intent.build
+    pull = f"{entry.copy_family}pull{entry.intent.build.run}"
+    return not isinstance(runs, Unknown) and any(r.key.id == pull and r.is_fresh for r in runs)
+
+
 def end(ctx: VolumeContext, entry: Entry) -> Decision | None:
     """Stops and purges the build's jobs. None once nothing is left of them, nor of their claims."""
     runs = ctx.inputs.copy_runs.get(entry.key, ())

@@ -10,6 +10,7 @@ from volward.model.ops import Record
 from volward.plan import reasons
 from volward.plan.context import VolumeContext
 from volward.plan.inputs import PlanInputs
+from volward.plan.rules import retype
 
 # Deletes or deregisters a volume of one type.
 TakeAway = Callable[[VolumeContext, Entry, Live, Action], Decision]
@@ -21,7 +22,16 @@ def prunes(inputs: PlanInputs, entry: Entry) -> bool:
         return False
     if inputs.desired.has_errors:  # guard: errors-stop-pruning
         return False
+    if entry.key in inputs.retyped:  # guard: source-of-a-move-is-not-pruned
+        return False
     return not _is_unread(inputs, entry)  # guard: unread-is-not-removed
+
+
+def is_meant(inputs: PlanInputs, entry: Entry) -> bool:
+    """Whether setting it aside, which has begun, may go on."""
+    if entry.intent and entry.intent.moved_to:
+        return retype.is_copied(inputs, entry)
+    return entry.on_remove == "delete" and prunes(inputs, entry) and not doubt(inputs, entry)
 
 
 def doubt(inputs: PlanInputs, entry: Entry) -> Reason | None:

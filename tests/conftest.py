@@ -14,6 +14,7 @@ from sandbox.cluster import Cluster
 from sandbox.habits import HABITS
 from support import drivers
 from support.copies import Copies
+from support.forks import Forks
 from support.proxy import Proxy
 from support.site import Site
 
@@ -76,6 +77,12 @@ def files_at_rest(monkeypatch):
 @pytest.fixture(scope="session")
 def cluster():
     with Cluster(clients=3, plugins=list(HABITS)) as started:
+        yield started
+
+
+@pytest.fixture(scope="session")
+def forks():
+    with Forks() as started:
         yield started
 
 

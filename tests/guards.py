@@ -196,6 +196,8 @@ GUARDS = {
     "moved-is-not-made-anew": ("[]", "retype: revert"),
     "retired-only-once-copied": ("former.intent", "retype: any_write"),
     "source-of-a-move-is-not-pruned": ("False", "retype: cannot_be_made"),
+    "copy-errors-are-scrubbed": (ITS_ARGUMENT, "copy_job: echoes"),
+    "secrets-stay-with-their-plugin": ("True", "copy_job: its_own_secrets"),
     "copy-job-is-ended": ("False", "copy_job: another_plugin"),
     # Retired disks
     "grace": ("False", "recreate: within_its_grace"),

@@ -455,6 +455,22 @@ def test_the_server_has_one_port_takes_no_write_and_shows_no_key(served, target)
     assert served.key.read_text().strip() not in " ".join(lines)
 
 
+def test_the_server_ends_by_itself_but_not_while_it_has_a_caller(target, key, tmp_path):
+    server = Server(made(tmp_path / "offered"), key)
+    program = "import sys; from volward.copier import serve; serve.LONGEST_IDLE = 4; "
+    program += "serve.serve(sys.argv[1], '127.0.0.1', int(sys.argv[2]), sys.argv[3])"
+    command = [sys.executable, "-c", program, server.source, str(server.port), key]
+    with subprocess.Popen(command, stdout=subprocess.PIPE) as process:
+        try:
+            with sources.opened(server.url, key, target) as source:
+                source.survey(lambda _: None)
+                with pytest.raises(subprocess.TimeoutExpired):
+                    process.wait(6)
+            assert process.wait(60) == 0
+        finally:
+            process.kill()
+
+
 def test_a_wrong_key_is_named_as_the_cause(served, target, key):
     result = pull(served.url, target, "--key", key).expect(2)
     assert "has another key" in result.err

@@ -10,7 +10,6 @@ import pytest
 
 from sandbox.habits import CLONE, PRESETS
 from support.files import GIB
-from support.forks import Forks
 from support.site import Site
 from support.trial import CLAIM, EVERY_TRIAL, KILL, KILL_AND_VISIT, VISIT, Trial, try_each
 
@@ -147,12 +146,6 @@ def cases():
     if EVERY_TRIAL:
         return [*product(PRESETS, STORIES), *TRAPS]
     return [*zip(PRESETS, cycle([recreate, *STORIES[3:], create, grow])), ("linode", trap)]
-
-
-@pytest.fixture(scope="session")
-def forks():
-    with Forks() as started:
-        yield started
 
 
 @pytest.mark.long

@@ -10,7 +10,6 @@ import pytest
 
 from support import stories
 from support.files import GIB, HOUR
-from support.forks import Forks
 from support.site import Site
 from support.snapshots import ABLE, data_in
 from support.trial import CLAIM, EVERY_TRIAL, KILL, KILL_AND_VISIT, VISIT, Trial, try_each
@@ -241,12 +240,6 @@ SAMPLE = [
     (IDEAL, clone_from_by_snapshot),
 ]
 MEETS_JOBS = copy, restore, careful_discard  # on the ideal plugin
-
-
-@pytest.fixture(scope="session")
-def forks():
-    with Forks() as started:
-        yield started
 
 
 @pytest.mark.long

@@ -6,7 +6,7 @@ import tempfile
 from pathlib import Path
 
 import volward
-from bench import latency, offline, recreate, size, snapshots
+from bench import copy_job, latency, offline, recreate, size, snapshots
 from bench.measure import Row
 from sandbox import binary
 from sandbox.cluster import Cluster
@@ -17,6 +17,7 @@ PARTS = {
     "recreate": recreate,
     "size": size,
     "snapshots": snapshots,
+    "copy": copy_job,
 }
 
 print(f"{os.cpu_count()} cores, {platform.machine()}, Python {platform.python_version()}, ", end="")

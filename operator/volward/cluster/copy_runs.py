@@ -1,5 +1,6 @@
 """Reading what has become of copy jobs."""
 
+import re
 import time
 from collections.abc import Iterable, Iterator
 from contextlib import suppress
@@ -22,6 +23,7 @@ from volward.model.volume import Key, Volume
 # With a longer gap between two reads, a job could come, write and be purged without a trace.
 WATCHED_WITHIN = 20.0
 _TAIL_BYTES, _LAST_LINES = 2048, 5
+_ONE_CLIENT = re.compile("client [0-9a-f-]{36}")  # Nomad repeats such a cause for each
 
 
 class _Job(Wire):
@@ -130,9 +132,8 @@ class CopyRunReader:
             why = self._why_unplaced(key)
             return replace(run, state="unplaced", trouble=why) if why else run
         run = replace(run, allocations=tuple(a.id for a in every if a.client_status != "lost"))
-        # After a drain Nomad places another by itself.
         last = max(every, key=lambda each: each.create_index)
-        if last.client_status == "pending" or (job.status == "pending" and not job.stop):
+        if last.client_status == "pending":
             return run
         progress = self._progress(last)
         if last.client_status == "running":
@@ -140,6 +141,8 @@ class CopyRunReader:
         codes = [event.exit_code for event in last.events if event.type == "Terminated"]
         was_killed = any(event.type == "Killing" for event in last.events)
         run = replace(run, progress=progress, exit_code=codes[-1] if codes else None)
+        # After a drain or a lost node Nomad wants another, which the old claim may block for ever.
+        run = replace(run, may_go_on=job.status == "pending" and not job.stop)
         is_whole = last.client_status == "complete" and codes == [0] and not was_killed
         if not is_whole:  # guard: copy-exited-well
             return replace(run, state="failed", trouble=self._last_words(last))
@@ -151,7 +154,8 @@ class CopyRunReader:
         reply = self._nomad.query(path, namespace=key.namespace)
         tried = reply.parse_list(list[_Evaluation])
         metrics = [metric for each in tried for metric in (each.failed or {}).values()]
-        causes = {cause for each in metrics for cause in each.constraint_filtered or ()}
+        filtered = (cause for each in metrics for cause in each.constraint_filtered or ())
+        causes = {_ONE_CLIENT.sub("some clients", cause) for cause in filtered}
         causes |= {f"too little {what}" for m in metrics for what in m.dimension_exhausted or ()}
         return tidy("; ".join(sorted(causes))) or ("no node is eligible" if metrics else "")
 

@@ -58,6 +58,7 @@ def answer(source: str, configuration: str) -> None:
         with suppress(OSError):
             while True:
                 send(b"")
+                os.utime(configuration)  # which tells `serve` that it has a caller
                 time.sleep(BEAT_EVERY)
         os._exit(0)  # the caller has gone, so a walk under way is of no use
 

@@ -7,7 +7,7 @@ import shutil
 import subprocess
 import sys
 import time
-from typing import NoReturn
+from pathlib import Path
 
 from volward.copier import answer, tunnel
 from volward.copier.children import NOISE, LastWords, child
@@ -15,9 +15,11 @@ from volward.copier.meter import say
 from volward.model.errors import VolwardError
 from volward.model.progress import Progress
 
+LONGEST_IDLE = 300.0  # its claim keeps other jobs off the source
 
-def serve(source: str, host: str, port: int, key_file: str) -> NoReturn:
-    """Runs until a signal or a failure ends it."""
+
+def serve(source: str, host: str, port: int, key_file: str) -> None:
+    """Runs until a signal or a failure ends it, or it has had no caller for a while."""
     if not shutil.which("rsync"):
         raise VolwardError("cannot run rsync: it is not installed")
     with tunnel.folder(key_file, tunnel.server(host, port)) as folder:
@@ -34,14 +36,18 @@ def serve(source: str, host: str, port: int, key_file: str) -> NoReturn:
                 words.drain(stunnel.stderr)
                 raise VolwardError(f"cannot listen on port {port}: {words}")
             say(Progress("serving"))
-            _relay(stunnel)
-            raise VolwardError(f"stunnel ended with code {stunnel.wait()}")
+            _relay(stunnel, daemon)
+            if stunnel.poll() is not None:
+                raise VolwardError(f"stunnel ended with code {stunnel.wait()}")
 
 
-def _relay(stunnel: subprocess.Popen[bytes]) -> None:
-    """Passes its errors on until it ends. What it started may hold the pipe open for longer."""
+def _relay(stunnel: subprocess.Popen[bytes], touched: Path) -> None:
+    """Passes its errors on until it ends or is idle. What it started may hold the pipe open."""
     assert stunnel.stderr
-    while stunnel.poll() is None:
+    stamp, since = 0, time.monotonic()
+    while stunnel.poll() is None and time.monotonic() - since < LONGEST_IDLE:
+        if stamp != (stamp := touched.stat().st_mtime_ns):
+            since = time.monotonic()
         if select.select([stunnel.stderr], [], [], 1)[0]:
             chunk = os.read(stunnel.stderr.fileno(), 65536)
             for line in chunk.decode(errors="backslashreplace").splitlines():

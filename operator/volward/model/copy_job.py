@@ -46,6 +46,7 @@ class CopyRun(Struct, frozen=True):
     key: JobKey
     state: Literal["gone", "unplaced", "starting", "running", "succeeded", "failed"]
     is_stopped: bool = False
+    may_go_on: bool = False  # Nomad means to replace an allocation that has ended
     has_key: bool = False
     allocations: tuple[str, ...] = ()  # those that were not lost with their node
     address: str = ""  # where it serves
@@ -57,4 +58,4 @@ class CopyRun(Struct, frozen=True):
 
     @property
     def has_ended(self) -> bool:
-        return self.state in ("gone", "succeeded", "failed")
+        return self.state in ("gone", "succeeded", "failed") and not self.may_go_on

@@ -55,6 +55,7 @@ Cause = Literal[
     # What a volume waits for
     "in_use",
     "copying",
+    "checking_copy",
     "snapshot",
     "plugin_down",
     "no_node",

@@ -126,6 +126,9 @@ class Reconciler:
         options = self._options
         if self._executor.running or not options.settle_wait:
             return options.settle_wait
+        if any(each.cause == "checking_copy" for each in plan.decisions):
+            # Its result counts only if it is watched, so leaving would get no pass any further.
+            return max(options.job_wait, options.settle_wait)
         if any(each.progress and each.settling for each in plan.decisions):
             return options.job_wait
         by_cause = {

@@ -7,6 +7,7 @@ from msgspec.structs import replace
 from volward.model.decision import Change
 from volward.model.errors import Fault
 from volward.model.ledger import Intent
+from volward.model.secrets import MASK, is_masked
 from volward.model.snapshot import Kind, Snapshot
 from volward.model.volume import RETIRED_PREFIX, STAGING_PREFIX, Key, Mode, Volume, digest
 from volward.plan.context import VolumeContext
@@ -118,8 +119,24 @@ def snapshots_at_stake(ctx: VolumeContext, volume: Key, disk: Volume) -> list[Sn
 
 def registration(ctx: VolumeContext, disk: Volume) -> Volume:
     """A known disk, with what Nomad could not have remembered taken from the file."""
-    file = ctx.inputs.secrets.resolve(ctx.want)
+    file = ctx.inputs.secrets.resolve(file_for(ctx, disk))
     return replace(disk, id=ctx.key.id, secrets=file.secrets, mount_flags=file.mount_flags)
+
+
+def file_for(ctx: VolumeContext, disk: Volume) -> Volume:
+    """Whose secrets and mount flags a disk gets. No plugin is sent those meant for another."""
+    if disk.plugin_id == ctx.want.plugin_id:  # guard: secrets-stay-with-their-plugin
+        return ctx.want
+    former = ctx.inputs.ledger.entries.get(ctx.spec.former_key or ctx.key)
+    entries = (ctx.entry, former, *reversed(ctx.inputs.retired_from(ctx.key)))
+    last = next((e for e in entries if e and e.applied.plugin_id == disk.plugin_id), None)
+    if last is None:
+        return replace(disk, secrets={}, mount_flags=())
+    if is_masked(last.applied) and last.seal == ctx.seal:
+        return ctx.want  # they are the same
+    secrets = {name: value for name, value in last.applied.secrets.items() if value != MASK}
+    flags = tuple(flag for flag in last.applied.mount_flags if flag != MASK)
+    return replace(last.applied, secrets=secrets, mount_flags=flags)
 
 
 def fresh_name(ctx: VolumeContext, old: Volume, unique: tuple[float, ...] = ()) -> str:

@@ -83,9 +83,10 @@ def _may_be_replaced(ctx: VolumeContext, disk: Volume) -> bool:
 
 
 def _register_again(ctx: VolumeContext, entry: Entry, disk: Volume, again: Register) -> Decision:
-    file, then = masked(ctx.want), preview.of(ctx, disk, entry)
+    own, then = disks.file_for(ctx, disk), preview.of(ctx, disk, entry)
+    file, seal = masked(own), ctx.inputs.secrets.seal(own)
     applied = replace(entry.applied, secrets=file.secrets, mount_flags=file.mount_flags)
-    after: tuple[Op, ...] = *ctx.wake_jobs(), *ctx.record(entry.sent(applied, ctx.seal))
+    after: tuple[Op, ...] = *ctx.wake_jobs(), *ctx.record(entry.sent(applied, seal))
     return then.told(ctx.decide("restore", reasons.csi.vanished(disk), again, *after))
 
 

@@ -14,7 +14,7 @@ from volward.model.errors import Fault
 from volward.model.ledger import Entry, Intent, Obstacle, Refusal
 from volward.model.live import Live, Unknown
 from volward.model.ops import Create, Deregister, Op, Record, Register
-from volward.model.secrets import MASK, is_masked
+from volward.model.secrets import is_masked
 from volward.model.volume import Volume
 from volward.plan import reasons
 from volward.plan.context import VolumeContext
@@ -25,7 +25,9 @@ from volward.plan.rules import copy_job, fields, retype
 def remembered_refusal(ctx: VolumeContext) -> Refusal | None:
     """The answer that this very file has had, if it still counts."""
     refusal = ctx.entry and ctx.entry.refusal
-    if not refusal or refusal.request != ctx.file_digest or ctx.seal not in (None, refusal.seal):
+    if not refusal or refusal.request != build.asked(ctx, refusal.obstacle):
+        return None
+    if ctx.seal not in (None, refusal.seal):
         return None
     return None if refusal.until is not None and ctx.inputs.now >= refusal.until else refusal
 
@@ -163,11 +165,9 @@ class _Swap(Struct, frozen=True):
 
     def _set_aside(self) -> Decision:
         """Nomad deletes a disk with the secrets that it was registered with."""
-        ctx, last, old = self.ctx, self.entry.applied, self.intent.old
-        moved = ctx.want.plugin_id != old.plugin_id
-        secrets = last.secrets if moved and MASK not in last.secrets.values() else ctx.want.secrets
-        volume = replace(old, id=self.intent.retired_id, secrets=secrets, mount_flags=())
-        second_id = Register(ctx.inputs.secrets.resolve(volume))
+        ctx, old = self.ctx, self.intent.old
+        volume = disks.registration(ctx, old)
+        second_id = Register(replace(volume, id=self.intent.retired_id, mount_flags=()))
         if self.intent.restore_from and ctx.failure(second_id, Fault.GONE):
             # That is what snapshots are for. The disk stays in the ledger, in case it is found.
             missed = self.entry.missed(self.intent.retired_id, ctx.inputs.now)
@@ -207,9 +207,6 @@ class _Swap(Struct, frozen=True):
     def _put_back(self) -> Decision:
         ctx, intent = self.ctx, self.intent
         old = disks.registration(ctx, intent.old)
-        if ctx.want.plugin_id != old.plugin_id and not is_masked(self.entry.applied):
-            last = ctx.inputs.secrets.resolve(self.entry.applied)
-            old = replace(old, secrets=last.secrets, mount_flags=last.mount_flags)
         if ctx.failure(Register(old), *((Fault.GONE,) if self.aside else disks.DEFINITE)):
             return self._give_up()
         waiting = ctx.wait_for_plugin(old.plugin_id, intent.action, disks.swap_changes(intent))

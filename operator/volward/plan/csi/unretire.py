@@ -25,11 +25,12 @@ def decide(inputs: PlanInputs, entry: Entry) -> Decision:
     ctx = VolumeContext.of(inputs, spec, parent, live)
     if not spec.settings.paused and disks.fixed_changes(ctx, entry.disk):
         return ctx.decide("restore", reasons.csi.RESTORE_WOULD_BE_UNDONE)
-    if unresolved := inputs.secrets.unresolved(ctx.want):
+    own = disks.file_for(ctx, entry.disk)
+    if unresolved := inputs.secrets.unresolved(ctx.want) or inputs.secrets.unresolved(own):
         return ctx.decide("restore", reasons.secret_missing(unresolved))
     if entry.is_doomed:
         return grace.spare(inputs, entry)
-    file, seal = masked(ctx.want), ctx.seal or Seal()
+    file, seal = masked(own), inputs.secrets.seal(own) or Seal()
     disk = replace(entry.disk, id=key.id, secrets=file.secrets, mount_flags=file.mount_flags)
     if live is None:
         back = ctx.declared(entry.restored_by_hand(parent or entry)).sent(entry.applied, seal)

@@ -1,5 +1,6 @@
 """The reasons that have to do with a copy job."""
 
+from collections.abc import Sequence
 from datetime import timedelta
 
 from volward.model.copy_job import CopyRun
@@ -8,6 +9,7 @@ from volward.model.ledger import Build, Refusal
 from volward.model.ops import OpFailure
 from volward.model.progress import Progress
 from volward.model.units import moment, size
+from volward.model.usage import Claim, in_use_by
 from volward.model.volume import Key
 
 NO_IMAGE = "no copy job can run, since --copy-image is not set"
@@ -15,11 +17,26 @@ IMAGE_IS_GONE = Reason("blocked", "cannot_copy", NO_IMAGE, "Set it again, or rev
 BLOCK_DEVICE = "a copy job copies files, and this is a block device"
 READ_ONLY = "a copy job needs a capability that lets it write to the new volume"
 NOT_CREATED = "a copy job would overwrite the storage that the file names"
+SECRETS_WOULD_BE_LOST = (
+    "the old disk needs its own secrets, which were written out and so are not remembered: "
+    "apply them as ${nomad:…} references before the plugin changes"
+)
 
 
 def copying(build: Build, until: float) -> Reason:
     text = f"a job is copying it, since {moment(build.since)}"
     return Reason("waiting", "copying", text, until=until, settling=True)
+
+
+def checking(until: float) -> Reason:
+    text = "a job is checking that the copy is still fresh"
+    return Reason("waiting", "checking_copy", text, until=until, settling=True)
+
+
+def still_claimed(claims: Sequence[Claim], until: float) -> Reason:
+    text = f"its copy job failed, and the next waits for Nomad to release it: {in_use_by(claims)}"
+    advice = "If that node is gone for good: nomad system gc, or nomad volume detach."
+    return Reason("waiting", "copying", text, advice, until=until, settling=True)
 
 
 def unplaced(run: CopyRun, until: float) -> Reason:

@@ -17,6 +17,7 @@ from volward.model.ledger import Build, Entry, Intent
 from volward.model.live import Live, Unknown
 from volward.model.ops import EndCopy, Op, Record, StartCopy, VetCopy
 from volward.model.progress import TOO_SMALL, Progress
+from volward.model.secrets import is_masked
 from volward.model.usage import Claim
 from volward.model.volume import Capability, Volume
 from volward.plan import reasons
@@ -44,7 +45,12 @@ def objection(ctx: VolumeContext, source: Volume, new: Volume) -> str:
         return reasons.copy_job.BLOCK_DEVICE
     if _attachment(new).capability.is_read_only:
         return reasons.copy_job.READ_ONLY
-    return "" if ctx.inputs.policy.copy_image else reasons.copy_job.NO_IMAGE
+    if not ctx.inputs.policy.copy_image:
+        return reasons.copy_job.NO_IMAGE
+    is_move = source.key == ctx.key and source.plugin_id != new.plugin_id
+    if is_move and ctx.entry and is_masked(ctx.entry.applied) and ctx.entry.seal != ctx.seal:
+        return reasons.copy_job.SECRETS_WOULD_BE_LOST
+    return ""
 
 
 def vetted(ctx: VolumeContext, source: Volume, begin: Decision) -> Decision:
@@ -103,7 +109,10 @@ def _ending(inputs: PlanInputs, entry: Entry, runs: Sequence[CopyRun]) -> list[O
     """A job that waits for the source is woken after this, which is in vain before its release."""
     assert entry.intent
     about = entry.intent.old
-    if going := [run for run in runs if not run.has_ended]:
+    going = [run for run in runs if not run.has_ended]
+    if going and _are_shut_out(inputs.cluster.one(about.key), runs, going):
+        return [EndCopy(about, run.key, purge=True, has_key=run.has_key) for run in going]
+    if going:
         return [EndCopy(about, run.key) for run in going if not run.is_stopped]
     keys = about.key, entry.staging_key
     lives = (inputs.cluster.one(key) for key in keys if key and key.type == "csi")
@@ -111,6 +120,13 @@ def _ending(inputs: PlanInputs, entry: Entry, runs: Sequence[CopyRun]) -> list[O
     if any(claiming.intersection(run.allocations) for run in runs):
         return []
     return [EndCopy(about, run.key, purge=True, has_key=run.has_key) for run in runs]
+
+
+def _are_shut_out(source: Live | None, runs: Sequence[CopyRun], going: Sequence[CopyRun]) -> bool:
+    """An allocation that lost the race for the source keeps asking for it, and ignores a stop."""
+    holders = set(source.allocations) if source and source.volume.type == "csi" else set()
+    is_anothers = bool(holders) and not any(holders.intersection(run.allocations) for run in runs)
+    return is_anothers and all(run.is_stopped and run.state == "starting" for run in going)
 
 
 class _Copy(Struct, frozen=True):
@@ -137,8 +153,10 @@ class _Copy(Struct, frozen=True):
         timeout = ctx.inputs.policy.copy_timeout
         if ctx.inputs.now >= self.build.since + timeout:
             return self._give_up(reasons.copy_job.timed_out(pull or serve, timeout))
-        if ended := next((run for run in (pull, serve) if run and _has_failed(run)), None):
-            return self._failed(ended)
+        if failed := next((run for run in (pull, serve) if run and run.state == "failed"), None):
+            return self._failed(failed)
+        if serve and serve.state == "succeeded":  # it has waited in vain for the other
+            return self._step(Record(ctx.key, entry.run_again()))
         if unplaced := next((r for r in (pull, serve) if r and r.state == "unplaced"), None):
             return self._wait(reasons.copy_job.unplaced(unplaced, self._next_look))
         if pull and pull.state != "gone":
@@ -159,7 +177,9 @@ class _Copy(Struct, frozen=True):
         else:
             job = CopyJob(self._key("serve"), job.image, source=_attachment(source))
         # Nomad does not try a job again just because a claim on its volume was released.
-        held = self._is_held(self.target) or (serve is None and self._is_held(self.source))
+        held = self._claims(self.target) or ([] if serve else self._claims(self.source))
+        if held and self.build.failures:
+            return self._wait(reasons.copy_job.still_claimed(held, self._next_look))
         if held or self.target.state != "ready" or (serve and not serve.address):
             return self._step()
         start = StartCopy(_bare(target), job)
@@ -171,12 +191,12 @@ class _Copy(Struct, frozen=True):
         if not is_good:  # guard: copy-is-fresh
             verified = pull.progress.fingerprint if pull.progress else ""
             return self._step(Record(self.ctx.key, self.entry.run_again(verified=verified)))
-        if serve and not serve.has_ended:
-            return self._step(*_ending(self.ctx.inputs, self.entry, [serve]))
-        is_held = self._is_held(self.target) or (
-            self.intent.replaces_source and self._is_held(self.source)
+        if going := [run for run in (pull, serve) if run and not run.has_ended]:
+            return self._step(*_ending(self.ctx.inputs, self.entry, going), progress=pull.progress)
+        is_held = self._claims(self.target) or (
+            self.intent.replaces_source and self._claims(self.source)
         )
-        return self._step() if is_held else None
+        return self._step(progress=pull.progress) if is_held else None
 
     def _failed(self, run: CopyRun) -> Decision:
         if run.exit_code == TOO_SMALL:
@@ -189,12 +209,19 @@ class _Copy(Struct, frozen=True):
         return self._step(Record(self.ctx.key, self.entry.run_again(failed=True)))
 
     def _give_up(self, message: str) -> Decision:
+        message = self._scrubbed(message)  # guard: copy-errors-are-scrubbed
         failed = self.entry.swap_failed(message, passing=True, obstacle="job_failed")
         return self._step(Record(self.ctx.key, failed))
 
-    def _is_held(self, live: Live) -> bool:
-        usage = self.ctx.inputs.usage(live.volume.namespace)
-        return bool(usage.claims(live.volume, live.allocations))
+    def _scrubbed(self, text: str) -> str:
+        """A plugin that refuses a mount may echo the secrets that Nomad gave it."""
+        inputs = self.ctx.inputs
+        for spec in filter(None, (self.ctx.spec, inputs.specs.get(self.source.volume.key))):
+            text = inputs.secrets.scrub(text, inputs.secrets.resolve(spec.volume))
+        return text
+
+    def _claims(self, live: Live) -> list[Claim]:
+        return self.ctx.inputs.usage(live.volume.namespace).claims(live.volume, live.allocations)
 
     def _key(self, role: Role) -> JobKey:
         namespace = (self.source if role == "serve" else self.target).volume.namespace
@@ -210,16 +237,13 @@ class _Copy(Struct, frozen=True):
     def _step(self, *ops: Op, progress: Progress | None = None) -> Decision:
         ctx = self.ctx.noting(progress.text) if progress else self.ctx
         reason = reasons.copy_job.copying(self.build, self._next_look)
+        if self.build.verified and not (progress and progress.text):
+            reason = reasons.copy_job.checking(self._next_look)
         decision = ctx.decide(self.intent.action, reason, *ops)
         return replace(decision, progress=progress or Progress("measuring"))
 
     def _wait(self, reason: Reason) -> Decision:
         return self.ctx.decide(self.intent.action, reason)
-
-
-def _has_failed(run: CopyRun) -> bool:
-    """The job that serves has no business ending before the other."""
-    return run.state in ("failed", "succeeded")
 
 
 def _attachment(volume: Volume) -> Attachment:

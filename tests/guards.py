@@ -176,6 +176,8 @@ GUARDS = {
     "snapshot-is-fresh-at-the-swap": ("False", "snapshot_rules: after_the_swap_began"),
     "earlier-delete-may-have-landed": ("True", "snapshot_rules: none_was_sent_before"),
     "forgotten-on-a-fresh-no": ("True", "snapshot_rules: is_not_forgotten"),
+    "late-snapshot-is-dropped": ("False", "snapshot_rules: not_taken_later"),
+    "queued-snapshot-delete-is-dropped": ("marked", "snapshots: revert_of_a_lower_keep"),
     "purge-names-snapshots": ("False", "snapshots: purge_says"),
     "restore-needs-the-ability": ("False", "snapshot_copy: would_get_an_empty_disk"),
     "restore-takes-the-edit": ("False", "snapshot_copy: ignores"),

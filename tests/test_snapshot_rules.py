@@ -6,10 +6,16 @@ from msgspec.structs import replace
 from support.files import HOUR
 from support.model import SNAPSHOTTING, Model, spec
 from support.model_snapshots import DENIED, INTERNAL, INVALID, Habits
+from volward.apply.steps import Outcome
 from volward.model.decision import Exit
-from volward.model.ops import Delete
+from volward.model.errors import Fault
+from volward.model.ops import Delete, OpFailure
 from volward.model.schedule import Schedule
+from volward.model.snapshot import Snapshot
 from volward.model.spec import PerAlloc, Snapshots
+from volward.plan.inputs import Policy
+from volward.plan.snapshots import steps
+from volward.reconcile.retries import Retries
 
 HOURLY = Schedule(every=HOUR)
 CAREFUL = Snapshots(before_change=True)
@@ -107,7 +113,67 @@ def test_the_schedule_goes_on_while_a_rename_waits():
     assert model.plan().standings[model.file("pg").key].newest > model.now - 2
 
 
+@pytest.mark.parametrize(("minutes", "state"), [(59, "in_sync"), (61, "waiting")])
+def test_a_volume_whose_snapshot_is_due_waits_for_a_plugin_that_is_down(minutes, state):
+    model = started(snapshots=Snapshots(HOURLY))
+    model.plugin = replace(model.plugin, trouble="it is down", can_snapshot=False)
+    model.now += 60 * minutes
+    assert model.decision().state == state
+    model.policy = Policy(dry_run=True)
+    told = model.decision()
+    assert (told.state, "is due" in "".join(told.notes)) == ("in_sync", state == "waiting")
+
+
+@pytest.mark.parametrize("refusal", [INTERNAL, INVALID, DENIED])
+@pytest.mark.parametrize("mends", [False, True])
+def test_one_that_failed_is_not_taken_later_from_the_disk_that_a_restore_retired(refusal, mends):
+    rule = Snapshots(HOURLY, keep=2)
+    model = started()
+    model.settle(db(snapshots=rule))
+    (good,) = model.records
+    model.store.habits = Habits(take_fails=refusal)
+    hours_pass(model, "damaged")
+    model.declare(db(snapshots=rule, restore_from=(good,)))
+    model.apply()
+    model.apply()
+    model.store.habits = Habits() if mends else model.store.habits
+    model.apply()
+    assert model.store.data() == ["good"] * (1 + mends)
+    assert len(model.records) == 2 or refusal == DENIED
+
+
+@pytest.mark.parametrize("refusal", [INTERNAL, INVALID, DENIED])
+def test_one_by_hand_that_failed_is_not_taken_later_under_that_name(refusal):
+    model = started()
+    model.store.habits = Habits(take_fails=refusal)
+    model.take()
+    model.store.habits = Habits()
+    hours_pass(model, "damaged")
+    assert (model.records, model.store.named) == ({}, {})
+
+
+def test_snapshots_that_fail_under_ever_new_names_are_tried_less_and_less_often():
+    model, retries, waits = started(), Retries(first_delay=5, clock=lambda: 0), []
+    live = model.live("db")
+    for moment in range(8):
+        step = steps.take(model.world(), Snapshot.of(live.key, live, "scheduled", moment))
+        failure = OpFailure(step.ops[-1], Fault.PASSING, "no", code="Internal")
+        retries.note(Outcome(step, failure), None)
+        waits.append(retries.failures(lambda _: None)[step.key].retry_at)
+    assert waits == [5, 10, 20, 40, 80, 160, 300, 300]
+
+
 # Deleting
+
+
+def test_a_dry_run_names_what_a_lower_keep_deletes():
+    model = started(snapshots=Snapshots(HOURLY, keep=3))
+    hours_pass(model, "1", "2")
+    first, second, _ = model.records
+    model.policy = Policy(dry_run=True)
+    assert model.decision().notes == ()
+    model.declare(db(snapshots=Snapshots(HOURLY, keep=1)))
+    assert model.decision().notes == (f"keep = 1 deletes for good: {second}, {first}",)
 
 
 @pytest.mark.parametrize(

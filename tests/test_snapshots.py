@@ -99,6 +99,30 @@ def test_an_old_checkout_with_a_smaller_keep_deletes_none(site):
     assert db.stored() == ["1", "2"]
 
 
+def test_a_revert_of_a_lower_keep_drops_the_deletes_that_were_queued(site, proxy):
+    db = Database(site).start()
+    db.declare(snapshots={"every": "1h", "keep": 9})
+    rounds(db, "1", "2", "3", "4")
+    sent, answered = threading.Event(), threading.Event()
+
+    def hold_deletes(request):
+        if request.method == "DELETE" and request.path.endswith("/snapshot"):
+            sent.set()
+            answered.wait(100)
+
+    proxy.before = hold_deletes
+    db.declare(snapshots={"every": "1h", "keep": 1})
+    loop = site.loop("--interval=100ms")
+    assert sent.wait(60)
+    db.declare(snapshots={"every": "1h", "keep": 9})
+    eventually(lambda: sum(each["ready"] for each in db.listed()) == 3, "the marks to be lifted")
+    answered.set()
+    eventually(lambda: len(db.listed()) == 3, "the delete that was sent")
+    loop.stop()
+    site.apply().expect(0)
+    assert db.stored() == ["2", "3", "4"]
+
+
 def test_the_members_of_a_set_are_taken_together(site):
     db = Database(site)
     for count, expected in ((2, 2), (3, 3)):

@@ -190,6 +190,13 @@ class Executor:
         self._planned.set()
         return any(dropped)
 
+    @property
+    def queued_deletes(self) -> frozenset[str]:
+        """The snapshots that a task has marked and not yet begun with, which can be taken back."""
+        queued = (t for t in self.running.values() if not (t.future.running() or t.future.done()))
+        firsts = (task.first for task in queued if task.steps.outcome.decision.undo)
+        return frozenset(op.name for op in firsts if isinstance(op, DeleteSnapshot))
+
     def suspend(self) -> None:
         """The calls that have been sent go on, and no other is sent until the next `follow`."""
         self._wanted = {}

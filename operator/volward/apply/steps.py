@@ -70,10 +70,10 @@ class Outcome:
 
     def took(self, op: TakeSnapshot, answer: snapshots.Answer) -> None:
         self.taken = answer
-        if answer.is_ready:
-            self.notes.append(f"snapshot {op.name} was taken")
-        else:
+        if not answer.is_ready:
             self.failure = OpFailure(op, Fault.PASSING, "it is not ready", code=NOT_READY)
+        elif self.decision.action != "delete":
+            self.notes.append(f"snapshot {op.name} was taken")
 
     def told(self, snapshot: Snapshot, now: float) -> Snapshot | None:
         """The record of the decision's snapshot, with what the plugin has answered."""
@@ -200,6 +200,8 @@ class Steps:
         text = self._secrets.scrub(text, volume)  # guard: errors-are-scrubbed
         if isinstance(op, DeleteSnapshot) and (left_out := snapshots.unsendable(volume.secrets)):
             return f"{tidy(text)}; Nomad's header could not carry the secret {', '.join(left_out)}"
+        if isinstance(op, DeleteSnapshot) and volume.secrets and grpc_code(text):
+            return f"{tidy(text)}; Nomad before 1.10.2 drops the secrets of this call"
         return tidy(text)
 
     @retry(

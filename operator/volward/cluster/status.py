@@ -12,7 +12,7 @@ from volward.model.errors import Fault, VolwardError
 from volward.model.ledger import Ledger
 from volward.model.snapshot import Catalog
 from volward.model.status import Row, Status
-from volward.model.volume import Key, digest
+from volward.model.volume import digest
 
 
 def brief(status: Status) -> Status:
@@ -78,14 +78,9 @@ def in_full(status: Status, ledger: Ledger, snapshots: Catalog | None = None) ->
         size = disk.capacity or disk.capacity_min
         row = Row(*key[:3], "in_sync", node=disk.node_id, size=size, file=entry.path)
         if snapshots and snapshots.of(key):
-            row = replace(row, newest_snapshot=_newest(snapshots, key))
+            row = replace(row, newest_snapshot=snapshots.newest(key))
         if entry.path in broken:
             failed.append(replace(row, state="failed", reason="its file has an error"))
         elif not status.omitted and not (unchecked and digest(key) in unchecked):
             quiet.append(row)
     return replace(status, volumes=(*failed, *status.volumes, *quiet), unchecked=())
-
-
-def _newest(snapshots: Catalog, key: Key) -> float | None:
-    kept = (each for each in snapshots.of(key) if each.is_usable and each.kind != "copy")
-    return max((each.time for each in kept), default=None)

@@ -39,7 +39,7 @@ class Snapshot(Struct, frozen=True, kw_only=True, omit_defaults=True, forbid_unk
     created: float = 0.0
     ready: bool = False
     refusals: int = 0  # how often the plugin has failed to take it, up to REFUSALS
-    spoiled: bool = False  # after a failure, the plugin may call half a snapshot ready
+    spoiled: bool = False  # it may be half done or too late, and is asked for only to delete it
     error: str = ""  # of the latest call
     deleting: bool = False  # its delete may have been sent
 
@@ -91,6 +91,9 @@ class Snapshot(Struct, frozen=True, kw_only=True, omit_defaults=True, forbid_unk
         refusals, spoiled = min(REFUSALS, self.refusals + refusals), self.spoiled or spoils
         return replace(self, error=error[:_MAX_ERROR], refusals=refusals, spoiled=spoiled)
 
+    def abandoned(self) -> "Snapshot":
+        return replace(self, spoiled=True)
+
     def being_deleted(self) -> "Snapshot":
         return replace(self, deleting=True)
 
@@ -130,6 +133,11 @@ class Catalog(Struct, frozen=True, dict=True):
     def of(self, volume: Key) -> Sequence[Snapshot]:
         """Oldest first."""
         return self._by_volume.get(volume, ())
+
+    def newest(self, volume: Key) -> float | None:
+        """When the last one was taken that is ready, and is to be kept."""
+        kept = (each for each in self.of(volume) if each.is_usable and each.kind != "copy")
+        return max((each.time for each in kept), default=None)
 
     def of_disk(self, volume: Key, disk: Volume) -> list[Snapshot]:
         """Those of a volume that the plugin has, and took from this disk."""

@@ -50,6 +50,7 @@ class PlanInputs:
     calls: tuple[Call, ...] = ()  # the slow ones, of any volward of this name
     snapshots: Catalog = field(default_factory=Catalog)
     just_recorded: frozenset[str] = frozenset()  # the snapshots that this pass has written about
+    queued_deletes: frozenset[str] = frozenset()  # of snapshots: marked, and surely not yet sent
     copy_runs: Mapping[Key, tuple[CopyRun, ...] | Unknown] = field(default_factory=dict)
 
     @cached_property

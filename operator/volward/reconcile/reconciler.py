@@ -250,6 +250,7 @@ class Reconciler:
             failures=failures,
             unfit=frozenset(self._unfit),
             just_recorded=frozenset(self._recorded),
+            queued_deletes=executor.queued_deletes,
             calls=(*(c for c in seen.calls if c.sender != executor.sender), *executor.calls()),
         )
         return inputs, self._cache.plan(inputs, to_carry_out=self._lease.held)

@@ -11,7 +11,7 @@ from msgspec.structs import replace
 from volward.apply.steps import Outcome
 from volward.model.decision import Plan
 from volward.model.errors import Fault
-from volward.model.ops import Op, OpFailure, VolumeOp, is_build
+from volward.model.ops import Op, OpFailure, TakeSnapshot, VolumeOp, is_build
 from volward.model.units import Clock
 from volward.model.volume import STAGING_PREFIX, Key
 
@@ -33,6 +33,7 @@ class Retries:
     def __init__(self, first_delay: float = math.inf, clock: Clock = time.time) -> None:
         self._first_delay, self._clock = first_delay, clock
         self._held: dict[Key, _Held] = {}
+        self._snapshot_delays: dict[Key, float] = {}  # by volume, until one is taken at once
         self._tried: dict[Key, list[tuple[Op, ...]]] = defaultdict(list)
 
     def begin_pass(self, unfinished: Collection[Key] = ()) -> None:
@@ -47,6 +48,9 @@ class Retries:
         if failure and failure.is_busy:
             self._hold(key, failure, seen, *_ASK_AGAIN)
             return
+        for op in ops if outcome.taken and key not in self._held else ():
+            if isinstance(op, TakeSnapshot):
+                self._snapshot_delays.pop(op.volume.key, None)
         tried = self._tried[outcome.decision.subject]
         tried.append(ops)
         exhausted = tried[-_REPEATS:].count(ops) == _REPEATS
@@ -72,6 +76,11 @@ class Retries:
         fails_anew = last and is_build(last.failure.op) and not failure.is_busy
         repeated = last and (last.failure.op == failure.op or fails_anew)
         delay = max(first, min(last.delay * 2, most)) if last and repeated else first
+        if isinstance(failure.op, TakeSnapshot) and not failure.is_busy:
+            # One that may be half done is replaced, so it too has a new name each time.
+            source = failure.op.volume.key
+            doubled = min(2 * self._snapshot_delays.get(source, 0.0), most)
+            delay = self._snapshot_delays[source] = max(delay, doubled)
         self._held[key] = _Held(replace(failure, retry_at=self._clock() + delay), delay, seen)
 
     def failures(self, see: Callable[[Key], object]) -> dict[Key, OpFailure]:

@@ -30,6 +30,10 @@ def no_schedule(plugin: str) -> Reason:
     return Reason("blocked", "cannot_snapshot", not_supported(plugin), advice)
 
 
+def schedule_waits(trouble: str) -> Reason:
+    return Reason("waiting", "plugin_down", f"a scheduled snapshot is due, and {trouble}")
+
+
 def schedule_fails(snapshot: Snapshot, error: str) -> Reason:
     return Reason("failed", "snapshot", f"scheduled snapshot {snapshot.name} fails: {error}")
 
@@ -57,6 +61,10 @@ def awaited_fails(snapshot: Snapshot, error: str) -> Reason:
 
 def not_deleted(snapshot: Snapshot) -> str:
     return f"snapshot {snapshot.name} is not deleted: {snapshot.error}"
+
+
+def pruned(keep: int, snapshots: Sequence[Snapshot]) -> str:
+    return f"keep = {keep} deletes for good: {_names(snapshots)}"
 
 
 def not_pruned(why: str) -> str:

@@ -23,11 +23,13 @@ def beyond(rule: Snapshots, own: Sequence[Snapshot]) -> Iterator[Snapshot]:
 
 def unwanted(inputs: PlanInputs, spec: Spec, awaited: Collection[str]) -> set[str]:
     """The names of those to delete now. A delete that may have been sent is seen through."""
-    own = inputs.snapshots.of(spec.key)
-    return {each.name for each in own if each.deleting} | _newly_unwanted(inputs, spec, awaited)
+    marked = {each.name for each in inputs.snapshots.of(spec.key) if each.deleting}
+    sent = marked - inputs.queued_deletes  # guard: queued-snapshot-delete-is-dropped
+    return sent | by_rule(inputs, spec, awaited)
 
 
-def _newly_unwanted(inputs: PlanInputs, spec: Spec, awaited: Collection[str]) -> set[str]:
+def by_rule(inputs: PlanInputs, spec: Spec, awaited: Collection[str]) -> set[str]:
+    """Those that are spoiled, have served or are beyond `keep`, and that nothing needs."""
     own = inputs.snapshots.of(spec.key)
     found = [each for each in own if each.spoiled or _has_served(inputs, each)]
     if not inputs.distrust(spec):  # guard: distrusted-prunes-no-snapshot

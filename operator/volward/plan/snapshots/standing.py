@@ -3,7 +3,7 @@
 from msgspec.structs import replace
 
 from volward.model.decision import Decision, Reason
-from volward.model.snapshot import Standing
+from volward.model.snapshot import Snapshot, Standing
 from volward.model.spec import Spec
 from volward.plan import reasons
 from volward.plan.inputs import PlanInputs
@@ -15,15 +15,9 @@ def of(inputs: PlanInputs, spec: Spec) -> Standing | None:
     own, schedule = inputs.snapshots.of(spec.key), spec.settings.snapshots.schedule
     if spec.key.type != "csi" or not (own or schedule):
         return None
-    usable = [each for each in own if each.is_usable and each.kind != "copy"]
-    due = None
-    if schedule and inputs.has_disk(spec.key):
-        last = next((each for each in reversed(usable) if each.kind == "scheduled"), None)
-        first_asked = next((each.asked for each in own if each.kind == "scheduled"), inputs.now)
-        due = schedule.after(last.time) if last else first_asked
     trouble = _schedule_trouble(inputs, spec)
     error = trouble.text if trouble else next(iter(_undeleted(inputs, spec)), "")
-    return Standing(max((each.time for each in usable), default=None), due, error)
+    return Standing(inputs.snapshots.newest(spec.key), _due(inputs, spec), error)
 
 
 def told(inputs: PlanInputs, decision: Decision) -> Decision:
@@ -38,6 +32,8 @@ def told(inputs: PlanInputs, decision: Decision) -> Decision:
     notes = _undeleted(inputs, spec)
     if (why := inputs.distrust(spec)) and any(keep.beyond(rule, own)):
         notes.append(reasons.snapshots.not_pruned(why))
+    elif inputs.policy.dry_run and rule.keep and (pruned := _about_to_be_pruned(inputs, spec)):
+        notes.append(reasons.snapshots.pruned(rule.keep, pruned))
     if trouble := _schedule_trouble(inputs, spec):
         was_tried = trouble.state == "blocked" or not inputs.policy.dry_run
         if decision.state == "in_sync" and was_tried:
@@ -49,12 +45,30 @@ def told(inputs: PlanInputs, decision: Decision) -> Decision:
     return replace(decision, notes=(*decision.notes, *notes)) if notes else decision
 
 
+def _due(inputs: PlanInputs, spec: Spec) -> float | None:
+    schedule = spec.settings.snapshots.schedule
+    if not (schedule and inputs.has_disk(spec.key)):
+        return None
+    scheduled = [each for each in inputs.snapshots.of(spec.key) if each.kind == "scheduled"]
+    if last := next((each for each in reversed(scheduled) if each.is_usable), None):
+        return schedule.after(last.time)
+    return scheduled[0].asked if scheduled else inputs.now
+
+
+def _about_to_be_pruned(inputs: PlanInputs, spec: Spec) -> list[Snapshot]:
+    own = inputs.snapshots.of(spec.key)
+    names = keep.by_rule(inputs, spec, {each.name for each in own if each.change})
+    return [each for each in keep.beyond(spec.settings.snapshots, own) if each.name in names]
+
+
 def _schedule_trouble(inputs: PlanInputs, spec: Spec) -> Reason | None:
     if spec.settings.snapshots.schedule is None:
         return None
     plugin = inputs.plugin(spec.volume.plugin_id)
     if not plugin.can_snapshot and not plugin.trouble:
         return reasons.snapshots.no_schedule(plugin.id)
+    if plugin.trouble and (due := _due(inputs, spec)) is not None and due <= inputs.now:
+        return reasons.snapshots.schedule_waits(plugin.trouble)
     newest_first = reversed(inputs.snapshots.of(spec.key))
     last = next((each for each in newest_first if each.kind == "scheduled"), None)
     error = inputs.snapshot_trouble(last) if last else ""

@@ -37,7 +37,8 @@ def take(inputs: PlanInputs, snapshot: Snapshot) -> Decision:
     op = TakeSnapshot(source, snapshot.name, awaited, own is not None, is_clean)
     is_new = snapshot.name not in inputs.snapshots.named  # guard: recorded-before-it-is-asked
     first = (RecordSnapshot(snapshot.name, snapshot),) if is_new else ()
-    return _step(snapshot, reasons.snapshots.STEP, *first, op)
+    action: Action = "delete" if snapshot.spoiled else "none"
+    return _step(snapshot, reasons.snapshots.STEP, *first, op, action=action)
 
 
 def delete(inputs: PlanInputs, snapshot: Snapshot) -> Decision:

@@ -59,16 +59,35 @@ def _recorded(inputs: PlanInputs, spec: Spec, awaited: Collection[str]) -> Itera
             yield steps.delete(inputs, snapshot)
         elif _is_given_up(inputs, spec, snapshot):
             yield steps.rewrite(snapshot, None)
+        elif _comes_too_late(inputs, spec, snapshot):  # guard: late-snapshot-is-dropped
+            yield steps.rewrite(snapshot, snapshot.abandoned())
         elif not snapshot.ready and not snapshot.deleting:
             yield steps.take(inputs, snapshot)
+
+
+def _is_wanted_now(inputs: PlanInputs, spec: Spec, snapshot: Snapshot) -> bool:
+    """Whether it would still serve its purpose, if the plugin took it only now."""
+    is_scheduled = snapshot.kind == "scheduled" and spec.settings.snapshots.schedule
+    return bool(snapshot.change or (is_scheduled and not _disk_is_replaced(inputs, snapshot)))
+
+
+def _disk_is_replaced(inputs: PlanInputs, snapshot: Snapshot) -> bool:
+    entry = inputs.ledger.entries.get(snapshot.volume)
+    return bool(entry and entry.disk and entry.disk.storage != snapshot.storage)
+
+
+def _comes_too_late(inputs: PlanInputs, spec: Spec, snapshot: Snapshot) -> bool:
+    """Its name would give a time at which its volume held other data."""
+    if snapshot.snapshot_id or snapshot.spoiled or _is_wanted_now(inputs, spec, snapshot):
+        return False
+    return bool(snapshot.error) or _disk_is_replaced(inputs, snapshot)
 
 
 def _is_given_up(inputs: PlanInputs, spec: Spec, snapshot: Snapshot) -> bool:
     """The plugin has nothing under that name, and nobody wants it any more."""
     if snapshot.snapshot_id or snapshot.refusals < REFUSALS:
         return False
-    is_scheduled = snapshot.kind == "scheduled" and spec.settings.snapshots.schedule
-    if is_scheduled or snapshot.change:
+    if _is_wanted_now(inputs, spec, snapshot):
         return False
     # Since its last recorded refusal, a process may have got it and been killed.
     failure = inputs.failures.get(snapshot.key)

@@ -188,8 +188,8 @@ GUARDS = {
     "namesakes-snapshots-are-spared": ("True", "restore_from: starts_anew"),
     "never-starts-empty": ("None", "snapshot_copy: staging_starts"),
     # The copy job
-    "only-file-systems-are-copied": ("False", "copy_job: names_the_cause"),
-    "only-into-a-new-disk": ("''", "copy_job: names_the_cause"),
+    "only-file-systems-are-copied": ("False", "copy_rules: names_the_cause"),
+    "only-into-a-new-disk": ("''", "copy_rules: names_the_cause"),
     "users-job-comes-first": ("False", "copy_job: arrives"),
     "copy-exited-well": ("False", "copy_job: last_lines"),
     "copy-is-fresh": ("False", "copy_job: unwatched"),
@@ -198,7 +198,7 @@ GUARDS = {
     "moved-is-not-made-anew": ("[]", "retype: revert"),
     "retired-only-once-copied": ("former.intent", "retype: any_write"),
     "source-of-a-move-is-not-pruned": ("False", "retype: cannot_be_made"),
-    "copy-errors-are-scrubbed": (ITS_ARGUMENT, "copy_job: echoes"),
+    "copy-errors-are-scrubbed": (ITS_ARGUMENT, "copy_rules: echoes"),
     "secrets-stay-with-their-plugin": ("True", "copy_job: its_own_secrets"),
     "copy-job-is-ended": ("False", "copy_job: another_plugin"),
     # Retired disks

@@ -209,7 +209,10 @@ def test_copies_that_hang_leave_workers_for_a_growth(site):
         site.csi("other", capacity_min="2GiB")
         eventually(lambda: site.disk("other").size == 2 * GIB, "the growth")
         assert "copying" in loop.until("db7", "waiting")["reason"]
-    eventually(lambda: all(site.volume(n) and site.disk(n).parameters == SSD for n in names), "all")
+    eventually(lambda: len(site.retired()) == len(names) and loop.status["settled"], "every swap")
+    for name in names:
+        loop.until(name, "in_sync")
+        assert site.disk(name).parameters == SSD
 
 
 @pytest.mark.parametrize("then", [SSD, HDD], ids=["finished", "reverted"])

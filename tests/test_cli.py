@@ -1,12 +1,9 @@
 """The command line as a whole."""
 
-import os
-import pty
 import re
 import signal
 import subprocess
 import time
-from contextlib import suppress
 
 import click
 import pytest
@@ -14,7 +11,7 @@ from click.testing import CliRunner
 
 from sandbox.agent import free_ports
 from sandbox.cluster import eventually
-from support.command import PROGRAM, finish, run, spawn
+from support.command import PROGRAM, finish, on_terminal, run, spawn
 from support.files import csi_file
 from volward.cli import volward
 
@@ -24,20 +21,6 @@ def commands(group=volward, path=()):
         yield (*path, name), command
         if isinstance(command, click.Group):
             yield from commands(command, (*path, name))
-
-
-def on_terminal(*arguments, env):
-    """Gives all that the program wrote to its terminal."""
-    ours, its = pty.openpty()
-    process = spawn(*arguments, env={"TERM": "xterm"} | env, stdout=its, stderr=its)
-    os.close(its)
-    seen = b""
-    with suppress(OSError):
-        while chunk := os.read(ours, 4096):
-            seen += chunk
-    process.wait()
-    os.close(ours)
-    return seen.decode()
 
 
 @pytest.mark.parametrize("name", volward.commands)

@@ -196,8 +196,11 @@ def test_an_edit_in_mid_copy_ends_the_jobs_and_leaves_the_old_disk(move, jobs, e
     pull = move.until_held("after")
     edit(move)
     assert move.apply().code in (0, 1)
-    assert (pull.running, move.site.disks(), move.site.ids()) == (False, [move.old], ["db"])
-    assert (move.copies.left(), move.old.mounts) == ([], set())
+    assert (pull.running, move.copies.left(), move.old.mounts) == (False, [], set())
+    if edit is pause:  # the new disk of a paused volume is left alone too
+        revert(move)
+        move.apply().expect(0)
+    assert (move.site.disks(), move.site.ids()) == ([move.old], ["db"])
     if edit is not remove:
         move.expect_order()
 

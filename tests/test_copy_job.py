@@ -1,25 +1,20 @@
 """Moving a CSI volume's files with a job that real Nomad schedules, judged by the disks."""
 
 import dataclasses
+import json
 import os
 
 import pytest
-from msgspec.structs import replace
 
+from sandbox import jobs, plugin
 from sandbox.cluster import eventually
+from sandbox.habits import HABITS
 from support import trees
-from support.copies import far_plugin
-from support.files import GIB, HOUR, MIB, READER
-from support.model import Model, spec
+from support.command import on_terminal
+from support.copies import Copies, far_plugin
+from support.files import GIB, HOUR, MIB
 from support.site import POLICIES
-from volward.model.copy_job import CopyRun, JobKey
-from volward.model.live import Plugin
-from volward.model.ops import EndCopy, Record, StartCopy, VolumeOp
-from volward.model.progress import TOO_SMALL
-from volward.model.secrets import MASK
-from volward.model.volume import Capability
-from volward.plan import plan
-from volward.plan.inputs import Policy
+from support.snapshots import Database
 
 AT_ONCE = "--copy-wait=0s"
 
@@ -94,13 +89,13 @@ def test_where_no_node_has_both_it_goes_over_tls_with_a_key_that_shows_nowhere(
     move(site, plugin_id=far_plugin(cluster))
     pull = until_held(site, copies, "after")
     (key,) = {site.get(f"var/{each}")["Items"]["key"] for each in copies.left() if "/" in each}
-    jobs = [site.get(f"job/{each}") for each in copies.left() if "/" not in each]
+    specifications = [site.get(f"job/{each}") for each in copies.left() if "/" not in each]
     copies.let_go()
     result = site.apply().expect(0)
     own = [each for each in cluster.engine.containers if each.namespace == site.ns]
     output = [list(each.follow()) for each in own]
-    assert (len(jobs), pull.node, len(key)) == (2, "n2", 64)
-    assert key not in f"{jobs}{output}{result}{site.variables()}"
+    assert (len(specifications), pull.node, len(key)) == (2, "n2", 64)
+    assert key not in f"{specifications}{output}{result}{site.variables()}"
     assert trees.listing(site.disk().folder) == trees.listing(old.folder)
     assert (site.volume()["PluginID"], copies.left()) == ("far", [])
 
@@ -223,154 +218,65 @@ def test_each_plugin_gets_its_own_secrets_in_a_move_a_restore_and_a_purge(site, 
     site.run("retired", "purge", *site.retired()).expect(0)
     site.apply().expect(0)
     assert site.disks() == [old]
-    for plugin, secret in own.items():
-        calls = (each for each in site.cluster.plugins[plugin].calls if site.ns in each.disk)
+    for plugin_id, secret in own.items():
+        calls = (each for each in site.cluster.plugins[plugin_id].calls if site.ns in each.disk)
         sent = {each.request.secrets["key"] for each in calls if hasattr(each.request, "secrets")}
         assert sent == {secret}
 
 
-# On the model
+def test_it_moves_to_a_zone_that_only_another_node_can_reach(own_cluster, new_site, monkeypatch):
+    site = new_site(cluster := own_cluster(clients=2, plugins=()))
+    habits = dataclasses.replace(HABITS["offline"], topology="always")
+    socket = cluster.add_plugin("zoned", habits, node="n1").socket
+    cluster.await_plugin("zoned", nodes=1)
+    monkeypatch.setattr(plugin, "ZONE", {"zone": "b"})  # Nomad asks for it once on each node
+    cluster.submit(jobs.plugin("zoned", socket, node="n2") | {"ID": "plugin-zoned-b"})
+    cluster.await_plugin("zoned", nodes=2)
 
-BLOCK = (Capability("single-node-writer", "block-device"),)
+    def in_zone(name):
+        required = {"topology": {"segments": {"zone": name}}}
+        return {"plugin_id": "zoned", "topology_request": {"required": required}}
 
-
-@pytest.mark.parametrize(
-    ("image", "old", "new", "words"),
-    [
-        ("", {}, {}, "--copy-image is not set"),
-        ("i", {"capabilities": BLOCK}, {"capabilities": BLOCK}, "block device"),
-        ("i", {}, {"capabilities": (Capability(*READER.values()),)}, "lets it write"),
-        ("i", {}, {"plugin_id": "q", "external_id": "theirs"}, "would overwrite"),
-        ("i", {}, {"settings": {"copy": "clone"}}, "cannot copy one"),
-    ],
-)
-def test_a_move_that_no_job_can_make_is_blocked_and_names_the_cause(image, old, new, words):
-    model = Model()
-    model.plugin, model.policy = Plugin("p", can_create=True), Policy(copy_image=image)
-    model.settle(spec(parameters={"v": "1"}, **old))
-    model.declare(spec(parameters={"v": "2"}, **new))
-    inputs = model.world()
-    inputs.cluster.plugins["q"] = Plugin("q", can_create=True)
-    (decision,) = plan(inputs).decisions
-    assert (decision.state, decision.cause) == ("blocked", "cannot_copy")
-    assert not any(isinstance(op, VolumeOp) or op.entry.intent for op in decision.ops)
-    assert words in decision.reason
+    start(site, **in_zone("a"))
+    move(site, **in_zone("b"))
+    with Copies(site) as copies:
+        site.apply().expect(0)
+    assert [each.node for each in (*copies.servers, *copies.pulls)] == ["n1", "n2"]
+    assert (site.volume()["Topologies"], site.has_data()) == ([{"Segments": {"zone": "b"}}], True)
 
 
-def test_a_move_that_would_lose_the_old_plugins_secrets_is_blocked():
-    model = Model()
-    model.policy = Policy(copy_image="i")
-    model.settle(spec(secrets={"key": "hunter2"}))
-    decisions = {}
-    for key in ("hunter2", "swordfish"):
-        model.declare(spec(plugin_id="q", secrets={"key": key}))
-        inputs = model.world()
-        inputs.cluster.plugins["q"] = Plugin("q", can_create=True)
-        (decisions[key],) = plan(inputs).decisions
-    assert [each.state for each in decisions.values()] == ["ready", "blocked"]
-    assert "references" in decisions["swordfish"].reason
+def test_each_member_of_a_set_gets_its_snapshot_and_then_its_own_data(site, copies):
+    db, members = Database(site), ["db[0]", "db[1]"]
+    settings = {"per_alloc": {"count": 2}, "snapshots": {"before_change": True}}
+    db.declare(**settings)
+    site.apply().expect(0)
+    for each in members:
+        db.write(each, each)
+    move(site, volward=settings)
+    site.apply().expect(0)
+    assert [site.volume(each)["PluginID"] for each in members] == ["offline"] * 2
+    assert [db.read(each) for each in members] == sorted(db.stored()) == members
 
 
-def about_to_copy():
-    """A model whose new disk is built, on a plugin with no node, so that it takes two jobs."""
-    model = Model()
-    model.plugin, model.policy = Plugin("p", can_create=True), Policy(copy_image="i")
-    model.settle(spec(parameters={"v": "1"}, secrets={"key": "hunter2"}))
-    model.declare(spec(parameters={"v": "2"}, secrets={"key": "hunter2"}))
-    while not isinstance((ops := model.decision().ops)[0], StartCopy):
-        for op in ops:
-            model.carry_out(op)
-    return model
+def test_an_image_that_cannot_be_pulled_is_named_and_a_good_one_ends_it(site, copies):
+    old = start(site)
+    move(site)
+    result = site.apply(VOLWARD_COPY_IMAGE="volward:typo").expect(2)
+    assert ("pull access denied" in result.words("db"), site.disks()) == (True, [old])
+    site.apply().expect(0)
+    assert (site.volume()["PluginID"], site.has_data()) == ("offline", True)
 
 
-def given(model, failures=0, **runs):
-    """The decision where the jobs, named like `pull1`, are as these fields say."""
-    entry = model.entries[spec().key]
-    build = replace(entry.intent.build, failures=failures)
-    model.entries[entry.key] = replace(entry, intent=replace(entry.intent, build=build))
-    found = [
-        CopyRun(JobKey("default", entry.copy_family + name), **fields)
-        for name, fields in runs.items()
-    ]
-    inputs = dataclasses.replace(model.world(), copy_runs={entry.key: found})
-    return next(each for each in plan(inputs).decisions if each.key == entry.key)
-
-
-def in_brief(op):
-    match op:
-        case StartCopy():
-            return f"start {op.job.key.id.rpartition('-')[2]}"
-        case EndCopy():
-            return f"{'purge' if op.purge else 'stop'} {op.job.id.rpartition('-')[2]}"
-        case Record():
-            intent = op.entry.intent
-            return intent.obstacle or f"run {intent.build.run}, {intent.build.failures} failed"
-    return type(op).__name__
-
-
-SERVING = {"state": "running", "address": "127.0.0.1:1"}
-FAILED, ENDED = {"state": "failed"}, {"state": "succeeded"}
-FRESH = ENDED | {"is_fresh": True}
-
-
-@pytest.mark.parametrize(
-    ("runs", "steps"),
-    [
-        ({}, ["start serve1"]),
-        ({"serve1": {"state": "gone", "has_key": True}}, ["start serve1"]),
-        ({"serve1": {"state": "starting"}}, []),
-        ({"serve1": SERVING}, ["start pull1"]),
-        ({"serve1": SERVING, "pull1": {"state": "running"}}, []),
-        ({"serve1": SERVING, "pull1": FAILED}, ["run 2, 1 failed"]),
-        ({"serve1": SERVING, "pull1": FAILED | {"exit_code": TOO_SMALL}}, ["too_small"]),
-        ({"serve1": FAILED, "pull1": {"state": "running"}}, ["run 2, 1 failed"]),
-        ({"serve1": FAILED, "failures": 2}, ["job_failed"]),
-        ({"serve1": ENDED, "pull1": {"state": "unplaced"}}, ["run 2, 0 failed"]),
-        ({"serve1": ENDED, "pull1": FAILED}, ["run 2, 1 failed"]),
-        ({"serve1": SERVING, "pull1": ENDED}, ["run 2, 0 failed"]),
-        ({"serve1": SERVING, "pull1": FRESH}, ["stop serve1"]),
-        ({"serve1": SERVING | {"is_stopped": True}, "pull1": FRESH}, []),
-        ({"serve1": FAILED, "pull1": FRESH | {"may_go_on": True}}, ["stop pull1"]),
-        ({"serve1": FAILED, "pull1": FRESH}, ["Register"]),
-        ({"serve0": SERVING, "pull0": FAILED}, ["stop serve0"]),
-        ({"pull0": FAILED | {"may_go_on": True}}, ["stop pull0"]),
-        ({"serve0": FAILED, "pull0": FAILED}, ["purge serve0", "purge pull0"]),
-    ],
-)
-def test_the_next_step_follows_from_what_the_jobs_have_done(runs, steps):
-    assert list(map(in_brief, given(about_to_copy(), **runs).ops)) == steps
-
-
-def test_a_job_that_lost_the_race_for_the_source_is_purged_without_waiting_for_its_end():
-    model = about_to_copy()
-    model.claim("db")
-    (record,) = model.decision().ops
-    model.carry_out(record)
-    model.carry_out(*model.decision().ops)
-    stopped = {"state": "starting", "is_stopped": True}
-    steps = [given(model, serve1=stopped | {"allocations": (each,)}).ops for each in "ab"]
-    assert [list(map(in_brief, each)) for each in steps] == [[], ["purge serve1"]]
-
-
-def test_a_job_that_is_not_placed_waits_with_nomads_reason_until_the_timeout():
-    model, run = about_to_copy(), {"state": "unplaced", "trouble": "too little memory"}
-    waiting = given(model, serve1=run)
-    assert (waiting.state, "too little memory" in waiting.reason) == ("waiting", True)
-    model.now += model.policy.copy_timeout
-    (record,) = given(model, serve1=run).ops
-    assert record.entry.intent.failure.endswith("--copy-timeout (12:00:00): too little memory")
-
-
-def test_a_copy_that_failed_is_tried_again_at_once_with_another_image():
-    model = about_to_copy()
-    model.carry_out(*given(model, failures=2, serve1=FAILED).ops)
-    model.apply()
-    assert model.decision().cause == "copy_failed"
-    model.policy = Policy(copy_image="another")
-    assert model.decision().state == "ready"
-
-
-def test_a_secret_that_a_plugin_echoes_to_the_job_is_not_recorded():
-    run = FAILED | {"trouble": "mount refused: bad key hunter2"}
-    (record,) = given(about_to_copy(), failures=2, serve1=run).ops
-    assert record.entry.intent.failure.endswith(f"mount refused: bad key {MASK}")
+def test_what_the_job_reports_shows_in_a_bar_in_the_status_and_on_the_page(site, copies):
+    start(site)
+    move(site)
+    line = json.dumps({"phase": "copying", "done": GIB // 4, "total": GIB, "left": 90})
+    copies.command = ["sh", "-c", 'echo "$0"; exec sleep 600', line]
+    words = "copied 256 MiB of 1 GiB, about 0:01:30 left"
+    loop = site.loop("--interval=200ms")
+    eventually(lambda: words in site.run("status").out, "the status")
+    assert words in loop.get("/").text
+    loop.stop()
+    env = site.env | {"COLUMNS": "200"}
+    bar, _ = on_terminal("apply", site.folder, "--copy-wait=3s", env=env).split("1 waiting")
+    assert any(words in each and "━" in each for each in bar.splitlines())

@@ -108,6 +108,7 @@ def test_one_that_was_pruned_since_the_export_is_not_taken_again_and_replaces_no
     db.declare(restore_from=name)
     assert "cannot restore" in site.apply().expect(3).words("db")
     assert (db.read(), site.snapshots()) == ("later", [])
+    db.declare()
     db.command("delete", name, site.folder).expect(0)
     assert db.listed() == []
 

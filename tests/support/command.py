@@ -2,8 +2,10 @@
 
 import json
 import os
+import pty
 import subprocess
 import sys
+from contextlib import suppress
 from dataclasses import dataclass
 
 from click.testing import CliRunner
@@ -63,3 +65,17 @@ def git(folder, *arguments):
     identity = ["-c", "user.name=volward tests", "-c", "user.email=tests@example.invalid"]
     command = ["git", "-C", folder, *identity, *arguments]
     return subprocess.run(command, check=True, capture_output=True, text=True).stdout.strip()
+
+
+def on_terminal(*arguments, env):
+    """Gives all that the program wrote to its terminal."""
+    ours, its = pty.openpty()
+    process = spawn(*arguments, env={"TERM": "xterm"} | env, stdout=its, stderr=its)
+    os.close(its)
+    seen = b""
+    with suppress(OSError):
+        while chunk := os.read(ours, 4096):
+            seen += chunk
+    process.wait()
+    os.close(ours)
+    return seen.decode()

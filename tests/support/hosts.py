@@ -49,7 +49,7 @@ class Hosts(Model):
         self.copies_end = "succeeded"  # the state in which one that pulls is found
         self.pulls = 0
         self.first_folder = lambda volume: volume.host_path  # a plugin's answer to a create
-        self._source = None  # the disk that the latest job copies
+        self._copied = None  # the disk that the latest job copies
         self.before_write = lambda op: None
         self.settle(spec("kept"))
 
@@ -144,13 +144,13 @@ class Hosts(Model):
 
     def _start(self, job):
         if job.source:
-            self._source = self._mount(job.source.volume)
+            self._copied = self._mount(job.source.volume)
         if job.target is None:
             self.runs[job.key] = CopyRun(job.key, "running", address="somewhere")
             return
         self.pulls += 1
         if self.copies_end == "succeeded":
-            self._mount(job.target.volume).data = self._source.data
+            self._mount(job.target.volume).data = self._copied.data
         self.runs[job.key] = CopyRun(job.key, self.copies_end, is_fresh=True)
 
     def _mount(self, asked):

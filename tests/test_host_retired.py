@@ -302,7 +302,7 @@ def test_a_removed_volume_is_out_of_reach_comes_back_and_is_deleted_in_the_end(s
     assert site.apply("--prune").expect(0)[name]["data"] == "retired"
     (row,) = site.run("retired", "list", "--format=json").json["retired"]
     assert (row["former_id"], row["host_path"], site.hosts("data")) == (name, str(folder), [])
-    site.run("audit", site.folder, NOMAD_TOKEN=site.reader()).expect(0)
+    assert site.ns not in site.run("audit", site.folder).out
 
     site.submit("data", "host")
     site.await_hosts()

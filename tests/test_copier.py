@@ -455,6 +455,7 @@ def test_the_server_has_one_port_takes_no_write_and_shows_no_key(served, target)
     assert served.key.read_text().strip() not in " ".join(lines)
 
 
+@pytest.mark.long
 def test_the_server_ends_by_itself_but_not_while_it_has_a_caller(target, key, tmp_path):
     server = Server(made(tmp_path / "offered"), key)
     program = "import sys; from volward.copier import serve; serve.LONGEST_IDLE = 4; "

@@ -75,10 +75,10 @@ STORIES = [
     host_discard_elsewhere,
     host_folder_on_each_node,
     host_retire,
-    host_move,
 ]
 if test_faults.EVERY_WRITE:
-    STORIES += [host_come_back, host_grace_ends, host_move_on_its_node, host_discard_and_retire]
+    STORIES += [host_come_back, host_grace_ends, host_discard_and_retire]
+    STORIES += [host_move, host_move_on_its_node]
 
 
 @pytest.mark.parametrize("story", list(map(test_faults.case, STORIES)))

@@ -16,6 +16,7 @@ from sandbox.cluster import eventually
 from support import runtime
 from support.files import GIB
 from support.repository import Repository
+from support.snapshots import Database
 from volward.daemon import webhook
 
 DEPLOY = Path(__file__).parents[1] / "deploy"
@@ -119,8 +120,11 @@ def test_names_and_commit_messages_stay_text(site, repo):
 
 
 def test_every_metric_in_the_alert_rules_is_served(site, repo):
+    Database(site).declare(snapshots={"cron": "@daily"})
+    repo.push()
     loop = copy(site, repo)
-    loop.until("db", "in_sync")
+    taken = "volward_snapshot_newest_timestamp_seconds{"
+    eventually(lambda: taken in loop.get("/metrics").text, "a snapshot")
     used = set(re.findall(r"volward_\w+", (DEPLOY / "alerts.yml").read_text()))
     assert used <= set(re.findall(r"^volward_\w+", loop.get("/metrics").text, re.M))
 

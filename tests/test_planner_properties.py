@@ -7,7 +7,14 @@ from itertools import count, product
 import pytest
 from hypothesis import Phase, settings
 from hypothesis import strategies as st
-from hypothesis.stateful import RuleBasedStateMachine, initialize, invariant, precondition, rule
+from hypothesis.stateful import (
+    RuleBasedStateMachine,
+    initialize,
+    invariant,
+    precondition,
+    rule,
+    run_state_machine_as_test,
+)
 from msgspec.structs import replace
 
 from support.model import PLUGIN, Model, spec
@@ -252,7 +259,8 @@ class Story(RuleBasedStateMachine):
         assert model.writes == []
 
 
-TestStory = pytest.mark.long(Story.TestCase)
-TestStory.settings = settings(
-    max_examples=10 * settings().max_examples, stateful_step_count=40, phases=[Phase.generate]
-)
+@pytest.mark.parametrize("share", ["few", pytest.param("all", marks=pytest.mark.long)])
+def test_no_history_loses_data_and_each_ends_quiet(share):
+    examples = {"few": settings().max_examples // 2, "all": 10 * settings().max_examples}[share]
+    chosen = settings(max_examples=examples, stateful_step_count=40, phases=[Phase.generate])
+    run_state_machine_as_test(Story, settings=chosen)

@@ -1,5 +1,6 @@
 """One Nomad agent, confined to loopback and never run as root."""
 
+import atexit
 import json
 import os
 import random
@@ -21,7 +22,6 @@ _UNPRIVILEGED = (
     f"setpriv --reuid={NOBODY} --regid={NOBODY} --clear-groups --pdeathsig KILL"
 )
 _PORTS = range(12_000, 20_000)  # below those that Nomad gives to jobs, and Linux to connections
-_reservations: list[socket.socket] = []
 
 
 def free_ports(count: int) -> list[int]:
@@ -37,7 +37,7 @@ def _reserve(port: int) -> bool:
     except OSError:
         reservation.close()
         return False
-    _reservations.append(reservation)
+    atexit.register(reservation.close)
     return True
 
 

@@ -33,9 +33,14 @@ class Engine:
         return [each for each in self.containers if each.node == node and not each.removed]
 
     def kill_node(self, node: str) -> None:
-        """Ends a node's containers, which outlive its agent as Docker's do."""
+        """Ends a node's containers and their mounts, which outlive its agent as real ones do."""
+        disks = [disk for plugin in self._plugins.values() for disk in plugin.disks.values()]
         for container in self.on(node):
             container.kill()
+            folders = {each.folder for each in container.mounts.values()}
+            for disk in disks:
+                if disk.folder in folders:
+                    disk.mounts.clear()
 
     def close(self) -> None:
         with self._lock:

@@ -137,6 +137,9 @@ class _Swap(Struct, frozen=True):
         if claims:
             waiting = ctx.wait_for(claims, intent.action, disks.swap_changes(intent))
             return replace(waiting, ops=(self._drop_second_id,) if self.aside else ())
+        if self._needs_a_snapshot and self.aside and live.index > self.aside.index:
+            # The last look for jobs goes back to the second ID, and would find one that has left.
+            return self._forward(self._drop_second_id)
         step = self._take_its_id(live)
         if step.ops and self._needs_a_snapshot:  # guard: snapshot-is-fresh-at-the-swap
             # A job may have had the disk since the swap began, or the file has only now asked.

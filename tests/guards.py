@@ -195,6 +195,7 @@ GUARDS = {
     "copy-is-fresh": ("False", "copy_job: unwatched"),
     "copy-ended-while-watched": ("False", "copy_job: unwatched"),
     "registered-is-not-retired": ("False", "retype: cannot_be_made"),
+    "new-type-is-not-empty": ("False", "retype: type_alone"),
     "moved-is-not-made-anew": ("[]", "retype: revert"),
     "retired-only-once-copied": ("former.intent", "retype: any_write"),
     "source-of-a-move-is-not-pruned": ("False", "retype: cannot_be_made"),

@@ -254,8 +254,8 @@ def test_the_manuals_way_back_from_a_recreate_makes_no_further_clone(site, old):
 @pytest.mark.parametrize(
     ("settings", "data", "said", "unsaid"),
     [
-        ({}, "copied", "data: copied", "empty"),
-        ({"recreate": "discard"}, "retired", "starts empty", "data: copied"),
+        ({}, "copied", "data: to be copied", "empty"),
+        ({"recreate": "discard"}, "retired", "starts empty", "data: to be copied"),
     ],
     ids=["clone", "discard"],
 )

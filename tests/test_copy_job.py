@@ -3,6 +3,7 @@
 import dataclasses
 import json
 import os
+import signal
 
 import pytest
 
@@ -10,7 +11,7 @@ from sandbox import jobs, plugin
 from sandbox.cluster import eventually
 from sandbox.habits import HABITS
 from support import trees
-from support.command import on_terminal
+from support.command import finish, on_terminal
 from support.copies import Copies, far_plugin
 from support.files import GIB, HOUR, MIB
 from support.site import POLICIES
@@ -263,6 +264,19 @@ def test_an_image_that_cannot_be_pulled_is_named_and_a_good_one_ends_it(site, co
     move(site)
     result = site.apply(VOLWARD_COPY_IMAGE="volward:typo").expect(2)
     assert ("pull access denied" in result.words("db"), site.disks()) == (True, [old])
+    site.apply().expect(0)
+    assert (site.volume()["PluginID"], site.has_data()) == ("offline", True)
+
+
+def test_ctrl_c_says_that_the_job_goes_on(site, copies):
+    start(site)
+    move(site)
+    copies.hold_at = "before"
+    process = site.spawn("apply", site.folder)
+    copies.held()
+    process.send_signal(signal.SIGINT)
+    assert f"a copy job may still hold {site.ns}/db" in finish(process).expect(130).err
+    copies.let_go()
     site.apply().expect(0)
     assert (site.volume()["PluginID"], site.has_data()) == ("offline", True)
 

@@ -22,7 +22,7 @@ BLOCK = (Capability("single-node-writer", "block-device"),)
 @pytest.mark.parametrize(
     ("image", "old", "new", "words"),
     [
-        ("", {}, {}, "--copy-image is not set"),
+        ("", {}, {}, "until --copy-image"),
         ("i", {"capabilities": BLOCK}, {"capabilities": BLOCK}, "block device"),
         ("i", {}, {"capabilities": (Capability(*READER.values()),)}, "lets it write"),
         ("i", {}, {"plugin_id": "q", "external_id": "theirs"}, "would overwrite"),

@@ -1,5 +1,6 @@
 """Moving a host volume with its data, on the model cluster."""
 
+import dataclasses
 from itertools import count
 
 import pytest
@@ -7,6 +8,7 @@ from msgspec.structs import replace
 
 from support.hosts import Hosts, data
 from support.model import RefusedError, job
+from volward.checks.audit import audit
 from volward.model.errors import Fault
 from volward.model.ops import Create, Delete, Rename, StartCopy, Update
 from volward.model.spec import PerAlloc
@@ -224,13 +226,15 @@ def test_what_a_job_writes_at_any_step_is_there_in_the_end(edit, stays):
     assert step > 10
 
 
-def test_a_copy_that_keeps_failing_is_cleaned_up_and_tried_again_later():
+@pytest.mark.parametrize(("later", "image"), [(HOUR, "volward"), (1, "another")])
+def test_a_copy_that_keeps_failing_is_cleaned_up_and_tried_again(later, image):
     model = edited()
     model.copies_end = "failed"
     model.apply()
     at_rest(model)
     assert (model.decision("data").cause, model.hosts) == ("copy_failed", AS_IT_WAS)
-    model.copies_end, model.now = "succeeded", model.now + HOUR
+    model.copies_end, model.now = "succeeded", model.now + later
+    model.policy = Policy(prune=True, copy_image=image)
     model.settle()
     assert model.hosts == moved("n1")
 
@@ -285,6 +289,23 @@ def in_mid_copy(edit="node_id"):
     model.apply()
     assert model.decision("data").cause == "copying"
     return model
+
+
+def test_the_plan_of_a_revert_in_mid_copy_tells_of_no_copy():
+    model = in_mid_copy()
+    model.declare(data(**ON_N0))
+    (undone,) = [each for each in model.plan().decisions if each.action != "none"]
+    assert (undone.action, undone.data, undone.changes) == ("restore", "kept", ())
+
+
+def test_the_audit_of_another_name_leaves_the_volume_that_it_retired_alone():
+    model = edited()
+    model.settle()
+    owners = dict.fromkeys(model.entries, "other")
+    model.entries.clear()
+    inputs = model.world()
+    assert [each.kind for each in audit(inputs, {})] == ["undeclared"]
+    assert audit(dataclasses.replace(inputs, owners=owners), {}) == []
 
 
 def test_a_new_node_that_goes_down_holds_up_no_job():

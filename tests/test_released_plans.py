@@ -85,7 +85,7 @@ OTHER_WRITES = {
 }
 # Sentences that now tell of the copy job, each with what it said before.
 REWORDED = {
-    ", and no copy job can run, since --copy-image is not set": "",
+    ", and no copy job can run until --copy-image names volward's own image": "",
     ', or add copy = "job" to move the files': "",
     "Nomad cannot clone a host volume": "a host volume cannot be copied",
     "a clone cannot change its": "a copy cannot change its",

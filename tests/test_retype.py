@@ -17,7 +17,8 @@ NAMES = pytest.mark.parametrize("name", ["db", "pg"])
 @pytest.mark.long
 def test_a_volume_goes_from_host_to_csi_and_back_with_its_files(site, copies):
     name = site.name("data")
-    site.host(size="1GiB")
+    node = site.cluster.node_id("n1")
+    site.host(size="1GiB", node_id=node)
     site.apply().expect(0)
     first = site.host_folder()
     (first / "rows").write_text("on the node")
@@ -29,14 +30,26 @@ def test_a_volume_goes_from_host_to_csi_and_back_with_its_files(site, copies):
     assert trees.listing(site.disk().folder)["rows"] == trees.listing(first)["rows"]
 
     (site.disk().folder / "rows").write_text("on the disk")
-    site.host(size="1GiB")
+    site.host(size="1GiB", node_id=node)
     assert 'renamed_from = "db"' in site.apply().expect(3).words(name)
-    site.host(size="1GiB", volward={"renamed_from": "db"})
+    site.host(size="1GiB", node_id=node, volward={"renamed_from": "db"})
     site.apply().expect(0)
     site.claim("data", "host")
     assert (site.host_folder() / "rows").read_text() == "on the disk"
     assert (first / "rows").read_text() == "on the node"
     assert (site.ids(), len(site.retired()), copies.left()) == (site.retired(), 1, [])
+
+
+def test_a_restore_after_a_move_says_that_the_other_volume_stays(site, copies):
+    site.csi(capacity_min="1GiB")
+    site.apply().expect(0)
+    old = site.mark()
+    site.host(file="db.hcl", size="1GiB", volward={"renamed_from": "db"})
+    site.apply().expect(0)
+    site.csi(capacity_min="1GiB")
+    told = site.run("retired", "restore", "db", site.folder, "--format=json").expect(0).words("db")
+    assert f"host volume {site.name('data')}, to which it was moved, stays" in told
+    assert (site.disk(), len(site.hosts("data"))) == (old, 1)
 
 
 def edited(old, new, name="pg", **fields):
@@ -124,6 +137,35 @@ def test_a_move_that_cannot_be_made_is_blocked_and_its_source_is_not_pruned(old,
     decision = model.decision("pg")
     assert (decision.state, why in decision.reason) == ("blocked", True)
     assert volumes(model) == {(old, "db", "rows")}
+
+
+@WAYS
+@pytest.mark.parametrize("line", [{}, {"renamed_from": "typo"}])
+def test_an_edit_of_the_type_alone_gives_no_empty_volume(old, new, line):
+    model, before = edited(old, new, "db")
+    model.declare(spec("db", new, line))
+    assert model.file("db").path == before.path
+    (decision,) = [each for each in model.apply().decisions if each.key[:3:2] == (new, "db")]
+    assert (decision.state, 'renamed_from = "db"' in decision.advice) == ("blocked", True)
+    model.settle(spec("db", new, {"renamed_from": "db"}))
+    assert volumes(model) == {(old, "retired", "rows"), (new, "db", "rows")}
+
+
+@WAYS
+def test_a_line_that_comes_after_the_new_volume_says_that_it_copies_nothing(old, new):
+    model, _ = edited(old, new)
+    model.policy = Policy(copy_image="volward")
+    model.settle(spec("pg", new))
+    model.settle(spec("pg", new, {"renamed_from": "db"}))
+    assert f"nothing is copied from {old} volume default/db" in model.decision("pg").notes[0]
+
+
+def test_a_host_volume_is_not_renamed_and_does_not_start_empty_instead():
+    model, _ = edited("host", "host")
+    model.policy = Policy(copy_image="volward")
+    model.apply()
+    assert 'clone_from = "db"' in model.decision("pg").advice
+    assert volumes(model) == {("host", "db", "rows")}
 
 
 def replace_policy(policy, why):

@@ -59,6 +59,27 @@ def conclude(plan: "Plan", form: str) -> NoReturn:
 
 @contextmanager
 def progress() -> "Iterator[Callable[[Plan], None]]":
+    """Shows how far `apply` is and, after Ctrl-C, which copy jobs go on without it."""
+    from volward.report import phrases
+
+    copying: list[str] = []
+
+    def update(plan: "Plan") -> None:
+        copying[:] = (phrases.name(each) for each in plan.decisions if each.progress)
+        draw(plan)
+
+    try:
+        with _bars() as draw:
+            yield update
+    except KeyboardInterrupt:
+        for volume in map(phrases.printable, copying):
+            warning = f"volward: a copy job may still hold {volume}; run apply again to finish it"
+            click.echo(warning, err=True)
+        raise
+
+
+@contextmanager
+def _bars() -> "Iterator[Callable[[Plan], None]]":
     """A bar, and one for each copy job, on a terminal, once the work has taken a second."""
     if not sys.stderr.isatty():
         yield lambda plan: None

@@ -61,7 +61,7 @@ def list_(form: str, **flags: Any) -> None:
             entry.key.id,
             f"{entry.key.namespace}/{r.former_id}",
             _where(disk) or entry.disk_name,
-            size(disk.capacity),
+            size(disk.capacity) if disk.capacity else "unknown",
             moment(r.since),
             "; ".join(filter(None, (_until(r, entry.note), entry.note))),
         )

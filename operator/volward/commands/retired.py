@@ -3,6 +3,8 @@
 import math
 from collections.abc import Callable, Iterable, Sequence
 
+from msgspec.structs import replace
+
 from volward.commands import snapshot
 from volward.model.decision import Decision, Plan
 from volward.model.errors import VolwardError
@@ -64,7 +66,12 @@ def restore(reader: StateReader, name: str, tree: Tree, lock_wait: float) -> Pla
             return [Decision(former, "restore").because(reasons.csi.swap_refused(parent.refusal))]
         return [(host_unretire.by_hand if is_host else unretire.decide)(inputs, entry)]
 
-    return _carry_out(reader, tree, decide, lock_wait)
+    done = _carry_out(reader, tree, decide, lock_wait)
+    if not (wanted.retirement and wanted.retirement.moved_to):
+        return done
+    note = reasons.retype.stays_after_restore(wanted)
+    noted = (replace(each, notes=(*each.notes, note)) for each in done.decisions)
+    return replace(done, decisions=tuple(noted))
 
 
 def _carry_out(
@@ -94,5 +101,7 @@ def _find(ledger: Ledger, name: str) -> Entry:
     if len(found) > 1:
         raise VolwardError(f"{name} could be any of {', '.join(str(entry.key) for entry in found)}")
     if not found:
-        raise VolwardError(f"the ledger has no retired disk {name}; see volward retired list")
+        raise VolwardError(
+            f"the ledger has no retired disk {name}; see volward retired list, or --name"
+        )
     return found[0]

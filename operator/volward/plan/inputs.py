@@ -15,7 +15,7 @@ from volward.model.secrets import SecretResolver
 from volward.model.snapshot import Catalog, Snapshot
 from volward.model.spec import Desired, Spec, Unsettled
 from volward.model.usage import Usage, split_index
-from volward.model.volume import Constraint, Key, Volume
+from volward.model.volume import RETIRED_PREFIX, Constraint, Key, Volume
 
 _NOBODY = Usage()
 
@@ -202,7 +202,14 @@ class PlanInputs:
             return self.owners.get(key, "")
         nodes = [each.node_id for each in self.cluster.hosts.named(key.id)] if not key.node else []
         keys = (key._replace(node=node) for node in (key.node, "", *nodes))
-        return next((self.owners[each] for each in keys if each in self.owners), "")
+        found = next((self.owners[each] for each in keys if each in self.owners), "")
+        return found or self._owners_of_retired.get(key._replace(node=""), "")
+
+    @cached_property
+    def _owners_of_retired(self) -> dict[Key, str]:
+        """A retired volume's key has the node that its file moved to, not the one that it is on."""
+        retired = (key for key in self.owners if key.id.startswith(RETIRED_PREFIX))
+        return {key._replace(node=""): self.owners[key] for key in retired}
 
     def retired_from(self, key: Key) -> list[Entry]:
         return self._retired.get(key, [])
@@ -320,6 +327,23 @@ class PlanInputs:
             key = entry.former_key if entry.retirement else entry.key
             found[key._replace(node="")].append(entry)
         return dict(found)
+
+    def of_other_type(self, key: Key, name: str) -> list[Entry]:
+        """The volumes in service that have this name and the other type, and no file."""
+        other = Key("host" if key.type == "csi" else "csi", key.namespace, name)
+        return [each for each in self._by_name.get(other, ()) if self._has_no_file(each)]
+
+    def left_by_its_file(self, spec: Spec) -> Entry | None:
+        """A volume in service, of the other type, that this very file declared before."""
+        return self._left.get(("host" if spec.key.type == "csi" else "csi", spec.path))
+
+    @cached_property
+    def _left(self) -> dict[tuple[str, str], Entry]:
+        entries = self.ledger.entries.values()
+        return {(e.key.type, e.path): e for e in entries if e.disk and self._has_no_file(e)}
+
+    def _has_no_file(self, entry: Entry) -> bool:
+        return not (entry.retirement or entry.key in self.specs or self.host_specs(entry.key))
 
     @cached_property
     def retyped(self) -> dict[Key, Spec]:

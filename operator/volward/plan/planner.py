@@ -23,7 +23,7 @@ from volward.plan.host import identity
 from volward.plan.host import table as host
 from volward.plan.host.placement import Placer
 from volward.plan.inputs import PlanInputs
-from volward.plan.rules import meanwhile, source, timing, withdrawal
+from volward.plan.rules import meanwhile, retype, source, timing, withdrawal
 from volward.plan.snapshots import standing, upkeep
 
 
@@ -110,7 +110,7 @@ def _declared(
     absent = not any(key.node in ("", each.volume.node_id) for each in found)
     if spec.spare and absent and not (entry and (entry.intent or entry.imported)):
         return None  # beyond the set's size: its disk is remembered until it is needed
-    ctx = ctx.noting(_secrets_note(ctx))
+    ctx = ctx.noting(_secrets_note(ctx), retype.idle_note(ctx))
     decision = csi.declared(ctx, found) if key.type == "csi" else host.declared(ctx, found, placer)
     if decision.ops or entry is None:
         return decision

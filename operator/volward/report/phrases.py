@@ -84,11 +84,11 @@ def facts(decision: Decision) -> list[str]:
 def _fate_of_data(decision: Decision) -> str:
     match decision.data, decision.means:
         case "copied", "snapshot":
-            return "data: copied to the new disk by way of a snapshot"
+            return "data: to be copied to the new disk by way of a snapshot"
         case "copied", "job":
-            return "data: copied to the new volume by a job, and verified"
+            return "data: to be copied to the new volume by a job, and verified"
         case "copied", _:
-            return "data: copied to the new disk by the plugin's clone"
+            return "data: to be copied to the new disk by the plugin's clone"
         case "retired", "snapshot":
             return "data: AS IN THE SNAPSHOT; the present disk is retired, and kept until purged"
         case "retired", _ if decision.action == "delete":

@@ -9,10 +9,11 @@ from volward.model.live import Live
 from volward.model.ops import Create, Op, Record
 from volward.model.secrets import Seal, masked
 from volward.model.snapshot import Snapshot
-from volward.model.volume import Volume, digest
+from volward.model.volume import Volume
 from volward.plan import reasons
 from volward.plan.context import VolumeContext
 from volward.plan.csi import disks, drivers
+from volward.plan.rules import copy_job
 
 RETRY_AFTER = 3600.0
 
@@ -189,17 +190,12 @@ def given_up(ctx: VolumeContext, entry: Entry) -> Record | None:
     return Record(key, attempt)  # guard: attempt-is-remembered
 
 
-def asked(ctx: VolumeContext, obstacle: Obstacle) -> str:
-    """What a refusal is the answer to. A copy job may do better with another image."""
-    image = ctx.inputs.policy.copy_image
-    return digest(ctx.file_digest, image) if obstacle == "job_failed" else ctx.file_digest
-
-
 def undone(ctx: VolumeContext, entry: Entry) -> Entry:
     """The entry without its intent. A failure is remembered, so that it is not tried for ever."""
     intent, refusal = entry.intent, None
     if intent and intent.failure:
         until = ctx.inputs.now + RETRY_AFTER if intent.passing else None
         seal = ctx.seal or Seal()
-        refusal = Refusal(asked(ctx, intent.obstacle), intent.failure, seal, until, intent.obstacle)
+        asked = copy_job.asked(ctx, ctx.file_digest, intent.obstacle)
+        refusal = Refusal(asked, intent.failure, seal, until, intent.obstacle)
     return entry.swap_undone().refused(refusal)

@@ -49,7 +49,7 @@ def _copy(ctx: VolumeContext, live: Live) -> Decision:
     if 0 < ctx.want.capacity_max < least and ctx.settings.copy != "job":
         why = reasons.snapshots.too_small(source.capacity)
     if why:
-        return ctx.decide("create", reasons.snapshots.cannot_clone(source.key, why))
+        return ctx.decide("create", reasons.not_a_copy(ctx.key, source.key, why))
     snapshot = prior.snapshot(ctx, live, "copy") if chosen == "snapshot" else None
     intent = build.begin_vacant(ctx, source, snapshot, by_job=chosen == "job")
     intent = intent.in_place_of_source() if source.type == "host" else intent

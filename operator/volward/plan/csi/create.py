@@ -56,7 +56,7 @@ def _create(ctx: VolumeContext) -> Decision:
     if restored := restore_from.into_vacant(ctx):
         return restored
     copied = clone_from.decide(ctx)  # guard: never-starts-empty
-    return _sparing_namesakes(ctx, copied or _empty(ctx))
+    return _sparing_namesakes(ctx, copied or retype.not_asked_for(ctx) or _empty(ctx))
 
 
 def _sparing_namesakes(ctx: VolumeContext, decision: Decision) -> Decision:

@@ -25,7 +25,7 @@ from volward.plan.rules import copy_job, fields, retype
 def remembered_refusal(ctx: VolumeContext) -> Refusal | None:
     """The answer that this very file has had, if it still counts."""
     refusal = ctx.entry and ctx.entry.refusal
-    if not refusal or refusal.request != build.asked(ctx, refusal.obstacle):
+    if not refusal or refusal.request != copy_job.asked(ctx, ctx.file_digest, refusal.obstacle):
         return None
     if ctx.seal not in (None, refusal.seal):
         return None

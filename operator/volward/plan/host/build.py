@@ -36,7 +36,7 @@ def no_job_can_run(ctx: VolumeContext, *node_ids: str) -> Reason | None:
 
 def create(ctx: VolumeContext, entry: Entry, intent: Intent) -> Decision:
     assert intent.build
-    target = Placer(ctx.inputs).place(ctx, in_turn=False) if intent.vacant else None
+    target = Placer(ctx.inputs).place(ctx, in_turn=False, staged=True) if intent.vacant else None
     target = target or destination.choose(ctx, intent.old, discard=intent.discard)
     if isinstance(target, Reason):
         return step(ctx, intent, Record(ctx.key, entry.copy_went_stale()))

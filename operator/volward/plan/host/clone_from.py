@@ -22,7 +22,7 @@ def decide(ctx: VolumeContext, placer: Placer) -> Decision | None:
             return former
         return retype.told(ctx, _copy(ctx.in_mode("create"), former, placer))
     if not sources:
-        return retype.moved_away(ctx)
+        return retype.moved_away(ctx) or retype.not_asked_for(ctx)
     for key in sources:
         found = inputs.cluster.observed(key)
         if isinstance(found, Unknown):
@@ -44,7 +44,7 @@ def _copy(ctx: VolumeContext, live: Live, placer: Placer) -> Decision:
     is_created = ctx.spec.declared_mode == "create"
     why = copy_job.objection(ctx, source, ctx.want) if is_created else reasons.copy_job.NOT_CREATED
     if why:
-        return ctx.decide("create", reasons.snapshots.cannot_clone(source.key, why))
+        return ctx.decide("create", reasons.not_a_copy(ctx.key, source.key, why))
     staging = Build(names.staging(ctx.key, "", now), now, live.index, by_job=True)
     intent = Intent("create", source, masked(ctx.want), request=ctx.file_digest, build=staging)
     intent = intent.for_vacant_id("create")
@@ -57,7 +57,7 @@ def _once_possible(ctx: VolumeContext, live: Live, intent: Intent, placer: Place
     if source.type == "host" and not ctx.inputs.is_up(source.node_id):
         node = ctx.inputs.node_name(source.node_id)
         return ctx.decide("create", reasons.host.node_not_ready(node))
-    target = build.refusal(ctx) or placer.place(ctx)
+    target = build.refusal(ctx) or placer.place(ctx, staged=True)
     if isinstance(target, Reason):
         return ctx.decide("create", target)
     if unable := build.no_job_can_run(ctx, source.node_id, target.nodes[0]):

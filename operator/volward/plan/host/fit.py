@@ -10,7 +10,7 @@ from volward.plan import reasons
 from volward.plan.context import VolumeContext
 from volward.plan.host import probe
 from volward.plan.host.placement import fitness
-from volward.plan.rules import fields
+from volward.plan.rules import copy_job, fields
 
 PLACE = ("constraint", "node_pool")
 
@@ -64,7 +64,7 @@ def must_leave(ctx: VolumeContext, have: Volume) -> bool | None:
 def refusal(ctx: VolumeContext) -> Refusal | None:
     """The answer that this very file has had, if it still counts."""
     had = ctx.entry and ctx.entry.refusal
-    if not had or had.request != ctx.file_digest:
+    if not had or had.request != copy_job.asked(ctx, ctx.file_digest, had.obstacle):
         return None
     return None if had.until is not None and ctx.inputs.now >= had.until else had
 

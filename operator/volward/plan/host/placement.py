@@ -51,15 +51,23 @@ class Placer:
                     self._load[spec.member_of][node] += 1
 
     def place(
-        self, ctx: VolumeContext, replacing: Volume | None = None, *, in_turn: bool = True
+        self,
+        ctx: VolumeContext,
+        replacing: Volume | None = None,
+        *,
+        in_turn: bool = True,
+        staged: bool = False,
     ) -> Create | Reason:
-        """A reason in state `ready` means: not in this round. Only `in_turn` gives such a one."""
+        """A reason in state `ready` means: not in this round. Only `in_turn` gives such a one.
+
+        A `staged` volume gets its name by a rename, so a retired namesake is not in its way.
+        """
         spec, want = ctx.spec, ctx.want
         unlisted = node_with_unlisted(ctx, replacing)
         beside = self._beside(spec)
         homes = [home for other in beside if (home := self._home(other.key))]
         if pinned := spec.key.node or (unlisted.id if unlisted else next(iter(homes), "")):
-            return self._obstacle(ctx, pinned, replacing) or Create(want, (pinned,))
+            return self._obstacle(ctx, pinned, replacing, staged) or Create(want, (pinned,))
         if in_turn and any(other.key in self._placed for other in beside):
             return reasons.host.beside(beside[0].key)
 
@@ -71,7 +79,7 @@ class Placer:
             if all(suits(node, each.volume) for each in (spec, *beside))
             and (want.constraints, node.id) not in self._inputs.unfit
             and not self._taken(node, want.name, replacing)
-            and not self._retired_on(node, want.name, replacing)
+            and (staged or not self._retired_on(node, want.name, replacing))
         ]
         if not nodes:
             return reasons.host.no_node(want, self._inputs.cluster.nodes.values())
@@ -119,7 +127,7 @@ class Placer:
         return next((each for each in self._inputs.once_named(name) if each.node == node.id), None)
 
     def _obstacle(
-        self, ctx: VolumeContext, node_id: str, replacing: Volume | None
+        self, ctx: VolumeContext, node_id: str, replacing: Volume | None, staged: bool
     ) -> Reason | None:
         node, want = self._inputs.cluster.nodes.get(node_id), ctx.want
         if node is None or not node.ready:
@@ -128,7 +136,7 @@ class Placer:
             return reasons.host.shadows_static(node)
         if self._taken(node, want.name, replacing):
             return reasons.host.name_taken(node)
-        if retired := self._retired_on(node, want.name, replacing):
+        if not staged and (retired := self._retired_on(node, want.name, replacing)):
             return reasons.host.name_was_retired(node, retired.key)
         if ctx.mode == "create" and want.plugin_id not in node.plugins:
             return reasons.host.node_lacks_plugin(node, want)

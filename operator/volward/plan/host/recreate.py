@@ -61,7 +61,9 @@ def _offering_takeover(ctx: VolumeContext, found: consent.Conflict, decision: De
         return replace(decision, notes=(*decision.notes, *note))
     if decision.data == "erased":
         return replace(decision, notes=(*decision.notes, reasons.host.TAKEOVER_WOULD_KEEP))
-    if decision.cause in ("cannot_copy", "no_consent"):
+    refusal = fit.refusal(ctx)
+    keys_by_name = refusal and refusal.obstacle == "not_copied"  # so it would take another folder
+    if decision.cause in ("cannot_copy", "no_consent") and not keys_by_name:
         return replace(decision, advice=f"{reasons.host.TAKEOVER_OFFER}\n{decision.advice}")
     return decision
 

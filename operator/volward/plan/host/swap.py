@@ -68,10 +68,10 @@ def _on_its_own(ctx: VolumeContext, *, removed: bool = False) -> Decision | None
     ctx = replace(ctx, live=None if intent.vacant else old)
     swap = _Swap(ctx, entry, intent, old, new)
     wanted = not intent.failure and _is_asked_for(ctx, intent, removed)
-    if decision := swap.next_step(wanted=wanted):
-        decision = retype.told(ctx, decision) if intent.retypes else decision
-        return replace(described(decision, intent), underway=True)
-    return replace(undo.next_step(ctx, entry, old, new), underway=True)
+    decision = swap.next_step(wanted=wanted)
+    if decision and (wanted or decision.action == intent.action):
+        decision = described(retype.told(ctx, decision) if intent.retypes else decision, intent)
+    return replace(decision or undo.next_step(ctx, entry, old, new), underway=True)
 
 
 def described(decision: Decision, intent: Intent) -> Decision:

@@ -79,7 +79,8 @@ def _undone(ctx: VolumeContext, entry: Entry, intent: Intent) -> Entry:
     if not intent.failure:
         return entry.swap_undone()
     until = ctx.inputs.now + RETRY_AFTER if intent.passing else None
-    refusal = Refusal(intent.request, intent.failure, until=until, obstacle=intent.obstacle)
+    asked = copy_job.asked(ctx, intent.request, intent.obstacle)
+    refusal = Refusal(asked, intent.failure, until=until, obstacle=intent.obstacle)
     return entry.swap_undone().refused(refusal)
 
 

@@ -140,6 +140,11 @@ def cannot_copy(needs: str, why: str, offer: str) -> Reason:
     return Reason("blocked", "cannot_copy", f"needs a new {needs}, and {why}", advice)
 
 
+def not_a_copy(new: Key, source: Key, why: str) -> Reason:
+    """For `clone_from` or, from the other type, `renamed_from`."""
+    return (snapshots.cannot_clone if source.type == new.type else retype.cannot_copy)(source, why)
+
+
 def shared_disk(others: Sequence[Key], advice: str) -> Reason:
     text = f"its disk is shared with {', '.join(map(str, others))}"
     return Reason("blocked", "shared_disk", text, advice)

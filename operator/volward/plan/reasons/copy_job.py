@@ -12,7 +12,7 @@ from volward.model.units import moment, size
 from volward.model.usage import Claim, in_use_by
 from volward.model.volume import Key
 
-NO_IMAGE = "no copy job can run, since --copy-image is not set"
+NO_IMAGE = "no copy job can run until --copy-image names volward's own image"
 IMAGE_IS_GONE = Reason("blocked", "cannot_copy", NO_IMAGE, "Set it again, or revert the edit.")
 BLOCK_DEVICE = "a copy job copies files, and this is a block device"
 READ_ONLY = "a copy job needs a capability that lets it write to the new volume"
@@ -50,6 +50,11 @@ def after_copy(other: Key, until: float) -> Reason:
     return Reason("waiting", "copying", text, until=until, settling=True)
 
 
+def makes_way(claims: Sequence[Claim], until: float) -> Reason:
+    text = f"its copy is given up, and begins again once it is free: {in_use_by(claims)}"
+    return Reason("waiting", "copying", text, until=until, settling=True)
+
+
 def ending(until: float) -> Reason:
     return Reason("waiting", "copying", "its copy job is being ended", until=until, settling=True)
 
@@ -77,8 +82,14 @@ def does_not_fit(told: Progress | None) -> str:
 
 def refused_before(refusal: Refusal) -> Reason:
     if refusal.obstacle == "too_small":
-        advice = "The old volume is in place. Ask for more, or free space and make any edit."
+        advice = (
+            "The old volume is in place. Raise capacity_min. "
+            "Or free some space, and change any value in the file to try again."
+        )
         return Reason("blocked", "cannot_shrink", refusal.message, advice)
     assert refusal.until is not None
-    advice = "The old volume is in place. This is tried every hour, and after any edit."
+    advice = (
+        "The old volume is in place. "
+        "This is tried every hour, and when --copy-image or any value in the file changes."
+    )
     return Reason("failed", "copy_failed", refusal.message, advice, until=refusal.until)

@@ -4,13 +4,50 @@ import json
 
 from volward.model.decision import Cause, Reason
 from volward.model.ledger import Entry
+from volward.model.usage import split_index
 from volward.model.volume import Key
 
 SET_ASIDE = Reason("ready", "renamed", "set aside, since its data has moved to the other type")
 
 
 def replaces(kind: str, former: str) -> str:
-    return f"{kind} volume {former} is retired for it, and kept until purged"
+    return f"in place of {kind} volume {former}, which is then retired, and kept until purged"
+
+
+def too_late(former: Key) -> str:
+    return (
+        f"renamed_from has no effect, since this volume has a disk already: "
+        f"nothing is copied from {former.type} volume {former}"
+    )
+
+
+def no_csi_volume(former: str) -> str:
+    return f"renamed_from has no effect: the ledger has no csi volume {former}"
+
+
+def stays_after_restore(retired: Entry) -> str:
+    assert retired.retirement
+    other, heir = "csi" if retired.key.type == "host" else "host", retired.retirement.moved_to
+    return f"{other} volume {heir}, to which it was moved, stays as it is, and jobs can mount it"
+
+
+def needs_renamed_from(former: Key) -> Reason:
+    advice = (
+        f"To move the data, add:\n"
+        f"volward {{ renamed_from = {json.dumps(split_index(former.id)[0])} }}\n"
+        "To start empty, give the file a new name."
+    )
+    text = f"this file declared {former.type} volume {former} before, which has the data"
+    return Reason("blocked", "no_consent", text, advice)
+
+
+def host_is_not_renamed(former: str) -> Reason:
+    advice = f"To start as a copy, write clone_from = {json.dumps(former)} instead."
+    return Reason("blocked", "no_source", "renamed_from cannot rename a host volume", advice)
+
+
+def cannot_copy(former: Key, why: str) -> Reason:
+    return _cannot("cannot_copy", former, f"cannot be moved: {why}", "Put that right, or revert.")
 
 
 def after_former(now: float) -> Reason:

@@ -165,7 +165,7 @@ def too_small(source_size: int) -> str:
 
 
 def no_clone_source(source: Key) -> Reason:
-    text = f"clone_from names {source}, which Nomad does not have"
+    text = f"clone_from names {source}, which Nomad does not have as a {source.type} volume"
     return Reason("blocked", "no_source", text, "Correct it, or remove it to start empty.")
 
 

@@ -13,13 +13,13 @@ from msgspec.structs import replace
 from volward.model.copy_job import COPY_PREFIX, Attachment, CopyJob, CopyRun, JobKey, Role
 from volward.model.decision import Decision, Reason
 from volward.model.errors import Fault
-from volward.model.ledger import Build, Entry, Intent
+from volward.model.ledger import Build, Entry, Intent, Obstacle
 from volward.model.live import Live, Unknown
 from volward.model.ops import EndCopy, Op, Record, StartCopy, VetCopy
 from volward.model.progress import TOO_SMALL, Progress
 from volward.model.secrets import is_masked
 from volward.model.usage import Claim
-from volward.model.volume import Capability, Volume
+from volward.model.volume import Capability, Volume, digest
 from volward.plan import reasons
 from volward.plan.context import VolumeContext
 from volward.plan.inputs import PlanInputs
@@ -58,14 +58,19 @@ def vetted(ctx: VolumeContext, source: Volume, begin: Decision) -> Decision:
     if not begin.ops:
         return begin
     namespaces = sorted({source.namespace, ctx.key.namespace})
-    vets = [
-        VetCopy(Volume(type=ctx.key.type, namespace=each, id=ctx.key.id)) for each in namespaces
-    ]
+    about = Volume(type=ctx.key.type, id=ctx.key.id, name=ctx.key.id)
+    vets = [VetCopy(replace(about, namespace=each)) for each in namespaces]
     for vet in vets:
         if denied := ctx.failure(vet, Fault.DENIED):
             blocked = replace(begin, ops=(), destroys=False)
             return blocked.because(reasons.copy_job.may_not_submit(denied))
     return replace(begin, ops=(*vets, *begin.ops))
+
+
+def asked(ctx: VolumeContext, file_digest: str, obstacle: Obstacle) -> str:
+    """What a refusal is the answer to. A copy job may do better with another image."""
+    image = ctx.inputs.policy.copy_image
+    return digest(file_digest, image) if obstacle == "job_failed" else file_digest
 
 
 def users(ctx: VolumeContext, live: Live) -> list[Claim]:
@@ -144,8 +149,10 @@ class _Copy(Struct, frozen=True):
         is_done = pull is not None and pull.state == "succeeded"
         # A new volume that only starts as a copy need not have what is written after it was made.
         stays_good = is_done and not self.intent.replaces_source
-        if users(ctx, self.source) and not stays_good:  # guard: users-job-comes-first
-            return self._step(Record(ctx.key, entry.copy_went_stale()))
+        claims = users(ctx, self.source)
+        if claims and not stays_good:  # guard: users-job-comes-first
+            stale = self._step(Record(ctx.key, entry.copy_went_stale()))
+            return stale.because(reasons.copy_job.makes_way(claims, self._next_look))
         if earlier := [run for run in self.runs if run not in (pull, serve)]:
             return self._step(*_ending(ctx.inputs, entry, earlier))
         if pull and is_done:

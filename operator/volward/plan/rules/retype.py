@@ -60,6 +60,29 @@ def moved_away(ctx: VolumeContext) -> Decision | None:
     return ctx.decide("create", reasons.retype.moved_away(retired[-1]))
 
 
+def not_asked_for(ctx: VolumeContext) -> Decision | None:
+    """An edit of `type` alone must not give an empty disk, nor `renamed_from` between hosts."""
+    inputs, named = ctx.inputs, ctx.settings.renamed_from
+    if ctx.settings.recreate == "discard" or ctx.spec.declared_mode != "create" or ctx.disk:
+        return None
+    if former := inputs.left_by_its_file(ctx.spec):  # guard: new-type-is-not-empty
+        return ctx.decide("create", reasons.retype.needs_renamed_from(former.key))
+    if named not in ("", ctx.key.id) and inputs.namesakes(ctx.key._replace(id=named)):
+        return ctx.decide("create", reasons.retype.host_is_not_renamed(named))
+    return None
+
+
+def idle_note(ctx: VolumeContext) -> str:
+    """For a `renamed_from` that came too late, or names nothing."""
+    inputs, named = ctx.inputs, ctx.settings.renamed_from
+    if not named or inputs.formers_of_other_type(ctx.spec):
+        return ""
+    if left := inputs.of_other_type(ctx.key, named):
+        return reasons.retype.too_late(left[0].key)
+    is_new_host = ctx.key.type == "host" and not ctx.disk
+    return reasons.retype.no_csi_volume(named) if is_new_host else ""
+
+
 def told(ctx: VolumeContext, decision: Decision) -> Decision:
     """As the recreate that it is to a person."""
     other = "host" if ctx.key.type == "csi" else "csi"

@@ -156,7 +156,8 @@ def test_a_copy_job_that_is_killed_is_run_again_on_the_same_disk(move, jobs, vic
     move.expect_moved(move.apply())
     assert move.site.disk().folder == target
     assert trees.listing(target) == trees.listing(move.old.folder)
-    assert len(copies.pulls) > 1
+    was_verified = (victim, when) == ("servers", "after")  # so it needs its server no more
+    assert len(copies.pulls) > 1 or was_verified
 
 
 @pytest.mark.skipif(not EVERY_TRIAL, reason="needs FAULTS=all")

@@ -106,7 +106,7 @@ def delete_a_pinned_one(trial):
     snapshot = damaged(trial)
     trial.calmly("apply", trial.site.folder).expect(0)
     if result := trial.disturbed("snapshot", "delete", snapshot.name, trial.site.folder):
-        result.expect(2)
+        assert result.expect(3).err.endswith("the snapshot has dependent clones\n")
     trial.calmly("apply", trial.site.folder).expect(0)
     trial.expect_snapshots(trial.unwritten, taken=1)
 

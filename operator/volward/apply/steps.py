@@ -200,7 +200,8 @@ class Steps:
         text = self._secrets.scrub(text, volume)  # guard: errors-are-scrubbed
         if isinstance(op, DeleteSnapshot) and (left_out := snapshots.unsendable(volume.secrets)):
             return f"{tidy(text)}; Nomad's header could not carry the secret {', '.join(left_out)}"
-        if isinstance(op, DeleteSnapshot) and volume.secrets and grpc_code(text):
+        may_lack_them = volume.secrets and grpc_code(text) not in ("", "FailedPrecondition")
+        if isinstance(op, DeleteSnapshot) and may_lack_them:
             return f"{tidy(text)}; Nomad before 1.10.2 drops the secrets of this call"
         return tidy(text)
 

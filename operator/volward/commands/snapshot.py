@@ -3,6 +3,8 @@
 from collections.abc import Callable, Iterable, Iterator, Sequence
 from contextlib import suppress
 
+from msgspec.structs import replace
+
 from volward.cluster import snapshots
 from volward.cluster.errors import NomadError
 from volward.model.decision import Decision, Plan
@@ -68,8 +70,10 @@ def delete(
             last = snapshot
             yield _take_away(inputs, snapshot)
 
-    left = _carry_out(reader, tree, decide, options)
-    return last, left.get(last.key)
+    step = _carry_out(reader, tree, decide, options).get(last.key)
+    if step and step.cause == "in_use":  # by a disk that was made from it; no pass asks again
+        step = replace(step, state="blocked")
+    return last, step
 
 
 def _take_away(inputs: PlanInputs, snapshot: Snapshot) -> Decision:

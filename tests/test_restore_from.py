@@ -169,6 +169,7 @@ def test_one_that_a_disk_is_being_made_from_stays_and_a_revert_undoes_the_restor
     assert site.apply("--copy-wait=0s").expect(1)["db"]["cause"] == "copying"
     db.command("delete", name, site.folder).expect(3)
     db.declare()
+    db.command("delete", name, site.folder).expect(3)  # the plugin is still reading it
     gate.set()
     site.apply().expect(0)
     assert ([data_in(each) for each in site.disks()], db.stored()) == (["damaged"], ["good"])

@@ -114,6 +114,14 @@ def test_a_revert_gives_the_volume_back_or_is_blocked_and_never_starts_empty(old
 
 
 @WAYS
+def test_the_former_volume_is_not_touched_until_it_is_copied(old, new):
+    model, before = edited(old, new)
+    model.copies_end, entry = "running", model.entries[before.key]
+    model.apply()
+    assert (model.decision("pg").cause, model.entries[before.key]) == ("copying", entry)
+
+
+@WAYS
 def test_it_waits_for_the_former_volume_to_be_free(old, new):
     model, _ = edited(old, new)
     model.claim("db")

@@ -1,5 +1,7 @@
 """The rules for snapshots as tables, and the histories that once broke one, on a model cluster."""
 
+import dataclasses
+
 import pytest
 from msgspec.structs import replace
 
@@ -13,6 +15,7 @@ from volward.model.ops import Delete, OpFailure
 from volward.model.schedule import Schedule
 from volward.model.snapshot import Snapshot
 from volward.model.spec import PerAlloc, Snapshots
+from volward.plan import plan
 from volward.plan.inputs import Policy
 from volward.plan.snapshots import steps
 from volward.reconcile.retries import Retries
@@ -197,6 +200,16 @@ def test_keep_goes_by_the_ready_ones_of_its_own_rule(rule, habits, left):
     model.store.habits = Habits(**habits)
     hours_pass(model, "3", "4")
     assert model.store.data() == ["good", *left]
+
+
+@pytest.mark.parametrize("is_queued", [False, True])
+def test_a_marked_one_that_no_rule_deletes_is_spared_only_while_its_call_is_queued(is_queued):
+    model = started(snapshots=Snapshots(HOURLY, keep=3))
+    (name,) = model.records
+    model.delete(name, crash_after=1)
+    inputs = dataclasses.replace(model.world(), queued_deletes=frozenset([name] * is_queued))
+    deletes = [each for each in plan(inputs).snapshot_steps if each.action == "delete"]
+    assert len(deletes) == (not is_queued)
 
 
 @pytest.mark.parametrize("crash_after", [1, 2], ids=["before the call", "before the answer"])

@@ -149,9 +149,9 @@ class Hosts(Model):
             self.runs[job.key] = CopyRun(job.key, "running", address="somewhere")
             return
         self.pulls += 1
-        if self.copies_end == "succeeded":
+        if is_whole := self.copies_end == "succeeded":
             self._mount(job.target.volume).data = self._copied.data
-        self.runs[job.key] = CopyRun(job.key, self.copies_end, is_fresh=True)
+        self.runs[job.key] = CopyRun(job.key, self.copies_end, is_fresh=is_whole)
 
     def _mount(self, asked):
         if asked.type == "csi":

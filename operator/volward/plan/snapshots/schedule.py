@@ -26,7 +26,7 @@ def next_round(inputs: PlanInputs, schedule: Schedule, members: Sequence[Key]) -
     next_at = schedule.after(max(each.time for each in latest.values())) if latest else math.inf
     # A pass whose round outlasts the interval must still end.
     has_had_one = any(each.name in inputs.just_recorded for each in latest.values())
-    if next_at <= inputs.now and not has_had_one:  # guard: each-time-once
+    if next_at <= inputs.now and not has_had_one:
         asked = inputs.now
     lacking = (key for key in members if _lacks(schedule, latest.get(key), asked))
     due = [
@@ -39,7 +39,9 @@ def next_round(inputs: PlanInputs, schedule: Schedule, members: Sequence[Key]) -
 
 def _lacks(schedule: Schedule, last: Snapshot | None, asked: float) -> bool:
     """One that failed for long, and was taken only as a later round began, counts for that too."""
-    return last is None or (last.asked < asked and schedule.after(last.time) <= asked)
+    if last is None:
+        return True
+    return last.asked < asked and schedule.after(last.time) <= asked  # guard: each-time-once
 
 
 def _latest(inputs: PlanInputs, key: Key) -> Snapshot | None:

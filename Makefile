@@ -27,7 +27,7 @@ test: lint
 	$(PYTEST) $(SPREAD) -n $(JOBS)
 
 quick: lint
-	$(PYTEST) $(SPREAD) -n 2 -m 'not agents and not long'
+	$(PYTEST) $(SPREAD) -n 2 -m 'not (agents or long or programs)'
 
 lint: $(VENV)/.test
 	$(BIN)/ruff check .

@@ -28,6 +28,7 @@ from volward.copier.rsync import Rsync
 from volward.copier.survey import survey
 from volward.model.progress import TOO_SMALL, Progress
 
+pytestmark = pytest.mark.programs
 BLOCK = 4096
 ODD = "a b:%HOME% '\"$x *\n# "  # as the name of a folder
 

@@ -4,6 +4,7 @@ import os
 import random
 from concurrent.futures import ThreadPoolExecutor
 
+import pytest
 from hypothesis import given
 from hypothesis import strategies as st
 
@@ -108,6 +109,7 @@ def as_typed(dice):
     return text[:at] + pick(["", *PIECES]) + text[at + 1 :] if dice.random() < 0.25 else text
 
 
+@pytest.mark.long
 def test_a_generated_file_gives_the_clis_request_or_an_error(tmp_path, record_property):
     dice, read = random.Random(1), {}
     for number in range(int(os.environ.get("EXAMPLES", "200"))):

@@ -11,6 +11,8 @@ from volward.source import git as git_command
 from volward.source.git import GitError
 from volward.source.remote import Access, Remote
 
+pytestmark = pytest.mark.programs
+
 
 @pytest.fixture
 def repo(tmp_path):

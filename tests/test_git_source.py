@@ -23,6 +23,7 @@ from volward.source import folder
 from volward.source.git import GitError, canonical
 from volward.source.remote import Access, Remote
 
+pytestmark = pytest.mark.programs
 FAST = ("--path=volumes", "--interval=200ms")
 DELETE = {"on_remove": "delete", "grace": "0s"}
 

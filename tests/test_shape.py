@@ -145,6 +145,7 @@ def test_work_is_due_just_when_the_plan_says(story):
     assert plan(dataclasses.replace(inputs, now=due)).has_work
 
 
+@pytest.mark.long
 def test_each_guard_has_one_place_in_the_source_where_it_can_be_broken():
     found = list(guards.markers())
     assert sorted(name for name, _, _ in found) == sorted(guards.GUARDS)

@@ -1,3 +1,4 @@
+import gc
 import os
 import pkgutil
 import signal
@@ -46,6 +47,8 @@ def pytest_collection_modifyitems(config, items):
     yield  # to the selection by markers
     if hasattr(config, "workerinput"):
         items[:] = _side_by_side(items)
+    gc.freeze()  # as the command does, so that the modules are not searched for cycles
+    gc.set_threshold(50_000)
 
 
 def _side_by_side(items):

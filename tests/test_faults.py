@@ -1,6 +1,6 @@
 """A crash after every write, a lost reply to every write, and a job between every two steps.
 
-By default each story gets a seeded sample of its writes. FAULTS=all gives it every one.
+By default most stories get a seeded sample of their writes. FAULTS=all gives each every one.
 """
 
 import os
@@ -79,7 +79,10 @@ def case(story):
     return pytest.param(story, id=story.__name__, marks=marks)
 
 
-@pytest.mark.parametrize("story", list(map(case, stories.STORIES)))
+SLOW = () if EVERY_WRITE else (stories.host_expand, stories.host_restore, stories.host_remove)
+
+
+@pytest.mark.parametrize("story", [case(each) for each in stories.STORIES if each not in SLOW])
 def test_a_disturbed_apply_ends_as_an_undisturbed_one(cluster, new_site, record_property, story):
     calm = Trial(new_site(cluster)).tell(story)
     assert calm.state == calm.after_first

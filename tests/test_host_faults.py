@@ -69,14 +69,9 @@ def host_discard_and_retire(site):
     site.host(constraint=rack("r2"), volward={"recreate": "discard", "grace": "1h"})
 
 
-STORIES = [
-    host_takeover,
-    host_takeover_undone,
-    host_discard_elsewhere,
-    host_folder_on_each_node,
-    host_retire,
-]
+STORIES = [host_takeover, host_retire]
 if test_faults.EVERY_WRITE:
+    STORIES += [host_takeover_undone, host_discard_elsewhere, host_folder_on_each_node]
     STORIES += [host_come_back, host_grace_ends, host_discard_and_retire]
     STORIES += [host_move, host_move_on_its_node]
 

@@ -4,7 +4,6 @@ import re
 from collections import defaultdict
 from itertools import count, product
 
-import pytest
 from hypothesis import Phase, settings
 from hypothesis import strategies as st
 from hypothesis.stateful import (
@@ -18,6 +17,7 @@ from hypothesis.stateful import (
 from msgspec.structs import replace
 
 from support.model import PLUGIN, Model, spec
+from support.trial import EVERY_TRIAL
 from volward.model.ops import Create, Delete, Deregister
 
 GRACE = 100.0
@@ -259,8 +259,7 @@ class Story(RuleBasedStateMachine):
         assert model.writes == []
 
 
-@pytest.mark.parametrize("share", ["few", pytest.param("all", marks=pytest.mark.long)])
-def test_no_history_loses_data_and_each_ends_quiet(share):
-    examples = {"few": settings().max_examples // 2, "all": 10 * settings().max_examples}[share]
+def test_no_history_loses_data_and_each_ends_quiet():
+    examples = settings().max_examples * (10 if EVERY_TRIAL else 1)
     chosen = settings(max_examples=examples, stateful_step_count=40, phases=[Phase.generate])
     run_state_machine_as_test(Story, settings=chosen)

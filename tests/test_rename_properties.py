@@ -7,6 +7,7 @@ from hypothesis.stateful import RuleBasedStateMachine, initialize, precondition,
 from msgspec.structs import replace
 
 from support.model import Model, spec
+from support.trial import EVERY_TRIAL
 from volward.model.ops import Create, Delete, Deregister, Record, Register
 
 GRACE = 100.0
@@ -207,5 +208,7 @@ class Renames(RuleBasedStateMachine):
 
 TestRenames = pytest.mark.long(Renames.TestCase)
 TestRenames.settings = settings(
-    max_examples=2 * settings().max_examples, stateful_step_count=25, phases=[Phase.generate]
+    max_examples=int(settings().max_examples * (2 if EVERY_TRIAL else 0.5)),
+    stateful_step_count=25,
+    phases=[Phase.generate],
 )

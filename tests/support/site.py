@@ -43,6 +43,9 @@ class Site:
         with suppress(requests.ConnectionError):
             for job in self.get("jobs"):
                 self.cluster.api("DELETE", f"job/{job['ID']}", namespace=self.ns, purge="true")
+            # Each later command would read it, to see whose a volume is.
+            for each in self.cluster.get("vars", prefix=f"volward/{self.ns}/ledger/"):
+                self.cluster.api("DELETE", f"var/{each['Path']}")
 
     # Files
 

@@ -3,7 +3,6 @@
 By default most stories get a seeded sample of their writes. FAULTS=all gives each every one.
 """
 
-import os
 import random
 import threading
 import time
@@ -16,11 +15,10 @@ from sandbox.cluster import eventually
 from support import stories
 from support.command import finish
 from support.proxy import DROP, Proxy
+from support.trial import EVERY_TRIAL
 from volward.cluster.locks import TTL
 
 pytestmark = pytest.mark.usefixtures("files_at_rest")
-
-EVERY_WRITE = os.environ.get("FAULTS") == "all"
 
 
 def counts(request):
@@ -79,7 +77,7 @@ def case(story):
     return pytest.param(story, id=story.__name__, marks=marks)
 
 
-SLOW = () if EVERY_WRITE else (stories.host_expand, stories.host_restore, stories.host_remove)
+SLOW = () if EVERY_TRIAL else (stories.host_expand, stories.host_restore, stories.host_remove)
 
 
 @pytest.mark.parametrize("story", [case(each) for each in stories.STORIES if each not in SLOW])
@@ -87,7 +85,7 @@ def test_a_disturbed_apply_ends_as_an_undisturbed_one(cluster, new_site, record_
     calm = Trial(new_site(cluster)).tell(story)
     assert calm.state == calm.after_first
     faults = [(fault, at) for at in range(calm.writes) for fault in ("kill", "drop")]
-    if not EVERY_WRITE:
+    if not EVERY_TRIAL:
         faults = random.Random(story.__name__).sample(faults, 2)
 
     def disturb(fault, at):

@@ -5,6 +5,7 @@ import pytest
 import test_faults
 from sandbox.docker import IMAGE
 from support.stories import settled_host
+from support.trial import EVERY_TRIAL
 
 IN_PLACE = {"copy": "in-place"}
 KEPT_A_WHILE = {"on_remove": "delete", "grace": "1h"}
@@ -70,7 +71,7 @@ def host_discard_and_retire(site):
 
 
 STORIES = [host_takeover, host_retire]
-if test_faults.EVERY_WRITE:
+if EVERY_TRIAL:
     STORIES += [host_takeover_undone, host_discard_elsewhere, host_folder_on_each_node]
     STORIES += [host_come_back, host_grace_ends, host_discard_and_retire]
     STORIES += [host_move, host_move_on_its_node]

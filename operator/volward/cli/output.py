@@ -62,17 +62,19 @@ def progress() -> "Iterator[Callable[[Plan], None]]":
     """Shows how far `apply` is and, after Ctrl-C, which copy jobs go on without it."""
     from volward.report import phrases
 
-    copying: list[str] = []
+    last: Plan | None = None
 
     def update(plan: "Plan") -> None:
-        copying[:] = (phrases.name(each) for each in plan.decisions if each.progress)
+        nonlocal last
+        last = plan
         draw(plan)
 
     try:
         with _bars() as draw:
             yield update
     except KeyboardInterrupt:
-        for volume in map(phrases.printable, copying):
+        copying = [each for each in last.decisions if each.progress] if last else []
+        for volume in map(phrases.printable, map(phrases.name, copying)):
             warning = f"volward: a copy job may still hold {volume}; run apply again to finish it"
             click.echo(warning, err=True)
         raise

@@ -29,6 +29,10 @@ class Key(NamedTuple):
     def __str__(self) -> str:
         return f"{self.namespace}/{self.id}"
 
+    @property
+    def other_type(self) -> VolumeType:
+        return "host" if self.type == "csi" else "csi"
+
 
 class Capability(NamedTuple):
     access_mode: str

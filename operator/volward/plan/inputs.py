@@ -310,11 +310,11 @@ class PlanInputs:
 
     def formers_of_other_type(self, spec: Spec) -> list[Entry]:
         """What `renamed_from` names, if that is of the other type. Retired ones come last."""
-        former, (kind, namespace, *_) = spec.settings.renamed_from, spec.key
+        former = spec.settings.renamed_from
         same_type = filter(None, (spec.key, spec.former_key))
         if not former or any(map(self.has_disk, same_type)):
             return []
-        return self._by_name.get(Key("host" if kind == "csi" else "csi", namespace, former), [])
+        return self._by_name.get(Key(spec.key.other_type, spec.key.namespace, former), [])
 
     @cached_property
     def _by_name(self) -> dict[Key, list[Entry]]:
@@ -330,12 +330,12 @@ class PlanInputs:
 
     def of_other_type(self, key: Key, name: str) -> list[Entry]:
         """The volumes in service that have this name and the other type, and no file."""
-        other = Key("host" if key.type == "csi" else "csi", key.namespace, name)
+        other = Key(key.other_type, key.namespace, name)
         return [each for each in self._by_name.get(other, ()) if self._has_no_file(each)]
 
     def left_by_its_file(self, spec: Spec) -> Entry | None:
         """A volume in service, of the other type, that this very file declared before."""
-        return self._left.get(("host" if spec.key.type == "csi" else "csi", spec.path))
+        return self._left.get((spec.key.other_type, spec.path))
 
     @cached_property
     def _left(self) -> dict[tuple[str, str], Entry]:

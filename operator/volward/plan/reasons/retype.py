@@ -27,7 +27,7 @@ def no_csi_volume(former: str) -> str:
 
 def stays_after_restore(retired: Entry) -> str:
     assert retired.retirement
-    other, heir = "csi" if retired.key.type == "host" else "host", retired.retirement.moved_to
+    other, heir = retired.key.other_type, retired.retirement.moved_to
     return f"{other} volume {heir}, to which it was moved, stays as it is, and jobs can mount it"
 
 

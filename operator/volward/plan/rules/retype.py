@@ -85,7 +85,7 @@ def idle_note(ctx: VolumeContext) -> str:
 
 def told(ctx: VolumeContext, decision: Decision) -> Decision:
     """As the recreate that it is to a person."""
-    other = "host" if ctx.key.type == "csi" else "csi"
+    other = ctx.key.other_type
     change = Change("type", other, ctx.key.type)
     note = reasons.retype.replaces(other, ctx.settings.renamed_from)
     return replace(

@@ -146,10 +146,21 @@ def test_a_shared_disk_is_neither_recreated_nor_deleted(site, new_site):
     assert (site.disk(), site.has_data()) == (disk, True)
 
 
+def test_a_disk_that_another_name_has_retired_is_not_offered_for_a_rename(site):
+    applied(site, volward={"on_remove": "delete"})
+    site.remove("db")
+    site.csi("kept")
+    site.apply("--prune").expect(0)
+    told = site.run("apply", site.csi(), "--name", f"{site.ns}-b").expect(3).out
+    assert (f"named {site.ns}" in told, "renamed_from" in told) == (True, False)
+
+
 def test_another_names_volume_is_blocked_until_it_lets_go(site):
-    applied(site)
+    applied(site, volward={"on_remove": "delete", "grace": "0s"})
     second = f"{site.ns}-b"
-    assert f"named {site.ns}" in site.apply("--name", second).expect(3).words("db")
+    told = site.apply("--name", second).expect(3).words("db")
+    assert (f"named {site.ns}" in told, 'on_remove = "retain"' in told) == (True, True)
+    applied(site, volward={"on_remove": "retain"})
     moved = site.folder.parent / "db.hcl"
     (site.folder / "db.hcl").rename(moved)
     site.csi("kept")

@@ -5,7 +5,7 @@ import os
 import pytest
 
 from sandbox.cluster import eventually
-from support.files import csi_file, hcl
+from support.files import HOUR, csi_file, hcl
 from support.repository import Offline, Repository
 from test_absence import checkout, either
 from volward.manifest.hidden import HiddenFiles
@@ -118,3 +118,21 @@ def test_the_loop_keeps_the_disk_while_its_file_is_hidden_and_no_longer(site):
     assert site.has_data()
     parked.unlink()
     eventually(lambda: not disk.folder.exists(), "the removal")
+
+
+@pytest.mark.parametrize("flags", [(), ("--prune",)], ids=["plain", "prune"])
+def test_a_file_that_returns_hidden_within_its_grace_keeps_the_disk(site, files_at_rest, flags):
+    site.csi("kept")
+    file = site.csi(volward={"on_remove": "delete", "grace": "1h"})
+    site.apply().expect(0)
+    disk, text = site.mark(), file.read_text()
+    file.unlink()
+    site.apply("--prune").expect(0)
+    parked = site.write(".parked/db.hcl", text)
+    site.skip(HOUR)
+    (problem,) = site.apply(*flags).expect(0).json["problems"]
+    assert (problem["file"], disk.folder.exists()) == (str(parked), True)
+    assert "its grace ended" in site.run("retired", "list").out
+    parked.unlink()
+    site.apply(*flags).expect(0)
+    assert not disk.folder.exists()

@@ -1,6 +1,7 @@
 """The ways of docs/recovery.md."""
 
 import re
+import shlex
 import shutil
 from pathlib import Path
 
@@ -8,7 +9,7 @@ import pytest
 
 from sandbox import jobs
 from sandbox.cluster import eventually
-from test_state import V1, V2, exported, lose_everything, recreated, results
+from test_state import V1, V2, exported, ids, lose_everything, recreated, results
 
 
 def lose_the_servers(cluster):
@@ -80,17 +81,75 @@ def test_the_servers_lose_their_state_and_then_a_node_is_lost(own_cluster, new_s
     assert (len(now), empty) == (4, {member, site.name("pinned")})
 
 
+def follow_the_import(site, path):
+    """Runs the commands that it prints."""
+    for line in site.run("state", "import", path).expect(0).out.splitlines():
+        match shlex.split(line, comments=True) if line.startswith("    ") else []:
+            case ["nomad", *words]:
+                site.cluster.cli(*words)
+            case ["volward", *words]:
+                site.run(*words).expect(0)
+
+
 def test_an_apply_before_the_import_is_put_right(site):
     old, new = recreated(site)
     path = exported(site)
     lose_everything(site)
     site.apply()
     assert set(results(site, path).values()) == {"conflict"}
-    site.deregister()
-    site.run("state", "forget", "db").expect(0)
+    follow_the_import(site, path)
     assert set(results(site, path).values()) == {"added"}
     site.apply().expect(0)
     assert (site.disk(), site.has_data(), site.disk(*site.retired())) == (new, True, old)
+
+
+def test_an_import_leaves_out_a_volume_that_nomad_alone_has_on_another_disk(site):
+    old, new = recreated(site)
+    path = exported(site)
+    lose_everything(site)
+    site.apply()
+    site.run("state", "forget", "db").expect(0)
+    told = site.run("state", "import", path).expect(0).out
+    assert f"Nomad has disk {old.id}, and the export disk {new.id}" in told
+    follow_the_import(site, path)
+    assert results(site, path)["db"] == "added"
+    site.apply().expect(0)
+    assert (site.disk(), site.has_data(), site.disk(*site.retired())) == (new, True, old)
+
+
+def test_host_volumes_made_anew_before_the_import_get_their_folders_back(own_cluster, new_site):
+    cluster = own_cluster(clients=1)
+    site = new_site(cluster)
+    site.host("pinned", node_id=cluster.node_id("n1"))
+    site.host("forgotten")
+    site.apply().expect(0)
+    hosts, path = folders(site), exported(site)
+    for folder in hosts.values():
+        (folder / "marker").touch()
+    lose_the_servers(cluster)
+    cluster.api("PUT", f"namespace/{site.ns}", {"Name": site.ns})
+    site.apply().expect(0)
+    site.run("state", "forget", site.name("forgotten")).expect(0)
+    assert list(results(site, path).values()) == ["conflict", "conflict"]
+    follow_the_import(site, path)
+    assert list(results(site, path).values()) == ["added", "added"]
+    site.apply().expect(0)
+    assert folders(site) == hosts
+    assert all((folder / "marker").exists() for folder in hosts.values())
+
+
+def test_an_import_that_cannot_see_the_volumes_writes_nothing(site):
+    recreated(site)
+    path = exported(site)
+    lose_everything(site)
+    rights = (
+        'variables { path "volward/*" { capabilities = ["read", "list", "write", "destroy"] } }'
+    )
+    token = site.token(f'namespace "default" {{ {rights} }}')
+    refused = site.run("state", "import", path, NOMAD_TOKEN=token).expect(2)
+    assert ("csi-read-volume" in refused.err, ids(site)) == (True, [])
+    site.run("state", "import", path, NOMAD_TOKEN=site.token("apply")).expect(0)
+    assert "db" in ids(site)
 
 
 def test_with_no_backup_a_disk_that_is_registered_by_hand_is_adopted(site):
@@ -127,3 +186,22 @@ def test_a_lost_disk_is_replaced_and_put_back_when_it_turns_up(site, plugin):
     site.run("retired", "restore", "db", site.folder).expect(0)
     site.apply().expect(0)
     assert (site.disk(), site.has_data(), site.disk(*site.retired())) == (disk, True, empty)
+
+
+@pytest.mark.parametrize(
+    ("plugin", "recreate", "replaced"),
+    [
+        ("folders", "safe", True),
+        ("folders", "never", False),
+        ("nfs", "safe", False),
+        ("nfs", "discard", True),
+    ],
+)
+def test_a_diff_says_whether_a_lost_disk_would_be_replaced(site, plugin, recreate, replaced):
+    site.csi(plugin_id=plugin, volward={"recreate": recreate})
+    site.apply().expect(0)
+    del site.cluster.plugins[plugin].disks[site.disk().id]
+    site.deregister()
+    warned = "or an empty one" in site.diff().expect(1).words("db")
+    site.apply().expect(3)
+    assert (warned, site.ids() == ["db"]) == (replaced, replaced)

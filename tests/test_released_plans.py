@@ -83,8 +83,11 @@ OTHER_WRITES = {
         "csi-restore-ready-316.10",
     ],
 }
-# Sentences that now tell of the copy job, each with what it said before.
+# Sentences that now tell more, each with what it said before.
 REWORDED = {
+    'To hand it over, give its file there on_remove = "retain", and apply that. '
+    "Then remove that file, and apply with": "Remove it from those files, and apply them with",
+    ", or an empty one if the plugin has lost it": "",
     ", and no copy job can run until --copy-image names volward's own image": "",
     ', or add copy = "job" to move the files': "",
     "Nomad cannot clone a host volume": "a host volume cannot be copied",

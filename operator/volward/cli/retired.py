@@ -31,7 +31,8 @@ def list_(form: str, **flags: Any) -> None:
     """Show each retired disk, and until when it is kept."""
     from volward.report import data, phrases, text
 
-    entries = sorted(options.state_reader(flags, dry_run=True).ledger.load().entries.items())
+    reader = options.state_reader(flags, dry_run=True)
+    entries = sorted(reader.ledger.load().entries.items())
     found = [(e, e.retirement, e.disk) for _, e in entries if e.retirement and e.disk]
     if form == "json":
         rows = [
@@ -63,7 +64,7 @@ def list_(form: str, **flags: Any) -> None:
             _where(disk) or entry.disk_name,
             size(disk.capacity) if disk.capacity else "unknown",
             moment(r.since),
-            "; ".join(filter(None, (_until(r, entry.note), entry.note))),
+            "; ".join(filter(None, (_until(r, entry.note, reader.clock()), entry.note))),
         )
         for entry, r, disk in found
     ]
@@ -77,7 +78,7 @@ def _where(disk: "Volume") -> str:
     return f"{disk.node_id[:8]}:{disk.host_path}" if disk.host_path else disk.external_id
 
 
-def _until(retirement: "Retirement", note: str) -> str:
+def _until(retirement: "Retirement", note: str, now: float) -> str:
     if retirement.cause == "attempt" and not note:
         return "the plugin lets go of it (a new disk that was given up)"
     if retirement.cause == "lost":
@@ -86,6 +87,8 @@ def _until(retirement: "Retirement", note: str) -> str:
         return "you purge it"
     if retirement.held_since:
         return "its file gives it up again"
+    if retirement.expires <= now:
+        return f"a pass finds that no file wants it (its grace ended {moment(retirement.expires)})"
     return moment(retirement.expires)
 
 

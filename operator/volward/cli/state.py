@@ -1,7 +1,8 @@
 """`state export`, `import` and `forget`."""
 
+import shlex
 from collections import Counter
-from collections.abc import Iterable
+from collections.abc import Iterable, Iterator
 from typing import TYPE_CHECKING, Any
 
 import click
@@ -11,6 +12,7 @@ from volward.cli.options import flag
 from volward.model.errors import VolwardError
 
 if TYPE_CHECKING:
+    from volward.model.export import Merged
     from volward.model.ledger import Entry
 
 
@@ -75,12 +77,9 @@ def import_(file: str, form: str, lock_wait: float, **flags: Any) -> None:
         output.say(data.document(entries=rows, snapshots=taken))
         return
     lines = [f"added {_line(m.entry)}" for m in merged if m.result == "added"]
-    lines += [f"left out {m.entry.key}: {m.reason}" for m in merged if m.result == "conflict"]
-    if any(each.result == "conflict" for each in merged):
-        lines.append(
-            "Where the export is right: deregister the volume that has the wrong disk, "
-            "run volward state forget on it, and import again."
-        )
+    for each in merged:
+        if each.result == "conflict":
+            lines += f"left out {each.entry.key}: {each.reason}", *_way_on(each, flags["name"])
     left_out = (each for each in snapshots if each.result == "conflict")
     lines += [f"left out snapshot {m.snapshot.name}: {m.reason}" for m in left_out]
     title = _tally(each.result for each in merged)
@@ -113,6 +112,25 @@ def forget(
     else:
         lines = [phrases.printable(_line(entry)) for entry in dropped]
         output.say_lines(f"{phrases.counted(len(dropped), 'volume')} forgotten", lines, form)
+
+
+def _way_on(conflict: "Merged", name: str) -> Iterator[str]:
+    """The commands that free the ID for the export's disk."""
+    live, recorded = conflict.live, conflict.recorded
+    if live or recorded:
+        yield "  If the export is right, stop the job and the loop, run this, and import again:"
+    if live:
+        namespace = f"-namespace={live.namespace}"
+        if live.type == "csi":
+            yield f"    nomad volume deregister {shlex.join([namespace, live.id])}"
+        else:
+            yield f"    # This erases {live.host_path}, so first save what was written there."
+            yield f"    nomad volume delete -type=host {shlex.join([namespace, live.id])}"
+    if recorded:
+        key = recorded.key
+        node = [f"--node={recorded.node}"] if key.node else []
+        words = [str(key), f"--type={key.type}", *node, f"--name={name}"]
+        yield f"    volward state forget {shlex.join(words)}"
 
 
 def _tally(results: Iterable[str]) -> str:

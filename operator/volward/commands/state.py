@@ -8,7 +8,7 @@ from tenacity import Retrying, retry_if_not_result, stop_after_delay, wait_fixed
 from volward.cluster.errors import NomadError
 from volward.cluster.locks import Lease
 from volward.model.errors import Fault, VolwardError
-from volward.model.export import Export, Merged, MergedSnapshot, merge, merge_snapshots
+from volward.model.export import Export, Merged, MergedSnapshot, merge, merge_snapshots, to_compare
 from volward.model.ledger import Entry, Ledger
 from volward.model.usage import split_index
 from volward.model.volume import Key
@@ -32,7 +32,9 @@ def import_(
     store = reader.ledger
     with _write_lock(reader, lock_wait):
         ledger = store.load()
-        merged = merge(saved, ledger, store.owners())
+        keys = to_compare(saved, ledger)
+        survey = reader.observer.survey(sorted({(key.type, key.namespace) for key in keys}), ())
+        merged = merge(saved, ledger, store.owners(), reader.observer.complete(survey, keys, {}))
         recorded = store.load_snapshots(needed=bool(saved.snapshots))
         snapshots = merge_snapshots(saved, recorded, merged)
         # First, since a lost disk whose volume seems to have no snapshot may be replaced.

@@ -16,6 +16,7 @@ from volward.cluster.ledger import LedgerStore
 from volward.cluster.variables import Variables
 from volward.model.errors import VolwardError, describe
 from volward.model.export import BadExportError, Export, merge, merge_snapshots, parse
+from volward.model.live import ClusterState
 from volward.model.status import Backup
 from volward.source.branch import Branch, Tip
 from volward.source.tree import valid_text
@@ -149,7 +150,8 @@ class StateBackup:
 
 
 def _would_add(export: Export, store: LedgerStore) -> bool:
-    entries = merge(export, store.current, store.owners())
+    # Whatever Nomad has: a disk that took a volume's place is for a person to see at the import.
+    entries = merge(export, store.current, store.owners(), ClusterState())
     snapshots = merge_snapshots(export, store.load_snapshots(needed=False), entries)
     return "added" in {each.result for each in entries} | {each.result for each in snapshots}
 

@@ -10,9 +10,10 @@ from msgspec.structs import replace
 
 from volward.model.errors import VolwardError
 from volward.model.ledger import Entry, Ledger, Pin
+from volward.model.live import ClusterState, Unknown
 from volward.model.secrets import masked
 from volward.model.snapshot import Catalog, Snapshot
-from volward.model.volume import Key
+from volward.model.volume import Key, Volume
 
 FORMAT_VERSION = 1
 KIND = "volward-state"
@@ -138,10 +139,30 @@ class Merged(NamedTuple):
     entry: Entry
     result: Result
     reason: str = ""
+    # What has its ID with another disk:
+    recorded: Entry | None = None
+    live: Volume | None = None
 
 
-def merge(export: Export, ledger: Ledger, owners: Mapping[Key, str]) -> list[Merged]:
+def to_compare(export: Export, ledger: Ledger) -> list[Key]:
+    """The volumes that `merge` needs Nomad's record of.
+
+    Where a disk was being replaced at the export, another one is no surprise, and the plan decides.
+    """
+    return [
+        each.key
+        for each in export.entries
+        if each.disk and not (each.retirement or each.intent or each.lost)
+        if not (own := ledger.entries.get(each.key)) or not own.holds(each.disk)
+    ]
+
+
+def merge(
+    export: Export, ledger: Ledger, owners: Mapping[Key, str], cluster: ClusterState
+) -> list[Merged]:
     """`owners` has the volumes of other names."""
+    compared = set(to_compare(export, ledger))
+    host_ids = {e.disk.id for e in export.entries if e.disk and e.key.type == "host"}
     exported = {(e.key, e.disk.storage) for e in export.entries if e.disk}
     # The disks that the ledger has under another ID than the export, as after a rename.
     moved = {
@@ -151,10 +172,11 @@ def merge(export: Export, ledger: Ledger, owners: Mapping[Key, str]) -> list[Mer
     }
 
     def one(entry: Entry) -> Merged:
+        live = _in_its_place(entry, cluster, host_ids) if entry.key in compared else None
         if own := ledger.entries.get(entry.key):  # guard: import-overwrites-nothing
             if entry.disk and _disk(own) != _disk(entry):
                 reason = f"the ledger has {_disk(own) or 'no disk'}, and the export {_disk(entry)}"
-                return Merged(entry, "conflict", reason)
+                return Merged(entry, "conflict", reason, own, live)
             return Merged(entry, "present")
         if owner := owners.get(entry.key):
             return Merged(entry, "conflict", f"it belongs to the volward named {owner}")
@@ -162,9 +184,26 @@ def merge(export: Export, ledger: Ledger, owners: Mapping[Key, str]) -> list[Mer
         holder = moved.get(entry.disk.storage) if entry.disk and entry.mode == "create" else None
         if holder:  # guard: import-shares-no-disk
             return Merged(entry, "conflict", f"the ledger has {_disk(entry)} as {holder}")
+        # The next pass would adopt that disk, and drop the only record of this one.
+        if live:  # guard: import-checks-nomad
+            reason = f"Nomad has disk {live.storage[1]}, and the export {_disk(entry)}"
+            return Merged(entry, "conflict", reason, live=live)
         return Merged(entry, "added")
 
     return [one(entry) for entry in export.entries]
+
+
+def _in_its_place(entry: Entry, cluster: ClusterState, host_ids: set[str]) -> Volume | None:
+    """The live volume that has this entry's ID or name, if none of those has its disk."""
+    key, found = entry.key, cluster.observed(entry.key)
+    if isinstance(found, Unknown):
+        raise VolwardError(f"cannot compare {key} with Nomad: {found.reason}. Nothing was written")
+    volumes = [each.volume for each in found if key.node in ("", each.volume.node_id)]
+    if any(map(entry.holds, volumes)):
+        return None
+    if key.type == "host":  # names repeat, so the export may know one as another volume
+        volumes = [v for v in volumes if v.id not in host_ids and v.id not in entry.abandoned]
+    return next(iter(volumes), None)
 
 
 class MergedSnapshot(NamedTuple):

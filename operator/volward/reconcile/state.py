@@ -140,12 +140,10 @@ class StateReader:
         entries = ledger.entries.values()
         known = {entry.path for entry in entries if entry.disk and not entry.retirement}
         desired = self.loader.load(tree, known)
-        if self.options.policy.prune:
-            paths = {each.key: each.path for each in entries if each.disk and not each.retirement}
-            desired = self._hidden.hold(tree, desired, paths)
+        prune = self.options.policy.prune
+        desired = self._hidden.hold(tree, desired, dict(_last_files(entries, prune=prune)))
         declared = {spec.key for spec in desired.specs}
         # Without --prune, an undeclared volume matters only while there is something to finish.
-        prune = self.options.policy.prune
         named = {(s.key.namespace, s.settings.renamed_from) for s in desired.specs}
         others = [
             e
@@ -183,6 +181,16 @@ class StateReader:
             any(_uses_snapshots(spec.settings) for spec in desired.specs),
             copied,
         )
+
+
+def _last_files(entries: Iterable[Entry], *, prune: bool) -> Iterator[tuple[Key, str]]:
+    """Of each volume whose file's absence can end in a delete. A grace ends without --prune too."""
+    for entry in entries:
+        if entry.retirement is None:
+            if prune and entry.disk:
+                yield entry.key, entry.path
+        elif entry.retirement.expires is not None:  # guard: hidden-keeps-a-retired-disk
+            yield entry.former_key, entry.path
 
 
 def _is_named(key: Key, renamed_from: Collection[tuple[str, str]]) -> bool:

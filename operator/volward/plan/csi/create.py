@@ -51,7 +51,8 @@ def _create(ctx: VolumeContext) -> Decision:
     # Moved back, it gets a new disk, whose name is not that of the one that it left.
     moved_out = {each.key for each in inputs.retired_by_a_move(ctx.key)}
     if holders := [each for each in holders if each not in moved_out]:  # guard: name-is-free
-        reason = reasons.csi.name_taken(want, holders[0], inputs.ledger.entries.get(holders[0]))
+        entry, owner = inputs.ledger.entries.get(holders[0]), inputs.owner(holders[0])
+        reason = reasons.csi.name_taken(want, holders[0], entry, owner)
         return ctx.decide("create", reason)
     if restored := restore_from.into_vacant(ctx):
         return restored

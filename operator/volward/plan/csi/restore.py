@@ -87,7 +87,17 @@ def _register_again(ctx: VolumeContext, entry: Entry, disk: Volume, again: Regis
     file, seal = masked(own), ctx.inputs.secrets.seal(own)
     applied = replace(entry.applied, secrets=file.secrets, mount_flags=file.mount_flags)
     after: tuple[Op, ...] = *ctx.wake_jobs(), *ctx.record(entry.sent(applied, seal))
-    return then.told(ctx.decide("restore", reasons.csi.vanished(disk), again, *after))
+    # Only a register shows whether the disk is there, so a dry run tells of both outcomes.
+    unsure = ctx.inputs.policy.dry_run and _would_be_replaced(ctx, disk)
+    reason = reasons.csi.vanished(disk, may_start_empty=unsure)
+    return then.told(ctx.decide("restore", reason, again, *after))
+
+
+def _would_be_replaced(ctx: VolumeContext, disk: Volume) -> bool:
+    """If it turned out to be gone."""
+    if ctx.mode == "register" or ctx.settings.recreate == "never" or restore_from.offer(ctx):
+        return False
+    return ctx.inputs.plugin(disk.plugin_id).can_list or ctx.settings.recreate == "discard"
 
 
 def _start_empty(ctx: VolumeContext, entry: Entry, disk: Volume) -> Decision:

@@ -34,7 +34,10 @@ def no_namespace(namespace: str) -> Reason:
 
 
 def other_owner(name: str) -> Reason:
-    advice = f"Remove it from those files, and apply them with --name {name} --prune."
+    advice = (
+        'To hand it over, give its file there on_remove = "retain", and apply that. '
+        f"Then remove that file, and apply with --name {name} --prune."
+    )
     return Reason("blocked", "other_owner", f"it belongs to the volward named {name}", advice)
 
 

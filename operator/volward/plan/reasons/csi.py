@@ -36,11 +36,13 @@ def cannot_create(plugin: str) -> Reason:
     return Reason("blocked", "cannot_create", f"plugin {plugin} cannot create", advice)
 
 
-def name_taken(want: Volume, holder: Key, entry: Entry | None) -> Reason:
-    """`entry` is the holder's."""
+def name_taken(want: Volume, holder: Key, entry: Entry | None, owner: str) -> Reason:
+    """`entry` is the holder's, unless another name is its `owner`."""
     retirement = entry.retirement if entry else None
     if holder.namespace != want.namespace:
         otherwise = "A volume cannot move to another namespace."
+    elif owner:
+        otherwise = f"That disk belongs to the volward named {owner}."
     elif retirement and retirement.cause != "delete":
         otherwise = f"Or run volward retired restore, or purge, on {holder.id}."
     else:
@@ -97,8 +99,10 @@ def declared_again(retired: Key) -> Reason:
     return Reason("ready", "declared_again", text)
 
 
-def vanished(disk: Volume) -> Reason:
+def vanished(disk: Volume, *, may_start_empty: bool) -> Reason:
     text = f"it vanished from Nomad; its own disk {disk.external_id} comes back"
+    if may_start_empty:
+        text += ", or an empty one if the plugin has lost it"
     return Reason("ready", "vanished", text)
 
 

@@ -17,6 +17,7 @@ def test_a_growth_goes_ahead_of_a_recreate_that_the_limit_holds(site):
     site.host(size="2MiB", constraint=elsewhere, volward={"recreate": "discard"})
     result = site.apply("--max-destroy=1").expect(3)
     assert {each["cause"] for each in result.json["volumes"]} == {"max_destroy"}
+    assert result["db"]["notes"] == ["done meanwhile: expand 1 GiB -> 2 GiB, cannot be undone"]
     assert (site.disk(), disk.size, site.retired()) == (disk, 2 * GIB, [])
     assert (site.host_folder(), site.hosts()[0]["CapacityBytes"]) == (folder, 2 * MIB)
 

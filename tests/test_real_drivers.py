@@ -88,6 +88,8 @@ def test_a_purge_of_a_clones_origin_is_reported_once(site, driver):
     site.apply().expect(0)
     assert len(site.calls("DeleteVolume")) == 1
     assert "refused" in retired(site)[0]["note"]
+    site.csi(parameters=V1)
+    assert "unshared" in site.run("retired", "restore", "db", site.folder).expect(0).out
 
 
 def test_so_is_the_delete_of_an_origin_at_the_end_of_its_grace(site):

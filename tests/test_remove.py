@@ -217,6 +217,17 @@ def test_another_default_namespace_is_an_error_for_files_that_name_none(site):
     assert len(site.disks()) == 3
 
 
+def test_a_removed_disk_that_comes_back_under_a_new_id_is_told_as_a_rename(site):
+    site.csi("kept")
+    site.csi(volward={"on_remove": "delete"})
+    site.apply().expect(0)
+    disk = site.mark()
+    site.remove("db")
+    site.apply("--prune").expect(0)
+    site.csi("new", volward={"renamed_from": "db"})
+    assert (site.apply().expect(0).of("new"), site.disk("new")) == (("rename", "done"), disk)
+
+
 def test_a_rename_keeps_the_disk_with_no_copy_and_no_delete(site, doomed):
     site.claim()
     site.remove("db")

@@ -2,6 +2,7 @@
 
 from sandbox.cluster import eventually
 from support.command import git
+from support.hanging import Hang
 from support.repository import Repository
 
 FAST = ("--path=volumes", "--interval=200ms")
@@ -9,7 +10,7 @@ FAST = ("--path=volumes", "--interval=200ms")
 
 def wait(site, commit):
     result = site.run("status", "--format=json", "--wait", commit, "--timeout=90s")
-    assert "no pass over" not in result.err
+    assert " 90 s" not in result.err
     return result
 
 
@@ -46,3 +47,15 @@ def test_a_lost_disk_is_exit_3_for_its_commit_also_later_and_under_the_next_lead
     site.loop(*FAST, source=repo.url)
     wait(site, repo.push()).expect(0)
     wait(site, commit).expect(3)
+
+
+def test_a_wait_that_a_slow_call_outlasts_says_that_the_commit_has_arrived(site):
+    repo = Repository(site)
+    site.csi()
+    commit = repo.push()
+    with Hang(site, "CreateVolume"):
+        site.loop(*FAST, source=repo.url)
+        eventually(lambda: commit[:7] in site.run("status").out, "the commit in the status")
+        told = site.run("status", "--wait", commit, "--timeout=1s").expect(1)
+        assert "still at work" in told.err
+    wait(site, commit).expect(0)

@@ -167,7 +167,10 @@ def status(revision: str, timeout: float, form: str, **flags: Any) -> None:
         _warn(f"{commit[:12]} is not applied: {told.error}")
         output.finish(Exit.ERROR)
     if commit and not told.is_done_with(commit):
-        _warn(f"no pass over {commit[:12]} has ended in {timeout:g} s")
+        if told.covers(commit):
+            _warn(f"the loop has {commit[:12]}, and is still at work after {timeout:g} s")
+        else:
+            _warn(f"no pass over {commit[:12]} has ended in {timeout:g} s")
         output.finish(Exit.ERROR if told.error else Exit.DIFFERS)
     output.finish(told.exit_code)
 

@@ -41,7 +41,7 @@ def diff(paths: tuple[str, ...], form: str, **flags: Any) -> None:
     "--copy-wait",
     type=options.duration,
     help="How long to wait for a copy or a snapshot; the next apply goes on with it. "
-    "By default 30s, and for a copy job until it ends.",
+    "By default 30s, and for a copy job until it ends. A call under way is always awaited.",
 )
 def apply(paths: tuple[str, ...], form: str, plan_id: str, **flags: Any) -> None:
     """Make the cluster's volumes equal to the files. There is no prompt.

@@ -153,6 +153,7 @@ class Decision(Struct, frozen=True):
     recheck_at: float = math.inf  # when to plan again, even if nothing else has changed
     undo: tuple[RecordOp, ...] = ()  # saved if the last volume op surely did not happen
     meanwhile: "Decision | None" = None  # a harmless change that goes ahead if this one is held
+    goes_ahead: str = ""  # that change in words, once the ops are its own
     means: Means = ""
     progress: Progress | None = None  # while a copy job is at work
     snapshots: tuple[str, ...] = ()  # the names of those that it waits for or builds on

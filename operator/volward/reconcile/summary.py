@@ -3,12 +3,17 @@
 from msgspec.structs import replace
 
 from volward.apply.steps import Outcome
-from volward.model.decision import Decision, Plan
+from volward.model.decision import Action, Decision, Plan
 from volward.model.ops import Create, SnapshotOp
 from volward.model.probes import is_probe
 from volward.model.volume import Key
 
 _IN_PLACE = ("expand", "update")
+
+
+def _follows(action: Action, earlier: Action) -> bool:
+    """A rename of a disk that has no ID in Nomad ends with a restore."""
+    return action in (earlier, *_IN_PLACE) or (earlier, action) == ("rename", "restore")
 
 
 class Summary:
@@ -23,6 +28,10 @@ class Summary:
             self._notes.setdefault(next(sources, decision.key), []).extend(outcome.notes)
         if outcome.failure or outcome.interrupted or decision.cause == "snapshot":
             return
+        if decision.goes_ahead:
+            self._notes.setdefault(decision.key, []).append(
+                f"done meanwhile: {decision.goes_ahead}"
+            )
         if decision.action == "delete" and decision.state == "failed":
             self._done[decision.key] = decision  # a refused purge is withdrawn, and told only once
         if decision.action == "none" or decision.state != "ready":
@@ -32,7 +41,7 @@ class Summary:
         earlier = self._done.get(decision.key)
         # The first step of an action says it best. A new disk may then need its sizes recorded,
         # which is not the news.
-        follow_up = earlier and (earlier.alarm or decision.action in (earlier.action, *_IN_PLACE))
+        follow_up = earlier and (earlier.alarm or _follows(decision.action, earlier.action))
         if decision.alarm or not follow_up:
             self._done[decision.key] = decision
 

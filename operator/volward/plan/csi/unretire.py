@@ -23,6 +23,7 @@ def decide(inputs: PlanInputs, entry: Entry) -> Decision:
         return ctx.decide("restore", reasons.csi.not_declared(key))
     live = inputs.cluster.one(key)
     ctx = VolumeContext.of(inputs, spec, parent, live)
+    ctx = ctx.noting(entry.note and f"the disk that comes back: {entry.note}")
     if not spec.settings.paused and disks.fixed_changes(ctx, entry.disk):
         return ctx.decide("restore", reasons.csi.RESTORE_WOULD_BE_UNDONE)
     own = disks.file_for(ctx, entry.disk)

@@ -252,6 +252,8 @@ def test_no_snapshot_is_unrecorded_or_taken_twice_and_the_data_is_right(
     cluster, forks, tmp_path, record_property, preset, story
 ):
     numbers, switches = count(), {"abilities": ABLE} if preset == IDEAL else {}
+    if cluster.version < (1, 10, 2):  # it drops a delete's secrets, as test_versions.py shows
+        switches["snapshot_secret"] = ""
     jobs = (CLAIM, VISIT, KILL_AND_VISIT) if preset == IDEAL and story in MEETS_JOBS else ()
 
     def new_trial(fault, at):

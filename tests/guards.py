@@ -123,7 +123,7 @@ GUARDS = {
     "shared-not-recreated": ("False", "consent: shared"),
     "claimed-is-not-recreated": ("False", "planner: edit"),
     # The steps of a recreate
-    "recreate-copies-the-data": ("True", "recreate: by_default"),
+    "recreate-copies-the-data": ("False", "recreate: by_default"),
     "stale-copy": ("False", "build_first: had_the_disk"),
     "last-look-after-the-deregister": ("False", "build_first: last_moment"),
     "attempt-is-remembered": ("None", "build_first: revert"),

@@ -5,7 +5,7 @@ import random
 from concurrent.futures import ThreadPoolExecutor
 
 import pytest
-from hypothesis import given
+from hypothesis import example, given
 from hypothesis import strategies as st
 
 from support import generated
@@ -23,6 +23,7 @@ SEEDS = [path.read_bytes() for path in FILES]
 
 
 @given(st.binary())
+@example(b"\r\xfe")
 def test_any_bytes(data):
     generated.check_any_bytes(data)
 

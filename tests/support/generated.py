@@ -1,6 +1,7 @@
 """Generated volumes and files, and what volward and the real CLI each make of one."""
 
 import json
+import re
 import subprocess
 
 from hypothesis import strategies as st
@@ -59,7 +60,7 @@ def check_any_bytes(data):
     assert bool(desired.specs) != desired.has_errors
     for problem in desired.problems:
         assert (problem.file, problem.line >= 1, problem.column >= 1) == ("v.hcl", True, True)
-        assert problem.line <= data.count(b"\n") + 1
+        assert problem.line <= len(re.findall(rb"\r\n?|\n", data)) + 1
 
 
 def sent_by_cli(file):

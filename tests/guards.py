@@ -76,6 +76,7 @@ GUARDS = {
     "import-overwrites-no-snapshot": ("False", "state_snapshots: overwrites_no_record"),
     "import-repeats-no-snapshot": ("False", "state_snapshots: not_ready"),
     "import-checks-nomad": ("False", "recovery: nomad_alone"),
+    "lost-disk-is-not-handed-out": ("False", "recovery: declared_anew"),
     "import-shares-no-disk": ("False", "state: overwrites_nothing"),
     "state-takes-the-write-lock": ("False", "state: write_lock"),
     "forget-leaves-no-step-half-done": ("False", "state: half_done"),

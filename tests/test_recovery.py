@@ -205,3 +205,21 @@ def test_a_diff_says_whether_a_lost_disk_would_be_replaced(site, plugin, recreat
     warned = "or an empty one" in site.diff().expect(1).words("db")
     site.apply().expect(3)
     assert (warned, site.ids() == ["db"]) == (replaced, replaced)
+
+
+def test_a_volume_declared_anew_neither_waits_for_its_lost_disk_nor_gets_it(site, files_at_rest):
+    site.csi("kept")
+    site.csi(volward={"on_remove": "delete", "grace": "0s"})
+    site.apply().expect(0)
+    lost, disks = site.mark(), site.cluster.plugins["folders"].disks
+    del disks[lost.id]
+    site.deregister()
+    site.apply().expect(3)
+    site.remove("db")
+    site.apply("--prune").expect(0)
+    disks[lost.id] = lost
+    site.csi()
+    assert site.apply().expect(0).of("db") == ("create", "done")
+    assert (site.apply().expect(0).of("db"), site.has_data()) == (("none", "in_sync"), False)
+    site.run("retired", "restore", "db", site.folder).expect(0)
+    assert (site.disk(), site.has_data()) == (lost, True)

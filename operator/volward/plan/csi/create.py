@@ -6,7 +6,7 @@ from volward.model.decision import Decision
 from volward.model.ledger import Entry, Refusal
 from volward.model.live import Live
 from volward.model.ops import Create, Deregister, Op, RecordSnapshot, Register
-from volward.model.secrets import Seal
+from volward.model.secrets import Seal, masked
 from volward.model.volume import Key
 from volward.plan import reasons
 from volward.plan.context import VolumeContext
@@ -48,9 +48,9 @@ def _create(ctx: VolumeContext) -> Decision:
     if moved := retype.moved_away(ctx):
         return moved
     holders = inputs.holders_of_name(want.plugin_id, want.name)
-    # Moved back, it gets a new disk, whose name is not that of the one that it left.
-    moved_out = {each.key for each in inputs.retired_by_a_move(ctx.key)}
-    if holders := [each for each in holders if each not in moved_out]:  # guard: name-is-free
+    # Its new disk gets another name than one that it has left by a move, or has lost.
+    left = {each.key for each in (*inputs.retired_by_a_move(ctx.key), *_lost_namesakes(ctx))}
+    if holders := [each for each in holders if each not in left]:  # guard: name-is-free
         entry, owner = inputs.ledger.entries.get(holders[0]), inputs.owner(holders[0])
         reason = reasons.csi.name_taken(want, holders[0], entry, owner)
         return ctx.decide("create", reason)
@@ -58,6 +58,12 @@ def _create(ctx: VolumeContext) -> Decision:
         return restored
     copied = clone_from.decide(ctx)  # guard: never-starts-empty
     return _sparing_namesakes(ctx, copied or retype.not_asked_for(ctx) or _empty(ctx))
+
+
+def _lost_namesakes(ctx: VolumeContext) -> list[Entry]:
+    """This ID's disks that seem gone, and that the plugin knew by the file's name."""
+    lost = (each for each in ctx.inputs.retired_from(ctx.key) if each.is_missed)
+    return [each for each in lost if each.disk_name == ctx.want.name]
 
 
 def _sparing_namesakes(ctx: VolumeContext, decision: Decision) -> Decision:
@@ -74,9 +80,12 @@ def _empty(ctx: VolumeContext) -> Decision:
     want, inputs = ctx.want, ctx.inputs
     if refusal := swap.remembered_refusal(ctx):
         return ctx.decide("create", reasons.refused_before(refusal))
+    lost = next((each.disk for each in _lost_namesakes(ctx)), None)
+    if lost:  # guard: lost-disk-is-not-handed-out
+        want = replace(want, name=disks.fresh_name(ctx, lost))
     # An entry with no disk tells `check` that the volume which appears is volward's own work.
-    begun, request = ctx.record(ctx.synced(None)), inputs.secrets.resolve(want)
-    create = Create(replace(request, external_id=""))
+    begun = ctx.record(ctx.synced(None).sent(masked(want)))
+    create = Create(replace(inputs.secrets.resolve(want), external_id=""))
     return ctx.decide("create", reasons.csi.created(want), *begun, create)
 
 

@@ -200,10 +200,14 @@ class Soak:
             if not marker.exists() or marker.read_text() != text:
                 yield f"{name} lacks its latest write"
         named = {each["ExternalID"] for each in self.site.get("volumes", type="csi")}
-        yield from (f"stray disk {disk.name}" for disk in self.site.disks() if disk.id not in named)
+        logs = "".join(log.read_text() for log in self.repo.work.glob("loop*.log"))
+        for disk in self.site.disks():
+            was_told = f"has a disk named {disk.name}, it stays" in logs
+            if disk.id not in named and not (was_told and not any(disk.folder.iterdir())):
+                yield f"stray disk {disk.name}"
         if len(self.site.hosts()) != len(HOSTS) or self.events["deleted while mounted"]:
             yield "a host volume has a twin, or a mounted disk was deleted"
-        if any("internal error" in log.read_text() for log in self.repo.work.glob("loop*.log")):
+        if "internal error" in logs:
             yield "a copy logged an internal error"
         yield from self.growth()
 

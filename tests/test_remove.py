@@ -242,3 +242,14 @@ def test_a_rename_keeps_the_disk_with_no_copy_and_no_delete(site, doomed):
     assert (site.ids(), site.disk("new"), len(site.calls())) == (["kept", "new"], doomed, 2)
     site.csi("db")
     assert f"{site.ns}/new" in site.apply().expect(3).words("db")
+
+
+def test_a_create_that_never_reached_nomad_is_named_when_its_file_goes(site, doomed):
+    site.fail("CreateVolume", "UNAVAILABLE")
+    site.csi("new", volward=DELETE)
+    site.apply()
+    site.heal()
+    site.remove("new")
+    calls = len(site.calls())
+    assert f"a disk named {site.name('new')}" in site.apply("--prune").expect(0).words("new")
+    assert (len(site.calls()), len(site.apply("--prune").json["volumes"])) == (calls, 2)

@@ -200,6 +200,11 @@ NEEDS_ITS_FILE = Reason(
 )
 
 
+def create_unfinished(volume: Volume) -> Reason:
+    text = f"never came into Nomad; if {volume.plugin_id} has a disk named {volume.name}, it stays"
+    return Reason("ready", "removed", text)
+
+
 def swap(intent: Intent) -> Reason:
     kept = f"is kept as {intent.retired_id}"
     if intent.action == "delete":

@@ -63,7 +63,7 @@ def decide(
     disk, doubtful, forget = entry.disk, doubt(inputs, entry), Record(entry.key, None)
     if disk is None:
         still_speaks = doubtful or entry.path in inputs.desired.paths
-        return None if still_speaks else VolumeContext.without_file(inputs, entry).in_sync(forget)
+        return None if still_speaks else _never_made(inputs, entry, found)
     own = (each for each in found if entry.holds(each.volume) and each.volume.id == disk.id)
     live = next(own, None)
     ctx, action = VolumeContext.without_file(inputs, entry, live), _action(entry, live)
@@ -78,6 +78,14 @@ def decide(
     if action == "delete" and (others := inputs.sharers(live.volume)):
         return ctx.decide(action, reasons.shared_disk(others, "Deregister one of them by hand."))
     return take_away(ctx, entry, live, action)
+
+
+def _never_made(inputs: PlanInputs, entry: Entry, found: tuple[Live, ...]) -> Decision:
+    """Its create may have reached the plugin, where the name can be an older disk's as well."""
+    ctx, forget = VolumeContext.without_file(inputs, entry), Record(entry.key, None)
+    if entry.key.type == "host" or entry.mode == "register" or entry.refusal or found:
+        return ctx.in_sync(forget)
+    return ctx.decide("retain", reasons.csi.create_unfinished(entry.applied), forget)
 
 
 def _is_unread(inputs: PlanInputs, entry: Entry) -> bool:

@@ -30,12 +30,10 @@ class HiddenFiles:
 
     def hold(self, tree: Tree, desired: Desired, paths: Mapping[Key, str]) -> Desired:
         """`paths` has the last file of each volume that could be removed."""
-        declared = _Declared(desired.specs)
-        missed = {
-            key: path
-            for key, path in paths.items()
-            if path not in desired.paths and not declared.find(key)
-        }
+        missed = {key: path for key, path in paths.items() if path not in desired.paths}
+        if missed:
+            declared = _Declared(desired.specs)
+            missed = {key: path for key, path in missed.items() if not declared.find(key)}
         if not missed:
             self._searched = None
             return desired

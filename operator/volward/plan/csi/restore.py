@@ -55,7 +55,7 @@ def _vanished(ctx: VolumeContext, entry: Entry, disk: Volume) -> Decision:
     failure = ctx.failure(again, Fault.GONE)
     if failure is None:
         return _register_again(ctx, entry, disk, again)
-    if ctx.mode == "register" or ctx.settings.recreate == "never":
+    if _is_never_replaced(ctx):
         return ctx.decide("restore", reasons.csi.disk_gone(disk, ctx.mode))
     if way_back := _from_snapshot(ctx, disk, token):
         return way_back
@@ -74,6 +74,10 @@ def _from_snapshot(ctx: VolumeContext, disk: Volume, token: str) -> Decision | N
         offers = way_back + reasons.token_offer(ctx.spec, token)
         return ctx.decide("restore", reasons.csi.lost_with_snapshots(disk, offers))
     return None
+
+
+def _is_never_replaced(ctx: VolumeContext) -> bool:
+    return ctx.mode == "register" or ctx.settings.recreate == "never"
 
 
 def _may_be_replaced(ctx: VolumeContext, disk: Volume) -> bool:
@@ -95,7 +99,7 @@ def _register_again(ctx: VolumeContext, entry: Entry, disk: Volume, again: Regis
 
 def _would_be_replaced(ctx: VolumeContext, disk: Volume) -> bool:
     """If it turned out to be gone."""
-    if ctx.mode == "register" or ctx.settings.recreate == "never" or restore_from.offer(ctx):
+    if _is_never_replaced(ctx) or restore_from.offer(ctx):
         return False
     return ctx.inputs.plugin(disk.plugin_id).can_list or ctx.settings.recreate == "discard"
 

@@ -37,7 +37,7 @@ lint: $(VENV)/.test
 
 test-faults: $(VENV)/.test
 	FAULTS=all $(PYTEST) $(SPREAD) -n 3 tests/test_faults.py tests/test_drivers.py tests/test_host_faults.py \
-	  tests/test_snapshot_faults.py tests/test_copy_faults.py \
+	  tests/test_snapshot_faults.py tests/test_copy_faults.py tests/test_restart_faults.py \
 	  tests/test_planner_properties.py tests/test_rename_properties.py
 
 test-guards: $(VENV)/.test

@@ -17,6 +17,14 @@ groups:
           summary: A disk was gone, and an empty one took its place
           description: "`volward status` names the volume."
 
+      - alert: VolwardJobNotBack
+        expr: max by (job) (volward_jobs_restarting) > 0
+        for: 30m
+        labels: {severity: critical}
+        annotations:
+          summary: A job that volward stopped for a change has been down for 30 minutes
+          description: "`volward status` tells why. `volward freeze` starts it without the change."
+
       - alert: VolwardNoLeader
         expr: max by (job) (volward_leader) == 0 or absent(volward_leader)
         for: 3m
@@ -45,7 +53,7 @@ groups:
         expr: max by (job) (volward_oldest_wait_seconds) > 86400
         labels: {severity: info}
         annotations:
-          summary: A volume has waited a day for a release, a node or a plugin
+          summary: A volume has waited a day for a release, a node, a plugin, a window or a thaw
 
       - alert: VolwardSourceStale
         expr: time() - max by (job) (volward_last_fetch_timestamp_seconds) > 900

@@ -1,5 +1,7 @@
-# Defaults for every volume in this folder and below. These two are also the built-in ones.
+# Defaults for every volume in this folder and below. The first two are also the built-in ones.
 volward {
   recreate  = "safe"   # an edit that cannot be made in place copies the disk
   on_remove = "retain" # a volume outlives its file
+
+  max_capacity = "2TiB" # 20TiB for 20GiB is blocked, since a disk never shrinks
 }

@@ -1,6 +1,7 @@
-"""`make soak`: random pushes, claims, deletions, faults and kills against three copies of the loop.
+"""`make soak`: random pushes, claims, freezes, faults and kills against three loops.
 
 Every mounted disk is written to all along, and each volume must end with its latest write.
+Some jobs are named in `restart_jobs` and never stopped by the soak, and each must end running.
 """
 
 import random
@@ -23,6 +24,7 @@ from support.site import Site
 
 KEPT = {f"db{number}": "nfs" if number > 8 else "folders" for number in range(12)}
 HOSTS = ("local0", "local1", "local2")
+SERVED = ("db0", "db1", "db9", "local0")  # each by a job that volward may stop
 SECRET = {"key": "${nomad:storage/a#key}"}
 SLACK = {"MiB": 8, "threads": 8, "descriptors": 8}
 
@@ -40,11 +42,12 @@ class Soak:
 
     def declare(self, name):
         size = f"{self.sizes[name]}GiB"
+        settings = {"restart_jobs": [name]} if name in SERVED else None
         if name in HOSTS:
-            self.site.host(name, size=size)
+            self.site.host(name, size=size, volward=settings)
         else:
             fields = {"parameters": {"v": str(self.versions[name])}, "secrets": SECRET}
-            self.site.csi(name, plugin_id=KEPT[name], capacity_min=size, **fields)
+            self.site.csi(name, plugin_id=KEPT[name], capacity_min=size, volward=settings, **fields)
 
     def start_copy(self, number, *flags):
         """Through a client, as the system job does, so that it outlives any one server."""
@@ -64,6 +67,8 @@ class Soak:
         self.site.run("status", "--wait", commit).expect(0)
         for name in self.sizes:
             self.write(name, self.folder(name))
+        for name in SERVED:
+            self.submit(name)
         for plugin in set(KEPT.values()):
             self.site.intercept("DeleteVolume", self.watch_delete, plugin)
         self.faults = []
@@ -106,9 +111,25 @@ class Soak:
     def rotate_secret(self):
         self.site.set_variable("storage/a", key=str(time.time()))
 
-    def claim(self):
-        name = self.dice.choice(list(self.sizes))
+    def submit(self, name):
         self.site.submit(name, "host" if name in HOSTS else "csi", job=name)
+
+    def redeploy(self):
+        name = self.dice.choice(SERVED)
+        job = self.site.get(f"job/{name}") | {"Stop": False, "Meta": {"at": str(time.time())}}
+        self.cluster.submit(job | {"VersionTag": None}, self.site.ns)
+
+    def collect_garbage(self):
+        self.cluster.api("PUT", "system/gc")
+
+    def freeze(self):
+        self.site.run("freeze", f"--for={self.dice.randrange(2, 20)}s")
+        if self.dice.random() < 0.5:
+            self.after(self.dice.uniform(1, 10), lambda: self.site.run("thaw"))
+
+    def claim(self):
+        name = self.dice.choice([each for each in self.sizes if each not in SERVED])
+        self.submit(name)
         self.after(self.dice.uniform(2, 20), lambda: self.stop_job(name))
 
     def stop_job(self, name):
@@ -174,6 +195,7 @@ class Soak:
         weights = {self.grow: 5, self.edit_immutable: 3, self.add_or_remove: 3, self.claim: 3}
         weights |= {self.deregister: 2, self.delete_outside: 1, self.rotate_secret: 1}
         weights |= {self.plugin_fault: 1, self.kill_leader: 1, self.kill_server: 1}
+        weights |= {self.freeze: 0.5, self.redeploy: 0.5, self.collect_garbage: 0.5}
         (event,) = self.dice.choices(list(weights), list(weights.values()))
         with suppress(requests.RequestException):  # Nomad refused it, or is holding an election
             happened = event() is not False
@@ -190,11 +212,17 @@ class Soak:
         for copy in (*self.copies, self.old["observer"]):
             if copy.process.poll() is not None:
                 yield f"a copy ended: {copy.log.read_text()[-500:]}"
+        yield from self.jobs_left_stopped()
+        for name in SERVED:  # a stop that was in vain is only repeated after an edit
+            self.sizes[name] += 1
+            self.declare(name)
+        self.repo.push()
         try:
             eventually(lambda: self.site.diff("--prune").code == 0, "convergence", timeout=400)
         except TimeoutError:
             yield f"not converged:\n{self.site.run('diff', self.site.folder, '--prune')}"
             return
+        yield from self.jobs_left_stopped()
         for name, text in self.written.items():
             marker = self.folder(name) / "marker"
             if not marker.exists() or marker.read_text() != text:
@@ -209,7 +237,15 @@ class Soak:
             yield "a host volume has a twin, or a mounted disk was deleted"
         if "internal error" in logs:
             yield "a copy logged an internal error"
+        print(f"""{logs.count('"op": "stopjob"')} job stops""")
         yield from self.growth()
+
+    def jobs_left_stopped(self):
+        for name in SERVED:
+            try:
+                eventually(lambda name=name: self.cluster.running(name, self.site.ns), "it", 300)
+            except TimeoutError:
+                yield f"job {name} does not run:\n{self.site.run('status')}"
 
     def growth(self):
         half = len(self.samples) // 2

@@ -15,10 +15,10 @@ from volward.cluster import wire
 
 PIECES = [*'{}[]=,:"\\\n#$', "${", "/*", "*/", "<<E\n", "\nE\n", "true", "null", "1e9", "0x", "é"]
 PIECES += ["type", '"csi"', '"host"', "capability", "volward", "per_alloc", "secrets", "constraint"]
-SETTINGS = ["snapshots", "restore_from", "clone_from", "copy"]
-IN_SNAPSHOTS = ["cron", "every", "time_zone", "keep", "before_change"]
+SETTINGS = ["snapshots", "restore_from", "clone_from", "copy", "restart_jobs", "max_capacity"]
+IN_BLOCKS = ["cron", "every", "time_zone", "keep", "before_change", "duration"]
 VALUES = ['"0 3 * * *"', '"@daily"', '"6h"', '"Europe/Berlin"', '"snapshot"', '"prod/db"', '"a#2"']
-PIECES += [*SETTINGS, *IN_SNAPSHOTS, *VALUES]
+PIECES += [*SETTINGS, *IN_BLOCKS, *VALUES]
 SEEDS = [path.read_bytes() for path in FILES]
 
 
@@ -40,12 +40,12 @@ def assignments(keys, values):
 
 
 ANY_VALUE = st.sampled_from([*VALUES, '""', '"/"', "7", "true", "{}", "[]", '["a", "b"]', "[{}]"])
-ANY_BLOCK = assignments(IN_SNAPSHOTS, ANY_VALUE).map("{{\n{}}}".format)
+ANY_BLOCK = assignments(IN_BLOCKS, ANY_VALUE).map("{{\n{}}}".format)
 
 
 @given(
     st.sampled_from([csi_file(), 'type = "host"\nname = "h"\n']),
-    assignments(SETTINGS, ANY_VALUE) | assignments(["snapshots"], ANY_BLOCK),
+    assignments(SETTINGS, ANY_VALUE) | assignments(["snapshots", "window"], ANY_BLOCK),
 )
 def test_any_value_for_a_snapshot_setting(start, settings):
     generated.check_any_bytes(f"{start}volward {{\n{settings}}}\n".encode())

@@ -70,7 +70,7 @@ def test_a_writer_that_is_behind_overwrites_nothing(site):
     assert store(site).load().entries == keyed([entry(1)])
 
 
-@pytest.mark.parametrize("version", [1, 2])
+@pytest.mark.parametrize("version", [1, 2, 3])
 def test_a_ledger_of_each_format_opens_whole(site, version):
     recorded = json.loads(
         (Path(__file__).parent / "ledgers" / f"format-{version}.json").read_text()
@@ -86,13 +86,16 @@ def test_a_ledger_of_each_format_opens_whole(site, version):
         json.loads(msgspec.json.encode(list(ledger.entries.values()))), key=str
     ) == sorted(written, key=str)
     assert json.loads(msgspec.json.encode(ledger.pin)) == recorded["source"]["source"]
+    jobs = [value for key, value in recorded.get("jobs/0", {}).items() if key != "format"]
+    assert json.loads(msgspec.json.encode(list(ledger.restarts.values()))) == jobs
+    assert msgspec.to_builtins(ledger.freeze) == recorded.get("freeze", {}).get("freeze")
     assert {each.format for each in ledger.entries.values()} == {version}
 
 
 @pytest.mark.parametrize(
     ("damage", "cause"),
     [
-        (lambda items: items | {"format": "3"}, "from a newer volward"),
+        (lambda items: items | {"format": "4"}, "from a newer volward"),
         (lambda items: {k: v.replace("{", '{"new":1,', 1) for k, v in items.items()}, "newer"),
         (lambda items: {"something": "else"}, "damaged"),
         (lambda items: items | {"format": "2.0"}, "damaged"),

@@ -85,6 +85,7 @@ OTHER_WRITES = {
 }
 # Sentences that now tell more, each with what it said before.
 REWORDED = {
+    '\nTo have volward stop and start it, add:\nvolward { restart_jobs = ["app"] }': "",
     'To hand it over, give its file there on_remove = "retain", and apply that. '
     "Then remove that file, and apply with": "Remove it from those files, and apply them with",
     ", or an empty one if the plugin has lost it": "",

@@ -71,15 +71,15 @@ def test_a_reason_has_a_cause_and_the_manual_lists_each():
 
 
 class NewerSettings(Settings, frozen=True):
-    window: str = ""
+    tier: str = ""
 
 
-@pytest.mark.parametrize(("window", "same"), [("", True), ("nightly", False)])
-def test_a_new_setting_changes_the_plan_id_only_of_a_file_that_uses_it(window, same):
+@pytest.mark.parametrize(("tier", "same"), [("", True), ("gold", False)])
+def test_a_new_setting_changes_the_plan_id_only_of_a_file_that_uses_it(tier, same):
     model = Model()
     model.declare(spec())
     before = model.plan().id
-    model.declare(replace(spec(), settings=NewerSettings(window=window)))
+    model.declare(replace(spec(), settings=NewerSettings(tier=tier)))
     assert (model.plan().id == before) == same
 
 

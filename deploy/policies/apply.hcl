@@ -1,14 +1,14 @@
-# For `volward apply`, `run`, `retired`, `snapshot` and `state`.
+# For `volward apply`, `run`, `freeze`, `thaw`, `retired`, `snapshot` and `state`.
 #
 # To confine it, name each managed namespace in place of "*". A named block replaces the "*" block
 # for that namespace, which is why the capabilities are repeated below.
 #
-# submit-job is left out, since it would let the token run anything. Add it if volward is to wake
-# the jobs that wait for a new CSI volume. Before Nomad 1.11.2, write host-volume-write in place of
-# host-volume-delete; before 1.10, leave out the host-volume capabilities.
+# evaluate-job wakes a job that waits for a new CSI volume. Before Nomad 1.11.2, leave it out, and
+# write host-volume-write in place of host-volume-delete; only submit-job wakes a job there, which
+# would let the token run anything. Before 1.10, leave out the host-volume capabilities.
 namespace "*" {
   capabilities = [
-    "csi-read-volume", "csi-write-volume", "list-jobs", "read-job",
+    "csi-read-volume", "csi-write-volume", "list-jobs", "read-job", "evaluate-job",
     "host-volume-read", "host-volume-create", "host-volume-register", "host-volume-delete",
   ]
 
@@ -21,7 +21,7 @@ namespace "*" {
 # The state namespace.
 namespace "default" {
   capabilities = [
-    "csi-read-volume", "csi-write-volume", "list-jobs", "read-job",
+    "csi-read-volume", "csi-write-volume", "list-jobs", "read-job", "evaluate-job",
     "host-volume-read", "host-volume-create", "host-volume-register", "host-volume-delete",
   ]
 

@@ -15,6 +15,8 @@ namespace "default" {
   # Not volward/*/key, with which guesses at a secret could be tested against the ledger.
   variables {
     path "volward/*/calls" { capabilities = ["read", "list"] }
+    path "volward/*/freeze" { capabilities = ["read", "list"] }
+    path "volward/*/jobs/*" { capabilities = ["read", "list"] }
     path "volward/*/ledger/*" { capabilities = ["read", "list"] }
     path "volward/*/locks/leader" { capabilities = ["read"] }
     path "volward/*/snapshots/*" { capabilities = ["read", "list"] }

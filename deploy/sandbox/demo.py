@@ -5,6 +5,8 @@ import os
 import shutil
 import subprocess
 import sys
+from collections.abc import Iterator
+from contextlib import contextmanager
 from pathlib import Path
 
 import click
@@ -58,21 +60,34 @@ class Demo:
         self._volward("apply", "manifests", expect=0)
         self._show_expansion()
 
-        heading("Edit a field that Nomad cannot change. That needs a new disk, so volward waits")
-        self._edit('"hdd"', '"ssd"')
-        self._volward("apply", "manifests", expect=1)
-
-        heading("Stop the job, and the disk is copied")
-        self.cluster.api("DELETE", "job/postgres")
-        eventually(lambda: not self.cluster.get("volume/csi/db")["AccessMode"], "the release")
-        eventually(lambda: not self.cluster.running("postgres"), "the job to end")
-        self._volward("apply", "manifests", expect=0)
-        self._show_data(expect="41 orders")
-        self._undo_damage()
+        with self._operator():
+            self._recreate()
+            self._undo_damage()
 
         heading("Once more: nothing to do, and nothing is written")
         self._volward("apply", "manifests", expect=0)
-        self._push()
+
+    @contextmanager
+    def _operator(self) -> Iterator[None]:
+        heading("From here on, volward run follows the git remote")
+        self._commit("Grow db")
+        flags = ["--path=manifests", "--interval=1s", f"--cache-dir={self.cluster.root}/cache"]
+        loop = subprocess.Popen([*VOLWARD, "run", str(self.remote), *flags], env=self.env)
+        try:
+            yield
+        finally:
+            loop.terminate()
+            loop.wait()
+
+    def _recreate(self) -> None:
+        heading("Edit a field that Nomad cannot change. That needs a new disk, and the job stopped")
+        self._edit('"hdd"', '"ssd"')
+        self._volward("diff", "manifests", expect=1)
+        heading("Push it, and watch")
+        self._push("Move db to the ssd pool")
+        self._show_data(expect="41 orders")
+        (allocation,) = self.cluster.running("postgres")
+        click.echo(f"postgres runs on it, as version {allocation['JobVersion']} of its job")
 
     def _undo_damage(self) -> None:
         heading("Write more, and take a snapshot. The file asked for one before each change")
@@ -89,23 +104,13 @@ class Demo:
         line = f'restore_from = "{name}"'
         self._edit("volward {\n", f"volward {{\n  {line}\n\n", told=f"+ {line}")
         self._volward("diff", "manifests", expect=1)
-        self._volward("apply", "manifests", expect=0)
+        self._push("Restore db")
         self._show_data(expect="42 orders")
 
-    def _push(self) -> None:
-        heading("Now as an operator: volward run follows a git remote, and a push grows the disk")
-        self._commit("Move db to the ssd pool, and restore it")
-        flags = ["--path=manifests", "--interval=1s", f"--cache-dir={self.cluster.root}/cache"]
-        loop = subprocess.Popen([*VOLWARD, "run", str(self.remote), *flags], env=self.env)
-        try:
-            self._edit('"20GiB"', '"50GiB"')
-            click.secho("$ git commit -am 'Grow db' && git push", bold=True)
-            self._commit("Grow db")
-            self._volward("status", "--wait", "HEAD", "--timeout", "30s", expect=0)
-            self._show_expansion()
-        finally:
-            loop.terminate()
-            loop.wait()
+    def _push(self, message: str) -> None:
+        click.secho(f"$ git commit -am '{message}' && git push", bold=True)
+        self._commit(message)
+        self._volward("status", "--wait", "HEAD", "--timeout", "60s", expect=0)
 
     def _volward(self, *arguments: str, expect: int) -> None:
         click.secho(f"$ volward {' '.join(arguments)}", bold=True)

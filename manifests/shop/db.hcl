@@ -23,6 +23,8 @@ secrets {
 }
 
 volward {
+  restart_jobs = ["postgres"]
+
   snapshots {
     before_change = true
     keep          = 7

@@ -6,7 +6,7 @@ import tempfile
 from pathlib import Path
 
 import volward
-from bench import copy_job, latency, offline, recreate, size, snapshots
+from bench import copy_job, latency, offline, recreate, restart, size, snapshots
 from bench.measure import Row
 from sandbox import binary
 from sandbox.cluster import Cluster
@@ -15,6 +15,7 @@ PARTS = {
     "offline": offline,
     "latency": latency,
     "recreate": recreate,
+    "restart": restart,
     "size": size,
     "snapshots": snapshots,
     "copy": copy_job,

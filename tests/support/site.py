@@ -125,8 +125,12 @@ class Site:
 
     def policy(self, rules, *flags):
         """Applies a shipped policy by its name, or rules, and gives the new policy's name."""
-        if rules in ("diff", "apply"):
-            rules = (POLICIES / f"{rules}.hcl").read_text()
+        is_older = self.cluster.version < (1, 11, 2)
+        if rules in ("diff", "apply", "restart"):
+            name = f"{rules}-before-1.11.2" if rules == "restart" and is_older else rules
+            rules = (POLICIES / f"{name}.hcl").read_text()
+        if is_older:
+            rules = rules.replace('"evaluate-job",', "")
         if not self.cluster.has_host_volumes:
             rules = re.sub(r'"host-volume-\w+",?', "", rules)
         path = self.folder.parent / uuid.uuid4().hex
@@ -134,8 +138,8 @@ class Site:
         self.cluster.cli("acl", "policy", "apply", *flags, path.name, path)
         return path.name
 
-    def token(self, rules):
-        token = {"Type": "client", "Policies": [self.policy(rules)]}
+    def token(self, *policies):
+        token = {"Type": "client", "Policies": list(map(self.policy, policies))}
         return self.cluster.api("PUT", "acl/token", token)["SecretID"]
 
     def reader(self, more=""):

@@ -27,12 +27,15 @@ from volward.model.ops import (
     DeleteSnapshot,
     Deregister,
     Evaluate,
+    JobOp,
     Op,
     Record,
     RecordOp,
+    RecordRestart,
     RecordSnapshot,
     Rename,
     SnapshotOp,
+    StopJob,
     TakeSnapshot,
     VolumeOp,
 )
@@ -133,6 +136,8 @@ class Executor:
             self._ledger.save_snapshots(snapshots)
         if entries := {op.key: op.entry for op in records if isinstance(op, Record)}:
             self._ledger.save(entries)
+        if restarts := {op.job: op.restart for op in records if isinstance(op, RecordRestart)}:
+            self._ledger.save_restarts(restarts)
 
     def collect(self, wanted_back: Collection[Key] = ()) -> list[Outcome]:
         """Saves what the tasks that have ended leave to record.
@@ -207,8 +212,8 @@ class Executor:
         for task in self.running.values():
             task.future.cancel()
 
-    def _permits(self, key: Key, op: VolumeOp) -> bool:
-        if isinstance(op, Delete | Deregister | DeleteSnapshot):
+    def _permits(self, key: Key, op: VolumeOp | JobOp) -> bool:
+        if isinstance(op, Delete | Deregister | DeleteSnapshot | StopJob):
             self._planned.wait()
         if op not in self._wanted.get(key, ()):  # guard: newest-plan-rules
             return False

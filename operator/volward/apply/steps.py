@@ -11,6 +11,7 @@ import structlog
 from msgspec.structs import replace
 from tenacity import RetryCallState, retry, stop_after_attempt, wait_exponential
 
+from volward.apply import jobs
 from volward.cluster import copy_jobs, snapshots, volumes
 from volward.cluster.client import Nomad
 from volward.cluster.errors import NomadError, grpc_code, name_may_be_taken, tidy
@@ -28,12 +29,11 @@ from volward.model.ops import (
     EndCopy,
     Evaluate,
     FreeName,
+    JobOp,
     NameOp,
     Op,
     OpFailure,
-    Record,
     RecordOp,
-    RecordSnapshot,
     Register,
     Rename,
     SnapshotOp,
@@ -121,7 +121,7 @@ class Steps:
         self,
         nomad: Nomad,
         usage: UsageReader,
-        permits: Callable[[VolumeOp], bool],
+        permits: Callable[[VolumeOp | JobOp], bool],
         secrets: SecretResolver,
         decision: Decision,
         revision: str,
@@ -144,10 +144,12 @@ class Steps:
         outcome = self.outcome = Outcome(self._decision)
         for index, op in enumerate(ops):
             self.op_name = type(op).__name__.lower()
-            if isinstance(op, Record | RecordSnapshot):
+            if isinstance(op, RecordOp):
                 outcome.records.append(op)
             elif isinstance(op, Evaluate):
                 self._evaluate(op)
+            elif isinstance(op, JobOp):
+                self._attempt_on_job(op)
             else:
                 self._attempt(op)
             if outcome.interrupted:
@@ -155,6 +157,14 @@ class Steps:
             if outcome.interrupted or outcome.failure:
                 break
         return outcome
+
+    def _attempt_on_job(self, op: JobOp) -> None:
+        def is_permitted() -> bool:
+            self.outcome.interrupted = not self._permits(op)
+            return not self.outcome.interrupted
+
+        if is_permitted():
+            self.outcome.failure = jobs.attempt(self._nomad, op, is_permitted)
 
     def _attempt(self, op: VolumeOp) -> None:
         about = {"op": self.op_name, "volume": str(op.volume.key), "type": op.volume.type}
@@ -345,7 +355,8 @@ class Steps:
         try:
             volumes.evaluate(self._nomad, op.namespace, op.job)
         except NomadError as error:
-            why = "the token lacks submit-job" if error.fault is Fault.DENIED else tidy(str(error))
+            lacks = "the token lacks evaluate-job or, before Nomad 1.11.2, submit-job"
+            why = lacks if error.fault is Fault.DENIED else tidy(str(error))
             self.outcome.notes.append(
                 f"job {op.job} was not woken ({why}); run nomad job eval on it"
             )

@@ -10,7 +10,18 @@ from typing import Any
 
 import click
 
-from volward.cli import cluster, copier, files, loop, plans, retired, snapshot, state, streams
+from volward.cli import (
+    cluster,
+    copier,
+    files,
+    freeze,
+    loop,
+    plans,
+    retired,
+    snapshot,
+    state,
+    streams,
+)
 from volward.model.errors import describe
 
 ERROR, INTERRUPTED, PIPE_CLOSED = 2, 130, 141
@@ -88,6 +99,8 @@ for _command in (
     plans.apply,
     loop.run,
     loop.status,
+    freeze.freeze,
+    freeze.thaw,
     cluster.export,
     cluster.audit,
     retired.retired,

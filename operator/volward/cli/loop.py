@@ -149,6 +149,9 @@ def status(revision: str, timeout: float, form: str, **flags: Any) -> None:
         raise VolwardError(f"no loop with --name {flags['name']} has reported yet")
     ledger = reader.ledger.load()
     told = store.in_full(told, ledger, reader.ledger.load_snapshots(needed=False))
+    if not reader.ledger.freeze.is_hidden:  # it is newer than the leader's last word
+        frozen = ledger.freeze
+        told = replace(told, freeze=frozen if frozen and frozen.holds_at(reader.clock()) else None)
     if not store.is_led(reader.variables):
         told = replace(told, leader="")
         if not commit:

@@ -113,6 +113,12 @@ planning = together(
         metavar="IMAGE",
         help="volward's own image. With it, a job copies what a plugin cannot.",
     ),
+    flag(
+        "--job-timeout",
+        type=duration,
+        default="10m",
+        help="How long a job in restart_jobs may take to stop, and to come up again.",
+    ),
     flag("--new-source", is_flag=True, help="Accept another source, history or default namespace."),
 )
 lock_wait = flag(
@@ -130,9 +136,12 @@ def options(flags: dict[str, Any], *, dry_run: bool, unattended: bool = False) -
     from volward.plan.inputs import Policy
     from volward.reconcile.state import Options
 
-    names = "prune", "max_destroy", "new_source", "copy_timeout", "copy_image"
+    names = "prune", "max_destroy", "new_source", "copy_timeout", "copy_image", "job_timeout"
     rules = {name: flags[name] for name in names if name in flags}
-    policy = Policy(default_namespace(), dry_run=dry_run, unattended=unattended, **rules)
+    own_job = os.environ.get("NOMAD_JOB_ID", "")
+    policy = Policy(
+        default_namespace(), dry_run=dry_run, unattended=unattended, own_job=own_job, **rules
+    )
     return Options(
         flags["name"],
         flags["state_namespace"],

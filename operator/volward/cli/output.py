@@ -59,7 +59,7 @@ def conclude(plan: "Plan", form: str) -> NoReturn:
 
 @contextmanager
 def progress() -> "Iterator[Callable[[Plan], None]]":
-    """Shows how far `apply` is and, after Ctrl-C, which copy jobs go on without it."""
+    """Shows how far `apply` is and, after Ctrl-C, what goes on without it."""
     from volward.report import phrases
 
     last: Plan | None = None
@@ -77,6 +77,9 @@ def progress() -> "Iterator[Callable[[Plan], None]]":
         for volume in map(phrases.printable, map(phrases.name, copying)):
             warning = f"volward: a copy job may still hold {volume}; run apply again to finish it"
             click.echo(warning, err=True)
+        for job in sorted({job for each in last.decisions for job in each.stops} if last else ()):
+            warning = f"job {job} may be STOPPED; run apply again, which starts it"
+            click.echo(f"volward: {phrases.printable(warning)}", err=True)
         raise
 
 

@@ -28,6 +28,8 @@ _BY_TEXT = {
         "volume does not exist",
         "volume identity cannot be updated",
         "already exists on this node",
+        "Current job has version",
+        "Enforcing job modify index",
     ),
     Fault.WAITING: (
         "no CSI plugin named",
@@ -65,6 +67,7 @@ _BY_TEXT = {
         "is required",
         "not executable",
         "invalid ",
+        "and scale are disabled",
     ),
 }
 
@@ -127,7 +130,9 @@ def classify(status: int, text: str) -> Fault:
     if status == 429:
         return Fault.PASSING
     if status < 500:
-        return Fault.REFUSED
+        return Fault.WAITING if "due to active deployment" in text else Fault.REFUSED
+    if text.removeprefix("rpc error: ").startswith(('job "', 'tag "')):
+        return Fault.STALE  # there is no such job, version or tag
     # The plugin's own code comes first: Nomad's wording around it misleads.
     if (code := grpc_code(text)) == "Internal" and "volume not found" in text:
         return Fault.GONE  # Hetzner's driver has no other way to say it

@@ -1,20 +1,25 @@
-"""The storage of the ledger, its pin, and the records of snapshots."""
+"""The storage of the ledger with its pin, and of the records of snapshots and jobs."""
 
 import re
 from collections.abc import Callable, Iterator, Mapping
 from contextlib import contextmanager
 
 import msgspec
+from msgspec.structs import replace
 
 from volward.cluster.client import in_parallel
+from volward.cluster.freeze import FreezeStore
 from volward.cluster.shards import DamagedError, Format, Shards
 from volward.cluster.variables import ROOT, Variables
+from volward.model.copy_job import JobKey
 from volward.model.ledger import Entry, Ledger, Pin
+from volward.model.restart import Restart
 from volward.model.snapshot import Catalog, Snapshot
 from volward.model.volume import Key
 
-FORMAT = 2  # the newest. Each Variable is written in the oldest that holds its content
+FORMAT = 3  # the newest. Each Variable is written in the oldest that holds its content
 SNAPSHOT_FORMAT = 1
+RESTART_FORMAT = 1
 _SHARD = re.compile(rf"{ROOT}/([^/]+)/ledger/([0-9]+)")
 _LABEL = re.compile(r"(csi|host) ([^/]*)/(.*?)(?: ([0-9a-f-]{36}))?")
 # Dropping it would lose the last commit, which is what tells an old checkout.
@@ -54,6 +59,16 @@ class LedgerStore:
             key=lambda snapshot: snapshot.name,
             label=str,
         )
+        self._restarts = Shards[JobKey, Restart](
+            variables,
+            "jobs",
+            Format(
+                "the list of stopped jobs", Restart, RESTART_FORMAT, or_drop("start them by hand")
+            ),
+            key=lambda restart: restart.job,
+            label="/".join,
+        )
+        self.freeze = FreezeStore(variables)
         self._foreign: dict[tuple[str, int], list[Key]] = {}
         self.listing: dict[str, int] = {}
         self._pin_index = 0
@@ -69,8 +84,11 @@ class LedgerStore:
         self._entries.load(self.listing, must_persist=self._must_persist)
         if self._entries.exist and pin is None:
             pin = self._load_pin()  # another process may have just begun the ledger
-        if self._entries.records is not self.current.entries or pin != self.current.pin:
-            self.current = Ledger(self._entries.records, pin)
+        self._restarts.load(self.listing, must_persist=self._must_persist)
+        was, freeze = self.current, self.freeze.load(self.listing)
+        is_same = self._entries.records is was.entries and self._restarts.records is was.restarts
+        if not is_same or (pin, freeze) != (was.pin, was.freeze):
+            self.current = Ledger(self._entries.records, pin, self._restarts.records, freeze)
         return self.current
 
     def load_snapshots(self, *, needed: bool = True) -> Catalog:
@@ -128,7 +146,13 @@ class LedgerStore:
         try:
             self._entries.save(changes)
         finally:
-            self.current = Ledger(self._entries.records, self.current.pin)
+            self.current = replace(self.current, entries=self._entries.records)
+
+    def save_restarts(self, changes: Mapping[JobKey, Restart | None]) -> None:
+        try:
+            self._restarts.save(changes)
+        finally:
+            self.current = replace(self.current, restarts=self._restarts.records)
 
     def save_snapshots(self, changes: Mapping[str, Snapshot | None]) -> None:
         self._snapshots.save(changes)

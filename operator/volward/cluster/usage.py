@@ -30,9 +30,18 @@ class _Mount(Wire):
     attachment_mode: str = ""
 
 
+class _Plugin(Wire):
+    id: str
+
+
+class _Task(Wire):
+    csi_plugin_config: _Plugin | None = None
+
+
 class _Group(Wire):
     name: str
     count: int
+    tasks: list[_Task] | None = None
     volumes: dict[str, _Mount] | None = None
 
     def group(self) -> Group:
@@ -53,6 +62,12 @@ class _Group(Wire):
 class _Job(Wire):
     create_index: int
     task_groups: list[_Group]
+    version: int = 0
+
+    @property
+    def plugins(self) -> tuple[str, ...]:
+        tasks = (task for group in self.task_groups for task in group.tasks or ())
+        return tuple(task.csi_plugin_config.id for task in tasks if task.csi_plugin_config)
 
     def mounts(self, group: str) -> tuple[Mount, ...]:
         return next((each.group().mounts for each in self.task_groups if each.name == group), ())
@@ -199,6 +214,10 @@ class UsageReader:
                 tuple(g.group() for g in job.task_groups),
                 not stub.stop,
                 stub.parent,
+                stub.type,
+                job.version,
+                job.create_index,
+                job.plugins,
             )
             for stub, job in current
         ]

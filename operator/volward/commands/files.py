@@ -12,7 +12,9 @@ from volward.manifest.loader import Loader
 from volward.model.schedule import Schedule
 from volward.model.secrets import MASK
 from volward.model.spec import MAX_MEMBERS, Desired, Problem
+from volward.model.spelling import hint
 from volward.model.volume import Capability, Key
+from volward.plan import reasons
 from volward.source.tree import Tree
 
 
@@ -26,6 +28,7 @@ def validate(tree: Tree, namespace: str, exclude: Sequence[str]) -> Findings:
     desired = Loader(namespace, exclude).load(tree)
     shared = list(lint.shared_disks(desired.specs))
     problems = [*desired.problems, *shared, *_job_problems(tree, desired, namespace)]
+    problems += [*_unknown_jobs(tree, desired), *_too_large(desired)]
     schedules: dict[Schedule, list[str]] = {}
     for spec in sorted(desired.specs, key=lambda spec: spec.file):
         if spec.key.type == "csi" and (schedule := spec.settings.snapshots.schedule):
@@ -50,6 +53,32 @@ def render(tree: Tree, exclude: Sequence[str]) -> tuple[list[dict[str, Any]], tu
             {"file": spec.file, "type": volume.type, "mode": spec.declared_mode, "volume": body}
         )
     return rendered, desired.problems
+
+
+def _unknown_jobs(tree: Tree, desired: Desired) -> Iterator[Problem]:
+    """A name from a volward.hcl is told once, at the first volume that has it."""
+    naming = [spec for spec in desired.specs if spec.settings.restart_jobs]
+    volumes = {spec.path for spec in desired.specs}
+    others = (file for file in tree.files if naming and file.path not in volumes)
+    known, told = {name for file in others for name in jobs.names(file)}, set()
+    for spec in sorted(naming, key=lambda spec: spec.file):
+        line = spec.lines.get("restart_jobs")
+        for name in spec.settings.restart_jobs:
+            if name not in known and (line or name not in told):
+                told.add(name)
+                message = (
+                    f"restart_jobs names {name[:64]}{hint(name, known)}, which no job file here has"
+                )
+                yield Problem("warning", spec.file, line or 1, 1, message)
+
+
+def _too_large(desired: Desired) -> Iterator[Problem]:
+    """Only a warning, since a volume that is so large already may stay so."""
+    for spec in desired.specs:
+        if 0 < (limit := spec.settings.max_capacity) < spec.asked_size:
+            line = spec.lines.get("capacity_min") or spec.lines.get("capacity_max", 1)
+            message = reasons.over_max_capacity(spec.asked_size, limit).text
+            yield Problem("warning", spec.file, line, 1, message)
 
 
 def _job_problems(tree: Tree, desired: Desired, namespace: str) -> Iterator[Problem]:

@@ -16,6 +16,7 @@ from volward.plan.host import identity
 from volward.plan.host import retired as host_retired
 from volward.plan.host import unretire as host_unretire
 from volward.plan.inputs import PlanInputs
+from volward.plan.jobs import stopped
 from volward.reconcile.reconciler import PassOptions, Reconciler
 from volward.reconcile.state import StateReader
 from volward.source.tree import NO_FILES, Tree
@@ -81,6 +82,7 @@ def _carry_out(
     lock_wait: float,
 ) -> Plan:
     def planner(inputs: PlanInputs) -> Plan:
+        inputs = stopped.counted(inputs)
         decisions = tuple(limits.when_due(inputs, each) for each in decide(inputs))
         return Plan(decisions, recheck_at=min((d.recheck_at for d in decisions), default=math.inf))
 

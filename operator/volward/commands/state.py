@@ -41,6 +41,9 @@ def import_(
         if new := {m.snapshot.name: m.snapshot for m in snapshots if m.result == "added"}:
             store.save_snapshots({name: each.for_export() for name, each in new.items()})
         store.save({m.entry.key: m.entry.from_export() for m in merged if m.result == "added"})
+        store.save_restarts({r.job: r for r in saved.restarts if r.job not in ledger.restarts})
+        if saved.freeze and not store.freeze.exists:
+            store.freeze.save(saved.freeze)
         # Last, since nothing is removed without it, and a loop that awaits an import goes by it.
         if saved.source and ledger.pin is None:
             store.save_pin(saved.source)

@@ -27,12 +27,13 @@ from volward.daemon.tracker import StatusTracker
 from volward.model.decision import Plan
 from volward.model.errors import VolwardError, describe
 from volward.model.status import Status
+from volward.plan.planner import only_job_starts
 from volward.reconcile.reconciler import Files, PassOptions, Reconciler
 from volward.reconcile.retries import Retries
 from volward.reconcile.state import Options, StateReader
 from volward.source.branch import Branch
 from volward.source.git import GitError
-from volward.source.tree import Tree, valid_text
+from volward.source.tree import NO_FILES, Tree, valid_text
 
 RETRY_PASS = 2.0  # after a pass that could not be made, or whose status could not be written
 LAST_BACKUP_WITHIN = 3.0  # at the end of a term
@@ -150,6 +151,7 @@ class Daemon:
             self._relay = StatusRelay(self._variables)  # frees its copy of the ledger
             for each in watch.DRIFT:
                 self._follow(each, term_over, self._wake.set)
+            self._follow(watch.variable(self._variables, "freeze"), term_over, self._wake.set)
             self._follow(watch.variable(self._variables, "wake"), term_over, on_wake)
             with self._backing_up(leads):
                 self._make_passes(leads, goes_on)
@@ -191,6 +193,7 @@ class Daemon:
     def _make_passes(self, leads: Callable[[], bool], goes_on: Callable[[], bool]) -> None:
         reader = StateReader(self._nomad, self._options)
         reconciler = Reconciler(reader, Retries(first_delay=1.0))
+        without_files = Reconciler(reader, Retries(first_delay=1.0), only_job_starts)
 
         def files(applied: str) -> Tree:
             if self._backup:
@@ -203,11 +206,20 @@ class Daemon:
             if self._poller.has_polled:
                 with self._watchdog.watching():
                     pause = self._pass(reconciler, files, leads)
+                    if self._poller.tree is None and reader.ledger.current.restarts:
+                        self._start_stopped_jobs(without_files, leads)
             if self._publisher.is_behind:
                 pause = min(pause, RETRY_PASS)
             # On a cluster that changes all the time, passes take at most about half of the time.
             self._stop.wait(min(0.25, time.monotonic() - began))
             self._sleep(pause, goes_on)
+
+    def _start_stopped_jobs(self, reconciler: Reconciler, leads: Callable[[], bool]) -> None:
+        """No job stays stopped because a new leader cannot read the source."""
+        options = PassOptions(lock_wait=0, settle_wait=0, may_write=leads, stop=self._stop)
+        with suppress(VolwardError):  # the pass before this has told what is wrong
+            if not self._dry_run:
+                reconciler.apply(lambda _: NO_FILES, options)
 
     def _sleep(self, seconds: float, goes_on: Callable[[], bool]) -> None:
         due = time.monotonic() + seconds

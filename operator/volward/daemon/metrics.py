@@ -1,4 +1,4 @@
-"""Prometheus metrics. Labels are few and fixed, apart from the names of plugins and volumes."""
+"""Prometheus metrics. Labels are few and fixed, but for plugins, volumes and a freeze."""
 
 import math
 from collections import Counter as Tally
@@ -12,6 +12,7 @@ from volward.daemon.poller import SourcePoller
 from volward.daemon.standings import Standings
 from volward.daemon.tracker import StatusTracker
 from volward.model.decision import TROUBLE_FIRST, Exit
+from volward.model.freeze import Freeze
 
 
 class Metrics(Collector):
@@ -68,6 +69,18 @@ class Metrics(Collector):
             plugins.add_metric([name], int(healthy))
         yield plugins
         yield from _snapshots(tracker.standings)
+        yield from _freeze(plan.freeze)
+        stopped = sum(each.cause in ("restarting", "job_failed") for each in plan.job_steps)
+        yield gauge("volward_jobs_restarting", "Jobs that volward stopped, and are not up", stopped)
+
+
+def _freeze(freeze: Freeze | None) -> Iterator[GaugeMetricFamily]:
+    yield GaugeMetricFamily("volward_frozen", "1 during a freeze", int(freeze is not None))
+    if freeze:
+        name, meaning = "volward_freeze_until_timestamp_seconds", "When it ends; +Inf: on a thaw"
+        until = GaugeMetricFamily(name, meaning, labels=["by", "reason"])
+        until.add_metric([freeze.by, freeze.reason], freeze.until or math.inf)
+        yield until
 
 
 def _snapshots(standings: Standings) -> Iterator[GaugeMetricFamily]:

@@ -40,6 +40,7 @@ class StatusTracker:
             self._rows_hold_until = standings.next_overdue(self.standings, now)
             rows = self._rows(plan, now)
         pending = any(each.state == "ready" or each.settling for each in plan.decisions)
+        pending |= any(each.settling for each in plan.job_steps)
         current = tree if tree and tree.revision == plan.revision else None
         lost = (each for each in news if each.alarm and each.state != "ready")
         losses = (Loss(str(each.key), plan.revision[:12]) for each in lost)
@@ -57,6 +58,7 @@ class StatusTracker:
             error=source_error,
             volumes=rows,
             problems=plan.problems,
+            freeze=plan.freeze,
             unchecked=tuple(map(digest, plan.unchecked[:MAX_UNCHECKED])),
             losses=tuple(dict.fromkeys((*self.status.losses, *losses)))[-MAX_LOSSES:],
         )

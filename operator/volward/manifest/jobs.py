@@ -15,6 +15,8 @@ from volward.source.tree import File
 
 MAX_CHARACTERS = 128 * 1024  # the parser takes 300 bytes of memory for each
 _VOLUME_BLOCK = re.compile(r'^[ \t]*volume[ \t]+"([^"\n]*)"', re.M)
+_JOB_BLOCK = re.compile(r'^[ \t]*job[ \t]+"([^"\n]*)"', re.M)
+_ID = re.compile(r'(?:"ID"[ \t]*:|\bid[ \t]*=)[ \t]*"([^"\n]*)"')
 _STICKY = "Nomad refuses per_alloc with sticky; drop sticky: each index keeps its own volume"
 _CANARY = "Nomad refuses per_alloc with canaries; set canary = 0 and roll with max_parallel"
 Body = dict[str, Any]
@@ -67,6 +69,17 @@ def read(file: File, namespace: str) -> JobFile | None:
             )
         )
     return JobFile(Job(namespace, name, tuple(groups)), lines, doc.problems)
+
+
+def names(file: File) -> list[str]:
+    """The IDs that a job file may give its job, even one that cannot be parsed."""
+    try:
+        text = Document(file.shown, file.read()).text
+    except OSError:
+        return []
+    if found := _JOB_BLOCK.findall(text):
+        return [*found, *_ID.findall(text)]
+    return _ID.findall(text) if '"TaskGroups"' in text else []
 
 
 def _parse(text: str) -> Body:

@@ -15,6 +15,7 @@ from volward.manifest import settings as volward_block
 from volward.manifest.decode import decode, top_level
 from volward.manifest.document import Document
 from volward.manifest.lint import TEMPLATE_MARK, Lint
+from volward.model.schedule import Window
 from volward.model.spec import Desired, Problem, Settings, Spec
 from volward.model.volume import Key
 from volward.source.tree import DEFAULTS_FILE, File, Tree
@@ -100,6 +101,7 @@ class Loader:
             origin=tree.origin,
             revision=tree.revision,
             held_specs=tuple(held),
+            windows=folders.windows,
         )
 
     def _is_excluded(self, file: File, defaults: Defaults, tree: Tree) -> bool:
@@ -170,6 +172,10 @@ class _Folders:
             for file in tree.files
             if posixpath.basename(file.path) == DEFAULTS_FILE
         }
+
+    @property
+    def windows(self) -> dict[str, Window | None]:
+        return {path: own["window"] for path, own in self._own.items() if own and "window" in own}
 
     def defaults(self, folder: str) -> Defaults:
         if folder not in self._defaults:

@@ -4,7 +4,9 @@ from collections.abc import Callable
 from functools import partial
 from typing import Any
 
-from volward.manifest import snapshots, values
+from msgspec.structs import replace
+
+from volward.manifest import snapshots, values, window
 from volward.manifest.decode import KEYS
 from volward.manifest.document import Document, did_you_mean
 from volward.manifest.syntax import Block, Item
@@ -16,6 +18,7 @@ _ONE_VOLUME_ONLY = ("discard_once", "renamed_from", "restore_from", "clone_from"
 # Each blocked member of a set prints a line of its own.
 _REPEATABLE = ("discard_once", "restore_from")
 _MAX_RESTORE = 128
+_MAX_JOBS = 100
 
 
 def read(doc: Document, items: list[Item], *, defaults: bool = False) -> dict[str, Any]:
@@ -35,6 +38,8 @@ def read(doc: Document, items: list[Item], *, defaults: bool = False) -> dict[st
             found[item.key] = _READERS[item.key](doc, item)
     if "grace" in found:
         found["has_grace"] = found["grace"] > 0
+    if defaults and found.get("window"):
+        found["window"] = replace(found["window"], inherited=True)
     return found
 
 
@@ -89,6 +94,25 @@ def _grace(doc: Document, item: Item) -> float:
         return 0.0
 
 
+def _restart_jobs(doc: Document, item: Item) -> tuple[str, ...]:
+    names = _one_or_more(doc, item)
+    if len(names) > _MAX_JOBS:
+        doc.error(item.offset, f"restart_jobs ends at {_MAX_JOBS} jobs")
+    elif any("/" in name for name in names):
+        advice = "a job is in its volume's namespace, and one whose ID has a / cannot be stopped"
+        doc.error(item.offset, f"restart_jobs takes IDs without a /: {advice}")
+    elif not all(name not in ("", "true", "false") and " " not in name for name in names):
+        doc.error(item.offset, 'restart_jobs takes the IDs of jobs, as in ["postgres", "backup"]')
+    return names
+
+
+def _max_capacity(doc: Document, item: Item) -> int:
+    earlier, limit = len(doc.problems), values.size(doc, item)
+    if limit < 1000**2 and len(doc.problems) == earlier:
+        doc.error(item.offset, 'max_capacity is at least "1MB"; write it with its unit, as "2TiB"')
+    return limit
+
+
 def _per_alloc(doc: Document, item: Item) -> PerAlloc | None:
     body = list(values.known(doc, next(values.blocks(doc, item), []), ("count", "job")))
     text = values.verbatim(doc, body[0]) if len(body) == 1 else ""
@@ -119,4 +143,7 @@ _READERS: dict[str, Callable[[Document, Item], object]] = {
     "snapshots": snapshots.read,
     "restore_from": _restore_from,
     "clone_from": _clone_from,
+    "restart_jobs": _restart_jobs,
+    "window": window.read,
+    "max_capacity": _max_capacity,
 }

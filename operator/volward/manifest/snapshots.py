@@ -3,7 +3,6 @@
 from volward.manifest import schedule, values
 from volward.manifest.document import Document
 from volward.manifest.syntax import Item
-from volward.manifest.tokens import Token
 from volward.model.spec import Snapshots
 
 _KEYS = (*schedule.KEYS, "keep", "before_change")
@@ -12,7 +11,7 @@ _MAX_KEEP = 1000
 
 def read(doc: Document, block: Item) -> Snapshots:
     earlier = len(doc.problems)
-    items = _items(doc, block)
+    items = values.single_values(doc, block, _KEYS)
     found = Snapshots(
         schedule.read(doc, items),
         _keep(doc, items["keep"]) if "keep" in items else None,
@@ -27,21 +26,6 @@ def read(doc: Document, block: Item) -> Snapshots:
         advice = "add cron, every or before_change = true"
         doc.warn(items["keep"].offset, f"keep alone takes no snapshots; {advice}")
     return found
-
-
-def _items(doc: Document, block: Item) -> dict[str, Item]:
-    body, *others = list(values.blocks(doc, block)) or [[]]
-    if others:
-        doc.error(block.offset, "snapshots is set twice; remove one")
-    items: dict[str, Item] = {}
-    for item in values.known(doc, body, _KEYS):
-        if item.key in items:
-            doc.error(item.offset, f"{item.key} is set twice; remove one")
-        elif isinstance(item.value, Token):
-            items[item.key] = item
-        else:
-            doc.error(item.offset, f"{item.key} takes a single value, not a block or a list")
-    return items
 
 
 def _keep(doc: Document, item: Item) -> int | None:

@@ -117,6 +117,22 @@ def known(doc: Document, body: list[Item], names: Collection[str]) -> Iterator[I
             doc.error(item.offset, f"unknown key {item.key[:64]}; {did_you_mean(item.key, names)}")
 
 
+def single_values(doc: Document, block: Item, names: Collection[str]) -> dict[str, Item]:
+    """The keys of a block that stands once, and takes one value for each."""
+    body, *others = list(blocks(doc, block)) or [[]]
+    if others:
+        doc.error(block.offset, f"{block.key} is set twice; remove one")
+    items: dict[str, Item] = {}
+    for item in known(doc, body, names):
+        if item.key in items:
+            doc.error(item.offset, f"{item.key} is set twice; remove one")
+        elif isinstance(item.value, Token):
+            items[item.key] = item
+        else:
+            doc.error(item.offset, f"{item.key} takes a single value, not a block or a list")
+    return items
+
+
 def strings(doc: Document, item: Item) -> tuple[str, ...]:
     if not isinstance(item.value, list):
         doc.error(item.offset, f'{item.key} is a list; write {item.key} = ["…"]')

@@ -7,6 +7,7 @@ from typing import Literal
 from msgspec import Struct
 from msgspec.structs import replace
 
+from volward.model.freeze import Freeze
 from volward.model.ledger import Pin
 from volward.model.ops import Create, Op, Record, RecordOp, is_build
 from volward.model.progress import Progress
@@ -67,6 +68,9 @@ Cause = Literal[
     "unsettled",
     "in_progress",
     "locked",
+    "restarting",
+    "window",
+    "frozen",
     # What a person must decide
     "cannot_copy",
     "cannot_create",
@@ -82,6 +86,7 @@ Cause = Literal[
     "no_namespace",
     "untrusted_source",
     "max_destroy",
+    "max_capacity",
     # What went wrong
     "invalid",
     "unreadable",
@@ -89,6 +94,7 @@ Cause = Literal[
     "denied",
     "call_failed",
     "copy_failed",
+    "job_failed",
 ]
 # What becomes of the data. With "retired" the ID gets an empty disk or none, and the old is kept.
 Data = Literal["kept", "copied", "retired", "erased"]
@@ -124,6 +130,7 @@ class Reason(Struct, frozen=True):
     claims: tuple[Claim, ...] = ()  # those that the text names
     until: float = math.inf  # when time alone may end it
     settling: bool = False  # it ends soon, with no step of ours
+    needs_it_free: bool = False  # a stop of the jobs among `claims` would end it
 
 
 class Decision(Struct, frozen=True):
@@ -157,6 +164,10 @@ class Decision(Struct, frozen=True):
     means: Means = ""
     progress: Progress | None = None  # while a copy job is at work
     snapshots: tuple[str, ...] = ()  # the names of those that it waits for or builds on
+    held_by: tuple[Claim, ...] = ()  # those that must end before the whole edit can be made
+    stops: tuple[str, ...] = ()  # the jobs that are stopped for it, or will be
+    once_free: tuple[Op, ...] = ()  # its first ops, where nothing but that stop comes before them
+    concerns: tuple[Key, ...] = ()  # of a job's step: the volumes that get its notes
 
     def because(self, reason: Reason) -> "Decision":
         return replace(
@@ -168,6 +179,7 @@ class Decision(Struct, frozen=True):
             claims=reason.claims,
             recheck_at=min(self.recheck_at, reason.until),
             settling=reason.settling,
+            held_by=reason.claims if reason.needs_it_free else self.held_by,
         )
 
     @property
@@ -194,10 +206,12 @@ class Plan(Struct, frozen=True):
     # One for each snapshot that is being taken or deleted. They change neither `id` nor `exit`.
     snapshot_steps: tuple[Decision, ...] = ()
     standings: dict[Key, Standing] = {}  # of the volumes that have snapshots, or a schedule
+    job_steps: tuple[Decision, ...] = ()  # one for each job that is being stopped or started
+    freeze: Freeze | None = None
 
     @property
     def steps(self) -> tuple[Decision, ...]:
-        return self.decisions + self.snapshot_steps
+        return self.decisions + self.snapshot_steps + self.job_steps
 
     @property
     def has_work(self) -> bool:
@@ -219,7 +233,6 @@ def plan_id(decisions: tuple[Decision, ...]) -> str:
     for each in decisions:
         shown = [change for change in each.changes if change.field not in HIDDEN_FIELDS]
         if each.action != "none" and (shown or each.action != "update"):
-            steps.append(
-                (each.key, each.action, each.disk, each.asked, shown, each.state == "blocked")
-            )
+            step = each.key, each.action, each.disk, each.asked, shown, each.state == "blocked"
+            steps.append((*step, *each.stops))
     return digest(steps, length=12)

@@ -9,8 +9,10 @@ from msgspec import Struct
 from msgspec.structs import replace
 
 from volward.model.errors import VolwardError
+from volward.model.freeze import Freeze
 from volward.model.ledger import Entry, Ledger, Pin
 from volward.model.live import ClusterState, Unknown
+from volward.model.restart import Restart
 from volward.model.secrets import masked
 from volward.model.snapshot import Catalog, Snapshot
 from volward.model.volume import Key, Volume
@@ -34,6 +36,8 @@ class Export(Struct, frozen=True, kw_only=True, omit_defaults=True, forbid_unkno
     source: Pin | None
     entries: tuple[Entry, ...]
     snapshots: tuple[Snapshot, ...] = ()
+    restarts: tuple[Restart, ...] = ()
+    freeze: Freeze | None = None
 
     @classmethod
     def of(cls, name: str, ledger: Ledger, snapshots: Catalog | None = None) -> "Export":
@@ -46,6 +50,8 @@ class Export(Struct, frozen=True, kw_only=True, omit_defaults=True, forbid_unkno
             source=ledger.pin,
             entries=entries,
             snapshots=tuple(named[each].for_export() for each in sorted(named)),
+            restarts=tuple(ledger.restarts[job] for job in sorted(ledger.restarts)),
+            freeze=ledger.freeze,
         )
 
     def text(self) -> str:
@@ -54,8 +60,11 @@ class Export(Struct, frozen=True, kw_only=True, omit_defaults=True, forbid_unkno
 
     def says_the_same_as(self, other: "Export") -> bool:
         """The last commit apart, which moves with every push."""
-        pins = [each.source and replace(each.source, commit="") for each in (self, other)]
-        return self.entries == other.entries and pins[0] == pins[1] and self.has_snapshots_of(other)
+        own, its = (
+            (e.entries, e.restarts, e.freeze, e.source and replace(e.source, commit=""))
+            for e in (self, other)
+        )
+        return own == its and self.has_snapshots_of(other)
 
     def has_snapshots_of(self, other: "Export") -> bool:
         """The same ones in the same states, whatever a retry has written of its failure."""
@@ -116,6 +125,10 @@ def _flaws(export: Export) -> Iterator[str]:
             yield f"{label} holds the value of a secret"
         seen.add(key)
     yield from _snapshot_flaws(export.snapshots)
+    times = [each.until for restart in export.restarts for each in restart.setbacks]
+    times += [export.freeze.until or 0] if export.freeze else []
+    if not all(0 <= each < _END_OF_TIME for each in times):
+        yield "a freeze or a job's record has an impossible time"
 
 
 def _snapshot_flaws(snapshots: Iterable[Snapshot]) -> Iterator[str]:

@@ -12,7 +12,11 @@ from msgspec import Struct
 from msgspec.structs import replace
 
 from volward.model import copy_job
+from volward.model.copy_job import JobKey
+from volward.model.freeze import Freeze
 from volward.model.live import Live
+from volward.model.restart import Restart
+from volward.model.schedule import Window
 from volward.model.secrets import Seal
 from volward.model.spec import OnRemove, Origin, Settings
 from volward.model.volume import Key, Mode, Volume
@@ -118,15 +122,17 @@ class RemovalPolicy(NamedTuple):
     on_remove: OnRemove
     grace: float
     retires: bool = False  # a host volume is kept for the grace
+    window: Window | None = None
 
     @classmethod
     def of(cls, settings: Settings) -> "RemovalPolicy":
-        return cls(settings.on_remove, settings.grace, settings.has_grace)
+        return cls(settings.on_remove, settings.grace, settings.has_grace, settings.window)
 
     def at_least(self, other: "RemovalPolicy") -> "RemovalPolicy":
-        """The stricter of the two in each respect."""
+        """The stricter of the two in each respect. Of two windows, the other's counts."""
         on_remove = self.on_remove if self.on_remove == other.on_remove else "retain"
-        return RemovalPolicy(on_remove, max(self.grace, other.grace), self.retires or other.retires)
+        grace, retires = max(self.grace, other.grace), self.retires or other.retires
+        return RemovalPolicy(on_remove, grace, retires, other.window or self.window)
 
 
 class Entry(Struct, frozen=True, omit_defaults=True, forbid_unknown_fields=True):
@@ -154,6 +160,7 @@ class Entry(Struct, frozen=True, omit_defaults=True, forbid_unknown_fields=True)
     restored_from: tuple[str, ...] = ()  # the `restore_from` lines that are spent
     retires: bool = False  # a removal keeps this host volume for its grace
     meets: str = ""  # a digest of constraints that its node meets, and Nomad's record lacks
+    window: Window | None = None  # that a removal waits for
 
     @property
     def format(self) -> int:
@@ -170,11 +177,11 @@ class Entry(Struct, frozen=True, omit_defaults=True, forbid_unknown_fields=True)
             self.meets,
             self.key.type == "host" and (retirement or self.is_changing_names),
         )
-        return 2 if any(newer) else 1
+        return 3 if self.window else 2 if any(newer) else 1
 
     @property
     def policy(self) -> RemovalPolicy:
-        return RemovalPolicy(self.on_remove, self.grace, self.retires)
+        return RemovalPolicy(self.on_remove, self.grace, self.retires, self.window)
 
     @property
     def disk_name(self) -> str:
@@ -237,8 +244,14 @@ class Entry(Struct, frozen=True, omit_defaults=True, forbid_unknown_fields=True)
         return replace(self._under(policy), key=key, path=path)
 
     def _under(self, policy: RemovalPolicy) -> "Entry":
-        retires = policy.retires and policy.on_remove == "delete"
-        return replace(self, on_remove=policy.on_remove, grace=policy.grace, retires=retires)
+        deletes = policy.on_remove == "delete"
+        return replace(
+            self,
+            on_remove=policy.on_remove,
+            grace=policy.grace,
+            retires=policy.retires and deletes,
+            window=policy.window if deletes and not self.retirement else None,
+        )
 
     def synced(self, mode: Mode, applied: Volume, seal: Seal, live: Live | None) -> "Entry":
         """The file has been applied, this is its disk, and nothing is under way."""
@@ -267,7 +280,7 @@ class Entry(Struct, frozen=True, omit_defaults=True, forbid_unknown_fields=True)
 
     def tightened(self, policy: RemovalPolicy) -> "Entry":
         """Consent to a deletion is taken back, or put off. A running grace gets longer too."""
-        on_remove, grace, _ = stricter = self.policy.at_least(policy)
+        on_remove, grace, *_ = stricter = self.policy.at_least(policy)
         retirement = self.retirement
         if retirement and (expires := retirement.expires) is not None:
             if retirement.cause == "delete" and on_remove == "retain":
@@ -387,6 +400,7 @@ class Entry(Struct, frozen=True, omit_defaults=True, forbid_unknown_fields=True)
             intent=None,
             refusal=None,
             retirement=retirement,
+            window=None,
         )
 
     def attempt_given_up(self, new: Volume, now: float) -> "Entry":
@@ -397,10 +411,8 @@ class Entry(Struct, frozen=True, omit_defaults=True, forbid_unknown_fields=True)
     def missed(self, retired_id: str, now: float) -> "Entry":
         """The entry of a disk that seems gone, so that it can still come back."""
         retirement = Retirement(self.key.id, "lost", now)
-        key = self.key._replace(id=retired_id)
-        return replace(
-            self, key=key, index=0, lost="", intent=None, refusal=None, retirement=retirement
-        )
+        missed = replace(self, key=self.key._replace(id=retired_id), retirement=retirement)
+        return replace(missed, index=0, lost="", intent=None, refusal=None, window=None)
 
     @property
     def _build(self) -> Build:
@@ -467,3 +479,5 @@ class Pin(Struct, frozen=True, forbid_unknown_fields=True):
 class Ledger(Struct, frozen=True):
     entries: Mapping[Key, Entry] = {}
     pin: Pin | None = None
+    restarts: Mapping[JobKey, Restart] = {}
+    freeze: Freeze | None = None  # also once its time is over

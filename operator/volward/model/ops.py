@@ -8,6 +8,7 @@ from msgspec import Struct
 from volward.model.copy_job import CopyJob, JobKey
 from volward.model.errors import Fault
 from volward.model.ledger import Entry
+from volward.model.restart import Restart
 from volward.model.snapshot import Snapshot
 from volward.model.volume import STAGING_PREFIX, Key, Mode, Volume
 
@@ -28,6 +29,13 @@ class RecordSnapshot(Struct, frozen=True):
 
     name: str
     snapshot: Snapshot | None
+
+
+class RecordRestart(Struct, frozen=True):
+    """Writes the record of a job, or with none drops it."""
+
+    job: JobKey
+    restart: Restart | None
 
 
 class Create(Struct, frozen=True):
@@ -121,12 +129,47 @@ class Evaluate(Struct, frozen=True):
     job: str
 
 
+class VetJob(Struct, frozen=True):
+    """Fails unless the job can be stopped now, and started again as it is. Writes nothing."""
+
+    job: JobKey
+    version: int
+
+
+class StopJob(Struct, frozen=True):
+    """Tags that version, so that Nomad keeps it, and stops the job. Not if it has another."""
+
+    job: JobKey
+    version: int
+
+
+class StartJob(Struct, frozen=True):
+    """Reverts a job to a version, unless it has another than `over` by now."""
+
+    job: JobKey
+    version: int
+    over: int
+    stable: tuple[int, ...] = ()  # stopped versions, to which auto_revert must not go back
+
+
+class ScaleJob(Struct, frozen=True):
+    job: JobKey
+    group: str
+    count: int
+
+
+class UntagJob(Struct, frozen=True):
+    job: JobKey
+    tag: str
+
+
 SnapshotOp = TakeSnapshot | DeleteSnapshot
 CopyOp = VetCopy | StartCopy | EndCopy
 NameOp = Rename | FreeName
 VolumeOp = Create | Register | Update | Deregister | Delete | NameOp | SnapshotOp | CopyOp
-RecordOp = Record | RecordSnapshot
-Op = RecordOp | VolumeOp | Evaluate
+JobOp = VetJob | StopJob | StartJob | ScaleJob | UntagJob
+RecordOp = Record | RecordSnapshot | RecordRestart
+Op = RecordOp | VolumeOp | JobOp | Evaluate
 NOT_READY = "NotReady"  # stands in for a code where the plugin has a snapshot that is not ready
 
 
@@ -146,9 +189,16 @@ class OpFailure(Struct, frozen=True):
 
     @property
     def is_busy(self) -> bool:
-        """Whether the plugin may still be making the disk or the snapshot."""
+        """Whether it is only too early: a plugin is still at work, or Nomad on a job."""
+        if isinstance(self.op, JobOp):
+            must_land = isinstance(self.op, StartJob | ScaleJob) and self.is_unanswered
+            return must_land or self.fault is Fault.WAITING
         takes_long = is_build(self.op) or isinstance(self.op, TakeSnapshot)
         return takes_long and self.code in ("Aborted", "DeadlineExceeded", NOT_READY)
+
+    @property
+    def is_unanswered(self) -> bool:
+        return self.fault in (Fault.PASSING, Fault.UNCLEAR)
 
     @property
     def is_plugins_no(self) -> bool:

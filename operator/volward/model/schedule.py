@@ -1,4 +1,4 @@
-"""Times that recur: a cron expression in a time zone, or an interval."""
+"""Times that recur: a cron expression in a time zone or an interval, and windows."""
 
 import math
 from datetime import UTC, datetime, timedelta, tzinfo
@@ -34,6 +34,18 @@ class Schedule(Struct, frozen=True):
     @property
     def zone(self) -> tzinfo:
         return _zone(self.time_zone)
+
+
+class Window(Struct, frozen=True, omit_defaults=True, forbid_unknown_fields=True):
+    """It opens by the wall clock, and stays open for so many seconds whatever that clock does."""
+
+    schedule: Schedule
+    duration: float
+    inherited: bool = False  # from a volward.hcl
+
+    def opening(self, now: float) -> float:
+        """When the window opened if it is open, or else when it opens next."""
+        return self.schedule.after(now - self.duration)
 
 
 def plain_cron(cron: str) -> str:

@@ -6,7 +6,7 @@ from typing import Literal
 from msgspec import Struct
 from msgspec.structs import fields
 
-from volward.model.schedule import Schedule
+from volward.model.schedule import Schedule, Window
 from volward.model.usage import split_index
 from volward.model.volume import Key, Mode, Volume
 
@@ -26,6 +26,8 @@ _FIRST_SETTINGS = (
     "per_node",
     "exclude",
 )
+# These say when and whether a change may go on, not what it is. Editing one undoes no copy.
+_TIMING = ("restart_jobs", "window", "max_capacity")
 
 
 class PerAlloc(Struct, frozen=True):
@@ -58,6 +60,9 @@ class Settings(Struct, frozen=True):
     restore_from: tuple[str, ...] = ()  # as written, with any `#text` after a name
     clone_from: str = ""
     has_grace: bool = False  # of a host volume: one is written out, so it is not erased at once
+    restart_jobs: tuple[str, ...] = ()
+    window: Window | None = None
+    max_capacity: int = 0
 
     @property
     def is_set(self) -> bool:
@@ -69,7 +74,7 @@ class Settings(Struct, frozen=True):
         return {
             name: getattr(self, name)
             for name, default in _defaults(type(self))
-            if name in _FIRST_SETTINGS or getattr(self, name) != default
+            if name in _FIRST_SETTINGS or (name not in _TIMING and getattr(self, name) != default)
         }
 
 
@@ -107,6 +112,11 @@ class Spec(Struct, frozen=True):
         if self.index is None or split_index(name)[1] is not None:
             return (named,)
         return named._replace(id=f"{name}[{self.index}]"), named
+
+    @property
+    def asked_size(self) -> int:
+        """With no minimum, a plugin may give the maximum."""
+        return self.volume.capacity_min or self.volume.capacity_max
 
     @property
     def declared_mode(self) -> Mode:
@@ -161,6 +171,7 @@ class Desired(Struct, frozen=True, dict=True):
     origin: Origin = Origin("", ())
     revision: str = ""
     held_specs: tuple[Spec, ...] = ()  # read, and not to be applied: they can only withdraw consent
+    windows: dict[str, Window | None] = {}  # by the folder whose volward.hcl has it
 
     @cached_property
     def has_errors(self) -> bool:

@@ -5,6 +5,7 @@ from typing import Literal
 from msgspec import Struct
 
 from volward.model.decision import TROUBLE_FIRST, Action, Decision, State
+from volward.model.freeze import Freeze
 from volward.model.spec import Problem
 
 SnapshotTrouble = Literal["", "overdue", "failing"]
@@ -94,6 +95,7 @@ class Status(Struct, frozen=True):
     rejected: tuple[str, ...] = ()  # commits that the source has and the loop refuses, shortened
     losses: tuple[Loss, ...] = ()  # the latest; a pass exits 3 only once for each
     backup: Backup | None = None
+    freeze: Freeze | None = None
 
     @property
     def tells_of_snapshots(self) -> bool:

@@ -49,3 +49,12 @@ def seconds(duration: str) -> float:
     if not re.fullmatch(f"(?:{_DURATION}){{1,5}}|0", duration):
         raise ValueError('not a duration; write it like "30s", "15m", "24h" or "7d"')
     return sum(float(count) * _SECONDS[unit] for count, unit in re.findall(_DURATION, duration))
+
+
+def duration(seconds: float) -> str:
+    """As a file would have it, such as `1h30m`."""
+    parts = []
+    for unit, length in (("d", 86400), ("h", 3600), ("m", 60)):
+        count, seconds = divmod(seconds, length)
+        parts.append((count, unit))
+    return "".join(f"{count:g}{unit}" for count, unit in (*parts, (seconds, "s")) if count)

@@ -2,7 +2,7 @@
 
 import re
 from collections import defaultdict
-from collections.abc import Iterable, Iterator, Sequence
+from collections.abc import Collection, Iterable, Iterator, Mapping, Sequence
 from typing import Literal, NamedTuple
 
 from msgspec import Struct
@@ -44,6 +44,10 @@ class Job(Struct, frozen=True):
     groups: tuple[Group, ...]
     active: bool = True  # neither stopped nor a finished batch job
     parent: bool = False  # periodic or parameterised: it has no allocations of its own
+    type: str = "service"
+    version: int = 0
+    created: int = 0  # its CreateIndex
+    plugins: tuple[str, ...] = ()  # the CSI plugins that its tasks run
 
     def requests(self) -> Iterator[tuple[Mount, str]]:
         """Each mount with each volume that it names at the job's present size."""
@@ -74,7 +78,9 @@ class StickyClaim(Struct, frozen=True):
 class Claim(NamedTuple):
     """One reason to count a volume as in use."""
 
-    kind: Literal["allocation", "pending", "job", "sticky", "purged", "unread", "unseen"]
+    kind: Literal[
+        "allocation", "pending", "job", "restarting", "sticky", "purged", "unread", "unseen"
+    ]
     job: str = ""
     id: str = ""
 
@@ -82,6 +88,8 @@ class Claim(NamedTuple):
         match self.kind:
             case "job":
                 return f"job {self.job} (not stopped)"
+            case "restarting":
+                return f"job {self.job} (stopped by volward, and about to run again)"
             case "sticky":
                 return f"job {self.job} (sticky claim {self.id[:8]})"
             case "purged":
@@ -99,7 +107,7 @@ class Claim(NamedTuple):
         """The words of the `nomad` command that ends this claim."""
         if self.kind == "sticky":
             return "volume", "claim", "delete", self.id
-        return ("job", "stop", self.job) if self.job else ()
+        return ("job", "stop", self.job) if self.job and self.kind != "restarting" else ()
 
 
 class Usage:
@@ -114,8 +122,12 @@ class Usage:
         purged: Iterable[str] = (),
         unread: Iterable[str] = (),
         blind: bool = False,
+        restarting: Mapping[str, Collection[Key]] | None = None,
     ) -> None:
+        """`restarting` has the jobs that volward stops, each with the volumes that it frees."""
         self.jobs = {job.id: job for job in jobs}
+        self.allocations = tuple(allocations)
+        self._restarting = dict(restarting or {})
         self.sticky = tuple(sticky)
         self.purged = tuple(purged)
         self.unread = tuple(unread)  # jobs that may name any volume
@@ -123,9 +135,9 @@ class Usage:
         self._jobs: dict[tuple[str, str], dict[str, Job]] = defaultdict(dict)
         self._allocations: dict[tuple[str, str], list[Allocation]] = defaultdict(list)
         for job in self.jobs.values():
-            for mount, name in job.requests() if job.active else ():
+            for mount, name in job.requests() if job.active or job.id in self._restarting else ():
                 self._jobs[mount.type, name][job.id] = job
-        for allocation in allocations:
+        for allocation in self.allocations:
             for mount in allocation.mounts:
                 names = {mount.volume_for(allocation.index)}  # guard: per-alloc-claim
                 if mount.type == "host":  # guard: label-counts-as-source
@@ -135,8 +147,38 @@ class Usage:
                 for name in names:
                     self._allocations[mount.type, name].append(allocation)
 
+    def while_restarting(self, jobs: Mapping[str, Collection[Key]]) -> "Usage":
+        """With these jobs as users of all their volumes but the given ones, though stopped."""
+        return self._with(self.jobs.values(), self.allocations, jobs)
+
+    def without(self, jobs: Collection[str]) -> "Usage":
+        """As it will be once these jobs have stopped. Their sticky claims stay."""
+        others = (job for job in self.jobs.values() if job.id not in jobs)
+        allocations = (each for each in self.allocations if each.job not in jobs)
+        return self._with(others, allocations, self._restarting)
+
+    def _with(
+        self,
+        jobs: Iterable[Job],
+        allocations: Iterable[Allocation],
+        restarting: Mapping[str, Collection[Key]],
+    ) -> "Usage":
+        return Usage(
+            jobs,
+            allocations,
+            self.sticky,
+            purged=self.purged,
+            unread=self.unread,
+            blind=self.blind,
+            restarting=restarting,
+        )
+
     def jobs_naming(self, key: Key) -> list[Job]:
         return list(self._jobs.get((key.type, key.id), {}).values())
+
+    def is_let_go(self, key: Key, job: str) -> bool:
+        """Whether volward has stopped that job for this volume."""
+        return key._replace(node="") in self._restarting.get(job, ())
 
     def holders(self, volume: Volume, listed: Iterable[str] = ()) -> list[Claim]:
         """The allocations on a volume. `listed` are those that Nomad itself reports."""
@@ -152,7 +194,11 @@ class Usage:
         claims = self.holders(volume, listed)
         running = {claim.job for claim in claims}
         naming = self.jobs_naming(volume.key)  # guard: job-without-allocation
-        claims += [Claim("job", job.id) for job in naming if job.id not in running]
+        claims += [
+            Claim("job" if job.active else "restarting", job.id)
+            for job in naming
+            if job.id not in running and not self.is_let_go(volume.key, job.id)
+        ]
         sticky = [s for s in self.sticky if s.volume_id == volume.id]  # guard: sticky-claim
         claims += [Claim("sticky", each.job, each.id) for each in sticky]
         claims += [Claim("purged", job) for job in self.purged]

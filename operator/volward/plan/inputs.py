@@ -7,10 +7,12 @@ from dataclasses import dataclass, field
 from functools import cached_property
 
 from volward.model import probes
-from volward.model.copy_job import CopyRun
+from volward.model.copy_job import CopyRun, JobKey
+from volward.model.freeze import Freeze
 from volward.model.ledger import Entry, Ledger
 from volward.model.live import ClusterState, Plugin, Unknown
 from volward.model.ops import Call, OpFailure
+from volward.model.restart import JobState
 from volward.model.secrets import SecretResolver
 from volward.model.snapshot import Catalog, Snapshot
 from volward.model.spec import Desired, Spec, Unsettled
@@ -30,6 +32,8 @@ class Policy:
     copy_timeout: float = 12 * 3600.0
     unattended: bool = False  # the loop, where nobody has looked at the folder first
     copy_image: str = ""  # without one, no copy job is run
+    job_timeout: float = 600.0
+    own_job: str = ""  # the Nomad job that this process runs in
 
 
 @dataclass(frozen=True)
@@ -52,6 +56,14 @@ class PlanInputs:
     just_recorded: frozenset[str] = frozenset()  # the snapshots that this pass has written about
     queued_deletes: frozenset[str] = frozenset()  # of snapshots: marked, and surely not yet sent
     copy_runs: Mapping[Key, tuple[CopyRun, ...] | Unknown] = field(default_factory=dict)
+    # Of the jobs whose stop the ledger has. None is one that Nomad lacks.
+    jobs: Mapping[JobKey, JobState | Unknown | None] = field(default_factory=dict)
+    hidden_freeze: str = ""  # its path, if the token may not read it
+
+    @property
+    def freeze(self) -> Freeze | None:
+        freeze = self.ledger.freeze
+        return freeze if freeze and freeze.holds_at(self.now) else None
 
     @cached_property
     def specs(self) -> dict[Key, Spec]:

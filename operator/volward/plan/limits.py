@@ -36,6 +36,7 @@ def paused(inputs: PlanInputs, decision: Decision, entry: Entry | None) -> Decis
         destroys=False,
         underway=False,
         settling=False,
+        held_by=(),
     )
 
 
@@ -85,7 +86,8 @@ def member_by_member(inputs: PlanInputs, decisions: list[Decision]) -> list[Deci
             (m for m in members if m.underway or m.settling or (m.ops and m not in due)), None
         )
         for member in due:
-            ahead = failed or busy or due[0]
+            # With their job stopped, turns would only make the outage longer.
+            ahead = failed or (member if member.stops else busy or due[0])
             if ahead is not member:  # guard: member-by-member
                 held[member.key] = replace(
                     hold(member, _behind(ahead, failed=ahead is failed)), destroys=False

@@ -1,7 +1,9 @@
 """Goes through the files and the ledger, and hands each volume to the rules of its type."""
 
 import dataclasses
-from collections.abc import Iterator, Mapping
+import math
+from collections.abc import Iterable, Iterator, Mapping
+from functools import partial
 
 import msgspec
 from msgspec.structs import replace
@@ -12,9 +14,9 @@ from volward.model.ledger import MAX_VOLUME_BYTES, Entry
 from volward.model.live import Unknown
 from volward.model.ops import Record
 from volward.model.secrets import masked
-from volward.model.spec import Spec
+from volward.model.spec import Problem, Spec
 from volward.model.volume import Key
-from volward.plan import limits, pacing, reasons
+from volward.plan import freeze, limits, pacing, reasons, window
 from volward.plan.context import VolumeContext
 from volward.plan.csi import attempt
 from volward.plan.csi import table as csi
@@ -23,7 +25,8 @@ from volward.plan.host import identity
 from volward.plan.host import table as host
 from volward.plan.host.placement import Placer
 from volward.plan.inputs import PlanInputs
-from volward.plan.rules import meanwhile, retype, source, timing, withdrawal
+from volward.plan.jobs import holders, steps, stopped, told
+from volward.plan.rules import max_capacity, meanwhile, retype, source, timing, withdrawal
 from volward.plan.snapshots import standing, upkeep
 
 
@@ -36,21 +39,23 @@ def plan(inputs: PlanInputs) -> Plan:
     if misplaced:
         problems = (*inputs.desired.problems, *misplaced.values())
         inputs = dataclasses.replace(inputs, desired=replace(inputs.desired, problems=problems))
+    inputs = stopped.counted(inputs)
     stricter = withdrawal.stricter_entries(inputs)
     entries = {**inputs.ledger.entries, **stricter}
     decisions = list(_each_volume(inputs, entries, skip=misplaced))
-    decisions = limits.one_disk_each(decisions)
-    decisions = pacing.names_apart(inputs, pacing.few_copies(inputs, decisions))
-    decisions = limits.max_destroy(inputs, decisions)
-    decisions = limits.member_by_member(inputs, decisions)
-    decisions = [standing.told(inputs, meanwhile.if_held(each)) for each in decisions]
+    decisions = holders.weighed(inputs, decisions, partial(_these_volumes, entries))
+    decisions = _within_limits(inputs, decisions)
+    job_steps = tuple(steps.decide(inputs, decisions))
+    decisions = [standing.told(inputs, each) for each in told.volumes(inputs, decisions, job_steps)]
     ordered = tuple(sorted(decisions, key=lambda decision: decision.key))
     snapshots = upkeep.decide(inputs, ordered)
-    steps = tuple(limits.when_due(inputs, each) for each in snapshots.steps)
+    snapshot_steps = tuple(limits.when_due(inputs, each) for each in snapshots.steps)
+    if frozen := inputs.freeze:
+        snapshot_steps = tuple(freeze.snapshot(frozen, each) for each in snapshot_steps)
     decided = {decision.key for decision in ordered}
     return Plan(
         ordered,
-        problems=(*inputs.desired.problems, *jobs.in_cluster(inputs), *source.warnings(inputs)),
+        problems=(*_problems(inputs, ordered), *told.problems(job_steps)),
         revision=inputs.desired.revision,
         pin=source.next_pin(inputs),
         plugins={name: not inputs.plugin(name).trouble for name in inputs.cluster.plugins},
@@ -60,13 +65,48 @@ def plan(inputs: PlanInputs) -> Plan:
         ),
         withdrawals=tuple(Record(key, entry) for key, entry in stricter.items()),
         recheck_at=min(
-            timing.next_look(inputs, ordered + steps, entries.values()), snapshots.recheck_at
+            timing.next_look(inputs, ordered + snapshot_steps + job_steps, entries.values()),
+            snapshots.recheck_at,
+            (frozen and frozen.until) or math.inf,
         ),
-        snapshot_steps=steps,
+        snapshot_steps=snapshot_steps,
         standings={
             spec.key: found for spec in inputs.desired.specs if (found := standing.of(inputs, spec))
         },
+        job_steps=job_steps,
+        freeze=frozen,
     )
+
+
+def only_job_starts(inputs: PlanInputs) -> Plan:
+    """For a pass that has no files. No change can go on, so no job stays stopped for one."""
+    job_steps = tuple(steps.decide(inputs, ()))
+    return Plan(job_steps=job_steps, recheck_at=timing.next_look(inputs, job_steps, ()))
+
+
+def _within_limits(inputs: PlanInputs, decisions: list[Decision]) -> list[Decision]:
+    decisions = limits.one_disk_each(decisions)
+    decisions = pacing.names_apart(inputs, pacing.few_copies(inputs, decisions))
+    decisions = [window.kept(inputs, each) for each in limits.max_destroy(inputs, decisions)]
+    decisions = [meanwhile.if_held(each) for each in limits.member_by_member(inputs, decisions)]
+    frozen = inputs.freeze
+    return [freeze.volume(frozen, each) for each in decisions] if frozen else decisions
+
+
+def _problems(inputs: PlanInputs, decisions: Iterable[Decision]) -> Iterator[Problem]:
+    yield from (*inputs.desired.problems, *jobs.in_cluster(inputs), *source.warnings(inputs))
+    if inputs.hidden_freeze and any(each.state == "ready" for each in decisions):
+        yield Problem("warning", "", 0, 0, reasons.freeze_is_hidden(inputs.hidden_freeze))
+
+
+def _these_volumes(
+    entries: Mapping[Key, Entry], inputs: PlanInputs, specs: Iterable[Spec]
+) -> Iterator[Decision]:
+    placer = Placer(inputs)
+    for spec in specs:
+        entry = entries.get(spec.key) or identity.inherited(inputs, spec)
+        if decision := _declared(inputs, spec, entry, placer):
+            yield limits.when_due(inputs, decision)
 
 
 def _each_volume(
@@ -112,6 +152,7 @@ def _declared(
         return None  # beyond the set's size: its disk is remembered until it is needed
     ctx = ctx.noting(_secrets_note(ctx), retype.idle_note(ctx))
     decision = csi.declared(ctx, found) if key.type == "csi" else host.declared(ctx, found, placer)
+    decision = max_capacity.checked(spec, decision)
     if decision.ops or entry is None:
         return decision
     return replace(decision, ops=ctx.record(ctx.declared(entry)))

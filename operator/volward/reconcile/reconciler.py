@@ -126,6 +126,8 @@ class Reconciler:
         options = self._options
         if self._executor.running or not options.settle_wait:
             return options.settle_wait
+        if any(each.settling and each.concerns for each in plan.job_steps):
+            return math.inf  # a job is stopped or starting, which --job-timeout ends
         if any(each.cause == "checking_copy" for each in plan.decisions):
             # Its result counts only if it is watched, so leaving would get no pass any further.
             return max(options.job_wait, options.settle_wait)

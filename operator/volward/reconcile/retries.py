@@ -97,7 +97,7 @@ class Retries:
         troubled = {each.key for each in plan.decisions if each.state not in ("in_sync", "done")}
         # The cleanup of an unwanted disk only ever shows as a note.
         troubled |= {each.key for each in plan.decisions if each.key.id.startswith(STAGING_PREFIX)}
-        troubled |= {each.key for each in plan.snapshot_steps}
+        troubled |= {each.key for each in plan.snapshot_steps + plan.job_steps}
         self._held = {key: held for key, held in self._held.items() if key in troubled}
 
     @property

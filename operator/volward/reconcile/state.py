@@ -7,6 +7,7 @@ from dataclasses import dataclass, field
 
 from msgspec.structs import replace
 
+from volward.cluster import jobs
 from volward.cluster.calls import CallStore
 from volward.cluster.client import Nomad
 from volward.cluster.copy_runs import CopyRunReader
@@ -108,6 +109,8 @@ class StateReader:
         is_new = any(spec.key not in ledger.entries for spec in desired.specs)
         snapshots = self.ledger.load_snapshots(needed=scope.uses_snapshots)
         may_destroy = scope.may_destroy or _may_prune(desired, snapshots)
+        stopped = [job for job, restart in ledger.restarts.items() if restart.stop]
+        freeze = self.ledger.freeze
         return PlanInputs(
             desired,
             cluster,
@@ -122,6 +125,8 @@ class StateReader:
             calls=self.calls.load(self.ledger.listing),
             snapshots=snapshots,
             copy_runs=copy_runs,
+            jobs=jobs.read_all(self.nomad, stopped),
+            hidden_freeze=freeze.path if freeze.is_hidden else "",
         )
 
     def with_backing(self, cluster: ClusterState, ledger: Ledger) -> ClusterState:

@@ -28,13 +28,15 @@ class Summary:
             self._notes.setdefault(next(sources, decision.key), []).extend(outcome.notes)
         if outcome.failure or outcome.interrupted or decision.cause == "snapshot":
             return
+        for key in decision.concerns:
+            self._notes.setdefault(key, []).extend(decision.notes)
         if decision.goes_ahead:
             self._notes.setdefault(decision.key, []).append(
                 f"done meanwhile: {decision.goes_ahead}"
             )
         if decision.action == "delete" and decision.state == "failed":
             self._done[decision.key] = decision  # a refused purge is withdrawn, and told only once
-        if decision.action == "none" or decision.state != "ready":
+        if decision.action == "none" or decision.state != "ready" or decision.once_free:
             return
         if any(isinstance(op, Create) and is_probe(op.volume) for op in decision.ops):
             return  # it has only asked, and the edit may yet be reverted
@@ -53,7 +55,8 @@ class Summary:
             self._merge(last.get(key), self._done.get(key)) for key in sorted(last | self._done)
         )
         noted = (
-            replace(each, notes=(*each.notes, *self._notes.get(each.key, ()))) for each in merged
+            replace(each, notes=tuple(dict.fromkeys((*each.notes, *self._notes.get(each.key, ())))))
+            for each in merged
         )
         return replace(plan, decisions=tuple(noted))
 

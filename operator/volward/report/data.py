@@ -22,7 +22,11 @@ def document(**keys: object) -> str:
 def plan(shown: Plan) -> str:
     volumes = [_volume(decision) for decision in shown.decisions]
     return document(
-        plan_id=shown.id, revision=shown.revision, volumes=volumes, problems=shown.problems
+        plan_id=shown.id,
+        revision=shown.revision,
+        volumes=volumes,
+        problems=shown.problems,
+        freeze=shown.freeze,
     )
 
 
@@ -45,6 +49,7 @@ def _volume(decision: Decision) -> dict[str, Any]:
         "notes": decision.notes,
         "changes": [{"field": c.field, "from": c.old, "to": c.new} for c in decision.changes],
         "jobs": decision.jobs,
+        "stops": decision.stops,
     }
 
 

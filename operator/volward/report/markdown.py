@@ -13,7 +13,8 @@ _LONGEST_LINE = 1000
 
 
 def plan(shown: Plan) -> str:
-    blocks = [
+    blocks = [[f"! {phrases.printable(str(shown.freeze))}"]] if shown.freeze else []
+    blocks += [
         [f"! {unstyle(line)}"]
         for line in text.problems(p for p in shown.problems if p.severity == "error")
     ]

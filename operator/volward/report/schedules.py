@@ -4,6 +4,7 @@ from collections.abc import Iterator, Mapping, Sequence
 from datetime import datetime
 
 from volward.model.schedule import Schedule
+from volward.model.units import duration
 from volward.report.phrases import printable
 
 Users = Mapping[Schedule, Sequence[str]]  # the files that have each schedule
@@ -17,7 +18,7 @@ def lines(schedules: Users, now: float) -> list[str]:
         if schedule.cron:
             when = f'at "{schedule.cron}" in {schedule.time_zone}; next'
         else:
-            when = f"every {_duration(schedule.every)}, counted from the last snapshot; from now"
+            when = f"every {duration(schedule.every)}, counted from the last snapshot; from now"
         found.append(printable(f"{files}: snapshots {when}: {times}"))
     return found
 
@@ -39,11 +40,3 @@ def _next_three(schedule: Schedule, moment: float) -> Iterator[datetime]:
     for _ in range(3):
         moment = schedule.after(moment)
         yield datetime.fromtimestamp(moment, schedule.zone)
-
-
-def _duration(seconds: float) -> str:
-    parts = []
-    for unit, length in (("d", 86400), ("h", 3600), ("m", 60)):
-        count, seconds = divmod(seconds, length)
-        parts.append((count, unit))
-    return "".join(f"{count:g}{unit}" for count, unit in (*parts, (seconds, "s")) if count)

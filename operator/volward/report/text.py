@@ -21,7 +21,8 @@ _IN_COMMAND = "%\r\n"
 
 def plan(shown: Plan, columns: int | None = None) -> str:
     """Long lines are wrapped only for a terminal, whose `columns` are then given."""
-    lines = problems(shown.problems)
+    lines = [style(printable(str(shown.freeze)), fg="cyan", bold=True)] if shown.freeze else []
+    lines += problems(shown.problems)
     decisions = phrases.shown(shown)
     width = min(40, max((len(phrases.name(each)) for each in decisions), default=0))
     for decision in decisions:
@@ -83,6 +84,8 @@ def status(told: Status, now: float | None = None) -> str:
         ("Revision", f"{told.revision[:12]} {told.subject}".strip() or "none"),
         ("Since", moment(told.changed_at)),
     ]
+    if told.freeze:
+        facts.append(("Freeze", str(told.freeze)))
     if told.error:
         facts.append(("Error", told.error))
     if backup := told.backup:

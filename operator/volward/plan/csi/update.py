@@ -115,7 +115,8 @@ def _update(
     wake = ctx.wake_jobs() if any(change.field == "capability" for change in changes) else ()
     reason = reasons.grows(have, request.capacity_min) if grows else reasons.UPDATED
     decision = ctx.noting(note).decide(action, reason, update, *wake, changes=changes)
-    return replace(decision, claims=tuple(holders)) if note else decision
+    claims = tuple(holders) if note else ()
+    return replace(decision, claims=claims, held_by=claims if held else ())
 
 
 def _changes(ctx: VolumeContext, have: Volume, want: Volume) -> list[Change]:

@@ -3,20 +3,24 @@
 Those that only one type of volume can have are in `reasons.csi` and `reasons.host`.
 """
 
+import math
 import shlex
 from collections.abc import Sequence
+from datetime import datetime
 
 from volward.model.decision import Cause, Change, Decision, Reason, State
 from volward.model.errors import Fault
+from volward.model.freeze import Freeze
 from volward.model.ledger import MAX_VOLUME_BYTES, Refusal
 from volward.model.ops import Call, OpFailure
+from volward.model.schedule import Window
 from volward.model.spec import Spec, Unsettled
-from volward.model.units import moment, size
+from volward.model.units import duration, moment, size
 from volward.model.usage import Claim, in_use_by
 from volward.model.volume import Key, Volume
-from volward.plan.reasons import copy_job, csi, host, retype, snapshots
+from volward.plan.reasons import copy_job, csi, host, jobs, retype, snapshots
 
-__all__ = ["copy_job", "csi", "host", "retype", "snapshots"]
+__all__ = ["copy_job", "csi", "host", "jobs", "retype", "snapshots"]
 
 IN_SYNC = Reason("in_sync", "", "")
 NEW_SOURCE = "If these files are the right ones, run once with --new-source."
@@ -64,7 +68,7 @@ def in_use(claims: Sequence[Claim], namespace: str) -> Reason:
         if claim.remedy
     }
     advice = f"It goes ahead once free: {'; '.join(sorted(commands)[:5])}" if commands else ""
-    return Reason("waiting", "in_use", in_use_by(claims), advice, tuple(claims))
+    return Reason("waiting", "in_use", in_use_by(claims), advice, tuple(claims), needs_it_free=True)
 
 
 def plugin_down(trouble: str, advice: str = "") -> Reason:
@@ -92,6 +96,19 @@ def cannot_expand(plugin: str, have: Volume) -> Reason:
     text = f"plugin {plugin} cannot expand a disk of {size(have.capacity)}"
     advice = 'Revert the size, or grow the disk by hand and add ignore = ["capacity_min"].'
     return Reason("blocked", "cannot_expand", text, advice)
+
+
+def over_max_capacity(asked: int, limit: int) -> Reason:
+    text = f"{size(asked)} is more than max_capacity, which is {size(limit)}"
+    advice = "Correct the size or, if it is meant, set a higher max_capacity in this file."
+    return Reason("blocked", "max_capacity", text, advice)
+
+
+def large_growth(have: int, asked: int) -> str:
+    return (
+        f"warning: {size(asked)} is {asked / have:,.0f} times its size, and a disk never shrinks; "
+        "max_capacity would block a slip"
+    )
 
 
 # Consent to a recreate. Each `offer` is the line that would give it.
@@ -241,7 +258,8 @@ def op_failed(failure: OpFailure, *, underway: bool) -> Reason:
 
 def not_grown_in_use(failure: OpFailure, holders: Sequence[Claim]) -> Reason:
     text = f"{in_use_by(holders)}, and the plugin or Nomad refuses that: {failure.message}"
-    return Reason("waiting", "in_use", text, claims=tuple(holders), until=failure.retry_at)
+    claims, until = tuple(holders), failure.retry_at
+    return Reason("waiting", "in_use", text, claims=claims, until=until, needs_it_free=True)
 
 
 def unanswered(call: Call, decision: Decision) -> Reason:
@@ -272,6 +290,20 @@ def over_the_limit(count: int, limit: int) -> Reason:
     text = f"one of {count} recreates and removals, and the limit is {limit}"
     advice = f"If they are all meant, run with --max-destroy {count}."
     return Reason("blocked", "max_destroy", text, advice)
+
+
+def outside_window(window: Window, opens: float) -> Reason:
+    local = datetime.fromtimestamp(opens, window.schedule.zone)
+    text = f"its window opens at {local:%Y-%m-%d %H:%M %Z}, for {duration(window.duration)}"
+    return Reason("waiting", "window", text, until=opens)
+
+
+def frozen(freeze: Freeze) -> Reason:
+    return Reason("waiting", "frozen", str(freeze), until=freeze.until or math.inf)
+
+
+def freeze_is_hidden(path: str) -> str:
+    return f'the token lacks "read" on Variable {path}, so a freeze would go unseen'
 
 
 def after_member(ahead: Key, state: State) -> Reason:

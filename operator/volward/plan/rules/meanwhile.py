@@ -42,6 +42,7 @@ def before(held: Decision, harmless: Decision) -> Decision:
         harmless,
         notes=(*harmless.notes, f"the {held.action} waits: {held.reason}"),
         claims=harmless.claims or held.claims,
+        held_by=held.held_by,
         destroys=True,
         data=held.data,
         means=held.means,

@@ -1,0 +1,56 @@
+"""The ops on a user's job."""
+
+from collections.abc import Callable
+from typing import assert_never
+
+import structlog
+
+from volward.cluster import job_rights, jobs
+from volward.cluster.client import Nomad
+from volward.cluster.errors import NomadError, tidy
+from volward.model.errors import Fault
+from volward.model.ops import JobOp, OpFailure, ScaleJob, StartJob, StopJob, UntagJob, VetJob
+
+log = structlog.get_logger()
+
+_NEEDS = {
+    StopJob: "deregister-job and tag-job-version",
+    StartJob: "revert-job, and the right to mount its volumes",
+    ScaleJob: "scale-job",
+    UntagJob: "tag-job-version",
+}
+
+
+def attempt(nomad: Nomad, op: JobOp, is_permitted: Callable[[], bool]) -> OpFailure | None:
+    """One try. What became of a call with no answer is told by the next read of the job."""
+    about = {"op": type(op).__name__.lower(), "job": f"{op.job.namespace}/{op.job.id}"}
+    log.info("job.step", **about)
+    try:
+        _send(nomad, op, is_permitted)
+    except NomadError as error:
+        message = tidy(str(error))
+        if error.fault is Fault.DENIED and (needs := _NEEDS.get(type(op))):
+            message = f"the token lacks {needs}"
+        log.warning("job.step_failed", **about, fault=error.fault.name.lower(), error=message)
+        return OpFailure(op, error.fault, message)
+    return None
+
+
+def _send(nomad: Nomad, op: JobOp, is_permitted: Callable[[], bool]) -> None:
+    match op:
+        case VetJob():
+            job_rights.vet(nomad, op.job)
+            if jobs.is_being_updated(nomad, op.job, op.version):  # guard: deployment-ends-first
+                raise NomadError(Fault.WAITING, "it is in the middle of a deployment")
+        case StopJob():
+            jobs.tag(nomad, op.job, op.version)
+            if is_permitted():
+                jobs.stop(nomad, op.job, op.version)
+        case StartJob():
+            jobs.start(nomad, op.job, op.version, op.over, op.stable)
+        case ScaleJob():
+            jobs.scale(nomad, op.job, op.group, op.count)
+        case UntagJob():
+            jobs.untag(nomad, op.job, op.tag)
+        case _:
+            assert_never(op)

@@ -1,0 +1,97 @@
+"""`freeze` and `thaw`."""
+
+import getpass
+import socket
+from typing import TYPE_CHECKING, Any
+
+import click
+
+from volward.cli import options, output
+from volward.cli.options import flag
+
+if TYPE_CHECKING:
+    from volward.model.freeze import Freeze
+
+_LONGEST = 200
+
+
+def _one_line(text: str) -> str:
+    from volward.source.tree import valid_text
+
+    if len(text) > _LONGEST:
+        raise ValueError(f"it ends at {_LONGEST} characters")
+    return " ".join(valid_text(text).split())
+
+
+def _length(text: str) -> float:
+    if (seconds := options.duration(text)) < 1:
+        raise ValueError('it is at least "1s"; leave it out to freeze until volward thaw')
+    return seconds
+
+
+@click.command()
+@flag("--reason", type=_one_line, metavar="TEXT", help="Shown wherever a change waits for it.")
+@flag("--for", "length", type=_length, metavar="DURATION", help="Thaw by itself after this long.")
+@flag("--by", type=_one_line, metavar="WHO", help="By default USER@HOST.")
+@options.form
+@options.state
+def freeze(
+    reason: str | None, length: float | None, by: str | None, form: str, **flags: Any
+) -> None:
+    """Let nothing new begin under this --name, in any copy of the loop or any apply.
+
+    Swaps under way end, and jobs that volward has stopped are started. A second freeze replaces
+    the first.
+
+    \b
+    Example:
+      volward freeze --reason "storage firmware update" --for 2h
+    """
+    from volward.model.freeze import Freeze
+
+    reader = options.state_reader(flags, dry_run=False)
+    now, who = reader.clock(), by or _one_line(f"{_user()}@{socket.gethostname()}"[:_LONGEST])
+    frozen = Freeze(who, reason or "", now, length and now + length)
+    reader.ledger.freeze.save(frozen)
+    if reader.variables.path("ledger", "0") not in reader.variables.listing()[0]:
+        click.echo(
+            f"volward: --name {flags['name']} has no ledger; is that the right name?", err=True
+        )
+    _say(str(frozen), frozen, form)
+
+
+@click.command()
+@options.form
+@options.state
+def thaw(form: str, **flags: Any) -> None:
+    """End a freeze. The changes that waited for it go ahead.
+
+    \b
+    Example:
+      volward thaw
+    """
+    reader = options.state_reader(flags, dry_run=False)
+    store = reader.ledger.freeze
+    was = store.read()
+    if was or store.is_hidden:
+        store.save(None)
+    held = was and was.holds_at(reader.clock())
+    _say(f"thawed; it was {was}" if held else f"--name {flags['name']} is not frozen", None, form)
+
+
+def _user() -> str:
+    try:
+        return getpass.getuser()
+    except (KeyError, OSError):  # as in a container that is run under a bare number
+        return "somebody"
+
+
+def _say(words: str, frozen: "Freeze | None", form: str) -> None:
+    from volward.report import data, phrases
+
+    if form == "json":
+        output.say(data.document(freeze=frozen))
+    elif form == "markdown":
+        output.say_lines("frozen" if frozen else "not frozen", [phrases.printable(words)], form)
+    else:
+        output.say(phrases.printable(words))

@@ -1,0 +1,45 @@
+"""The freeze, in a Variable of its own. A thaw empties it, since no policy allows a destroy."""
+
+from collections.abc import Mapping
+
+import msgspec
+
+from volward.cluster.errors import NomadError
+from volward.cluster.variables import Variables
+from volward.model.errors import Fault
+from volward.model.freeze import Freeze
+
+
+class FreezeStore:
+    def __init__(self, variables: Variables) -> None:
+        self._variables = variables
+        self.path = variables.path("freeze")
+        self.is_hidden = False  # the token may not read it
+        self.exists = False  # even if it is thawed
+        self._index: int | None = None
+        self._freeze: Freeze | None = None
+
+    def load(self, listing: Mapping[str, int]) -> Freeze | None:
+        """Nomad leaves out of a list what the token may not see, so the first load also reads."""
+        if listing.get(self.path, 0) != self._index or self.is_hidden:
+            self.read()
+        return self._freeze
+
+    def read(self) -> Freeze | None:
+        try:
+            found, self.is_hidden = self._variables.read(self.path), False
+        except NomadError as error:
+            if error.fault is not Fault.DENIED:
+                raise
+            found, self.is_hidden = None, True
+        self._index, self.exists = (found.modify_index, True) if found else (0, False)
+        text = (found.items or {}).get("freeze", "") if found else "null"
+        try:
+            self._freeze = msgspec.json.decode(text, type=Freeze | None)
+        except msgspec.DecodeError:
+            why = f"{self.path} is damaged"
+            self._freeze = Freeze("somebody", why, 0.0)  # guard: damaged-freeze-holds
+        return self._freeze
+
+    def save(self, freeze: Freeze | None) -> None:
+        self._variables.write(self.path, {"freeze": msgspec.json.encode(freeze).decode()})

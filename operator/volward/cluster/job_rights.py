@@ -1,0 +1,114 @@
+"""Whether the token can start a job again, found out before the job is stopped.
+
+A stop needs fewer rights than a start. So each call is sent in a form that Nomad refuses after it
+has checked the rights, and that can change nothing.
+"""
+
+from collections.abc import Iterator, Mapping
+from fnmatch import fnmatchcase
+from glob import escape
+from typing import Any
+
+from volward.cluster.client import Nomad, route
+from volward.cluster.errors import NomadError, UnreachableError, tidy
+from volward.cluster.wire import Json, Wire
+from volward.model.copy_job import JobKey
+from volward.model.errors import Fault
+
+_NO_VERSION = 2**62
+_NO_JOB = "volward check"  # no job's ID has a space
+_NO_INDEX = 1  # Raft has used it before any job can
+
+
+class _Rule(Wire):
+    name: str
+    capabilities: list[str] | None = None
+
+
+class _Rules(Wire):
+    namespaces: list[_Rule] | None = None
+    host_volumes: list[_Rule] | None = None
+
+
+class _Policy(Wire, rename={"name": "Name", "rules": "RulesJSON"}):
+    name: str
+    rules: _Rules | None = None  # not in lists
+
+
+def vet(nomad: Nomad, job: JobKey) -> None:
+    """Raises DENIED for a right that is missing, and REFUSED if Nomad would not take the job."""
+    spec = nomad.read(route("job", job.id), Json, namespace=job.namespace)
+    if spec is None:
+        raise NomadError(Fault.STALE, f"job {job.id} is gone")
+    lacking = [name for name, call in _calls(job, spec) if _answer(nomad, job, *call) is None]
+    # A start is a registration, with all its checks. With narrow rights, only some can be tried.
+    body = {"Job": spec, "EnforceIndex": True, "JobModifyIndex": _NO_INDEX}
+    answer = _answer(nomad, job, "put", "jobs", body)
+    if answer is None:  # guard: mounts-are-vetted
+        lacking += _lacking_for_mounts(nomad, job.namespace, spec)
+    elif "Enforcing job modify index" not in answer:
+        raise NomadError(Fault.REFUSED, f"Nomad would not take it again: {tidy(answer)}")
+    if lacking:
+        raise NomadError(Fault.DENIED, f"the token lacks {', '.join(lacking)}")
+
+
+def _calls(job: JobKey, spec: Json) -> Iterator[tuple[str, tuple[str, str, object]]]:
+    version = {"JobID": job.id, "JobVersion": _NO_VERSION}
+    tag = route("job", job.id, "versions", "volward-check", "tag")
+    yield "deregister-job", ("delete", route("job", _NO_JOB), None)
+    yield "revert-job", ("put", route("job", job.id, "revert"), version)
+    yield "tag-job-version", ("put", tag, {"Version": _NO_VERSION})
+    if any((group.get("Update") or {}).get("AutoRevert") for group in spec["TaskGroups"]):
+        yield "stable-job", ("put", route("job", job.id, "stable"), version)
+
+
+def _answer(nomad: Nomad, job: JobKey, method: str, path: str, body: object) -> str | None:
+    """Nomad's words, or None if it denies the call."""
+    try:
+        nomad.send(method, path, body, namespace=job.namespace)
+    except NomadError as error:
+        text = str(error)
+        if error.fault is Fault.DENIED:
+            return None
+        if text == "Job must be specified":  # guard: no-tags-no-stop
+            message = "before Nomad 1.9, nothing keeps a stopped job from being collected"
+            raise NomadError(Fault.REFUSED, message) from None
+        is_a_verdict = error.status and error.fault not in (Fault.PASSING, Fault.UNCLEAR)
+        if isinstance(error, UnreachableError) or not (is_a_verdict or path == "jobs"):
+            raise
+        return text
+    return ""
+
+
+def _lacking_for_mounts(nomad: Nomad, namespace: str, spec: Json) -> list[str]:
+    """No harmless call tests these rights, so the token's own policies are read."""
+    listed = nomad.query("acl/policy/self").parse_list(list[_Policy])
+    policies = (nomad.read(route("acl", "policy", each.name), _Policy) for each in listed)
+    rules = [each.rules for each in policies if each and each.rules]
+    in_namespace = _granted(namespace, [r for each in rules for r in each.namespaces or ()])
+    on_hosts = [rule for each in rules for rule in each.host_volumes or ()]
+    lacking: list[str] = []
+    for group in spec["TaskGroups"]:
+        for volume in (group.get("Volumes") or {}).values():
+            if volume["Type"] == "csi":
+                lacking += {"csi-mount-volume"} - in_namespace
+            elif not _granted(volume["Source"], on_hosts) & _mounts(group, volume):
+                lacking.append(f"mount-readwrite on host_volume {volume['Source']}")
+        if any(task.get("CSIPluginConfig") for task in group["Tasks"]):
+            lacking += {"csi-register-plugin"} - in_namespace
+    return list(dict.fromkeys(lacking))
+
+
+def _mounts(group: Json, volume: Mapping[str, Any]) -> set[str]:
+    """The capabilities of which any one will do."""
+    mounts = (each for task in group["Tasks"] for each in task.get("VolumeMounts") or ())
+    writes = not volume["ReadOnly"] or any(m["PropagationMode"] == "bidirectional" for m in mounts)
+    return {"mount-readwrite"} if writes else {"mount-readwrite", "mount-readonly"}
+
+
+def _granted(name: str, rules: list[_Rule]) -> set[str]:
+    """As Nomad has it: the rules of that very name, or else those of the closest glob."""
+    globs = {r.name for r in rules if fnmatchcase(name, "*".join(map(escape, r.name.split("*"))))}
+    best = min(globs, key=lambda g: (g != name, g.count("*") - len(g), g), default=None)
+    granted = {each for rule in rules if rule.name == best for each in rule.capabilities or ()}
+    return set() if "deny" in granted else granted

@@ -1,0 +1,131 @@
+"""A job that volward stops for a change and starts again: its record, and what Nomad has of it.
+
+The field names of `Restart`, `Stop` and `Setback` are the format of the records.
+"""
+
+from itertools import pairwise, takewhile
+from typing import Literal, NamedTuple
+
+from msgspec import Struct
+from msgspec.structs import replace
+
+from volward.model.copy_job import JobKey
+from volward.model.secrets import Seal
+from volward.model.usage import split_index
+from volward.model.volume import Key
+
+TAG_PREFIX = "volward-stop-"
+Counts = dict[str, int]  # by group
+SetbackKind = Literal["failed", "interrupted", "touched"]  # the last by a person
+
+
+class Version(Struct, frozen=True):
+    number: int
+    is_stopped: bool = False
+    counts: Counts = {}
+    # Told by its evaluation. A periodic job gets none, and Nomad collects old ones.
+    made_by: Literal["volward", "scale", "another", ""] = ""
+    tag: str = ""
+    is_stable: bool = False
+
+
+class JobState(Struct, frozen=True):
+    created: int  # its CreateIndex, which tells it from an earlier job of that ID
+    versions: tuple[Version, ...]  # the newest first
+    running: int = 0  # allocations that run, and are meant to
+    deployment: str = ""  # the status of its present version's, if it has one
+
+    @property
+    def current(self) -> Version:
+        return self.versions[0]
+
+    @property
+    def own_tags(self) -> list[str]:
+        """One for each version that has one. A stop copies the tag to the version that it makes."""
+        return [each.tag for each in self.versions if each.tag.startswith(TAG_PREFIX)]
+
+
+class WayBack(NamedTuple):
+    ran: Version  # the last one before the stop
+    stopped: tuple[Version, ...]  # those since, the newest first
+
+    @property
+    def scaled(self) -> Counts:
+        """The counts that somebody has changed while the job was stopped."""
+        return dict(self.stopped[0].counts.items() - self.ran.counts.items())
+
+
+class Stop(Struct, frozen=True, omit_defaults=True, forbid_unknown_fields=True):
+    created: int  # the job's CreateIndex
+    version: int  # the one that ran
+    running: int  # how many allocations did
+    since: float
+    volumes: tuple[Key, ...]  # what it is for, each as `shared_key` gives it
+    starting: float | None = None  # from then on, no change may count on the job being stopped
+    started_over: int = 0  # the stopped version that the start replaces
+    scaled: Counts = {}  # to be set once it is started
+
+    def way_back(self, job: JobState) -> WayBack | None:
+        """None unless the job is stopped, and volward alone has stopped it."""
+        stopped = tuple(takewhile(lambda each: each.is_stopped, job.versions))
+        if job.created != self.created or len(stopped) in (0, len(job.versions)):
+            return None
+        ran, first = job.versions[len(stopped)], stopped[-1]
+        is_own = first.made_by == "volward" or (not first.made_by and ran.number == self.version)
+        later = (_is_no_stop(each, before) for each, before in pairwise(stopped))
+        is_own = is_own and all(later)  # guard: anothers-stop-wins
+        return WayBack(ran, stopped) if is_own else None
+
+    def is_unsent(self, job: JobState) -> bool:
+        return (job.created, job.current.number) == (self.created, self.version)
+
+    def also_for(self, volumes: set[Key]) -> "Stop":
+        return replace(self, volumes=tuple(sorted({*self.volumes, *volumes})))
+
+    def to_start(self, back: WayBack, now: float) -> "Stop":
+        return replace(
+            self,
+            version=back.ran.number,
+            starting=self.starting or now,
+            started_over=back.stopped[0].number,
+            scaled=back.scaled,
+        )
+
+
+def _is_no_stop(version: Version, before: Version) -> bool:
+    """Whether a version that follows volward's stop is no other person's stop."""
+    if version.made_by:
+        return version.made_by != "another"
+    return version.counts != before.counts
+
+
+class Setback(Struct, frozen=True, omit_defaults=True, forbid_unknown_fields=True):
+    """A stop that did not bring its change to an end, kept so that it is not repeated at once."""
+
+    volume: Key  # as `shared_key` gives it
+    request: str  # a digest of the file that asked for it
+    kind: SetbackKind
+    message: str
+    until: float
+    seal: Seal = Seal()
+
+
+class Restart(Struct, frozen=True, omit_defaults=True, forbid_unknown_fields=True):
+    job: JobKey
+    stop: Stop | None = None
+    setbacks: tuple[Setback, ...] = ()
+
+    def at(self, stop: Stop | None, *setbacks: Setback) -> "Restart":
+        """A volume keeps only its latest setback."""
+        latest = {each.volume: each for each in (*self.setbacks, *setbacks)}
+        return Restart(self.job, stop, tuple(latest.values()))
+
+
+def shared_key(key: Key) -> Key:
+    """The same for all members of a set, so that a record does not grow with the set."""
+    return Key(key.type, key.namespace, split_index(key.id)[0])
+
+
+def step_key(job: JobKey) -> Key:
+    """What a job's steps go by in the executor. No volume's ID has a slash."""
+    return Key("csi", job.namespace, f"job/{job.id}")

@@ -1,0 +1,226 @@
+"""The next step for each job that is being stopped or started, from what Nomad has of it."""
+
+import math
+from collections import defaultdict
+from collections.abc import Iterable, Sequence
+
+from msgspec import Struct
+from msgspec.structs import replace
+
+from volward.model.copy_job import JobKey
+from volward.model.decision import Decision, Reason
+from volward.model.live import Unknown
+from volward.model.ops import (
+    Op,
+    RecordRestart,
+    ScaleJob,
+    StartJob,
+    StopJob,
+    UntagJob,
+    VetCopy,
+    VetJob,
+)
+from volward.model.restart import JobState, Restart, Setback, Stop, WayBack, shared_key, step_key
+from volward.model.spec import Spec
+from volward.model.volume import Key
+from volward.plan import reasons
+from volward.plan.inputs import PlanInputs
+from volward.plan.jobs import setbacks
+
+_VETTED_FOR = 60.0
+_LONG_WORK = ("copying", "checking_copy", "snapshot")
+
+
+def decide(inputs: PlanInputs, decisions: Sequence[Decision]) -> list[Decision]:
+    asking: dict[JobKey, list[Decision]] = defaultdict(list)
+    for each in decisions:
+        asks = each.once_free and each.state == "ready" and not each.ops
+        for name in each.stops:
+            asking[JobKey(each.key.namespace, name)] += [each] if asks else []
+    restarts = inputs.ledger.restarts
+    shared: dict[Key, list[Decision]] = defaultdict(list)
+    specs: dict[Key, list[Spec]] = defaultdict(list)
+    for each in decisions if restarts else ():
+        shared[shared_key(each.key)].append(each)
+        specs[shared_key(each.key)] += filter(None, [inputs.specs.get(each.key)])
+    steps = []
+    for job in sorted({*asking, *restarts}):
+        restart = setbacks.without_spent(inputs, restarts.get(job, Restart(job)), specs)
+        volumes = [d for key in (restart.stop.volumes if restart.stop else ()) for d in shared[key]]
+        step = _Job(inputs, restart, volumes, asking[job]).next_step()
+        steps.append(_unless_it_failed(inputs, step))
+    return steps
+
+
+def _unless_it_failed(inputs: PlanInputs, step: Decision) -> Decision:
+    failure = inputs.failures.get(step.key)
+    if failure is None or not any(failure.op in (op, None) for op in step.ops):
+        return step
+    held = replace(step, ops=(), notes=(), recheck_at=min(step.recheck_at, failure.retry_at))
+    return replace(held, settling=step.settling and failure.is_busy)
+
+
+class _Job(Struct, frozen=True):
+    inputs: PlanInputs
+    restart: Restart
+    volumes: list[Decision]  # those that its stop is for
+    asking: list[Decision]  # those that wait for nothing but its stop
+
+    def next_step(self) -> Decision:
+        stop, state = self.restart.stop, self.inputs.jobs.get(self.restart.job)
+        if stop is None:
+            return self._begin() if self.asking else self._at_rest()
+        if isinstance(state, Unknown):
+            return self._step(reasons.unreadable(state.reason))
+        if state is None or state.created != stop.created:
+            return self._touched(None, "purged")
+        if back := stop.way_back(state):
+            return self._while_stopped(stop, back)
+        if state.current.is_stopped:
+            return self._touched(state, "stopped")
+        if stop.starting is not None:
+            return self._until_it_is_up(stop, stop.starting, state)
+        if stop.is_unsent(state):
+            return self._stop(stop, state)
+        was_stopped = any(v.is_stopped and v.number > stop.version for v in state.versions)
+        return self._touched(state, "deployed") if was_stopped else self._end(state)
+
+    def _at_rest(self) -> Decision:
+        restart = self.restart
+        until = min((each.until for each in restart.setbacks), default=math.inf)
+        is_news = restart != self.inputs.ledger.restarts.get(restart.job, restart)
+        return self._step(replace(reasons.IN_SYNC, until=until), *[self._record(restart)] * is_news)
+
+    def _begin(self) -> Decision:
+        """A volume that several jobs hold gains nothing unless all of them can be stopped."""
+        inputs, (namespace, job_id) = self.inputs, self.restart.job
+        usage = inputs.usage(namespace)
+        jobs = (usage.jobs[name] for name in sorted({j for d in self.asking for j in d.stops}))
+        vets: list[Op] = [VetJob(JobKey(namespace, j.id), j.version) for j in jobs if j.active]
+        copies = (op for each in self.asking for op in each.once_free if isinstance(op, VetCopy))
+        vets += {op.volume.namespace: op for op in copies}.values()
+        job = usage.jobs[job_id]
+        running = sum(each.job == job_id and not each.pending for each in usage.allocations)
+        stop = Stop(job.created, job.version, running, inputs.now, ()).also_for(self._asked_for)
+        return self._step(self._stopping(stop), *vets, self._record(self.restart.at(stop)))
+
+    def _stop(self, stop: Stop, state: JobState) -> Decision:
+        """Its version is in the ledger by now."""
+        job, until = self.restart.job, stop.since + _VETTED_FOR
+        failure = self.inputs.failures.get(step_key(job))
+        is_wanted = self.asking or any(map(_is_moving, self.volumes))
+        may_land = failure is not None and failure.is_unanswered
+        if self.inputs.now >= until or not (is_wanted or may_land):
+            return self._end(state)
+        stopping = replace(self._stopping(stop), until=until)
+        if not self.asking:
+            return self._step(stopping)
+        return self._step(stopping, *self._joined(stop), StopJob(job, stop.version))
+
+    def _while_stopped(self, stop: Stop, back: WayBack) -> Decision:
+        job = self.restart.job
+        found: list[Setback] = []
+        if back.ran.number != stop.version:  # a deploy came between the last read and the stop
+            found += self._reported(reasons.jobs.touched(job.id, "deployed"))
+        elif stop.starting is None:
+            if self.asking or any(self._needs_it_stopped(stop, each) for each in self.volumes):
+                return self._step(self._stopping(stop), *self._joined(stop))
+            found += (s for each in self.volumes for s in setbacks.of_change(self.inputs, each))
+        if back.scaled and not any(back.stopped[0].counts.values()):
+            return self._touched(self.inputs.jobs[job], "scaled to 0")
+        stop = stop.to_start(back, self.inputs.now)
+        assert stop.starting
+        restart = self.restart.at(stop, *found)
+        record = (self._record(restart),) if restart != self.restart else ()
+        stable = tuple(e.number for e in back.stopped if e.is_stable)  # guard: no-revert-to-a-stop
+        start = StartJob(job, stop.version, stop.started_over, stable)
+        return self._step(self._starting(stop.starting), *record, start)
+
+    def _needs_it_stopped(self, stop: Stop, volume: Decision) -> bool:
+        inputs, job = self.inputs, self.restart.job
+        if not (volume.underway or inputs.usage(job.namespace).is_let_go(volume.key, job.id)):
+            return False
+        if inputs.freeze and (volume.cause in _LONG_WORK or not volume.underway):
+            return False  # only a swap ends first, and a copy may take hours
+        is_unplaced = volume.means == "job" and volume.progress is None
+        if volume.state == "waiting" and (volume.cause in ("restarting", "in_turn") or is_unplaced):
+            is_bound_to_end = volume.settling or volume.cause == "in_turn"
+            return is_bound_to_end and inputs.now < stop.since + inputs.policy.job_timeout
+        return _is_moving(volume)
+
+    def _until_it_is_up(self, stop: Stop, starting: float, state: JobState) -> Decision:
+        job, current = self.restart.job, state.current
+        is_own = current.number <= stop.started_over + len(stop.scaled)
+        counts = stop.scaled.items() - current.counts.items() if is_own else ()
+        scales = [ScaleJob(job, group, count) for group, count in sorted(counts)]
+        if not scales and _is_up(stop, state):
+            told = self._reported(reasons.jobs.scaled(job.id)) if stop.scaled else ()
+            note = reasons.jobs.restarted(job.id, self.inputs.now - stop.since)
+            return self._end(state, *told, note=note)
+        # Nomad takes no scale during a deployment.
+        due = scales[:1] if state.deployment != "running" else []
+        if self.asking and not due:  # it is overdue, and an edit may mend that
+            return self._end(state)
+        return self._step(self._starting(starting), *due)
+
+    def _touched(self, state: JobState | Unknown | None, how: str) -> Decision:
+        message = reasons.jobs.touched(self.restart.job.id, how)
+        return self._end(state, *self._reported(message), note=message)
+
+    def _end(self, state: JobState | Unknown | None, *found: Setback, note: str = "") -> Decision:
+        job = self.restart.job
+        untags = (
+            [UntagJob(job, tag) for tag in state.own_tags] if isinstance(state, JobState) else []
+        )
+        step = self._step(reasons.jobs.ENDING, *untags, self._record(self.restart.at(None, *found)))
+        return replace(step, notes=(note,) if note else ())
+
+    def _reported(self, message: str) -> Iterable[Setback]:
+        return [s for d in self.volumes for s in setbacks.by_a_person(self.inputs, d, message)]
+
+    @property
+    def _asked_for(self) -> set[Key]:
+        return {shared_key(each.key) for each in self.asking}
+
+    def _joined(self, stop: Stop) -> tuple[RecordRestart, ...]:
+        """A change that comes later shares the stop."""
+        wider = stop.also_for(self._asked_for)
+        return (self._record(self.restart.at(wider)),) if wider != stop else ()
+
+    def _stopping(self, stop: Stop) -> Reason:
+        until = stop.since + self.inputs.policy.job_timeout
+        return reasons.jobs.stopped(self.restart.job.id, until)
+
+    def _starting(self, since: float) -> Reason:
+        inputs, job = self.inputs, self.restart.job
+        failure, timeout = inputs.failures.get(step_key(job)), inputs.policy.job_timeout
+        is_overdue = inputs.now >= since + timeout
+        failure = failure if failure and isinstance(failure.op, StartJob | ScaleJob) else None
+        if failure and (is_overdue or not failure.is_busy):
+            return reasons.jobs.not_started(job, failure)
+        if is_overdue:
+            return reasons.jobs.not_up(job.id, timeout)
+        return reasons.jobs.starting(job.id, since + timeout)
+
+    def _record(self, restart: Restart) -> RecordRestart:
+        return RecordRestart(restart.job, restart if restart.stop or restart.setbacks else None)
+
+    def _step(self, reason: Reason, *ops: Op) -> Decision:
+        """One that starts a job goes on while the process is being ended."""
+        starts = any(isinstance(op, StartJob) for op in ops)
+        concerns = tuple(each.key for each in self.volumes)
+        step = Decision(step_key(self.restart.job), ops=ops, underway=starts, concerns=concerns)
+        return step.because(reason)
+
+
+def _is_moving(volume: Decision) -> bool:
+    return volume.state == "ready" or volume.settling
+
+
+def _is_up(stop: Stop, job: JobState) -> bool:
+    """As well as it ran before. One that was not healthy then need not be now."""
+    before = next((each for each in job.versions if each.number == stop.version), job.current)
+    is_smaller = sum(job.current.counts.values()) < sum(before.counts.values())
+    expected = min(stop.running, sum(job.current.counts.values())) if is_smaller else stop.running
+    is_healthy = job.deployment in ("", "successful") or not (before.is_stable and expected)
+    return job.running >= expected and is_healthy

@@ -1,0 +1,62 @@
+"""What a volume says of the job that is stopped for it."""
+
+from collections import defaultdict
+from collections.abc import Iterator, Sequence
+
+from msgspec.structs import replace
+
+from volward.model.decision import Decision
+from volward.model.spec import Problem
+from volward.model.volume import Key
+from volward.plan import reasons
+from volward.plan.inputs import PlanInputs
+from volward.plan.jobs import setbacks
+
+
+def volumes(
+    inputs: PlanInputs, decisions: Sequence[Decision], steps: Sequence[Decision]
+) -> list[Decision]:
+    """A volume is not in sync until its job runs again."""
+    if not inputs.ledger.restarts:
+        return list(decisions)
+    about: dict[Key, list[Decision]] = defaultdict(list)
+    for step in steps:
+        for key in step.concerns if step.reason else ():
+            about[key].append(step)
+    return [_volume(inputs, each, about.get(each.key, ())) for each in decisions]
+
+
+def _volume(inputs: PlanInputs, decision: Decision, steps: Sequence[Decision]) -> Decision:
+    for step in steps:
+        is_news = step.state == "failed" and decision.state != "failed" and not decision.once_free
+        if decision.state == "in_sync" or (is_news and not decision.ops):
+            advice = step.advice or (_way_back(inputs, decision) if is_news else "")
+            said = {"state": step.state, "cause": step.cause, "reason": step.reason}
+            decision = replace(decision, advice=advice, settling=step.settling, **said)
+        elif step.state == "failed":
+            decision = replace(decision, notes=(*decision.notes, step.reason))
+    spec = inputs.specs.get(decision.key)
+    for job in spec.settings.restart_jobs if spec else ():
+        setback = spec and setbacks.standing(inputs, spec, job)
+        if setback and setback.kind == "touched" and setback.message not in decision.reason:
+            decision = replace(decision, notes=(*decision.notes, setback.message))
+    return decision
+
+
+def _way_back(inputs: PlanInputs, decision: Decision) -> str:
+    key = decision.key
+    retired = inputs.retired_from(key) if key.type == "csi" else inputs.once_named(key.id)
+    since = min((r.stop.since for r in inputs.ledger.restarts.values() if r.stop), default=0.0)
+    old = (
+        each.key
+        for each in retired
+        if each.retirement and each.retirement.since >= since and not each.is_attempt
+    )
+    return reasons.jobs.way_back(next((k for k in old if k.namespace == key.namespace), None))
+
+
+def problems(steps: Sequence[Decision]) -> Iterator[Problem]:
+    """For a job whose volumes no longer have a file, or a line in the plan."""
+    for step in steps:
+        if step.state == "failed" and not step.concerns:
+            yield Problem("error", "", 0, 0, " ".join(step.explanation.split("\n")))

@@ -1,0 +1,129 @@
+"""The reasons and notes of a change that stops a job."""
+
+import json
+import shlex
+from collections.abc import Sequence
+
+from volward.model.copy_job import JobKey
+from volward.model.decision import Reason
+from volward.model.errors import Fault
+from volward.model.ops import OpFailure, StartJob
+from volward.model.restart import Setback
+from volward.model.spec import Spec
+from volward.model.units import duration, moment
+from volward.model.usage import Claim, in_use_by
+from volward.model.volume import Key
+
+# Before the stop
+
+
+def offer(spec: Spec, jobs: Sequence[str]) -> str:
+    names = json.dumps([*spec.settings.restart_jobs, *jobs], ensure_ascii=False)
+    them = "it" if len(jobs) == 1 else "them"
+    if "restart_jobs" in spec.lines:
+        return f"To have volward stop and start {them}, make that line:\nrestart_jobs = {names}"
+    return f"To have volward stop and start {them}, add:\nvolward {{ restart_jobs = {names} }}"
+
+
+def will_be_stopped(job: str) -> str:
+    return f"job {job} will be STOPPED and started again, since this needs the volume free"
+
+
+def stopped_if_offline(job: str) -> str:
+    return f"if the plugin grows no disk that is in use, job {job} is stopped and started again"
+
+
+def is_volward(job: str) -> str:
+    return f"job {job} is not stopped: it is volward itself"
+
+
+def is_batch(job: str) -> str:
+    return f"job {job} is not stopped: batch work is waited for"
+
+
+def runs_plugin(job: str, plugin: str) -> str:
+    return f"job {job} is not stopped: it runs plugin {plugin}, which the change needs"
+
+
+def not_stopped(job: str, failure: OpFailure) -> Reason:
+    text, until = f"job {job} is not stopped: {failure.message}", failure.retry_at
+    if failure.is_busy:
+        return Reason("waiting", "in_use", text, until=until, settling=True)
+    if failure.fault is Fault.DENIED:
+        advice = "Give the token the policy restart.hcl too, or stop and start the job by hand."
+        return Reason("blocked", "denied", text, advice, until=until)
+    if failure.fault is Fault.REFUSED:
+        return Reason("blocked", "in_use", text, "It goes ahead once the job is stopped by hand.")
+    return Reason("failed", "call_failed", text, until=until)
+
+
+def not_again(job: str, setback: Setback) -> Reason:
+    advice = (
+        f"volward does not stop it again before {moment(setback.until)}. "
+        "To try sooner, edit this file, or stop the job by hand."
+    )
+    if setback.kind == "touched":
+        return Reason("waiting", "in_use", setback.message, advice, until=setback.until)
+    text = f"job {job} was stopped for this in vain, and started again: {setback.message}"
+    if setback.kind == "failed":
+        return Reason("failed", "call_failed", text, advice, until=setback.until)
+    return Reason("waiting", "in_use", text, advice, until=setback.until)
+
+
+# While it is stopped
+
+
+def stopped(job: str, until: float) -> Reason:
+    text = f"job {job} is stopped, and is started again once its volumes are changed"
+    return Reason("waiting", "restarting", text, until=until, settling=True)
+
+
+def letting_go(claims: Sequence[Claim]) -> Reason:
+    text = f"its job is stopped, and it is still {in_use_by(claims)}"
+    return Reason("waiting", "restarting", text, claims=tuple(claims), settling=True)
+
+
+def touched(job: str, how: str) -> str:
+    return f"somebody {how} job {job} while volward had it stopped, and that stands"
+
+
+def scaled(job: str) -> str:
+    return f"somebody scaled job {job} while volward had it stopped, and it came back at that size"
+
+
+# The start
+
+ENDING = Reason("ready", "restarting", "")
+
+
+def starting(job: str, until: float) -> Reason:
+    return Reason("waiting", "restarting", f"job {job} is starting", until=until, settling=True)
+
+
+def restarted(job: str, took: float) -> str:
+    return f"job {job} was stopped, and ran again after {duration(max(1, round(took)))}"
+
+
+def not_started(job: JobKey, failure: OpFailure) -> Reason:
+    if not isinstance(failure.op, StartJob):
+        text = f"job {job.id} runs, but not at the size that it was scaled to: {failure.message}"
+        return Reason("failed", "job_failed", text, "Scale it again.", until=failure.retry_at)
+    words = [f"-namespace={job.namespace}", job.id, str(failure.op.version)]
+    advice = f"Each pass tries again. To start it by hand:\nnomad job revert {shlex.join(words)}"
+    text = f"job {job.id} is STILL STOPPED: {failure.message}"
+    return Reason("failed", "job_failed", text, advice, until=failure.retry_at)
+
+
+def not_up(job: str, timeout: float) -> Reason:
+    text = f"job {job} was started again, and has not come up within {duration(timeout)}"
+    return Reason("failed", "job_failed", text)
+
+
+def way_back(retired: Key | None) -> str:
+    if retired is None:
+        return "See nomad job status. To go back, revert the edit."
+    return (
+        "See nomad job status. The job may have written, so volward does not go back by itself. "
+        "For the old disk: stop the job, merge a revert of the edit with paused = true, and run:\n"
+        f"volward retired restore {shlex.quote(str(retired))}"
+    )

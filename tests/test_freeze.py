@@ -1,0 +1,140 @@
+"""`freeze` and `thaw`: nothing new begins, in any copy, and everybody can see why."""
+
+import pytest
+
+from sandbox.cluster import eventually
+from support.files import GIB, HOUR
+from support.model import SNAPSHOTTING, spec
+from support.model_jobs import JobModel
+from volward.model.freeze import Freeze
+from volward.model.schedule import Schedule
+from volward.model.spec import Snapshots
+
+FROZEN = Freeze("ops", "firmware", 0.0)
+TWO = {"tier": "2"}
+DELETE = {"on_remove": "delete", "grace": 100.0}
+CHANGES = {
+    "create": lambda m: m.declare(spec("new")),
+    "host": lambda m: m.declare(spec("new", "host")),
+    "growth": lambda m: m.declare(spec(settings=DELETE, capacity_min=GIB)),
+    "recreate": lambda m: m.declare(spec(settings=DELETE, parameters=TWO)),
+    "growth beside a blocked edit": lambda m: m.declare(
+        spec(settings=DELETE | {"recreate": "never"}, parameters=TWO, capacity_min=GIB)
+    ),
+    "rename": lambda m: m.rename("db", "new"),
+    "removal": lambda m: m.remove("db"),
+    "healing": lambda m: m.deregister("db"),
+    "end of a grace": lambda m: (m.remove("db"), m.apply(), setattr(m, "now", m.now + 100)),
+    "snapshot": lambda m: m.declare(
+        spec(settings=DELETE | {"snapshots": Snapshots(Schedule(every=60.0))})
+    ),
+}
+
+
+@pytest.mark.parametrize("change", CHANGES.values(), ids=CHANGES)
+def test_nothing_begins_until_the_freeze_ends_by_itself(change):
+    model = JobModel()
+    model.plugin = SNAPSHOTTING
+    model.settle(spec(settings=DELETE), spec("kept"))
+    change(model)
+    model.writes.clear()
+    model.freeze = Freeze("ops", "", model.now, model.now + 50)
+
+    plan = model.apply()
+
+    assert (model.volume_writes, plan.recheck_at) == ([], model.freeze.until)
+    assert "ready" not in {each.state for each in plan.decisions}
+    model.now = plan.recheck_at
+    model.apply()
+    assert model.volume_writes
+
+
+@pytest.mark.parametrize("writes", range(1, 8))
+def test_a_swap_under_way_ends(writes):
+    model = JobModel()
+    model.settle(spec())
+    model.declare(spec(parameters=TWO))
+    assert model.apply(crash_after=writes) is None
+    model.freeze = FROZEN
+    assert (model.apply().exit, model.live("db").parameters) == (0, TWO)
+
+
+def test_consent_is_still_taken_back():
+    model = JobModel()
+    model.settle(spec(settings=DELETE))
+    model.freeze = FROZEN
+    model.declare(spec(capacity_min=GIB))
+    model.apply()
+    assert [each.on_remove for each in model.entries.values()] == ["retain"]
+
+
+def test_apply_waits_and_diff_tells_who_why_and_until_when(site):
+    site.csi()
+    site.run("freeze", "--reason=firmware `update`", "--for=2h", "--by=ops").expect(0)
+
+    waiting = site.apply().expect(1)
+    assert (waiting["db"]["state"], waiting["db"]["cause"], site.ids()) == ("waiting", "frozen", [])
+    told = site.diff(NOMAD_TOKEN=site.token("diff")).json["freeze"]
+    assert (told["by"], told["reason"]) == ("ops", "firmware `update`")
+    assert told["until"] == told["since"] + 2 * HOUR
+    for form in ("text", "markdown"):
+        assert "frozen by ops until 20" in site.run("diff", site.folder, f"--format={form}").out
+
+    site.skip(2 * HOUR)
+    assert site.apply().expect(0).json["freeze"] is None
+    assert "is not frozen" in site.run("thaw").expect(0).out
+
+
+def test_it_outlasts_a_failover_and_the_loop_goes_on_at_the_thaw(site):
+    site.csi(capacity_min="1GiB")
+    first, token = site.loop("--interval=1s"), site.token("apply")
+    first.until("db", "in_sync")
+    site.run("freeze", '--reason=<b>"disks"', "--by=ops", NOMAD_TOKEN=token).expect(0)
+    eventually(lambda: first.metric("volward_frozen") == 1, "the metric")
+    site.csi(capacity_min="2GiB")
+    second = site.loop("--interval=1h")
+    assert first.stop() == 0
+    eventually(lambda: second.metric("volward_frozen") == 1, "the next leader")
+
+    assert "frozen by ops" in second.until("db", "waiting")["reason"]
+    assert 'until volward thaw: <b>"disks"' in site.run("status").out
+    assert "until volward thaw: &lt;b&gt;" in second.get("/").text
+    labels = r'{by="ops",reason="<b>\"disks\""}'
+    assert second.metric(f"volward_freeze_until_timestamp_seconds{labels}") == float("inf")
+    assert site.disk().size == GIB
+
+    assert "thawed" in site.run("thaw", NOMAD_TOKEN=token).expect(0).out
+    second.until("db", "in_sync")
+    assert (site.disk().size, second.metric("volward_frozen")) == (2 * GIB, 0)
+
+
+def test_a_damaged_freeze_holds_until_it_is_thawed(site):
+    site.csi()
+    site.cluster.api("PUT", f"var/volward/{site.ns}/freeze", {"Items": {"freeze": "{"}})
+    assert "is damaged" in site.apply().expect(1).words("db")
+    site.run("thaw").expect(0)
+    site.apply().expect(0)
+
+
+def test_a_token_that_cannot_see_a_freeze_says_so_and_cannot_make_one(site):
+    site.csi()
+    paths = f'path "volward/{site.ns}/ledger/*" {{ capabilities = ["read", "list"] }}\n'
+    paths += f'path "volward/{site.ns}/source" {{ capabilities = ["read"] }}'
+    token = site.reader(f'namespace "default" {{ variables {{\n{paths}\n}} }}')
+    (warning,) = site.diff(NOMAD_TOKEN=token).expect(1).json["problems"]
+    assert "a freeze would go unseen" in warning["message"]
+    assert 'lacks "write"' in site.run("freeze", NOMAD_TOKEN=token).expect(2).err
+
+
+def test_a_name_with_no_ledger_is_probably_a_slip(site):
+    assert "has no ledger" in site.run("freeze").expect(0).err
+
+
+def test_an_export_has_the_freeze(site, tmp_path):
+    site.csi()
+    site.apply().expect(0)
+    frozen = site.run("freeze", "--format=json").expect(0).json["freeze"]
+    (tmp_path / "state.json").write_text(site.run("state", "export").expect(0).out)
+    site.lose_ledger()
+    site.run("state", "import", tmp_path / "state.json").expect(0)
+    assert site.diff().json["freeze"] == frozen

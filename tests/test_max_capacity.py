@@ -1,0 +1,66 @@
+"""`max_capacity`, and the warning where there is none."""
+
+import pytest
+
+from support.files import GIB
+from support.model import Model, spec
+
+LIMIT = {"max_capacity": 100 * GIB}
+
+
+def sized(gib, kind="csi", settings=LIMIT, **fields):
+    most = {"capacity_max": gib * GIB} if kind == "host" else {}
+    return spec(kind=kind, settings=settings, capacity_min=gib * GIB, **most, **fields)
+
+
+@pytest.mark.parametrize("kind", ["csi", "host"])
+@pytest.mark.parametrize("before", [None, 20])
+@pytest.mark.parametrize(("gib", "code"), [(100, 0), (101, 3)])
+def test_a_larger_volume_is_neither_made_nor_grown(kind, before, gib, code):
+    model = Model()
+    if before:
+        model.settle(sized(before, kind))
+    model.declare(sized(gib, kind))
+    assert model.apply().exit == code
+    sizes = [gib * GIB] if code == 0 else [before * GIB] if before else []
+    assert [each.size for each in model.disks.values()] == sizes
+
+
+def test_nor_does_it_come_by_a_recreate_or_by_a_maximum_alone():
+    model = Model()
+    model.settle(sized(20))
+    model.declare(
+        sized(200, parameters={"tier": "2"}), spec("new", settings=LIMIT, capacity_max=200 * GIB)
+    )
+    assert {each.cause for each in model.apply().decisions} == {"max_capacity"}
+    assert [each.size for each in model.disks.values()] == [20 * GIB]
+
+
+def test_one_that_is_larger_already_stays_in_sync_and_heals():
+    model = Model()
+    model.settle(sized(200, settings={}))
+    model.settle(sized(200))
+    model.deregister("db")
+    assert (model.apply().exit, model.ids()) == (0, ["db"])
+
+
+@pytest.mark.parametrize(
+    ("gib", "settings", "warns"), [(50, {}, False), (51, {}, True), (51, LIMIT, False)]
+)
+def test_with_no_limit_more_than_ten_times_carries_a_warning(gib, settings, warns):
+    model = Model()
+    model.settle(sized(5))
+    model.declare(sized(gib, settings=settings))
+    assert ("warning: " in model.diff().expect(1).words("db")) == warns
+
+
+def test_a_slip_of_the_unit_never_reaches_the_plugin(site):
+    site.write("volward.hcl", 'volward { max_capacity = "2TiB" }\n')
+    site.csi(capacity_min="10GiB")
+    site.apply().expect(0)
+    site.csi(capacity_min="20TiB")
+
+    assert "20 TiB is more than max_capacity" in site.run("validate", site.folder).expect(0).out
+    assert site.apply().expect(3)["db"]["cause"] == "max_capacity"
+    assert "db.hcl:10" in site.run("diff", site.folder).out
+    assert site.disk().size == 10 * GIB

@@ -1,0 +1,67 @@
+"""A change that stops a job, killed after each write. The job always comes back.
+
+By default each story gets a seeded sample. FAULTS=all runs every trial.
+"""
+
+import threading
+
+import pytest
+
+from support.service import RESTARTS, Service
+from support.site import Site
+from support.trial import KILL, Trial, try_each
+
+ONE, TWO = {"tier": "1"}, {"tier": "2"}
+
+
+def running(trial):
+    trial.declare(parameters=ONE, volward=RESTARTS)
+    trial.calmly("apply", trial.site.folder).expect(0)
+    trial.write()
+    app = Service(trial.site).start()
+    trial.declare(parameters=TWO, volward=RESTARTS)
+    return app
+
+
+def recreate(trial):
+    app = running(trial)
+    trial.apply().expect(0)
+    assert (trial.site.disk().parameters, app.stops) == (TWO, 1)
+    return app
+
+
+def refused(trial):
+    app = running(trial)
+    trial.site.fail("CreateVolume", "INVALID_ARGUMENT")
+    trial.apply().expect(3)
+    assert (trial.site.disk().parameters, app.stops) == (ONE, 1)
+    return app
+
+
+def reverted_after_the_kill(trial):
+    app = running(trial)
+    trial.disturbed("apply", trial.site.folder)
+    trial.declare(parameters=ONE, volward=RESTARTS)
+    trial.calmly("apply", trial.site.folder).expect(0)
+    assert trial.site.disk().parameters == ONE
+    return app
+
+
+@pytest.mark.long
+@pytest.mark.parametrize("story", [recreate, refused, reverted_after_the_kill])
+def test_the_job_comes_back_after_a_kill_at_any_write(cluster, forks, tmp_path, story):
+    if cluster.version < (1, 9):
+        pytest.skip("version tags came with Nomad 1.9")
+    numbers, counting = iter(range(1000)), threading.Lock()
+
+    def new_trial(fault, at):
+        with counting:
+            folder = tmp_path / str(next(numbers))
+        return Trial(Site(cluster, folder), forks, "folders", fault, at)
+
+    def told(trial):
+        story(trial).expect_back()
+        assert trial.site.disk().mounts
+        trial.expect_order()
+
+    assert try_each(told, new_trial, [KILL], seed=story.__name__, sample=3) >= 3

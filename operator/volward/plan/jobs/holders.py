@@ -171,7 +171,7 @@ def _with_stop(inputs: PlanInputs, waiting: Decision, free: Decision) -> Decisio
         return shown if free.state == "waiting" else replace(shown, notes=free.notes, stops=())
     for job in running:
         if obstacle := _obstacle(inputs, inputs.specs[waiting.key], job):
-            return shown.because(obstacle)
+            return replace(shown, notes=free.notes).because(obstacle)
     return replace(shown, once_free=free.ops)
 
 

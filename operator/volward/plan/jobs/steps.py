@@ -22,7 +22,7 @@ from volward.model.ops import (
 )
 from volward.model.restart import JobState, Restart, Setback, Stop, WayBack, shared_key, step_key
 from volward.model.spec import Spec
-from volward.model.volume import Key
+from volward.model.volume import STAGING_PREFIX, Key
 from volward.plan import reasons
 from volward.plan.inputs import PlanInputs
 from volward.plan.jobs import setbacks
@@ -142,10 +142,8 @@ class _Job(Struct, frozen=True):
             return False
         if inputs.freeze and (volume.cause in _LONG_WORK or not volume.underway):
             return False  # only a swap ends first, and a copy may take hours
-        is_unplaced = volume.means == "job" and volume.progress is None
-        if volume.state == "waiting" and (volume.cause in ("restarting", "in_turn") or is_unplaced):
-            is_bound_to_end = volume.settling or volume.cause == "in_turn"
-            return is_bound_to_end and inputs.now < stop.since + inputs.policy.job_timeout
+        if _should_move_soon(inputs, volume):
+            return inputs.now < stop.since + inputs.policy.job_timeout
         return _is_moving(volume)
 
     def _until_it_is_up(self, stop: Stop, starting: float, state: JobState) -> Decision:
@@ -215,6 +213,15 @@ class _Job(Struct, frozen=True):
 
 def _is_moving(volume: Decision) -> bool:
     return volume.state == "ready" or volume.settling
+
+
+def _should_move_soon(inputs: PlanInputs, volume: Decision) -> bool:
+    """Whether it waits for something that takes moments as a rule, and has no limit of its own."""
+    if volume.cause == "shared_disk" and (live := inputs.cluster.one(volume.key)):
+        # A swap that was cut off has left its staging ID, which the same plan drops.
+        return all(key.id.startswith(STAGING_PREFIX) for key in inputs.sharers(live.volume))
+    is_unplaced = volume.means == "job" and volume.settling and volume.progress is None
+    return volume.state == "waiting" and (volume.cause in ("restarting", "in_turn") or is_unplaced)
 
 
 def _is_up(stop: Stop, job: JobState) -> bool:

@@ -126,6 +126,10 @@ def test_a_token_that_cannot_see_a_freeze_says_so_and_cannot_make_one(site):
     assert 'lacks "write"' in site.run("freeze", NOMAD_TOKEN=token).expect(2).err
 
 
+def test_a_length_needs_its_unit(site):
+    assert "not a duration" in site.run("freeze", "--for=2").expect(2).err
+
+
 def test_a_name_with_no_ledger_is_probably_a_slip(site):
     assert "has no ledger" in site.run("freeze").expect(0).err
 

@@ -52,6 +52,10 @@ CORRECTED = {
         "csi-rename-blocked-649.15",
         "csi-rename-blocked-676.11",
     ],
+    "a file that is gone is named, also without --prune": [
+        "host-intent-without-file-or-prune",
+        "no-decision-1024.29",
+    ],
     "a note names what it updates": ["host-recreate-blocked-670.15"],
     "a removal that begins forgets an earlier refusal, as a recreate does": [
         "csi-delete-ready-73.11"

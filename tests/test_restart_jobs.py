@@ -3,6 +3,7 @@
 import re
 
 import pytest
+import requests
 
 from sandbox import jobs
 from sandbox.cluster import eventually
@@ -49,7 +50,9 @@ def test_a_recreate_needs_no_person_and_the_job_comes_back_as_it_was(site):
     assert app.stops == 0
 
     token = site.token("apply", "restart")
-    done = site.apply("--plan-id", plan.json["plan_id"], NOMAD_TOKEN=token).expect(0)
+    client = f"http://127.0.0.1:{site.cluster.clients[0].http}"  # as the system job goes
+    done = site.apply("--plan-id", plan.json["plan_id"], NOMAD_TOKEN=token, NOMAD_ADDR=client)
+    done.expect(0)
 
     assert done.of("db") == ("recreate", "done")
     assert "job app was stopped, and ran again after" in done.words("db")
@@ -58,6 +61,16 @@ def test_a_recreate_needs_no_person_and_the_job_comes_back_as_it_was(site):
     assert not old.mounts
     assert app.stops == 1
     app.expect_back()
+
+
+def test_an_owners_tag_stays_on_the_version_that_it_named(site):
+    settled(site)
+    site.claim()
+    site.cluster.api("PUT", "job/app/versions/golden/tag", {"Version": 0}, namespace=site.ns)
+    edit(site)
+    site.apply().expect(0)
+    tags = [each.get("VersionTag") for each in site.get("job/app/versions")["Versions"]]
+    assert [each and each["Name"] for each in tags] == [None, None, "golden"]
 
 
 def test_a_job_that_is_not_named_keeps_running_until_the_offered_line_is_added(site):
@@ -186,7 +199,7 @@ def test_a_job_in_the_middle_of_a_deployment_is_left_to_finish_it(site):
     job = jobs.user("app", {"data": jobs.mount("db", AccessMode="multi-node-multi-writer")})
     job["TaskGroups"][0]["Update"] = {
         "Canary": 1,
-        "MinHealthyTime": 1,
+        "MinHealthyTime": 10**9,
         "HealthCheck": "task_states",
     }
     site.cluster.submit(job, site.ns)
@@ -200,8 +213,8 @@ def test_a_job_in_the_middle_of_a_deployment_is_left_to_finish_it(site):
     )
     loop = site.loop()
 
-    eventually(lambda: "middle of a deployment" in str(loop.status), "the wait")
-    assert stops(site) == 0
+    assert "its version 0 still runs" in loop.until("db", "waiting")["reason"]
+    assert (site.diff().of("db"), stops(site)) == (("recreate", "waiting"), 0)
 
     deployment = site.get("job/app/deployment")["ID"]
     promote = {"DeploymentID": deployment, "All": True}
@@ -213,6 +226,39 @@ def test_a_job_in_the_middle_of_a_deployment_is_left_to_finish_it(site):
     )
     loop.until("db", "in_sync")
     assert (site.disk().parameters, stops(site)) == (TWO, 1)
+
+
+def test_a_deployment_that_only_awaits_its_health_check_is_waited_for(site):
+    settled(site)
+    app = Service(site, deployments=True).start()
+    app.deploy("2")
+    edit(site)
+    eventually(lambda: [a["JobVersion"] for a in site.cluster.running("app", site.ns)] == [1], "it")
+
+    site.apply().expect(0)
+
+    statuses = {each["JobVersion"]: each["Status"] for each in site.get("job/app/deployments")}
+    assert (statuses[1], app.stops) == ("successful", 1)
+
+
+def test_a_job_that_could_not_come_back_as_it_runs_is_not_stopped(site):
+    settled(site, capability=SHARED)
+    job = jobs.user("app", {"data": jobs.mount("db", AccessMode=SHARED["access_mode"])})
+    (group,) = job["TaskGroups"]
+    group["Update"] = {"Canary": 1, "MinHealthyTime": 1, "HealthCheck": "task_states"}
+    site.cluster.submit(job, site.ns)
+    eventually(lambda: site.get("job/app")["Stable"], "the first deployment")
+    group["Tasks"][0]["Config"]["args"] = ["-c", "false"]
+    site.cluster.submit(job, site.ns)
+    broken = eventually(lambda: (d := site.get("job/app/deployment"))["JobVersion"] and d, "it")
+    site.cluster.api(
+        "PUT", f"deployment/fail/{broken['ID']}", {"DeploymentID": broken["ID"]}, namespace=site.ns
+    )
+    eventually(lambda: len(site.volume()["WriteAllocs"]) == 1, "the canary's release")
+    edit(site, capability=SHARED)
+
+    assert "its version 0 still runs" in site.apply().expect(1).words("db")
+    assert stops(site) == 0
 
 
 # What is checked before the stop
@@ -266,6 +312,26 @@ def test_without_tags_a_stopped_job_could_be_collected_so_it_is_not_stopped(site
 
     assert "before Nomad 1.9" in site.apply().expect(3).words("db")
     assert stops(site) == 0
+
+
+def test_nomads_answers_are_understood_after_any_number_of_hops(site, proxy):
+    """A client and a server that does not lead each put their own words in front."""
+    settled(site)
+    site.submit(node="none")
+    edit(site)
+
+    def forwarded(request):
+        if request.is_write and request.path.startswith("job"):
+            url, token = site.cluster.address + request.target, request.headers["X-Nomad-Token"]
+            reply = requests.request(
+                request.method, url, data=request.body, headers={"X-Nomad-Token": token}
+            )
+            return reply.status_code, b"rpc error: " * 2 * (not reply.ok) + reply.content
+        return None
+
+    proxy.before = forwarded
+    site.apply().expect(0)
+    assert (stops(site), is_stopped(site)) == (1, False)
 
 
 # When it goes wrong
@@ -412,6 +478,40 @@ def test_a_scale_in_between_is_the_size_at_which_the_job_comes_back(site):
     (group,) = run.app.job["TaskGroups"]
     assert (group["Count"], group["Scaling"]["Enabled"], is_stopped(site)) == (2, True, False)
     expect_no_trace(site)
+
+
+def test_a_cancelled_apply_names_the_job_and_so_does_each_plan_until_it_runs(site):
+    with Stopped(site) as run:
+        run.process.terminate()
+        assert "job app may be STOPPED" in finish(run.process).expect(143).err
+        assert "job app has been STOPPED for this since" in site.run("diff", site.folder).out
+
+    site.apply("--lock-wait=1s")
+    site.running()
+
+
+@pytest.mark.usefixtures("files_at_rest")
+def test_a_volward_of_another_name_leaves_the_stopped_jobs_volumes_alone(site, new_site):
+    other = new_site(site.cluster)
+    other.ns = site.ns
+    other.csi("log", volward={"on_remove": "delete"})
+    other.csi("kept")
+    other.apply().expect(0)
+    settled(site)
+    mounts = {each: jobs.mount(each) for each in ("db", "log")}
+    site.cluster.submit(jobs.user("app", mounts), site.ns)
+    site.running()
+    edit(site)
+    other.remove("log")
+
+    with Hang(site, "CreateVolume", "db") as hang:
+        process = site.spawn("apply", site.folder)
+        hang.reached(2)
+        eventually(lambda: not site.volume("log")["AccessMode"], "the release")
+        assert "stopped by volward" in other.apply("--prune").expect(1).words("log")
+
+    finish(process).expect(0)
+    assert runs_on(site, "log")
 
 
 def test_a_freeze_starts_the_job_without_waiting_for_the_copy(site):

@@ -15,6 +15,7 @@ from volward.model.ops import StartJob
 from volward.model.restart import JobState, Stop, Version
 from volward.model.schedule import Schedule, Window
 from volward.model.spec import Unsettled
+from volward.model.usage import Mount, Usage
 from volward.plan import plan
 
 NAMED = {"restart_jobs": ("app",)}
@@ -109,6 +110,31 @@ def test_what_only_shows_on_a_free_volume_is_found_before_the_stop():
     assert [each.cause for each in plan(unsettled).decisions] == ["unsettled"]
     assert not plan(unsettled).has_work
     assert app.stops == 0
+
+
+@pytest.mark.parametrize("trouble", ["plugin_down", "ineligible"])
+def test_a_job_that_could_not_mount_its_other_volume_again_is_not_stopped(trouble):
+    kind, other = ("csi", "host") if trouble == "ineligible" else ("host", "csi")
+    model = JobModel()
+    model.settle(spec(kind=kind, settings=NAMED), spec("log", other))
+    model.run(kind=kind)
+    model.declare(spec(kind=kind, settings=NAMED, parameters={"tier": "2"}))
+    inputs = model.world()
+    (allocation,) = inputs.usage("default").allocations
+    mounts = (*allocation.mounts, Mount("log", other, "log"))
+    allocation = replace(allocation, mounts=mounts, node="n0", version=0)
+    cluster = replace(
+        inputs.cluster,
+        usage={"default": Usage(inputs.usage("default").jobs.values(), [allocation])},
+        nodes={name: replace(node, eligible=other == "csi") for name, node in model.nodes.items()},
+        plugins={"p": replace(PLUGIN, trouble="it is down" * (other == "csi"))},
+    )
+
+    held = plan(dataclasses.replace(inputs, cluster=cluster))
+
+    (db,) = [each for each in held.decisions if each.key.id == "db"]
+    assert (db.state, db.cause, "could not start" in db.reason) == ("waiting", trouble, True)
+    assert not any(step.ops for step in held.job_steps)
 
 
 def test_two_jobs_on_one_volume_are_both_stopped_and_both_come_back():

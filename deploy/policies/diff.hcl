@@ -16,6 +16,7 @@ namespace "default" {
   variables {
     path "volward/*/calls" { capabilities = ["read", "list"] }
     path "volward/*/freeze" { capabilities = ["read", "list"] }
+    path "volward/*/history/*" { capabilities = ["read", "list"] }
     path "volward/*/jobs/*" { capabilities = ["read", "list"] }
     path "volward/*/ledger/*" { capabilities = ["read", "list"] }
     path "volward/*/locks/leader" { capabilities = ["read"] }

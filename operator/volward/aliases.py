@@ -11,6 +11,8 @@ from typing import Any
 
 # For each module of that release, where to look for the names that it no longer has.
 _MODULES = {
+    "daemon.web": ("daemon.page",),
+    "reconcile.history": ("reconcile.last_versions",),
     "apply": ("apply.executor", "apply.steps", "model.ops"),
     "cli.options": ("cli.options",),
     "cluster.fleet": ("cluster.nodes", "cluster.plugins"),

@@ -78,7 +78,9 @@ class JobModel(Model):
             job = Job("default", app.name, groups, not now.is_stopped, version=now.number)
             jobs.append(replace(job, **app.fields))
             node = self.live(app.volumes[0]).node_id if app.is_up else ""
-            allocations += [Allocation(app.name, app.name, node, 0, False, mounts)] * app.is_up
+            version = None if now.is_stopped else now.number
+            running = Allocation(app.name, app.name, node, 0, False, mounts, version)
+            allocations += [running] * app.is_up
         volumes = {
             key: tuple(replace(each, allocations=self._on(each)) for each in found)
             for key, found in inputs.cluster.volumes.items()

@@ -6,6 +6,7 @@ from typing import assert_never
 import structlog
 
 from volward.cluster import job_rights, jobs
+from volward.cluster.answers import unwrapped
 from volward.cluster.client import Nomad
 from volward.cluster.errors import NomadError, tidy
 from volward.model.errors import Fault
@@ -28,7 +29,7 @@ def attempt(nomad: Nomad, op: JobOp, is_permitted: Callable[[], bool]) -> OpFail
     try:
         _send(nomad, op, is_permitted)
     except NomadError as error:
-        message = tidy(str(error))
+        message = tidy(unwrapped(str(error)))
         if error.fault is Fault.DENIED and (needs := _NEEDS.get(type(op))):
             message = f"the token lacks {needs}"
         log.warning("job.step_failed", **about, fault=error.fault.name.lower(), error=message)

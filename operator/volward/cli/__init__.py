@@ -15,7 +15,9 @@ from volward.cli import (
     copier,
     files,
     freeze,
+    history,
     loop,
+    notify,
     plans,
     retired,
     snapshot,
@@ -24,7 +26,7 @@ from volward.cli import (
 )
 from volward.model.errors import describe
 
-ERROR, INTERRUPTED, PIPE_CLOSED = 2, 130, 141
+ERROR, INTERRUPTED, PIPE_CLOSED, TERMINATED = 2, 130, 141, 143
 
 
 class _Volward(click.Group):
@@ -44,8 +46,8 @@ def _exit_codes(ctx: click.Context) -> Iterator[None]:
         yield
     except (click.ClickException, click.exceptions.Exit):
         raise
-    except KeyboardInterrupt:
-        ctx.exit(INTERRUPTED)
+    except KeyboardInterrupt as end:
+        ctx.exit(TERMINATED if isinstance(end, plans.Terminated) else INTERRUPTED)
     except BrokenPipeError:
         ctx.exit(PIPE_CLOSED)
     except Exception as error:
@@ -99,6 +101,8 @@ for _command in (
     plans.apply,
     loop.run,
     loop.status,
+    history.history,
+    history.show,
     freeze.freeze,
     freeze.thaw,
     cluster.export,
@@ -106,6 +110,8 @@ for _command in (
     retired.retired,
     snapshot.snapshot,
     state.state,
+    notify.notify,
+    notify.comment,
     copier.copier,
 ):
     volward.add_command(_command)

@@ -44,19 +44,28 @@ def audit(paths: tuple[str, ...], form: str, **flags: Any) -> None:
 
 @click.command()
 @click.argument("folder", metavar="DIR", type=click.Path(file_okay=False, path_type=Path))
+@options.flag(
+    "--namespace", "namespaces", multiple=True, metavar="NAME", help="Only from this one."
+)
+@options.flag("--plugin", "plugins", multiple=True, metavar="ID", help="Only those of this plugin.")
+@options.flag("--id", "ids", multiple=True, metavar="ID", help="Only this volume or set.")
 @options.form
 @options.state
 def export(folder: Path, form: str, **flags: Any) -> None:
     """Write a file for each live volume. Overwrites nothing.
 
+    Each filter may be repeated, and takes * for any text.
+
     \b
-    Example:
+    Examples:
       volward export volumes/ && volward diff volumes/
+      volward export volumes/ --namespace prod --plugin ceph --id 'db-*'
     """
     from volward.commands import cluster
     from volward.report import data, phrases, text
 
-    written, problems = cluster.export(options.state_reader(flags, dry_run=True), folder)
+    only = cluster.Only(flags["namespaces"], flags["plugins"], flags["ids"])
+    written, problems = cluster.export(options.state_reader(flags, dry_run=True), folder, only)
     if form == "json":
         output.say(data.document(files=written, problems=problems))
     else:

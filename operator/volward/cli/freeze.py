@@ -1,13 +1,12 @@
 """`freeze` and `thaw`."""
 
-import getpass
-import socket
 from typing import TYPE_CHECKING, Any
 
 import click
 
 from volward.cli import options, output
 from volward.cli.options import flag
+from volward.model.units import seconds
 
 if TYPE_CHECKING:
     from volward.model.freeze import Freeze
@@ -24,9 +23,9 @@ def _one_line(text: str) -> str:
 
 
 def _length(text: str) -> float:
-    if (seconds := options.duration(text)) < 1:
+    if (length := seconds(text)) < 1:  # with a unit, since 2 may be meant as hours
         raise ValueError('it is at least "1s"; leave it out to freeze until volward thaw')
-    return seconds
+    return length
 
 
 @click.command()
@@ -50,7 +49,7 @@ def freeze(
     from volward.model.freeze import Freeze
 
     reader = options.state_reader(flags, dry_run=False)
-    now, who = reader.clock(), by or _one_line(f"{_user()}@{socket.gethostname()}"[:_LONGEST])
+    now, who = reader.clock(), by or options.user()
     frozen = Freeze(who, reason or "", now, length and now + length)
     reader.ledger.freeze.save(frozen)
     if reader.variables.path("ledger", "0") not in reader.variables.listing()[0]:
@@ -77,13 +76,6 @@ def thaw(form: str, **flags: Any) -> None:
         store.save(None)
     held = was and was.holds_at(reader.clock())
     _say(f"thawed; it was {was}" if held else f"--name {flags['name']} is not frozen", None, form)
-
-
-def _user() -> str:
-    try:
-        return getpass.getuser()
-    except (KeyError, OSError):  # as in a container that is run under a bare number
-        return "somebody"
 
 
 def _say(words: str, frozen: "Freeze | None", form: str) -> None:

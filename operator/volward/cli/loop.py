@@ -10,7 +10,7 @@ from typing import TYPE_CHECKING, Any
 
 import click
 
-from volward.cli import options, output
+from volward.cli import notify, options, output
 from volward.cli.options import flag
 from volward.model.errors import VolwardError
 
@@ -57,7 +57,10 @@ _FILE = click.Path(exists=True, dir_okay=False)
     metavar="BRANCH",
     help="Commit the ledger to this branch of SOURCE after each change.",
 )
+@flag("--no-volume-metrics", is_flag=True, help="Leave out each volume's capacity and state.")
 @options.planning
+@options.notify
+@options.forge
 @flag("--format", "form", hidden=True)
 def run(source: str, interval: float, listen: str, dry_run: bool, **flags: Any) -> None:
     """Keep the cluster equal to SOURCE, a folder or a git URL, until stopped.
@@ -72,6 +75,7 @@ def run(source: str, interval: float, listen: str, dry_run: bool, **flags: Any) 
     """
     from volward.cli import logs
     from volward.cluster.client import Nomad
+    from volward.cluster.variables import Variables
     from volward.daemon import web
     from volward.daemon.loop import Daemon
 
@@ -80,13 +84,26 @@ def run(source: str, interval: float, listen: str, dry_run: bool, **flags: Any) 
     logs.configure(flags["log_level"] or "info")
     settings = options.options(flags, dry_run=dry_run, unattended=True)
     files, state_branch = _source(source, flags)
-    daemon = Daemon(Nomad(), settings, files, interval, state_branch)
+    nomad, notifier = Nomad(), None
+    if not dry_run:
+        variables = Variables(nomad, settings.state_namespace, settings.name)
+        notifier = notify.notifier(flags, variables, _remote_of(source))
+    daemon = Daemon(nomad, settings, files, interval, state_branch, notifier)
+    daemon.metrics.for_each_volume = not flags["no_volume_metrics"]
     if listen:
         web.listen(listen, web.App(daemon, os.environ.get("VOLWARD_WEBHOOK_SECRET", "").strip()))
     for ending in (signal.SIGTERM, signal.SIGINT):
         # On a thread, since the signal may arrive while this one holds an event's lock.
         signal.signal(ending, lambda *_: threading.Thread(target=daemon.stop).start())
     daemon.run()
+
+
+def _remote_of(source: str) -> str:
+    from volward.source import git
+    from volward.source.checkout import Checkout
+
+    checkout = None if git.is_url(source) else Checkout.around(Path(source).resolve())
+    return checkout.remote_url if checkout else source
 
 
 def _source(source: str, flags: dict[str, Any]) -> "tuple[Source, Branch | None]":
@@ -148,7 +165,8 @@ def status(revision: str, timeout: float, form: str, **flags: Any) -> None:
     if told is None:
         raise VolwardError(f"no loop with --name {flags['name']} has reported yet")
     ledger = reader.ledger.load()
-    told = store.in_full(told, ledger, reader.ledger.load_snapshots(needed=False))
+    snapshots = reader.ledger.load_snapshots(needed=False)
+    told = store.in_full(told, ledger, snapshots, store.node_names(reader.nomad, ledger))
     if not reader.ledger.freeze.is_hidden:  # it is newer than the leader's last word
         frozen = ledger.freeze
         told = replace(told, freeze=frozen if frozen and frozen.holds_at(reader.clock()) else None)

@@ -65,13 +65,11 @@ form = flag(
     help="How to print the result.",
 )
 exclude = flag("--exclude", multiple=True, metavar="GLOB", help="Files to skip.")
+set_name = flag(
+    "--name", type=name, default="default", help="One set of files, with its own ledger and locks."
+)
 state = together(
-    flag(
-        "--name",
-        type=name,
-        default="default",
-        help="One set of files, with its own ledger and locks.",
-    ),
+    set_name,
     flag(
         "--state-namespace",
         default="default",
@@ -121,6 +119,25 @@ planning = together(
     ),
     flag("--new-source", is_flag=True, help="Accept another source, history or default namespace."),
 )
+notify = flag(
+    "--notify",
+    multiple=True,
+    metavar="URL",
+    help="An Apprise URL to send messages to. It is a secret, so prefer VOLWARD_NOTIFY.",
+)
+forge = together(
+    flag(
+        "--forge",
+        type=click.Choice(["github", "gitlab", "gitea"]),
+        help="For a status on each commit, with VOLWARD_FORGE_TOKEN. Forgejo is gitea.",
+    ),
+    flag(
+        "--forge-url",
+        default="",
+        metavar="URL",
+        help="Of the forge or the repository, if the git remote does not tell.",
+    ),
+)
 lock_wait = flag(
     "--lock-wait", type=duration, default="35s", help="How long to wait for the write lock."
 )
@@ -130,6 +147,19 @@ def default_namespace() -> str:
     """Inside a task Nomad sets this to the job's own. With * the CLI too falls back."""
     given = os.environ.get("NOMAD_NAMESPACE", "")
     return "default" if given in ("", "*") else given
+
+
+def user() -> str:
+    import getpass
+    import socket
+
+    from volward.source.tree import valid_text
+
+    try:
+        login = getpass.getuser()
+    except (KeyError, OSError):  # as in a container that is run under a bare number
+        login = "somebody"
+    return valid_text(f"{login}@{socket.gethostname()}")[:100]
 
 
 def options(flags: dict[str, Any], *, dry_run: bool, unattended: bool = False) -> "Options":
@@ -148,6 +178,7 @@ def options(flags: dict[str, Any], *, dry_run: bool, unattended: bool = False) -
         flags.get("exclude", ()),
         flags.get("allow_env", ()),
         policy,
+        f"the loop on {user().partition('@')[2]}" if unattended else user(),
     )
 
 

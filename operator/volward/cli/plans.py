@@ -1,10 +1,37 @@
 """`diff` and `apply`."""
 
-from typing import Any
+import signal
+import threading
+from collections.abc import Iterator
+from contextlib import ExitStack, contextmanager
+from typing import TYPE_CHECKING, Any
 
 import click
 
-from volward.cli import options, output
+from volward.cli import notify, options, output
+from volward.model.errors import VolwardError
+
+if TYPE_CHECKING:
+    from volward.model.decision import Plan
+
+_DELIVER_WITHIN = 10.0
+
+
+class Terminated(KeyboardInterrupt):
+    """SIGTERM, as from a workflow that is cancelled."""
+
+
+@contextmanager
+def _ended_as_by_ctrl_c() -> Iterator[None]:
+    """So that the write lock is released, and a job that is left stopped is named."""
+
+    def terminate(*_: object) -> None:
+        raise Terminated
+
+    with ExitStack() as stack:
+        if threading.current_thread() is threading.main_thread():
+            stack.callback(signal.signal, signal.SIGTERM, signal.signal(signal.SIGTERM, terminate))
+        yield
 
 
 @click.command()
@@ -19,11 +46,13 @@ def diff(paths: tuple[str, ...], form: str, **flags: Any) -> None:
       volward diff
       volward diff volumes/ --prune --format markdown > comment.md
     """
+    from volward.commands.diff import beside_the_loop
     from volward.plan import plan
     from volward.source import folder
 
     tree = folder.read(paths)
-    output.conclude(plan(options.state_reader(flags, dry_run=True).read(lambda _: tree)), form)
+    reader = options.state_reader(flags, dry_run=True)
+    output.conclude(beside_the_loop(reader, plan(reader.read(lambda _: tree))), form)
 
 
 @click.command()
@@ -43,6 +72,8 @@ def diff(paths: tuple[str, ...], form: str, **flags: Any) -> None:
     help="How long to wait for a copy or a snapshot; the next apply goes on with it. "
     "By default 30s, and for a copy job until it ends. A call under way is always awaited.",
 )
+@options.notify
+@options.forge
 def apply(paths: tuple[str, ...], form: str, plan_id: str, **flags: Any) -> None:
     """Make the cluster's volumes equal to the files. There is no prompt.
 
@@ -55,10 +86,25 @@ def apply(paths: tuple[str, ...], form: str, plan_id: str, **flags: Any) -> None
     from volward.source import folder
 
     tree = folder.read(paths)
-    reconciler = Reconciler(options.state_reader(flags, dry_run=False))
-    with output.progress() as update:
-        waits = {"lock_wait": flags["lock_wait"]}
-        if flags["copy_wait"] is not None:
-            waits |= dict.fromkeys(("copy_wait", "job_wait"), flags["copy_wait"])
-        plan = reconciler.apply(lambda _: tree, PassOptions(plan_id, on_progress=update, **waits))
-    output.conclude(plan, form)
+    reader = options.state_reader(flags, dry_run=False)
+    notifier = notify.notifier(flags, reader.variables, tree.remote_url)
+    commits = () if tree.uncommitted else tree.history  # the plan is then no commit's
+    how = PassOptions(plan_id, flags["lock_wait"], on_events=notifier.note)
+    if flags["copy_wait"] is not None:
+        how.copy_wait = how.job_wait = flags["copy_wait"]
+    try:
+        with _ended_as_by_ctrl_c(), output.progress() as update:
+
+            def on_progress(plan: "Plan") -> None:
+                update(plan)
+                notifier.during_pass(plan, commits)
+
+            how.on_progress = on_progress
+            plan = Reconciler(reader).apply(lambda _: tree, how)
+        notifier.after_pass(plan, commits, reader.ledger.listing)
+        output.conclude(plan, form)
+    except VolwardError as error:
+        notifier.after_error(str(error), commits)
+        raise
+    finally:
+        notifier.finish(_DELIVER_WITHIN)

@@ -97,10 +97,14 @@ def is_success(status: int, body: bytes) -> bool:
     return status == 200 and (not body or _JSON.match(body) is not None)
 
 
+def unwrapped(text: str) -> str:
+    return _WRAPPING.sub("", text, count=1)
+
+
 def is_nomads_error(status: int, text: str, *, on_task_socket: bool = False) -> bool:
     if on_task_socket and (status, text) in _DENIED_ON_TASK_SOCKET:
         return True
-    sentence = _WRAPPING.sub("", text, count=1)
+    sentence = unwrapped(text)
     match status:
         case 400:
             return sentence.startswith(_BAD_REQUESTS)

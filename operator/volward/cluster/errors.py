@@ -2,7 +2,7 @@
 
 import re
 
-from volward.cluster.answers import is_nomads_error
+from volward.cluster.answers import is_nomads_error, unwrapped
 from volward.model.errors import Fault, VolwardError
 
 _GRPC_CODE = re.compile(r"rpc error: code = (\w+)")
@@ -131,7 +131,7 @@ def classify(status: int, text: str) -> Fault:
         return Fault.PASSING
     if status < 500:
         return Fault.WAITING if "due to active deployment" in text else Fault.REFUSED
-    if text.removeprefix("rpc error: ").startswith(('job "', 'tag "')):
+    if unwrapped(text).startswith(('job "', 'tag "')):
         return Fault.STALE  # there is no such job, version or tag
     # The plugin's own code comes first: Nomad's wording around it misleads.
     if (code := grpc_code(text)) == "Internal" and "volume not found" in text:

@@ -9,6 +9,7 @@ from fnmatch import fnmatchcase
 from glob import escape
 from typing import Any
 
+from volward.cluster.answers import unwrapped
 from volward.cluster.client import Nomad, route
 from volward.cluster.errors import NomadError, UnreachableError, tidy
 from volward.cluster.wire import Json, Wire
@@ -67,7 +68,7 @@ def _answer(nomad: Nomad, job: JobKey, method: str, path: str, body: object) -> 
     try:
         nomad.send(method, path, body, namespace=job.namespace)
     except NomadError as error:
-        text = str(error)
+        text = unwrapped(str(error))
         if error.fault is Fault.DENIED:
             return None
         if text == "Job must be specified":  # guard: no-tags-no-stop

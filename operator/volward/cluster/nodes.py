@@ -11,6 +11,7 @@ _HOST_PLUGIN = "plugins.host_volume."
 class _NodeStub(Wire):
     id: str
     modify_index: int
+    name: str
 
 
 class _NodeVolume(Wire):
@@ -19,7 +20,6 @@ class _NodeVolume(Wire):
 
 
 class _Node(_NodeStub):
-    name: str
     status: str
     scheduling_eligibility: str
     datacenter: str
@@ -49,6 +49,10 @@ class _Node(_NodeStub):
             folders={name: each.path for name, each in (self.host_volumes or {}).items()},
             traits=digest(self.name, self.datacenter, self.node_class, steady, self.meta),
         )
+
+
+def names(nomad: Nomad) -> dict[str, str]:
+    return {stub.id: stub.name for stub in nomad.get(list[_NodeStub], nomad.nodes.get_nodes)}
 
 
 class NodeReader:

@@ -1,23 +1,27 @@
 """The leader's status in a Variable. Volumes that are in sync are listed from the ledger."""
 
 import time
+from collections.abc import Mapping
+from contextlib import suppress
 
 import msgspec
 from msgspec.structs import replace
 
+from volward.cluster import nodes
+from volward.cluster.client import Nomad
 from volward.cluster.errors import NomadError
 from volward.cluster.locks import TAKEOVER
 from volward.cluster.variables import MAX_BYTES, Variables
 from volward.model.errors import Fault, VolwardError
 from volward.model.ledger import Ledger
 from volward.model.snapshot import Catalog
-from volward.model.status import Row, Status
+from volward.model.status import RetiredDisk, Row, Status
 from volward.model.volume import digest
 
 
 def brief(status: Status) -> Status:
     """As much as fits, trouble first."""
-    status = replace(status, problems=status.problems[:20], error=status.error[:2000])
+    status = replace(status, problems=status.problems[:20], error=status.error[:2000], retired=())
     room = MAX_BYTES - 100 - len(msgspec.json.encode(replace(status, volumes=())))
     notable = [
         row
@@ -65,7 +69,12 @@ def is_led(variables: Variables) -> bool:
     return bool(lock and told and lock.modify_index < told.modify_index)
 
 
-def in_full(status: Status, ledger: Ledger, snapshots: Catalog | None = None) -> Status:
+def in_full(
+    status: Status,
+    ledger: Ledger,
+    snapshots: Catalog | None = None,
+    node_names: Mapping[str, str] | None = None,
+) -> Status:
     """With a row for each volume in the ledger, unless some trouble had to be left out."""
     told = {(row.type, row.namespace, row.id, row.node) for row in status.volumes}
     broken = {problem.file for problem in status.problems if problem.severity == "error"}
@@ -77,10 +86,21 @@ def in_full(status: Status, ledger: Ledger, snapshots: Catalog | None = None) ->
             continue
         size = disk.capacity or disk.capacity_min
         row = Row(*key[:3], "in_sync", node=disk.node_id, size=size, file=entry.path)
+        row = replace(row, plugin=disk.plugin_id, node_name=(node_names or {}).get(row.node, ""))
         if snapshots and snapshots.of(key):
             row = replace(row, newest_snapshot=snapshots.newest(key))
         if entry.path in broken:
             failed.append(replace(row, state="failed", reason="its file has an error"))
         elif not status.omitted and not (unchecked and digest(key) in unchecked):
             quiet.append(row)
-    return replace(status, volumes=(*failed, *status.volumes, *quiet), unchecked=())
+    retired = tuple(RetiredDisk.of(each) for each in ledger.entries.values() if each.retirement)
+    rows = (*failed, *status.volumes, *quiet)
+    return replace(status, volumes=rows, unchecked=(), retired=retired)
+
+
+def node_names(nomad: Nomad, ledger: Ledger) -> dict[str, str]:
+    """None for a token that may not see nodes, which is enough for the rest of the status."""
+    with suppress(NomadError):
+        if any(key.type == "host" for key in ledger.entries):
+            return nodes.names(nomad)
+    return {}

@@ -11,6 +11,7 @@ from volward.cluster.volumes import predates_host_volumes
 from volward.cluster.wire import Wire
 from volward.model.copy_job import COPY_PREFIX
 from volward.model.errors import Fault
+from volward.model.restart import TAG_PREFIX
 from volward.model.usage import Allocation, Group, Job, Mount, StickyClaim, Usage, split_index
 from volward.model.volume import Capability
 
@@ -59,10 +60,19 @@ class _Group(Wire):
         return Group(self.name, self.count, mounts)
 
 
+class _Tag(Wire):
+    name: str
+
+
 class _Job(Wire):
     create_index: int
     task_groups: list[_Group]
     version: int = 0
+    version_tag: _Tag | None = None
+
+    @property
+    def has_own_tag(self) -> bool:
+        return self.version_tag is not None and self.version_tag.name.startswith(TAG_PREFIX)
 
     @property
     def plugins(self) -> tuple[str, ...]:
@@ -85,10 +95,12 @@ class _JobStub(Wire):
     periodic: bool
     parameterized_job: bool
     job_modify_index: int
+    modify_index: int = 0
 
     @property
     def version(self) -> tuple[str, int]:
-        return self.id, self.job_modify_index
+        """A tag moves only the ModifyIndex, and matters only on a job that is stopped."""
+        return self.id, self.modify_index if self.stop else self.job_modify_index
 
     @property
     def parent(self) -> bool:
@@ -108,11 +120,14 @@ class _Allocation(Wire):
     task_group: str
     client_status: str
     create_index: int = 0
+    desired_status: str = ""
+    job_version: int | None = None  # only in lists
     job: _Job | None = None  # not in lists
 
     def allocation(self, mounts: tuple[Mount, ...]) -> Allocation:
         index, pending = split_index(self.name)[1], self.client_status == "pending"
-        return Allocation(self.id, self.job_id, self.node_id, index, pending, mounts)
+        version = self.job_version if self.desired_status == "run" else None
+        return Allocation(self.id, self.job_id, self.node_id, index, pending, mounts, version)
 
 
 class _Sticky(Wire):
@@ -218,6 +233,7 @@ class UsageReader:
                 job.version,
                 job.create_index,
                 job.plugins,
+                stub.stop and job.has_own_tag,
             )
             for stub, job in current
         ]

@@ -1,8 +1,11 @@
 """The whole cluster, declared or not: for `audit` and `export`."""
 
-from collections.abc import Iterable, Iterator
+from collections.abc import Iterable, Iterator, Sequence
 from contextlib import suppress
+from fnmatch import fnmatchcase
+from glob import escape
 from pathlib import Path
+from typing import NamedTuple
 
 from msgspec.structs import replace
 
@@ -21,13 +24,37 @@ from volward.model.ledger import Ledger
 from volward.model.live import ClusterState, Unknown
 from volward.model.snapshot import Catalog
 from volward.model.spec import Desired, Problem
-from volward.model.volume import RETIRED_PREFIX, STAGING_PREFIX, Key, VolumeType
+from volward.model.usage import split_index
+from volward.model.volume import RETIRED_PREFIX, STAGING_PREFIX, Key, Volume, VolumeType
 from volward.plan import sets
 from volward.plan.inputs import PlanInputs
 from volward.reconcile.state import StateReader
 from volward.source.tree import Tree
 
 _TYPES: tuple[VolumeType, ...] = ("csi", "host")
+
+
+class Only(NamedTuple):
+    """Which volumes are wanted. A filter that is empty lets all through."""
+
+    namespaces: Sequence[str] = ()
+    plugins: Sequence[str] = ()
+    ids: Sequence[str] = ()
+
+    def has(self, volume: Volume) -> bool:
+        key = volume.key
+        by_id = any(_matches(each, self.ids) for each in (key.id, split_index(key.id)[0]))
+        in_namespace = _matches(key.namespace, self.namespaces)
+        return by_id and in_namespace and _matches(volume.plugin_id, self.plugins)
+
+
+ALL = Only()
+
+
+def _matches(name: str, patterns: Sequence[str]) -> bool:
+    """Only * is special, since a set's members have brackets in their IDs."""
+    globs = ("*".join(map(escape, each.split("*"))) for each in patterns)
+    return not patterns or any(fnmatchcase(name, glob) for glob in globs)
 
 
 def audit(reader: StateReader, tree: Tree) -> tuple[list[Finding], list[Problem]]:
@@ -41,7 +68,7 @@ def audit(reader: StateReader, tree: Tree) -> tuple[list[Finding], list[Problem]
         if error.fault is not Fault.DENIED:  # an audit is of use before volward is set up
             raise
     desired = reader.loader.load(tree)
-    cluster = _everything(reader, desired)
+    cluster = _everything(reader, desired, ALL)
     expanded = sets.expand(desired, cluster, ledger)
     inputs = PlanInputs(expanded, cluster, ledger, reader.clock(), owners=owners, snapshots=catalog)
     backing = {}
@@ -61,8 +88,8 @@ def audit(reader: StateReader, tree: Tree) -> tuple[list[Finding], list[Problem]
     return sorted(findings), [*desired.problems, *_blind_spots(cluster), *unchecked]
 
 
-def export(reader: StateReader, folder: Path) -> tuple[list[str], list[Problem]]:
-    cluster = _everything(reader, Desired())
+def export(reader: StateReader, folder: Path, only: Only = ALL) -> tuple[list[str], list[Problem]]:
+    cluster = _everything(reader, Desired(), only)
     written, problems = [], list(_blind_spots(cluster))
     found = [
         live.volume
@@ -70,6 +97,9 @@ def export(reader: StateReader, folder: Path) -> tuple[list[str], list[Problem]]
         if isinstance(lives, tuple)
         for live in lives
     ]
+    found = list(filter(only.has, found))
+    if any(only) and not found and not problems:
+        raise VolwardError("no volume that the token may see matches the filters")
     for volume in sorted(found, key=lambda volume: volume.key):
         if volume.key.id.startswith((RETIRED_PREFIX, STAGING_PREFIX)):
             continue
@@ -88,16 +118,17 @@ def export(reader: StateReader, folder: Path) -> tuple[list[str], list[Problem]]
     return written, problems
 
 
-def _everything(reader: StateReader, desired: Desired) -> ClusterState:
+def _everything(reader: StateReader, desired: Desired, only: Only) -> ClusterState:
     observer = reader.observer
     namespaces = {*observer.namespaces(), *(spec.key.namespace for spec in desired.specs)} or {
         "default"
     }
+    namespaces = {each for each in namespaces if _matches(each, only.namespaces)}
     survey = observer.survey([(kind, name) for name in sorted(namespaces) for kind in _TYPES], ())
     listed = [
         each
         for each in (*survey.csi.volumes, *survey.hosts.volumes)
-        if each.namespace in namespaces
+        if each.namespace in namespaces and only.has(each)
     ]
     in_use = {
         each.plugin_id

@@ -5,7 +5,7 @@ import os
 import socket
 import threading
 import time
-from collections.abc import Callable, Iterator
+from collections.abc import Callable, Iterator, Sequence
 from contextlib import contextmanager, suppress
 
 import structlog
@@ -19,6 +19,7 @@ from volward.cluster.variables import Variables
 from volward.daemon import threads
 from volward.daemon.backup import StateBackup
 from volward.daemon.handover import HEAD_START, Handover
+from volward.daemon.inspector import Inspector
 from volward.daemon.metrics import Metrics
 from volward.daemon.poller import Source, SourcePoller
 from volward.daemon.publisher import StatusPublisher
@@ -27,6 +28,8 @@ from volward.daemon.tracker import StatusTracker
 from volward.model.decision import Plan
 from volward.model.errors import VolwardError, describe
 from volward.model.status import Status
+from volward.notify.notifier import Notifier
+from volward.notify.statuses import Verdict
 from volward.plan.planner import only_job_starts
 from volward.reconcile.reconciler import Files, PassOptions, Reconciler
 from volward.reconcile.retries import Retries
@@ -37,6 +40,7 @@ from volward.source.tree import NO_FILES, Tree, valid_text
 
 RETRY_PASS = 2.0  # after a pass that could not be made, or whose status could not be written
 LAST_BACKUP_WITHIN = 3.0  # at the end of a term
+LAST_MESSAGES_WITHIN = 2.0
 
 log = structlog.get_logger()
 
@@ -49,6 +53,7 @@ class Daemon:
         source: Source,
         interval: float,
         state_branch: Branch | None = None,
+        notifier: Notifier | None = None,
     ) -> None:
         self._nomad, self._options, self._interval = nomad, options, interval
         self._dry_run = options.policy.dry_run
@@ -57,8 +62,12 @@ class Daemon:
         self._variables = Variables(nomad, options.state_namespace, options.name)
         self._stop, self._wake, self._vacancy = (threading.Event() for _ in range(3))
         self._poller = SourcePoller(source, interval, self._wake.set)
-        self.tracker = StatusTracker(_identity(), dry_run=self._dry_run)
-        self.metrics = Metrics(self.tracker, self._poller)
+        self._notifier = notifier or Notifier(self._variables)
+        self.tracker = StatusTracker(
+            _identity(), dry_run=self._dry_run, prunes=options.policy.prune
+        )
+        self.metrics = Metrics(self.tracker, self._poller, self._notifier.outboxes)
+        self.inspector = Inspector(nomad, options)
         self._lease = Lease(self._variables, "leader")
         self._publisher = StatusPublisher(self._variables, lambda: self._lease.held)
         self._handover = Handover(self._variables, self._poller, interval)
@@ -158,6 +167,11 @@ class Daemon:
             self._publish(replace(self.tracker.status, leader=""))
         finally:
             term_over.set()
+            self._notifier.finish(LAST_MESSAGES_WITHIN)
+            self.inspector.follow(None)
+            for step in self.tracker.plan.job_steps:
+                if step.cause == "restarting":
+                    log.warning("job.left_to_next_leader", job=str(step.key), reason=step.reason)
             self.tracker.step_down()
             self._poller.set_leading(False)
             self._publisher.forget()
@@ -193,6 +207,7 @@ class Daemon:
     def _make_passes(self, leads: Callable[[], bool], goes_on: Callable[[], bool]) -> None:
         reader = StateReader(self._nomad, self._options)
         reconciler = Reconciler(reader, Retries(first_delay=1.0))
+        self.inspector.follow(reconciler)
         without_files = Reconciler(reader, Retries(first_delay=1.0), only_job_starts)
 
         def files(applied: str) -> Tree:
@@ -205,7 +220,7 @@ class Daemon:
             began, pause = time.monotonic(), self._interval
             if self._poller.has_polled:
                 with self._watchdog.watching():
-                    pause = self._pass(reconciler, files, leads)
+                    pause = self._pass(reconciler, reader, files, leads)
                     if self._poller.tree is None and reader.ledger.current.restarts:
                         self._start_stopped_jobs(without_files, leads)
             if self._publisher.is_behind:
@@ -227,13 +242,16 @@ class Daemon:
             if self._wake.wait(min(left, 1)):
                 return
 
-    def _pass(self, reconciler: Reconciler, files: Files, leads: Callable[[], bool]) -> float:
+    def _pass(
+        self, reconciler: Reconciler, reader: StateReader, files: Files, leads: Callable[[], bool]
+    ) -> float:
         """Gives the time until the next one is due."""
         slow = time.monotonic() + 2
 
         def report(plan: Plan) -> None:
             self._watchdog.note_progress()
             self._post(plan, busy=True, publish=time.monotonic() > slow)
+            self._notifier.during_pass(plan, self._commits(reader.tree))
 
         options = PassOptions(
             lock_wait=0,
@@ -242,6 +260,7 @@ class Daemon:
             on_progress=report,
             wake=self._wake,
             stop=self._stop,
+            on_events=self._notifier.note,
         )
         try:
             with self.metrics.duration.time():
@@ -250,12 +269,23 @@ class Daemon:
             self._post(plan, busy=locked_out, publish=True)
         except Exception as error:
             self._fail(error)
+            self._notifier.after_error(describe(error), self._commits(self._poller.tree))
             return min(self._interval, RETRY_PASS)
+        finally:
+            if (failure := self._poller.failure) and failure.rejected:
+                self._notifier.set_status(failure.rejected, Verdict("failure", failure.message))
+        self._notifier.after_pass(plan, self._commits(reader.tree), reader.ledger.listing)
         self._last_error, self.tracker.ready = "", True
         self.metrics.passes.labels(plan.exit.name.lower()).inc()
         self.metrics.lost.inc(sum(decision.alarm for decision in plan.decisions))
         unfinished = locked_out or any(each.state == "done" for each in plan.decisions)
-        return min(self._interval, plan.recheck_at - time.time(), 1.0 if unfinished else math.inf)
+        due = plan.recheck_at - time.time(), self._notifier.seconds_left
+        return min(self._interval, *due, 1.0 if unfinished else math.inf)
+
+    def _commits(self, tree: Tree | None) -> Sequence[str]:
+        """Those that a pass over these files is about. None while a later one is rejected."""
+        is_behind = (failure := self._poller.failure) and failure.rejected
+        return () if tree is None or tree.uncommitted or is_behind else tree.history
 
     def _fail(self, error: Exception) -> None:
         self._log_once("pass.failed", describe(error))

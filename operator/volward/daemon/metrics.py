@@ -1,11 +1,13 @@
 """Prometheus metrics. Labels are few and fixed, but for plugins, volumes and a freeze."""
 
 import math
+import time
 from collections import Counter as Tally
-from collections.abc import Iterator
+from collections import defaultdict
+from collections.abc import Iterator, Sequence
 
 from prometheus_client import CollectorRegistry, Counter, Histogram, ProcessCollector
-from prometheus_client.core import GaugeMetricFamily
+from prometheus_client.core import CounterMetricFamily, GaugeMetricFamily, Metric
 from prometheus_client.registry import Collector
 
 from volward.daemon.poller import SourcePoller
@@ -13,11 +15,18 @@ from volward.daemon.standings import Standings
 from volward.daemon.tracker import StatusTracker
 from volward.model.decision import TROUBLE_FIRST, Exit
 from volward.model.freeze import Freeze
+from volward.model.status import RetiredDisk, Row
+from volward.notify.outbox import RESULTS, Outbox
+
+_PLACE = ["namespace", "plugin"]
 
 
 class Metrics(Collector):
-    def __init__(self, tracker: StatusTracker, poller: SourcePoller) -> None:
-        self._tracker, self._poller = tracker, poller
+    def __init__(
+        self, tracker: StatusTracker, poller: SourcePoller, outboxes: Sequence[Outbox] = ()
+    ) -> None:
+        self._tracker, self._poller, self._outboxes = tracker, poller, outboxes
+        self.for_each_volume = True
         self.registry = registry = CollectorRegistry()
         self.passes = Counter("volward_passes", "Passes, by result", ["result"], registry=registry)
         self.duration = Histogram(
@@ -37,9 +46,10 @@ class Metrics(Collector):
         ProcessCollector(registry=registry)
         registry.register(self)
 
-    def collect(self) -> Iterator[GaugeMetricFamily]:
+    def collect(self) -> Iterator[Metric]:
         tracker, gauge = self._tracker, GaugeMetricFamily
         yield gauge("volward_leader", "1 on the copy that leads", int(tracker.leading))
+        yield from _deliveries(self._outboxes)
         if not tracker.leading:
             return
         plan = tracker.plan
@@ -72,6 +82,59 @@ class Metrics(Collector):
         yield from _freeze(plan.freeze)
         stopped = sum(each.cause in ("restarting", "job_failed") for each in plan.job_steps)
         yield gauge("volward_jobs_restarting", "Jobs that volward stopped, and are not up", stopped)
+        yield from _capacity(tracker.status.volumes)
+        yield from _retired(tracker.status.retired)
+        yield from _each_volume(tracker.status.volumes) if self.for_each_volume else ()
+
+
+def _deliveries(outboxes: Sequence[Outbox]) -> Iterator[Metric]:
+    meaning = "Attempts to send a message or a commit status, by result"
+    results = CounterMetricFamily("volward_deliveries", meaning, labels=["receiver", "result"])
+    waiting = GaugeMetricFamily("volward_deliveries_waiting", "Not yet sent", labels=["receiver"])
+    for outbox in outboxes:
+        waiting.add_metric([outbox.receiver], len(outbox))
+        for result in RESULTS:
+            results.add_metric([outbox.receiver, result], outbox.results[result])
+    yield from (results, waiting)
+
+
+def _capacity(rows: Sequence[Row]) -> Iterator[Metric]:
+    sums: Tally[tuple[str, str]] = Tally()
+    for row in rows:
+        sums[row.namespace, row.plugin] += row.size
+    total = GaugeMetricFamily("volward_capacity_bytes", "Of all volumes", labels=_PLACE)
+    for place, size in sums.items():
+        total.add_metric(place, size)
+    yield total
+
+
+def _retired(disks: Sequence[RetiredDisk]) -> Iterator[Metric]:
+    def gauge(name: str, meaning: str) -> GaugeMetricFamily:
+        return GaugeMetricFamily(f"volward_retired_{name}", meaning, labels=_PLACE)
+
+    by_place = defaultdict(list)
+    for each in disks:
+        if each.cause != "lost":  # which costs nothing
+            by_place[each.namespace, each.plugin].append(each)
+    count, size = gauge("disks", "Disks that were set aside"), gauge("bytes", "Their size")
+    oldest = gauge("oldest_seconds", "For how long the oldest has been retired")
+    for place, same in by_place.items():
+        count.add_metric(place, len(same))
+        size.add_metric(place, sum(each.size for each in same))
+        oldest.add_metric(place, time.time() - min(each.since for each in same))
+    yield from (count, size, oldest)
+
+
+def _each_volume(rows: Sequence[Row]) -> Iterator[Metric]:
+    labels = ["type", "namespace", "volume", "node"]
+    name = "volward_volume_capacity_bytes"
+    sizes = GaugeMetricFamily(name, "A volume's size", labels=[*labels, "plugin"])
+    states = GaugeMetricFamily("volward_volume_state", "1 for its state", labels=[*labels, "state"])
+    # Two host volumes of one name may both be waiting for a node.
+    for own, row in {(r.type, r.namespace, r.id, r.node_name or r.node): r for r in rows}.items():
+        sizes.add_metric([*own, row.plugin], row.size)
+        states.add_metric([*own, "in_sync" if row.state == "done" else row.state], 1)
+    yield from (sizes, states)
 
 
 def _freeze(freeze: Freeze | None) -> Iterator[GaugeMetricFamily]:

@@ -32,6 +32,8 @@ class StatusRelay:
     def _read(self) -> Status:
         try:
             told, ledger = status_store.read(self._variables) or Status(), self._store.load()
-            return status_store.in_full(told, ledger, self._store.load_snapshots(needed=False))
+            snapshots = self._store.load_snapshots(needed=False)
+            nodes = status_store.node_names(self._variables.nomad, ledger)
+            return status_store.in_full(told, ledger, snapshots, nodes)
         except VolwardError as error:
             return Status(error=str(error), exit_code=Exit.ERROR)

@@ -8,7 +8,7 @@ from msgspec.structs import replace
 from volward.daemon import standings
 from volward.daemon.poller import SourceFailure
 from volward.model.decision import Decision, Exit, Plan, State
-from volward.model.status import Backup, Loss, Row, Status
+from volward.model.status import Backup, Loss, RetiredDisk, Row, Status
 from volward.model.volume import Key, digest
 from volward.source.tree import Tree, valid_text
 
@@ -17,12 +17,12 @@ MAX_LOSSES = 20
 
 
 class StatusTracker:
-    def __init__(self, identity: str, *, dry_run: bool) -> None:
+    def __init__(self, identity: str, *, dry_run: bool, prunes: bool = False) -> None:
         self.identity = identity
         self.leading = False
         self.ready = False
         self.plan = Plan()
-        self.status = Status(dry_run=dry_run)
+        self.status = Status(dry_run=dry_run, prunes=prunes)
         self.standings: standings.Standings = {}
         self._since: dict[Key, tuple[State, float]] = {}
         self._rows_hold_until = math.inf
@@ -59,6 +59,7 @@ class StatusTracker:
             volumes=rows,
             problems=plan.problems,
             freeze=plan.freeze,
+            retired=self.status.retired if unchanged else tuple(map(RetiredDisk.of, plan.retired)),
             unchecked=tuple(map(digest, plan.unchecked[:MAX_UNCHECKED])),
             losses=tuple(dict.fromkeys((*self.status.losses, *losses)))[-MAX_LOSSES:],
         )
@@ -84,7 +85,7 @@ class StatusTracker:
     def step_down(self) -> None:
         self.leading = False
         self.plan, self.standings, self._since = Plan(), {}, {}
-        self.status = Status(dry_run=self.status.dry_run)
+        self.status = Status(dry_run=self.status.dry_run, prunes=self.status.prunes)
 
     @property
     def oldest_wait(self) -> float:
@@ -108,14 +109,15 @@ class StatusTracker:
                 goes_on = earlier and each.state in (earlier[0], "ready")
                 since[each.key] = earlier if earlier and goes_on else (each.state, now)
         self._since = since
-        rows = (self._row(each, now) for each in plan.decisions)
+        rows = (self._row(each, plan.node_names.get(each.node, ""), now) for each in plan.decisions)
         return tuple(sorted(rows, key=lambda row: row.rank))
 
-    def _row(self, decision: Decision, now: float) -> Row:
+    def _row(self, decision: Decision, node_name: str, now: float) -> Row:
         since = self._since[decision.key][1] if decision.key in self._since else None
         if standing := self.standings.get(decision.key):
-            return Row.of(decision, since, standing.newest, standings.trouble(standing, now))
-        return Row.of(decision, since)
+            trouble = standings.trouble(standing, now)
+            return Row.of(decision, since, standing.newest, trouble, node_name)
+        return Row.of(decision, since, node_name=node_name)
 
     def _update(self, **facts: object) -> None:
         status = replace(self.status, leader=self.identity, **facts)

@@ -1,26 +1,28 @@
 """The HTTP side. Only the webhook does anything, and all it does is start a fetch sooner."""
 
-import time
-from collections import Counter
 from collections.abc import Callable, Iterable
-from functools import cache
+from functools import partial
 from http import HTTPStatus
-from typing import Any, NamedTuple
+from typing import NamedTuple
+from urllib.parse import parse_qsl
 from wsgiref.types import StartResponse, WSGIEnvironment
 
 import msgspec
 from prometheus_client import CONTENT_TYPE_LATEST, generate_latest
 
-from volward.daemon import server, webhook
+from volward.daemon import page, server, webhook
 from volward.daemon.loop import Daemon
+from volward.daemon.page import Query
 from volward.model.errors import VolwardError
-from volward.model.units import age, moment, size
+from volward.report import volume
 
-PAGE_ROWS = 2000
 _HEADERS = [
     ("Cache-Control", "no-store"),
     ("X-Content-Type-Options", "nosniff"),
-    ("Content-Security-Policy", "default-src 'none'; style-src 'unsafe-inline'"),
+    (
+        "Content-Security-Policy",
+        "default-src 'none'; style-src 'unsafe-inline'; form-action 'self'",
+    ),
 ]
 
 
@@ -40,14 +42,16 @@ class App:
         self._secret = secret
         # Two limits, so that unsigned requests cannot use up the one for the forge.
         self._limits = {True: webhook.RateLimit(), False: webhook.RateLimit()}
-        self._pages: dict[str, Callable[[], Response]] = {
-            "/": self._page,
-            "/healthz": lambda: Response(200 if daemon.is_alive() else 503),
-            "/readyz": lambda: Response(200 if daemon.tracker.ready else 503),
-            "/metrics": lambda: Response(
+        self._pages: dict[str, Callable[[Query], Response]] = {
+            "/": self._overview,
+            "/volume": self._volume,
+            "/healthz": lambda _: Response(200 if daemon.is_alive() else 503),
+            "/readyz": lambda _: Response(200 if daemon.tracker.ready else 503),
+            "/metrics": lambda _: Response(
                 200, generate_latest(daemon.metrics.registry), CONTENT_TYPE_LATEST
             ),
-            "/api/status": self._status,
+            "/api/status": lambda _: self._status(),
+            "/api/volume": partial(self._volume, as_json=True),
         }
 
     def __call__(self, environ: WSGIEnvironment, start_response: StartResponse) -> Iterable[bytes]:
@@ -56,7 +60,8 @@ class App:
             response = self._webhook(environ) if method == "POST" else Response(405)
             self._daemon.metrics.webhooks.labels(response.status).inc()
         elif path in self._pages:
-            response = self._pages[path]() if method in ("GET", "HEAD") else Response(405)
+            query = dict(parse_qsl(environ.get("QUERY_STRING", "")))
+            response = self._pages[path](query) if method in ("GET", "HEAD") else Response(405)
         else:
             response = Response(404)
         line = f"{response.status} {HTTPStatus(response.status).phrase}"
@@ -91,24 +96,22 @@ class App:
         }
         return Response(200, msgspec.json.encode(facts), "application/json")
 
-    def _page(self) -> Response:
+    def _overview(self, query: Query) -> Response:
+        return _html(page.overview(self._daemon.status(), self._daemon.tracker, query))
+
+    def _volume(self, query: Query, *, as_json: bool = False) -> Response:
         status = self._daemon.status()
-        page = _template().render(
-            status=status,
-            rows=status.volumes[:PAGE_ROWS],
-            counts=Counter(row.state for row in status.volumes),
-            tracker=self._daemon.tracker,
-            now=time.time(),
-        )
-        return Response(200, page.encode(errors="replace"), "text/html; charset=utf-8")
+        row = page.find(status, query)
+        if row is None:
+            return Response(404, b"The last pass had no such volume. Try: volward history ID\n")
+        try:
+            detail = self._daemon.inspector.detail(row)
+        except VolwardError as error:
+            return Response(503, f"{error}\n".encode(errors="replace"))
+        if as_json:
+            return Response(200, msgspec.json.encode(volume.data(detail)), "application/json")
+        return _html(page.volume(status, self._daemon.tracker, detail))
 
 
-@cache
-def _template() -> Any:
-    import jinja2  # most copies are never asked for the page
-
-    templates = jinja2.Environment(
-        loader=jinja2.PackageLoader("volward", "daemon"), autoescape=True
-    )
-    templates.filters |= {"age": age, "size": size, "moment": moment}
-    return templates.get_template("status.html")
+def _html(text: str) -> Response:
+    return Response(200, text.encode(errors="replace"), "text/html; charset=utf-8")

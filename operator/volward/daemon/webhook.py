@@ -14,6 +14,7 @@ def is_genuine(secret: str, body: bytes, environ: Mapping[str, str]) -> bool:
     signature = hmac.new(secret.encode(), body, "sha256").hexdigest()
     expected = {
         "HTTP_X_HUB_SIGNATURE_256": f"sha256={signature}",
+        "HTTP_X_HUB_SIGNATURE": f"sha256={signature}",  # Bitbucket's. GitHub's SHA-1 is not taken
         "HTTP_X_FORGEJO_SIGNATURE": signature,
         "HTTP_X_GITEA_SIGNATURE": signature,
         "HTTP_X_GITLAB_TOKEN": secret,

@@ -8,7 +8,7 @@ from msgspec import Struct
 from msgspec.structs import replace
 
 from volward.model.freeze import Freeze
-from volward.model.ledger import Pin
+from volward.model.ledger import Entry, Pin
 from volward.model.ops import Create, Op, Record, RecordOp, is_build
 from volward.model.progress import Progress
 from volward.model.snapshot import Standing
@@ -99,7 +99,15 @@ Cause = Literal[
 # What becomes of the data. With "retired" the ID gets an empty disk or none, and the old is kept.
 Data = Literal["kept", "copied", "retired", "erased"]
 Means = Literal["", "clone", "snapshot", "job"]  # by which a new disk gets its data
+UNCHECKED = "secrets not checked: "  # how that note begins
+REMOVALS = ("retain", "deregister", "delete")
+IN_PLACE = ("expand", "update")
 HIDDEN_FIELDS = ("secrets", "mount_options.mount_flags")
+
+
+def follows(action: Action, earlier: Action) -> bool:
+    """Whether it only completes the earlier one, as the sizes of a new disk do."""
+    return action in (earlier, *IN_PLACE) or (earlier, action) == ("rename", "restore")
 
 
 class Exit(IntEnum):
@@ -168,6 +176,8 @@ class Decision(Struct, frozen=True):
     stops: tuple[str, ...] = ()  # the jobs that are stopped for it, or will be
     once_free: tuple[Op, ...] = ()  # its first ops, where nothing but that stop comes before them
     concerns: tuple[Key, ...] = ()  # of a job's step: the volumes that get its notes
+    ahead: "Decision | None" = None  # the change that `goes_ahead` tells of
+    plugin: str = ""
 
     def because(self, reason: Reason) -> "Decision":
         return replace(
@@ -208,6 +218,8 @@ class Plan(Struct, frozen=True):
     standings: dict[Key, Standing] = {}  # of the volumes that have snapshots, or a schedule
     job_steps: tuple[Decision, ...] = ()  # one for each job that is being stopped or started
     freeze: Freeze | None = None
+    node_names: dict[str, str] = {}
+    retired: tuple[Entry, ...] = ()
 
     @property
     def steps(self) -> tuple[Decision, ...]:

@@ -40,9 +40,18 @@ class JobState(Struct, frozen=True):
         return self.versions[0]
 
     @property
-    def own_tags(self) -> list[str]:
-        """One for each version that has one. A stop copies the tag to the version that it makes."""
-        return [each.tag for each in self.versions if each.tag.startswith(TAG_PREFIX)]
+    def needless_tags(self) -> list[str]:
+        """volward's own, and the copies that a stop has made of the owner's.
+
+        Nomad takes a name off the newest version that has it. A revert would find that one too.
+        """
+        tags = [each.tag for each in self.versions]
+        return [
+            each.tag
+            for at, each in enumerate(self.versions)
+            if each.tag.startswith(TAG_PREFIX)
+            or (each.tag and each.is_stopped and each.tag in tags[at + 1 :])
+        ]
 
 
 class WayBack(NamedTuple):

@@ -4,9 +4,13 @@ from typing import Literal
 
 from msgspec import Struct
 
-from volward.model.decision import TROUBLE_FIRST, Action, Decision, State
+from volward.model.decision import TROUBLE_FIRST, Action, Change, Data, Decision, State
 from volward.model.freeze import Freeze
+from volward.model.ledger import Entry
+from volward.model.progress import Progress
 from volward.model.spec import Problem
+from volward.model.units import moment
+from volward.model.volume import Key
 
 SnapshotTrouble = Literal["", "overdue", "failing"]
 
@@ -24,6 +28,12 @@ class Row(Struct, frozen=True):
     since: float | None = None  # when a volume that is not in sync came to this state
     newest_snapshot: float | None = None  # when the newest ready one was taken
     snapshot_trouble: SnapshotTrouble = ""
+    cause: str = ""
+    changes: tuple[Change, ...] = ()
+    data: Data = "kept"
+    plugin: str = ""
+    node_name: str = ""
+    progress: Progress | None = None
 
     @classmethod
     def of(
@@ -32,6 +42,7 @@ class Row(Struct, frozen=True):
         since: float | None,
         newest_snapshot: float | None = None,
         snapshot_trouble: SnapshotTrouble = "",
+        node_name: str = "",
     ) -> "Row":
         kind, namespace, name, _ = decision.key
         reason = "\n".join(filter(None, (decision.explanation, *decision.notes)))
@@ -48,7 +59,20 @@ class Row(Struct, frozen=True):
             since,
             newest_snapshot,
             snapshot_trouble,
+            decision.cause,
+            decision.changes,
+            decision.data,
+            decision.plugin,
+            node_name,
+            decision.progress,
         )
+
+    def is_of(self, key: Key) -> bool:
+        return (self.type, self.namespace, self.id) == key[:3] and key.node in ("", self.node)
+
+    @property
+    def needs_a_person(self) -> bool:
+        return self.state in ("failed", "blocked") or self.snapshot_trouble == "failing"
 
     @property
     def is_in_trouble(self) -> bool:
@@ -59,6 +83,38 @@ class Row(Struct, frozen=True):
         """Sorts trouble first. That with snapshots comes no later than pending work."""
         rank = TROUBLE_FIRST.index(self.state)
         return min(rank, TROUBLE_FIRST.index("ready")) if self.snapshot_trouble else rank
+
+
+class RetiredDisk(Struct, frozen=True):
+    type: str
+    namespace: str
+    id: str
+    former_id: str
+    plugin: str
+    disk: str
+    size: int
+    since: float
+    expires: float | None  # None: only a person deletes it
+    cause: str
+
+    @classmethod
+    def of(cls, entry: Entry) -> "RetiredDisk":
+        disk, retirement = entry.disk or entry.applied, entry.retirement
+        assert retirement
+        return cls(
+            *entry.key[:3],
+            retirement.former_id,
+            disk.plugin_id,
+            disk.storage[1],
+            disk.capacity or disk.capacity_min,
+            retirement.since,
+            None if retirement.held_since else retirement.expires,
+            retirement.cause,
+        )
+
+    @property
+    def kept_until(self) -> str:
+        return moment(self.expires) if self.expires else "it is purged"
 
 
 class Loss(Struct, frozen=True):
@@ -96,6 +152,8 @@ class Status(Struct, frozen=True):
     losses: tuple[Loss, ...] = ()  # the latest; a pass exits 3 only once for each
     backup: Backup | None = None
     freeze: Freeze | None = None
+    prunes: bool | None = None  # None from a release that did not tell
+    retired: tuple[RetiredDisk, ...] = ()
 
     @property
     def tells_of_snapshots(self) -> bool:

@@ -48,6 +48,7 @@ class Job(Struct, frozen=True):
     version: int = 0
     created: int = 0  # its CreateIndex
     plugins: tuple[str, ...] = ()  # the CSI plugins that its tasks run
+    is_restarting: bool = False  # it is stopped, and has the tag of a volward of any name
 
     def requests(self) -> Iterator[tuple[Mount, str]]:
         """Each mount with each volume that it names at the job's present size."""
@@ -66,6 +67,7 @@ class Allocation(Struct, frozen=True):
     index: int | None
     pending: bool
     mounts: tuple[Mount, ...]
+    version: int | None = None  # of its job; None once it has been told to stop
 
 
 class StickyClaim(Struct, frozen=True):

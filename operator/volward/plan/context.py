@@ -115,6 +115,7 @@ class VolumeContext(Struct, frozen=True):
             file=self.spec.file,
             line=self.spec.lines.get(changes[0].setting, 0) if changes else 0,
             mode=self.mode,
+            plugin=(have or self.want).plugin_id,
             disk=have.disk_id if have else "",
             asked=self.file_digest if acts else "",
             node=have.node_id if have else self.key.node,

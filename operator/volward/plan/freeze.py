@@ -15,7 +15,7 @@ def volume(freeze: Freeze, decision: Decision) -> Decision:
     if decision.state == "ready":  # guard: freeze
         return limits.hold(decision, reasons.frozen(freeze))
     if any(isinstance(op, VolumeOp | RecordSnapshot) for op in decision.ops):
-        return replace(decision, ops=(), undo=(), goes_ahead="")
+        return replace(decision, ops=(), undo=(), goes_ahead="", ahead=None)
     return decision
 
 

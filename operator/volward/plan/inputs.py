@@ -12,7 +12,7 @@ from volward.model.freeze import Freeze
 from volward.model.ledger import Entry, Ledger
 from volward.model.live import ClusterState, Plugin, Unknown
 from volward.model.ops import Call, OpFailure
-from volward.model.restart import JobState
+from volward.model.restart import JobState, Stop
 from volward.model.secrets import SecretResolver
 from volward.model.snapshot import Catalog, Snapshot
 from volward.model.spec import Desired, Spec, Unsettled
@@ -64,6 +64,10 @@ class PlanInputs:
     def freeze(self) -> Freeze | None:
         freeze = self.ledger.freeze
         return freeze if freeze and freeze.holds_at(self.now) else None
+
+    def stop_of(self, job: JobKey) -> Stop | None:
+        restart = self.ledger.restarts.get(job)
+        return restart.stop if restart else None
 
     @cached_property
     def specs(self) -> dict[Key, Spec]:

@@ -13,7 +13,7 @@ from volward.plan.rules import timing
 
 
 def hold(decision: Decision, reason: Reason) -> Decision:
-    return replace(decision, ops=(), undo=()).because(reason)
+    return replace(decision, ops=(), undo=(), ahead=None).because(reason)
 
 
 def when_due(inputs: PlanInputs, decision: Decision) -> Decision:
@@ -37,6 +37,7 @@ def paused(inputs: PlanInputs, decision: Decision, entry: Entry | None) -> Decis
         underway=False,
         settling=False,
         held_by=(),
+        ahead=None,
     )
 
 

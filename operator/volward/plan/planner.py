@@ -9,7 +9,7 @@ import msgspec
 from msgspec.structs import replace
 
 from volward.checks import jobs
-from volward.model.decision import Decision, Plan, plan_id
+from volward.model.decision import UNCHECKED, Decision, Plan, plan_id
 from volward.model.ledger import MAX_VOLUME_BYTES, Entry
 from volward.model.live import Unknown
 from volward.model.ops import Record
@@ -26,7 +26,7 @@ from volward.plan.host import table as host
 from volward.plan.host.placement import Placer
 from volward.plan.inputs import PlanInputs
 from volward.plan.jobs import holders, steps, stopped, told
-from volward.plan.rules import max_capacity, meanwhile, retype, source, timing, withdrawal
+from volward.plan.rules import max_capacity, meanwhile, removal, retype, source, timing, withdrawal
 from volward.plan.snapshots import standing, upkeep
 
 
@@ -75,6 +75,8 @@ def plan(inputs: PlanInputs) -> Plan:
         },
         job_steps=job_steps,
         freeze=frozen,
+        node_names={node.id: node.name for node in inputs.cluster.nodes.values()},
+        retired=tuple(entry for entry in entries.values() if entry.retirement),
     )
 
 
@@ -95,6 +97,7 @@ def _within_limits(inputs: PlanInputs, decisions: list[Decision]) -> list[Decisi
 
 def _problems(inputs: PlanInputs, decisions: Iterable[Decision]) -> Iterator[Problem]:
     yield from (*inputs.desired.problems, *jobs.in_cluster(inputs), *source.warnings(inputs))
+    yield from removal.unpruned(inputs)
     if inputs.hidden_freeze and any(each.state == "ready" for each in decisions):
         yield Problem("warning", "", 0, 0, reasons.freeze_is_hidden(inputs.hidden_freeze))
 
@@ -184,4 +187,4 @@ def _secrets_note(ctx: VolumeContext) -> str:
     unresolved = ctx.inputs.secrets.unresolved(ctx.want)
     if not unresolved and not ctx.entry:
         return ""
-    return f"secrets not checked: {unresolved or 'their key is out of reach'}"
+    return UNCHECKED + (unresolved or "their key is out of reach")

@@ -4,7 +4,7 @@ import dataclasses
 import math
 import threading
 import time
-from collections.abc import Callable
+from collections.abc import Callable, Sequence
 from contextlib import suppress
 from dataclasses import dataclass, field
 
@@ -16,6 +16,7 @@ from volward.apply.steps import SLOW_AFTER
 from volward.cluster.locks import TAKEOVER, Lease
 from volward.model.decision import Decision, Plan
 from volward.model.errors import Fault, VolwardError
+from volward.model.history import Event
 from volward.model.ops import RecordSnapshot
 from volward.model.secrets import has_hidden
 from volward.model.volume import Constraint, Key
@@ -23,6 +24,7 @@ from volward.plan import plan as plan_all
 from volward.plan import reasons
 from volward.plan.inputs import PlanInputs
 from volward.reconcile.cache import PlanCache
+from volward.reconcile.journal import Journal
 from volward.reconcile.retries import Retries
 from volward.reconcile.state import StateReader
 from volward.reconcile.summary import Summary
@@ -46,6 +48,7 @@ class PassOptions:
     stop: threading.Event = field(default_factory=threading.Event)
     copy_wait: float = 30.0  # for a plugin that copies in the background
     job_wait: float = math.inf  # for a copy job, which --copy-timeout ends
+    on_events: Callable[[Sequence[Event]], None] = lambda events: None  # new in the history
 
 
 class Reconciler:
@@ -58,6 +61,7 @@ class Reconciler:
         self._reader = reader
         self.retries = retries or Retries(clock=reader.clock)
         self._cache = PlanCache(planner)
+        self._journal = Journal(reader)
         self._lease = Lease(reader.variables, "write")
         self._options = PassOptions()  # of the latest pass
         self._executor = Executor(
@@ -72,12 +76,18 @@ class Reconciler:
         self._unfit: set[tuple[tuple[Constraint, ...], str]] = set()
         self._recorded: set[str] = set()  # the snapshots that this pass has written a record of
 
+    @property
+    def inputs(self) -> PlanInputs | None:
+        """What the latest plan was made from."""
+        return self._cache.inputs
+
     def plan(self, files: Files) -> Plan:
         return self._read_and_plan(files)[1]
 
     def apply(self, files: Files, options: PassOptions) -> Plan:
         self._options, self._executor.wake = options, options.wake
         self.retries.begin_pass(self._executor.running)
+        self._journal.begin_pass()
         self._unfit.clear()
         self._recorded.clear()
         inputs, first = self._read_and_plan(files)
@@ -115,7 +125,8 @@ class Reconciler:
 
     def _needs_lock(self, inputs: PlanInputs, plan: Plan) -> bool:
         to_save = plan.pin or plan.withdrawals or self._executor.has_outcomes or _lacks_key(inputs)
-        return bool(to_save or self._due(plan))
+        has_work = bool(to_save or self._due(plan))
+        return has_work or self._journal.has_news(inputs, plan, self._executor.running)
 
     def _due(self, plan: Plan) -> list[Decision]:
         running = self._executor.running  # guard: one-task-for-a-volume
@@ -201,6 +212,7 @@ class Reconciler:
         executor.save(plan.withdrawals)
         if plan.pin:
             reader.ledger.save_pin(plan.pin)
+        self._options.on_events(self._journal.save(inputs, plan, executor.running))
         return inputs, plan
 
     def _collect(self) -> None:

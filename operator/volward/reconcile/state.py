@@ -31,8 +31,8 @@ from volward.plan import sets
 from volward.plan.inputs import PlanInputs, Policy
 from volward.plan.rules import consent
 from volward.plan.snapshots import keep
-from volward.reconcile.history import LastVersions
-from volward.source.tree import Tree
+from volward.reconcile.last_versions import LastVersions
+from volward.source.tree import NO_FILES, Tree
 
 
 @dataclass(frozen=True)
@@ -42,6 +42,7 @@ class Options:
     exclude: tuple[str, ...] = ()
     allow_env: tuple[str, ...] = ()
     policy: Policy = field(default_factory=Policy)
+    actor: str = ""  # who runs this process, for the history
 
 
 @dataclass
@@ -79,12 +80,13 @@ class StateReader:
         self._hidden = HiddenFiles(options.policy.namespace)
         self._last_versions = LastVersions(options.policy.namespace)
         self._scope: _Scope | None = None
+        self.tree = NO_FILES  # of the last read
 
     def read(self, files: Callable[[str], Tree]) -> PlanInputs:
         """`files` is told the last applied commit, in case it can fetch that."""
         ledger = self.ledger.load()
         commit = ledger.pin.commit if ledger.pin else ""
-        tree = files(commit)
+        tree = self.tree = files(commit)
         scope = None if self.loader.read_failed or self._hidden.have_changed() else self._scope
         if scope is None or scope.tree is not tree or scope.ledger is not ledger:
             scope = self._scope = self._scope_of(tree, ledger)
@@ -128,6 +130,11 @@ class StateReader:
             jobs=jobs.read_all(self.nomad, stopped),
             hidden_freeze=freeze.path if freeze.is_hidden else "",
         )
+
+    def cluster_with(self, keys: Collection[Key], ledger: Ledger) -> ClusterState:
+        """What Nomad has of these volumes, whether or not a file declares them."""
+        survey = self.observer.survey(sorted({(key.type, key.namespace) for key in keys}), ())
+        return self.observer.complete(survey, keys, ledger.entries)
 
     def with_backing(self, cluster: ClusterState, ledger: Ledger) -> ClusterState:
         """Adds the plugins' own lists, which can confirm that a vanished volume's disk is gone."""

@@ -3,17 +3,10 @@
 from msgspec.structs import replace
 
 from volward.apply.steps import Outcome
-from volward.model.decision import Action, Decision, Plan
+from volward.model.decision import IN_PLACE, Decision, Plan, follows
 from volward.model.ops import Create, SnapshotOp
 from volward.model.probes import is_probe
 from volward.model.volume import Key
-
-_IN_PLACE = ("expand", "update")
-
-
-def _follows(action: Action, earlier: Action) -> bool:
-    """A rename of a disk that has no ID in Nomad ends with a restore."""
-    return action in (earlier, *_IN_PLACE) or (earlier, action) == ("rename", "restore")
 
 
 class Summary:
@@ -43,7 +36,7 @@ class Summary:
         earlier = self._done.get(decision.key)
         # The first step of an action says it best. A new disk may then need its sizes recorded,
         # which is not the news.
-        follow_up = earlier and (earlier.alarm or _follows(decision.action, earlier.action))
+        follow_up = earlier and (earlier.alarm or follows(decision.action, earlier.action))
         if decision.alarm or not follow_up:
             self._done[decision.key] = decision
 
@@ -54,11 +47,13 @@ class Summary:
         merged = (
             self._merge(last.get(key), self._done.get(key)) for key in sorted(last | self._done)
         )
-        noted = (
-            replace(each, notes=tuple(dict.fromkeys((*each.notes, *self._notes.get(each.key, ())))))
-            for each in merged
-        )
-        return replace(plan, decisions=tuple(noted))
+        return replace(plan, decisions=tuple(map(self._noted, merged)))
+
+    def _noted(self, decision: Decision) -> Decision:
+        if decision.key not in self._notes:
+            return decision
+        notes = dict.fromkeys((*decision.notes, *self._notes[decision.key]))
+        return replace(decision, notes=tuple(each for each in notes if each != decision.reason))
 
     def _merge(self, last: Decision | None, done: Decision | None) -> Decision:
         if done is None:
@@ -73,6 +68,6 @@ class Summary:
         if last.settling:
             return replace(last, action=done.action, changes=done.changes, alarm=done.alarm)
         by_schedule = last.action == "none" and last.cause in ("snapshot", "cannot_snapshot")
-        finished = done.action in _IN_PLACE or done.alarm or by_schedule
+        finished = done.action in IN_PLACE or done.alarm or by_schedule
         notes = (f"done meanwhile: {done.action} {done.reason}".strip(),) if finished else ()
         return replace(last, notes=(*last.notes, *notes), alarm=done.alarm)

@@ -29,6 +29,7 @@ def plan(shown: Plan) -> str:
         [f"# {unstyle(line)}"]
         for line in text.problems(p for p in shown.problems if p.severity != "error")
     ]
+    blocks += [[f"# {line}"] for line in phrases.unchecked_secrets(shown)]
     revision = f" at `{shown.revision[:12]}`" if shown.revision else ""
     return document(phrases.tally(shown), blocks, f"Plan `{shown.id}`{revision}")
 

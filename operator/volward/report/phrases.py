@@ -4,7 +4,9 @@ import json
 from collections import Counter
 from collections.abc import Iterable
 
-from volward.model.decision import HIDDEN_FIELDS, TROUBLE_FIRST, Change, Decision, Plan
+from msgspec.structs import replace
+
+from volward.model.decision import HIDDEN_FIELDS, TROUBLE_FIRST, UNCHECKED, Change, Decision, Plan
 from volward.model.spec import Problem
 from volward.model.units import size
 
@@ -32,8 +34,26 @@ def printable(text: str) -> str:
 
 
 def shown(plan: Plan) -> list[Decision]:
-    """Those with anything to tell."""
-    return [each for each in plan.decisions if each.state != "in_sync" or each.notes]
+    """Those with anything to tell, without the note that `unchecked_secrets` gives once for all."""
+    noted = (
+        _without_unchecked(each) for each in plan.decisions if each.state != "in_sync" or each.notes
+    )
+    return [each for each in noted if each.state != "in_sync" or each.notes]
+
+
+def _without_unchecked(decision: Decision) -> Decision:
+    return replace(decision, notes=tuple(n for n in decision.notes if not n.startswith(UNCHECKED)))
+
+
+def unchecked_secrets(plan: Plan) -> list[str]:
+    """One line, if the token could not compare some volumes' secrets."""
+    found = [(d, n) for d in plan.decisions for n in d.notes if n.startswith(UNCHECKED)]
+    if not found:
+        return []
+    first, *others = dict.fromkeys(note.removeprefix(UNCHECKED) for _, note in found)
+    which = name(found[0][0]) if len(found) == 1 else counted(len(found), "volume")
+    more = f", and {counted(len(others), 'other reason')}" if others else ""
+    return [printable(f"{UNCHECKED}{first}{more} ({which})")]
 
 
 def heading(decision: Decision) -> tuple[str, str]:
@@ -43,10 +63,14 @@ def heading(decision: Decision) -> tuple[str, str]:
             return _SIGNS.get(decision.action, "~"), decision.action
         case "done":
             sign = "!" if decision.alarm else _SIGNS.get(decision.action, "~")
-            return sign, _PAST.get(decision.action, decision.action + "d")
+            return sign, past(decision.action)
         case "in_sync":
             return "=", "in sync"
     return "!" if decision.state in ("blocked", "failed") else "?", decision.state
+
+
+def past(action: str) -> str:
+    return _PAST.get(action, action + "d")
 
 
 def name(decision: Decision) -> str:
@@ -76,8 +100,9 @@ def facts(decision: Decision) -> list[str]:
     if decision.state != "done":
         lines.append(_fate_of_data(decision))
     lines += decision.notes
-    if decision.jobs and not decision.claims:
-        lines.append(f"used by {', '.join(f'job {job}' for job in decision.jobs)}")
+    users = [f"job {job}" for job in decision.jobs if job not in decision.stops]
+    if users and not decision.claims:
+        lines.append(f"used by {', '.join(users)}")
     return [printable(line) for line in lines if line]
 
 

@@ -25,17 +25,17 @@ def fields(snapshot: Snapshot) -> dict[str, object]:
 
 
 def table(snapshots: Sequence[Snapshot]) -> list[str]:
-    rows = [(s.name, str(s.volume), moment(s.time), s.kind, _state(s)) for s in snapshots]
+    rows = [(s.name, str(s.volume), moment(s.time), s.kind, state(s)) for s in snapshots]
     return text.table([("NAME", "VOLUME", "CREATED", "KIND", "STATE"), *rows]) if rows else []
 
 
-def _state(snapshot: Snapshot) -> str:
+def state(snapshot: Snapshot) -> str:
     if snapshot.is_usable:
         return f"ready; not deleted: {snapshot.error}" if snapshot.error else "ready"
-    state = "not ready"
+    word = "not ready"
     if snapshot.deleting or (snapshot.spoiled and snapshot.snapshot_id):
-        state = "being deleted"
-    return f"{state}: {snapshot.error}" if snapshot.error else state
+        word = "being deleted"
+    return f"{word}: {snapshot.error}" if snapshot.error else word
 
 
 def deleted(snapshot: Snapshot) -> str:

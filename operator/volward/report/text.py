@@ -36,6 +36,7 @@ def plan(shown: Plan, columns: int | None = None) -> str:
         wrapped = [part for fact in facts for part in _wrap(fact, columns)]
         # Advice is there to be pasted, so it is never wrapped.
         lines += [_INDENT + line for line in (*wrapped, *phrases.advice(decision))]
+    lines += phrases.unchecked_secrets(shown)
     if lines:
         lines.append("")
     if any(decision.state == "ready" for decision in decisions):
@@ -98,15 +99,22 @@ def status(told: Status, now: float | None = None) -> str:
         (
             row.state,
             row.type,
-            f"{row.namespace}/{row.id}",
+            f"{row.namespace}/{row.id}"
+            + (f" on {row.node_name or row.node[:8]}" if row.node else ""),
             size(row.size) if row.size else "",
             *([_newest_snapshot(row, now)] if has_column else []),
-            re.sub(r"(?<![.:])\n", ". ", row.reason).replace("\n", " "),
+            _why(row),
         )
         for row in told.volumes
     ]
     head = ("STATE", "TYPE", "VOLUME", "SIZE", *["SNAPSHOT"] * has_column, "REASON")
     return "\n".join([*table(facts), *problems(told.problems), "", *table([head, *rows])])
+
+
+def _why(row: Row) -> str:
+    changes = ", ".join(map(phrases.change, row.changes))
+    lines = f"{row.action} {changes}\n{row.reason}".strip() if changes else row.reason
+    return re.sub(r"(?<![.:])\n", ". ", lines).replace("\n", " ")
 
 
 def _newest_snapshot(row: Row, now: float) -> str:

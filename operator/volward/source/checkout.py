@@ -1,14 +1,15 @@
 """What git knows about a folder in a checkout. Nothing here writes to the repository."""
 
 import os
-from collections.abc import Sequence
-from functools import cached_property
+from collections.abc import Collection, Sequence
+from functools import cached_property, partial
 from pathlib import Path
 
 from msgspec.structs import replace
 
+from volward.model.history import Commit
 from volward.model.spec import Origin
-from volward.source import commits, git
+from volward.source import commits, edits, git
 from volward.source.removals import Removals
 from volward.source.tree import EXTENSIONS, HISTORY, Tree, valid_text
 
@@ -62,19 +63,27 @@ class Checkout:
             revision=history[0] if history else "",
             descends_from=commits.Ancestry(self._git, history).includes,
             history=history,
+            remote_url=self.remote_url,
         )
         if self._remote:
             found = frozenset(file.path for file in tree.files)
             tree = replace(tree, uncommitted=self._uncommitted(found, index))
         if not history and self._git_folder.is_dir() and not os.listdir(self._git_folder):
             return tree  # an empty .git only marks the top folder
-        removals = Removals(
-            self._git,
+        prefix = "" if self._remote else valid_text(os.path.join(self.root, ""))
+        tops = [path.relative_to(self.root).as_posix() for path in paths]
+        return replace(
             tree,
-            [path.relative_to(self.root).as_posix() for path in paths],
-            prefix="" if self._remote else valid_text(os.path.join(self.root, "")),
+            last_versions=Removals(self._git, tree, tops, prefix).last_versions,
+            last_edits=partial(self._last_edits, prefix),
         )
-        return replace(tree, last_versions=removals.last_versions)
+
+    def _last_edits(self, prefix: str, revision: str, paths: Collection[str]) -> dict[str, Commit]:
+        """No commit is named for a file that has been edited since."""
+        found = edits.last_edits(self._git, prefix, revision, paths)
+        status = self._git.ask("--no-optional-locks", "status", "-z", "--no-renames", "-uno") or ""
+        edited = {prefix + valid_text(each[3:]) for each in status.split("\0")}
+        return {path: commit for path, commit in found.items() if path not in edited}
 
     def _uncommitted(self, found: frozenset[str], index: dict[str, str]) -> frozenset[str]:
         """The files that were found and are new or edited, and those that only HEAD has."""
@@ -88,12 +97,16 @@ class Checkout:
 
     @cached_property
     def _remote(self) -> str:
+        return self.remote_url and valid_text(git.canonical(self.remote_url))
+
+    @cached_property
+    def remote_url(self) -> str:
         names = (self._git.ask("remote") or "").split()
         if not names:
             return ""
         name = "origin" if "origin" in names else names[0]
         url = self._git.ask("config", "--get", f"remote.{name}.url") or ""
-        return valid_text(git.canonical(url if git.is_url(url) else str(self.root / url)))
+        return url if git.is_url(url) else str(self.root / url)
 
     @cached_property
     def _git_folder(self) -> Path:

@@ -11,7 +11,7 @@ from typing import NamedTuple
 from volward.source.git import GitError, Repository
 from volward.source.tree import DEFAULTS_FILE, EXTENSIONS, MAX_BYTES, File, valid_text
 
-_MAX_PATHSPECS = 200  # beyond this, listing the whole commit is quicker
+MAX_PATHSPECS = 200  # beyond this, listing the whole commit is quicker
 
 
 class Entry(NamedTuple):
@@ -26,7 +26,7 @@ class Entry(NamedTuple):
 
 
 def entries(repo: Repository, commit: str, only: Collection[str] | None = None) -> list[Entry]:
-    pathspecs = only if only and len(only) <= _MAX_PATHSPECS else ()
+    pathspecs = only if only and len(only) <= MAX_PATHSPECS else ()
     listing = repo.run("--literal-pathspecs", "ls-tree", "-r", "-z", commit, "--", *pathspecs)
     found = []
     for line in listing.split("\0")[:-1]:

@@ -12,7 +12,7 @@ from msgspec.structs import replace
 
 from volward.model.spec import Origin
 from volward.model.volume import digest
-from volward.source import commits, git
+from volward.source import commits, edits, git
 from volward.source.access import Access as Access
 from volward.source.access import with_credentials
 from volward.source.cache import Cache
@@ -21,6 +21,9 @@ from volward.source.removals import Removals
 from volward.source.tree import HISTORY, File, Hidden, Tree, valid_text
 
 _GOOD = "refs/volward/good"
+_NOT_LET_IN = re.compile(
+    "could not read (Username|Password)|Authentication failed|not found|: 40[134]"
+)
 _KEPT_BYTES = 16 << 10  # a file up to this size is kept in memory, and needs the cache no more
 
 
@@ -100,8 +103,21 @@ class Remote:
         except GitError as error:
             # These are git's words, which LC_ALL keeps in English.
             hint = "; name a branch with --ref" if "remote ref HEAD" in str(error) else ""
+            hint = hint or self._access_hint(str(error))
             cause = str(error).replace(self._env.get("VOLWARD_GIT_TOKEN") or "\0", "[REDACTED]")
             raise type(error)(f"cannot fetch {self._url}: {cause}{hint}", error.status) from None
+
+    def _access_hint(self, cause: str) -> str:
+        """A forge answers for a private repository as for one that does not exist."""
+        if "Permission denied (publickey" in cause:
+            return "; give --ssh-key a key that may read the repository"
+        if "Host key verification failed" in cause:
+            return "; give --known-hosts the remote's host key"
+        if not (self._url.startswith("http") and _NOT_LET_IN.search(cause)):
+            return ""
+        if "VOLWARD_GIT_TOKEN" in self._env:
+            return "; check that VOLWARD_GIT_TOKEN may read the repository, and --git-user"
+        return "; if it is private, set VOLWARD_GIT_TOKEN (git_token in the job's Variable)"
 
     def _advance(self) -> None:
         commit = self._resolve()
@@ -169,6 +185,7 @@ class Remote:
             history=history,
             subject=valid_text(subject)[:200],
             hidden=lambda: Hidden(self._hidden_files(commit)),
+            last_edits=partial(edits.last_edits, self._repo, ""),
         )
         removals = Removals(self._repo, tree, [top])
         return replace(tree, last_versions=partial(self._last_versions, removals))

@@ -1,9 +1,10 @@
 """One state of the files, wherever they came from."""
 
-from collections.abc import Callable, Collection, Hashable, Iterable, Sequence
+from collections.abc import Callable, Collection, Hashable, Iterable, Mapping, Sequence
 
 from msgspec import Struct
 
+from volward.model.history import Commit
 from volward.model.spec import Origin, Problem, Unsettled
 
 EXTENSIONS = (".hcl", ".nomad", ".volume", ".json")
@@ -44,6 +45,9 @@ class Tree(Struct, frozen=True):
     # The latest removal comes first. A file has several last versions if merged branches differed.
     last_versions: Callable[[str, Collection[str]], Sequence["Tree"]] = lambda commit, paths: ()
     hidden: Callable[[], Hidden] = Hidden  # costly: tools keep thousands of files there
+    # For each of some paths, the commit that last changed it, as of a revision.
+    last_edits: Callable[[str, Collection[str]], Mapping[str, Commit]] = lambda revision, paths: {}
+    remote_url: str = ""  # as git has it, which may hold a password
 
     @property
     def stamp(self) -> Hashable:

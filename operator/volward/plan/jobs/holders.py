@@ -11,17 +11,16 @@ from typing import NamedTuple
 from msgspec.structs import replace
 
 from volward.model.copy_job import COPY_PREFIX, JobKey
-from volward.model.decision import Decision, Reason
+from volward.model.decision import Decision
 from volward.model.errors import Fault
 from volward.model.live import Observed, Unknown
-from volward.model.ops import StopJob, VetCopy, VetJob
-from volward.model.restart import step_key
 from volward.model.spec import Spec
 from volward.model.usage import Claim, Job
 from volward.model.volume import Key
 from volward.plan import reasons
 from volward.plan.inputs import PlanInputs
-from volward.plan.jobs import setbacks
+from volward.plan.jobs import obstacles
+from volward.plan.jobs.obstacles import Moved
 
 Planner = Callable[[PlanInputs, list[Spec]], Iterator[Decision]]
 _NEED_IT_FREE = ("recreate", "expand", "update")
@@ -44,7 +43,8 @@ def weighed(inputs: PlanInputs, decisions: list[Decision], plan_again: Planner) 
         return decisions
     specs = [inputs.specs[key] for key in due]
     free = {each.key: each for each in plan_again(_as_if_stopped(inputs, due.values()), specs)}
-    return [_with_stop(inputs, d, free[d.key]) if d.key in free else d for d in decisions]
+    moved = {key[:3] for key, each in free.items() if each.action == "recreate"}
+    return [_with_stop(inputs, d, free[d.key], moved) if d.key in free else d for d in decisions]
 
 
 def _told(inputs: PlanInputs, decision: Decision) -> Decision:
@@ -95,7 +95,7 @@ def _holders(inputs: PlanInputs, spec: Spec, claims: Collection[Claim]) -> _Hold
         elif why := _objection(inputs, spec, job):  # guard: only-stoppable-jobs
             found.others.append(claim)
             found.objections.extend([why] * (job.id.partition("/")[0] in names))
-        elif not job.active and not _is_restarting(inputs, job):
+        elif not job.active and not inputs.stop_of(JobKey(job.namespace, job.id)):
             found.others.append(claim)  # somebody else has stopped it
         else:
             is_named = job.id in names  # guard: only-named-jobs
@@ -106,11 +106,6 @@ def _holders(inputs: PlanInputs, spec: Spec, claims: Collection[Claim]) -> _Hold
 
 def _has_ended(claim: Claim) -> bool:
     return claim.kind == "allocation" and not claim.job
-
-
-def _is_restarting(inputs: PlanInputs, job: Job) -> bool:
-    restart = inputs.ledger.restarts.get(JobKey(job.namespace, job.id))
-    return restart is not None and restart.stop is not None
 
 
 def _objection(inputs: PlanInputs, spec: Spec, job: Job) -> str:
@@ -156,7 +151,7 @@ def _released(found: Observed) -> Observed:
     return tuple(replace(live, allocations=(), in_use_as=None) for live in found)
 
 
-def _with_stop(inputs: PlanInputs, waiting: Decision, free: Decision) -> Decision:
+def _with_stop(inputs: PlanInputs, waiting: Decision, free: Decision, moved: Moved) -> Decision:
     """What the change will be, with the ops that it can have while it is held."""
     usage = inputs.usage(waiting.key.namespace)
     running = [job for job in waiting.stops if not usage.is_let_go(waiting.key, job)]
@@ -167,10 +162,10 @@ def _with_stop(inputs: PlanInputs, waiting: Decision, free: Decision) -> Decisio
     notes = tuple(dict.fromkeys((*free.notes, *waiting.notes)))
     kept = {name: getattr(waiting, name) for name in _OF_THE_PRESENT}
     shown = replace(free, notes=notes, **kept)
-    if free.state != "ready":  # guard: nothing-else-holds-it
+    if free.state != "ready":
         return shown if free.state == "waiting" else replace(shown, notes=free.notes, stops=())
     for job in running:
-        if obstacle := _obstacle(inputs, inputs.specs[waiting.key], job):
+        if obstacle := obstacles.first(inputs, inputs.specs[waiting.key], job, moved):
             return replace(shown, notes=free.notes).because(obstacle)
     return replace(shown, once_free=free.ops)
 
@@ -180,25 +175,10 @@ _OF_THE_PRESENT = (
     "undo",
     "meanwhile",
     "goes_ahead",
+    "ahead",
     "snapshots",
     "jobs",
     "claims",
     "held_by",
     "stops",
 )
-
-
-def _obstacle(inputs: PlanInputs, spec: Spec, job_id: str) -> Reason | None:
-    """Why the job is not stopped now."""
-    job = JobKey(spec.key.namespace, job_id)
-    if setback := setbacks.standing(inputs, spec, job_id):  # guard: no-stop-at-each-retry
-        return reasons.jobs.not_again(job_id, setback)
-    failure = inputs.failures.get(step_key(job))
-    if failure and isinstance(failure.op, VetCopy) and failure.fault is Fault.DENIED:
-        return reasons.copy_job.may_not_submit(failure)
-    if failure and isinstance(failure.op, VetCopy | VetJob | StopJob):
-        return reasons.jobs.not_stopped(job_id, failure)
-    stop = restart.stop if (restart := inputs.ledger.restarts.get(job)) else None
-    if stop and stop.starting and inputs.now < stop.starting + inputs.policy.job_timeout:
-        return reasons.jobs.starting(job_id, stop.starting + inputs.policy.job_timeout)
-    return None

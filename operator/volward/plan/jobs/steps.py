@@ -100,7 +100,8 @@ class _Job(Struct, frozen=True):
         copies = (op for each in self.asking for op in each.once_free if isinstance(op, VetCopy))
         vets += {op.volume.namespace: op for op in copies}.values()
         job = usage.jobs[job_id]
-        running = sum(each.job == job_id and not each.pending for each in usage.allocations)
+        own = (each for each in usage.allocations if each.job == job_id)
+        running = sum(each.version is not None and not each.pending for each in own)
         stop = Stop(job.created, job.version, running, inputs.now, ()).also_for(self._asked_for)
         return self._step(self._stopping(stop), *vets, self._record(self.restart.at(stop)))
 
@@ -134,7 +135,7 @@ class _Job(Struct, frozen=True):
         record = (self._record(restart),) if restart != self.restart else ()
         stable = tuple(e.number for e in back.stopped if e.is_stable)  # guard: no-revert-to-a-stop
         start = StartJob(job, stop.version, stop.started_over, stable)
-        return self._step(self._starting(stop.starting), *record, start)
+        return self._step(self._starting(stop.starting, is_stopped=True), *record, start)
 
     def _needs_it_stopped(self, stop: Stop, volume: Decision) -> bool:
         inputs, job = self.inputs, self.restart.job
@@ -153,7 +154,9 @@ class _Job(Struct, frozen=True):
         scales = [ScaleJob(job, group, count) for group, count in sorted(counts)]
         if not scales and _is_up(stop, state):
             told = self._reported(reasons.jobs.scaled(job.id)) if stop.scaled else ()
-            note = reasons.jobs.restarted(job.id, self.inputs.now - stop.since)
+            note = reasons.jobs.restarted(
+                job.id, self.inputs.now - stop.since, ran=bool(state.running)
+            )
             return self._end(state, *told, note=note)
         # Nomad takes no scale during a deployment.
         due = scales[:1] if state.deployment != "running" else []
@@ -168,7 +171,9 @@ class _Job(Struct, frozen=True):
     def _end(self, state: JobState | Unknown | None, *found: Setback, note: str = "") -> Decision:
         job = self.restart.job
         untags = (
-            [UntagJob(job, tag) for tag in state.own_tags] if isinstance(state, JobState) else []
+            [UntagJob(job, tag) for tag in state.needless_tags]
+            if isinstance(state, JobState)
+            else []
         )
         step = self._step(reasons.jobs.ENDING, *untags, self._record(self.restart.at(None, *found)))
         return replace(step, notes=(note,) if note else ())
@@ -189,15 +194,17 @@ class _Job(Struct, frozen=True):
         until = stop.since + self.inputs.policy.job_timeout
         return reasons.jobs.stopped(self.restart.job.id, until)
 
-    def _starting(self, since: float) -> Reason:
+    def _starting(self, since: float, *, is_stopped: bool = False) -> Reason:
         inputs, job = self.inputs, self.restart.job
         failure, timeout = inputs.failures.get(step_key(job)), inputs.policy.job_timeout
         is_overdue = inputs.now >= since + timeout
         failure = failure if failure and isinstance(failure.op, StartJob | ScaleJob) else None
         if failure and (is_overdue or not failure.is_busy):
             return reasons.jobs.not_started(job, failure)
+        if is_stopped:
+            return reasons.jobs.to_be_started(job.id, since + timeout)
         if is_overdue:
-            return reasons.jobs.not_up(job.id, timeout)
+            return reasons.jobs.not_up(job, timeout)
         return reasons.jobs.starting(job.id, since + timeout)
 
     def _record(self, restart: Restart) -> RecordRestart:

@@ -15,9 +15,12 @@ from volward.plan.inputs import PlanInputs
 def counted(inputs: PlanInputs) -> PlanInputs:
     """Else a removal or a rename would take away a volume that the job comes back to."""
     restarting: dict[str, dict[str, set[Key]]] = defaultdict(dict)
-    for job, restart in inputs.ledger.restarts.items():
-        if restart.stop and _comes_back(inputs, job, restart.stop):  # guard: stopped-job-counts
-            restarting[job.namespace][job.id] = _let_go(inputs, job, restart.stop)
+    for job in (job for usage in inputs.cluster.usage.values() for job in usage.jobs.values()):
+        if job.is_restarting and not inputs.stop_of(JobKey(job.namespace, job.id)):
+            restarting[job.namespace][job.id] = set()  # by a volward of another name
+    for key, restart in inputs.ledger.restarts.items():
+        if restart.stop and _comes_back(inputs, key, restart.stop):  # guard: stopped-job-counts
+            restarting[key.namespace][key.id] = _let_go(inputs, key, restart.stop)
     if not restarting:
         return inputs
     usage = {

@@ -5,6 +5,7 @@ from collections.abc import Iterator, Sequence
 
 from msgspec.structs import replace
 
+from volward.model.copy_job import JobKey
 from volward.model.decision import Decision
 from volward.model.spec import Problem
 from volward.model.volume import Key
@@ -30,11 +31,18 @@ def _volume(inputs: PlanInputs, decision: Decision, steps: Sequence[Decision]) -
     for step in steps:
         is_news = step.state == "failed" and decision.state != "failed" and not decision.once_free
         if decision.state == "in_sync" or (is_news and not decision.ops):
-            advice = step.advice or (_way_back(inputs, decision) if is_news else "")
+            is_down = is_news and not step.underway  # and not for want of a start
+            advice = "\n".join([step.advice, *(_way_back(inputs, decision) if is_down else ())])
             said = {"state": step.state, "cause": step.cause, "reason": step.reason}
             decision = replace(decision, advice=advice, settling=step.settling, **said)
-        elif step.state == "failed":
+        elif step.state == "failed" or (inputs.policy.dry_run and step.underway):
             decision = replace(decision, notes=(*decision.notes, step.reason))
+    # The notes of a step that is carried out end up in the report of what was done.
+    for job in decision.stops if inputs.policy.dry_run or decision.state != "ready" else ():
+        stop = inputs.stop_of(JobKey(decision.key.namespace, job))
+        if stop and inputs.usage(decision.key.namespace).is_let_go(decision.key, job):
+            note = reasons.jobs.is_stopped(job, stop.since)
+            decision = replace(decision, notes=(*decision.notes, note))
     spec = inputs.specs.get(decision.key)
     for job in spec.settings.restart_jobs if spec else ():
         setback = spec and setbacks.standing(inputs, spec, job)
@@ -43,7 +51,7 @@ def _volume(inputs: PlanInputs, decision: Decision, steps: Sequence[Decision]) -
     return decision
 
 
-def _way_back(inputs: PlanInputs, decision: Decision) -> str:
+def _way_back(inputs: PlanInputs, decision: Decision) -> list[str]:
     key = decision.key
     retired = inputs.retired_from(key) if key.type == "csi" else inputs.once_named(key.id)
     since = min((r.stop.since for r in inputs.ledger.restarts.values() if r.stop), default=0.0)
@@ -52,7 +60,7 @@ def _way_back(inputs: PlanInputs, decision: Decision) -> str:
         for each in retired
         if each.retirement and each.retirement.since >= since and not each.is_attempt
     )
-    return reasons.jobs.way_back(next((k for k in old if k.namespace == key.namespace), None))
+    return [reasons.jobs.way_back(each) for each in old if each.namespace == key.namespace][:1]
 
 
 def problems(steps: Sequence[Decision]) -> Iterator[Problem]:

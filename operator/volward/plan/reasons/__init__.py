@@ -23,6 +23,7 @@ from volward.plan.reasons import copy_job, csi, host, jobs, retype, snapshots
 __all__ = ["copy_job", "csi", "host", "jobs", "retype", "snapshots"]
 
 IN_SYNC = Reason("in_sync", "", "")
+GIVEN_UP = "no file asks for it any more, and the volume is as it was"
 NEW_SOURCE = "If these files are the right ones, run once with --new-source."
 
 # Before any rule of a volume's type
@@ -212,6 +213,11 @@ def removed_by_other_source(why: str) -> Reason:
 
 def removed_by_stale_checkout(why: str) -> Reason:
     return _not_removed("untrusted_source", why, stale_checkout(why).advice)
+
+
+def pruning_is_off(key: Key, others: int = 0) -> str:
+    volumes = f"{key} and {others:,} more stay" if others else f"{key} stays"
+    return f"file removed; pruning is off, so {volumes} in Nomad and in the ledger"
 
 
 NO_FILES = _not_removed(

@@ -5,7 +5,7 @@ import shlex
 from collections.abc import Sequence
 
 from volward.model.copy_job import JobKey
-from volward.model.decision import Reason
+from volward.model.decision import Cause, Reason
 from volward.model.errors import Fault
 from volward.model.ops import OpFailure, StartJob
 from volward.model.restart import Setback
@@ -57,6 +57,15 @@ def not_stopped(job: str, failure: OpFailure) -> Reason:
     return Reason("failed", "call_failed", text, until=until)
 
 
+def runs_older_version(job: str, version: int) -> Reason:
+    text = f"job {job} is not stopped: its version {version} still runs, and could not come back"
+    return Reason("waiting", "in_use", text, "Let its deployment end, or revert the job.")
+
+
+def could_not_start(job: str, cause: Cause, why: str) -> Reason:
+    return Reason("waiting", cause, f"job {job} is not stopped, since it could not start: {why}")
+
+
 def not_again(job: str, setback: Setback) -> Reason:
     advice = (
         f"volward does not stop it again before {moment(setback.until)}. "
@@ -76,6 +85,10 @@ def not_again(job: str, setback: Setback) -> Reason:
 def stopped(job: str, until: float) -> Reason:
     text = f"job {job} is stopped, and is started again once its volumes are changed"
     return Reason("waiting", "restarting", text, until=until, settling=True)
+
+
+def is_stopped(job: str, since: float) -> str:
+    return f"job {job} has been STOPPED for this since {moment(since)}"
 
 
 def letting_go(claims: Sequence[Claim]) -> Reason:
@@ -100,8 +113,14 @@ def starting(job: str, until: float) -> Reason:
     return Reason("waiting", "restarting", f"job {job} is starting", until=until, settling=True)
 
 
-def restarted(job: str, took: float) -> str:
-    return f"job {job} was stopped, and ran again after {duration(max(1, round(took)))}"
+def to_be_started(job: str, until: float) -> Reason:
+    text = f"job {job} is still STOPPED, and the next pass starts it"
+    return Reason("waiting", "restarting", text, until=until, settling=True)
+
+
+def restarted(job: str, took: float, *, ran: bool) -> str:
+    how = "ran again" if ran else "started again"
+    return f"job {job} was stopped, and {how} after {duration(max(1, round(took)))}"
 
 
 def not_started(job: JobKey, failure: OpFailure) -> Reason:
@@ -114,16 +133,15 @@ def not_started(job: JobKey, failure: OpFailure) -> Reason:
     return Reason("failed", "job_failed", text, advice, until=failure.retry_at)
 
 
-def not_up(job: str, timeout: float) -> Reason:
-    text = f"job {job} was started again, and has not come up within {duration(timeout)}"
-    return Reason("failed", "job_failed", text)
+def not_up(job: JobKey, timeout: float) -> Reason:
+    text = f"job {job.id} was started again, and has not come up within {duration(timeout)}"
+    advice = f"See why: nomad job status {shlex.join([f'-namespace={job.namespace}', job.id])}"
+    return Reason("failed", "job_failed", text, advice)
 
 
-def way_back(retired: Key | None) -> str:
-    if retired is None:
-        return "See nomad job status. To go back, revert the edit."
+def way_back(retired: Key) -> str:
     return (
-        "See nomad job status. The job may have written, so volward does not go back by itself. "
-        "For the old disk: stop the job, merge a revert of the edit with paused = true, and run:\n"
+        "volward does not swap back by itself, in case the job has written. If the new disk is "
+        "the cause: stop the job, merge a revert of the edit with paused = true, and run:\n"
         f"volward retired restore {shlex.quote(str(retired))}"
     )

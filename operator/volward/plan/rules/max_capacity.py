@@ -29,5 +29,5 @@ def checked(spec: Spec, decision: Decision) -> Decision:
         return decision
     line = spec.lines.get("capacity_min" if spec.volume.capacity_min else "capacity_max", 0)
     held = replace(decision, ops=(), undo=(), meanwhile=None, goes_ahead="", snapshots=())
-    blocked = replace(held, notes=(), line=line, destroys=False, held_by=())
+    blocked = replace(held, notes=(), line=line, destroys=False, held_by=(), ahead=None)
     return blocked.because(reasons.over_max_capacity(asked, limit))

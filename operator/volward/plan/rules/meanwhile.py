@@ -30,6 +30,7 @@ def beside(held: Decision, harmless: Decision) -> Decision:
         ops=harmless.ops,
         notes=(*held.notes, note),
         goes_ahead=f"{harmless.action} {what}" if harmless.state == "ready" else "",
+        ahead=harmless if harmless.state == "ready" else None,
         claims=held.claims or (harmless.claims if harmless.cause == "in_use" else ()),
         recheck_at=min(held.recheck_at, harmless.recheck_at),
         snapshots=held.snapshots + harmless.snapshots,

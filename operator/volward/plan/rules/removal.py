@@ -1,17 +1,21 @@
 """A volume that is in the ledger and not in the files. Absence alone is never intent."""
 
 import posixpath
-from collections.abc import Callable
+from collections import defaultdict
+from collections.abc import Callable, Iterator
 
 from volward.model.decision import Action, Decision, Reason
 from volward.model.ledger import Entry
 from volward.model.live import Live
 from volward.model.ops import Record
+from volward.model.spec import Problem
+from volward.model.volume import Key
 from volward.plan import reasons
 from volward.plan.context import VolumeContext
 from volward.plan.inputs import PlanInputs
 from volward.plan.rules import retype
 
+_MOST_WARNINGS = 10
 # Deletes or deregisters a volume of one type.
 TakeAway = Callable[[VolumeContext, Entry, Live, Action], Decision]
 
@@ -25,6 +29,24 @@ def prunes(inputs: PlanInputs, entry: Entry) -> bool:
     if entry.key in inputs.retyped:  # guard: source-of-a-move-is-not-pruned
         return False
     return not _is_unread(inputs, entry)  # guard: unread-is-not-removed
+
+
+def unpruned(inputs: PlanInputs) -> Iterator[Problem]:
+    """Warnings, so that a removal which was reviewed does not fail to happen in silence."""
+    desired = inputs.desired
+    gone: dict[str, list[Key]] = defaultdict(list)
+    for key, entry in () if inputs.policy.prune else inputs.ledger.entries.items():
+        if entry.path in desired.paths or key in inputs.specs or entry.retirement or not entry.disk:
+            continue
+        is_spoken_for = key in inputs.successors or key in inputs.retyped
+        if desired.origin.holds(entry.path) and not is_spoken_for and not _is_unread(inputs, entry):
+            gone[entry.path].append(key)
+    paths = sorted(gone)
+    for path in paths[_MOST_WARNINGS:]:
+        gone[paths[_MOST_WARNINGS - 1]] += gone[path]
+    for path in paths[:_MOST_WARNINGS]:
+        first, *others = gone[path]
+        yield Problem("warning", path, 1, 1, reasons.pruning_is_off(first, len(others)))
 
 
 def is_meant(inputs: PlanInputs, entry: Entry) -> bool:

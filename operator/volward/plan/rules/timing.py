@@ -3,7 +3,7 @@
 import math
 from collections.abc import Iterable
 
-from volward.model.decision import Decision, Reason
+from volward.model.decision import REMOVALS, Decision, Reason
 from volward.model.errors import Fault
 from volward.model.ledger import Entry
 from volward.model.ops import CALLS_PER_PLUGIN, LONGEST_CALL, Create, Delete, VolumeOp
@@ -59,7 +59,7 @@ def _unsettled(inputs: PlanInputs, decision: Decision) -> Reason | None:
     files = inputs.unsettled
     if files is None or (inputs.policy.dry_run and files.cause == "read_once"):
         return None
-    removes = decision.action in ("retain", "deregister", "delete")
+    removes = decision.action in REMOVALS
     deletes = (op.volume.key.id for op in decision.ops if isinstance(op, Delete))
     erases = any(not each.startswith(STAGING_PREFIX) for each in deletes)
     if removes or erases:  # guard: files-have-settled

@@ -1,0 +1,108 @@
+"""The history in Nomad: a ring of Variables, in which the oldest makes way for the newest."""
+
+import re
+from collections.abc import Iterator, Mapping, Sequence
+
+import msgspec
+
+from volward.cluster.client import in_parallel
+from volward.cluster.shards import Format, Shards
+from volward.cluster.variables import Variables
+from volward.model.history import Begun, Event
+from volward.model.volume import Key, digest
+
+FORMAT = 1
+PAGES = 100
+PAGE_BYTES = 60_000
+
+
+class HistoryStore:
+    def __init__(self, variables: Variables) -> None:
+        def advice(path: str) -> str:
+            return f"Drop it: nomad var purge -namespace={variables.namespace} {path}"
+
+        self._variables = variables
+        self._format = Format("the history", Event, FORMAT, advice)
+        self._pattern = re.compile(re.escape(variables.path("history")) + "/([0-9]+)")
+        self._texts: dict[tuple[int, int], list[str]] = {}  # by page and index
+        self._begun = Shards[Key, Begun](
+            variables,
+            "history/begun",
+            Format("the history", Begun, FORMAT, advice),
+            key=lambda begun: begun.key,
+            label=lambda key: digest(key, length=16),
+        )
+
+    def begun(self, listing: Mapping[str, int]) -> Mapping[Key, Begun]:
+        """The same object for as long as nothing changes."""
+        self._begun.load(listing, must_persist=False)
+        return self._begun.records
+
+    def read(self, listing: Mapping[str, int]) -> Iterator[Event]:
+        """Oldest first. Raises if the token may not read them."""
+        pages = self._pages(listing)
+        if not pages:
+            self._variables.read(self._path(0))  # Nomad answers a forbidden list with []
+        for (number, _), texts in zip(pages, self._load(pages), strict=True):
+            yield from (self._format.decode(self._path(number), text) for text in texts)
+
+    def save(
+        self, listing: Mapping[str, int], events: Sequence[Event], begun: Mapping[Key, Begun | None]
+    ) -> list[Event]:
+        """Gives those of the events that are new. They go first, so that none can be lost."""
+        new = self._append(listing, events) if events else []
+        self._begun.save(begun)
+        return new
+
+    def _append(self, listing: Mapping[str, int], events: Sequence[Event]) -> list[Event]:
+        pages = self._pages(listing)
+        # Only a page that is newer than a record of what has begun can hold its event already.
+        prefix = self._variables.path("history", "begun")
+        newest = max(
+            (index for path, index in listing.items() if path.startswith(prefix)), default=0
+        )
+        recent = [page for page in pages if page[1] > newest or page == pages[-1]]
+        loaded = self._load(recent)
+        known = "".join(text for texts in loaded for text in texts)
+        new = [each for each in events if f'"serial":"{each.serial}"' not in known]
+        indexes = dict(pages)
+        number, texts = (pages[-1][0], list(loaded[-1])) if pages else (0, [])
+        weight, is_changed = sum(len(text.encode()) + 5 for text in texts), False
+        for text in (msgspec.json.encode(each).decode() for each in new):
+            if texts and weight + len(text.encode()) > PAGE_BYTES:
+                if is_changed:
+                    indexes[number] = self._write(number, texts, indexes.get(number, 0))
+                number, texts, weight = (number + 1) % PAGES, [], 0
+            texts.append(text)
+            weight, is_changed = weight + len(text.encode()) + 5, True
+        if is_changed:
+            self._write(number, texts, indexes.get(number, 0))
+        return new
+
+    def _pages(self, listing: Mapping[str, int]) -> list[tuple[int, int]]:
+        """Each one's number and index, in the order in which they were written."""
+        found = ((self._pattern.fullmatch(path), index) for path, index in listing.items())
+        return sorted(
+            ((int(match[1]), index) for match, index in found if match), key=lambda p: p[1]
+        )
+
+    def _load(self, pages: Sequence[tuple[int, int]]) -> list[list[str]]:
+        unread = [page for page in pages if page not in self._texts]
+        known = self._texts | dict(zip(unread, in_parallel(self._read, unread), strict=True))
+        self._texts = {page: known[page] for page in pages}
+        return list(self._texts.values())
+
+    def _read(self, page: tuple[int, int]) -> list[str]:
+        path = self._path(page[0])
+        variable = self._variables.read(path)
+        texts = self._format.texts(path, variable.items) if variable else {}
+        return [texts[label] for label in sorted(texts)]
+
+    def _write(self, number: int, texts: list[str], expected: int) -> int:
+        items = {"format": str(FORMAT)} | {f"{at:05}": text for at, text in enumerate(texts)}
+        index = self._variables.write(self._path(number), items, expected)
+        self._texts = {(number, index): texts}
+        return index
+
+    def _path(self, number: int) -> str:
+        return self._variables.path("history", str(number))

@@ -1,0 +1,65 @@
+"""What `history` and `show` read."""
+
+import dataclasses
+from contextlib import suppress
+
+from volward.cluster import status
+from volward.cluster.history import HistoryStore
+from volward.model import history
+from volward.model.errors import VolwardError
+from volward.model.history import Event
+from volward.model.spelling import hint
+from volward.model.status import Row
+from volward.model.volume import Key
+from volward.plan import plan
+from volward.reconcile.state import StateReader
+from volward.report import volume
+from volward.report.volume import Detail
+from volward.source.tree import Tree
+
+
+def events(reader: StateReader, name: str) -> list[Event]:
+    """Of all volumes, if no name is given."""
+    found = list(HistoryStore(reader.variables).read(reader.variables.listing()[0]))
+    return history.about(found, name) if name else found
+
+
+def show(reader: StateReader, name: str, tree: Tree) -> tuple[list[Detail], str]:
+    """One volume, or each member of a set. Also gives why they lack their history, if so."""
+    inputs = reader.read(lambda _: tree)
+    rows = {
+        d.key: Row.of(d, None, node_name=inputs.node_name(d.node)) for d in plan(inputs).decisions
+    }
+    try:
+        past, trouble = events(reader, ""), ""
+    except VolwardError as error:
+        past, trouble = [], str(error)
+    entries = inputs.ledger.entries
+    known = {*inputs.specs, *(key for key, entry in entries.items() if not entry.retirement)}
+    gone = {*(e.former_key for e in entries.values() if e.retirement), *(e.volume for e in past)}
+    keys = _named(known, name) or _named(gone, name)
+    if not keys:
+        names = (key.id for key in known)
+        raise VolwardError(
+            f"no file here, and nothing in the ledger, has {name}{hint(name, names)}"
+        )
+    if undeclared := [key for key in keys if key not in rows]:
+        inputs = dataclasses.replace(inputs, cluster=reader.cluster_with(undeclared, inputs.ledger))
+        rows |= _as_the_loop_has_them(reader, undeclared)
+    return [volume.detail(inputs, key, rows.get(key), past) for key in keys], trouble
+
+
+def _named(keys: set[Key], name: str) -> list[Key]:
+    found = [key for key in keys if name in (key.id, str(key))]
+    found = sorted(found or (key for key in keys if history.is_named(key, name)))
+    if len(namespaces := sorted({key.namespace for key in found})) > 1:
+        raise VolwardError(f"{name} is in {' and '.join(namespaces)}; write NAMESPACE/ID")
+    return found
+
+
+def _as_the_loop_has_them(reader: StateReader, keys: list[Key]) -> dict[Key, Row]:
+    with suppress(VolwardError):
+        told = status.read(reader.variables)
+        rows = told.volumes if told and status.is_led(reader.variables) else ()
+        return {key: row for key in keys for row in rows if row.is_of(key)}
+    return {}

@@ -1,0 +1,77 @@
+"""What was done to volumes. The field names are the history's format, and only grow."""
+
+from collections.abc import Iterable
+from typing import NamedTuple
+
+from msgspec import Struct
+
+from volward.model.decision import Action, Change, Data, Means, State
+from volward.model.usage import split_index
+from volward.model.volume import Key
+
+
+class Commit(NamedTuple):
+    id: str
+    author: str = ""
+    subject: str = ""
+
+
+class JobStop(Struct, frozen=True):
+    job: str
+    since: float
+    seconds: float = 0.0  # until it ran again, or until the event if it has not
+
+
+class Event(Struct, frozen=True, kw_only=True, omit_defaults=True):
+    serial: str  # the same if a process that was cut off has written it already
+    volume: Key
+    action: Action
+    state: State = "done"
+    cause: str = ""
+    reason: str = ""
+    changes: tuple[Change, ...] = ()
+    data: Data = "kept"
+    means: Means = ""
+    began: float = 0.0
+    time: float = 0.0
+    revision: str = ""  # the commit that edited the file, or for a repair the one in force
+    author: str = ""  # of that edit
+    subject: str = ""
+    by: str = ""  # the process that began it
+    disk: str = ""
+    old_disk: str = ""
+    retired_as: str = ""  # the ID that the old disk has had since
+    stops: tuple[JobStop, ...] = ()
+
+    @property
+    def former_id(self) -> str:
+        renames = (each.old for each in self.changes if each.field == "id")
+        return str(next(renames, "")) if self.action == "rename" else ""
+
+
+class Begun(Struct, frozen=True, kw_only=True, omit_defaults=True):
+    """An event that is recorded before its first step, so that a crash cannot lose it."""
+
+    key: Key  # its decision's, which for a purge is the retired disk's
+    event: Event
+    asked: str  # a digest of the file
+    before: str  # a digest of the volume as it was
+    path: str = ""  # of the file, if an edit of that is the cause
+    has_failed: bool = False  # and the history says so
+
+
+def is_named(key: Key, name: str) -> bool:
+    """By its ID or its set's, with or without the namespace."""
+    ids = key.id, split_index(key.id)[0]
+    return name in (*ids, *(f"{key.namespace}/{each}" for each in ids))
+
+
+def about(events: Iterable[Event], name: str) -> list[Event]:
+    """Those of one volume or set, with the ones from before it was renamed."""
+    found: list[Event] = []
+    former: set[Key] = set()
+    for event in reversed(list(events)):
+        if is_named(event.volume, name) or event.volume in former:
+            found.append(event)
+            former |= {event.volume._replace(id=event.former_id)} if event.former_id else set()
+    return found[::-1]

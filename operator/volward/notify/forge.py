@@ -1,0 +1,128 @@
+"""The little of the APIs of GitHub, GitLab and Gitea or Forgejo that volward uses."""
+
+import re
+import time
+from collections.abc import Iterator
+from dataclasses import dataclass, field
+from typing import Any, Literal
+
+import requests
+
+from volward.notify.forge_url import Kind
+from volward.notify.outbox import UndeliveredError
+
+CommitState = Literal["pending", "success", "failure"]
+LONGEST_DESCRIPTION = 140  # GitHub's. The others take 255 or more
+_TIMEOUT = 10
+_PER_PAGE = 50  # the most that Gitea gives by default
+_MOST_PAGES = 100
+_GITEA_ACTIONS = -2  # the ID of the user that a workflow's token stands for
+
+
+class RefusedError(UndeliveredError):
+    def __init__(self, message: str) -> None:
+        super().__init__(message, retry_after=None)
+
+
+@dataclass(frozen=True)
+class Forge:
+    kind: Kind
+    url: str  # of the repository, in the API
+    token: str = field(repr=False)
+
+    def set_status(self, commit: str, context: str, state: CommitState, text: str) -> None:
+        # GitHub refuses a character that takes four bytes.
+        text = re.sub("[^\0-\uffff]", "?", text)
+        if len(text) > LONGEST_DESCRIPTION:
+            text = text[: LONGEST_DESCRIPTION - 1] + "…"
+        url = f"{self.url}/statuses/{commit}"
+        if self.kind != "gitlab":
+            self._call("POST", url, {"state": state, "context": context, "description": text})
+            return
+        # GitLab takes no state twice in a row, so a pending status can be reworded only once.
+        for word in {"pending": ("pending", "running"), "failure": ("failed",)}.get(state, [state]):
+            try:
+                self._call("POST", url, {"state": word, "name": context, "description": text})
+                return
+            except RefusedError as error:
+                if "Cannot transition" not in str(error):
+                    raise
+
+    def comment(self, number: int, marker: str, text: str) -> Literal["added", "edited"]:
+        """Edits the token's own comment that starts with the marker, or else adds one."""
+        body = {"body": f"{marker}\n{text}"}
+        on_gitlab = self.kind == "gitlab"
+        thread = f"merge_requests/{number}/notes" if on_gitlab else f"issues/{number}/comments"
+        marked = [each for each in self._pages(thread) if each["body"].startswith(marker)]
+        user = self._own_user() if marked else None
+        for each in reversed(marked):
+            author = each.get("author") or each.get("user") or {}
+            is_a_bot = author.get("type") == "Bot" or author.get("id") == _GITEA_ACTIONS
+            if is_a_bot if user is None else author.get("id") == user:  # guard: own-comment
+                method, place = ("PUT", thread) if on_gitlab else ("PATCH", "issues/comments")
+                self._call(method, f"{self.url}/{place}/{int(each['id'])}", body)
+                return "edited"
+        self._call("POST", f"{self.url}/{thread}", body)
+        return "added"
+
+    def _pages(self, path: str) -> Iterator[dict[str, Any]]:
+        for page in range(1, _MOST_PAGES + 1):
+            reply = self._call("GET", f"{self.url}/{path}?per_page={_PER_PAGE}&page={page}")
+            yield from _json(reply, list)
+            if "next" not in reply.links:
+                return
+
+    def _own_user(self) -> object:
+        """None for a workflow's token, which may not ask."""
+        try:
+            reply = self._call("GET", re.sub("/(repos/[^/]+|projects)/[^/]+$", "/user", self.url))
+        except RefusedError:
+            return None
+        return _json(reply, dict).get("id")
+
+    def _call(self, method: str, url: str, body: object = None) -> requests.Response:
+        try:
+            reply = requests.request(
+                method, url, json=body, auth=self._sign, timeout=_TIMEOUT, allow_redirects=False
+            )
+        except requests.RequestException as error:
+            raise UndeliveredError(f"cannot reach {self.kind} ({type(error).__name__})") from None
+        if reply.ok and not reply.is_redirect:
+            return reply
+        words = " ".join(reply.text.replace(self.token, "[REDACTED]").split())[:200]
+        message = f"{self.kind} answered {reply.status_code} to {method} {url}: {words}"
+        if (wait := _retry_after(reply)) is not None:
+            raise UndeliveredError(message, wait)
+        raise RefusedError(message)
+
+    def _sign(self, request: requests.PreparedRequest) -> requests.PreparedRequest:
+        if self.kind == "gitlab":
+            request.headers["PRIVATE-TOKEN"] = self.token
+        else:
+            scheme = "Bearer" if self.kind == "github" else "token"
+            request.headers["Authorization"] = f"{scheme} {self.token}"
+        request.headers["User-Agent"] = "volward"
+        return request
+
+
+def _retry_after(reply: requests.Response) -> float | None:
+    """None for an answer that a repeat would get too. GitHub also answers 403 at a rate limit."""
+    headers, status = reply.headers, reply.status_code
+    if (asked := headers.get("Retry-After", "")).isdecimal():
+        return float(asked)
+    reset = headers.get("X-RateLimit-Reset", "")
+    if status in (403, 429) and headers.get("X-RateLimit-Remaining") == "0" and reset.isdecimal():
+        return max(0.0, int(reset) - time.time())
+    if status == 403 and "rate limit" in reply.text:
+        return 60.0
+    return 0.0 if status in (408, 409, 429) or status >= 500 else None
+
+
+def _json(reply: requests.Response, shape: type) -> Any:
+    try:
+        found = reply.json()
+    except requests.JSONDecodeError:
+        found = None
+    if not isinstance(found, shape):
+        raise RefusedError(f"{reply.url} is not the forge's API; check --forge-url")
+    return found

@@ -1,0 +1,110 @@
+"""The status `volward/<name>` on each commit.
+
+A commit that a later one overtook gets that one's result, since its edits are part of it. What has
+been sent is kept in Nomad, so that the next leader or the next `apply` ends what is pending.
+"""
+
+from collections.abc import Iterator, Sequence
+from contextlib import suppress
+from itertools import takewhile
+from typing import NamedTuple
+
+import msgspec
+from msgspec import Struct
+
+from volward.cluster.variables import Variables
+from volward.model.decision import TROUBLE_FIRST, Exit, Plan
+from volward.model.errors import VolwardError
+from volward.notify.forge import CommitState, Forge, RefusedError
+from volward.report import phrases
+
+MOST_OVERTAKEN = 20  # that were never seen, as in one push of many commits
+_MOST_PENDING = 200
+_MOST_UPDATES = 50  # GitHub takes 1,000 for a commit
+
+
+class Verdict(NamedTuple):
+    state: CommitState
+    text: str
+
+
+class Sent(Struct, frozen=True):
+    commit: str = ""
+    verdict: Verdict = Verdict("pending", "")
+    updates: int = 0
+    overtaken: tuple[str, ...] = ()  # and without a result yet
+
+
+def verdict(plan: Plan) -> Verdict:
+    errors = [str(each) for each in plan.problems if each.severity == "error"]
+    undone = (d for d in plan.decisions if d.state not in ("in_sync", "done", "paused") or d.alarm)
+    # Of the waits, a window's is the one that tells until when.
+    ranked = sorted(undone, key=lambda d: (TROUBLE_FIRST.index(d.state), d.cause != "window"))
+    lines = [*errors, *(f"{phrases.name(d)}: {d.reason or d.action}" for d in ranked)]
+    more = f"(1 of {len(lines)}) " if len(lines) > 1 else ""
+    if plan.exit in (Exit.ERROR, Exit.BLOCKED):
+        return Verdict("failure", phrases.printable(more + lines[0]))
+    if ranked and ranked[0].state == "ready":
+        return Verdict("pending", "being applied")
+    if ranked:
+        return Verdict("pending", phrases.printable(more + lines[0]))
+    return Verdict("success", phrases.tally(plan))
+
+
+def posts(sent: Sent, history: Sequence[str], now: Verdict) -> Iterator[tuple[str, Verdict, Sent]]:
+    """Each status to set, with what has been sent once it is. `history` begins with the commit."""
+    commit, is_final = history[0], now.state != "pending"
+    if commit != sent.commit:
+        unseen = takewhile(sent.commit.__ne__, history[1:]) if sent.commit in history else ()
+        last = [sent.commit] if sent.commit and sent.verdict.state == "pending" else []
+        overtaken = dict.fromkeys((*list(unseen)[:MOST_OVERTAKEN], *last, *sent.overtaken))
+        sent = Sent(commit, now, 1, tuple(e for e in overtaken if e != commit)[:_MOST_PENDING])
+        yield commit, now, sent
+    elif _is_news(sent, now):
+        sent = Sent(commit, now, sent.updates + 1, sent.overtaken)
+        yield commit, now, sent
+    result = Verdict(sent.verdict.state, f"with {commit[:7]}: {sent.verdict.text}")
+    while is_final and sent.overtaken:
+        earlier, *rest = sent.overtaken
+        sent = Sent(commit, sent.verdict, sent.updates, tuple(rest))
+        yield earlier, result, sent
+
+
+def _is_news(sent: Sent, now: Verdict) -> bool:
+    """A commit that has been applied stays so, whatever happens to its volumes later."""
+    if sent.verdict.state == "pending":
+        return now.state != "pending" or (now != sent.verdict and sent.updates < _MOST_UPDATES)
+    return (sent.verdict.state, now.state) == ("failure", "success")
+
+
+class StatusSender:
+    def __init__(self, forge: Forge, variables: Variables) -> None:
+        self._forge, self._variables = forge, variables
+        self._path, self._context = variables.path("told", "commit"), f"volward/{variables.name}"
+        self._sent = Sent()
+        self._is_unsaved = False
+
+    def send(self, history: Sequence[str], now: Verdict) -> None:
+        """Without Nomad it still sends, since a commit's failure may be just that."""
+        if not self._is_unsaved:
+            with suppress(VolwardError, msgspec.DecodeError):
+                found = self._variables.read(self._path)
+                text = (found.items or {}).get("sent", "") if found else "{}"
+                self._sent = msgspec.json.decode(text, type=Sent)
+        try:
+            for commit, verdict, sent in posts(self._sent, history, now):
+                self._set(commit, verdict, is_overtaken=commit != history[0])
+                self._sent, self._is_unsaved = sent, True
+        finally:
+            with suppress(VolwardError):
+                if self._is_unsaved:
+                    items = {"sent": msgspec.json.encode(self._sent).decode()}
+                    self._variables.write(self._path, items)
+                self._is_unsaved = False
+
+    def _set(self, commit: str, verdict: Verdict, *, is_overtaken: bool) -> None:
+        try:
+            self._forge.set_status(commit, self._context, *verdict)
+        except RefusedError:
+            if not is_overtaken:  # such a one may be gone, after a force push
+                raise

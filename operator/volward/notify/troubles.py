@@ -1,0 +1,75 @@
+"""The volumes and files whose trouble has been told. Nomad keeps them, for the next leader."""
+
+from collections.abc import Mapping
+from typing import Literal, NamedTuple
+
+from msgspec import Struct
+from msgspec.structs import replace
+
+from volward.cluster.shards import Format, Shards
+from volward.cluster.variables import Variables
+from volward.model.decision import Plan
+from volward.model.volume import digest
+from volward.report import phrases
+
+
+class Trouble(Struct, frozen=True, omit_defaults=True):
+    kind: Literal["csi", "host", "file"]
+    subject: str
+    state: Literal["blocked", "failed"]
+    reason: str = ""  # not stored
+
+    @property
+    def key(self) -> str:
+        return f"{self.kind} {self.subject}"
+
+
+class Turns(NamedTuple):
+    troubled: list[Trouble]
+    recovered: list[Trouble]
+    gone: list[Trouble]  # volumes that the plan no longer has
+
+
+def turns(plan: Plan, told: Mapping[str, Trouble]) -> Turns:
+    """A volume has recovered once it is in sync. A retry or a wait in between is no news."""
+    now: dict[str, Trouble] = {}
+    for problem in reversed(plan.problems):
+        if problem.severity == "error":
+            where = f"line {problem.line}: " if problem.file else ""
+            file = Trouble("file", problem.file or "the plan", "failed", where + problem.message)
+            now[file.key] = file
+    has_errors, states = bool(now), {}
+    for each in plan.decisions:
+        if each.state == "blocked" or each.state == "failed":
+            volume = Trouble(each.key.type, phrases.name(each), each.state, each.reason)
+            now[volume.key] = volume
+        elif told:
+            states[f"{each.key.type} {phrases.name(each)}"] = each.state
+    troubled = [
+        each for key, each in now.items() if key not in told or told[key].state != each.state
+    ]
+    over = [each for key, each in told.items() if key not in now]
+    recovered = [e for e in over if e.kind == "file" or states.get(e.key) in ("in_sync", "done")]
+    gone = [e for e in over if e.kind != "file" and e.key not in states and not has_errors]
+    return Turns(troubled, recovered, gone)
+
+
+class TroubleStore:
+    def __init__(self, variables: Variables) -> None:
+        purge = f"nomad var purge -namespace={variables.namespace}"
+        self._shards = Shards[str, Trouble](
+            variables,
+            "told/troubles",
+            Format("the list of troubles", Trouble, 1, lambda path: f"Drop it: {purge} {path}"),
+            key=lambda trouble: trouble.key,
+            label=lambda key: digest(key, length=16),
+        )
+
+    def load(self, listing: Mapping[str, int]) -> Mapping[str, Trouble]:
+        self._shards.load(listing, must_persist=False)
+        return self._shards.records
+
+    def save(self, turned: Turns) -> None:
+        """With check-and-set, so that of two processes only one tells."""
+        changes: dict[str, Trouble | None] = {e.key: None for e in turned.recovered + turned.gone}
+        self._shards.save(changes | {e.key: replace(e, reason="") for e in turned.troubled})

@@ -1,0 +1,206 @@
+"""What a plan adds to the history.
+
+An event is recorded as begun before its first step. It ends when a later plan no longer has that
+change, and counts as done if the volume is no longer as it was. So it is written once, by whichever
+process sees the end.
+"""
+
+from collections.abc import Collection, Iterator, Mapping
+from typing import NamedTuple
+
+from msgspec.structs import replace
+
+from volward.model.copy_job import JobKey
+from volward.model.decision import REMOVALS, Action, Change, Decision, Plan, State, follows
+from volward.model.history import Begun, Event, JobStop
+from volward.model.ledger import Entry
+from volward.model.secrets import masked
+from volward.model.volume import STAGING_PREFIX, Key, digest
+from volward.plan import reasons
+from volward.plan.inputs import PlanInputs
+from volward.plan.jobs import stopped
+
+_MOST_CHANGES, _LONGEST_VALUE, _LONGEST_REASON = 10, 100, 500
+
+
+class News(NamedTuple):
+    begun: dict[Key, Begun | None]  # to be written, or with None dropped
+    ended: list[Begun]  # each with its event as it is to be written
+
+
+def advance(
+    inputs: PlanInputs, plan: Plan, begun: Mapping[Key, Begun], busy: Collection[Key], by: str
+) -> News:
+    """`busy` are the volumes with a call under way."""
+    inputs, news = stopped.counted(inputs), News({}, [])
+    decisions = {d.key: d.ahead or d for d in plan.decisions if d.key in begun or _begins(d)}
+    for key in {**begun, **decisions}:
+        decision, record = decisions.get(key), begun.get(key)
+        if record and key not in busy:
+            record, ended = _followed(inputs, record, decision)
+            news.ended.extend(ended)
+        if record is None and decision and _begins(decision):
+            record = _begun(inputs, decision, plan.revision, by)
+        if record and decision:
+            record = replace(record, event=_refreshed(inputs, record.event, decision))
+        if record != begun.get(key):
+            news.begun[key] = record
+    return news
+
+
+def _begins(decision: Decision) -> bool:
+    decision = decision.ahead or decision
+    if decision.action == "none" or decision.cause == "undone":
+        return False
+    has_step = decision.state == "ready" and bool(decision.ops) and not decision.once_free
+    is_own_volume = not decision.key.id.startswith(STAGING_PREFIX)
+    return is_own_volume and (has_step or decision.cause in ("restarting", "copying"))
+
+
+def _begun(inputs: PlanInputs, decision: Decision, revision: str, by: str) -> Begun:
+    key, entry = decision.key, inputs.ledger.entries.get(decision.key)
+    is_purge = entry is not None and entry.retirement is not None and decision.action == "delete"
+    event = Event(
+        serial=digest(key, decision.action, inputs.now, length=12),
+        volume=entry.former_key if entry and entry.retirement else key,
+        action=decision.action,
+        changes=tuple(map(_short, decision.changes[:_MOST_CHANGES])),
+        began=inputs.now,
+        revision=revision,
+        by=by,
+        old_disk=decision.disk,
+    )
+    path = "" if is_purge else _edited_file(inputs, decision, entry)
+    before = _appearance(inputs, key, decision.action) or ""
+    return Begun(key=key, event=event, asked=decision.asked, before=before, path=path)
+
+
+def _short(change: Change) -> Change:
+    old, new = (e[:_LONGEST_VALUE] if isinstance(e, str) else e for e in (change.old, change.new))
+    return Change(change.field[:_LONGEST_VALUE], old, new)
+
+
+def _edited_file(inputs: PlanInputs, decision: Decision, entry: Entry | None) -> str:
+    """Nothing for a repair or a rotated secret, which no commit has asked for."""
+    spec = inputs.specs.get(decision.key)
+    path = spec.path if spec else entry.path if entry else ""
+    is_as_applied = spec and entry and entry.disk and entry.applied == masked(spec.volume)
+    if is_as_applied and not (decision.action == "recreate" and not decision.alarm):
+        return ""
+    return "" if path in inputs.desired.uncommitted else path
+
+
+def _refreshed(inputs: PlanInputs, event: Event, decision: Decision) -> Event:
+    """With what has shown since it began: a job's stop, another means, a disk that is lost."""
+    stops, namespace = {each.job: each for each in event.stops}, decision.key.namespace
+    for job in decision.stops:
+        stop = inputs.stop_of(JobKey(namespace, job))
+        if stop and inputs.usage(namespace).is_let_go(decision.key, job):
+            stops[job] = JobStop(job, stop.since)
+    event = replace(event, stops=tuple(stops.values()))
+    is_moving = decision.state == "ready" or decision.settling
+    if decision.action != event.action or not is_moving:
+        return event
+    is_better = not event.reason or decision.alarm or decision.means != event.means
+    if decision.state == "ready" and is_better and decision.cause != "copying":
+        event = replace(event, cause=decision.cause, reason=decision.reason[:_LONGEST_REASON])
+    is_less_known = decision.data == "kept" and not decision.underway
+    return event if is_less_known else replace(event, data=decision.data, means=decision.means)
+
+
+def _followed(
+    inputs: PlanInputs, record: Begun, decision: Decision | None
+) -> tuple[Begun | None, list[Begun]]:
+    """What is left of the record, and what it adds to the history."""
+    event = record.event
+    is_down = any(_is_stopped(inputs, record.key, each) for each in event.stops)
+    if decision and (_goes_on(record, decision) or decision.cause == "job_failed"):
+        has_failed = decision.state in ("failed", "blocked") and not record.has_failed
+        was_in_vain = bool(event.stops) and not is_down and not decision.underway
+        if (is_down and decision.cause != "job_failed") or not (has_failed or was_in_vain):
+            return record, []
+        told = _ended(inputs, record, decision, decision.state, decision.reason)
+        if event.volume != record.key:
+            return None, [told]  # a purge that is refused is withdrawn
+        event = replace(event, serial=digest(event.serial, length=12))
+        event = event if is_down else replace(event, stops=())
+        return replace(record, event=event, has_failed=record.has_failed or has_failed), [told]
+    is_done = _is_done(inputs, record)
+    if is_done is None or (is_down and (decision is None or decision.action == "none")):
+        return record, []
+    if is_done:
+        return None, [_ended(inputs, record, decision, "done", event.reason)]
+    if event.stops:
+        return None, [_ended(inputs, record, decision, "in_sync", reasons.GIVEN_UP)]
+    return (record if decision is None and record.key in inputs.ledger.entries else None), []
+
+
+def _goes_on(record: Begun, decision: Decision) -> bool:
+    if decision.underway or decision.cause in ("unreadable", "secret_missing"):
+        return True
+    action = record.event.action
+    is_next_step = decision.state == "ready" and follows(decision.action, action)
+    return decision.asked == record.asked and (decision.action == action or is_next_step)
+
+
+def _is_stopped(inputs: PlanInputs, key: Key, stop: JobStop) -> bool:
+    recorded = inputs.stop_of(JobKey(key.namespace, stop.job))
+    return recorded is not None and recorded.since == stop.since
+
+
+def _is_done(inputs: PlanInputs, record: Begun) -> bool | None:
+    """None while that cannot be told."""
+    key, entry = record.key, inputs.ledger.entries.get(record.key)
+    if record.event.action in REMOVALS:
+        return entry is None
+    now = _appearance(inputs, key, record.event.action)
+    if now is None or (entry and entry.intent):
+        return None if entry else False
+    return now not in ("", record.before)
+
+
+def _appearance(inputs: PlanInputs, key: Key, action: Action) -> str | None:
+    """What that action changes of a volume. Empty if Nomad lacks it, None if it was not read."""
+    found = inputs.cluster.observed(key)
+    if not isinstance(found, tuple) or key._replace(node="") not in inputs.cluster.volumes:
+        return None
+    own = [each for each in found if key.node in ("", each.volume.node_id)]
+    if action in ("expand", "update"):
+        entry = inputs.ledger.entries.get(key)
+        hidden = entry and (entry.seal, entry.applied.mount_flags, entry.applied.secrets)
+        return digest([(each.volume, each.state) for each in own], hidden) if own else ""
+    # An undone swap registers the old disk again, and Nomad then has other fields of it.
+    disks = [(v.id, v.storage, v.name, v.parameters, v.fs_type) for v in (e.volume for e in own)]
+    return digest(disks) if disks else ""
+
+
+def _ended(
+    inputs: PlanInputs, record: Begun, decision: Decision | None, state: State, reason: str
+) -> Begun:
+    event, entry = record.event, inputs.ledger.entries.get(record.key)
+    disk = entry.disk.disk_id if entry and entry.disk else ""
+    is_replaced = disk != event.old_disk
+    left = decision.changes if decision and state == "done" else ()
+    ended = replace(
+        event,
+        state=state,
+        cause=decision.cause if decision and state != "done" else event.cause,
+        reason=reason[:_LONGEST_REASON],
+        changes=tuple(each for each in event.changes if each not in left),
+        data=event.data if state == "done" or is_replaced else "kept",
+        time=inputs.now,
+        disk=disk,
+        old_disk=event.old_disk if is_replaced else "",
+        retired_as=next(_retired_ids(inputs, record), "") if is_replaced else "",
+        stops=tuple(replace(each, seconds=inputs.now - each.since) for each in event.stops),
+    )
+    return replace(record, event=ended)
+
+
+def _retired_ids(inputs: PlanInputs, record: Begun) -> Iterator[str]:
+    key, event, spec = record.key, record.event, inputs.specs.get(record.key)
+    same_type = inputs.retired_from(key) if key.type == "csi" else inputs.once_named(key.id)
+    yield from (e.key.id for e in same_type if e.disk and e.disk.disk_id == event.old_disk)
+    if spec and spec.settings.renamed_from and event.action == "recreate":
+        former = Key(key.other_type, key.namespace, spec.settings.renamed_from)
+        yield from (each.key.id for each in inputs.retired_by_a_move(former))

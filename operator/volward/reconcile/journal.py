@@ -1,0 +1,82 @@
+"""Keeps the history for a reconciler. Trouble with it holds up no volume."""
+
+from collections.abc import Collection, Iterator, Sequence
+from itertools import groupby
+
+import structlog
+from msgspec.structs import replace
+
+from volward.cluster.history import HistoryStore
+from volward.model.decision import Plan
+from volward.model.errors import VolwardError
+from volward.model.history import Begun, Event
+from volward.model.volume import Key
+from volward.plan import history
+from volward.plan.inputs import PlanInputs
+from volward.reconcile.state import StateReader
+from volward.source.tree import Tree
+
+log = structlog.get_logger()
+
+
+class Journal:
+    def __init__(self, reader: StateReader) -> None:
+        self._reader, self._store = reader, HistoryStore(reader.variables)
+        self._is_off = False  # for the rest of the pass
+        self._logged = ""
+        self._quiet: tuple[object, ...] = ()  # the last plan and records that had no news
+
+    def begin_pass(self) -> None:
+        self._is_off = False
+
+    def has_news(self, inputs: PlanInputs, plan: Plan, busy: Collection[Key]) -> bool:
+        return any(self._news(inputs, plan, busy))
+
+    def save(self, inputs: PlanInputs, plan: Plan, busy: Collection[Key]) -> list[Event]:
+        """Gives the events that it has added."""
+        news = self._news(inputs, plan, busy)
+        if not any(news):
+            return []
+        events = sorted(_with_commits(self._reader.tree, news.ended), key=lambda e: e.volume)
+        try:
+            return self._store.save(self._reader.ledger.listing, events, news.begun)
+        except VolwardError as error:
+            self._turn_off(error)
+            return []
+
+    def _news(self, inputs: PlanInputs, plan: Plan, busy: Collection[Key]) -> history.News:
+        nothing = history.News({}, [])
+        try:
+            begun = {} if self._is_off else self._store.begun(self._reader.ledger.listing)
+        except VolwardError as error:
+            self._turn_off(error)
+        is_same = all(now is then for now, then in zip((plan, begun), self._quiet, strict=False))
+        if self._is_off or (self._quiet and is_same):
+            return nothing
+        busy = {*busy, *(call.key for call in inputs.open_calls)}
+        news = history.advance(inputs, plan, begun, busy, self._reader.options.actor)
+        self._quiet = () if any(news) or busy else (plan, begun)
+        return news
+
+    def _turn_off(self, error: VolwardError) -> None:
+        self._is_off = True
+        if str(error) != self._logged:
+            log.warning("history.not_kept", error=str(error))
+        self._logged = str(error)
+
+
+def _with_commits(tree: Tree, ended: Sequence[Begun]) -> Iterator[Event]:
+    """Each edit gets the commit that made it, which may be older than the one that was applied."""
+    by_revision = sorted(ended, key=lambda each: each.event.revision)
+    for revision, group in groupby(by_revision, key=lambda each: each.event.revision):
+        records = list(group)
+        paths = {each.path for each in records if each.path}
+        commits = tree.last_edits(revision, paths) if revision and paths else {}
+        for each in records:
+            commit = commits.get(each.path)
+            told = (
+                {"revision": commit.id, "author": commit.author, "subject": commit.subject}
+                if commit
+                else {}
+            )
+            yield replace(each.event, **told)

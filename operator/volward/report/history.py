@@ -1,0 +1,91 @@
+"""The events of the history, for people and for programs."""
+
+from collections.abc import Iterator, Sequence
+
+from volward.model.history import Event
+from volward.model.units import duration, moment
+from volward.report import phrases
+from volward.report.phrases import printable
+
+_DATA = {
+    ("copied", "clone"): "the data was copied by the plugin's clone",
+    ("copied", "snapshot"): "the data was copied by way of a snapshot",
+    ("copied", "job"): "the data was copied by a job, and verified",
+    ("retired", "snapshot"): "the data is as in the snapshot",
+}
+
+
+def fields(event: Event) -> dict[str, object]:
+    return {
+        "time": event.time,
+        "type": event.volume.type,
+        "namespace": event.volume.namespace,
+        "id": event.volume.id,
+        "action": event.action,
+        "state": event.state,
+        "cause": event.cause,
+        "revision": event.revision,
+        "author": event.author,
+        "subject": event.subject,
+        "by": event.by,
+        "began": event.began,
+        "changes": [{"field": c.field, "from": c.old, "to": c.new} for c in event.changes],
+        "reason": event.reason,
+        "data": event.data,
+        "means": event.means,
+        "disk": event.disk,
+        "old_disk": event.old_disk,
+        "retired_as": event.retired_as,
+        "stops": [{"job": s.job, "since": s.since, "seconds": s.seconds} for s in event.stops],
+    }
+
+
+def outcome(event: Event) -> str:
+    if event.state == "done":
+        return phrases.past(event.action)
+    return f"{event.action} {'undone' if event.state == 'in_sync' else event.state}"
+
+
+def details(event: Event) -> Iterator[str]:
+    """What changed, what became of the data and of the jobs, and who asked for it."""
+    yield from map(phrases.change, event.changes)
+    if event.reason and not (event.action == "expand" and event.state == "done"):
+        yield event.reason
+    yield from _consequences(event)
+    if event.retired_as:
+        yield f"the old disk {event.old_disk} was kept as {event.retired_as}"
+    if event.author:
+        yield f"commit {event.revision[:12]} by {event.author}: {event.subject}"
+    at = f" at commit {event.revision[:12]}" if event.revision and not event.author else ""
+    if event.by:
+        yield f"begun by {event.by}{at}"
+
+
+def line(event: Event) -> str:
+    """For a message, which has room for little."""
+    what = ", ".join(map(phrases.change, event.changes)) or event.reason
+    who = [f"{event.revision[:7]} by {event.author}"] if event.author else []
+    told = "; ".join(filter(None, (what[:90], *_consequences(event), *who)))
+    return f"{event.volume} {outcome(event)}: {told}"
+
+
+def _consequences(event: Event) -> Iterator[str]:
+    if told := _DATA.get((event.data, event.means)):
+        yield told
+    elif event.data == "erased":
+        yield "the data is GONE"
+    elif event.data == "retired" and event.action != "delete":
+        yield "it started EMPTY"
+    for each in event.stops:
+        yield f"job {each.job} was down for {duration(max(1, round(each.seconds)))}"
+
+
+def lines(events: Sequence[Event]) -> list[str]:
+    found = []
+    for event in events:
+        node = f"@{event.volume.node[:8]}" if event.volume.node else ""
+        found.append(
+            f"{moment(event.time)}  {outcome(event)}  {event.volume.type} {event.volume}{node}"
+        )
+        found += (f"    {each}" for each in details(event))
+    return list(map(printable, found))

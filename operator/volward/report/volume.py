@@ -1,0 +1,168 @@
+"""All that is known of one volume, for `show` and for its page."""
+
+import json
+from collections.abc import Iterable, Iterator, Sequence
+from typing import NamedTuple
+
+from msgspec import Struct
+
+from volward.model import history as events
+from volward.model.copy_job import JobKey
+from volward.model.history import Event
+from volward.model.live import Live
+from volward.model.secrets import masked
+from volward.model.snapshot import Snapshot
+from volward.model.status import RetiredDisk, Row
+from volward.model.units import moment, size
+from volward.model.volume import Key, Volume
+from volward.plan.inputs import PlanInputs
+from volward.plan.rules import fields
+from volward.report import history, snapshots, text
+from volward.report.phrases import printable
+
+LAST_CHANGES = 10
+
+
+class Field(NamedTuple):
+    name: str
+    file: str
+    live: str
+    differs: bool  # and the plan is to change it
+
+
+class User(NamedTuple):
+    job: str
+    state: str
+
+
+class Detail(Struct, frozen=True):
+    row: Row
+    is_declared: bool  # if not, `fields` has the file as it was last applied
+    fields: list[Field]
+    disk: str
+    jobs: list[User]
+    retired: list[RetiredDisk]
+    snapshots: Sequence[Snapshot]
+    history: Sequence[Event]  # the latest, oldest first
+
+
+def detail(inputs: PlanInputs, key: Key, row: Row | None, past: Iterable[Event]) -> Detail:
+    spec, entry = inputs.specs.get(key), inputs.ledger.entries.get(key)
+    found = inputs.cluster.observed(key)
+    node = key.node or (row.node if row else entry.node if entry else "")
+    lives = found if isinstance(found, tuple) else ()
+    live = next((e for e in lives if key.type == "csi" or node in ("", e.volume.node_id)), None)
+    file = masked(spec.volume) if spec else entry.applied if entry else None
+    have = live.volume if live else None
+    if row is None:
+        where = entry.path if entry else ""
+        why = "no file here declares it" if isinstance(found, tuple) else found.reason
+        node = have.node_id if have else node
+        row = Row(
+            *key[:3], "in_sync", reason=why, node=node, node_name=inputs.node_name(node), file=where
+        )
+    retired = inputs.retired_from(key) if key.type == "csi" else inputs.once_named(key.id)
+    own = (each for each in events.about(past, str(key)) if each.volume.type == key.type)
+    return Detail(
+        row,
+        spec is not None,
+        _side_by_side(file, have, {change.field for change in row.changes}),
+        (have.external_id or have.host_path) if have else "",
+        _users(inputs, key, live),
+        [RetiredDisk.of(each) for each in retired if each.key.namespace == key.namespace],
+        inputs.snapshots.of(key),
+        list(own)[-LAST_CHANGES:],
+    )
+
+
+def _side_by_side(file: Volume | None, live: Volume | None, changing: set[str]) -> list[Field]:
+    asked, had = (dict(_fields(each)) if each else {} for each in (file, live))
+    return [
+        Field(name, asked.get(name, ""), had.get(name, ""), name in changing)
+        for name in asked | had
+        if asked.get(name) or had.get(name)
+    ]
+
+
+def _fields(volume: Volume) -> Iterator[tuple[str, str]]:
+    for name in ("name", "plugin_id", "external_id", "node_id", "node_pool", "host_path"):
+        yield name, getattr(volume, name)
+    for name in ("capacity_min", "capacity_max", "capacity"):
+        yield name, size(count) if (count := getattr(volume, name)) else ""
+    yield "capability", ", ".join(map(str, volume.capabilities))
+    yield "mount_options.fs_type", volume.fs_type
+    yield "mount_options.mount_flags", "(set)" if volume.mount_flags else ""
+    yield "secrets", ", ".join(sorted(volume.secrets))
+    yield "constraint", ", ".join(" ".join(each) for each in fields.own_constraints(volume))
+    if request := volume.topology_request:
+        wishes = {"required": request.required, "preferred": request.preferred}
+        yield "topology_request", json.dumps({k: v for k, v in wishes.items() if v})
+    for name in ("parameters", "context"):
+        yield from ((f"{name}.{key}", value) for key, value in getattr(volume, name).items())
+
+
+def _users(inputs: PlanInputs, key: Key, live: Live | None) -> list[User]:
+    usage = inputs.usage(key.namespace)
+    holders = usage.holders(live.volume, live.allocations) if live else []
+    states = {job.id: "names it, and has no allocation on it" for job in usage.jobs_naming(key)}
+    for job in usage.jobs.values():
+        if not job.active and any(
+            (m.type, name) == (key.type, key.id) for m, name in job.requests()
+        ):
+            is_own = job.is_restarting or inputs.stop_of(JobKey(job.namespace, job.id))
+            states[job.id] = "stopped by volward" if is_own else "stopped"
+    for job_id in {claim.job for claim in holders}:
+        allocations = ", ".join(claim.id[:8] for claim in holders if claim.job == job_id)
+        states[job_id or "unknown"] = f"has it, in allocation {allocations}"
+    return [User(*each) for each in sorted(states.items())]
+
+
+def data(shown: Detail) -> dict[str, object]:
+    row = shown.row
+    return {
+        "type": row.type,
+        "namespace": row.namespace,
+        "id": row.id,
+        "file": row.file,
+        "state": row.state,
+        "action": row.action,
+        "cause": row.cause,
+        "reason": row.reason,
+        "disk": shown.disk,
+        "node": row.node,
+        "node_name": row.node_name,
+        "fields": [each._asdict() for each in shown.fields],
+        "jobs": [each._asdict() for each in shown.jobs],
+        "retired": shown.retired,
+        "snapshots": list(map(snapshots.fields, shown.snapshots)),
+        "history": list(map(history.fields, shown.history)),
+    }
+
+
+def lines(shown: Detail) -> list[str]:
+    row = shown.row
+    node = f"{row.node_name} ({row.node[:8]})" if row.node else ""
+    first, *more = row.reason.split("\n")
+    facts = [
+        ("Volume", f"{row.type} {row.namespace}/{row.id}"),
+        ("State", row.state if row.action == "none" else f"{row.state}, to {row.action}"),
+        ("Reason", first),
+        *(("", each) for each in more),
+        ("File", row.file),
+        ("Disk", shown.disk or "none in Nomad"),
+        ("Node", node),
+    ]
+    head = "", "FIELD", "FILE" if shown.is_declared else "LAST APPLIED", "LIVE"
+    cells = [("~" * each.differs, each.name, each.file, each.live) for each in shown.fields]
+    retired = [(r.id, r.disk, size(r.size), moment(r.since), r.kept_until) for r in shown.retired]
+    sections: tuple[Sequence[str], ...] = (
+        text.table([fact for fact in facts if fact[1]]),
+        text.table([head, *cells]) if cells else [],
+        text.table([("JOB", "STATE"), *shown.jobs]) if shown.jobs else [],
+        text.table([("RETIRED", "DISK", "SIZE", "SINCE", "KEPT UNTIL"), *retired])
+        if retired
+        else [],
+        snapshots.table(shown.snapshots),
+        ["LAST CHANGES", *history.lines(shown.history)] if shown.history else [],
+    )
+    return [printable(line) for section in sections if section for line in ("", *section)][1:]

@@ -1,0 +1,46 @@
+"""Which commit last changed a file."""
+
+import os
+from collections.abc import Collection, Iterator
+from contextlib import suppress
+from typing import IO
+
+from volward.model.history import Commit
+from volward.source.commits import MAX_PATHSPECS
+from volward.source.git import GitError, Repository
+from volward.source.tree import valid_text
+
+_MOST_COMMITS = 10_000
+_LONGEST = 100
+
+
+def last_edits(
+    repo: Repository, prefix: str, revision: str, paths: Collection[str]
+) -> dict[str, Commit]:
+    """Of as many as git can tell. `prefix` is what the paths have before the repository's own."""
+    wanted = {path.removeprefix(prefix): path for path in paths if path.startswith(prefix)}
+    found: dict[str, Commit] = {}
+    options = "-z", "--no-renames", "--no-show-signature", "--name-only", "--format=/%H %aN%n%s"
+    only = list(wanted) if len(wanted) <= MAX_PATHSPECS else []
+    log = "log", *options, f"--max-count={_MOST_COMMITS}", "--end-of-options", revision, "--", *only
+    with suppress(GitError), repo.start("--literal-pathspecs", *log) as process:
+        assert process.stdout
+        commit = Commit("")
+        for field in _fields(process.stdout):
+            if field.startswith("/"):  # as no path in a repository does
+                head, _, subject = field[1:].partition("\n")
+                commit_id, _, author = head.partition(" ")
+                commit = Commit(commit_id, author[:_LONGEST], subject[:_LONGEST])
+            elif path := wanted.pop(field.removeprefix("\n"), None):
+                found[path] = commit
+            if not wanted:
+                break
+        process.kill()
+    return found
+
+
+def _fields(stream: IO[bytes]) -> Iterator[str]:
+    rest = b""
+    while chunk := os.read(stream.fileno(), 1 << 16):
+        *fields, rest = (rest + chunk).split(b"\0")
+        yield from (valid_text(os.fsdecode(each)) for each in fields)

@@ -1,0 +1,260 @@
+"""`history` and `show`: each thing done is on record once, with what an incident asks."""
+
+import json
+import threading
+from itertools import count
+
+import pytest
+
+from support import stories
+from support.command import git
+from support.files import GIB
+from support.repository import Repository
+from support.service import RESTARTS
+from support.site import Site
+from support.trial import KILL, Trial, try_each
+from volward.cluster import history
+from volward.cluster.client import Nomad
+from volward.cluster.variables import Variables
+from volward.model.history import Event
+from volward.model.volume import Key
+
+pytestmark = pytest.mark.usefixtures("files_at_rest")
+ONE, TWO = {"tier": "1"}, {"tier": "2"}
+
+
+def events(site, *volume, **env):
+    return site.run("history", *volume, "--format=json", **env).expect(0).json
+
+
+def outline(found):
+    return [(each["id"], each["action"], each["state"]) for each in found]
+
+
+def test_a_volumes_life_with_the_commit_and_the_author_of_each_edit(site):
+    repo, settings = Repository(site), {"on_remove": "delete", "grace": "1h"}
+    site.csi("kept")
+
+    def edit(author, subject):
+        commit = repo.commit(subject, "-c", f"author.name={author}")
+        repo.push("An unrelated commit, in the same push")
+        site.apply("--prune").expect(0)
+        return commit, author, subject
+
+    site.csi(capacity_min="1GiB", parameters=ONE, volward=settings)
+    made = edit("team-a", "Add db")
+    old = site.disk()
+    site.csi(capacity_min="2GiB", parameters=ONE, volward=settings)
+    grown = edit("team-b", "Grow db")
+    site.deregister()
+    site.apply().expect(0)
+    site.csi(capacity_min="2GiB", parameters=TWO, volward=settings)
+    moved = edit("team-c", "Move db")
+    new = site.disk()
+    site.remove("db")
+    removed = edit("team-d", "Drop db")
+    site.skip(3601)
+    site.apply("--prune").expect(0)
+    site.apply("--prune").expect(0)
+
+    found = events(site, "db", NOMAD_TOKEN=site.token("diff"))
+
+    actions = ["create", "expand", "restore", "recreate", "delete", "delete"]
+    assert outline(found) == [("db", action, "done") for action in actions]
+    told = [(each["revision"], each["author"], each["subject"]) for each in found]
+    assert [told[n] for n in (0, 1, 3, 4)] == [made, grown, moved, removed]
+    assert [found[n]["author"] for n in (2, 5)] == ["", ""]
+    assert [each["data"] for each in found[3:]] == ["copied", "retired", "erased"]
+    assert {"field": "capacity_min", "from": GIB, "to": 2 * GIB} in found[1]["changes"]
+    assert (found[3]["old_disk"], found[3]["disk"]) == (old.id, new.id)
+    assert site.disk(found[3]["retired_as"]) is old
+    assert [each["time"] for each in found] == sorted(each["time"] for each in found)
+    assert len(events(site)) == 7
+    text = site.run("history", f"{site.ns}/db").out
+    assert f"the old disk {old.id} was kept as volward-retired-db-" in text
+    assert f"commit {moved[0][:12]} by team-c: Move db" in text
+
+
+def test_it_tells_which_job_was_stopped_and_for_how_long(site):
+    if site.cluster.version < (1, 9):
+        pytest.skip("no job is stopped before Nomad 1.9")
+    site.csi(parameters=ONE, volward=RESTARTS)
+    site.apply().expect(0)
+    site.claim()
+    site.csi(parameters=TWO, volward=RESTARTS)
+    site.fail("CreateVolume", "INVALID_ARGUMENT")
+    site.apply().expect(3)
+    site.apply().expect(3)
+    site.heal()
+    site.csi(parameters={"tier": "3"}, volward=RESTARTS)
+    site.intercept("CreateVolume", lambda _: site.skip(100))
+    site.apply().expect(0)
+
+    _, refused, done = events(site)
+
+    assert (refused["state"], refused["data"], done["state"]) == ("blocked", "kept", "done")
+    assert [stop["job"] for each in (refused, done) for stop in each["stops"]] == ["app", "app"]
+    assert refused["stops"][0]["seconds"] < 100 <= done["stops"][0]["seconds"]
+    assert "job app was down for 1m" in site.run("history").out
+
+
+def test_a_failure_is_written_once_however_often_it_is_tried_and_holds_no_secret(site):
+    site.csi(secrets={"key": "hunter2"}, mount_options={"mount_flags": ["password=hunter3"]})
+    site.fail("CreateVolume", "INVALID_ARGUMENT", detail="hunter2 is wrong")
+    site.apply().expect(2)
+    site.apply().expect(2)
+    site.heal()
+    site.apply().expect(0)
+    site.csi(secrets={"key": "hunter4"}, mount_options={"mount_flags": ["password=hunter5"]})
+    site.apply().expect(0)
+
+    expected = [("db", "create", "failed"), ("db", "create", "done"), ("db", "update", "done")]
+    assert outline(events(site)) == expected
+    assert "hunter" not in json.dumps(site.variables()) + site.run("show", "db", site.folder).out
+
+
+def test_a_growth_beside_a_blocked_edit_is_on_record_and_so_is_a_past_under_another_id(site):
+    site.csi(capacity_min="1GiB", parameters=ONE)
+    site.apply().expect(0)
+    site.csi(capacity_min="2GiB", parameters=TWO, volward={"recreate": "never"})
+    site.apply().expect(3)
+    site.remove("db")
+    site.csi("new", capacity_min="2GiB", parameters=ONE, volward={"renamed_from": "db"})
+    site.apply().expect(0)
+
+    expected = [("db", "create", "done"), ("db", "expand", "done"), ("new", "rename", "done")]
+    assert outline(events(site, "new")) == expected
+
+
+def test_a_persons_own_commands_are_on_record(site):
+    site.csi(parameters=ONE)
+    site.apply().expect(0)
+    site.csi(parameters=TWO)
+    site.apply().expect(0)
+    site.csi(parameters=ONE)
+    site.run("retired", "restore", "db", site.folder).expect(0)
+    site.run("retired", "purge", "db").expect(0)
+    *_, restored, purged = events(site, "db")
+    assert outline([restored, purged]) == [("db", "restore", "done"), ("db", "delete", "done")]
+    assert (purged["data"], "@" in purged["by"], bool(restored["retired_as"])) == (
+        "erased",
+        True,
+        True,
+    )
+
+
+def test_an_adoption_and_a_file_that_is_not_committed_name_no_commit(site):
+    repo = Repository(site)
+    site.csi(capacity_min="1GiB")
+    repo.push()
+    site.cluster.cli("volume", "create", site.folder / "db.hcl")
+    site.apply().expect(0)
+    assert events(site) == []
+    git(repo.work, "remote", "remove", "origin")
+    site.csi(capacity_min="2GiB")
+    site.apply("--new-source").expect(0)
+    assert [each["author"] for each in events(site)] == [""]
+
+
+@pytest.mark.long
+@pytest.mark.parametrize(
+    ("story", "action"),
+    [("create", "create"), ("expand", "expand"), ("clone", "recreate"), ("remove", "delete")],
+)
+def test_a_kill_at_any_write_loses_no_event_and_doubles_none(
+    cluster, forks, tmp_path, story, action
+):
+    numbers, counting = count(), threading.Lock()
+
+    def new_trial(fault, at):
+        with counting:
+            folder = tmp_path / str(next(numbers))
+        return Trial(Site(cluster, folder), forks, "folders", fault, at)
+
+    def told(trial):
+        site = trial.site
+        site.apply = lambda: trial.calmly("apply", site.folder)
+        stories.begin(site)
+        getattr(stories, story)(site)
+        trial.apply().expect(0)
+        found = trial.calmly("history", "db").json
+        before = [] if story == "create" else ["create"]
+        purge = ["delete"] * (story == "remove")
+        assert outline(found) == [("db", each, "done") for each in (*before, action, *purge)]
+
+    assert try_each(told, new_trial, [KILL], seed=story, sample=3) >= 3
+
+
+def test_the_oldest_events_make_way(site, monkeypatch):
+    monkeypatch.setattr(history, "PAGES", 3)
+    variables = Variables(Nomad(site.env), "default", site.ns)
+    key = Key("csi", site.ns, "db")
+    made = [Event(serial=str(n), volume=key, action="update", reason="x" * 500) for n in range(900)]
+    for start in range(0, 900, 150):
+        history.HistoryStore(variables).save(variables.listing()[0], made[start : start + 150], {})
+
+    kept = list(history.HistoryStore(variables).read(variables.listing()[0]))
+
+    assert kept == made[-len(kept) :]
+    assert (200 < len(kept) < 320, len(site.variables())) == (True, 3)
+
+
+def test_a_token_that_may_not_keep_a_history_still_applies(site):
+    site.csi()
+    rule = 'path "volward/*/history/*" { capabilities = ["deny"] }'
+    deny = f'namespace "default" {{\nvariables {{\n{rule}\n}}\n}}'
+    token = site.token("apply", deny)
+    done = site.apply(NOMAD_TOKEN=token).expect(0)
+    assert (site.ids(), done.err.count("history.not_kept")) == (["db"], 1)
+    assert 'lacks "read"' in site.run("history", NOMAD_TOKEN=token).expect(2).err
+    assert "Disk" in site.run("show", "db", site.folder, NOMAD_TOKEN=token).expect(0).out
+
+
+def test_a_damaged_history_holds_up_no_volume(site):
+    site.cluster.api("PUT", f"var/volward/{site.ns}/history/0", {"Items": {"format": "x"}})
+    site.csi()
+    site.apply().expect(0)
+    assert "nomad var purge" in site.run("history").expect(2).err
+
+
+def test_show_puts_the_file_beside_the_live_volume(site):
+    site.csi(capacity_min="1GiB", parameters=ONE)
+    site.apply().expect(0)
+    site.csi(capacity_min="1GiB", parameters=TWO)
+    site.apply().expect(0)
+    allocation = site.claim()
+    site.csi(capacity_min="1GiB", parameters={"tier": "3"})
+
+    reader = site.token("diff")
+    (shown,) = (
+        site.run("show", "db", site.folder, "--format=json", NOMAD_TOKEN=reader)
+        .expect(0)
+        .json["volumes"]
+    )
+
+    assert (shown["state"], shown["cause"], shown["disk"]) == ("waiting", "in_use", site.disk().id)
+    differing = [(f["name"], f["file"], f["live"]) for f in shown["fields"] if f["differs"]]
+    assert differing == [("parameters.tier", "3", "2")]
+    assert shown["jobs"] == [{"job": "app", "state": f"has it, in allocation {allocation}"}]
+    assert [each["id"] for each in shown["retired"]] == site.retired()
+    assert [each["action"] for each in shown["history"]] == ["create", "recreate"]
+    (site.folder.parent / "empty").mkdir()
+    without = site.run("show", "db", site.folder.parent / "empty").expect(0).out
+    assert ("LAST APPLIED" in without, site.disk().id in without) == (True, True)
+    assert "did you mean db?" in site.run("show", "bd", site.folder).expect(2).err
+
+
+def test_show_and_status_name_a_node_and_the_field_that_is_changing(site):
+    site.host(size="1GiB", node_id=site.cluster.node_id("n2"))
+    site.host("quiet", node_id=site.cluster.node_id("n1"))
+    site.apply().expect(0)
+    site.claim("data", "host")
+    site.host(size="2GiB", node_id=site.cluster.node_id("n2"))
+    site.loop().until(site.name("data"), "waiting")
+
+    status = site.run("status", NOMAD_TOKEN=site.token("diff")).out
+
+    assert "data on n2" in status
+    assert "quiet on n1" in status
+    assert "expand capacity_min: 1 GiB -> 2 GiB" in status
+    assert "n2 (" in site.run("show", site.name("data"), site.folder).out

@@ -15,7 +15,7 @@ IMAGE   ?= volward:$(shell sed -n 's/^version = "\(.*\)"/\1/p' pyproject.toml)
 BUILDER ?= $(shell command -v docker || command -v buildah)
 
 .PHONY: demo sandbox test quick lint bench soak fuzz image
-.PHONY: test-faults test-guards test-browser test-versions test-plugin
+.PHONY: test-faults test-guards test-browser test-forge test-versions test-plugin
 
 demo: $(VENV)/.sandbox
 	@$(RUN) -m sandbox demo
@@ -46,10 +46,13 @@ test-guards: $(VENV)/.test
 test-browser: $(VENV)/.test
 	$(PYTEST) -m browser
 
+test-forge: $(VENV)/.test
+	$(PYTEST) -m forge
+
 test-versions: $(VENV)/.test
 	for version in $(VERSIONS); do \
 	  NOMAD_VERSION=$$version $(PYTEST) $(SPREAD) -n $(JOBS) \
-	    -m 'agents and not browser and not plugin' || exit; \
+	    -m 'agents and not browser and not forge and not plugin' || exit; \
 	done
 
 test-plugin: $(VENV)/.test

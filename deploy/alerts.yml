@@ -70,6 +70,23 @@ groups:
           summary: The ledger cannot be saved to the state branch
           description: "See `volward status`."
 
+      - alert: VolwardNotDelivering
+        expr: >-
+          sum by (job, receiver) (increase(volward_deliveries_total{result="dropped"}[1h])) > 0
+          or max by (job, receiver) (volward_deliveries_waiting) > 0
+        for: 15m
+        labels: {severity: warning}
+        annotations:
+          summary: "Messages or commit statuses do not reach {{ $labels.receiver }}"
+          description: "The log has its answer. `volward notify` sends a test message."
+
+      - alert: VolwardRetiredDiskForgotten
+        expr: max by (job, namespace, plugin) (volward_retired_oldest_seconds) > 30 * 86400
+        labels: {severity: info}
+        annotations:
+          summary: "A disk in {{ $labels.namespace }} was retired over 30 days ago, and is still paid for"
+          description: "See `volward retired list`."
+
       - alert: VolwardSnapshotOverdue
         expr: time() - max by (job, namespace, volume) (volward_snapshot_due_timestamp_seconds) > 3600
         for: 5m

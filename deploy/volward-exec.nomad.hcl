@@ -5,7 +5,8 @@
 #   nomad job run -var repository=https://git.example.com/ops.git deploy/volward-exec.nomad.hcl
 #
 # No Nomad token is stored: the job's own identity gets the policy. Anything secret goes in the
-# Variable nomad/jobs/volward: git_token, webhook_secret, ssh_key, known_hosts, allowed_signers.
+# Variable nomad/jobs/volward: git_token, webhook_secret, notify, forge_token, ssh_key, known_hosts,
+# allowed_signers. With -var name=NAME, the job and its Variable are volward-NAME.
 
 variable "repository" {
   type = string
@@ -28,6 +29,18 @@ variable "namespace" {
   default     = "default"
 }
 
+variable "name" {
+  description = "One set of files. Each has a job of its own, and needs a port of its own."
+  type        = string
+  default     = "default"
+}
+
+variable "prune" {
+  description = "Whether a removed file removes its volume. Set the workflow's VOLWARD_PRUNE alike."
+  type        = bool
+  default     = false
+}
+
 variable "copy_image" {
   description = "volward's image, for copy jobs. With none, no copy job is run."
   type        = string
@@ -35,7 +48,7 @@ variable "copy_image" {
 }
 
 variable "settings" {
-  description = "Any flag as VOLWARD_<FLAG>, such as { VOLWARD_PRUNE = \"true\" }."
+  description = "Any flag as VOLWARD_<FLAG>, such as { VOLWARD_FORGE = \"gitea\" }."
   type        = map(string)
   default     = {}
 }
@@ -47,8 +60,9 @@ variable "port" {
 }
 
 variable "command" {
-  type    = string
-  default = "/usr/local/bin/volward"
+  description = "`user` must be able to run it, and its Python: not from a home folder, as pipx installs."
+  type        = string
+  default     = "/usr/local/bin/volward"
 }
 
 variable "user" {
@@ -57,7 +71,14 @@ variable "user" {
   default     = "nobody"
 }
 
+locals {
+  job      = var.name == "default" ? "volward" : "volward-${var.name}"
+  variable = "nomad/jobs/${local.job}"
+}
+
 job "volward" {
+  id        = local.job
+  name      = local.job
   type      = "system"
   namespace = var.namespace
 
@@ -77,7 +98,7 @@ job "volward" {
     }
 
     service {
-      name     = "volward"
+      name     = replace(local.job, "_", "-")
       provider = "nomad"
       port     = "http"
 
@@ -115,6 +136,8 @@ job "volward" {
         VOLWARD_SOURCE     = var.repository
         VOLWARD_REF        = var.ref
         VOLWARD_PATH       = var.path
+        VOLWARD_NAME       = var.name
+        VOLWARD_PRUNE      = "${var.prune}"
         VOLWARD_LISTEN     = "${NOMAD_ADDR_http}"
         VOLWARD_CACHE_DIR  = "${NOMAD_TASK_DIR}/cache"
         VOLWARD_COPY_IMAGE = var.copy_image
@@ -127,8 +150,8 @@ job "volward" {
         destination = "secrets/volward.env"
         env         = true
         data        = <<-EOT
-          {{ if nomadVarExists "nomad/jobs/volward" }}{{ with nomadVar "nomad/jobs/volward" }}{{ range $item, $value := . }}
-          {{ if eq $item "git_token" "webhook_secret" }}
+          {{ if nomadVarExists "${local.variable}" }}{{ with nomadVar "${local.variable}" }}{{ range $item, $value := . }}
+          {{ if eq $item "git_token" "webhook_secret" "notify" "forge_token" }}
           VOLWARD_{{ toUpper $item }}={{ toJSON $value.Value }}
           {{ else if eq $item "ssh_key" "known_hosts" "allowed_signers" }}
           VOLWARD_{{ toUpper $item }}={{ env "NOMAD_SECRETS_DIR" }}/{{ $item }}
@@ -144,7 +167,7 @@ job "volward" {
           destination = "secrets/${template.value}"
           perms       = var.user == "" ? "0600" : "0644" # the client's user owns it
           data        = <<-EOT
-            {{ if nomadVarExists "nomad/jobs/volward" }}{{ with nomadVar "nomad/jobs/volward" }}{{ index . "${template.value}" }}{{ end }}{{ end }}
+            {{ if nomadVarExists "${local.variable}" }}{{ with nomadVar "${local.variable}" }}{{ index . "${template.value}" }}{{ end }}{{ end }}
           EOT
         }
       }

@@ -4,7 +4,8 @@
 #   nomad job run -var repository=https://git.example.com/ops.git -var image=IMAGE deploy/volward.nomad.hcl
 #
 # No Nomad token is stored: the job's own identity gets the policy. Anything secret goes in the
-# Variable nomad/jobs/volward: git_token, webhook_secret, ssh_key, known_hosts, allowed_signers.
+# Variable nomad/jobs/volward: git_token, webhook_secret, notify, forge_token, ssh_key, known_hosts,
+# allowed_signers. With -var name=NAME, the job and its Variable are volward-NAME.
 
 variable "repository" {
   type = string
@@ -27,6 +28,18 @@ variable "namespace" {
   default     = "default"
 }
 
+variable "name" {
+  description = "One set of files. Each has a job of its own, and needs a port of its own."
+  type        = string
+  default     = "default"
+}
+
+variable "prune" {
+  description = "Whether a removed file removes its volume. Set the workflow's VOLWARD_PRUNE alike."
+  type        = bool
+  default     = false
+}
+
 variable "copy_image" {
   description = "volward's image, for copy jobs. With none, no copy job is run."
   type        = string
@@ -34,7 +47,7 @@ variable "copy_image" {
 }
 
 variable "settings" {
-  description = "Any flag as VOLWARD_<FLAG>, such as { VOLWARD_PRUNE = \"true\" }."
+  description = "Any flag as VOLWARD_<FLAG>, such as { VOLWARD_FORGE = \"gitea\" }."
   type        = map(string)
   default     = {}
 }
@@ -51,7 +64,14 @@ variable "image" {
   default     = "volward:0.1.0"
 }
 
+locals {
+  job      = var.name == "default" ? "volward" : "volward-${var.name}"
+  variable = "nomad/jobs/${local.job}"
+}
+
 job "volward" {
+  id        = local.job
+  name      = local.job
   type      = "system"
   namespace = var.namespace
 
@@ -71,7 +91,7 @@ job "volward" {
     }
 
     service {
-      name     = "volward"
+      name     = replace(local.job, "_", "-")
       provider = "nomad"
       port     = "http"
 
@@ -111,6 +131,8 @@ job "volward" {
         VOLWARD_SOURCE     = var.repository
         VOLWARD_REF        = var.ref
         VOLWARD_PATH       = var.path
+        VOLWARD_NAME       = var.name
+        VOLWARD_PRUNE      = "${var.prune}"
         VOLWARD_LISTEN     = "0.0.0.0:${NOMAD_PORT_http}"
         VOLWARD_CACHE_DIR  = "${NOMAD_TASK_DIR}/cache"
         VOLWARD_COPY_IMAGE = var.copy_image
@@ -123,8 +145,8 @@ job "volward" {
         destination = "secrets/volward.env"
         env         = true
         data        = <<-EOT
-          {{ if nomadVarExists "nomad/jobs/volward" }}{{ with nomadVar "nomad/jobs/volward" }}{{ range $item, $value := . }}
-          {{ if eq $item "git_token" "webhook_secret" }}
+          {{ if nomadVarExists "${local.variable}" }}{{ with nomadVar "${local.variable}" }}{{ range $item, $value := . }}
+          {{ if eq $item "git_token" "webhook_secret" "notify" "forge_token" }}
           VOLWARD_{{ toUpper $item }}={{ toJSON $value.Value }}
           {{ else if eq $item "ssh_key" "known_hosts" "allowed_signers" }}
           VOLWARD_{{ toUpper $item }}={{ env "NOMAD_SECRETS_DIR" }}/{{ $item }}
@@ -140,7 +162,7 @@ job "volward" {
           destination = "secrets/${template.value}"
           perms       = "0644" # root owns it, and the task does not run as root
           data        = <<-EOT
-            {{ if nomadVarExists "nomad/jobs/volward" }}{{ with nomadVar "nomad/jobs/volward" }}{{ index . "${template.value}" }}{{ end }}{{ end }}
+            {{ if nomadVarExists "${local.variable}" }}{{ with nomadVar "${local.variable}" }}{{ index . "${template.value}" }}{{ end }}{{ end }}
           EOT
         }
       }

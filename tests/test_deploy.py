@@ -68,9 +68,33 @@ def test_the_two_job_files_differ_in_their_driver_alone():
     docker, plain = "volward.nomad.hcl", "volward-exec.nomad.hcl"
     shared = variables_of(docker) - {"image"}
     assert shared == variables_of(plain) - {"command", "user"}
-    every = {name: name for name in shared} | {"port": 1, "settings": '{ A = "b" }'}
+    every = {name: name for name in shared} | {
+        "port": 1,
+        "prune": "true",
+        "settings": '{ A = "b" }',
+    }
     for variables in ({"repository": "ops.git"}, every):
         assert without_its_driver(docker, variables) == without_its_driver(plain, variables)
+
+
+def test_each_name_has_a_job_a_service_and_a_variable_of_its_own():
+    for name, job_id in {"default": "volward", "shop": "volward-shop"}.items():
+        job = parsed("volward.nomad.hcl", {"repository": "ops.git", "name": name})
+        (group,) = job["TaskGroups"]
+        (task,) = group["Tasks"]
+        assert {job["ID"], job["Name"], group["Services"][0]["Name"]} == {job_id}
+        assert task["Env"]["VOLWARD_NAME"] == name
+        templates = "".join(each["EmbeddedTmpl"] for each in task["Templates"])
+        assert set(re.findall(r'"nomad/jobs/(.*?)"', templates)) == {job_id}
+
+
+def test_neither_the_job_nor_a_workflow_prunes_until_it_is_told_to():
+    assert environment_of("volward.nomad.hcl")["VOLWARD_PRUNE"] == "false"
+    assert environment_of("volward.nomad.hcl", prune="true")["VOLWARD_PRUNE"] == "true"
+    older = environment_of("volward.nomad.hcl", settings='{ VOLWARD_PRUNE = "true" }')
+    assert older["VOLWARD_PRUNE"] == "true"
+    for workflow in (DEPLOY / "workflows").iterdir():
+        assert "--prune" not in workflow.read_text()
 
 
 def test_the_job_runs_no_copy_job_until_it_is_given_an_image():

@@ -1,5 +1,6 @@
 """`export`: files that say what the cluster has, to volward and to the real CLI."""
 
+import re
 from pathlib import PurePosixPath
 
 from hypothesis import given
@@ -96,3 +97,20 @@ def test_each_volume_has_its_own_file_name_inside_the_folder(keys):
         assert len(parts) == 2
         assert all(part[0].isalnum() and len(part.encode()) < 100 for part in parts)
         assert parts[1] != "volward.hcl"
+
+
+def test_export_takes_only_what_its_filters_name(site, tmp_path):
+    for volume_id in ("db-a", "db-b", "web", "logs[0]"):
+        site.csi(volume_id, file=f"{volume_id[-2:]}.hcl".replace("]", ""))
+    site.apply().expect(0)
+
+    def exported(*filters, code=0):
+        folder = tmp_path / str(len(list(tmp_path.iterdir())))
+        site.run("export", folder, f"--namespace={site.ns}", *filters).expect(code)
+        texts = "".join(each.read_text() for each in folder.rglob("*.hcl"))
+        return sorted(re.findall(r'^id += "(.*)"', texts, re.M))
+
+    assert exported() == ["db-a", "db-b", "logs[0]", "web"]
+    assert exported("--id=db-*", "--id=logs", "--plugin=folders") == ["db-a", "db-b", "logs[0]"]
+    assert exported("--id=logs[0]") == ["logs[0]"]
+    assert exported("--id=web", "--plugin=another", code=2) == []

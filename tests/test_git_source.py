@@ -193,6 +193,8 @@ def test_an_https_token_opens_the_repository_and_is_in_no_process_list(repo, mon
         assert fetch(token).revision == commit
         with pytest.raises(GitError, match="Authentication failed") as raised:
             fetch(f"not-{token}")
+        with pytest.raises(GitError, match="if it is private, set VOLWARD_GIT_TOKEN"):
+            fetched(repo, f"https://{place}")
         server.shutdown()
     assert any("remote-https" in line for line in seen)
     stored = "".join(
@@ -211,10 +213,10 @@ def test_an_ssh_key_opens_the_repository(repo):
         access = {"ssh_key": str(repo.work / "deploy key"), "known_hosts": str(known_hosts)}
         assert fetched(repo, url, **access).revision == commit
         key_pair(repo.work / "other")
-        with pytest.raises(GitError, match="Permission denied"):
+        with pytest.raises(GitError, match=r"Permission denied.*give --ssh-key"):
             fetched(repo, url, **access | {"ssh_key": str(repo.work / "other")})
         known_hosts.write_text("")
-        with pytest.raises(GitError, match="ost key"):
+        with pytest.raises(GitError, match="give --known-hosts"):
             fetched(repo, url, **access)
 
 

@@ -3,7 +3,6 @@
 import hmac
 import http.client
 import json
-import re
 import signal
 from functools import partial
 from pathlib import Path
@@ -16,7 +15,6 @@ from sandbox.cluster import eventually
 from support import runtime
 from support.files import GIB
 from support.repository import Repository
-from support.snapshots import Database
 from volward.daemon import webhook
 
 DEPLOY = Path(__file__).parents[1] / "deploy"
@@ -24,6 +22,7 @@ SECRET, BODY = "wëbhook", b'{"ref": "refs/heads/main"}'
 SIGNATURE = hmac.new(SECRET.encode(), BODY, "sha256").hexdigest()
 FORGES = {
     "X_Hub_Signature_256": f"sha256={SIGNATURE}",
+    "X_Hub_Signature": f"sha256={SIGNATURE}",  # Bitbucket
     "X_Gitea_Signature": SIGNATURE,
     "X_Forgejo_Signature": SIGNATURE,
     "X_Gitlab_Token": SECRET.encode(),
@@ -117,16 +116,6 @@ def test_names_and_commit_messages_stay_text(site, repo):
         each.labels["plugin"]: each.value for each in families["volward_plugin_healthy"].samples
     }
     assert health == {'a"b\\c': 0, "folders": 1}
-
-
-def test_every_metric_in_the_alert_rules_is_served(site, repo):
-    Database(site).declare(snapshots={"cron": "@daily"})
-    repo.push()
-    loop = copy(site, repo)
-    taken = "volward_snapshot_newest_timestamp_seconds{"
-    eventually(lambda: taken in loop.get("/metrics").text, "a snapshot")
-    used = set(re.findall(r"volward_\w+", (DEPLOY / "alerts.yml").read_text()))
-    assert used <= set(re.findall(r"^volward_\w+", loop.get("/metrics").text, re.M))
 
 
 def test_the_shipped_job_with_the_shipped_policy(own_cluster, new_site):

@@ -1,4 +1,4 @@
-"""The status page in a real browser. PICTURE=docs/status.png also saves the README's picture."""
+"""The status page in a real browser. PICTURES=FOLDER saves what it shows, as for the README."""
 
 import os
 import shutil
@@ -6,7 +6,10 @@ import shutil
 import pytest
 from selenium import webdriver
 from selenium.webdriver.common.by import By
+from selenium.webdriver.support.expected_conditions import staleness_of
+from selenium.webdriver.support.ui import Select, WebDriverWait
 
+from sandbox.cluster import eventually
 from support.files import HOUR
 from support.repository import Repository
 from support.snapshots import Database
@@ -24,7 +27,12 @@ def browser(tmp_path):
     assert driver, "install chromedriver"
     options = webdriver.ChromeOptions()
     options.binary_location = chromium
-    for flag in ("headless", "window-size=1200,640", "no-first-run", f"user-data-dir={tmp_path}/p"):
+    for flag in (
+        "headless",
+        "window-size=1200,1000",
+        "no-first-run",
+        f"user-data-dir={tmp_path}/p",
+    ):
         options.add_argument(f"--{flag}")
     for feature in ("gpu", "quic", "background-networking", "component-update", "sync"):
         options.add_argument(f"--disable-{feature}")
@@ -34,53 +42,122 @@ def browser(tmp_path):
         yield opened
 
 
-def test_the_page_shows_trouble_first_and_runs_nothing(site, browser):
+def cells(browser, table):
+    rows = browser.find_elements(By.CSS_SELECTOR, f"{table} tbody tr")
+    return [[cell.text for cell in row.find_elements(By.TAG_NAME, "td")] for row in rows]
+
+
+def text(browser, selector):
+    return [each.text for each in browser.find_elements(By.CSS_SELECTOR, selector)]
+
+
+def follow(browser, element):
+    element.click()
+    WebDriverWait(browser, 30).until(staleness_of(element))
+
+
+def save(browser, name):
+    if folder := os.environ.get("PICTURES"):
+        browser.save_screenshot(f"{folder}/{name}.png")
+
+
+def fits_a_phone(browser, name):
+    phone = {"width": 360, "height": 1400, "deviceScaleFactor": 1, "mobile": True}
+    browser.execute_cdp_cmd("Emulation.setDeviceMetricsOverride", phone)
+    save(browser, f"{name}-phone")
+    width = browser.execute_script("return document.documentElement.scrollWidth")
+    browser.execute_cdp_cmd("Emulation.clearDeviceMetricsOverride", {})
+    return width <= 360
+
+
+def test_the_page_opens_on_trouble_leads_to_each_volume_and_runs_nothing(site, browser):
     site.cluster.api("PUT", "namespace/shop", {"Name": "shop"})
     site.ns = "shop"
     repo, able = Repository(site), Database(site).plugin_id
     daily = {"plugin_id": able, "volward": {"snapshots": {"every": "24h", "keep": 7}}}
 
-    def declare(pool):
+    def declare(pool, media_pool="hdd"):
         site.csi("cache", capacity_min="5GiB")
         site.csi("db", capacity_min="200GiB", parameters={"pool": pool}, **daily)
-        site.csi("media", plugin_id="offline", capacity_min="2TiB", parameters={"pool": pool})
+        site.csi("media", plugin_id="offline", capacity_min="2TiB", parameters={"pool": media_pool})
         site.csi("uploads", capacity_min="50GiB", **daily)
 
-    declare("hdd")
-    repo.push()
     site.skip(-3.5 * HOUR)
-    site.apply().expect(0)
+    for pool in ("slow", "hdd"):
+        declare(pool)
+        repo.push(f"Put db in the {pool} pool")
+        site.apply().expect(0)
     loop = site.loop("--path=volumes", "--interval=200ms", source=repo.url)
     loop.until("db", "in_sync")
     site.claim(job="postgres")
-    declare("ssd")
+    declare("ssd", "ssd")
     commit = repo.push("Move db and media to the ssd pool")
     loop.until("db", "waiting")
 
     browser.get(loop.url)
-    rows = [
-        [cell.text for cell in row.find_elements(By.TAG_NAME, "td")]
-        for row in browser.find_elements(By.CSS_SELECTOR, "tbody tr")
+    save(browser, "status")
+    assert text(browser, "#attention .card a")[0] == "shop/media"
+    rows = cells(browser, "#volumes")
+    assert [(row[0], row[1], row[3]) for row in rows] == [
+        ("blocked", "shop/media", "2 TiB"),
+        ("waiting", "shop/db", "200 GiB"),
+        ("in sync", "shop/cache", "5 GiB"),
+        ("in sync", "shop/uploads", "50 GiB"),
     ]
-    assert [(row[0], row[1], row[3], row[4]) for row in rows] == [
-        ("blocked", "shop/media", "2 TiB", ""),
-        ("waiting", "shop/db", "200 GiB", "3 hours ago"),
-        ("in sync", "shop/cache", "5 GiB", ""),
-        ("in sync", "shop/uploads", "50 GiB", "3 hours ago"),
-    ]
-    assert "job postgres" in rows[1][5]
+    assert (rows[3][4], "job postgres" in rows[1][5]) == ("3 hours ago", True)
+    assert [able, "2", "250 GiB", "200 GiB", ""] in cells(browser, "#capacity")
     assert browser.find_element(By.ID, "revision").text.startswith(commit[:12])
     assert browser.find_element(By.ID, "leader").text == loop.status["leader"]
-    if picture := os.environ.get("PICTURE"):
-        browser.save_screenshot(picture)
+    assert fits_a_phone(browser, "status")
 
-    hostile = "<img src=x onerror=document.title=1>"
+    follow(browser, browser.find_element(By.LINK_TEXT, "shop/db"))
+    save(browser, "volume")
+    assert text(browser, "#disk") == [site.disk().id]
+    assert text(browser, "#fields .differs td")[1:] == ["ssd", "hdd"]
+    assert "postgres" in text(browser, ".job")[0]
+    assert "Put db in the hdd pool" in text(browser, "#history .card")[0]
+    assert [row[0] for row in cells(browser, "#retired")] == site.retired()
+    assert cells(browser, "#snapshots")
+    assert fits_a_phone(browser, "volume")
+
+    hostile = "<img src=x onerror=document.title=1>&id=#"
     site.csi(hostile, file="odd.hcl", plugin_id="absent")
     repo.push(hostile)
     loop.until(hostile, "waiting")
-    browser.refresh()
-    assert browser.find_element(By.TAG_NAME, "body").text.count(hostile) == 2
-    assert (browser.title, browser.find_elements(By.CSS_SELECTOR, "img, form, script")) == (
-        "volward",
-        [],
-    )
+    browser.get(loop.url)
+    assert (browser.title, text(browser, "img, script")) == ("volward", [])
+    follow(browser, browser.find_element(By.PARTIAL_LINK_TEXT, hostile))
+    assert (hostile in text(browser, "h2")[0], text(browser, "img, script")) == (True, [])
+    assert browser.execute_script("return performance.getEntriesByType('resource')") == []
+
+
+def test_search_filters_and_pages_reach_each_of_many_volumes(site, browser):
+    for number in range(230):
+        site.csi(f"v{number:03}", plugin_id="absent" if number % 2 else "folders")
+    loop = site.loop()
+    loop.until("v228", "in_sync")
+    browser.get(loop.url)
+    seen = text(browser, "#volumes .name")
+    while following := browser.find_elements(By.LINK_TEXT, "Next"):
+        follow(browser, following[0])
+        seen += text(browser, "#volumes .name")
+    assert sorted(seen) == [f"{site.ns}/v{number:03}" for number in range(230)]
+
+    browser.find_element(By.NAME, "q").send_keys("V11")
+    Select(browser.find_element(By.NAME, "plugin")).select_by_value("folders")
+    follow(browser, browser.find_element(By.TAG_NAME, "button"))
+    assert text(browser, "#volumes .name") == [f"{site.ns}/v11{last}" for last in "02468"]
+
+
+def test_a_copy_under_way_shows(site, copies, browser):
+    site.csi(parameters={"tier": "1"})
+    site.apply().expect(0)
+    site.mark()
+    copies.hold_at = "before"
+    site.csi(plugin_id="offline", volward={"copy": "job"})
+    loop = site.loop()
+    copies.held()
+    eventually(lambda: any(row["cause"] == "copying" for row in loop.status["volumes"]), "a copy")
+    browser.get(loop.url)
+    save(browser, "copy")
+    assert text(browser, "#under-way .card a") == [f"{site.ns}/db"]

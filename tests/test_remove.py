@@ -4,6 +4,7 @@ import shutil
 
 import pytest
 
+from sandbox.cluster import eventually
 from support.command import git
 from support.files import HOUR
 
@@ -253,3 +254,21 @@ def test_a_create_that_never_reached_nomad_is_named_when_its_file_goes(site, doo
     calls = len(site.calls())
     assert f"a disk named {site.name('new')}" in site.apply("--prune").expect(0).words("new")
     assert (len(site.calls()), len(site.apply("--prune").json["volumes"])) == (calls, 2)
+
+
+def test_a_removal_that_will_not_happen_is_said_by_diff_by_apply_and_by_the_loop(site):
+    site.csi()
+    site.csi("old")
+    site.apply().expect(0)
+    site.remove("old")
+    for done in (site.diff(), site.apply()):
+        (warning,) = done.expect(0).json["problems"]
+        assert warning["message"].startswith("file removed; pruning is off")
+    assert site.diff("--prune").expect(1).json["problems"] == []
+
+    loop = site.loop()
+    eventually(lambda: "pruning is off" in site.run("status").out, "the loop's warning")
+    (warning,) = site.diff("--prune").expect(1).json["problems"]
+    assert "pruning is off in the loop" in warning["message"]
+    loop.stop()
+    assert site.diff("--prune").expect(1).json["problems"] == []

@@ -59,6 +59,9 @@ def test_an_unresolved_reference_holds_only_its_volume(site):
         assert "not checked" in planned.words(f"v{number}")
         assert cause in applied.words(f"v{number}")
     assert site.ids() == ["fine"]
+    for form in ("text", "markdown"):
+        told = site.run("diff", site.folder, "--allow-env=SMB_*", f"--format={form}").out
+        assert (told.count("not checked"), "(4 volumes)" in told) == (1, True)
 
 
 def test_a_secret_that_goes_missing_is_not_erased_by_an_update(site, proxy):

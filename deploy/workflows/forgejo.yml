@@ -1,10 +1,13 @@
 # Copy to .forgejo/workflows/volumes.yml, or for Gitea to .gitea/workflows/. The runner's image
-# should be Debian 12 or later, with node, git and curl.
+# should be Debian 12 or later, with node, git and python3.
 #
 # Variables: NOMAD_ADDR, and VOLWARD_PACKAGE (what pip installs, such as git+https://…/volward@TAG).
 #            Set VOLWARD_OPERATOR to "true" if `volward run` applies, and this should only wait.
+#            Set VOLWARD_PRUNE to "true" if a removed file should remove its volume. With the
+#            operator, give its job the same: -var prune=true.
 # Secrets:   NOMAD_DIFF_TOKEN (policies/diff.hcl). Without the operator also NOMAD_APPLY_TOKEN
-#            (policies/apply.hcl), which anyone who can push a branch can then use.
+#            (policies/apply.hcl), which anyone who can push a branch can then use, and for
+#            messages VOLWARD_NOTIFY.
 name: volumes
 
 on:
@@ -15,8 +18,10 @@ on:
 env:
   NOMAD_ADDR: ${{ vars.NOMAD_ADDR }}
   PACKAGE: ${{ vars.VOLWARD_PACKAGE }}
-  PIPX_BIN_DIR: /usr/local/bin
   VOLUMES: volumes
+  VOLWARD_PRUNE: ${{ vars.VOLWARD_PRUNE }}
+  VOLWARD_FORGE: gitea
+  VOLWARD_FORGE_URL: ${{ github.server_url }}/${{ github.repository }}
 
 jobs:
   volumes:
@@ -25,31 +30,42 @@ jobs:
       - uses: actions/checkout@v4
         with:
           fetch-depth: 0 # volward looks for the last applied commit
-      - run: apt-get update && apt-get install -y pipx jq && pipx install "$PACKAGE"
+      - name: Install
+        run: |
+          python3 -m ensurepip --version || { apt-get update && apt-get install -y python3-venv; }
+          home=$(mktemp -d)
+          python3 -m venv "$home"
+          "$home/bin/pip" install --quiet "$PACKAGE"
+          echo "$home/bin" >> "$GITHUB_PATH"
       - if: github.event_name == 'pull_request'
-        name: Validate, plan, and comment
+        name: Validate
         env:
-          NOMAD_TOKEN: ${{ secrets.NOMAD_DIFF_TOKEN }}
-          FORGE_TOKEN: ${{ github.token }}
-          COMMENTS: ${{ github.api_url }}/repos/${{ github.repository }}/issues/${{ github.event.pull_request.number }}/comments
           TARGET: ${{ github.base_ref }}
         run: |
           # Plan the merge: a branch that is behind would seem to remove what came since.
           git -c user.name=volward -c user.email=volward@localhost merge --no-edit "origin/$TARGET"
           volward validate "$VOLUMES"
+      # A fork's files are only validated, and get no token.
+      - if: github.event_name == 'pull_request' && github.event.pull_request.head.repo.full_name == github.repository
+        name: Plan, and comment
+        env:
+          NOMAD_TOKEN: ${{ secrets.NOMAD_DIFF_TOKEN }}
+          VOLWARD_FORGE_TOKEN: ${{ github.token }}
+          NUMBER: ${{ github.event.pull_request.number }}
+        run: |
           code=0
-          volward diff "$VOLUMES" --prune --format markdown > plan.md || code=$?
-          if [ -s plan.md ]; then
-            jq -Rs '{body: .}' plan.md > comment.json
-            printf 'Authorization: token %s' "$FORGE_TOKEN" |
-              curl -fsS -o /dev/null -H @- --json @comment.json "$COMMENTS"
-          fi
+          volward diff "$VOLUMES" --format markdown > plan.md || code=$?
+          if [ -s plan.md ]; then volward comment "$NUMBER" plan.md; fi
           [ "$code" -le 1 ]
       - if: github.event_name == 'push' && vars.VOLWARD_OPERATOR != 'true'
+        name: Apply
         env:
           NOMAD_TOKEN: ${{ secrets.NOMAD_APPLY_TOKEN }}
-        run: volward apply "$VOLUMES" --prune --copy-wait 30m
+          VOLWARD_FORGE_TOKEN: ${{ github.token }}
+          VOLWARD_NOTIFY: ${{ secrets.VOLWARD_NOTIFY }}
+        run: volward apply "$VOLUMES" --copy-wait 30m
       - if: github.event_name == 'push' && vars.VOLWARD_OPERATOR == 'true'
+        name: Wait for the operator
         env:
           NOMAD_TOKEN: ${{ secrets.NOMAD_DIFF_TOKEN }}
         run: volward status --wait "$GITHUB_SHA"

@@ -2,8 +2,11 @@
 #
 # Variables: NOMAD_ADDR, and VOLWARD_PACKAGE (what pip installs, such as git+https://…/volward@TAG).
 #            Set VOLWARD_OPERATOR to "true" if `volward run` applies, and this should only wait.
+#            Set VOLWARD_PRUNE to "true" if a removed file should remove its volume. With the
+#            operator, give its job the same: -var prune=true.
 # Secrets:   NOMAD_DIFF_TOKEN (policies/diff.hcl). Without the operator also NOMAD_APPLY_TOKEN
-#            (policies/apply.hcl), in the environment "volumes", open to the main branch only.
+#            (policies/apply.hcl), in the environment "volumes", open to the main branch only,
+#            and for messages VOLWARD_NOTIFY.
 name: volumes
 
 on:
@@ -18,6 +21,9 @@ env:
   NOMAD_ADDR: ${{ vars.NOMAD_ADDR }}
   PACKAGE: ${{ vars.VOLWARD_PACKAGE }}
   VOLUMES: volumes
+  VOLWARD_PRUNE: ${{ vars.VOLWARD_PRUNE }}
+  VOLWARD_FORGE: github
+  VOLWARD_FORGE_URL: ${{ github.api_url }}/repos/${{ github.repository }}
 
 jobs:
   plan:
@@ -36,14 +42,12 @@ jobs:
         if: github.event.pull_request.head.repo.full_name == github.repository
         env:
           NOMAD_TOKEN: ${{ secrets.NOMAD_DIFF_TOKEN }}
-          GH_TOKEN: ${{ github.token }}
+          VOLWARD_FORGE_TOKEN: ${{ github.token }}
           NUMBER: ${{ github.event.pull_request.number }}
         run: |
           code=0
-          volward diff "$VOLUMES" --prune --format markdown > plan.md || code=$?
-          if [ -s plan.md ]; then
-            gh pr comment "$NUMBER" --body-file plan.md --edit-last --create-if-none
-          fi
+          volward diff "$VOLUMES" --format markdown > plan.md || code=$?
+          if [ -s plan.md ]; then volward comment "$NUMBER" plan.md; fi
           [ "$code" -le 1 ]
 
   apply:
@@ -51,6 +55,9 @@ jobs:
     runs-on: ubuntu-latest
     environment: volumes
     concurrency: volumes
+    permissions:
+      contents: read
+      statuses: write
     steps:
       - uses: actions/checkout@v4
         with:
@@ -59,7 +66,9 @@ jobs:
       - if: vars.VOLWARD_OPERATOR != 'true'
         env:
           NOMAD_TOKEN: ${{ secrets.NOMAD_APPLY_TOKEN }}
-        run: volward apply "$VOLUMES" --prune --copy-wait 30m
+          VOLWARD_FORGE_TOKEN: ${{ github.token }}
+          VOLWARD_NOTIFY: ${{ secrets.VOLWARD_NOTIFY }}
+        run: volward apply "$VOLUMES" --copy-wait 30m
       - if: vars.VOLWARD_OPERATOR == 'true'
         env:
           NOMAD_TOKEN: ${{ secrets.NOMAD_DIFF_TOKEN }}

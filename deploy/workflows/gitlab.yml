@@ -2,8 +2,11 @@
 #
 # Variables: NOMAD_ADDR, and VOLWARD_PACKAGE (what pip installs, such as git+https://…/volward@TAG).
 #            Set VOLWARD_OPERATOR to "true" if `volward run` applies, and this should only wait.
+#            Set VOLWARD_PRUNE to "true" if a removed file should remove its volume. With the
+#            operator, give its job the same: -var prune=true.
 # Masked:    NOMAD_DIFF_TOKEN (policies/diff.hcl), and COMMENT_TOKEN (a project token with api).
-# Protected: without the operator, NOMAD_APPLY_TOKEN (policies/apply.hcl).
+# Protected: without the operator, NOMAD_APPLY_TOKEN (policies/apply.hcl), and for messages
+#            VOLWARD_NOTIFY.
 .volward:
   image: python:3.11-bookworm
   variables:
@@ -23,11 +26,10 @@ volumes:plan:
     - volward validate "$VOLUMES"
     - |
       code=0
-      NOMAD_TOKEN="$NOMAD_DIFF_TOKEN" volward diff "$VOLUMES" --prune --format markdown > plan.md || code=$?
+      NOMAD_TOKEN="$NOMAD_DIFF_TOKEN" volward diff "$VOLUMES" --format markdown > plan.md || code=$?
       if [ -s plan.md ]; then
-        printf 'PRIVATE-TOKEN: %s' "$COMMENT_TOKEN" |
-          curl -fsS -o /dev/null -H @- --data-urlencode body@plan.md \
-            "$CI_API_V4_URL/projects/$CI_PROJECT_ID/merge_requests/$CI_MERGE_REQUEST_IID/notes"
+        VOLWARD_FORGE_TOKEN="$COMMENT_TOKEN" volward comment "$CI_MERGE_REQUEST_IID" plan.md \
+          --forge gitlab --forge-url "$CI_API_V4_URL/projects/$CI_PROJECT_ID"
       fi
       [ "$code" -le 1 ]
 
@@ -41,5 +43,6 @@ volumes:apply:
       if [ "$VOLWARD_OPERATOR" = true ]; then
         NOMAD_TOKEN="$NOMAD_DIFF_TOKEN" volward status --wait "$CI_COMMIT_SHA"
       else
-        NOMAD_TOKEN="$NOMAD_APPLY_TOKEN" volward apply "$VOLUMES" --prune --copy-wait 30m
+        # No --forge: GitLab counts a status into this pipeline, which a pending one would hold up.
+        NOMAD_TOKEN="$NOMAD_APPLY_TOKEN" volward apply "$VOLUMES" --copy-wait 30m
       fi

@@ -169,3 +169,19 @@ def rows(cluster, folder):
         eventually(lambda: loop.get("/readyz").ok, "the first pass")
         took, floor = latency.push_to_expand(site, repo, loop), latency.bare_expand(site)
         yield Row("One file of 10,000, push to plugin", seconds(took), "2 s", took < 2, floor=floor)
+        yield from _pages(loop)
+
+
+def _pages(loop):
+    def took(path):
+        began = time.perf_counter()
+        loop.get(path).raise_for_status()
+        return time.perf_counter() - began
+
+    process = psutil.Process(loop.process.pid)
+    eventually(lambda: process.cpu_percent(1.5) < 10, "the loop to rest")
+    floor = f"{seconds(typical(lambda: took('/api/status'), 5))} (the JSON)"
+    paths = {"The page": "/", "A search": "/?q=v99", "A volume's page": "/volume?id=db"}
+    for work, path in (paths | {"`/metrics`": "/metrics"}).items():
+        own = typical(lambda path=path: took(path), 5)
+        yield Row(f"{work}, 10,000", seconds(own), "1 s", own < 1, floor=floor)

@@ -161,7 +161,8 @@ def test_the_diff_policy_can_plan_and_cannot_write_and_the_apply_policy_can(site
     assert "not checked" in site.diff(NOMAD_TOKEN=reader).expect(1).words("db")
     site.apply(NOMAD_TOKEN=reader).expect(2)
     assert (site.ids(), site.hosts(), site.variables()) == ([], [], {})
-    assert "lacks evaluate-job" in site.apply(NOMAD_TOKEN=writer).expect(0).words("db")
+    assert "lacks" not in site.apply(NOMAD_TOKEN=writer).expect(0).words("db")
+    site.running()
     site.diff(NOMAD_TOKEN=reader).expect(0)
     key = site.cluster.cli("var", "get", f"-token={reader}", f"volward/{site.ns}/key", check=False)
     assert "Permission denied" in key.stderr

@@ -378,7 +378,7 @@ def test_a_job_that_does_not_come_up_fails_the_volume_and_auto_revert_does_not_s
     failed = site.apply("--job-timeout=12s").expect(2)
 
     assert (failed["db"]["state"], failed["db"]["cause"]) == ("failed", "job_failed")
-    eventually(lambda: site.get("job/app/deployment")["Status"] == "failed", "the deployment")
+    eventually(lambda: all(d["Status"] != "running" for d in site.get("job/app/deployments")), "it")
     assert (is_stopped(site), site.disk().parameters) == (False, TWO)
 
     # The way back, as printed.

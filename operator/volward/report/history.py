@@ -49,7 +49,8 @@ def outcome(event: Event) -> str:
 def details(event: Event) -> Iterator[str]:
     """What changed, what became of the data and of the jobs, and who asked for it."""
     yield from map(phrases.change, event.changes)
-    if event.reason and not (event.action == "expand" and event.state == "done"):
+    is_said_below = event.action == "expand" or (event.action, event.data) == ("recreate", "copied")
+    if event.reason and not (is_said_below and event.state == "done"):
         yield event.reason
     yield from _consequences(event)
     if event.retired_as:

@@ -81,7 +81,7 @@ def test_bad_arguments(tmp_path, monkeypatch, arguments, env, cause):
 
 
 def test_a_crash_exits_2_and_shows_no_values(tmp_path, monkeypatch):
-    monkeypatch.setattr("volward.source.folder.read", lambda paths: {}["hunter2"])
+    monkeypatch.setattr("volward.source.folder.read", lambda paths, **how: {}["hunter2"])
     result = CliRunner().invoke(volward, ["validate", str(tmp_path)])
     assert (result.exit_code, result.stderr.count("\n")) == (2, 1)
     assert "KeyError" in result.stderr

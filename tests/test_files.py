@@ -50,7 +50,9 @@ def test_volumes_are_told_from_their_neighbours_by_content(tmp_path, write):
     (tmp_path / "loop").symlink_to(".")
     os.mkfifo(tmp_path / "pipe.hcl")
     desired = load(tmp_path)
-    assert (ids(desired), desired.problems) == (["a", "b", "c", "d"], ())
+    assert ids(desired) == ["a", "b", "c", "d"]
+    warned = [(each.severity, os.path.basename(each.file)) for each in desired.problems]
+    assert warned == [("warning", name) for name in ("link.hcl", "loop", "submodule")]
 
 
 @pytest.mark.parametrize(

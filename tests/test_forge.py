@@ -251,6 +251,19 @@ def test_a_pending_commit_that_a_force_push_dropped_is_ended_too():
     ]
 
 
+def test_a_commit_that_took_a_later_ones_failure_gets_the_success_that_follows():
+    sent, states = Sent(), {}
+    for history, state in (
+        ("a", "pending"),
+        ("ba", "failure"),
+        ("cba", "failure"),
+        ("dcba", "success"),
+    ):
+        for commit, verdict, after in statuses.posts(sent, list(history), Verdict(state, "")):
+            states[commit], sent = verdict.state, after
+    assert states == {"a": "success", "b": "failure", "c": "failure", "d": "success"}
+
+
 def test_a_commit_gets_far_fewer_statuses_than_github_allows():
     sent = Sent()
     for number in range(2000):

@@ -1,6 +1,7 @@
 """The bare cache of a remote: git runs on nothing else, and a damaged one is made again."""
 
 import shutil
+import subprocess
 
 import pytest
 
@@ -42,6 +43,15 @@ def empty(pattern):
             file.touch()
 
     return damage
+
+
+def unpacked(cache):
+    """So that a single object can be damaged."""
+    packs = [each.read_bytes() for each in cache.glob("objects/pack/*.pack")]
+    shutil.rmtree(cache / "objects/pack")
+    for pack in packs:
+        subprocess.run(["git", f"--git-dir={cache}", "unpack-objects"], input=pack, check=True)
+    return cache
 
 
 DAMAGE = {
@@ -97,7 +107,7 @@ def test_damage_that_only_the_history_shows_is_healed_by_the_next_fetch(repo):
     source = remote(repo)
     tree = fetched(source)
     blob = git(repo.work, "rev-parse", f"{applied}:volumes/gone.hcl")
-    empty(f"objects/{blob[:2]}/{blob[2:]}")(cache_of(repo))
+    empty(f"objects/{blob[:2]}/{blob[2:]}")(unpacked(cache_of(repo)))
     with pytest.raises(GitError):
         tree.last_versions(applied, ())
     (last,) = fetched(source).last_versions(applied, ())
@@ -110,7 +120,7 @@ def test_a_commit_that_the_cache_has_lost_is_not_one_that_the_remote_lacks(repo)
     repo.push()
     remote(repo, pinned).fetch()
     shutil.rmtree(cache_of(repo) / "refs/volward")
-    (cache_of(repo) / "objects" / pinned[:2] / pinned[2:]).unlink()
+    (unpacked(cache_of(repo)) / "objects" / pinned[:2] / pinned[2:]).unlink()
     assert fetched(remote(repo, pinned)).revision == pinned
 
 

@@ -5,6 +5,7 @@ import re
 import ssl
 import subprocess
 import threading
+from contextlib import suppress
 from http.server import SimpleHTTPRequestHandler, ThreadingHTTPServer
 
 import psutil
@@ -71,7 +72,8 @@ def test_a_commit_reads_as_its_checkout_does(repo):
             ("db", True),
             ("odd", True),
         ]
-        assert [problem.message[:17] for problem in desired.problems] == ["larger than 1 MiB"]
+        told = [problem.message[:15] for problem in desired.problems]
+        assert told == ["a symbolic link", "larger than 1 M"]
     assert (theirs.origin, theirs.paths, theirs.unread) == (ours.origin, ours.paths, ours.unread)
 
 
@@ -157,11 +159,9 @@ def test_an_https_token_opens_the_repository_and_is_in_no_process_list(repo, mon
             super().__init__(*arguments, directory=repo.work)
 
         def do_GET(self):
-            seen.extend(
-                " ".join(child.cmdline())
-                for child in psutil.Process().children(recursive=True)
-                if "git" in child.name()
-            )
+            for child in psutil.Process().children(recursive=True):
+                with suppress(psutil.NoSuchProcess):
+                    seen.extend([" ".join(child.cmdline())] if "git" in child.name() else [])
             if (
                 self.headers["Authorization"]
                 == "Basic " + base64.b64encode(f"me:{token}".encode()).decode()

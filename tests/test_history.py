@@ -73,6 +73,54 @@ def test_a_volumes_life_with_the_commit_and_the_author_of_each_edit(site):
     text = site.run("history", f"{site.ns}/db").out
     assert f"the old disk {old.id} was kept as volward-retired-db-" in text
     assert f"commit {moved[0][:12]} by team-c: Move db" in text
+    outcomes = [line.split("  ")[1] for line in text.splitlines() if line[:2] == "20"]
+    assert (outcomes[-2:], "GONE" in text) == (["retired", "old disk purged"], False)
+    assert found[5]["purged"] == found[4]["retired_as"]
+    assert outline(events(site, found[3]["retired_as"])) == [("db", "recreate", "done")]
+
+
+def test_a_change_that_waited_is_its_authors_and_not_that_of_who_let_it_go_on(site):
+    repo = Repository(site)
+    site.csi(parameters=ONE)
+    for author, fields in {"a": {}, "b": {"volward": {"paused": True}}, "c": {}}.items():
+        site.csi(parameters=ONE if author == "a" else TWO, **fields)
+        repo.push("Edit", "-c", f"author.name=team-{author}")
+        site.apply().expect(0)
+    assert [each["author"] for each in events(site)] == ["team-a", "team-b"]
+
+
+def test_a_lookup_that_finds_nothing_says_what_may_be_meant(site):
+    site.csi("first", parameters=ONE)
+    site.apply().expect(0)
+    site.csi(
+        "second",
+        file="first.hcl",
+        name=site.name("first"),
+        parameters=ONE,
+        volward={"renamed_from": "first"},
+    )
+    site.apply().expect(0)
+    assert [each["action"] for each in events(site, "first")] == ["create", "rename"]
+    assert "did you mean second" in site.run("history", "secnod").expect(0).err
+    for command in (["history", "second"], ["show", "second", site.folder]):
+        assert f"--name {site.ns}" in site.run(*command, "--name=another").err
+
+    site.write("first.hcl", 'type = "csi"\ncapacty {')
+    (shown,) = site.run("show", "second", site.folder, "--format=json").json["volumes"]
+    assert (shown["state"], "first.hcl:2" in shown["reason"]) == ("failed", True)
+
+
+def test_the_page_of_a_volume_that_was_removed_has_its_old_disk(site):
+    site.csi(volward={"on_remove": "delete"})
+    site.csi("log", volward={"per_alloc": {"count": 2}})
+    site.apply().expect(0)
+    site.remove("db")
+    site.apply("--prune").expect(0)
+    loop = site.loop()
+    loop.until("log[1]", "in_sync")
+    found = loop.get(f"/api/volume?id={site.ns}/db").json()
+    assert [each["id"] for each in found["retired"]] == site.retired()
+    assert "log[1]" in loop.get("/volume?id=log").text
 
 
 def test_it_tells_which_job_was_stopped_and_for_how_long(site):
@@ -153,7 +201,7 @@ def test_an_adoption_and_a_file_that_is_not_committed_name_no_commit(site):
     git(repo.work, "remote", "remove", "origin")
     site.csi(capacity_min="2GiB")
     site.apply("--new-source").expect(0)
-    assert [each["author"] for each in events(site)] == [""]
+    assert [(each["author"], each["revision"]) for each in events(site)] == [("", "")]
 
 
 @pytest.mark.long

@@ -42,7 +42,9 @@ def test_trouble_is_told_once_also_across_a_failover_and_so_is_its_end(site, cha
     first = site.loop("--interval=200ms", VOLWARD_NOTIFY=chat.apprise)
     assert "db created" in chat.message(1)
     site.csi(parameters=TWO, volward=NEVER)
-    assert "db is blocked: this cannot change in place" in chat.message(2)
+    assert re.search(
+        "db is blocked: parameters.*tier.*: this cannot change in place", chat.message(2)
+    )
 
     second = site.loop("--interval=200ms", VOLWARD_NOTIFY=chat.apprise)
     assert first.stop() == 0
@@ -52,12 +54,25 @@ def test_trouble_is_told_once_also_across_a_failover_and_so_is_its_end(site, cha
     assert "db has recovered" in chat.message(3)
 
     site.write("db.hcl", 'type = "csi"\nid = ')
-    assert re.search("hcl is failed: line 2", chat.message(4))
+    assert re.search("hcl has failed: line 2", chat.message(4))
     site.csi(parameters=ONE, volward=NEVER)
     assert "hcl has recovered" in chat.message(5)
     assert second.stop() == 0
     assert len(chat.messages) == 5
     assert "s3cret" not in first.log.read_text() + second.log.read_text() + str(site.variables())
+
+
+def test_another_reason_to_be_blocked_is_news(site, chat):
+    site.csi(parameters=ONE, volward=NEVER)
+    site.apply().expect(0)
+    for size in ("1GiB", "3GiB", "4GiB"):
+        site.csi(
+            parameters=TWO if size == "1GiB" else ONE,
+            capacity_min=size,
+            volward=NEVER | {"max_capacity": "2GiB"},
+        )
+        site.apply("--notify", chat.apprise).expect(3)
+    assert ["max_capacity" in each for each in chat.messages] == [False, True]
 
 
 def test_retries_of_a_volume_that_fails_are_no_news(site, chat):

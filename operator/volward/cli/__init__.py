@@ -13,6 +13,7 @@ import click
 from volward.cli import (
     cluster,
     copier,
+    each,
     files,
     freeze,
     history,
@@ -99,6 +100,7 @@ for _command in (
     files.render,
     plans.diff,
     plans.apply,
+    each.each,
     loop.run,
     loop.status,
     history.history,

@@ -24,10 +24,9 @@ def audit(paths: tuple[str, ...], form: str, **flags: Any) -> None:
     """
     from volward.commands import cluster
     from volward.report import data, phrases, text
-    from volward.source import folder
 
     findings, problems = cluster.audit(
-        options.state_reader(flags, dry_run=True), folder.read(paths)
+        options.state_reader(flags, dry_run=True), options.tree(paths, flags)
     )
     if form == "json":
         output.say(data.document(findings=[each._asdict() for each in findings], problems=problems))

@@ -11,11 +11,11 @@ from volward.cli import options, output
 @click.command()
 @options.paths
 @options.form
-@options.exclude
-def validate(paths: tuple[str, ...], form: str, exclude: tuple[str, ...]) -> None:
+@options.files
+def validate(paths: tuple[str, ...], form: str, **flags: Any) -> None:
     """Check the volume files, and the job files beside them, with no cluster.
 
-    Prints the next three times of each snapshot schedule.
+    Checks every environment. Prints the next three times of each snapshot schedule.
 
     \b
     Examples:
@@ -24,9 +24,13 @@ def validate(paths: tuple[str, ...], form: str, exclude: tuple[str, ...]) -> Non
     """
     from volward.commands import files
     from volward.report import data, phrases, schedules, text
-    from volward.source import folder
 
-    count, problems, used = files.validate(folder.read(paths), options.default_namespace(), exclude)
+    count, problems, used = files.validate(
+        options.tree(paths, flags),
+        options.default_namespace(),
+        flags["exclude"],
+        flags["environment"],
+    )
     now = (click.get_current_context().obj or time.time)()
     output.annotate(problems, form)
     if form == "json":
@@ -42,9 +46,9 @@ def validate(paths: tuple[str, ...], form: str, exclude: tuple[str, ...]) -> Non
 
 @click.command()
 @options.paths
-@options.exclude
+@options.files
 @options.flag("--format", "form", hidden=True, help="Always JSON.")
-def render(paths: tuple[str, ...], exclude: tuple[str, ...], **_: Any) -> None:
+def render(paths: tuple[str, ...], **flags: Any) -> None:
     """Print each volume as Nomad's API would get it, with secrets masked. Needs no cluster.
 
     \b
@@ -53,9 +57,10 @@ def render(paths: tuple[str, ...], exclude: tuple[str, ...], **_: Any) -> None:
     """
     from volward.commands import files
     from volward.report import data, text
-    from volward.source import folder
 
-    volumes, problems = files.render(folder.read(paths), exclude)
+    volumes, problems = files.render(
+        options.tree(paths, flags), flags["exclude"], flags["environment"]
+    )
     output.say(data.dumps(volumes))
     for line in text.problems(problems):
         click.echo(line, err=True, color=output.colour())

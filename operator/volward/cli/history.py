@@ -21,11 +21,13 @@ def history(volume: str, form: str, **flags: Any) -> None:
       volward history
       volward history prod/db --format json
     """
-    from volward.commands.history import events
+    from volward.commands.history import events, why_none
     from volward.report import data, phrases
     from volward.report.history import fields, lines
 
-    found = events(options.state_reader(flags, dry_run=True), volume)
+    reader = options.state_reader(flags, dry_run=True)
+    if not (found := events(reader, volume)):
+        click.echo(f"volward: {phrases.printable(why_none(reader, volume))}", err=True)
     if form == "json":
         output.say(data.dumps(list(map(fields, found))))
     else:
@@ -52,10 +54,9 @@ def show(volume: str, paths: tuple[str, ...], form: str, **flags: Any) -> None:
     from volward.report import data, phrases
     from volward.report.volume import data as fields
     from volward.report.volume import lines
-    from volward.source import folder
 
     reader = options.state_reader(flags, dry_run=True)
-    found, no_history = history.show(reader, volume, folder.read(paths))
+    found, no_history = history.show(reader, volume, options.tree(paths, flags))
     if no_history:
         click.echo(f"volward: {phrases.printable(no_history)}", err=True)
     shown = [line for each in found for line in ("", *lines(each))][1:]

@@ -123,7 +123,7 @@ def _source(source: str, flags: dict[str, Any]) -> "tuple[Source, Branch | None]
                 f"--state-branch needs a git URL, and {source} is a folder. "
                 "Give the repository's URL, or keep a volward state export instead"
             )
-        return Folder(path), None
+        return Folder(path, follow_links=flags["follow_links"]), None
     files = (flags[name] or "" for name in ("ssh_key", "known_hosts", "allowed_signers"))
     access = Access(os.environ.get("VOLWARD_GIT_TOKEN", ""), flags["git_user"], *files)
     caches = os.environ.get("XDG_CACHE_HOME") or os.path.expanduser("~/.cache")
@@ -131,7 +131,8 @@ def _source(source: str, flags: dict[str, Any]) -> "tuple[Source, Branch | None]
     if flags["state_branch"]:
         branch = Branch(source, flags["state_branch"], flags["ref"], cache_dir, access)
         branch.check()
-    return Remote(source, flags["ref"], flags["path"], cache_dir, access), branch
+    where = source, flags["ref"], flags["path"], cache_dir
+    return Remote(*where, access, follow_links=flags["follow_links"]), branch
 
 
 @click.command()

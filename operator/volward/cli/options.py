@@ -12,6 +12,7 @@ from volward.model.units import seconds
 
 if TYPE_CHECKING:
     from volward.reconcile.state import Options, StateReader
+    from volward.source.tree import Tree
 
 F = TypeVar("F", bound=Callable[..., Any])
 
@@ -44,6 +45,10 @@ def name(text: str) -> str:
     return text
 
 
+def environment(text: str) -> str:
+    return text and name(text)
+
+
 def image(text: str) -> str:
     if not re.fullmatch(r"[A-Za-z0-9_.:/@+\[\]-]{0,500}", text):
         raise ValueError("an image is named like registry.example.com/volward:0.2.0")
@@ -65,6 +70,17 @@ form = flag(
     help="How to print the result.",
 )
 exclude = flag("--exclude", multiple=True, metavar="GLOB", help="Files to skip.")
+files = together(
+    exclude,
+    flag(
+        "--environment",
+        type=environment,
+        default="",
+        metavar="NAME",
+        help="Lay the blocks of this environment over the files.",
+    ),
+    flag("--follow-links", is_flag=True, help="Follow symbolic links within the repository."),
+)
 set_name = flag(
     "--name", type=name, default="default", help="One set of files, with its own ledger and locks."
 )
@@ -84,7 +100,7 @@ state = together(
 )
 reading = together(
     state,
-    exclude,
+    files,
     flag("--allow-env", multiple=True, metavar="GLOB", help="Variables that ${env:NAME} may read."),
 )
 planning = together(
@@ -117,7 +133,11 @@ planning = together(
         default="10m",
         help="How long a job in restart_jobs may take to stop, and to come up again.",
     ),
-    flag("--new-source", is_flag=True, help="Accept another source, history or default namespace."),
+    flag(
+        "--new-source",
+        is_flag=True,
+        help="Accept another source, history, default namespace or environment.",
+    ),
 )
 notify = flag(
     "--notify",
@@ -168,6 +188,8 @@ def options(flags: dict[str, Any], *, dry_run: bool, unattended: bool = False) -
 
     names = "prune", "max_destroy", "new_source", "copy_timeout", "copy_image", "job_timeout"
     rules = {name: flags[name] for name in names if name in flags}
+    allocation = os.environ.get("NOMAD_ALLOC_ID", "")[:8]
+    copy = f"in allocation {allocation}" if allocation else f"on {user().partition('@')[2]}"
     own_job = os.environ.get("NOMAD_JOB_ID", "")
     policy = Policy(
         default_namespace(), dry_run=dry_run, unattended=unattended, own_job=own_job, **rules
@@ -178,8 +200,15 @@ def options(flags: dict[str, Any], *, dry_run: bool, unattended: bool = False) -
         flags.get("exclude", ()),
         flags.get("allow_env", ()),
         policy,
-        f"the loop on {user().partition('@')[2]}" if unattended else user(),
+        f"the loop {copy}" if unattended else user(),
+        flags.get("environment", ""),
     )
+
+
+def tree(paths: tuple[str, ...], flags: dict[str, Any]) -> "Tree":
+    from volward.source import folder
+
+    return folder.read(paths, follow_links=flags["follow_links"])
 
 
 def state_reader(flags: dict[str, Any], *, dry_run: bool) -> "StateReader":

@@ -46,14 +46,16 @@ def say_lines(title: str, lines: list[str], form: str) -> None:
         say("\n".join([*lines, "", title]) if lines else title)
 
 
-def conclude(plan: "Plan", form: str) -> NoReturn:
+def conclude(plan: "Plan", form: str, plans_in_comment: int = 1) -> NoReturn:
     from volward.report import data, markdown, text
 
     annotate(plan.problems, form)
     if form == "text":
         say(text.plan(plan, shutil.get_terminal_size().columns if sys.stdout.isatty() else None))
+    elif form == "json":
+        say(data.plan(plan))
     else:
-        say(data.plan(plan) if form == "json" else markdown.plan(plan))
+        say(markdown.plan(plan, markdown.LIMIT // plans_in_comment))
     finish(plan.exit)
 
 

@@ -38,6 +38,7 @@ def _ended_as_by_ctrl_c() -> Iterator[None]:
 @options.paths
 @options.form
 @options.planning
+@options.flag("--plans-in-comment", type=click.IntRange(1, 32), default=1, hidden=True)  # by `each`
 def diff(paths: tuple[str, ...], form: str, **flags: Any) -> None:
     """Show what apply would do. Writes nothing, and works with a read-only token.
 
@@ -48,11 +49,11 @@ def diff(paths: tuple[str, ...], form: str, **flags: Any) -> None:
     """
     from volward.commands.diff import beside_the_loop
     from volward.plan import plan
-    from volward.source import folder
 
-    tree = folder.read(paths)
+    tree = options.tree(paths, flags)
     reader = options.state_reader(flags, dry_run=True)
-    output.conclude(beside_the_loop(reader, plan(reader.read(lambda _: tree))), form)
+    planned = beside_the_loop(reader, plan(reader.read(lambda _: tree)))
+    output.conclude(planned, form, flags["plans_in_comment"])
 
 
 @click.command()
@@ -83,9 +84,8 @@ def apply(paths: tuple[str, ...], form: str, plan_id: str, **flags: Any) -> None
       volward apply volumes/ --prune --plan-id 3f9c2a71d04e
     """
     from volward.reconcile.reconciler import PassOptions, Reconciler
-    from volward.source import folder
 
-    tree = folder.read(paths)
+    tree = options.tree(paths, flags)
     reader = options.state_reader(flags, dry_run=False)
     notifier = notify.notifier(flags, reader.variables, tree.remote_url)
     commits = () if tree.uncommitted else tree.history  # the plan is then no commit's

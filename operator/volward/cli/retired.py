@@ -104,10 +104,9 @@ def restore(disk: str, paths: tuple[str, ...], form: str, lock_wait: float, **fl
     The volume's file, under PATH, must be paused or match that disk, or the loop would undo this.
     """
     from volward.commands import retired
-    from volward.source import folder
 
     reader = options.state_reader(flags, dry_run=False)
-    output.conclude(retired.restore(reader, disk, folder.read(paths), lock_wait), form)
+    output.conclude(retired.restore(reader, disk, options.tree(paths, flags), lock_wait), form)
 
 
 @retired.command()

@@ -40,11 +40,10 @@ def create(volume: str, paths: tuple[str, ...], form: str, **flags: Any) -> None
     """Take a snapshot of a volume, or of each member of a set. It is kept until you delete it."""
     from volward.commands import snapshot
     from volward.reconcile.reconciler import PassOptions
-    from volward.source import folder
 
     reader = options.state_reader(flags | {"prune": True}, dry_run=False)
     waits = PassOptions(lock_wait=flags["lock_wait"], copy_wait=flags["copy_wait"])
-    results = snapshot.create(reader, volume, folder.read(paths), waits)
+    results = snapshot.create(reader, volume, options.tree(paths, flags), waits)
     recorded = reader.ledger.snapshots.named
     _show([taken for taken, _ in results if taken.name in recorded], form)
     _conclude([(taken, left) for taken, left in results if left])
@@ -75,11 +74,10 @@ def delete(which: str, paths: tuple[str, ...], form: str, lock_wait: float, **fl
     from volward.commands import snapshot
     from volward.reconcile.reconciler import PassOptions
     from volward.report import data, snapshots
-    from volward.source import folder
 
     reader = options.state_reader(flags | {"prune": True}, dry_run=False)
     last, left = snapshot.delete(
-        reader, which, folder.read(paths), PassOptions(lock_wait=lock_wait)
+        reader, which, options.tree(paths, flags), PassOptions(lock_wait=lock_wait)
     )
     if form == "json":
         output.say(data.dumps([] if left else [snapshots.fields(last)]))

@@ -43,7 +43,8 @@ class Only(NamedTuple):
 
     def has(self, volume: Volume) -> bool:
         key = volume.key
-        by_id = any(_matches(each, self.ids) for each in (key.id, split_index(key.id)[0]))
+        ids = key.id, split_index(key.id)[0]
+        by_id = any(_matches(e, self.ids) or f"{key.namespace}/{e}" in self.ids for e in ids)
         in_namespace = _matches(key.namespace, self.namespaces)
         return by_id and in_namespace and _matches(volume.plugin_id, self.plugins)
 
@@ -67,7 +68,7 @@ def audit(reader: StateReader, tree: Tree) -> tuple[list[Finding], list[Problem]
     except NomadError as error:
         if error.fault is not Fault.DENIED:  # an audit is of use before volward is set up
             raise
-    desired = reader.loader.load(tree)
+    desired = reader.load(tree, ledger)
     cluster = _everything(reader, desired, ALL)
     expanded = sets.expand(desired, cluster, ledger)
     inputs = PlanInputs(expanded, cluster, ledger, reader.clock(), owners=owners, snapshots=catalog)

@@ -5,16 +5,20 @@ from typing import Any, NamedTuple
 
 from msgspec.structs import replace
 
+from volward.checks import environments
 from volward.checks.jobs import unmet
 from volward.cluster import wire
 from volward.manifest import jobs, lint
+from volward.manifest.environments import MAX_ENVIRONMENTS
 from volward.manifest.loader import Loader
+from volward.model.errors import VolwardError
 from volward.model.schedule import Schedule
 from volward.model.secrets import MASK
 from volward.model.spec import MAX_MEMBERS, Desired, Problem
 from volward.model.spelling import hint
 from volward.model.volume import Capability, Key
 from volward.plan import reasons
+from volward.plan.rules.source import unknown_environment
 from volward.source.tree import Tree
 
 
@@ -24,8 +28,29 @@ class Findings(NamedTuple):
     schedules: dict[Schedule, list[str]]  # with the files that have each
 
 
-def validate(tree: Tree, namespace: str, exclude: Sequence[str]) -> Findings:
-    desired = Loader(namespace, exclude).load(tree)
+def validate(tree: Tree, namespace: str, exclude: Sequence[str], environment: str = "") -> Findings:
+    """The problems of every environment. The count and the schedules are of the one named."""
+    loader = Loader(namespace, exclude)
+    read = {"": loader.load(tree)}
+    _check_known(replace(read[""], environment=environment))
+    if len(names := sorted(read[""].environments)) > MAX_ENVIRONMENTS:
+        raise VolwardError(
+            f"the files name {len(names):,} environments; the limit is {MAX_ENVIRONMENTS}"
+        )
+    read |= {name: Loader(namespace, exclude, environment=name).load(tree) for name in names}
+    found = {name: _findings(tree, desired, namespace) for name, desired in read.items()}
+    problems = environments.merged({name: each.problems for name, each in found.items()})
+    problems += environments.shared_disks({name: read[name].specs for name in names})
+    problems += environments.misspelt(loader.blocks, names)
+    return found[environment]._replace(problems=problems)
+
+
+def _check_known(desired: Desired) -> None:
+    if why := unknown_environment(desired):
+        raise VolwardError(why)
+
+
+def _findings(tree: Tree, desired: Desired, namespace: str) -> Findings:
     shared = list(lint.shared_disks(desired.specs))
     problems = [*desired.problems, *shared, *_job_problems(tree, desired, namespace)]
     problems += [*_unknown_jobs(tree, desired), *_too_large(desired)]
@@ -36,8 +61,11 @@ def validate(tree: Tree, namespace: str, exclude: Sequence[str]) -> Findings:
     return Findings(len(desired.specs) - len(shared), problems, schedules)
 
 
-def render(tree: Tree, exclude: Sequence[str]) -> tuple[list[dict[str, Any]], tuple[Problem, ...]]:
-    desired = Loader("", exclude, lint=False).load(tree)
+def render(
+    tree: Tree, exclude: Sequence[str], environment: str = ""
+) -> tuple[list[dict[str, Any]], tuple[Problem, ...]]:
+    desired = Loader("", exclude, lint=False, environment=environment).load(tree)
+    _check_known(desired)
     rendered = []
     for spec in sorted(desired.specs, key=lambda spec: spec.file):
         volume = spec.volume

@@ -24,6 +24,22 @@ def events(reader: StateReader, name: str) -> list[Event]:
     return history.about(found, name) if name else found
 
 
+def why_none(reader: StateReader, name: str) -> str:
+    """What may have been meant, when a history is empty."""
+    reader.ledger.load()
+    ids = {each.volume.id for each in events(reader, "")}
+    owners = sorted(
+        {
+            owner
+            for key, owner in reader.ledger.owners().items()
+            if not name or history.is_named(key, name)
+        }
+    )
+    elsewhere = f"; try --name {' or '.join(owners[:5])}" if owners else ""
+    what = f" of {name}{hint(name, ids)}" if name else ""
+    return f"--name {reader.options.name} has no event{what}{elsewhere}"
+
+
 def show(reader: StateReader, name: str, tree: Tree) -> tuple[list[Detail], str]:
     """One volume, or each member of a set. Also gives why they lack their history, if so."""
     inputs = reader.read(lambda _: tree)
@@ -37,7 +53,12 @@ def show(reader: StateReader, name: str, tree: Tree) -> tuple[list[Detail], str]
     entries = inputs.ledger.entries
     known = {*inputs.specs, *(key for key, entry in entries.items() if not entry.retirement)}
     gone = {*(e.former_key for e in entries.values() if e.retirement), *(e.volume for e in past)}
-    keys = _named(known, name) or _named(gone, name)
+    retired = {
+        e.former_key for key, e in entries.items() if e.retirement and name in (key.id, str(key))
+    }
+    keys = _named(known, name) or _named(gone, name) or sorted(retired)
+    if owner := next(filter(None, (inputs.owner(key) for key in keys if key not in entries)), ""):
+        raise VolwardError(f"{name} belongs to the volward named {owner}; add --name {owner}")
     if not keys:
         names = (key.id for key in known)
         raise VolwardError(

@@ -221,7 +221,8 @@ class Daemon:
             if self._poller.has_polled:
                 with self._watchdog.watching():
                     pause = self._pass(reconciler, reader, files, leads)
-                    if self._poller.tree is None and reader.ledger.current.restarts:
+                    has_no_files = self._poller.tree is None or reader.has_wrong_environment
+                    if has_no_files and reader.ledger.current.restarts:
                         self._start_stopped_jobs(without_files, leads)
             if self._publisher.is_behind:
                 pause = min(pause, RETRY_PASS)
@@ -230,7 +231,7 @@ class Daemon:
             self._sleep(pause, goes_on)
 
     def _start_stopped_jobs(self, reconciler: Reconciler, leads: Callable[[], bool]) -> None:
-        """No job stays stopped because a new leader cannot read the source."""
+        """No job stays stopped because a new leader cannot read the source, or may not."""
         options = PassOptions(lock_wait=0, settle_wait=0, may_write=leads, stop=self._stop)
         with suppress(VolwardError):  # the pass before this has told what is wrong
             if not self._dry_run:

@@ -4,6 +4,7 @@ import time
 from collections import Counter, defaultdict
 from collections.abc import Callable, Mapping
 from functools import cache
+from itertools import chain
 from typing import Any, NamedTuple
 from urllib.parse import urlencode
 
@@ -66,7 +67,12 @@ def volume(status: Status, tracker: StatusTracker, detail: Detail) -> str:
 def find(status: Status, query: Query) -> Row | None:
     """The node and the type are needed only where the ID alone leaves a doubt."""
     wanted = {name: query[name] for name in ("type", "namespace", "node") if name in query}
-    named = (row for row in status.volumes if row.id == query.get("id"))
+    gone = (
+        Row(each.type, each.namespace, each.former_id, "in_sync", reason="no file declares it")
+        for each in status.retired
+    )
+    rows = chain(status.volumes, gone)
+    named = (row for row in rows if query.get("id") in (row.id, f"{row.namespace}/{row.id}"))
     return next(
         (row for row in named if all(getattr(row, k) == v for k, v in wanted.items())), None
     )

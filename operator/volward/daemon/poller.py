@@ -16,7 +16,7 @@ import structlog
 from volward.daemon.threads import Watchdog
 from volward.model.errors import VolwardError, describe
 from volward.source import folder
-from volward.source.remote import RejectedError
+from volward.source.remote import RejectedError, Remote
 from volward.source.tree import Tree, valid_text
 
 STANDBY_INTERVAL = 300.0
@@ -34,15 +34,15 @@ class Source(Protocol):
 class Folder:
     """A folder has no last good state: one that cannot be read is an error until it can."""
 
-    def __init__(self, path: str) -> None:
-        self._path = path
+    def __init__(self, path: str, *, follow_links: bool = False) -> None:
+        self._path, self._follow_links = path, follow_links
         self._working_folder = _working_folder_for(path)
         self._tree: Tree | None = None
 
     def fetch(self) -> None:
         earlier, self._tree = self._tree, None
         self._return_to_working_folder()
-        fresh = folder.read([self._path])
+        fresh = folder.read([self._path], follow_links=self._follow_links)
         self._tree = earlier if earlier and earlier.stamp == fresh.stamp else fresh
 
     def tree(self) -> Tree | None:
@@ -90,6 +90,8 @@ class SourcePoller:
         self._term = 0
         self._sought = ""
         self.watchdog = Watchdog()
+        if isinstance(source, Remote):  # a slow fetch is no hang
+            source.report_progress(self.watchdog.note_progress)
         self.leading = False
         self.has_polled = False  # since this copy began to lead
         self.tree: Tree | None = None

@@ -102,8 +102,11 @@ class App:
     def _volume(self, query: Query, *, as_json: bool = False) -> Response:
         status = self._daemon.status()
         row = page.find(status, query)
-        if row is None:
-            return Response(404, b"The last pass had no such volume. Try: volward history ID\n")
+        if row is None and as_json:
+            return Response(404, b"The last pass had no such volume.\n")
+        if row is None:  # the search finds a set's members, and a name that is not complete
+            found = page.overview(status, self._daemon.tracker, {"q": query.get("id", "")})
+            return _html(found)._replace(status=404)
         try:
             detail = self._daemon.inspector.detail(row)
         except VolwardError as error:

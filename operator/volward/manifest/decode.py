@@ -28,11 +28,12 @@ KEYS = {
     "csi": (*_SHARED, *_SHARED_BLOCKS, *_CSI, "topology_request"),
     "host": (*_SHARED, *_SHARED_BLOCKS, *_HOST),
 }
+MAPS = ("parameters", "secrets", "context")
 MODE_KEYS = ("access_mode", "attachment_mode")
 # Not `mode`, a key that people also guess for Nomad.
-_SETTINGS = set(Settings.__struct_fields__) - {"mode"}
+_SETTINGS = set(Settings.__struct_fields__) - {"mode"} | {"environment"}
 # Data is at risk, or a disk starts empty, if one is overlooked.
-_PROTECTIVE = ("paused", "recreate", "renamed_from", "snapshots", "clone_from")
+_PROTECTIVE = ("paused", "recreate", "renamed_from", "snapshots", "clone_from", "environment")
 _SHORTHANDS = ("version", "semver", "regexp", "set_contains")
 _CONSTRAINT_KEYS = ("attribute", "operator", "value", "distinct_hosts", "distinct_property")
 _BOOLEANS = {"1": True, "t": True, "true": True, "0": False, "f": False, "false": False}
@@ -204,9 +205,7 @@ def _topologies(doc: Document, part: Item) -> tuple[Segments, ...]:
 
 
 _READERS: dict[str, Callable[[Document, list[Item]], dict[str, Any]]] = {
-    "parameters": _map,
-    "secrets": _map,
-    "context": _map,
+    **dict.fromkeys(MAPS, _map),
     "capability": _capabilities,
     "constraint": _constraints,
     "mount_options": _mount_options,

@@ -7,10 +7,10 @@ from collections.abc import Iterable
 from functools import cached_property
 from typing import Literal
 
-from volward.manifest import syntax, tokens
+from volward.manifest import opaque, syntax, tokens
 from volward.model.spec import Problem
 from volward.model.spelling import near_miss
-from volward.source.tree import MAX_BYTES
+from volward.source.tree import MAX_BYTES, File
 
 MAX_PROBLEMS = 100
 _NOT_TEXT = re.compile("[\0\ufffd]")
@@ -24,6 +24,7 @@ class Document:
         self.problems: list[Problem] = []
         self.failed = False
         self._too_large = len(data) > MAX_BYTES
+        self.opaque = opaque.cause(data)
         text = data.decode(json.detect_encoding(data), "replace")
         self.text = text.replace("\r\n" if "\n" in text else "\r", "\n")
         self.is_json = tokens.is_json(self.text)
@@ -56,7 +57,9 @@ class Document:
             self.problems.append(problem)
 
     def parse(self) -> syntax.Block | None:
-        if self._too_large:
+        if self.opaque:
+            self.error(0, self.opaque)
+        elif self._too_large:
             self.error(0, f"larger than {MAX_BYTES >> 20} MiB, the limit for a volume file")
         elif found := _NOT_TEXT.search(self.text):
             self.error(found.start(), "not valid UTF-8 text; save the file as UTF-8")
@@ -100,6 +103,10 @@ class Document:
     def _is_unbalanced(self) -> bool:
         kinds = [token.kind for token in self.tokens]
         return "bad" in kinds or any(kinds.count(a) != kinds.count(b) for a, b in ("{}", "[]"))
+
+
+def unreadable(file: File, error: OSError) -> Problem:
+    return Problem("error", file.shown, 1, 1, f"unreadable: {error.strerror}")
 
 
 def did_you_mean(word: str, known: Iterable[str]) -> str:

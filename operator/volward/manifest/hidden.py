@@ -1,4 +1,4 @@
-"""A file that was moved into a hidden folder is not applied, and its volume is not removed."""
+"""A file that moved to a hidden folder or behind a link is not applied, nor its volume removed."""
 
 import posixpath
 import re
@@ -19,8 +19,8 @@ _MAY_BE_A_VOLUME = re.compile(rb"type\W{1,64}(?:csi|host)\b")
 class HiddenFiles:
     """Searches only while a volume has lost its file, and again only once a folder has changed."""
 
-    def __init__(self, namespace: str) -> None:
-        self._loader = Loader(namespace)
+    def __init__(self, namespace: str, environment: str = "") -> None:
+        self._loader = Loader(namespace, environment=environment)
         self._searched: tuple[Tree, Hidden] | None = None
         self._found = Desired()
         self._others: set[Hashable] = set()  # files that are known to be no volume files
@@ -101,5 +101,6 @@ def _may_matter(file: File) -> bool:
 
 
 def _warning(file: str) -> Problem:
-    message = "in a hidden folder, so its volume is neither changed nor removed; move or delete it"
+    place = "in a hidden folder" if "/." in f"/{file}".replace("/..", "") else "behind a link"
+    message = f"{place}, so its volume is neither changed nor removed; move or delete it"
     return Problem("warning", file, 1, 1, message)

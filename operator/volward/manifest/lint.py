@@ -2,7 +2,7 @@
 
 import re
 from collections import defaultdict
-from collections.abc import Iterable, Iterator
+from collections.abc import Iterable, Iterator, Mapping
 
 from volward.manifest.decode import MODE_KEYS, Keys
 from volward.manifest.document import Document, did_you_mean
@@ -42,7 +42,16 @@ _ENV_NAME = re.compile(r"[A-Za-z_][A-Za-z0-9_]*")
 
 
 class Lint:
-    def __init__(self, doc: Document, keys: Keys, volume: Volume, settings: Settings) -> None:
+    def __init__(
+        self,
+        doc: Document,
+        keys: Keys,
+        volume: Volume,
+        settings: Settings,
+        overlaid: Mapping[str, int],
+    ) -> None:
+        """`overlaid` has the offset of each key and setting that an environment gave."""
+        self.overlaid = overlaid
         self.doc, self.keys, self.volume, self.settings = doc, keys, volume, settings
         self.is_template = False
 
@@ -57,8 +66,11 @@ class Lint:
         else:
             self._host()
 
-    def _error(self, key: str, message: str) -> None:
-        self.doc.error(self.keys.get(key, self.keys["type"])[0].offset, message)
+    def _error(self, key: str, message: str, *involved: str) -> None:
+        """At the key, unless an environment has brought the error about by another one."""
+        at_key = self.keys.get(key, self.keys["type"])[0].offset
+        overlaid = (self.overlaid[name] for name in (key, *involved) if name in self.overlaid)
+        self.doc.error(next(overlaid, at_key), message)
 
     def _texts(self) -> None:
         for name, items in self.keys.items():
@@ -141,25 +153,46 @@ class Lint:
                     report = self.doc.error if count < 1 << 20 else self.doc.warn
                     report(token.offset, f'{name} has no unit, so it is {size(count)}; add "GiB"?')
         if 0 < most < least:
-            self._error("capacity_max", f"capacity_max is below capacity_min, {size(least)}")
+            self._error(
+                "capacity_max", f"capacity_max is below capacity_min, {size(least)}", "capacity_min"
+            )
         elif least and self.volume.type == "host" and "capacity_max" not in self.keys:
             self._error("capacity_min", "a host volume with capacity_min also needs capacity_max")
 
     def _settings(self) -> None:
         settings, is_csi = self.settings, self.volume.type == "csi"
         if settings.per_node and (is_csi or settings.per_alloc or self.volume.node_id):
-            self._error("volward", "per_node is for a host volume with no node_id or per_alloc")
+            self._error(
+                "volward",
+                "per_node is for a host volume with no node_id or per_alloc",
+                "per_node",
+                "per_alloc",
+                "node_id",
+            )
         if settings.per_alloc and self.volume.names_storage and settings.mode != "create":
-            self._error("volward", "every member of this set would get the same storage")
+            self._error(
+                "volward",
+                "every member of this set would get the same storage",
+                "per_alloc",
+                "external_id",
+            )
         if settings.renamed_from and settings.per_node:
-            self._error("volward", "renamed_from does not go with per_node; remove one")
+            self._error(
+                "volward",
+                "renamed_from does not go with per_node; remove one",
+                "renamed_from",
+                "per_node",
+            )
         elif "/" in settings.renamed_from or settings.renamed_from in DOT_NAMES:
-            self._error("volward", "Nomad's API cannot address the ID in renamed_from")
+            self._error(
+                "volward", "Nomad's API cannot address the ID in renamed_from", "renamed_from"
+            )
         if settings.on_remove == "delete" and any(map(is_literal, self.volume.secrets.values())):
             self._error(
                 "secrets",
                 'on_remove = "delete" needs these secrets after the file is gone; '
                 "write each as ${nomad:PATH#ITEM} or ${env:NAME}",
+                "on_remove",
             )
 
     def _csi(self) -> None:
@@ -168,14 +201,16 @@ class Lint:
         elif self.volume.plugin_id in DOT_NAMES:
             self._error("plugin_id", "Nomad's API cannot address a plugin named . or ..")
         if self.volume.snapshot_id and self.volume.clone_id:
-            self._error("clone_id", "Nomad takes snapshot_id or clone_id, not both")
+            self._error("clone_id", "Nomad takes snapshot_id or clone_id, not both", "snapshot_id")
 
     def _host(self) -> None:
         volume = self.volume
         if volume.node_id and not self.is_template and not _UUID.fullmatch(volume.node_id):
             self._error("node_id", "node_id is the node's full ID; see nomad node status -verbose")
         if self.settings.mode == "register" and not volume.host_path:
-            self._error("type", 'mode = "register" needs host_path, and node_id or per_node')
+            self._error(
+                "type", 'mode = "register" needs host_path, and node_id or per_node', "mode"
+            )
         if any(each.operator.startswith("distinct_") for each in volume.constraints):
             self._error("constraint", "Nomad refuses distinct_ constraints here; use per_alloc")
 

@@ -25,7 +25,7 @@ def read(doc: Document, items: list[Item], *, defaults: bool = False) -> dict[st
     """The settings that the block gives, as fields of `Settings`."""
     found: dict[str, Any] = {}
     body = [pair for item in items for each in values.blocks(doc, item) for pair in each]
-    for item in values.known(doc, body, _READERS):
+    for item in values.known(doc, body, (*_READERS, "environment")):
         if item.key in _REPEATABLE and item.key in found:
             found[item.key] += _READERS[item.key](doc, item)
         elif item.key in found:
@@ -137,6 +137,7 @@ _READERS: dict[str, Callable[[Document, Item], object]] = {
     "renamed_from": values.verbatim,
     "ignore": _ignore,
     "paused": values.boolean,
+    "skip": values.boolean,
     "per_alloc": _per_alloc,
     "per_node": values.boolean,
     "exclude": _one_or_more,
@@ -147,3 +148,4 @@ _READERS: dict[str, Callable[[Document, Item], object]] = {
     "window": window.read,
     "max_capacity": _max_capacity,
 }
+NAMES = tuple(_READERS)

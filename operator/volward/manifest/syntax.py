@@ -24,7 +24,7 @@ class Item(Struct, frozen=True):
     key: str
     offset: int
     value: "Value"
-    labelled: bool = False
+    labels: tuple[str, ...] = ()
 
 
 class Block(Struct, frozen=True):
@@ -163,8 +163,11 @@ def _block(outline: dict[str, Any], tokens: list[Token], json: bool) -> Block:
         key = tokens[index]
         if (json and key.kind != "string") or key.kind + key.text in ("wordtrue", "wordfalse"):
             raise MalformedError(key.offset, "this key needs quotes")
-        labelled = tokens[index + 1].kind in ("string", "word")
-        items.append(Item(key.text, key.offset, _value(inner, tokens, json), labelled))
+        end = index + 1
+        while tokens[end].kind in ("string", "word"):
+            end += 1
+        labels = tuple([each.text for each in tokens[index + 1 : end]])
+        items.append(Item(key.text, key.offset, _value(inner, tokens, json), labels))
     return Block(items)
 
 

@@ -90,7 +90,7 @@ def blocks(doc: Document, item: Item, *, listed: bool = False) -> Iterator[list[
     if isinstance(item.value, list) and (listed or doc.is_json):
         values = item.value
     for value in values:
-        if item.labelled:
+        if item.labels:
             doc.error(item.offset, f"Nomad drops a block with a label; write {item.key} {{ … }}")
         elif isinstance(value, Block):
             check_repeats(doc, value.items)

@@ -152,6 +152,7 @@ class Decision(Struct, frozen=True):
     ops: tuple[Op, ...] = ()  # the next steps only; the pass then looks again
     file: str = ""
     line: int = 0
+    overlaid_at: str = ""  # the file and line, if an environment gave the first value that changes
     mode: str = ""
     disk: str = ""  # the external ID, or a host volume's ID
     asked: str = ""  # a digest of the file and its settings, secrets apart
@@ -220,6 +221,7 @@ class Plan(Struct, frozen=True):
     freeze: Freeze | None = None
     node_names: dict[str, str] = {}
     retired: tuple[Entry, ...] = ()
+    environment: str = ""
 
     @property
     def steps(self) -> tuple[Decision, ...]:

@@ -41,6 +41,7 @@ class Event(Struct, frozen=True, kw_only=True, omit_defaults=True):
     disk: str = ""
     old_disk: str = ""
     retired_as: str = ""  # the ID that the old disk has had since
+    purged: str = ""  # the ID of the retired disk that this deleted, in place of the volume
     stops: tuple[JobStop, ...] = ()
 
     @property
@@ -67,11 +68,16 @@ def is_named(key: Key, name: str) -> bool:
 
 
 def about(events: Iterable[Event], name: str) -> list[Event]:
-    """Those of one volume or set, with the ones from before it was renamed."""
+    """Those of one volume, set or retired disk, with the ones from before it was renamed."""
     found: list[Event] = []
     former: set[Key] = set()
     for event in reversed(list(events)):
-        if is_named(event.volume, name) or event.volume in former:
+        others = filter(None, (event.former_id, event.retired_as, event.purged))
+        if not (is_named(event.volume, name) or event.volume in former):
+            found += [event] * any(
+                is_named(event.volume._replace(id=each), name) for each in others
+            )
+        else:
             found.append(event)
             former |= {event.volume._replace(id=event.former_id)} if event.former_id else set()
     return found[::-1]

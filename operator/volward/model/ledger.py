@@ -468,12 +468,13 @@ class Entry(Struct, frozen=True, omit_defaults=True, forbid_unknown_fields=True)
         return replace(self, retirement=replace(self._retirement, **changed))
 
 
-class Pin(Struct, frozen=True, forbid_unknown_fields=True):
+class Pin(Struct, frozen=True, forbid_unknown_fields=True, omit_defaults=True):
     """Where the files came from when they were last applied."""
 
     origin: Origin
     commit: str
     namespace: str
+    environment: str = ""  # a version that knows none refuses the field, and so writes nothing
 
 
 class Ledger(Struct, frozen=True):

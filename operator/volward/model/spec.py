@@ -1,5 +1,6 @@
 """What the files say, and where they came from."""
 
+import re
 from functools import cache, cached_property
 from typing import Literal
 
@@ -11,6 +12,7 @@ from volward.model.usage import split_index
 from volward.model.volume import Key, Mode, Volume
 
 MAX_MEMBERS = 1000
+ENVIRONMENT_NAME = re.compile(r"[A-Za-z0-9_-]{1,64}")
 OnRemove = Literal["retain", "delete"]
 # Never add to these: reviewed plan IDs and remembered refusals are digests of them.
 _FIRST_SETTINGS = (
@@ -63,6 +65,7 @@ class Settings(Struct, frozen=True):
     restart_jobs: tuple[str, ...] = ()
     window: Window | None = None
     max_capacity: int = 0
+    skip: bool = False
 
     @property
     def is_set(self) -> bool:
@@ -95,6 +98,8 @@ class Spec(Struct, frozen=True):
     member_of: Key | None = None  # the set that it belongs to
     index: int | None = None  # its place in a per_alloc set
     spare: bool = False  # beyond the set's present size: kept, but never created
+    # The file and line of each value that an environment gave: by key, or as `parameters.pool`.
+    overlaid: dict[str, str] = {}
 
     @property
     def former_key(self) -> Key | None:
@@ -165,13 +170,16 @@ class Desired(Struct, frozen=True, dict=True):
     specs: tuple[Spec, ...] = ()
     problems: tuple[Problem, ...] = ()
     held: frozenset[Key] = frozenset()  # named by a file that is excluded or in error
-    paths: frozenset[str] = frozenset()  # what exists, read or not
+    paths: frozenset[str] = frozenset()  # what exists, read or not, and is not skipped
     unread: frozenset[str] = frozenset()  # excluded files, links and submodules
     uncommitted: frozenset[str] = frozenset()  # the file itself, or a volward.hcl above it
     origin: Origin = Origin("", ())
     revision: str = ""
     held_specs: tuple[Spec, ...] = ()  # read, and not to be applied: they can only withdraw consent
     windows: dict[str, Window | None] = {}  # by the folder whose volward.hcl has it
+    environment: str = ""  # that the files were read for
+    environments: frozenset[str] = frozenset()  # all that they know
+    opaque: tuple[str, ...] = ()  # files that are encrypted or elsewhere, and may declare anything
 
     @cached_property
     def has_errors(self) -> bool:

@@ -12,6 +12,7 @@ from volward.report import history, phrases
 _MOST_LINES = 6  # of each kind; with these, a message fits Discord's 2,000 characters
 _LONGEST_LINE = 240
 _ROOM = 1700
+_IS = {"blocked": "is blocked", "failed": "has failed"}
 # Where a chat would see a mention, a command, a tag or a link begin.
 _LIVE = re.compile(r"[@<#]|(?<!\w)/(?=\w)|[.:](?=[^\s\d])|\.(?=\d+\.)|\](?=[(\[])")
 _BREAK = "\u200b"  # a space of no width
@@ -32,11 +33,11 @@ def news(
     name: str, done: Sequence[Event], troubled: Sequence[Trouble], recovered: Sequence[Trouble]
 ) -> Message:
     counts: Counter[str] = Counter(each.state for each in troubled)
-    counts.update(phrases.past(each.action) for each in done)
+    counts.update(history.outcome(each) for each in done)
     counts.update("recovered" for _ in recovered)
     at_stake_first = sorted(done, key=lambda each: (each.data == "kept", not each.stops))
     kinds = (
-        [f"{each.subject} is {each.state}: {each.reason}" for each in troubled],
+        [f"{each.subject} {_IS[each.state]}: {each.reason}" for each in troubled],
         [f"{each.subject} has recovered" for each in recovered],
         [history.line(each) for each in at_stake_first],
     )

@@ -11,6 +11,7 @@ from typing import NamedTuple
 
 import msgspec
 from msgspec import Struct
+from msgspec.structs import replace
 
 from volward.cluster.variables import Variables
 from volward.model.decision import TROUBLE_FIRST, Exit, Plan
@@ -33,6 +34,7 @@ class Sent(Struct, frozen=True):
     verdict: Verdict = Verdict("pending", "")
     updates: int = 0
     overtaken: tuple[str, ...] = ()  # and without a result yet
+    failed: tuple[str, ...] = ()  # overtaken by one that failed, so a later success is theirs too
 
 
 def verdict(plan: Plan) -> Verdict:
@@ -40,8 +42,9 @@ def verdict(plan: Plan) -> Verdict:
     undone = (d for d in plan.decisions if d.state not in ("in_sync", "done", "paused") or d.alarm)
     # Of the waits, a window's is the one that tells until when.
     ranked = sorted(undone, key=lambda d: (TROUBLE_FIRST.index(d.state), d.cause != "window"))
-    lines = [*errors, *(f"{phrases.name(d)}: {d.reason or d.action}" for d in ranked)]
-    more = f"(1 of {len(lines)}) " if len(lines) > 1 else ""
+    whys = (phrases.why(d) if d.state == "blocked" else d.reason or d.action for d in ranked)
+    lines = [*errors, *(f"{phrases.name(d)}: {why}" for d, why in zip(ranked, whys, strict=True))]
+    more = f"{len(lines)} to resolve, first " if len(lines) > 1 else ""
     if plan.exit in (Exit.ERROR, Exit.BLOCKED):
         return Verdict("failure", phrases.printable(more + lines[0]))
     if ranked and ranked[0].state == "ready":
@@ -58,15 +61,19 @@ def posts(sent: Sent, history: Sequence[str], now: Verdict) -> Iterator[tuple[st
         unseen = takewhile(sent.commit.__ne__, history[1:]) if sent.commit in history else ()
         last = [sent.commit] if sent.commit and sent.verdict.state == "pending" else []
         overtaken = dict.fromkeys((*list(unseen)[:MOST_OVERTAKEN], *last, *sent.overtaken))
-        sent = Sent(commit, now, 1, tuple(e for e in overtaken if e != commit)[:_MOST_PENDING])
+        pending = tuple(each for each in overtaken if each != commit)[:_MOST_PENDING]
+        sent = Sent(commit, now, 1, pending, tuple(e for e in sent.failed if e != commit))
         yield commit, now, sent
     elif _is_news(sent, now):
-        sent = Sent(commit, now, sent.updates + 1, sent.overtaken)
+        sent = replace(sent, verdict=now, updates=sent.updates + 1)
         yield commit, now, sent
     result = Verdict(sent.verdict.state, f"with {commit[:7]}: {sent.verdict.text}")
+    if result.state == "success":
+        sent = replace(sent, overtaken=(*sent.overtaken, *sent.failed), failed=())
     while is_final and sent.overtaken:
         earlier, *rest = sent.overtaken
-        sent = Sent(commit, sent.verdict, sent.updates, tuple(rest))
+        failed = (earlier, *sent.failed)[:_MOST_PENDING] if result.state == "failure" else ()
+        sent = replace(sent, overtaken=tuple(rest), failed=failed)
         yield earlier, result, sent
 
 

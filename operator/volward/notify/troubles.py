@@ -18,6 +18,7 @@ class Trouble(Struct, frozen=True, omit_defaults=True):
     subject: str
     state: Literal["blocked", "failed"]
     reason: str = ""  # not stored
+    cause: str = ""  # of a block. A failure may have another at each try
 
     @property
     def key(self) -> str:
@@ -41,13 +42,14 @@ def turns(plan: Plan, told: Mapping[str, Trouble]) -> Turns:
     has_errors, states = bool(now), {}
     for each in plan.decisions:
         if each.state == "blocked" or each.state == "failed":
-            volume = Trouble(each.key.type, phrases.name(each), each.state, each.reason)
+            cause = each.cause if each.state == "blocked" else ""
+            volume = Trouble(
+                each.key.type, phrases.name(each), each.state, phrases.why(each), cause
+            )
             now[volume.key] = volume
         elif told:
             states[f"{each.key.type} {phrases.name(each)}"] = each.state
-    troubled = [
-        each for key, each in now.items() if key not in told or told[key].state != each.state
-    ]
+    troubled = [each for key, each in now.items() if told.get(key) != replace(each, reason="")]
     over = [each for key, each in told.items() if key not in now]
     recovered = [e for e in over if e.kind == "file" or states.get(e.key) in ("in_sync", "done")]
     gone = [e for e in over if e.kind != "file" and e.key not in states and not has_errors]

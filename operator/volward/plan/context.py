@@ -114,6 +114,7 @@ class VolumeContext(Struct, frozen=True):
             ops=ops,
             file=self.spec.file,
             line=self.spec.lines.get(changes[0].setting, 0) if changes else 0,
+            overlaid_at=self.spec.overlaid.get(changes[0].field, "") if changes else "",
             mode=self.mode,
             plugin=(have or self.want).plugin_id,
             disk=have.disk_id if have else "",

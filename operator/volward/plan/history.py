@@ -69,8 +69,11 @@ def _begun(inputs: PlanInputs, decision: Decision, revision: str, by: str) -> Be
         revision=revision,
         by=by,
         old_disk=decision.disk,
+        purged=key.id if is_purge else "",
     )
     path = "" if is_purge else _edited_file(inputs, decision, entry)
+    if path in inputs.desired.uncommitted:
+        event = replace(event, revision="")
     before = _appearance(inputs, key, decision.action) or ""
     return Begun(key=key, event=event, asked=decision.asked, before=before, path=path)
 
@@ -87,7 +90,7 @@ def _edited_file(inputs: PlanInputs, decision: Decision, entry: Entry | None) ->
     is_as_applied = spec and entry and entry.disk and entry.applied == masked(spec.volume)
     if is_as_applied and not (decision.action == "recreate" and not decision.alarm):
         return ""
-    return "" if path in inputs.desired.uncommitted else path
+    return path
 
 
 def _refreshed(inputs: PlanInputs, event: Event, decision: Decision) -> Event:

@@ -77,6 +77,7 @@ def plan(inputs: PlanInputs) -> Plan:
         freeze=frozen,
         node_names={node.id: node.name for node in inputs.cluster.nodes.values()},
         retired=tuple(entry for entry in entries.values() if entry.retirement),
+        environment=inputs.desired.environment,
     )
 
 

@@ -1,5 +1,6 @@
 """Keeps the history for a reconciler. Trouble with it holds up no volume."""
 
+import re
 from collections.abc import Collection, Iterator, Sequence
 from itertools import groupby
 
@@ -15,6 +16,8 @@ from volward.plan import history
 from volward.plan.inputs import PlanInputs
 from volward.reconcile.state import StateReader
 from volward.source.tree import Tree
+
+_MOST_SEARCHES = 20  # each is a git process
 
 log = structlog.get_logger()
 
@@ -71,12 +74,21 @@ def _with_commits(tree: Tree, ended: Sequence[Begun]) -> Iterator[Event]:
     for revision, group in groupby(by_revision, key=lambda each: each.event.revision):
         records = list(group)
         paths = {each.path for each in records if each.path}
-        commits = tree.last_edits(revision, paths) if revision and paths else {}
+        commits = tree.last_edits(revision, paths, "") if revision and paths else {}
         for each in records:
             commit = commits.get(each.path)
-            told = (
-                {"revision": commit.id, "author": commit.author, "subject": commit.subject}
-                if commit
-                else {}
-            )
-            yield replace(each.event, **told)
+            if commit and len(records) <= _MOST_SEARCHES and (word := _changed_key(each.event)):
+                # While the change waited, somebody else may have edited another line.
+                commit = tree.last_edits(revision, [each.path], word).get(each.path, commit)
+            if commit:
+                yield replace(
+                    each.event, revision=commit.id, author=commit.author, subject=commit.subject
+                )
+            else:
+                yield replace(each.event, revision="") if each.path else each.event
+
+
+def _changed_key(event: Event) -> str:
+    """As it stands in the file, or the last word of it."""
+    words = re.findall("[A-Za-z0-9_]+", event.changes[0].field) if event.changes else []
+    return words[-1] if words and event.action in ("expand", "update", "recreate") else ""

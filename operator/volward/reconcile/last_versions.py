@@ -13,8 +13,8 @@ from volward.source.tree import DEFAULTS_FILE, Tree
 
 
 class LastVersions:
-    def __init__(self, namespace: str) -> None:
-        self._namespace = namespace
+    def __init__(self, namespace: str, environment: str = "") -> None:
+        self._namespace, self._environment = namespace, environment
         self._specs: dict[Hashable, tuple[Spec, ...]] = {}
 
     def read(self, tree: Tree, ledger: Ledger, desired: Desired) -> tuple[Spec, ...]:
@@ -35,7 +35,7 @@ class LastVersions:
         return (*(spec for specs in self._specs.values() for spec in specs), *retained)
 
     def _load(self, tree: Tree, known: set[str]) -> tuple[Spec, ...]:
-        desired = Loader(self._namespace).load(tree, known)
+        desired = Loader(self._namespace, environment=self._environment).load(tree, known)
         return *desired.specs, *desired.held_specs
 
 

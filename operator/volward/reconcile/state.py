@@ -19,6 +19,7 @@ from volward.cluster.variables import Variables
 from volward.cluster.volumes import backing
 from volward.manifest.hidden import HiddenFiles
 from volward.manifest.loader import Loader
+from volward.model.errors import VolwardError
 from volward.model.ledger import Entry, Ledger
 from volward.model.live import ClusterState, Plugin
 from volward.model.secrets import Reference, references
@@ -29,7 +30,7 @@ from volward.model.usage import split_index
 from volward.model.volume import STAGING_PREFIX, Key, Volume, VolumeType
 from volward.plan import sets
 from volward.plan.inputs import PlanInputs, Policy
-from volward.plan.rules import consent
+from volward.plan.rules import consent, source
 from volward.plan.snapshots import keep
 from volward.reconcile.last_versions import LastVersions
 from volward.source.tree import NO_FILES, Tree
@@ -43,6 +44,7 @@ class Options:
     allow_env: tuple[str, ...] = ()
     policy: Policy = field(default_factory=Policy)
     actor: str = ""  # who runs this process, for the history
+    environment: str = ""
 
 
 @dataclass
@@ -76,9 +78,11 @@ class StateReader:
         self.secrets = SecretReader(self.variables, options.allow_env)
         self.observer = Observer(nomad)
         self._copy_runs = CopyRunReader(nomad, self.observer.usage)
-        self.loader = Loader(options.policy.namespace, options.exclude)
-        self._hidden = HiddenFiles(options.policy.namespace)
-        self._last_versions = LastVersions(options.policy.namespace)
+        namespace, environment = options.policy.namespace, options.environment
+        self.loader = Loader(namespace, options.exclude, environment=environment)
+        self._hidden = HiddenFiles(namespace, environment)
+        self._last_versions = LastVersions(namespace, environment)
+        self.has_wrong_environment = False  # in the last read
         self._scope: _Scope | None = None
         self.tree = NO_FILES  # of the last read
 
@@ -131,6 +135,16 @@ class StateReader:
             hidden_freeze=freeze.path if freeze.is_hidden else "",
         )
 
+    def load(self, tree: Tree, ledger: Ledger, known: Collection[str] = ()) -> Desired:
+        """Raises unless the files were read for the ledger's environment."""
+        desired = self.loader.load(tree, known)
+        if tree is not NO_FILES:
+            why = source.wrong_environment(desired, ledger, self.options.policy)
+            self.has_wrong_environment = bool(why)
+            if why:
+                raise VolwardError(why)
+        return desired
+
     def cluster_with(self, keys: Collection[Key], ledger: Ledger) -> ClusterState:
         """What Nomad has of these volumes, whether or not a file declares them."""
         survey = self.observer.survey(sorted({(key.type, key.namespace) for key in keys}), ())
@@ -151,7 +165,7 @@ class StateReader:
     def _scope_of(self, tree: Tree, ledger: Ledger) -> _Scope:
         entries = ledger.entries.values()
         known = {entry.path for entry in entries if entry.disk and not entry.retirement}
-        desired = self.loader.load(tree, known)
+        desired = self.load(tree, ledger, known)
         prune = self.options.policy.prune
         desired = self._hidden.hold(tree, desired, dict(_last_files(entries, prune=prune)))
         declared = {spec.key for spec in desired.specs}

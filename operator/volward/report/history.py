@@ -36,11 +36,18 @@ def fields(event: Event) -> dict[str, object]:
         "disk": event.disk,
         "old_disk": event.old_disk,
         "retired_as": event.retired_as,
+        "purged": event.purged,
         "stops": [{"job": s.job, "since": s.since, "seconds": s.seconds} for s in event.stops],
     }
 
 
 def outcome(event: Event) -> str:
+    if (
+        event.state == "done"
+        and event.action == "delete"
+        and (event.purged or event.data == "retired")
+    ):
+        return "old disk purged" if event.purged else "retired"
     if event.state == "done":
         return phrases.past(event.action)
     return f"{event.action} {'undone' if event.state == 'in_sync' else event.state}"
@@ -49,7 +56,8 @@ def outcome(event: Event) -> str:
 def details(event: Event) -> Iterator[str]:
     """What changed, what became of the data and of the jobs, and who asked for it."""
     yield from map(phrases.change, event.changes)
-    is_said_below = event.action == "expand" or (event.action, event.data) == ("recreate", "copied")
+    is_copy = (event.action, event.data) == ("recreate", "copied")
+    is_said_below = event.action == "expand" or is_copy or event.purged
     if event.reason and not (is_said_below and event.state == "done"):
         yield event.reason
     yield from _consequences(event)
@@ -64,14 +72,16 @@ def details(event: Event) -> Iterator[str]:
 
 def line(event: Event) -> str:
     """For a message, which has room for little."""
-    what = ", ".join(map(phrases.change, event.changes)) or event.reason
+    what = ", ".join(map(phrases.change, event.changes)) or ("" if event.purged else event.reason)
     who = [f"{event.revision[:7]} by {event.author}"] if event.author else []
     told = "; ".join(filter(None, (what[:90], *_consequences(event), *who)))
     return f"{event.volume} {outcome(event)}: {told}"
 
 
 def _consequences(event: Event) -> Iterator[str]:
-    if told := _DATA.get((event.data, event.means)):
+    if event.purged:
+        yield f"{event.purged} is deleted for good" if event.state == "done" else event.purged
+    elif told := _DATA.get((event.data, event.means)):
         yield told
     elif event.data == "erased":
         yield "the data is GONE"

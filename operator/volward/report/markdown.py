@@ -12,7 +12,7 @@ LIMIT = 65_536  # GitHub's, for one comment
 _LONGEST_LINE = 1000
 
 
-def plan(shown: Plan) -> str:
+def plan(shown: Plan, limit: int = LIMIT) -> str:
     blocks = [[f"! {phrases.printable(str(shown.freeze))}"]] if shown.freeze else []
     blocks += [
         [f"! {unstyle(line)}"]
@@ -31,12 +31,13 @@ def plan(shown: Plan) -> str:
     ]
     blocks += [[f"# {line}"] for line in phrases.unchecked_secrets(shown)]
     revision = f" at `{shown.revision[:12]}`" if shown.revision else ""
-    return document(phrases.tally(shown), blocks, f"Plan `{shown.id}`{revision}")
+    where = f"`{shown.environment}`: " if shown.environment else ""
+    return document(where + phrases.tally(shown), blocks, f"Plan `{shown.id}`{revision}", limit)
 
 
-def document(title: str, blocks: Iterable[list[str]], footer: str = "") -> str:
+def document(title: str, blocks: Iterable[list[str]], footer: str = "", limit: int = LIMIT) -> str:
     kept: list[str] = []
-    room, left_out = LIMIT - 3 * _LONGEST_LINE - 500, 0
+    room, left_out = limit - 3 * _LONGEST_LINE - 500, 0
     for block in blocks:
         lines = [line[:_LONGEST_LINE] for line in block]
         room -= sum(len(line.encode(errors="replace")) + 1 for line in lines)

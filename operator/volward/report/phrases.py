@@ -69,6 +69,12 @@ def heading(decision: Decision) -> tuple[str, str]:
     return "!" if decision.state in ("blocked", "failed") else "?", decision.state
 
 
+def why(decision: Decision) -> str:
+    """For a place that has one line for a volume."""
+    changes = ", ".join(map(change, decision.changes))[:80]
+    return ": ".join(filter(None, (changes, decision.reason or decision.action)))
+
+
 def past(action: str) -> str:
     return _PAST.get(action, action + "d")
 
@@ -78,6 +84,8 @@ def name(decision: Decision) -> str:
 
 
 def place(decision: Decision) -> str:
+    if at := decision.overlaid_at:
+        return at if at.rpartition(":")[0] == decision.file else f"{decision.file}, {at}"
     troubled = decision.line and decision.state not in ("ready", "done")
     return f"{decision.file}:{decision.line}" if troubled else decision.file
 

@@ -2,12 +2,14 @@
 
 import json
 from collections.abc import Iterable, Iterator, Sequence
+from posixpath import basename
 from typing import NamedTuple
 
 from msgspec import Struct
 
 from volward.model import history as events
 from volward.model.copy_job import JobKey
+from volward.model.decision import State
 from volward.model.history import Event
 from volward.model.live import Live
 from volward.model.secrets import masked
@@ -58,8 +60,16 @@ def detail(inputs: PlanInputs, key: Key, row: Row | None, past: Iterable[Event])
         where = entry.path if entry else ""
         why = "no file here declares it" if isinstance(found, tuple) else found.reason
         node = have.node_id if have else node
+        errors = (each for each in inputs.desired.problems if each.severity == "error")
+        broken = next((e for e in errors if where and basename(e.file) == basename(where)), None)
+        state: State = "failed" if broken else "in_sync"
         row = Row(
-            *key[:3], "in_sync", reason=why, node=node, node_name=inputs.node_name(node), file=where
+            *key[:3],
+            state,
+            reason=str(broken or why),
+            node=node,
+            node_name=inputs.node_name(node),
+            file=where,
         )
     retired = inputs.retired_from(key) if key.type == "csi" else inputs.once_named(key.id)
     own = (each for each in events.about(past, str(key)) if each.volume.type == key.type)

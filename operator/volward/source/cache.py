@@ -3,7 +3,7 @@
 import shutil
 import tempfile
 import time
-from collections.abc import Iterator
+from collections.abc import Callable, Collection, Iterator
 from contextlib import contextmanager, suppress
 from pathlib import Path
 
@@ -11,17 +11,38 @@ from volward.source import git
 from volward.source.git import GitError, Repository
 
 _ABANDONED_AFTER = 10 * git.TIMEOUT
+SLACK = 64 << 20  # what the cache may have beyond twice its size when it was new
 
 
 class Cache:
-    def __init__(self, folder: Path) -> None:
-        self.repo = Repository(folder, bare=True)
+    def __init__(
+        self, folder: Path, supply: Callable[[Collection[str]], None] = lambda blobs: None
+    ) -> None:
+        self.repo = Repository(folder, bare=True, supply=supply)
 
     def create_if_missing(self) -> None:
         if not self.repo.folder.exists():
             with self._explained():
                 self.repo.folder.mkdir(parents=True, exist_ok=True, mode=0o700)
             self.repo.run("init", "--quiet", "--bare")
+
+    def has_empty_packs(self) -> bool:
+        """As after a power cut. git would fetch around them, and complain of them for ever."""
+        with self._explained():
+            return any(
+                not each.stat().st_size for each in self.repo.folder.glob("objects/pack/*.idx")
+            )
+
+    def has_outgrown(self) -> bool:
+        """git never drops an object from a partial clone, so only a new cache is a smaller one."""
+        counts = dict(
+            line.split(": ") for line in self.repo.run("count-objects", "-v").splitlines()
+        )
+        size = sum(int(counts.get(name, 0)) << 10 for name in ("size", "size-pack", "size-garbage"))
+        when_new = self.repo.ask("config", "--int", "volward.size")
+        if when_new is None:
+            self.repo.run("config", "volward.size", str(size))
+        return when_new is not None and size > 2 * int(when_new) + SLACK
 
     @contextmanager
     def draft(self) -> Iterator[Repository]:

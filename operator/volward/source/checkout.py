@@ -9,7 +9,8 @@ from msgspec.structs import replace
 
 from volward.model.history import Commit
 from volward.model.spec import Origin
-from volward.source import commits, edits, git
+from volward.source import commits, edits, git, linked
+from volward.source.links import Behind
 from volward.source.removals import Removals
 from volward.source.tree import EXTENSIONS, HISTORY, Tree, valid_text
 
@@ -47,13 +48,27 @@ class Checkout:
         markers = (self._git_folder / name for name in _WORK_MARKERS)
         return next((valid_text(str(each)) for each in markers if os.path.lexists(each)), "")
 
-    def complete(self, tree: Tree, paths: Sequence[Path]) -> Tree:
-        """Adds the remote, the history and what is not committed to a tree read from `paths`."""
-        listed = (self._git.ask("ls-files", "-t", "-z") or "").split("\0")
-        index = {each[2:]: each[0] for each in listed if each.endswith(EXTENSIONS)}
+    @property
+    def submodules(self) -> set[str]:
+        return {path for path, details in self._index.items() if details[2:5] == "160"}
+
+    @cached_property
+    def _index(self) -> dict[str, str]:
+        """The tag and mode of what may be read, and of each link and submodule."""
+        listed = (self._git.ask("ls-files", "-t", "--stage", "-z") or "").split("\0")[:-1]
+        found = (each.split("\t", 1) for each in listed)
+        return {path: own for own, path in found if path.endswith(EXTENSIONS) or own[2:5] != "100"}
+
+    def complete(self, tree: Tree, paths: Sequence[Path], behind: Behind | None = None) -> Tree:
+        """Adds the remote, the history and what is not committed to a tree read from `paths`.
+
+        `behind` is what its links lead to, if they were followed.
+        """
         # A sparse checkout lacks files that nobody removed.
-        sparse = (self.root / path for path, kind in index.items() if kind == "S")
-        left_out = {self.ledger_path(path) for path in sparse if not path.exists()}
+        sparse = [path for path, details in self._index.items() if details[0] == "S"]
+        sparse = [path for path in sparse if not os.path.lexists(self.root / path)]
+        sparse += [each for path in sparse for each in behind.paths_to(path)] if behind else []
+        left_out = {self.ledger_path(self.root / path) for path in sparse}
         log = self._git.ask("rev-list", f"--max-count={HISTORY}", "HEAD", "--")
         history = tuple((log or "").split())
         tree = replace(
@@ -67,33 +82,41 @@ class Checkout:
         )
         if self._remote:
             found = frozenset(file.path for file in tree.files)
-            tree = replace(tree, uncommitted=self._uncommitted(found, index))
+            tree = replace(tree, uncommitted=self._uncommitted(found, behind))
         if not history and self._git_folder.is_dir() and not os.listdir(self._git_folder):
             return tree  # an empty .git only marks the top folder
         prefix = "" if self._remote else valid_text(os.path.join(self.root, ""))
         tops = [path.relative_to(self.root).as_posix() for path in paths]
-        return replace(
+        tree = replace(
             tree,
             last_versions=Removals(self._git, tree, tops, prefix).last_versions,
             last_edits=partial(self._last_edits, prefix),
         )
+        return linked.with_history(tree, self._git, behind, prefix) if behind else tree
 
-    def _last_edits(self, prefix: str, revision: str, paths: Collection[str]) -> dict[str, Commit]:
+    def _last_edits(
+        self, prefix: str, revision: str, paths: Collection[str], word: str
+    ) -> dict[str, Commit]:
         """No commit is named for a file that has been edited since."""
-        found = edits.last_edits(self._git, prefix, revision, paths)
+        found = edits.last_edits(self._git, prefix, revision, paths, word)
         status = self._git.ask("--no-optional-locks", "status", "-z", "--no-renames", "-uno") or ""
         edited = {prefix + valid_text(each[3:]) for each in status.split("\0")}
         return {path: commit for path, commit in found.items() if path not in edited}
 
-    def _uncommitted(self, found: frozenset[str], index: dict[str, str]) -> frozenset[str]:
+    def _uncommitted(self, found: frozenset[str], behind: Behind | None) -> frozenset[str]:
         """The files that were found and are new or edited, and those that only HEAD has."""
         status = self._git.ask("--no-optional-locks", "status", "-z", "--no-renames", "-uno")
         if status is None:
             return found
-        edits = [each for each in status.split("\0") if each.endswith(EXTENSIONS)]
-        unedited = set(map(valid_text, index.keys() - {each[3:] for each in edits}))
-        deleted = (valid_text(each[3:]) for each in edits if "D" in each[:2])
-        return (found - unedited).union(deleted)
+        # Where links are followed, anything that is gone may have been one.
+        edits = [each for each in status.split("\0") if behind or each.endswith(EXTENSIONS)]
+        unedited = self._index.keys() - {each[3:] for each in edits}
+        deleted = [each[3:] for each in edits if "D" in each[:2]]
+        if behind:
+            clean = {p for p, e in behind.files.items() if unedited.issuperset((e.path, *e.links))}
+            unedited = unedited - behind.files.keys() | clean
+            deleted += [each for path in deleted for each in behind.paths_to(path)]
+        return found.difference(map(valid_text, unedited)).union(map(valid_text, deleted))
 
     @cached_property
     def _remote(self) -> str:

@@ -15,14 +15,27 @@ _LONGEST = 100
 
 
 def last_edits(
-    repo: Repository, prefix: str, revision: str, paths: Collection[str]
+    repo: Repository, prefix: str, revision: str, paths: Collection[str], word: str
 ) -> dict[str, Commit]:
     """Of as many as git can tell. `prefix` is what the paths have before the repository's own."""
     wanted = {path.removeprefix(prefix): path for path in paths if path.startswith(prefix)}
     found: dict[str, Commit] = {}
     options = "-z", "--no-renames", "--no-show-signature", "--name-only", "--format=/%H %aN%n%s"
+    pickaxe = [f"-G{word}"] if word else []
     only = list(wanted) if len(wanted) <= MAX_PATHSPECS else []
-    log = "log", *options, f"--max-count={_MOST_COMMITS}", "--end-of-options", revision, "--", *only
+    # A partial clone lacks the blob of a .mailmap.
+    log = (
+        "-c",
+        "mailmap.blob=",
+        "log",
+        *options,
+        *pickaxe,
+        f"--max-count={_MOST_COMMITS}",
+        "--end-of-options",
+        revision,
+        "--",
+        *only,
+    )
     with suppress(GitError), repo.start("--literal-pathspecs", *log) as process:
         assert process.stdout
         commit = Commit("")

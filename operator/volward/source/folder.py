@@ -3,7 +3,7 @@
 import os
 import re
 import time
-from collections.abc import Callable, Hashable, Sequence
+from collections.abc import Callable, Collection, Hashable, Iterator, Mapping, Sequence
 from functools import partial
 from pathlib import Path
 from typing import NamedTuple
@@ -12,7 +12,9 @@ from msgspec.structs import replace
 
 from volward.model.errors import VolwardError
 from volward.model.spec import Origin, Problem, Unsettled
+from volward.source import linked, links
 from volward.source.checkout import Checkout, is_root
+from volward.source.commits import is_walked
 from volward.source.tree import DEFAULTS_FILE, EXTENSIONS, MAX_BYTES, File, Hidden, Tree, valid_text
 
 SETTLE_FOR = 3.0  # seconds between the two reads that must agree before a file counts as removed
@@ -26,9 +28,10 @@ class _Read(NamedTuple):
     undisturbed: bool  # git was not at work, and no folder changed meanwhile
 
 
-def read(paths: Sequence[str]) -> Tree:
-    first = _read(paths)
-    return replace(first.tree, unsettled=_Settling(first, partial(_read, tuple(paths))).check)
+def read(paths: Sequence[str], *, follow_links: bool = False) -> Tree:
+    once = partial(_read, tuple(paths), follow_links)
+    first = once()
+    return replace(first.tree, unsettled=_Settling(first, once).check)
 
 
 class _Settling:
@@ -72,17 +75,17 @@ class _Settling:
         return again.undisturbed and again.tree.stamp == self._first.tree.stamp  # guard: two-reads
 
 
-def _read(paths: Sequence[str]) -> _Read:
+def _read(paths: Sequence[str], follow_links: bool) -> _Read:
     for given in paths:
         if not os.path.isdir(given) and not os.path.isfile(given):
             raise VolwardError(f"{valid_text(given)}: no such file or folder")
     try:
-        return _read_existing(paths)
+        return _read_existing(paths, follow_links)
     except OSError as error:
         raise VolwardError(valid_text(f"{error.filename or paths[0]}: {error.strerror}")) from None
 
 
-def _read_existing(paths: Sequence[str]) -> _Read:
+def _read_existing(paths: Sequence[str], follow_links: bool) -> _Read:
     real = [Path(path).resolve() for path in paths]
     common = Path(os.path.commonpath([path if path.is_dir() else path.parent for path in real]))
     checkout = Checkout.around(common)
@@ -99,6 +102,8 @@ def _read_existing(paths: Sequence[str]) -> _Read:
             for folder in path.parents:
                 if folder.is_relative_to(top):
                     walk.defaults(folder / DEFAULTS_FILE, ledger_path(folder / DEFAULTS_FILE))
+        layout = _Layout(top, ledger_path, walk, checkout.submodules if checkout else ())
+        behind = links.explore(layout, layout.starts(real), follow=follow_links)
         if undisturbed := walk.is_current():
             break
     given = zip(paths, real, strict=True)
@@ -110,8 +115,9 @@ def _read_existing(paths: Sequence[str]) -> _Read:
         problems=tuple(walk.problems),
         hidden=partial(_hidden, folders, frozenset(walk.files)),
     )
+    tree = linked.added(tree, layout, behind)
     if checkout:
-        tree = checkout.complete(tree, real)
+        tree = checkout.complete(tree, real, behind if follow_links else None)
         undisturbed = undisturbed and not git_was_at_work and not checkout.work_under_way()
     return _Read(tree, checkout, undisturbed)
 
@@ -142,6 +148,10 @@ def _working_folder() -> Path | None:
         return None
 
 
+def _relative(path: Path) -> str:
+    return os.path.relpath(path) if _working_folder() else str(path)
+
+
 def _outermost(folder: Path) -> Path:
     """With no repository to stop at, defaults count from the working folder down."""
     working = _working_folder()
@@ -163,6 +173,7 @@ class _Walk:
         self._skipped = re.compile(r"\.git\Z" if enters_hidden else r"\.")
         self.files: dict[str, File] = {}
         self.unread: set[str] = set()
+        self.links: dict[Path, str] = {}  # and submodules, each as the user would type it
         self.problems: list[Problem] = []
         self._folders: dict[str, Hashable] = {}
 
@@ -174,19 +185,20 @@ class _Walk:
     def defaults(self, file: Path, path: str) -> None:
         if file.is_symlink():
             self.unread.add(path)
+            self.links[file] = _relative(file)
         elif file.is_file():
-            self.file(os.path.relpath(file) if _working_folder() else str(file), path)
+            self.file(_relative(file), path)
 
     def folder(self, shown: str, path: str) -> None:
         pending = [(os.path.normpath(shown), path)]
         while pending:
             shown, path = pending.pop()
             try:
-                self._folders.setdefault(shown, _stamp(shown))
-                for item in list(os.scandir(shown)):
+                for item in self.items(shown):
                     child = _join(shown, item.name), _join(path, item.name)
                     if item.is_symlink() or (item.is_dir() and is_root(Path(item))):
                         self.unread.add(valid_text(child[1]))
+                        self.links[Path(shown).resolve() / item.name] = child[0]
                     elif item.is_dir() and not self._skipped.match(item.name):
                         pending.append(child)
                     elif item.is_file() and item.name.endswith(EXTENSIONS):
@@ -195,12 +207,67 @@ class _Walk:
                 cause = f"unreadable: {error.strerror}"
                 self.problems.append(Problem("error", valid_text(shown), 1, 1, cause))
 
+    def items(self, folder: str) -> list[os.DirEntry[str]]:
+        self._folders.setdefault(folder, _stamp(folder))
+        return list(os.scandir(folder))
+
     def is_current(self) -> bool:
         """False if a folder changed, since a walk misses what moves to where it has been."""
         try:
             return all(_stamp(folder) == stamp for folder, stamp in self._folders.items())
         except OSError:
             return False
+
+
+class _Layout:
+    """The folders and links below `root`, for following the links that a walk has met."""
+
+    def __init__(
+        self,
+        root: Path,
+        ledger_path: Callable[[Path], str],
+        walk: _Walk,
+        submodules: Collection[str],
+    ) -> None:
+        self._root, self._ledger_path, self._walk = root, ledger_path, walk
+        self._submodules = submodules  # one that is not checked out is an empty folder
+        self._shown = {path.relative_to(root).as_posix(): own for path, own in walk.links.items()}
+
+    def starts(self, tops: Sequence[Path]) -> set[str]:
+        below = (each.relative_to(self._root).as_posix() for each in tops)
+        walked = (m for top in below for m in self._submodules if is_walked(m, top))
+        return {*self._shown, *walked}
+
+    def kind(self, path: str) -> links.Kind | None:
+        place = self._root / path
+        if place.is_symlink():
+            return "link"
+        if path in self._submodules or (place.is_dir() and is_root(place)):
+            return "submodule"
+        return "folder" if place.is_dir() else "file" if place.is_file() else None
+
+    def target(self, link: str) -> str:
+        return os.readlink(self._root / link)
+
+    def names(self, folder: str) -> list[str]:
+        return [item.name for item in self._walk.items(str(self._root / folder))]
+
+    def ledger_path(self, path: str) -> str:
+        return self._ledger_path(self._root / path)
+
+    def shown(self, path: str) -> str:
+        start = path
+        while start and start not in self._shown:
+            start = os.path.dirname(start)
+        shown = self._shown[start] + path[len(start) :] if start else _relative(self._root / path)
+        return valid_text(shown)
+
+    def files(self, real_paths: Mapping[str, str]) -> Iterator[File]:
+        for path, real in real_paths.items():
+            place = str(self._root / real)
+            yield File(
+                self.ledger_path(path), self.shown(path), _stamp(place), partial(_head, place)
+            )
 
 
 def _join(folder: str, name: str) -> str:

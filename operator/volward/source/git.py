@@ -1,10 +1,14 @@
 """The git command."""
 
 import os
+import re
 import signal
 import subprocess
-from collections.abc import Mapping, Sequence
-from dataclasses import dataclass
+import threading
+import time
+from collections.abc import Callable, Collection, Mapping, Sequence
+from contextlib import suppress
+from dataclasses import dataclass, field
 from pathlib import Path
 
 from volward.model.errors import VolwardError
@@ -23,7 +27,11 @@ _INHERITED = (
     "GIT_ALTERNATE_OBJECT_DIRECTORIES",
     "GIT_QUARANTINE_PATH",
 )
-_NO_CAUSE = ("Warning", "To ")  # ssh's remarks, and the heading of a push's report
+# ssh's remarks, the report of a push or a fetch, and progress.
+_NO_CAUSE = re.compile(
+    r"[Ww]arning|To |From | |(remote: *)?($|(Enumerating|Counting|Compressing|Receiving) objects"
+    r"|Resolving deltas|Total \d)"
+)
 
 
 class GitError(VolwardError):
@@ -33,7 +41,7 @@ class GitError(VolwardError):
 
 
 class NoAnswerError(GitError):
-    """git was stopped after TIMEOUT."""
+    """git was stopped after TIMEOUT without progress."""
 
 
 @dataclass(frozen=True)
@@ -42,6 +50,8 @@ class Repository:
 
     folder: Path
     bare: bool = False
+    # Fetches the blobs that a partial clone lacks.
+    supply: Callable[[Collection[str]], None] = field(default=lambda blobs: None, compare=False)
 
     def run(
         self,
@@ -49,9 +59,12 @@ class Repository:
         env: Mapping[str, str] | None = None,
         stdin: str = "",
         timeout: float | None = None,
+        progress: Callable[[int], object] | None = None,
     ) -> str:
         env = {**self._confinement, **(env or {})}
-        return git(self.folder, *arguments, env=env, stdin=stdin, timeout=timeout)
+        return git(
+            self.folder, *arguments, env=env, stdin=stdin, timeout=timeout, progress=progress
+        )
 
     def ask(self, *arguments: str) -> str | None:
         """None for any failure."""
@@ -91,30 +104,55 @@ def git(
     env: Mapping[str, str] | None = None,
     stdin: str = "",
     timeout: float | None = None,
+    progress: Callable[[int], object] | None = None,
 ) -> str:
-    timeout = timeout or TIMEOUT
-    process = _start(folder, arguments, env or {}, subprocess.PIPE)
+    """The timeout begins anew when `progress` changes. That is told how much git has reported."""
+    reading, writing = os.pipe()  # `communicate` sends no more input once it has timed out
+    threading.Thread(target=_feed, args=(writing, os.fsencode(stdin)), daemon=True).start()
     try:
-        output, errors = process.communicate(os.fsencode(stdin), timeout=timeout)
-    except subprocess.TimeoutExpired:
-        os.killpg(process.pid, signal.SIGKILL)
-        process.communicate()
-        raise NoAnswerError(f"git gave no answer in {timeout} s") from None
+        process = _start(folder, arguments, env or {}, subprocess.PIPE, reading)
+    finally:
+        os.close(reading)
+    output, errors = _finish(process, timeout or TIMEOUT, progress or (lambda reported: None))
     if status := process.returncode:
         lines = errors.decode(errors="replace").splitlines()
-        causes = [line.removeprefix("fatal: ") for line in lines if not line.startswith(_NO_CAUSE)]
+        causes = [line.removeprefix("fatal: ") for line in lines if not _NO_CAUSE.match(line)]
         raise GitError(causes[0] if causes else f"git exited with {status}", status)
     return os.fsdecode(output).removesuffix("\n")
 
 
+def _feed(pipe: int, data: bytes) -> None:
+    with suppress(BrokenPipeError), open(pipe, "wb") as stream:
+        stream.write(data)
+
+
+def _finish(
+    process: "subprocess.Popen[bytes]", timeout: float, progress: Callable[[int], object]
+) -> tuple[bytes, bytes]:
+    seen, since = None, time.monotonic()
+    while time.monotonic() - since < timeout:
+        try:
+            return process.communicate(timeout=min(1, timeout / 4))
+        except subprocess.TimeoutExpired as waiting:
+            if (now := progress(len(waiting.stderr or b""))) != seen:
+                seen, since = now, time.monotonic()
+    os.killpg(process.pid, signal.SIGKILL)
+    process.communicate()
+    raise NoAnswerError(f"git gave no answer in {timeout} s")
+
+
 def _start(
-    folder: Path, arguments: Sequence[str], env: Mapping[str, str], stderr: int
+    folder: Path,
+    arguments: Sequence[str],
+    env: Mapping[str, str],
+    stderr: int,
+    stdin: int = subprocess.PIPE,
 ) -> "subprocess.Popen[bytes]":
     try:
         return subprocess.Popen(
             ["git", "-C", folder, *arguments],
             env={**environment(), **env},
-            stdin=subprocess.PIPE,
+            stdin=stdin,
             stdout=subprocess.PIPE,
             stderr=stderr,
             start_new_session=True,  # so that a hung ssh goes with it, and nothing can prompt

@@ -3,8 +3,8 @@
 import os
 import posixpath
 import re
-from collections.abc import Collection, Iterator, Sequence
-from contextlib import contextmanager
+from collections.abc import Callable, Collection, Iterator, Mapping, Sequence
+from contextlib import contextmanager, suppress
 from functools import partial
 from pathlib import Path
 
@@ -12,18 +12,15 @@ from msgspec.structs import replace
 
 from volward.model.spec import Origin
 from volward.model.volume import digest
-from volward.source import commits, edits, git
+from volward.source import commits, edits, git, linked, links
 from volward.source.access import Access as Access
-from volward.source.access import with_credentials
 from volward.source.cache import Cache
+from volward.source.fetcher import Fetcher
 from volward.source.git import GitError, Repository
 from volward.source.removals import Removals
 from volward.source.tree import HISTORY, File, Hidden, Tree, valid_text
 
 _GOOD = "refs/volward/good"
-_NOT_LET_IN = re.compile(
-    "could not read (Username|Password)|Authentication failed|not found|: 40[134]"
-)
 _KEPT_BYTES = 16 << 10  # a file up to this size is kept in memory, and needs the cache no more
 
 
@@ -36,36 +33,72 @@ class RejectedError(GitError):
 
 
 class Remote:
-    def __init__(self, url: str, ref: str, path: str, cache_dir: Path, access: Access) -> None:
-        self._url, self._env = with_credentials(
-            url if git.is_url(url) else os.path.abspath(url), access
-        )
-        self._ref = ref
+    def __init__(
+        self,
+        url: str,
+        ref: str,
+        path: str,
+        cache_dir: Path,
+        access: Access,
+        *,
+        follow_links: bool = False,
+    ) -> None:
+        self._fetcher = Fetcher(url, access)
+        self._url, self._ref, self._follow_links = self._fetcher.url, ref, follow_links
         self._path = posixpath.normpath(path.strip("/") or ".")
         self._signers = access.allowed_signers and os.path.abspath(access.allowed_signers)
         self._origin = Origin(valid_text(git.canonical(self._url)), (valid_text(self._path),))
         name = digest(self._origin, valid_text(ref), length=16)
-        self._cache = Cache(cache_dir.absolute() / f"{name}.git")
+        self._cache = Cache(cache_dir.absolute() / f"{name}.git", self._supply)
         self._repo = self._cache.repo
         self._damaged = False
         self._kept: dict[str, bytes | None] = {}  # None for a large file
+        self._needed: set[str] = set()  # the blobs of the last good commit
         self._tree: Tree | None = None
+        self._is_measured = False
+
+    def report_progress(self, to: Callable[[], None]) -> None:
+        """It is called each second of a fetch that has not timed out."""
+        self._fetcher.on_progress = to
 
     def fetch(self) -> None:
         """Moves on to the ref's commit, wherever that is now, if the commit is acceptable."""
-        if self._update():
-            return
+        before = self._tree
+        if not self._update():
+            self._repair()
+        if self._tree is not before:
+            self._is_measured = False
+        elif not self._is_measured:  # in a poll that has no news to hold up
+            self._is_measured = True
+            with suppress(GitError):
+                self._shrink()
+
+    def _repair(self) -> None:
         with self._cache.draft() as draft:
             # With the remote down this raises, and the cache keeps the last good commit.
-            self._contact(draft, "ls-remote", "--", self._url, "HEAD")
+            self._fetcher.check(draft)
             if self._update():
                 return
-            self._fetch_into(draft)
-            if good := self._last_good():
-                draft.ask("update-ref", _GOOD, good)  # unless a force push has dropped it
-            self._cache.replace_with(draft)
+            self._replace_cache(draft)
         self._damaged = False
         self._advance()
+
+    def _shrink(self) -> None:
+        if self._cache.has_outgrown():
+            with self._cache.draft() as draft:
+                self._replace_cache(draft)
+            self._is_measured = False
+
+    def _replace_cache(self, draft: Repository) -> None:
+        self._fetcher.refs(draft, self._ref)
+        good = self._last_good()
+        # Unless a force push has dropped it. A restart with the remote down goes on from it.
+        if good and draft.ask("update-ref", _GOOD, good) is not None:
+            self._fetcher.blobs(draft, self._needed)
+        self._cache.replace_with(draft)
+
+    def _supply(self, blobs: Collection[str]) -> None:
+        self._fetcher.blobs(self._repo, blobs)
 
     def tree(self) -> Tree | None:
         """The last good commit, even one from before a restart."""
@@ -84,40 +117,15 @@ class Remote:
             return False
         try:
             self._cache.create_if_missing()
-            self._fetch_into(self._repo)
+            if self._cache.has_empty_packs():
+                return False
+            self._fetcher.refs(self._repo, self._ref)
             self._advance()
         except (RejectedError, git.NoAnswerError):
             raise
         except GitError:
             return False
         return True
-
-    def _fetch_into(self, repo: Repository) -> None:
-        everything = ["+refs/heads/*:refs/heads/*", "+refs/tags/*:refs/tags/*"]
-        wanted = everything if self._ref else ["+HEAD:refs/volward/head"]
-        self._contact(repo, "fetch", "--quiet", "--prune", "--no-tags", "--", self._url, *wanted)
-
-    def _contact(self, repo: Repository, *arguments: str) -> None:
-        try:
-            repo.run(*arguments, env=self._env)
-        except GitError as error:
-            # These are git's words, which LC_ALL keeps in English.
-            hint = "; name a branch with --ref" if "remote ref HEAD" in str(error) else ""
-            hint = hint or self._access_hint(str(error))
-            cause = str(error).replace(self._env.get("VOLWARD_GIT_TOKEN") or "\0", "[REDACTED]")
-            raise type(error)(f"cannot fetch {self._url}: {cause}{hint}", error.status) from None
-
-    def _access_hint(self, cause: str) -> str:
-        """A forge answers for a private repository as for one that does not exist."""
-        if "Permission denied (publickey" in cause:
-            return "; give --ssh-key a key that may read the repository"
-        if "Host key verification failed" in cause:
-            return "; give --known-hosts the remote's host key"
-        if not (self._url.startswith("http") and _NOT_LET_IN.search(cause)):
-            return ""
-        if "VOLWARD_GIT_TOKEN" in self._env:
-            return "; check that VOLWARD_GIT_TOKEN may read the repository, and --git-user"
-        return "; if it is private, set VOLWARD_GIT_TOKEN (git_token in the job's Variable)"
 
     def _advance(self) -> None:
         commit = self._resolve()
@@ -131,7 +139,7 @@ class Remote:
             return commit
         # git also finds nothing in a cache that is damaged, or is being deleted.
         self._repo.run("fsck", "--connectivity-only", "--no-dangling")
-        self._fetch_into(self._repo)
+        self._fetcher.refs(self._repo, self._ref)
         if commit := self._find_ref():
             return commit
         raise RejectedError(f"{self._url} has no branch, tag or commit {self._ref or 'HEAD'}")
@@ -165,11 +173,20 @@ class Remote:
         if self._signers and not self._is_signed(commit):
             cause = f"commit {commit[:12]} is not signed by a key in {self._signers}"
             raise RejectedError(cause, history)
-        entries = commits.entries(self._repo, commit)
-        top = self._path
-        if top != "." and not any(f"{each.path}/".startswith(f"{top}/") for each in entries):
-            raise RejectedError(f"commit {commit[:12]} of {self._url} has no path {top}", history)
+        earlier, self._kept = self._kept, {}
+        layout = commits.Layout(self._repo, commit, partial(self._files, earlier))
+        # As in a folder, a link in the path that was given is always followed.
+        found = links.resolve(layout, self._path)
+        if found.kind not in ("file", "folder", "submodule"):
+            self._kept = earlier
+            raise RejectedError(
+                f"commit {commit[:12]} of {self._url} has no path {self._path}", history
+            )
+        top = found.path or "."
         defaults = set(commits.defaults_above(top))
+        entries = commits.below(self._repo, commit, [top, *defaults])
+        others = [each.path for each in entries if not each.is_file]
+        met = [path for path in others if path in defaults or commits.is_walked(path, top)]
         wanted = [
             each
             for each in entries
@@ -177,31 +194,37 @@ class Remote:
         ]
         subject = self._repo.run("log", "-1", "--no-show-signature", "--format=%s", commit)
         tree = Tree(
-            self._files(wanted),
-            self._origin,
-            frozenset(valid_text(each.path) for each in entries if not each.is_file),
+            self._files(earlier, wanted, named=top),
+            replace(self._origin, paths=(valid_text(top),)),
+            frozenset(map(valid_text, others)),
             revision=commit,
             descends_from=commits.Ancestry(self._repo, history).includes,
             history=history,
             subject=valid_text(subject)[:200],
-            hidden=lambda: Hidden(self._hidden_files(commit)),
+            hidden=lambda: Hidden(self._hidden_files(commit, top)),
             last_edits=partial(edits.last_edits, self._repo, ""),
         )
-        removals = Removals(self._repo, tree, [top])
-        return replace(tree, last_versions=partial(self._last_versions, removals))
+        behind = links.explore(layout, met, follow=self._follow_links)
+        tree = linked.added(tree, layout, behind)
+        tree = replace(tree, last_versions=Removals(self._repo, tree, [top]).last_versions)
+        tree = linked.with_history(tree, self._repo, behind) if self._follow_links else tree
+        self._needed = {*self._kept, *layout.targets}
+        return replace(tree, last_versions=partial(self._last_versions, tree))
 
-    def _files(self, entries: list[commits.Entry]) -> tuple[File, ...]:
+    def _files(
+        self, earlier: Mapping[str, bytes | None], entries: list[commits.Entry], named: str = ""
+    ) -> tuple[File, ...]:
         """Reads each new file, so that a damaged cache shows in the fetch and not in a pass."""
         blobs = {each.blob for each in entries}
-        kept = {blob: data for blob, data in self._kept.items() if blob in blobs}
+        kept = {blob: data for blob, data in earlier.items() if blob in blobs}
         for blob, data in commits.contents(self._repo, blobs - kept.keys()):
             kept[blob] = data if len(data) <= _KEPT_BYTES else None
-        self._kept = kept
+        self._kept = self._kept | kept
 
         def file(entry: commits.Entry) -> File:
             path = valid_text(entry.path)
             read = partial(self._content, entry.blob, kept[entry.blob])
-            return File(path, path, entry.blob, read, named=entry.path == self._path)
+            return File(path, path, entry.blob, read, named=entry.path == named)
 
         return tuple(map(file, entries))
 
@@ -211,15 +234,13 @@ class Remote:
         with self._noting_damage():
             return dict(commits.contents(self._repo, [blob]))[blob]
 
-    def _hidden_files(self, commit: str) -> Iterator[File]:
+    def _hidden_files(self, commit: str, top: str) -> Iterator[File]:
         with self._noting_damage():
-            yield from commits.hidden_files(self._repo, commit, self._path)
+            yield from commits.hidden_files(self._repo, commit, top)
 
-    def _last_versions(
-        self, removals: Removals, commit: str, paths: Collection[str]
-    ) -> Sequence[Tree]:
+    def _last_versions(self, tree: Tree, commit: str, paths: Collection[str]) -> Sequence[Tree]:
         with self._noting_damage():
-            return removals.last_versions(commit, paths)
+            return tree.last_versions(commit, paths)
 
     @contextmanager
     def _noting_damage(self) -> Iterator[None]:

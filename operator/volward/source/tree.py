@@ -22,7 +22,7 @@ class File(Struct, frozen=True):
 
 
 class Hidden(Struct, frozen=True):
-    """What lies in a tree's hidden folders."""
+    """What lies in a tree's hidden folders, and behind the links that are not followed."""
 
     files: Iterable[File] = ()  # may be read as they are asked for, and only once
     is_current: Callable[[], bool] = lambda: True  # no file has come, gone or moved since
@@ -32,6 +32,7 @@ class Tree(Struct, frozen=True):
     files: tuple[File, ...]  # with every volward.hcl that applies to them
     origin: Origin
     unread: frozenset[str] = frozenset()  # links and submodules
+    skipped: tuple[tuple[str, Problem], ...] = ()  # those of them that may have volume files
     uncommitted: frozenset[str] = frozenset()  # new, edited or gone, in a clone that has a remote
     problems: tuple[Problem, ...] = ()
     revision: str = ""
@@ -45,14 +46,15 @@ class Tree(Struct, frozen=True):
     # The latest removal comes first. A file has several last versions if merged branches differed.
     last_versions: Callable[[str, Collection[str]], Sequence["Tree"]] = lambda commit, paths: ()
     hidden: Callable[[], Hidden] = Hidden  # costly: tools keep thousands of files there
-    # For each of some paths, the commit that last changed it, as of a revision.
-    last_edits: Callable[[str, Collection[str]], Mapping[str, Commit]] = lambda revision, paths: {}
+    # For each of some paths, the commit that last changed it, as of a revision. With a word,
+    # only changes to lines that have it count.
+    last_edits: Callable[[str, Collection[str], str], Mapping[str, Commit]] = lambda *asked: {}
     remote_url: str = ""  # as git has it, which may hold a password
 
     @property
     def stamp(self) -> Hashable:
         files = tuple((file.path, file.stamp) for file in self.files)
-        return self.revision, files, self.unread, self.uncommitted, self.problems
+        return self.revision, files, self.unread, self.uncommitted, self.problems, self.skipped
 
 
 NO_FILES = Tree((), Origin("", ()))

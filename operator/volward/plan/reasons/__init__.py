@@ -215,9 +215,10 @@ def removed_by_stale_checkout(why: str) -> Reason:
     return _not_removed("untrusted_source", why, stale_checkout(why).advice)
 
 
-def pruning_is_off(key: Key, others: int = 0) -> str:
+def pruning_is_off(key: Key, others: int = 0, is_skipped: bool = False) -> str:
     volumes = f"{key} and {others:,} more stay" if others else f"{key} stays"
-    return f"file removed; pruning is off, so {volumes} in Nomad and in the ledger"
+    how = "skipped" if is_skipped else "removed"
+    return f"file {how}; pruning is off, so {volumes} in Nomad and in the ledger"
 
 
 NO_FILES = _not_removed(
@@ -235,6 +236,11 @@ def removal_not_committed(path: str) -> Reason:
 def disk_name_wanted(heir: Key) -> Reason:
     why = f"{heir} asks for a disk of the same name"
     return _not_removed("ambiguous", why, f"Settle {heir} first.")
+
+
+def may_be_in_opaque_file(file: str) -> Reason:
+    why = f"{file} is encrypted or not in git itself, and may declare it"
+    return _not_removed("ambiguous", why, "Exclude that file, if it is no volume file.")
 
 
 def file_declares_another(key: Key, path: str) -> Reason:

@@ -41,12 +41,14 @@ def unpruned(inputs: PlanInputs) -> Iterator[Problem]:
         is_spoken_for = key in inputs.successors or key in inputs.retyped
         if desired.origin.holds(entry.path) and not is_spoken_for and not _is_unread(inputs, entry):
             gone[entry.path].append(key)
-    paths = sorted(gone)
+    paths, skipped = sorted(gone), {spec.path for spec in desired.held_specs if spec.settings.skip}
     for path in paths[_MOST_WARNINGS:]:
         gone[paths[_MOST_WARNINGS - 1]] += gone[path]
     for path in paths[:_MOST_WARNINGS]:
         first, *others = gone[path]
-        yield Problem("warning", path, 1, 1, reasons.pruning_is_off(first, len(others)))
+        yield Problem(
+            "warning", path, 1, 1, reasons.pruning_is_off(first, len(others), path in skipped)
+        )
 
 
 def is_meant(inputs: PlanInputs, entry: Entry) -> bool:
@@ -63,7 +65,7 @@ def doubt(inputs: PlanInputs, entry: Entry) -> Reason | None:
     if why := inputs.stale_checkout:  # guard: stale-checkout-prunes-nothing
         return reasons.removed_by_stale_checkout(why)
     by_itself = inputs.policy.unattended and not inputs.policy.new_source
-    if by_itself and entry.path in inputs.desired.uncommitted:  # guard: uncommitted-removal
+    if by_itself and _is_in(entry.path, inputs.desired.uncommitted):  # guard: uncommitted-removal
         # A pull that was interrupted, or whose filter failed, looks just like this.
         return reasons.removal_not_committed(entry.path)
     if not inputs.desired.specs:  # guard: empty-tree-prunes-nothing
@@ -72,6 +74,8 @@ def doubt(inputs: PlanInputs, entry: Entry) -> Reason | None:
         # A rename that was reverted, or that lacks renamed_from, looks just like this.
         return reasons.disk_name_wanted(heir)
     at_stake = entry.on_remove == "delete" and entry.disk
+    if at_stake and inputs.desired.opaque:  # guard: opaque-file-removes-nothing
+        return reasons.may_be_in_opaque_file(inputs.desired.opaque[0])
     if at_stake and entry.path in inputs.desired.paths:  # guard: file-still-there
         # A file that was cut off before its namespace, or given another ID, looks just like this.
         return reasons.file_declares_another(entry.key, entry.path)
@@ -111,11 +115,16 @@ def _never_made(inputs: PlanInputs, entry: Entry, found: tuple[Live, ...]) -> De
 
 
 def _is_unread(inputs: PlanInputs, entry: Entry) -> bool:
-    path = entry.path
-    while path not in inputs.desired.unread and path != posixpath.dirname(path):
-        path = posixpath.dirname(path)
     stem = entry.key._replace(id=entry.key.id.partition("[")[0], node="")
-    return path in inputs.desired.unread or not inputs.desired.held.isdisjoint((entry.key, stem))
+    is_held = not inputs.desired.held.isdisjoint((entry.key, stem))
+    return is_held or _is_in(entry.path, inputs.desired.unread)
+
+
+def _is_in(path: str, paths: frozenset[str]) -> bool:
+    """Itself, or a folder or link above it."""
+    while path not in paths and path != posixpath.dirname(path):
+        path = posixpath.dirname(path)
+    return path in paths
 
 
 def _action(entry: Entry, live: Live | None) -> Action:

@@ -1,14 +1,20 @@
-"""The pin: which source, commit and default namespace the ledger belongs to."""
+"""The pin: which source, commit, default namespace and environment the ledger belongs to."""
 
-from volward.model.ledger import Pin
-from volward.model.spec import Problem, Spec
+from volward.model.ledger import Ledger, Pin
+from volward.model.spec import Desired, Problem, Spec
+from volward.model.spelling import hint
 from volward.plan import reasons
-from volward.plan.inputs import PlanInputs
+from volward.plan.inputs import PlanInputs, Policy
 
 
 def other_default_namespace(inputs: PlanInputs, spec: Spec) -> Problem | None:
     pin, policy = inputs.ledger.pin, inputs.policy
-    if "namespace" in spec.lines or pin is None or policy.new_source:
+    if (
+        "namespace" in spec.lines
+        or "namespace" in spec.overlaid
+        or pin is None
+        or policy.new_source
+    ):
         return None
     if pin.namespace != policy.namespace:  # guard: default-namespace
         message = (
@@ -17,6 +23,37 @@ def other_default_namespace(inputs: PlanInputs, spec: Spec) -> Problem | None:
         )
         return Problem("error", spec.file, 1, 1, message)
     return None
+
+
+def unknown_environment(desired: Desired) -> str:
+    name, known = desired.environment, sorted(desired.environments)
+    if not name or name in known:
+        return ""
+    broken = next((each for each in desired.problems if each.severity == "error"), None)
+    advice = f'If that is meant, put environment "{name}" {{}} into the block of a volward.hcl'
+    advice = f"It may be in a file that cannot be read: {broken}" if broken else advice
+    return f"no file has environment {name}{hint(name, known)}. {advice}"
+
+
+def wrong_environment(desired: Desired, ledger: Ledger, policy: Policy) -> str:
+    """Why nothing may be planned from the files as they were read, if so."""
+    if policy.dry_run and not (desired.specs or desired.held_specs or desired.has_errors):
+        return ""  # as for `show` in a folder with no files
+    if why := unknown_environment(desired):  # guard: unknown-environment
+        return why
+    name, pin = desired.environment, ledger.pin
+    if policy.new_source:
+        return ""
+    if pin is None and ledger.entries and desired.environments:  # guard: lost-pin-no-environment
+        return f"the ledger has no record of its environment. {reasons.NEW_SOURCE}"
+    if pin is None or pin.environment == name:  # guard: pinned-environment
+        return ""
+    was, now = (f"environment {e}" if e else "no environment" for e in (pin.environment, name))
+    back = f"Give --environment {pin.environment}" if pin.environment else "Leave out --environment"
+    return (
+        f"the ledger is pinned to {was}, and this run has {now}. {back}, or for another "
+        f"environment on this cluster another --name. {reasons.NEW_SOURCE}"
+    )
 
 
 def warnings(inputs: PlanInputs) -> list[Problem]:
@@ -29,12 +66,14 @@ def warnings(inputs: PlanInputs) -> list[Problem]:
 def next_pin(inputs: PlanInputs) -> Pin | None:
     """The pin to write, if it moves."""
     old, desired = inputs.ledger.pin, inputs.desired
-    new = Pin(desired.origin, desired.revision, inputs.policy.namespace)
+    new = Pin(desired.origin, desired.revision, inputs.policy.namespace, desired.environment)
     if not desired.specs or inputs.stale_checkout:
         return None
     if old and not inputs.policy.new_source:
         # A part of the source can only move the commit on; the whole of it can also widen.
         related = old.origin.covers(desired.origin) or not inputs.other_source
         origin = old.origin if inputs.other_source else desired.origin
-        new = Pin(origin, desired.revision if related else old.commit, old.namespace)
+        new = Pin(
+            origin, desired.revision if related else old.commit, old.namespace, old.environment
+        )
     return None if new == old else new

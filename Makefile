@@ -68,7 +68,7 @@ soak: $(VENV)/.test
 fuzz: $(VENV)/.test
 	$(PIP) atheris
 	mkdir -p $(VENV)/corpus
-	$(RUN) tests/fuzz.py -max_total_time=$(FUZZ_FOR) -timeout=5 $(VENV)/corpus tests/syntax
+	$(RUN) tests/fuzz.py -max_total_time=$(FUZZ_FOR) -timeout=5 $(VENV)/corpus tests/syntax manifests/shop
 
 image:
 	$(if $(BUILDER),,$(error Install docker or buildah, or name another: make image BUILDER=podman))

@@ -35,6 +35,12 @@ variable "name" {
   default     = "default"
 }
 
+variable "environment" {
+  description = "Whose blocks are laid over the files. The workflows expect `name` to be the same."
+  type        = string
+  default     = ""
+}
+
 variable "prune" {
   description = "Whether a removed file removes its volume. Set the workflow's VOLWARD_PRUNE alike."
   type        = bool
@@ -132,15 +138,16 @@ job "volward" {
       }
 
       env = merge({
-        NOMAD_ADDR         = "unix://${NOMAD_SECRETS_DIR}/api.sock"
-        VOLWARD_SOURCE     = var.repository
-        VOLWARD_REF        = var.ref
-        VOLWARD_PATH       = var.path
-        VOLWARD_NAME       = var.name
-        VOLWARD_PRUNE      = "${var.prune}"
-        VOLWARD_LISTEN     = "${NOMAD_ADDR_http}"
-        VOLWARD_CACHE_DIR  = "${NOMAD_TASK_DIR}/cache"
-        VOLWARD_COPY_IMAGE = var.copy_image
+        NOMAD_ADDR          = "unix://${NOMAD_SECRETS_DIR}/api.sock"
+        VOLWARD_SOURCE      = var.repository
+        VOLWARD_REF         = var.ref
+        VOLWARD_PATH        = var.path
+        VOLWARD_NAME        = var.name
+        VOLWARD_ENVIRONMENT = var.environment
+        VOLWARD_PRUNE       = "${var.prune}"
+        VOLWARD_LISTEN      = "${NOMAD_ADDR_http}"
+        VOLWARD_CACHE_DIR   = "${NOMAD_TASK_DIR}/cache"
+        VOLWARD_COPY_IMAGE  = var.copy_image
 
         # git needs a temporary folder to check a signature.
         TMPDIR = "${NOMAD_TASK_DIR}"

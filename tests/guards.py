@@ -221,6 +221,14 @@ GUARDS = {
     "freeze": ("False", "freeze: nothing_begins"),
     "damaged-freeze-holds": ("None", "freeze: damaged"),
     "max-capacity": ("True", "max_capacity: neither_made"),
+    # Environments, links and files that cannot be read
+    "unknown-environment": ("False", "environments: no_file_knows"),
+    "pinned-environment": ("True", "environments: forgetting_the_flag"),
+    "lost-pin-no-environment": ("False", "environments: lost_its_pin"),
+    "skipped-file-withdraws": ("tuple(held)", "environments: takes_consent_back"),
+    "opaque-file-removes-nothing": ("False", "links: lfs_pointer"),
+    "skipped-link-is-unread": ("()", "links: breaks_behind"),
+    "behind-a-link-is-kept": ("{}", "links: moves_behind"),
     # Retired disks
     "grace": ("False", "recreate: within_its_grace"),
     "purge-only-the-same-disk": ("False", "consent: purge"),

@@ -97,6 +97,11 @@ def test_neither_the_job_nor_a_workflow_prunes_until_it_is_told_to():
         assert "--prune" not in workflow.read_text()
 
 
+@pytest.mark.parametrize("job", ["volward.nomad.hcl", "volward-exec.nomad.hcl"])
+def test_the_job_takes_an_environment(job):
+    assert environment_of(job, environment="prod")["VOLWARD_ENVIRONMENT"] == "prod"
+
+
 def test_the_job_runs_no_copy_job_until_it_is_given_an_image():
     assert environment_of("volward.nomad.hcl")["VOLWARD_COPY_IMAGE"] == ""
     assert environment_of("volward.nomad.hcl", copy_image="i:1")["VOLWARD_COPY_IMAGE"] == "i:1"
@@ -178,11 +183,11 @@ def test_the_post_receive_hook_applies_a_push_to_main(site, volward_on_path):
 def test_the_pre_commit_hook_judges_what_is_staged(tmp_path, volward_on_path):
     git(tmp_path, "init", "-q")
     shutil.copy(DEPLOY / "hooks/pre-commit", tmp_path / ".git/hooks")
-    good = (ROOT / "manifests/shop/db.hcl").read_text()
+    good = (ROOT / "manifests/kafka/log.hcl").read_text()
     (tmp_path / "db.hcl").write_text(good.replace("capacity_min", "capacty_min"))
     git(tmp_path, "add", ".")
     (tmp_path / "db.hcl").write_text(good)
     with pytest.raises(subprocess.CalledProcessError) as refused:
         git(tmp_path, "commit", "-m", "Add")
-    assert "db.hcl:5:1: error" in refused.value.stderr
+    assert "db.hcl:6:1: error" in refused.value.stderr
     git(tmp_path, "commit", "-am", "Add")

@@ -3,6 +3,7 @@
 import os
 import random
 from concurrent.futures import ThreadPoolExecutor
+from pathlib import Path
 
 import pytest
 from hypothesis import example, given
@@ -18,8 +19,11 @@ PIECES += ["type", '"csi"', '"host"', "capability", "volward", "per_alloc", "sec
 SETTINGS = ["snapshots", "restore_from", "clone_from", "copy", "restart_jobs", "max_capacity"]
 IN_BLOCKS = ["cron", "every", "time_zone", "keep", "before_change", "duration"]
 VALUES = ['"0 3 * * *"', '"@daily"', '"6h"', '"Europe/Berlin"', '"snapshot"', '"prod/db"', '"a#2"']
-PIECES += [*SETTINGS, *IN_BLOCKS, *VALUES]
-SEEDS = [path.read_bytes() for path in FILES]
+OVERLAID = ["environment", "skip", "name_prefix", "namespace", "parameters", "capacity_min", "type"]
+PIECES += [*SETTINGS, *IN_BLOCKS, *VALUES, *OVERLAID[:3]]
+SEEDS = [
+    path.read_bytes() for path in (*FILES, Path(__file__).parents[1] / "manifests/shop/db.hcl")
+]
 
 
 @given(st.binary())
@@ -49,6 +53,15 @@ ANY_BLOCK = assignments(IN_BLOCKS, ANY_VALUE).map("{{\n{}}}".format)
 )
 def test_any_value_for_a_snapshot_setting(start, settings):
     generated.check_any_bytes(f"{start}volward {{\n{settings}}}\n".encode())
+
+
+@given(
+    st.sampled_from([csi_file(), 'type = "host"\nname = "h"\n']),
+    st.sampled_from(['environment "prod"', "environment", "environment =", "environment a b"]),
+    assignments([*OVERLAID, *SETTINGS, "prod"], ANY_VALUE | ANY_BLOCK),
+)
+def test_any_value_in_an_environment(start, opening, pairs):
+    generated.check_any_bytes(f"{start}volward {{\n{opening} {{\n{pairs}}}\n}}\n".encode())
 
 
 @given(st.sampled_from(SEEDS), st.data())

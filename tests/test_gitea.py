@@ -9,7 +9,7 @@ import pytest
 
 from sandbox.cluster import eventually
 from support.command import git
-from support.files import GIB
+from support.files import GIB, hcl
 from support.gitea import Gitea
 
 pytestmark = pytest.mark.forge
@@ -103,6 +103,24 @@ def test_a_pull_request_gets_one_plan_and_its_merge_is_applied(site, team):
     assert (site.disk().size, site.has_data(), "old" in site.ids()) == (3 * GIB, True, False)
     status = team.gitea.status(commit)
     assert (status["context"], status["status"]) == (f"volward/{site.ns}", "success")
+
+
+def test_environments_share_one_comment_and_staging_is_applied_first(site, new_site, team):
+    other = new_site(site.cluster)
+    staging = {"namespace": other.ns, "name_prefix": f"{other.ns}-"}
+    site.write("volward.hcl", hcl({"volward": {"environment": {"staging": staging, "prod": {}}}}))
+    team.variables["VOLWARD_ENVIRONMENTS"] = "staging prod"
+    team.push("main")
+    site.csi(capacity_min="1GiB", volward={"environment": {"prod": {"capacity_min": "5GiB"}}})
+    number = team.propose("add")
+
+    (comment,) = team.on_pull_request(number)
+    assert 0 <= comment.index("`staging`: 1 to create") < comment.index("`prod`: 1 to create")
+    team.merge(number)
+    team.on_push()
+
+    assert (other.disk().size, site.disk().size) == (GIB, 5 * GIB)
+    assert other.volume()["CreateIndex"] < site.volume()["CreateIndex"]
 
 
 def test_the_webhook_brings_a_merge_to_the_loop_which_gives_it_a_status(site, team):

@@ -4,9 +4,13 @@
 #            Set VOLWARD_OPERATOR to "true" if `volward run` applies, and this should only wait.
 #            Set VOLWARD_PRUNE to "true" if a removed file should remove its volume. With the
 #            operator, give its job the same: -var prune=true.
+#            Set VOLWARD_ENVIRONMENTS to "staging prod" to plan both, and to apply them in that order.
 # Masked:    NOMAD_DIFF_TOKEN (policies/diff.hcl), and COMMENT_TOKEN (a project token with api).
 # Protected: without the operator, NOMAD_APPLY_TOKEN (policies/apply.hcl), and for messages
 #            VOLWARD_NOTIFY.
+#
+# Where prod has a cluster of its own, add NOMAD_ADDR_PROD, and the tokens with _PROD at their ends.
+# For an environment of another name, copy the words that have _PROD.
 .volward:
   image: python:3.11-bookworm
   variables:
@@ -26,7 +30,8 @@ volumes:plan:
     - volward validate "$VOLUMES"
     - |
       code=0
-      NOMAD_TOKEN="$NOMAD_DIFF_TOKEN" volward diff "$VOLUMES" --format markdown > plan.md || code=$?
+      export NOMAD_TOKEN="$NOMAD_DIFF_TOKEN" NOMAD_TOKEN_PROD="$NOMAD_DIFF_TOKEN_PROD"
+      volward each diff "$VOLUMES" --format markdown > plan.md || code=$?
       if [ -s plan.md ]; then
         VOLWARD_FORGE_TOKEN="$COMMENT_TOKEN" volward comment "$CI_MERGE_REQUEST_IID" plan.md \
           --forge gitlab --forge-url "$CI_API_V4_URL/projects/$CI_PROJECT_ID"
@@ -41,8 +46,10 @@ volumes:apply:
   script:
     - |
       if [ "$VOLWARD_OPERATOR" = true ]; then
-        NOMAD_TOKEN="$NOMAD_DIFF_TOKEN" volward status --wait "$CI_COMMIT_SHA"
+        export NOMAD_TOKEN="$NOMAD_DIFF_TOKEN" NOMAD_TOKEN_PROD="$NOMAD_DIFF_TOKEN_PROD"
+        volward each status --wait "$CI_COMMIT_SHA"
       else
+        export NOMAD_TOKEN="$NOMAD_APPLY_TOKEN" NOMAD_TOKEN_PROD="$NOMAD_APPLY_TOKEN_PROD"
         # No --forge: GitLab counts a status into this pipeline, which a pending one would hold up.
-        NOMAD_TOKEN="$NOMAD_APPLY_TOKEN" volward apply "$VOLUMES" --copy-wait 30m
+        volward each apply "$VOLUMES" --copy-wait 30m
       fi

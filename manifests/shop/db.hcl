@@ -29,4 +29,20 @@ volward {
     before_change = true
     keep          = 7
   }
+
+  environment "staging" {
+    capacity_min = "500GiB"
+    clone_from   = "default/db" # starts as a copy of prod's
+    snapshots {}
+  }
+
+  environment "prod" {
+    capacity_min = "500GiB"
+
+    snapshots {
+      cron          = "0 3 * * *"
+      before_change = true
+      keep          = 14
+    }
+  }
 }

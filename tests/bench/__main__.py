@@ -6,7 +6,7 @@ import tempfile
 from pathlib import Path
 
 import volward
-from bench import copy_job, latency, offline, recreate, restart, size, snapshots
+from bench import copy_job, latency, offline, recreate, restart, size, snapshots, sources
 from bench.measure import Row
 from sandbox import binary
 from sandbox.cluster import Cluster
@@ -16,6 +16,7 @@ PARTS = {
     "latency": latency,
     "recreate": recreate,
     "restart": restart,
+    "sources": sources,
     "size": size,
     "snapshots": snapshots,
     "copy": copy_job,

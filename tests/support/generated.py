@@ -49,15 +49,22 @@ def volumes():
     ) | st.builds(Volume, type=st.just("host"), **host, **shared)
 
 
-def decoded(data, *, lint=False):
+def decoded(data, *, lint=False, environment=""):
     file = File("v.hcl", "v.hcl", 0, lambda: data, named=True)
-    return Loader("default", lint=lint).load(Tree((file,), Origin("", ())))
+    return Loader("default", lint=lint, environment=environment).load(Tree((file,), Origin("", ())))
 
 
 def check_any_bytes(data):
-    """Either a spec, or an error at a place in the file."""
-    desired = decoded(data, lint=True)
-    assert bool(desired.specs) != desired.has_errors
+    """In each environment, either a spec, which may be skipped, or an error at a place."""
+    base = decoded(data, lint=True)
+    _check(base, data)
+    for name in base.environments:
+        _check(decoded(data, lint=True, environment=name), data)
+
+
+def _check(desired, data):
+    is_skipped = not desired.paths
+    assert (bool(desired.specs) or is_skipped) != desired.has_errors
     for problem in desired.problems:
         assert (problem.file, problem.line >= 1, problem.column >= 1) == ("v.hcl", True, True)
         assert problem.line <= len(re.findall(rb"\r\n?|\n", data)) + 1

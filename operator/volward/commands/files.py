@@ -115,13 +115,16 @@ def _job_problems(tree: Tree, desired: Desired, namespace: str) -> Iterator[Prob
         key, per_alloc = spec.key._replace(node=""), spec.settings.per_alloc
         count = (MAX_MEMBERS if per_alloc.job else per_alloc.count) if per_alloc else 0
         keys = [key._replace(id=f"{key.id}[{n}]") for n in range(count)] if per_alloc else [key]
+        if "namespace" in spec.overlaid:  # a job that names none is submitted to that one too
+            keys += [each._replace(namespace=namespace) for each in keys]
         offers |= dict.fromkeys(keys, spec.volume.capabilities)
     # With no file of a type, such volumes come from elsewhere, as static host volumes do.
-    types = {key.type for key in offers}
+    types, namespaces = {key.type for key in offers}, {key.namespace for key in offers}
     skipped = desired.unread | {spec.path for spec in desired.specs}
     for file in tree.files:
         found = jobs.read(file, namespace) if file.path not in skipped else None
-        if found:
+        # A job in another namespace is another environment's.
+        if found and (not desired.environments or found.job.namespace in namespaces):
             yield from found.problems
             for mount, message in unmet(found.job, offers, "file here"):
                 if mount.type in types:

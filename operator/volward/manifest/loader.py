@@ -100,6 +100,7 @@ class Loader:
                 held += same
             else:
                 specs += same[:1] if self._lint else same
+        not_applied = (*held, *skipped)  # guard: skipped-file-withdraws
         return Desired(
             specs=tuple(specs),
             problems=(*folders.problems, *problems),
@@ -109,7 +110,7 @@ class Loader:
             uncommitted=frozenset(uncommitted),
             origin=tree.origin,
             revision=tree.revision,
-            held_specs=(*held, *skipped),  # guard: skipped-file-withdraws
+            held_specs=not_applied,
             windows=folders.windows,
             environment=self._environment,
             environments=frozenset((*folders.environments, *self.blocks)),

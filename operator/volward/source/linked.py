@@ -29,11 +29,11 @@ def added(tree: Tree, source: Source, behind: Behind) -> Tree:
     real = {path: each.path for path, each in behind.files.items()}
     files = {file.path: file for file in (*source.files(real), *tree.files)}
     passed_over = [path for path, why in behind.skipped.items() if why]
-    unread = tree.unread.difference(map(ledger_path, behind.followed))
+    skipped = map(ledger_path, behind.skipped)  # guard: skipped-link-is-unread
     return replace(
         tree,
         files=tuple(file for _, file in sorted(files.items())),
-        unread=unread.union(map(ledger_path, behind.skipped)),  # guard: skipped-link-is-unread
+        unread=tree.unread.difference(map(ledger_path, behind.followed)).union(skipped),
         skipped=tuple(
             (ledger_path(path), Problem(why.severity, source.shown(path), 1, 1, why.cause))
             for path, why in sorted(behind.skipped.items())

@@ -224,6 +224,8 @@ GUARDS = {
     # Environments, links and files that cannot be read
     "unknown-environment": ("False", "environments: no_file_knows"),
     "pinned-environment": ("True", "environments: forgetting_the_flag"),
+    "first-environment": ("True", "environments: first_apply"),
+    "misspelt-environment": ("False", "overlay: misspelt"),
     "lost-pin-no-environment": ("False", "environments: lost_its_pin"),
     "skipped-file-withdraws": ("tuple(held)", "environments: takes_consent_back"),
     "opaque-file-removes-nothing": ("False", "links: lfs_pointer"),

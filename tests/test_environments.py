@@ -56,6 +56,19 @@ def test_an_environment_that_no_file_knows_creates_nothing(site):
     assert not site.disks()
 
 
+@pytest.mark.parametrize("flags", [(), ("--environment=dev",)])
+def test_a_first_apply_with_the_wrong_flag_changes_nothing_and_pins_nothing(site, flags):
+    site.cluster.cli("volume", "create", site.csi(capacity_min="1GiB"))
+    site.csi(capacity_min="5GiB", volward={"environment": {"prod": {"capacity_min": "1GiB"}}})
+    site.csi("new")
+    defaults(site, dev={})
+    for _ in range(2):
+        assert site.apply(*flags).expect(3)["new"]["cause"] == "untrusted_source"
+    assert (site.ids(), site.disk().size) == (["db"], GIB)
+    site.apply(PROD).expect(0)
+    assert (site.ids(), site.disk().size) == (["db", "new"], GIB)
+
+
 def test_new_source_moves_the_pin_to_another_environment(site):
     db(site, {"capacity_min": "2GiB"})
     site.apply().expect(0)
@@ -85,7 +98,7 @@ def test_a_volume_that_turns_skip_is_removed_with_all_the_guards_of_a_removal(si
     assert site.apply(PROD, "--prune").expect(1)["db"]["cause"] == "in_use"
     site.release()
     assert site.apply(PROD, "--prune", "--max-destroy=0").expect(3)["db"]["cause"] == "max_destroy"
-    site.apply(PROD, "--prune").expect(0)
+    assert "skip = true in " in site.apply(PROD, "--prune").expect(0).words("db")
     assert ("db" in site.ids(), disk in site.disks()) == (False, True)
 
     db(site, {}, **DELETE)
@@ -163,10 +176,17 @@ def test_each_plans_all_environments_and_applies_none_after_one_that_fails(site,
     comment = each("diff", site.folder, "--format=markdown").expect(2).out
     assert 0 <= comment.index("`staging`: ") < comment.index("`prod`: 1 to create")
     each("apply", site.folder).expect(2)
+    assert "each sets --name" in each("apply", site.folder, "--name=one").expect(2).err
     assert not site.ids()
     site.csi()
     each("apply", site.folder).expect(0)
     assert site.ids() == other.ids() == ["db"]
+
+
+def test_an_environment_that_cannot_be_planned_is_in_the_comment(site):
+    db(site, {})
+    told = site.diff("--environment=prd", "--format=markdown").expect(2).out
+    assert ("`prd`: no plan" in told, "did you mean prod" in told) == (True, True)
 
 
 def test_each_gives_an_environment_its_own_variables():

@@ -97,6 +97,22 @@ def test_links_that_multiply_are_refused(repo, monkeypatch):
     assert (list(volumes), "error: symbolic links lead to over" in problem) == (["db"], True)
 
 
+def test_a_link_that_is_checked_out_as_a_file_hides_what_is_behind_it(repo):
+    link(repo, "volumes/common", "../common")
+    push(repo)
+    git(repo.work, "clone", "-q", "-c", "core.symlinks=false", repo.bare, "clone")
+    desired = Loader("default").load(folder.read(["clone/volumes"], follow_links=True))
+    assert "volumes/common" in desired.unread
+    assert ["core.symlinks" in each.message for each in desired.problems] == [True]
+
+
+def test_a_file_of_any_name_behind_a_link_counts_as_committed(repo):
+    (repo.work / "common/logs.hcl").rename(repo.work / "common/logs.txt")
+    link(repo, "volumes/logs.hcl", "../common/logs.txt")
+    push(repo)
+    assert folder.read(["volumes"], follow_links=True).uncommitted == set()
+
+
 @pytest.mark.parametrize("follow", [False, True])
 def test_a_submodule_is_named(repo, follow):
     (repo.work / "volumes/theirs").mkdir()

@@ -197,10 +197,29 @@ def test_a_job_is_judged_in_the_environments_that_it_can_run_in(namespace):
     assert warning["message"].startswith("in prod: job app asks for csi volume db")
 
 
-def test_a_misspelt_environment_is_named():
-    write("volward.hcl", defaults(staging={"name_prefix": "s-"}))
-    write("db.hcl", csi_file(volward={"environment": {"stagin": {"skip": True}}}))
-    assert "did you mean staging" in run("validate").expect(0).out
+@pytest.mark.parametrize(
+    ("declared", "names", "held"),
+    [
+        (["prod"], ["prdo"], 1),
+        (["prod"], ["Prod", "Prod"], 2),
+        ([], ["prod", "prdo"], 1),
+        ([], ["prod", "prod2", "prod2"], 0),
+        (["prod", "prod2"], ["prod2"], 0),
+        (["prod"], ["dev"], 0),
+    ],
+)
+def test_a_misspelt_environment_holds_its_volume(declared, names, held):
+    write("volward.hcl", defaults(**{name: {} for name in declared}) if declared else "")
+    for number, name in enumerate(names):
+        write(f"{number}.hcl", csi_file(f"v{number}", volward={"environment": {name: {}}}))
+    desired = load("prod")
+    assert (len(desired.held), len(desired.specs)) == (held, len(names) - held)
+    assert ["did you mean prod?" in each.message for each in desired.problems] == [True] * held
+
+
+def test_a_paused_volume_is_not_removed_by_a_skip():
+    write("db.hcl", csi_file(volward={"paused": True, "environment": {"prod": {"skip": True}}}))
+    assert (load().specs, len(load().held), len(load().paths)) == ((), 1, 1)
 
 
 def test_the_loader_reads_a_file_anew_when_its_folders_environment_changes():

@@ -6,7 +6,6 @@ from collections.abc import Iterator, Mapping, Sequence
 from msgspec.structs import replace
 
 from volward.model.spec import Problem, Spec
-from volward.model.spelling import near_miss
 
 
 def merged(problems: Mapping[str, Sequence[Problem]]) -> list[Problem]:
@@ -34,13 +33,3 @@ def shared_disks(specs: Mapping[str, Sequence[Spec]]) -> Iterator[Problem]:
                     'one a name_prefix, with ignore = ["name"] if its volumes exist already'
                 )
                 yield Problem("error", spec.file, spec.lines["name"], 1, message)
-
-
-def misspelt(blocks: Mapping[str, Mapping[str, int]], names: Sequence[str]) -> Iterator[Problem]:
-    """`blocks` has the volume files that name each environment, with the line."""
-    for name, files in blocks.items():
-        (file, line), *others = files.items()
-        lacking = [each for each in names if file not in blocks.get(each, ())]
-        if not others and (meant := near_miss(name, lacking)):
-            message = f"no other volume has environment {name}; did you mean {meant}?"
-            yield Problem("warning", file, line, 1, message)

@@ -29,6 +29,10 @@ def each(environments: str, command: tuple[str, ...]) -> None:
         names = list(map(options.name, environments.replace(",", " ").split()))
     except ValueError as error:
         raise click.BadParameter(str(error), param_hint="--environments") from None
+    if names and any(word.partition("=")[0] in ("--name", "--environment") for word in command):
+        raise click.UsageError(
+            "each sets --name and --environment; use VOLWARD_NAME_PROD for prod's"
+        )
     codes = []
     for name in names or [""]:
         if name:

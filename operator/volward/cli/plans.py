@@ -49,10 +49,17 @@ def diff(paths: tuple[str, ...], form: str, **flags: Any) -> None:
     """
     from volward.commands.diff import beside_the_loop
     from volward.plan import plan
+    from volward.report import markdown
+    from volward.report.phrases import printable
 
-    tree = options.tree(paths, flags)
-    reader = options.state_reader(flags, dry_run=True)
-    planned = beside_the_loop(reader, plan(reader.read(lambda _: tree)))
+    try:
+        tree = options.tree(paths, flags)
+        reader = options.state_reader(flags, dry_run=True)
+        planned = beside_the_loop(reader, plan(reader.read(lambda _: tree)))
+    except VolwardError as error:
+        if form == "markdown" and (name := flags["environment"]):  # the comment has others too
+            output.say(markdown.document(f"`{name}`: no plan", [[f"! {printable(str(error))}"]]))
+        raise
     output.conclude(planned, form, flags["plans_in_comment"])
 
 

@@ -30,8 +30,7 @@ class Findings(NamedTuple):
 
 def validate(tree: Tree, namespace: str, exclude: Sequence[str], environment: str = "") -> Findings:
     """The problems of every environment. The count and the schedules are of the one named."""
-    loader = Loader(namespace, exclude)
-    read = {"": loader.load(tree)}
+    read = {"": Loader(namespace, exclude).load(tree)}
     _check_known(replace(read[""], environment=environment))
     if len(names := sorted(read[""].environments)) > MAX_ENVIRONMENTS:
         raise VolwardError(
@@ -41,7 +40,6 @@ def validate(tree: Tree, namespace: str, exclude: Sequence[str], environment: st
     found = {name: _findings(tree, desired, namespace) for name, desired in read.items()}
     problems = environments.merged({name: each.problems for name, each in found.items()})
     problems += environments.shared_disks({name: read[name].specs for name in names})
-    problems += environments.misspelt(loader.blocks, names)
     return found[environment]._replace(problems=problems)
 
 

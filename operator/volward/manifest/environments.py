@@ -1,7 +1,7 @@
 """The `environment` blocks, and laying one over its file."""
 
 import re
-from collections.abc import Iterator, Mapping
+from collections.abc import Collection, Iterator, Mapping
 from typing import NamedTuple
 
 from msgspec.structs import replace
@@ -11,7 +11,8 @@ from volward.manifest.decode import KEYS, MAPS, Keys, top_level
 from volward.manifest.document import Document
 from volward.manifest.lint import DOT_NAMES, NAMESPACE
 from volward.manifest.syntax import Block, Item
-from volward.model.spec import ENVIRONMENT_NAME
+from volward.model.spec import ENVIRONMENT_NAME, Problem
+from volward.model.spelling import near_miss
 from volward.model.volume import Volume
 
 MAX_ENVIRONMENTS = 32
@@ -147,3 +148,24 @@ def placed(volume: Volume, chosen: Mapping[str, Given]) -> tuple[Volume, dict[st
     used = {k: v for k, v in fields.items() if volume.type == "csi" or k == "namespace"}
     volume = replace(volume, **{name: each.text for name, each in used.items()}) if used else volume
     return volume, {name: each.place for name, each in used.items()}
+
+
+def misspelt(
+    name: str, blocks: Mapping[str, Mapping[str, int]], declared: Collection[str]
+) -> dict[str, Problem]:
+    """The files whose block is probably meant for `name`, which would get their base values.
+
+    `blocks` has the files and lines that name each environment, and `declared` are volward.hcl's.
+    """
+    found: dict[str, Problem] = {}
+    for other, files in blocks.items() if name in (*blocks, *declared) else ():
+        is_real = other in declared or (len(files) > 1 and name not in declared)
+        if not is_real and near_miss(other, [name]):  # guard: misspelt-environment
+            advice = f'If not, put environment "{other}" {{}} into the block of a volward.hcl'
+            message = f"environment {other}: did you mean {name}? {advice}"
+            found |= {
+                file: Problem("error", file, line, 1, message)
+                for file, line in files.items()
+                if file not in blocks.get(name, ())
+            }
+    return found

@@ -101,6 +101,8 @@ def _may_matter(file: File) -> bool:
 
 
 def _warning(file: str) -> Problem:
-    place = "in a hidden folder" if "/." in f"/{file}".replace("/..", "") else "behind a link"
-    message = f"{place}, so its volume is neither changed nor removed; move or delete it"
+    is_hidden = "/." in f"/{file}".replace("/..", "")
+    place = "in a hidden folder" if is_hidden else "behind a link"
+    advice = "move or delete it" if is_hidden else "add --follow-links"
+    message = f"{place}, so its volume is neither changed nor removed; {advice}"
     return Problem("warning", file, 1, 1, message)

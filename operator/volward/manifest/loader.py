@@ -48,7 +48,6 @@ class Loader:
         self._lint = lint
         self._readings: dict[Hashable, Reading] = {}
         self.read_failed = False  # in the last load, so the same tree may load differently
-        self.blocks: dict[str, dict[str, int]] = {}  # the files and lines that name an environment
 
     def load(self, tree: Tree, known: Collection[str] = ()) -> Desired:
         """`known` are the paths that the ledger has as volume files."""
@@ -59,11 +58,14 @@ class Loader:
         gone = (path for path in known if path not in paths)
         moved = {posixpath.basename(path) for path in gone if not tree.origin.holds(path)}
         problems = [*tree.problems, *self._skipped_links(tree, folders)]
-        self.blocks, skipped, opaque_files = defaultdict(dict), [], []
+        blocks: dict[str, dict[str, int]] = defaultdict(dict)  # the files and lines of each
+        skipped: list[Spec] = []
+        opaque_files = []
         declared: dict[Key, list[Spec]] = defaultdict(list)
         held: list[Spec] = []
         unread, uncommitted = set(tree.unread), set(tree.uncommitted)
         earlier, self._readings = self._readings, {}
+        valid: list[Spec] = []
         for file in tree.files:
             folder, name = posixpath.split(file.path)
             if name == DEFAULTS_FILE:
@@ -85,13 +87,18 @@ class Loader:
                 problems += reading.problems
                 opaque_files += [file.shown] * reading.is_opaque
                 for environment, line in reading.environments:
-                    self.blocks[environment][file.shown] = line
+                    blocks[environment][file.shown] = line
             if reading.spec and (excluded or defaults.broken or not reading.valid):
                 held.append(reading.spec)
-            elif reading.spec and reading.spec.settings.skip:
-                skipped.append(reading.spec)
             elif reading.spec:
-                declared[reading.spec.key].append(reading.spec)
+                valid.append(reading.spec)
+        slips = environments.misspelt(self._environment, blocks, folders.environments)
+        problems += slips.values()
+        for spec in valid:
+            if spec.file in slips or (spec.settings.skip and spec.settings.paused):
+                held.append(spec)
+            else:
+                (skipped if spec.settings.skip else declared[spec.key]).append(spec)
         specs = []
         for same in declared.values():
             clashes = list(_duplicates(same)) if self._lint else []
@@ -113,7 +120,7 @@ class Loader:
             held_specs=not_applied,
             windows=folders.windows,
             environment=self._environment,
-            environments=frozenset((*folders.environments, *self.blocks)),
+            environments=frozenset((*folders.environments, *blocks)),
             opaque=tuple(opaque_files),
         )
 

@@ -74,6 +74,11 @@ class PlanInputs:
         return {spec.key: spec for spec in self.desired.specs}
 
     @cached_property
+    def skipped(self) -> dict[str, Spec]:
+        """The files that have `skip`, by path."""
+        return {spec.path: spec for spec in self.desired.held_specs if spec.settings.skip}
+
+    @cached_property
     def renamed(self) -> set[Key]:
         """The former keys of declared volumes that have no disk yet."""
         new = (spec for spec in self.desired.specs if not self.has_disk(spec.key))

@@ -41,6 +41,22 @@ def paused(inputs: PlanInputs, decision: Decision, entry: Entry | None) -> Decis
     )
 
 
+def first_environment(inputs: PlanInputs, decisions: list[Decision]) -> list[Decision]:
+    """With no pin yet, a volume that differs may only show that the flag is wrong or forgotten."""
+    if inputs.ledger.pin or inputs.policy.new_source or not inputs.desired.environments:
+        return decisions
+    differing = next((each for each in decisions if each.disk and each.changes), None)
+    if differing is None:  # guard: first-environment
+        return decisions
+    reason = reasons.first_environment(differing.key, inputs.desired.environment)
+    return [
+        replace(hold(each, reason), destroys=False, meanwhile=None, stops=(), once_free=())
+        if each.action != "none" and each.state != "paused"
+        else replace(each, ops=())
+        for each in decisions
+    ]
+
+
 def one_disk_each(decisions: list[Decision]) -> list[Decision]:
     """Two creates under one name would be handed one disk."""
     creators = defaultdict(list)

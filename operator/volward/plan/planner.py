@@ -57,7 +57,7 @@ def plan(inputs: PlanInputs) -> Plan:
         ordered,
         problems=(*_problems(inputs, ordered), *told.problems(job_steps)),
         revision=inputs.desired.revision,
-        pin=source.next_pin(inputs),
+        pin=source.next_pin(inputs, ordered),
         plugins={name: not inputs.plugin(name).trouble for name in inputs.cluster.plugins},
         id=plan_id(ordered),
         unchecked=tuple(
@@ -88,7 +88,7 @@ def only_job_starts(inputs: PlanInputs) -> Plan:
 
 
 def _within_limits(inputs: PlanInputs, decisions: list[Decision]) -> list[Decision]:
-    decisions = limits.one_disk_each(decisions)
+    decisions = limits.one_disk_each(limits.first_environment(inputs, decisions))
     decisions = pacing.names_apart(inputs, pacing.few_copies(inputs, decisions))
     decisions = [window.kept(inputs, each) for each in limits.max_destroy(inputs, decisions)]
     decisions = [meanwhile.if_held(each) for each in limits.member_by_member(inputs, decisions)]
@@ -171,7 +171,7 @@ def _stopped(ctx: VolumeContext) -> Decision | None:
     if key.type == "csi" and isinstance(plugin, Unknown):
         return ctx.decide("none", reasons.unreadable(plugin.reason))
     if ctx.entry is None and (owner := inputs.owner(key)):  # guard: other-owner
-        return ctx.decide("none", reasons.other_owner(owner))
+        return ctx.decide("none", reasons.other_owner(owner, inputs.desired.environment))
     if ctx.entry is None or ctx.entry.applied != ctx.want:
         weight = len(msgspec.json.encode(masked(ctx.want)))
         if weight > MAX_VOLUME_BYTES:

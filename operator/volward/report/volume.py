@@ -58,7 +58,9 @@ def detail(inputs: PlanInputs, key: Key, row: Row | None, past: Iterable[Event])
     have = live.volume if live else None
     if row is None:
         where = entry.path if entry else ""
-        why = "no file here declares it" if isinstance(found, tuple) else found.reason
+        is_skipped = any(each.key == key for each in inputs.skipped.values())
+        absence = "its file has skip = true" if is_skipped else "no file here declares it"
+        why = absence if isinstance(found, tuple) else found.reason
         node = have.node_id if have else node
         errors = (each for each in inputs.desired.problems if each.severity == "error")
         broken = next((e for e in errors if where and basename(e.file) == basename(where)), None)

@@ -1,14 +1,14 @@
 """What git knows about a folder in a checkout. Nothing here writes to the repository."""
 
 import os
-from collections.abc import Collection, Sequence
+from collections.abc import Collection, Iterator, Sequence
 from functools import cached_property, partial
 from pathlib import Path
 
 from msgspec.structs import replace
 
 from volward.model.history import Commit
-from volward.model.spec import Origin
+from volward.model.spec import Origin, Problem
 from volward.source import commits, edits, git, linked
 from volward.source.links import Behind
 from volward.source.removals import Removals
@@ -54,10 +54,10 @@ class Checkout:
 
     @cached_property
     def _index(self) -> dict[str, str]:
-        """The tag and mode of what may be read, and of each link and submodule."""
+        """The tag and mode of each path."""
         listed = (self._git.ask("ls-files", "-t", "--stage", "-z") or "").split("\0")[:-1]
         found = (each.split("\t", 1) for each in listed)
-        return {path: own for own, path in found if path.endswith(EXTENSIONS) or own[2:5] != "100"}
+        return {path: own for own, path in found}
 
     def complete(self, tree: Tree, paths: Sequence[Path], behind: Behind | None = None) -> Tree:
         """Adds the remote, the history and what is not committed to a tree read from `paths`.
@@ -66,7 +66,10 @@ class Checkout:
         """
         # A sparse checkout lacks files that nobody removed.
         sparse = [path for path, details in self._index.items() if details[0] == "S"]
+        sparse = [path for path in sparse if self._may_be_read(path)]
         sparse = [path for path in sparse if not os.path.lexists(self.root / path)]
+        tops = [path.relative_to(self.root).as_posix() for path in paths]
+        sparse += (flattened := self._links_as_files())
         sparse += [each for path in sparse for each in behind.paths_to(path)] if behind else []
         left_out = {self.ledger_path(self.root / path) for path in sparse}
         log = self._git.ask("rev-list", f"--max-count={HISTORY}", "HEAD", "--")
@@ -75,6 +78,7 @@ class Checkout:
             tree,
             origin=Origin(self._remote, tree.origin.paths),
             unread=tree.unread | left_out,
+            skipped=(*tree.skipped, *self._warnings(flattened, tops)),
             revision=history[0] if history else "",
             descends_from=commits.Ancestry(self._git, history).includes,
             history=history,
@@ -86,13 +90,28 @@ class Checkout:
         if not history and self._git_folder.is_dir() and not os.listdir(self._git_folder):
             return tree  # an empty .git only marks the top folder
         prefix = "" if self._remote else valid_text(os.path.join(self.root, ""))
-        tops = [path.relative_to(self.root).as_posix() for path in paths]
         tree = replace(
             tree,
             last_versions=Removals(self._git, tree, tops, prefix).last_versions,
             last_edits=partial(self._last_edits, prefix),
         )
         return linked.with_history(tree, self._git, behind, prefix) if behind else tree
+
+    def _may_be_read(self, path: str) -> bool:
+        return path.endswith(EXTENSIONS) or self._index[path][2:5] != "100"
+
+    def _links_as_files(self) -> list[str]:
+        """With core.symlinks off, git checks a link out as a file that holds its target."""
+        found = [path for path, details in self._index.items() if details[2:5] == "120"]
+        if not found or self._git.ask("config", "--bool", "core.symlinks") != "false":
+            return []
+        return [path for path in found if not os.path.islink(self.root / path)]
+
+    def _warnings(self, links: list[str], tops: list[str]) -> Iterator[tuple[str, Problem]]:
+        cause = "a symbolic link that is checked out as a file, and skipped. Set core.symlinks"
+        for link in (each for each in links if any(commits.is_walked(each, top) for top in tops)):
+            path = self.ledger_path(self.root / link)
+            yield path, Problem("warning", path, 1, 1, cause)
 
     def _last_edits(
         self, prefix: str, revision: str, paths: Collection[str], word: str

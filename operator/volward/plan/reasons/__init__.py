@@ -25,6 +25,7 @@ __all__ = ["copy_job", "csi", "host", "jobs", "retype", "snapshots"]
 IN_SYNC = Reason("in_sync", "", "")
 GIVEN_UP = "no file asks for it any more, and the volume is as it was"
 NEW_SOURCE = "If these files are the right ones, run once with --new-source."
+NEW_ENVIRONMENT = "If this run's is right, read diff --new-source, and then apply once with that."
 
 # Before any rule of a volume's type
 
@@ -38,11 +39,18 @@ def no_namespace(namespace: str) -> Reason:
     return Reason("blocked", "no_namespace", f"namespace {namespace} does not exist", advice)
 
 
-def other_owner(name: str) -> Reason:
+def first_environment(differing: Key, name: str) -> Reason:
+    run = f"environment {name}" if name else "no --environment"
+    text = f"nothing is applied yet, this run has {run}, and {differing} differs from its file"
+    return Reason("blocked", "untrusted_source", text, NEW_ENVIRONMENT)
+
+
+def other_owner(name: str, environment: str = "") -> Reason:
     advice = (
         'To hand it over, give its file there on_remove = "retain", and apply that. '
         f"Then remove that file, and apply with --name {name} --prune."
     )
+    advice = f"Is --name {name} missing? {advice}" if environment else advice
     return Reason("blocked", "other_owner", f"it belongs to the volward named {name}", advice)
 
 

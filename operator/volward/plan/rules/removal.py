@@ -41,7 +41,7 @@ def unpruned(inputs: PlanInputs) -> Iterator[Problem]:
         is_spoken_for = key in inputs.successors or key in inputs.retyped
         if desired.origin.holds(entry.path) and not is_spoken_for and not _is_unread(inputs, entry):
             gone[entry.path].append(key)
-    paths, skipped = sorted(gone), {spec.path for spec in desired.held_specs if spec.settings.skip}
+    paths, skipped = sorted(gone), inputs.skipped
     for path in paths[_MOST_WARNINGS:]:
         gone[paths[_MOST_WARNINGS - 1]] += gone[path]
     for path in paths[:_MOST_WARNINGS]:
@@ -93,6 +93,12 @@ def decide(
     own = (each for each in found if entry.holds(each.volume) and each.volume.id == disk.id)
     live = next(own, None)
     ctx, action = VolumeContext.without_file(inputs, entry, live), _action(entry, live)
+    if skipped := inputs.skipped.get(entry.path):
+        line = skipped.lines.get("skip")
+        place = skipped.overlaid.get("skip") or (
+            f"{skipped.file}:{line}" if line else "volward.hcl"
+        )
+        ctx = ctx.noting(f"removed by skip = true in {place}")
     if doubtful:
         return ctx.decide(action, doubtful)
     if live is None:

@@ -231,6 +231,9 @@ GUARDS = {
     "opaque-file-removes-nothing": ("False", "links: lfs_pointer"),
     "skipped-link-is-unread": ("()", "links: breaks_behind"),
     "behind-a-link-is-kept": ("{}", "links: moves_behind"),
+    # What is used again
+    "changed-is-planned-again": ("set()", "incremental: any_history"),
+    "changed-is-read-again": ("self._seen", "loop: drift_and"),
     # Retired disks
     "grace": ("False", "recreate: within_its_grace"),
     "purge-only-the-same-disk": ("False", "consent: purge"),

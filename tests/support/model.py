@@ -73,6 +73,8 @@ class Disk:
 
 
 class Model:
+    planner = staticmethod(plan)
+
     def __init__(self, nodes=2):
         self.files = {}
         self.broken = set()
@@ -210,7 +212,7 @@ class Model:
         )
 
     def plan(self):
-        return plan(self.world())
+        return self.planner(self.world())
 
     def diff(self):
         """The plan, as `diff --format=json` gives it."""
@@ -236,7 +238,7 @@ class Model:
         setbacks, recorded, go_on = {}, set(), _crashing(crash_after)
         for _ in range(rounds):
             inputs = dataclasses.replace(self.world(setbacks), just_recorded=frozenset(recorded))
-            current = plan(inputs)
+            current = self.planner(inputs)
             self.pin = current.pin or self.pin
             self.entries |= {each.key: each.entry for each in current.withdrawals}
             due = [each for each in current.steps if each.ops]

@@ -15,18 +15,18 @@ def in_cluster(inputs: PlanInputs) -> Iterator[Problem]:
     jobs = [job for usage in cluster.usage.values() for job in usage.jobs.values() if job.active]
     if not jobs:
         return
+    sources = {m.source.partition("[")[0] for j in jobs for g in j.groups for m in g.mounts}
+    listed = [each for each in cluster.csi.volumes if each.id.partition("[")[0] in sources]
+    specs = [s for s in inputs.desired.specs if s.key.id.partition("[")[0] in sources]
     offers: dict[Key, Collection[Capability]] = {
-        each.key._replace(node=""): each.capabilities
-        for each in (*cluster.csi.volumes, *cluster.hosts.volumes)
+        each.key._replace(node=""): each.capabilities for each in (*listed, *cluster.hosts.volumes)
     }
     offers |= {key._replace(node=""): () for key in inputs.desired.held}
-    offers |= {
-        s.key._replace(node=""): s.volume.capabilities for s in inputs.desired.specs if not s.spare
-    }
+    offers |= {s.key._replace(node=""): s.volume.capabilities for s in specs if not s.spare}
     static = {
         name for node in cluster.nodes.values() for name, id_ in node.volumes.items() if not id_
     }
-    seen = {(key.type, key.namespace) for key in inputs.specs} - cluster.unseen.keys()
+    seen = {key[:2] for key in inputs.specs} - cluster.unseen.keys()
     for job in jobs:
         offers |= {Key("host", job.namespace, name): () for name in static}
         for mount, message in unmet(job, offers):

@@ -1,5 +1,6 @@
 """Requests to Nomad, with every failure turned into a `NomadError`."""
 
+import json
 import os
 import ssl
 import threading
@@ -13,7 +14,6 @@ import msgspec
 import requests
 import urllib3
 from nomad import api
-from nomad.api.base import Requester
 from nomad.api.exceptions import BaseNomadException
 from requests.adapters import HTTPAdapter
 from tenacity import (
@@ -45,8 +45,7 @@ READERS = 4
 FIRST_PAUSE = 0.1
 RETRY_FOR = 8
 MAX_VOLUME_CALLS = MAX_CONNECTIONS - 16  # the rest is for watches, reads and leases
-_TIMEOUT = urllib3.Timeout(connect=CONNECT_TIMEOUT, read=READ_TIMEOUT)
-_LOG_TIMEOUT = urllib3.Timeout(connect=CONNECT_TIMEOUT, read=3.0)  # it comes from the node
+_LOG_TIMEOUT = 3.0  # it comes from the node
 _ONE_ATTEMPT = urllib3.Retry(False)
 
 
@@ -203,18 +202,14 @@ class Nomad:
         **params: Any,
     ) -> Reply:
         """One attempt at a route, or with a parameter, that python-nomad has no method for."""
-        name, *rest = path.split("/")
-        response = self._invoke(
-            _Endpoint(name, **self._settings).request,
-            *rest,
-            method=method,
-            params=params,
-            json=body,
-            headers=headers,
-            timeout=(CONNECT_TIMEOUT, timeout),
-        )
+        own = {"Accept-Encoding": "gzip", **(headers or {})}
+        own |= {} if body is None else {"Content-Type": "application/json"}
+        data = None if body is None else json.dumps(body).encode()
+        response = self._request(method.upper(), path, params, timeout, own, data)
+        if not is_success(response.status, response.data):
+            raise _error(self._connection, response.status, response.data)
         index = response.headers.get("X-Nomad-Index", "")
-        return Reply(response.content, int(index) if index.isdecimal() else 0)
+        return Reply(response.data, int(index) if index.isdecimal() else 0)
 
     @repeatable
     def query(self, path: str, **params: Any) -> Reply:
@@ -226,12 +221,8 @@ class Nomad:
 
     @repeatable
     def read(self, path: str, shape: type[T], **params: str) -> T | None:
-        """One object, or None if Nomad says that there is none.
-
-        It is sent once for each volume, so it goes straight to the pool: requests would triple
-        its cost.
-        """
-        response = self._get(path, params, _TIMEOUT)
+        """One object, or None if Nomad says that there is none."""
+        response = self._request("GET", path, params, READ_TIMEOUT)
         if is_success(response.status, response.data):
             return Reply(response.data, 0).parse(shape)
         failure = _error(self._connection, response.status, response.data)
@@ -243,27 +234,35 @@ class Nomad:
         """The end of a task's log. It is text to show, and no evidence of anything."""
         params = {"task": task, "type": stream, "origin": "end", "offset": str(size)}
         path = route("client", "fs", "logs", allocation)
-        response = self._get(path, params | {"plain": "true"}, _LOG_TIMEOUT)
+        response = self._request("GET", path, params | {"plain": "true"}, _LOG_TIMEOUT)
         if response.status != 200:
             raise _error(self._connection, response.status, response.data)
         return response.data.decode(errors="replace")
 
-    def _get(
-        self, path: str, params: dict[str, str], timeout: urllib3.Timeout
+    def _request(
+        self,
+        method: str,
+        path: str,
+        params: Mapping[str, Any],
+        timeout: float,
+        headers: Mapping[str, Any] | None = None,
+        body: bytes | None = None,
     ) -> urllib3.BaseHTTPResponse:
+        """Straight to the pool, since requests would triple the cost of a call for each volume."""
         connection = self._connection
-        if connection.region:
-            params["region"] = connection.region
+        given = {**params, "region": connection.region or None}.items()
         try:
+            query = urlencode([(name, value) for name, value in given if value is not None])
             with self._in_flight:
                 return connection.pool.urlopen(
-                    "GET",
-                    f"{self._prefix}{path}?{urlencode(params)}",
-                    headers=connection.headers,
+                    method,
+                    f"{self._prefix}{path}?{query}",
+                    body,
+                    headers={**connection.headers, **(headers or {})},
                     retries=_ONE_ATTEMPT,
                     redirect=False,
                     assert_same_host=False,
-                    timeout=timeout,
+                    timeout=urllib3.Timeout(connect=CONNECT_TIMEOUT, read=timeout),
                 )
         except urllib3.exceptions.HTTPError as error:
             raise self._unreachable(error) from None
@@ -320,12 +319,6 @@ def in_parallel(function: Callable[[T], U], items: Iterable[T]) -> list[U]:
 
 def _map(function: Callable[[T], U], batch: list[T]) -> list[U]:
     return list(map(function, batch))
-
-
-class _Endpoint(Requester):  # type: ignore[misc]
-    def __init__(self, name: str, **settings: Any) -> None:
-        super().__init__(**settings)
-        self.ENDPOINT = name
 
 
 class _Adapter(HTTPAdapter):

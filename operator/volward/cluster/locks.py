@@ -11,13 +11,10 @@ import structlog
 
 from volward.cluster.client import repeatable
 from volward.cluster.errors import NomadError
-from volward.cluster.variables import Variable, Variables
+from volward.cluster.variables import DELAY, TAKEOVER, TTL, Variable, Variables
 from volward.model.errors import Fault
 
 Operation = Literal["lock-acquire", "lock-renew", "lock-release"]
-TTL = 10
-DELAY = 5
-TAKEOVER = 2 * TTL + DELAY  # how long Nomad keeps the lock of a holder that died
 
 log = structlog.get_logger()
 

@@ -1,7 +1,7 @@
 """Reading the cluster's state, and again only what has changed."""
 
-from collections import defaultdict
 from collections.abc import Collection, Mapping
+from typing import NamedTuple
 
 from msgspec.structs import replace
 
@@ -26,6 +26,12 @@ class _Namespace(Wire):
     name: str
 
 
+class _Listed(NamedTuple):
+    key: Key
+    stub: Stub
+    summary: Volume
+
+
 class _Table:
     """Every volume of one type: listed whole, and read one by one as they are asked for."""
 
@@ -33,7 +39,10 @@ class _Table:
         self._nomad = nomad
         self._kind: VolumeType = kind
         self._version: object = None
+        self._listed: dict[tuple[str, str], _Listed] = {}  # by namespace and ID
         self._stubs: dict[Key, list[Stub]] = {}
+        self._unlisted: set[Key] = set()  # read, though the list lacked them
+        self.lists = 0  # how often it has been listed
         self._read: dict[tuple[str, str], Live] = {}
         self.observed: dict[Key, Observed] = {}
         self.inventory = Inventory()
@@ -56,46 +65,69 @@ class _Table:
         # With no index, as behind a proxy that drops the header, only the list shows a change.
         if indexes == self._version and all(indexes.values()):
             return
-        stubs: dict[Key, list[Stub]] = defaultdict(list)
-        for stub in volumes.listed(self._nomad, self._kind) if indexes else ():
-            name = stub.id if self._kind == "csi" else stub.name
-            stubs[Key(self._kind, stub.namespace, name)].append(stub)
-        self.observed = {
-            key: found
-            for key, found in self.observed.items()
-            if stubs.get(key) == self._stubs.get(key) and (key in stubs or found == ())
-        }
-        self._version = indexes
-        if stubs == self._stubs:
-            return
-        every = [stub for same in stubs.values() for stub in same]
-        self._read = {
-            (stub.namespace, stub.id): live
-            for stub in every
-            if (live := self._read.get((stub.namespace, stub.id)))
-            and live.index == stub.modify_index
-        }
-        self._stubs = dict(stubs)
-        self.inventory = Inventory(map(self._summary, every))
+        listed = volumes.listed(self._nomad, self._kind) if indexes else []
+        self._version, self.lists = indexes, self.lists + 1
+        earlier, self._listed = self._listed, {}
+        changed = set(self._unlisted)
+        for stub in listed:
+            known = earlier.pop((stub.namespace, stub.id), None)
+            if known is None or known.stub != stub:
+                changed.update([known.key] if known else ())
+                known = self._as_listed(stub)
+                changed.add(known.key)
+            self._listed[stub.namespace, stub.id] = known
+        changed.update(each.key for each in earlier.values())
+        self._unlisted = set()
+        if changed:
+            self._forget(changed)
 
-    def fetch(self, keys: Collection[Key], entries: Mapping[Key, Entry]) -> None:
+    def _as_listed(self, stub: Stub) -> _Listed:
+        key = Key(self._kind, stub.namespace, stub.id if self._kind == "csi" else stub.name)
+        summary = Volume(
+            type=self._kind,
+            id=stub.id,
+            namespace=stub.namespace,
+            name=stub.name,
+            plugin_id=stub.plugin_id,
+            external_id=stub.external_id,
+            node_id=stub.node_id,
+        )
+        return _Listed(key, stub, summary)
+
+    def _forget(self, changed: set[Key]) -> None:
+        for key in changed:
+            self.observed.pop(key, None)
+            self._stubs.pop(key, None)
+        for each in self._listed.values():
+            if each.key in changed:
+                self._stubs.setdefault(each.key, []).append(each.stub)
+        self._read = {
+            place: live
+            for place, live in self._read.items()
+            if place in self._listed and live.index == self._listed[place].stub.modify_index
+        }
+        self._take_inventory()
+
+    def _take_inventory(self) -> None:
+        """The list lacks paths, which tell whether two host volumes share their data."""
+        self.inventory = Inventory(
+            live.volume if (live := self._read.get(place)) else each.summary
+            for place, each in self._listed.items()
+        )
+
+    def fetch(self, keys: Collection[Key], entries: Mapping[Key, Entry]) -> dict[Key, Observed]:
         unread = []
-        for key in keys:
-            known = self.observed.get(key)
-            if known is None or isinstance(known, Unknown):
-                cached = self._without_read(key, entries.get(key))
-                if cached is None:
-                    unread.append(key)
-                else:
-                    self.observed[key] = cached
+        for key in dict.fromkeys(k for k in keys if not isinstance(self.observed.get(k), tuple)):
+            cached = self._without_read(key, entries.get(key))
+            if cached is None:
+                unread.append(key)
+            else:
+                self.observed[key] = cached
         self.observed.update(zip(unread, in_parallel(self._fetch, unread), strict=True))
+        self._unlisted.update(k for k in unread if k not in self._stubs and self.observed[k] != ())
         if self._kind == "host" and unread:
-            # The list lacks paths, which tell whether two volumes share their data.
-            read = self._read
-            self.inventory = Inventory(
-                live.volume if (live := read.get((each.namespace, each.id))) else each
-                for each in self.inventory.volumes
-            )
+            self._take_inventory()
+        return {key: self.observed[key] for key in keys}
 
     def _without_read(self, key: Key, entry: Entry | None) -> Observed | None:
         """What is known without a read."""
@@ -128,19 +160,6 @@ class _Table:
                 found.append(live)
         return tuple(found)
 
-    def _summary(self, stub: Stub) -> Volume:
-        if live := self._read.get((stub.namespace, stub.id)):
-            return live.volume
-        return Volume(
-            type=self._kind,
-            id=stub.id,
-            namespace=stub.namespace,
-            name=stub.name,
-            plugin_id=stub.plugin_id,
-            external_id=stub.external_id,
-            node_id=stub.node_id,
-        )
-
 
 class Observer:
     def __init__(self, nomad: Nomad) -> None:
@@ -148,6 +167,11 @@ class Observer:
         self._tables = {"csi": _Table(nomad, "csi"), "host": _Table(nomad, "host")}
         self._nodes = NodeReader(nomad)
         self.usage = UsageReader(nomad)
+
+    @property
+    def lists(self) -> int:
+        """While this stays the same, so does every volume that was read."""
+        return sum(table.lists for table in self._tables.values())
 
     def namespaces(self) -> list[str]:
         """The namespaces in which the token has any right."""
@@ -191,14 +215,11 @@ class Observer:
         self, survey: ClusterState, keys: Collection[Key], entries: Mapping[Key, Entry]
     ) -> ClusterState:
         """Adds the full records of the given volumes."""
-        visible = [key for key in keys if (key.type, key.namespace) not in survey.unseen]
+        visible = [key for key in keys if key[:2] not in survey.unseen] if survey.unseen else keys
         observed: dict[Key, Observed] = {}
         for kind, table in self._tables.items():
-            wanted = [
-                key._replace(node="") if key.node else key for key in visible if key.type == kind
-            ]
-            table.fetch(dict.fromkeys(wanted), entries)
-            observed |= {key: table.observed[key] for key in wanted}
+            wanted = [k._replace(node="") if k.node else k for k in visible if k.type == kind]
+            observed |= table.fetch(wanted, entries)
         return replace(survey, volumes=observed, hosts=self._tables["host"].inventory)
 
     def _is_missing(self, namespace: str) -> bool:

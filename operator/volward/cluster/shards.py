@@ -127,15 +127,14 @@ class Shards(Generic[K, V]):
             records |= self._shards[number].records
         self.records = records
 
-    def _homes(self) -> dict[K, int]:
-        return {
-            key: number for number in sorted(self._shards) for key in self._shards[number].texts
-        }
+    def _homes(self, keys: Mapping[K, object]) -> dict[K, int]:
+        shards = sorted(self._shards.items())
+        return {key: number for number, shard in shards for key in shard.texts.keys() & keys.keys()}
 
     def _drop_stale_copies(self) -> None:
         if sum(len(shard.texts) for shard in self._shards.values()) == len(self.records):
             return
-        homes = self._homes()
+        homes = self._homes(self.records)
         self._write(
             {
                 number: {key: text for key, text in shard.texts.items() if homes[key] == number}
@@ -149,7 +148,7 @@ class Shards(Generic[K, V]):
 
     def _place(self, changes: Mapping[K, V | None]) -> dict[int, dict[K, str]]:
         """The new content of each shard that changes."""
-        homes = self._homes()
+        homes = self._homes(changes)
         drafts: dict[int, dict[K, str]] = {}
         weights: dict[int, int] = {}
 

@@ -10,8 +10,7 @@ from msgspec.structs import replace
 from volward.cluster import nodes
 from volward.cluster.client import Nomad
 from volward.cluster.errors import NomadError
-from volward.cluster.locks import TAKEOVER
-from volward.cluster.variables import MAX_BYTES, Variables
+from volward.cluster.variables import MAX_BYTES, TAKEOVER, Variables
 from volward.model.errors import Fault, VolwardError
 from volward.model.ledger import Ledger
 from volward.model.snapshot import Catalog

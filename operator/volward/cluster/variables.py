@@ -7,6 +7,9 @@ from volward.model.errors import Fault
 
 ROOT = "volward"
 MAX_BYTES = 65_536  # Nomad's limit for one Variable's keys and values
+TTL = 10  # of a lock on a Variable
+DELAY = 5
+TAKEOVER = 2 * TTL + DELAY  # how long Nomad keeps the lock of a holder that died
 Items = dict[str, str]
 
 

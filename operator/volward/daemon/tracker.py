@@ -8,6 +8,7 @@ from msgspec.structs import replace
 from volward.daemon import standings
 from volward.daemon.poller import SourceFailure
 from volward.model.decision import Decision, Exit, Plan, State
+from volward.model.snapshot import Standing
 from volward.model.status import Backup, Loss, RetiredDisk, Row, Status
 from volward.model.volume import Key, digest
 from volward.source.tree import Tree, valid_text
@@ -26,6 +27,7 @@ class StatusTracker:
         self.standings: standings.Standings = {}
         self._since: dict[Key, tuple[State, float]] = {}
         self._rows_hold_until = math.inf
+        self._in_sync: dict[Key, tuple[Decision, Standing | None, Row]] = {}  # to be used again
 
     def post(
         self, plan: Plan, tree: Tree | None, source_error: str, *, busy: bool = False
@@ -35,10 +37,10 @@ class StatusTracker:
         unchanged = plan.decisions is self.plan.decisions
         news = [] if unchanged else self._news(plan)
         rows = self.status.volumes
-        if not unchanged or now >= self._rows_hold_until:
+        if (is_overdue := now >= self._rows_hold_until) or not unchanged:
             self.standings = standings.carried_on(self.standings, plan.standings, now)
             self._rows_hold_until = standings.next_overdue(self.standings, now)
-            rows = self._rows(plan, now)
+            rows = self._rows(plan, now, is_overdue=is_overdue)
         pending = any(each.state == "ready" or each.settling for each in plan.decisions)
         pending |= any(each.settling for each in plan.job_steps)
         current = tree if tree and tree.revision == plan.revision else None
@@ -84,7 +86,7 @@ class StatusTracker:
 
     def step_down(self) -> None:
         self.leading = False
-        self.plan, self.standings, self._since = Plan(), {}, {}
+        self.plan, self.standings, self._since, self._in_sync = Plan(), {}, {}, {}
         self.status = Status(dry_run=self.status.dry_run, prunes=self.status.prunes)
 
     @property
@@ -93,14 +95,18 @@ class StatusTracker:
         return time.time() - min(waits) if waits else 0.0
 
     def _news(self, plan: Plan) -> list[Decision]:
-        told = {each.key: (each.state, each.reason) for each in self.plan.decisions}
+        told = {
+            each.key: (each.state, each.reason)
+            for each in self.plan.decisions
+            if each.state != "in_sync"
+        }
         return [
             e
             for e in plan.decisions
             if e.state != "in_sync" and told.get(e.key) != (e.state, e.reason)
         ]
 
-    def _rows(self, plan: Plan, now: float) -> tuple[Row, ...]:
+    def _rows(self, plan: Plan, now: float, *, is_overdue: bool) -> tuple[Row, ...]:
         since = {}
         for each in plan.decisions:
             if each.state not in ("in_sync", "done"):
@@ -109,8 +115,20 @@ class StatusTracker:
                 goes_on = earlier and each.state in (earlier[0], "ready")
                 since[each.key] = earlier if earlier and goes_on else (each.state, now)
         self._since = since
-        rows = (self._row(each, plan.node_names.get(each.node, ""), now) for each in plan.decisions)
-        return tuple(sorted(rows, key=lambda row: row.rank))
+        earlier_rows, self._in_sync = self._in_sync, {}
+        quiet, others = [], []
+        for each in plan.decisions:
+            standing = self.standings.get(each.key)
+            made = earlier_rows.get(each.key)
+            is_same = made and made[0] is each and made[1] == standing and not is_overdue
+            name = plan.node_names.get(each.node, "")
+            row = made[2] if made and is_same else self._row(each, name, now)
+            if row.state == "in_sync" and not row.snapshot_trouble:
+                self._in_sync[each.key] = each, standing, row
+                quiet.append(row)
+            else:
+                others.append(row)
+        return *sorted(others, key=lambda row: row.rank), *quiet
 
     def _row(self, decision: Decision, node_name: str, now: float) -> Row:
         since = self._since[decision.key][1] if decision.key in self._since else None

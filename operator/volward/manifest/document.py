@@ -5,6 +5,7 @@ import re
 from bisect import bisect_right
 from collections.abc import Iterable
 from functools import cached_property
+from itertools import accumulate
 from typing import Literal
 
 from volward.manifest import opaque, syntax, tokens
@@ -35,7 +36,8 @@ class Document:
 
     @cached_property
     def _line_starts(self) -> list[int]:
-        return [0, *(found.end() for found in re.finditer("\n", self.text))]
+        lines = self.text.split("\n")[:-1]
+        return list(accumulate([len(line) + 1 for line in lines], initial=0))
 
     def line(self, offset: int) -> int:
         return bisect_right(self._line_starts, offset)

@@ -32,6 +32,7 @@ _IN_VALUE = re.compile(_SHOUTED)
 _IN_IDENTITY = re.compile(
     _SHOUTED + r"|\$\{|\{\{|\[\[|\$[A-Z]|(?<![A-Za-z])(?:[A-Z]{1,32}_(?:NAME|ID)|CHANGE_?ME)\b"
 )
+_ANY_MARK = re.compile(r"[$%]|__|\[\[|\{\{|_NAME|_ID|CHANGE")  # of those two, and of a reference
 _IDENTITY = ("id", "name", "namespace", "plugin_id", "external_id", "node_id", "node_pool")
 DOT_NAMES = (".", "..")  # in a URL's path these mean folders
 NAMESPACE = re.compile(r"[a-zA-Z0-9-]{1,128}")
@@ -73,7 +74,11 @@ class Lint:
         self.doc.error(next(overlaid, at_key), message)
 
     def _texts(self) -> None:
+        # One search over the whole file spares most files the searches of each literal.
+        has_marks = _ANY_MARK.search(" ".join([token.text for token in self.doc.tokens]))
         for name, items in self.keys.items():
+            if not (has_marks or name in ("secrets", "mount_options")):
+                continue
             for key, token in _literals(Block(items)):
                 if name in _IDENTITY and _IN_IDENTITY.search(token.text):
                     self.is_template = True
@@ -134,12 +139,12 @@ class Lint:
             self._error(
                 "type", f"a csi volume needs a capability; write capability {{ {example} }}"
             )
-        written = _literals(Block(self.keys.get("capability", [])))
-        offsets = {(key, token.text): token.offset for key, token in written}
         choices = ACCESS_MODES[volume.type], ATTACHMENT_MODES
         for capability in volume.capabilities:
             for name, mode, known in zip(MODE_KEYS, capability, choices, strict=True):
                 if mode not in known:
+                    written = _literals(Block(self.keys["capability"]))
+                    offsets = {(key, token.text): token.offset for key, token in written}
                     offset = offsets.get((name, mode), self.keys["capability"][0].offset)
                     what = "unknown" if mode else "missing"
                     self.doc.error(offset, f"{what} {name}; {did_you_mean(mode, known)}")
@@ -148,8 +153,8 @@ class Lint:
         least, most = self.volume.sizes
         for name in ("capacity_min", "capacity_max", "capacity"):
             count = getattr(self.volume, name)
-            for _, token in _literals(Block(self.keys.get(name, [])[:1])):
-                if count and not token.text.strip()[-1].isalpha():
+            for _, token in _literals(Block(self.keys[name][:1])) if count else ():
+                if not token.text.strip()[-1].isalpha():
                     report = self.doc.error if count < 1 << 20 else self.doc.warn
                     report(token.offset, f'{name} has no unit, so it is {size(count)}; add "GiB"?')
         if 0 < most < least:

@@ -6,8 +6,8 @@ from collections.abc import Collection, Hashable, Iterator, Sequence
 from fnmatch import fnmatchcase
 from glob import escape
 from json import dumps
-from typing import NamedTuple
 
+from msgspec import Struct
 from msgspec.structs import replace
 
 from volward.manifest import copies, environments, opaque
@@ -22,7 +22,7 @@ from volward.model.volume import Key
 from volward.source.tree import DEFAULTS_FILE, File, Tree
 
 
-class Reading(NamedTuple):
+class Reading(Struct, frozen=True):
     """What one file came to. A file that is no volume file has nothing."""
 
     spec: Spec | None = None
@@ -31,6 +31,18 @@ class Reading(NamedTuple):
     unreadable: bool = False  # says nothing of the content, so it is not remembered
     is_opaque: bool = False
     environments: tuple[tuple[str, int], ...] = ()  # each with its line
+
+
+class _Memo(Struct, frozen=True):
+    stamp: Hashable
+    defaults: Defaults
+    certain: bool  # that it is a volume file
+    reading: Reading
+
+    def holds_for(self, file: File, defaults: Defaults, certain: bool) -> bool:
+        """A file that declares a volume by itself is read alike once the ledger knows it."""
+        is_alike = certain == self.certain or (certain and self.reading.spec is not None)
+        return is_alike and file.stamp == self.stamp and defaults == self.defaults
 
 
 class Loader:
@@ -46,7 +58,7 @@ class Loader:
         self._namespace = namespace
         self._exclude = exclude
         self._lint = lint
-        self._readings: dict[Hashable, Reading] = {}
+        self._readings: dict[str, _Memo] = {}
         self.read_failed = False  # in the last load, so the same tree may load differently
 
     def load(self, tree: Tree, known: Collection[str] = ()) -> Desired:
@@ -61,29 +73,31 @@ class Loader:
         blocks: dict[str, dict[str, int]] = defaultdict(dict)  # the files and lines of each
         skipped: list[Spec] = []
         opaque_files = []
-        declared: dict[Key, list[Spec]] = defaultdict(list)
         held: list[Spec] = []
         unread, uncommitted = set(tree.unread), set(tree.uncommitted)
         earlier, self._readings = self._readings, {}
         valid: list[Spec] = []
         for file in tree.files:
-            folder, name = posixpath.split(file.path)
+            folder, slash, name = file.path.rpartition("/")
             if name == DEFAULTS_FILE:
                 continue
-            defaults = folders.defaults(folder)
+            defaults = folders.defaults(folder or slash)
             if defaults.uncommitted:
                 uncommitted.add(file.path)
             certain = file.named or file.path in known or name in moved
-            memo = file.path, file.stamp, defaults.settings, defaults.given, certain
-            reading = earlier.get(memo) or self._read(file, defaults, certain)
+            memo = earlier.get(file.path)
+            if not (memo and memo.holds_for(file, defaults, certain)):
+                memo = _Memo(file.stamp, defaults, certain, self._read(file, defaults, certain))
+            reading = memo.reading
             if reading.unreadable:
                 self.read_failed = True
             else:
-                self._readings[memo] = reading
-            excluded = not file.named and self._is_excluded(file.path, file.shown, defaults, tree)
+                self._readings[file.path] = memo
+            may_be_excluded = (self._exclude or defaults.excludes) and not file.named
+            excluded = may_be_excluded and self._is_excluded(file.path, file.shown, defaults, tree)
             if excluded:
                 unread.add(file.path)
-            else:
+            elif reading.problems or reading.environments:
                 problems += reading.problems
                 opaque_files += [file.shown] * reading.is_opaque
                 for environment, line in reading.environments:
@@ -94,19 +108,15 @@ class Loader:
                 valid.append(reading.spec)
         slips = environments.misspelt(self._environment, blocks, folders.environments)
         problems += slips.values()
+        applied: list[Spec] = []
         for spec in valid:
             if spec.file in slips or (spec.settings.skip and spec.settings.paused):
                 held.append(spec)
             else:
-                (skipped if spec.settings.skip else declared[spec.key]).append(spec)
-        specs = []
-        for same in declared.values():
-            clashes = list(_duplicates(same)) if self._lint else []
-            problems += clashes
-            if any(problem.severity == "error" for problem in clashes):
-                held += same
-            else:
-                specs += same[:1] if self._lint else same
+                (skipped if spec.settings.skip else applied).append(spec)
+        specs, clashing, clashes = _each_once(applied) if self._lint else (applied, [], [])
+        held += clashing
+        problems += clashes
         not_applied = (*held, *skipped)  # guard: skipped-file-withdraws
         return Desired(
             specs=tuple(specs),
@@ -132,8 +142,6 @@ class Loader:
                 yield problem
 
     def _is_excluded(self, path: str, shown: str, defaults: Defaults, tree: Tree) -> bool:
-        if not self._exclude and not defaults.excludes:
-            return False
         flags = [(folder, glob) for folder in tree.origin.paths for glob in self._exclude]
         return any(_matches(shown, glob) for glob in self._exclude) or any(
             _matches(path.removeprefix(folder + "/"), glob)
@@ -218,6 +226,23 @@ def _matches(path: str, glob: str) -> bool:
     stem = glob.removeprefix("**/").removeprefix("/")
     starts = (stem, f"*/{stem}") if anywhere else (stem,)
     return any(fnmatchcase(path, start + end) for start in starts for end in ("", "/*"))
+
+
+def _each_once(specs: list[Spec]) -> tuple[list[Spec], list[Spec], list[Problem]]:
+    """One spec for each volume; those of volumes whose files disagree; and the problems."""
+    if len({spec.key for spec in specs}) == len(specs):
+        return specs, [], []
+    declared = defaultdict(list)
+    for spec in specs:
+        declared[spec.key].append(spec)
+    single, held, problems = [], [], []
+    for same in declared.values():
+        problems += (clashes := list(_duplicates(same)))
+        if any(problem.severity == "error" for problem in clashes):
+            held += same
+        else:
+            single.append(same[0])
+    return single, held, problems
 
 
 def _duplicates(same: list[Spec]) -> Iterator[Problem]:

@@ -5,9 +5,10 @@ replaced by its token's number. No user text reaches it or its error messages. S
 for each top-level statement and remembered: a thousand files have only a few dozen of them.
 """
 
+import re
 from collections.abc import Iterator
 from functools import lru_cache
-from itertools import pairwise
+from itertools import count, pairwise
 from typing import Any
 
 from msgspec import Struct
@@ -15,10 +16,15 @@ from msgspec import Struct
 from volward.manifest.tokens import Token
 
 MAX_DEPTH = 32
-_SHAPES = {"string": "s", "word": "s", "number": "n"}
+_SHAPES = {"string": "s", "word": "s", "number": "n", "bad": "!"}
+_BRACKET = re.compile(r"[{}\[\]]")
+_TURN = re.compile(r"[{}\[\]]|(?<==).")  # where a statement can end
+# For each key, its token's number, where its labels end, and its value.
+_Pairs = tuple[tuple[int, int, "_Outline"], ...]
+_Outline = int | _Pairs | list["_Outline"]
 
 
-class Item(Struct, frozen=True):
+class Item(Struct, frozen=True, gc=False):
     """`key = value`, or `key { … }`, which means the same as `key = { … }`."""
 
     key: str
@@ -27,7 +33,7 @@ class Item(Struct, frozen=True):
     labels: tuple[str, ...] = ()
 
 
-class Block(Struct, frozen=True):
+class Block(Struct, frozen=True, gc=False):
     items: list[Item]
 
 
@@ -42,19 +48,20 @@ class MalformedError(Exception):
 
 
 def parse(tokens: list[Token], *, json: bool) -> Block:
-    if bad := next((token for token in tokens if token.kind == "bad"), None):
+    shape = "".join([_SHAPES.get(token.kind, token.kind) for token in tokens])
+    if "!" in shape:
+        bad = tokens[shape.index("!")]
         raise MalformedError(bad.offset, bad.text)
-    _check_brackets(tokens)
+    _check_brackets([tokens[found.start()] for found in _BRACKET.finditer(shape)])
     if json:
         _check_json(tokens)
-        tokens = tokens[1:-1]
+        tokens, shape = tokens[1:-1], shape[1:-1]
     items = []
-    for statement in _statements(tokens):
-        shape = "".join([_SHAPES.get(token.kind, token.kind) for token in statement])
-        outline = _outline(shape.replace("=n", "=s"))
+    for start, end in _statements(shape):
+        outline, statement = _outline(shape[start:end].replace("=n", "=s")), tokens[start:end]
         if isinstance(outline, int):
             raise _unexpected(statement, outline)
-        items += _block(outline, statement, json).items
+        items += _items(outline, statement, json)
     return Block(items)
 
 
@@ -83,22 +90,17 @@ def _check_json(tokens: list[Token]) -> None:
         depth += (token.kind in "{[") - (token.kind in "}]")
 
 
-def _statements(tokens: list[Token]) -> Iterator[list[Token]]:
+def _statements(shape: str) -> Iterator[tuple[int, int]]:
+    """Where each begins and ends."""
     start = depth = 0
-    for index, token in enumerate(tokens):
-        if token.kind in "{[":
-            depth += 1
-        elif token.kind in "}]":
-            depth -= 1
-        if depth or index < start:
-            continue
-        if token.kind in "}]" or (index > start and tokens[index - 1].kind == "="):
-            yield tokens[start : index + 1]
-            start = index + 1
-            if start < len(tokens) and tokens[start].kind == ",":
-                start += 1
-    if start < len(tokens):
-        yield tokens[start:]
+    for found in _TURN.finditer(shape):
+        kind, end = found[0], found.end()
+        depth += (kind in "{[") - (kind in "}]")
+        if not depth and (kind in "}]" or end - 1 > start):
+            yield start, end
+            start = end + shape.startswith(",", end)
+    if start < len(shape):
+        yield start, len(shape)
 
 
 def _skeleton(shape: str) -> Iterator[str]:
@@ -129,7 +131,7 @@ def _skeleton(shape: str) -> Iterator[str]:
 
 
 @lru_cache(maxsize=4096)
-def _outline(shape: str) -> dict[str, Any] | int:
+def _outline(shape: str) -> _Pairs | int:
     """The statement's structure in token numbers, or the number of the token that breaks it."""
     import hcl2  # slow to load, and many commands never need it
     from lark import UnexpectedInput
@@ -145,7 +147,20 @@ def _outline(shape: str) -> dict[str, Any] | int:
     except UnexpectedInput as error:
         at = error.column - 1
         return len(shape) if at >= len(text) else sum(column <= at for column in columns) - 1
-    return outline
+    return _pairs(outline, shape)
+
+
+def _pairs(block: dict[str, Any], shape: str) -> _Pairs:
+    def value(parsed: Any) -> _Outline:
+        if isinstance(parsed, dict):
+            return _pairs(parsed, shape)
+        return list(map(value, parsed)) if isinstance(parsed, list) else int(parsed)
+
+    def end_of_labels(index: int) -> int:
+        return next(at for at in count(index) if shape[at] != "s")
+
+    keys = ((int(name[1:]), inner) for name, inner in block.items())
+    return tuple((index, end_of_labels(index), value(inner)) for index, inner in keys)
 
 
 def _unexpected(statement: list[Token], index: int) -> MalformedError:
@@ -156,27 +171,23 @@ def _unexpected(statement: list[Token], index: int) -> MalformedError:
     return MalformedError(token.offset, f"unexpected {what}; expected `key = value` or `key {{`")
 
 
-def _block(outline: dict[str, Any], tokens: list[Token], json: bool) -> Block:
+def _items(pairs: _Pairs, tokens: list[Token], json: bool) -> list[Item]:
     items = []
-    for name, inner in outline.items():
-        index = int(name[1:])
+    for index, end, inner in pairs:
         key = tokens[index]
-        if (json and key.kind != "string") or key.kind + key.text in ("wordtrue", "wordfalse"):
+        if key.kind != "string" and (json or key.text in ("true", "false")):
             raise MalformedError(key.offset, "this key needs quotes")
-        end = index + 1
-        while tokens[end].kind in ("string", "word"):
-            end += 1
-        labels = tuple([each.text for each in tokens[index + 1 : end]])
+        labels = tuple([each.text for each in tokens[index + 1 : end]]) if end > index + 1 else ()
         items.append(Item(key.text, key.offset, _value(inner, tokens, json), labels))
-    return Block(items)
+    return items
 
 
-def _value(outline: Any, tokens: list[Token], json: bool) -> Value:
-    if isinstance(outline, dict):
-        return _block(outline, tokens, json)
+def _value(outline: _Outline, tokens: list[Token], json: bool) -> Value:
+    if isinstance(outline, tuple):
+        return Block(_items(outline, tokens, json))
     if isinstance(outline, list):
         return [_value(each, tokens, json) for each in outline]
-    token: Token = tokens[outline]
+    token = tokens[outline]
     if json and token.kind == "word" and token.text == "null":
         return Token("string", "", token.offset)
     if token.kind == "word" and token.text not in ("true", "false"):

@@ -69,13 +69,13 @@ def scan(text: str) -> list[Token]:
     position = 0
     while (found := match(text, position)) and (kind := found.lastgroup or "end") != "end":
         start, position = found.span(kind)
-        source = text[start:position]
         if len(tokens) == MAX_TOKENS:
             return [*tokens, Token("bad", f"more than {MAX_TOKENS:,} tokens", start)]
-        if kind in ("word", "number"):
-            token = Token(kind, source, start)
-        elif kind == "mark":
+        source = found[kind]
+        if kind == "mark":
             token = Token("=" if source == ":" else source, source, start)
+        elif kind in ("word", "number"):
+            token = Token(kind, source, start)
         elif kind == "plain":
             token = Token("string", source[1:-1], start)
         elif kind == "string":

@@ -1,12 +1,17 @@
 """What the cluster has."""
 
 from collections import defaultdict
-from collections.abc import Iterable, Mapping
+from collections.abc import Callable, Iterable, Mapping
+from functools import cached_property
+from operator import attrgetter
+from typing import TypeVar
 
 from msgspec import Struct, field
 
 from volward.model.usage import Usage
 from volward.model.volume import Capability, Key, Segments, Volume, digest
+
+K = TypeVar("K")
 
 
 class Live(Struct, frozen=True):
@@ -62,11 +67,21 @@ class Inventory:
 
     def __init__(self, volumes: Iterable[Volume] = ()) -> None:
         self.volumes = tuple(volumes)
-        self._by_name: dict[str, list[Volume]] = defaultdict(list)
-        self._by_storage: dict[tuple[str, str], list[Volume]] = defaultdict(list)
-        for volume in self.volumes:
-            self._by_name[volume.name].append(volume)
-            self._by_storage[volume.storage].append(volume)
+
+    @cached_property
+    def _by_name(self) -> dict[str, list[Volume]]:
+        return _grouped(self.volumes, attrgetter("name"))
+
+    @cached_property
+    def _by_storage(self) -> dict[tuple[str, str], list[Volume]]:
+        return _grouped(self.volumes, attrgetter("storage"))
+
+    def new_since(self, earlier: "Inventory") -> list[Volume]:
+        """Those that may be new or changed."""
+        if earlier is self:
+            return []
+        known = set(map(id, earlier.volumes))
+        return [each for each in self.volumes if id(each) not in known]
 
     def named(self, name: str) -> list[Volume]:
         return self._by_name.get(name, [])
@@ -79,6 +94,13 @@ class Inventory:
         others = self._by_storage.get(volume.storage, []) if all(volume.storage) else []
         own = volume.namespace, volume.id
         return [other.key for other in others if (other.namespace, other.id) != own]
+
+
+def _grouped(volumes: Iterable[Volume], by: Callable[[Volume], K]) -> dict[K, list[Volume]]:
+    found = defaultdict(list)
+    for volume in volumes:
+        found[by(volume)].append(volume)
+    return found
 
 
 class ClusterState(Struct, frozen=True):

@@ -4,6 +4,7 @@ import hmac
 import json
 import re
 from collections.abc import Mapping
+from functools import lru_cache
 from typing import NamedTuple
 
 from msgspec import Struct
@@ -32,6 +33,7 @@ def references(volume: Volume) -> list[Reference]:
     return [
         Reference(found[1], found[2], volume.namespace)
         for text in (*volume.secrets.values(), *volume.mount_flags)
+        if "$" in text
         for found in REFERENCE.finditer(text)
     ]
 
@@ -50,13 +52,14 @@ def passwords_in(flag: str) -> list[str]:
     return named + _URL_PASSWORD.findall(literal)
 
 
-def _has_hidden_flags(volume: Volume) -> bool:
-    return any(REFERENCE.search(flag) or passwords_in(flag) for flag in volume.mount_flags)
+@lru_cache(maxsize=1024)  # most volumes have the same few flags
+def _are_hidden(flags: tuple[str, ...]) -> bool:
+    return any(REFERENCE.search(flag) or passwords_in(flag) for flag in flags)
 
 
 def has_hidden(volume: Volume) -> bool:
     """Whether the ledger needs a digest to tell that this volume has changed."""
-    return bool(volume.secrets) or _has_hidden_flags(volume)
+    return bool(volume.secrets) or _are_hidden(volume.mount_flags)
 
 
 def masked(volume: Volume) -> Volume:
@@ -129,7 +132,9 @@ class SecretResolver:
             hmac.digest(self._key, json.dumps(sorted(part)).encode(), "sha256").hex()[:24]
             for part in (plain.secrets.items(), plain.mount_flags)
         )
-        return Seal(secrets if volume.secrets else "", flags if _has_hidden_flags(volume) else "")
+        return Seal(
+            secrets if volume.secrets else "", flags if _are_hidden(volume.mount_flags) else ""
+        )
 
     def scrub(self, text: str, volume: Volume) -> str:
         """Removes what a plugin may have echoed of a resolved volume's secrets."""

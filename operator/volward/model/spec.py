@@ -8,6 +8,7 @@ from msgspec import Struct
 from msgspec.structs import fields
 
 from volward.model.schedule import Schedule, Window
+from volward.model.secrets import has_hidden
 from volward.model.usage import split_index
 from volward.model.volume import Key, Mode, Volume
 
@@ -180,6 +181,15 @@ class Desired(Struct, frozen=True, dict=True):
     environment: str = ""  # that the files were read for
     environments: frozenset[str] = frozenset()  # all that they know
     opaque: tuple[str, ...] = ()  # files that are encrypted or elsewhere, and may declare anything
+
+    @cached_property
+    def by_key(self) -> dict[Key, Spec]:
+        return {spec.key: spec for spec in self.specs}
+
+    @cached_property
+    def has_hidden(self) -> bool:
+        """Whether any volume needs the key for digests of secrets."""
+        return any(has_hidden(spec.volume) for spec in self.specs)
 
     @cached_property
     def has_errors(self) -> bool:

@@ -4,6 +4,7 @@ The field names here are part of the ledger's format.
 """
 
 import hashlib
+from functools import cached_property
 from typing import Literal, NamedTuple
 
 import msgspec
@@ -60,7 +61,9 @@ class TopologyRequest(Struct, frozen=True, omit_defaults=True):
     preferred: tuple[Segments, ...] = ()
 
 
-class Volume(Struct, frozen=True, omit_defaults=True, kw_only=True, forbid_unknown_fields=True):
+class Volume(
+    Struct, frozen=True, omit_defaults=True, kw_only=True, forbid_unknown_fields=True, dict=True
+):
     type: VolumeType
     id: str = ""
     name: str = ""
@@ -110,7 +113,7 @@ class Volume(Struct, frozen=True, omit_defaults=True, kw_only=True, forbid_unkno
             return self.plugin_id, self.external_id
         return self.node_id, self.host_path
 
-    @property
+    @cached_property
     def folder(self) -> tuple[str, ...]:
         """Where a CSI disk lies on its share, if that is known. Several IDs can name one folder."""
         told = {key.lower(): value for key, value in self.context.items()}

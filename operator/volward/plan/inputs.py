@@ -8,6 +8,7 @@ from functools import cached_property
 
 from volward.model import probes
 from volward.model.copy_job import CopyRun, JobKey
+from volward.model.decision import Decision
 from volward.model.freeze import Freeze
 from volward.model.ledger import Entry, Ledger
 from volward.model.live import ClusterState, Plugin, Unknown
@@ -59,6 +60,7 @@ class PlanInputs:
     # Of the jobs whose stop the ledger has. None is one that Nomad lacks.
     jobs: Mapping[JobKey, JobState | Unknown | None] = field(default_factory=dict)
     hidden_freeze: str = ""  # its path, if the token may not read it
+    at_rest: Mapping[Key, Decision] = field(default_factory=dict)  # an earlier plan's, which hold
 
     @property
     def freeze(self) -> Freeze | None:
@@ -71,7 +73,15 @@ class PlanInputs:
 
     @cached_property
     def specs(self) -> dict[Key, Spec]:
-        return {spec.key: spec for spec in self.desired.specs}
+        return self.desired.by_key
+
+    @cached_property
+    def to_plan(self) -> list[Spec]:
+        return [spec for spec in self.desired.specs if spec.key not in self.at_rest]
+
+    @cached_property
+    def entries_to_plan(self) -> dict[Key, Entry]:
+        return {key: e for key, e in self.ledger.entries.items() if key not in self.at_rest}
 
     @cached_property
     def skipped(self) -> dict[str, Spec]:
@@ -81,13 +91,13 @@ class PlanInputs:
     @cached_property
     def renamed(self) -> set[Key]:
         """The former keys of declared volumes that have no disk yet."""
-        new = (spec for spec in self.desired.specs if not self.has_disk(spec.key))
+        new = (spec for spec in self.to_plan if not self.has_disk(spec.key))
         return {spec.former_key for spec in new if spec.former_key}
 
     @cached_property
     def successors(self) -> dict[Key, Spec]:
         """The files that have `renamed_from`, by the key that it names."""
-        return {former: spec for spec in self.desired.specs if (former := spec.former_key)}
+        return {former: spec for spec in self.to_plan if (former := spec.former_key)}
 
     @cached_property
     def wanted_back(self) -> set[Key]:
@@ -153,7 +163,7 @@ class PlanInputs:
     @cached_property
     def _retired(self) -> dict[Key, list[Entry]]:
         found = defaultdict(list)
-        for entry in self.ledger.entries.values():
+        for entry in self.entries_to_plan.values():
             if entry.retirement:
                 found[entry.former_key].append(entry)
         return dict(found)
@@ -169,7 +179,7 @@ class PlanInputs:
     @cached_property
     def _host_keys(self) -> dict[Key, list[Key]]:
         found = defaultdict(list)
-        for key in self.ledger.entries:
+        for key in self.entries_to_plan:
             if key.type == "host":
                 found[key._replace(node="")].append(key)
         return dict(found)
@@ -253,18 +263,19 @@ class PlanInputs:
         if have.type == "host":
             return self.cluster.hosts.sharing(have)
         same = self.cluster.csi.sharing(have)
-        within = self._in_folder.get(have.folder, ())
+        within = self._in_folder.get(folder, ()) if (folder := have.folder) else ()
         return same + [key for key in within if key != have.key and key not in same]
 
     @cached_property
     def _in_folder(self) -> dict[tuple[str, ...], list[Key]]:
         """The CSI disks at or below each folder. For one not read, only its ID can tell."""
-        read = (found for found in self.cluster.volumes.values() if isinstance(found, tuple))
         disks = {each.key: each for each in self.cluster.csi.volumes if "#" in each.external_id}
-        disks |= {k: e.disk for k, e in self.ledger.entries.items() if e.disk and not e.is_attempt}
-        disks |= {live.volume.key: live.volume for found in read for live in found}
+        entries = self.ledger.entries.items()
+        disks |= {k: e.disk for k, e in entries if e.disk and not (e.retirement and e.is_attempt)}
+        read = self.cluster.volumes.items()
+        disks |= {key: found[0].volume for key, found in read if isinstance(found, tuple) and found}
         found = defaultdict(list)
-        for key, disk in disks.items():
+        for key, disk in [(key, disk) for key, disk in disks.items() if disk.folder]:
             folder = disk.folder if key.type == "csi" else ()
             for depth in range(3, len(folder) + 1):  # below the plugin and the server
                 found[folder[:depth]].append(key)
@@ -371,7 +382,7 @@ class PlanInputs:
         """The volumes that are to move to the other type, each with the file that asks for it."""
         return {
             entry.key: spec
-            for spec in self.desired.specs
+            for spec in self.to_plan
             for entry in self.formers_of_other_type(spec)
             if not entry.retirement
         }

@@ -4,6 +4,7 @@ import dataclasses
 import math
 from collections.abc import Iterable, Iterator, Mapping
 from functools import partial
+from operator import attrgetter
 
 import msgspec
 from msgspec.structs import replace
@@ -29,11 +30,13 @@ from volward.plan.jobs import holders, steps, stopped, told
 from volward.plan.rules import max_capacity, meanwhile, removal, retype, source, timing, withdrawal
 from volward.plan.snapshots import standing, upkeep
 
+_KEY = attrgetter("key")
+
 
 def plan(inputs: PlanInputs) -> Plan:
     misplaced = {
         spec.key: problem
-        for spec in inputs.desired.specs
+        for spec in inputs.to_plan
         if (problem := source.other_default_namespace(inputs, spec))
     }
     if misplaced:
@@ -42,41 +45,42 @@ def plan(inputs: PlanInputs) -> Plan:
     inputs = stopped.counted(inputs)
     stricter = withdrawal.stricter_entries(inputs)
     entries = {**inputs.ledger.entries, **stricter}
+    to_plan = inputs.entries_to_plan | stricter
     decisions = list(_each_volume(inputs, entries, skip=misplaced))
     decisions = holders.weighed(inputs, decisions, partial(_these_volumes, entries))
     decisions = _within_limits(inputs, decisions)
     job_steps = tuple(steps.decide(inputs, decisions))
     decisions = [standing.told(inputs, each) for each in told.volumes(inputs, decisions, job_steps)]
-    ordered = tuple(sorted(decisions, key=lambda decision: decision.key))
+    ordered = tuple(sorted(decisions, key=_KEY))
     snapshots = upkeep.decide(inputs, ordered)
     snapshot_steps = tuple(limits.when_due(inputs, each) for each in snapshots.steps)
     if frozen := inputs.freeze:
         snapshot_steps = tuple(freeze.snapshot(frozen, each) for each in snapshot_steps)
-    decided = {decision.key for decision in ordered}
+    decided = set(map(_KEY, ordered))
     return Plan(
-        ordered,
+        tuple(sorted((*inputs.at_rest.values(), *ordered), key=_KEY)),
         problems=(*_problems(inputs, ordered), *told.problems(job_steps)),
         revision=inputs.desired.revision,
         pin=source.next_pin(inputs, ordered),
         plugins={name: not inputs.plugin(name).trouble for name in inputs.cluster.plugins},
         id=plan_id(ordered),
         unchecked=tuple(
-            k for k, entry in entries.items() if not (k in decided or entry.retirement)
+            k for k, entry in to_plan.items() if not (k in decided or entry.retirement)
         ),
         withdrawals=tuple(Record(key, entry) for key, entry in stricter.items()),
         recheck_at=min(
-            timing.next_look(inputs, ordered + snapshot_steps + job_steps, entries.values()),
+            timing.next_look(inputs, ordered + snapshot_steps + job_steps, to_plan.values()),
             snapshots.recheck_at,
             (frozen and frozen.until) or math.inf,
         ),
         snapshot_steps=snapshot_steps,
         standings={
-            spec.key: found for spec in inputs.desired.specs if (found := standing.of(inputs, spec))
+            spec.key: found for spec in inputs.to_plan if (found := standing.of(inputs, spec))
         },
         job_steps=job_steps,
         freeze=frozen,
         node_names={node.id: node.name for node in inputs.cluster.nodes.values()},
-        retired=tuple(entry for entry in entries.values() if entry.retirement),
+        retired=tuple(entry for entry in to_plan.values() if entry.retirement),
         environment=inputs.desired.environment,
     )
 
@@ -118,8 +122,8 @@ def _each_volume(
 ) -> Iterator[Decision]:
     """First those that a file declares, and then the rest of the ledger."""
     placer = Placer(inputs)
-    spoken_for: set[Key | None] = set(inputs.specs)
-    for spec in inputs.desired.specs:
+    spoken_for: set[Key | None] = {spec.key for spec in inputs.to_plan}
+    for spec in inputs.to_plan:
         entry = entries.get(spec.key) or identity.inherited(inputs, spec)
         former = entries.get(spec.former_key) if spec.former_key else None
         is_in_swap = former is not None and former.intent is not None  # which has to end first
@@ -130,10 +134,10 @@ def _each_volume(
                 in_swap = entry if entry and entry.is_changing_names else None
                 decision = limits.paused(inputs, decision, entries.get(spec.key, in_swap))
             yield decision
-    for key, entry in entries.items():
+    for key in inputs.entries_to_plan:
         if key not in spoken_for:
             rules = csi if key.type == "csi" else host
-            if decision := rules.undeclared(inputs, entry):
+            if decision := rules.undeclared(inputs, entries[key]):
                 yield limits.when_due(inputs, decision)
     yield from attempt.unrecorded(inputs)
     yield from host_attempt.unrecorded(inputs)

@@ -20,7 +20,7 @@ class LastVersions:
     def read(self, tree: Tree, ledger: Ledger, desired: Desired) -> tuple[Spec, ...]:
         """git is asked only if the ledger would let such a file's volume be deleted."""
         entries = ledger.entries.values()
-        gone = {each.path for each in entries if each.path not in desired.paths and _at_stake(each)}
+        gone = {each.path for each in entries if _at_stake(each) and each.path not in desired.paths}
         commit = ledger.pin.commit if ledger.pin else ""
         earlier, self._specs = self._specs, {}
         garbled: set[str] = set()

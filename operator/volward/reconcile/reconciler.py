@@ -13,14 +13,13 @@ from tenacity import Retrying, retry_if_exception_type, wait_fixed
 
 from volward.apply.executor import Executor, LeaseLostError
 from volward.apply.steps import SLOW_AFTER
-from volward.cluster.locks import TAKEOVER, Lease
+from volward.cluster.locks import Lease
+from volward.cluster.variables import TAKEOVER
 from volward.model.decision import Decision, Plan
 from volward.model.errors import Fault, VolwardError
 from volward.model.history import Event
 from volward.model.ops import RecordSnapshot
-from volward.model.secrets import has_hidden
 from volward.model.volume import Constraint, Key
-from volward.plan import plan as plan_all
 from volward.plan import reasons
 from volward.plan.inputs import PlanInputs
 from volward.reconcile.cache import PlanCache
@@ -56,7 +55,7 @@ class Reconciler:
         self,
         reader: StateReader,
         retries: Retries | None = None,
-        planner: Callable[[PlanInputs], Plan] = plan_all,
+        planner: Callable[[PlanInputs], Plan] | None = None,
     ) -> None:
         self._reader = reader
         self.retries = retries or Retries(clock=reader.clock)
@@ -276,9 +275,7 @@ def _appearance(inputs: PlanInputs, key: Key) -> object:
 
 
 def _lacks_key(inputs: PlanInputs) -> bool:
-    return not inputs.secrets.has_key and any(
-        map(has_hidden, (spec.volume for spec in inputs.desired.specs))
-    )
+    return not inputs.secrets.has_key and inputs.desired.has_hidden
 
 
 def _check_id(plan: Plan, expected: str) -> None:

@@ -4,6 +4,7 @@ import time
 from collections.abc import Callable, Collection, Iterable, Iterator
 from contextlib import suppress
 from dataclasses import dataclass, field
+from typing import NamedTuple
 
 from msgspec.structs import replace
 
@@ -21,18 +22,18 @@ from volward.manifest.hidden import HiddenFiles
 from volward.manifest.loader import Loader
 from volward.model.errors import VolwardError
 from volward.model.ledger import Entry, Ledger
-from volward.model.live import ClusterState, Plugin
-from volward.model.secrets import Reference, references
+from volward.model.live import ClusterState, Plugin, Unknown
 from volward.model.snapshot import Catalog
-from volward.model.spec import Desired, Settings, Spec
+from volward.model.spec import Desired, Spec
 from volward.model.units import Clock
-from volward.model.usage import split_index
-from volward.model.volume import STAGING_PREFIX, Key, Volume, VolumeType
+from volward.model.volume import STAGING_PREFIX, Key
 from volward.plan import sets
 from volward.plan.inputs import PlanInputs, Policy
-from volward.plan.rules import consent, source
+from volward.plan.rules import source
 from volward.plan.snapshots import keep
+from volward.reconcile import scope as scopes
 from volward.reconcile.last_versions import LastVersions
+from volward.reconcile.scope import Scope
 from volward.source.tree import NO_FILES, Tree
 
 
@@ -47,22 +48,32 @@ class Options:
     environment: str = ""
 
 
-@dataclass
-class _Scope:
-    """What to read of the cluster. It follows from the files and the ledger alone."""
+class _Files(NamedTuple):
+    """The files as they were loaded, for one tree and one set of paths in the ledger."""
+
+    tree: Tree
+    known: set[str]
+    desired: Desired
+    scope: Scope
+
+
+class _Wanted(NamedTuple):
+    """What one tree and one ledger come to."""
 
     tree: Tree
     ledger: Ledger
     desired: Desired
-    namespaces: list[tuple[VolumeType, str]]
-    plugins: list[str]
-    references: set[Reference]
-    keys: list[Key]
+    scope: Scope
     last_versions: tuple[Spec, ...]
-    with_subdir: set[str]  # plugins on which an undeclared volume can have a declared one's folder
-    may_destroy: bool  # only then is it worth reading a folder again
-    uses_snapshots: bool
-    copied_by_job: list[Entry]
+
+
+class _Seen(NamedTuple):
+    """The sets expanded and the volumes read, for one survey of the cluster."""
+
+    version: tuple[object, ...]
+    desired: Desired
+    cluster: ClusterState
+    has_new: bool  # a volume that the ledger lacks
 
 
 class StateReader:
@@ -83,7 +94,10 @@ class StateReader:
         self._hidden = HiddenFiles(namespace, environment)
         self._last_versions = LastVersions(namespace, environment)
         self.has_wrong_environment = False  # in the last read
-        self._scope: _Scope | None = None
+        self._files: _Files | None = None
+        self._wanted: _Wanted | None = None
+        self._seen: _Seen | None = None
+        self._prunes: tuple[Desired | None, Catalog | None, bool] = None, None, False
         self.tree = NO_FILES  # of the last read
 
     def read(self, files: Callable[[str], Tree]) -> PlanInputs:
@@ -91,30 +105,17 @@ class StateReader:
         ledger = self.ledger.load()
         commit = ledger.pin.commit if ledger.pin else ""
         tree = self.tree = files(commit)
-        scope = None if self.loader.read_failed or self._hidden.have_changed() else self._scope
-        if scope is None or scope.tree is not tree or scope.ledger is not ledger:
-            scope = self._scope = self._scope_of(tree, ledger)
+        if self.loader.read_failed or self._hidden.have_changed():
+            self._files = self._wanted = None
+        wanted = self._wanted
+        if wanted is None or wanted.tree is not tree or wanted.ledger is not ledger:
+            wanted = self._wanted = self._want(tree, ledger)
+        scope = wanted.scope
         # First, so that the claims of a job that has just ended are in what is read next.
         copy_runs = self._copy_runs.read(scope.copied_by_job)
-        survey = self.observer.survey(scope.namespaces, scope.plugins)
-        desired = sets.expand(scope.desired, survey, ledger)
-        members = (spec for spec in desired.specs if spec.member_of)
-        keys = [
-            *scope.keys,
-            *filter(None, (k for m in members for k in (m.key, m.former_key))),
-        ]
-        keys += (key for spec in _unmade(desired, ledger) for key in spec.clone_sources)
-        listed = (*survey.csi.volumes, *survey.hosts.volumes)
-        keys += (each.key for each in listed if each.key.id.startswith(STAGING_PREFIX))
-        keys += (  # guard: neighbours-are-read
-            each.key
-            for each in survey.csi.volumes
-            if each.plugin_id in scope.with_subdir and each.namespace in survey.usage
-        )
-        cluster = self.observer.complete(survey, keys, ledger.entries)
-        is_new = any(spec.key not in ledger.entries for spec in desired.specs)
+        _, desired, cluster, has_new = self._see(wanted)
         snapshots = self.ledger.load_snapshots(needed=scope.uses_snapshots)
-        may_destroy = scope.may_destroy or _may_prune(desired, snapshots)
+        may_destroy = scope.may_destroy or self._may_prune(desired, snapshots)
         stopped = [job for job, restart in ledger.restarts.items() if restart.stop]
         freeze = self.ledger.freeze
         return PlanInputs(
@@ -125,9 +126,9 @@ class StateReader:
             self.options.policy,
             self.secrets.read(scope.references, self.ledger.table_index),
             has_pinned_commit=not commit or tree.descends_from(commit),
-            owners=self.ledger.owners() if is_new else {},
+            owners=self.ledger.owners() if has_new else {},
             unsettled=tree.unsettled() if may_destroy else None,
-            last_versions=scope.last_versions,
+            last_versions=wanted.last_versions,
             calls=self.calls.load(self.ledger.listing),
             snapshots=snapshots,
             copy_runs=copy_runs,
@@ -137,7 +138,9 @@ class StateReader:
 
     def load(self, tree: Tree, ledger: Ledger, known: Collection[str] = ()) -> Desired:
         """Raises unless the files were read for the ledger's environment."""
-        desired = self.loader.load(tree, known)
+        return self._checked(tree, ledger, self.loader.load(tree, known))
+
+    def _checked(self, tree: Tree, ledger: Ledger, desired: Desired) -> Desired:
         if tree is not NO_FILES:
             why = source.wrong_environment(desired, ledger, self.options.policy)
             self.has_wrong_environment = bool(why)
@@ -162,51 +165,62 @@ class StateReader:
                     lists[plugin] = backing(self.nomad, plugin, namespace)
         return replace(cluster, backing=lists)
 
-    def _scope_of(self, tree: Tree, ledger: Ledger) -> _Scope:
-        entries = ledger.entries.values()
+    def _want(self, tree: Tree, ledger: Ledger) -> _Wanted:
+        if (was := self._wanted) and was.tree is tree and was.ledger.entries is ledger.entries:
+            desired = self._checked(tree, ledger, was.desired)
+            last_versions = self._last_versions.read(tree, ledger, desired)
+            return was._replace(ledger=ledger, last_versions=last_versions)
+        self._seen = None
+        entries, prune = ledger.entries.values(), self.options.policy.prune
         known = {entry.path for entry in entries if entry.disk and not entry.retirement}
-        desired = self.load(tree, ledger, known)
-        prune = self.options.policy.prune
+        files = self._files
+        if files is None or files.tree is not tree or not _reads_alike(files, known):
+            loaded = self.loader.load(tree, known)
+            files = self._files = _Files(tree, known, loaded, scopes.of_files(loaded))
+        desired = self._checked(tree, ledger, files.desired)
         desired = self._hidden.hold(tree, desired, dict(_last_files(entries, prune=prune)))
-        declared = {spec.key for spec in desired.specs}
-        # Without --prune, an undeclared volume matters only while there is something to finish.
-        named = {(s.key.namespace, s.settings.renamed_from) for s in desired.specs}
-        others = [
-            e
-            for e in entries
-            if e.key not in declared and (prune or _is_unfinished(e) or _is_named(e.key, named))
-        ]
-        volumes: list[Volume] = [spec.volume for spec in desired.specs]
-        volumes += [entry.applied for entry in others]
-        keys = [*declared, *(entry.key for entry in others)]
-        keys += filter(None, (spec.former_key for spec in desired.specs))
-        keys += [entry.former_key for entry in others if entry.retirement]
-        keys += [
-            e.key._replace(id=e.intent.retired_id)
-            for e in entries
-            if e.intent and e.intent.retired_id
-        ]
-        keys += filter(None, (entry.staging_key for entry in entries))
-        copied = [entry for entry in entries if entry.intent and entry.intent.by_job]
-        sources = [entry.intent.old for entry in copied if entry.intent]
-        keys += [source.key for source in sources]
-        to_clone = [key for spec in _unmade(desired, ledger) for key in spec.clone_sources]
-        in_play = [e for e in entries if e.key in declared or "[" in e.key.id]
-        disks = [e.disk for e in (*in_play, *others) if e.disk]
-        return _Scope(
-            tree,
-            ledger,
-            desired,
-            sorted({(key.type, key.namespace) for key in (*keys, *to_clone)}),
-            sorted({each.plugin_id for each in (*volumes, *disks, *sources) if each.type == "csi"}),
-            _references([*volumes, *(entry.applied for entry in in_play)]),
-            keys,
-            self._last_versions.read(tree, ledger, desired),
-            {each.plugin_id for each in volumes if "subdir" in map(str.lower, each.parameters)},
-            _may_destroy(desired, others),
-            any(_uses_snapshots(spec.settings) for spec in desired.specs),
-            copied,
+        scope = scopes.with_ledger(files.scope, desired, ledger, prune=prune)
+        return _Wanted(
+            tree, ledger, desired, scope, self._last_versions.read(tree, ledger, desired)
         )
+
+    def _see(self, wanted: _Wanted) -> _Seen:
+        scope, ledger = wanted.scope, wanted.ledger
+        survey = self.observer.survey(sorted(scope.namespaces), sorted(scope.plugins))
+        version = survey, self.observer.lists
+        if self._seen and self._seen.version == version:  # guard: changed-is-read-again
+            return self._seen
+        desired = sets.expand(wanted.desired, survey, ledger)
+        members = [spec for spec in desired.specs if spec.member_of]
+        keys = [*scope.keys, *filter(None, (k for m in members for k in (m.key, m.former_key)))]
+        keys += (key for spec in scopes.unmade(desired, ledger) for key in spec.clone_sources)
+        keys += (each.key for each in survey.csi.volumes if each.id.startswith(STAGING_PREFIX))
+        keys += (each.key for each in survey.hosts.volumes if each.name.startswith(STAGING_PREFIX))
+        keys += (  # guard: neighbours-are-read
+            each.key
+            for each in (survey.csi.volumes if scope.with_subdir else ())
+            if each.plugin_id in scope.with_subdir and each.namespace in survey.usage
+        )
+        cluster = self.observer.complete(survey, keys, ledger.entries)
+        has_new = not desired.by_key.keys() <= ledger.entries.keys()
+        seen = _Seen(version, desired, cluster, has_new)
+        is_whole = Unknown not in map(type, cluster.volumes.values())
+        self._seen = seen if is_whole else None
+        return seen
+
+    def _may_prune(self, desired: Desired, snapshots: Catalog) -> bool:
+        """Whether any snapshot is beyond `keep`."""
+        if self._prunes[0] is not desired or self._prunes[1] is not snapshots:
+            specs = desired.specs if snapshots.named else ()
+            beyond = (any(keep.beyond(s.settings.snapshots, snapshots.of(s.key))) for s in specs)
+            self._prunes = desired, snapshots, any(beyond)
+        return self._prunes[2]
+
+
+def _reads_alike(files: _Files, known: set[str]) -> bool:
+    """A file that was read as a volume's is read so whether or not the ledger knows it."""
+    changed = known ^ files.known
+    return not changed or changed <= {spec.path for spec in files.desired.specs} & known
 
 
 def _last_files(entries: Iterable[Entry], *, prune: bool) -> Iterator[tuple[Key, str]]:
@@ -217,44 +231,3 @@ def _last_files(entries: Iterable[Entry], *, prune: bool) -> Iterator[tuple[Key,
                 yield entry.key, entry.path
         elif entry.retirement.expires is not None:  # guard: hidden-keeps-a-retired-disk
             yield entry.former_key, entry.path
-
-
-def _is_named(key: Key, renamed_from: Collection[tuple[str, str]]) -> bool:
-    """It may be of another type than the file that names it, or a member of a set."""
-    return any((key.namespace, name) in renamed_from for name in (key.id, split_index(key.id)[0]))
-
-
-def _is_unfinished(entry: Entry) -> bool:
-    begun = entry.disk is None and entry.key.type == "csi"
-    return bool(begun or entry.intent or entry.retirement or entry.imported)
-
-
-def _may_destroy(desired: Desired, undeclared: Iterable[Entry]) -> bool:
-    def is_at_stake(entry: Entry) -> bool:
-        if entry.retirement:
-            return entry.retirement.expires is not None or entry.is_doomed
-        return entry.path not in desired.paths
-
-    hosts = (spec.settings for spec in desired.specs if spec.key.type == "host")
-    return any(map(is_at_stake, undeclared)) or any(map(consent.allows_a_discard, hosts))
-
-
-def _unmade(desired: Desired, ledger: Ledger) -> Iterator[Spec]:
-    """Those whose `clone_from` still counts. After that, the token need not see its source."""
-    for spec in desired.specs:
-        entry = ledger.entries.get(spec.key) if spec.settings.clone_from else None
-        if spec.settings.clone_from and not (entry and entry.disk):
-            yield spec
-
-
-def _uses_snapshots(settings: Settings) -> bool:
-    return bool(settings.restore_from) or settings.snapshots != Settings().snapshots
-
-
-def _may_prune(desired: Desired, snapshots: Catalog) -> bool:
-    specs = desired.specs if snapshots.named else ()
-    return any(any(keep.beyond(s.settings.snapshots, snapshots.of(s.key))) for s in specs)
-
-
-def _references(volumes: Iterable[Volume]) -> set[Reference]:
-    return {each for v in volumes if v.secrets or v.mount_flags for each in references(v)}

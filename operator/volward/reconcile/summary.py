@@ -1,5 +1,7 @@
 """What a pass did, laid over its last plan."""
 
+from operator import attrgetter
+
 from msgspec.structs import replace
 
 from volward.apply.steps import Outcome
@@ -43,11 +45,15 @@ class Summary:
     def over(self, plan: Plan) -> Plan:
         if not self._done and not self._notes:
             return plan
-        last = {decision.key: decision for decision in plan.decisions}
-        merged = (
-            self._merge(last.get(key), self._done.get(key)) for key in sorted(last | self._done)
-        )
-        return replace(plan, decisions=tuple(map(self._noted, merged)))
+        done, notes = self._done, self._notes
+        merged = [
+            self._noted(self._merge(d, done.get(d.key))) if d.key in done or d.key in notes else d
+            for d in plan.decisions
+        ]
+        if gone := done.keys() - set(map(attrgetter("key"), merged)):
+            merged += (self._noted(self._merge(None, done[key])) for key in gone)
+            merged.sort(key=attrgetter("key"))
+        return replace(plan, decisions=tuple(merged))
 
     def _noted(self, decision: Decision) -> Decision:
         if decision.key not in self._notes:

@@ -6,7 +6,9 @@ from collections import defaultdict
 from collections.abc import Callable, Collection, Iterable, Iterator, Mapping, Sequence
 from contextlib import suppress
 from functools import partial
-from typing import NamedTuple
+
+from msgspec import Struct
+from msgspec.structs import replace
 
 from volward.source.git import GitError, Repository
 from volward.source.links import Kind
@@ -15,7 +17,7 @@ from volward.source.tree import DEFAULTS_FILE, EXTENSIONS, MAX_BYTES, File, vali
 MAX_PATHSPECS = 200  # beyond this, listing the whole commit is quicker
 
 
-class Entry(NamedTuple):
+class Entry(Struct, frozen=True, order=True, gc=False):
     path: str  # as git spells it, which may not be UTF-8
     mode: str
     blob: str
@@ -82,7 +84,7 @@ class Layout:
 
     def files(self, real_paths: Mapping[str, str]) -> Iterable[File]:
         found = ((path, self._entry(real)) for path, real in real_paths.items())
-        return self._files([entry._replace(path=path) for path, entry in found if entry])
+        return self._files([replace(entry, path=path) for path, entry in found if entry])
 
     def _entry(self, path: str) -> Entry | None:
         folder, name = posixpath.split(path)
@@ -110,8 +112,10 @@ def is_read(path: str, top: str) -> bool:
 
 def is_walked(path: str, top: str) -> bool:
     """Whether a walk from `top` comes by this path."""
-    folder = posixpath.dirname(path if top == "." else path[len(top) + 1 :])
-    return (top in (".", path) or path.startswith(top + "/")) and "/." not in f"/{folder}"
+    if top not in (".", path) and not path.startswith(top + "/"):
+        return False
+    below = "/" + path if top == "." else path[len(top) :]
+    return "/." not in below or "/." not in below.rpartition("/")[0]
 
 
 def _could_be_read(path: str, top: str) -> bool:

@@ -25,6 +25,8 @@ class Source(links.Layout, Protocol):
 
 def added(tree: Tree, source: Source, behind: Behind) -> Tree:
     """`tree` has each link and submodule that its walk has met as unread."""
+    if not any(behind):
+        return tree
     ledger_path = source.ledger_path
     real = {path: each.path for path, each in behind.files.items()}
     files = {file.path: file for file in (*source.files(real), *tree.files)}

@@ -187,10 +187,9 @@ class Remote:
         entries = commits.below(self._repo, commit, [top, *defaults])
         others = [each.path for each in entries if not each.is_file]
         met = [path for path in others if path in defaults or commits.is_walked(path, top)]
+        files = (each for each in entries if each.is_file)
         wanted = [
-            each
-            for each in entries
-            if each.is_file and (each.path in defaults or commits.is_read(each.path, top))
+            each for each in files if commits.is_read(each.path, top) or each.path in defaults
         ]
         subject = self._repo.run("log", "-1", "--no-show-signature", "--format=%s", commit)
         tree = Tree(
@@ -226,7 +225,14 @@ class Remote:
             read = partial(self._content, entry.blob, kept[entry.blob])
             return File(path, path, entry.blob, read, named=entry.path == named)
 
-        return tuple(map(file, entries))
+        before = {each.path: each for each in self._tree.files} if self._tree else {}
+        found = ((entry, before.get(entry.path)) for entry in entries)
+        return tuple(
+            same
+            if same and (same.stamp, same.named) == (entry.blob, entry.path == named)
+            else file(entry)
+            for entry, same in found
+        )
 
     def _content(self, blob: str, kept: bytes | None) -> bytes:
         if kept is not None:

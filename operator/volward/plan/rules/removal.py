@@ -35,7 +35,7 @@ def unpruned(inputs: PlanInputs) -> Iterator[Problem]:
     """Warnings, so that a removal which was reviewed does not fail to happen in silence."""
     desired = inputs.desired
     gone: dict[str, list[Key]] = defaultdict(list)
-    for key, entry in () if inputs.policy.prune else inputs.ledger.entries.items():
+    for key, entry in () if inputs.policy.prune else inputs.entries_to_plan.items():
         if entry.path in desired.paths or key in inputs.specs or entry.retirement or not entry.disk:
             continue
         is_spoken_for = key in inputs.successors or key in inputs.retyped

@@ -13,12 +13,12 @@ from volward.plan.rules import consent
 
 def stricter_entries(inputs: PlanInputs) -> dict[Key, Entry]:
     """The entries that a file has made stricter than the ledger has them."""
-    new = [spec for spec in inputs.desired.specs if not inputs.has_disk(spec.key)]
+    new = [spec for spec in inputs.to_plan if not inputs.has_disk(spec.key)]
     held = inputs.desired.held_specs  # guard: held-file-withdraws
     removed = inputs.last_versions  # guard: last-version-withdraws
     present, gone = _Files(inputs, (*new, *held)), _Files(inputs, removed)
     stricter = {}
-    for key, entry in inputs.ledger.entries.items():
+    for key, entry in inputs.entries_to_plan.items():
         volume = entry.former_key if entry.retirement else key
         own = inputs.specs.get(volume)
         changed = entry

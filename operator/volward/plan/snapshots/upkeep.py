@@ -12,7 +12,7 @@ from volward.model.volume import Key
 from volward.plan.inputs import PlanInputs
 from volward.plan.snapshots import keep, owners, schedule, steps
 
-_AGAIN_IN = 0.25  # for a round that is due already, and falls to the next pass
+AGAIN_IN = 0.25  # for a round that is due already, and falls to the next pass
 
 
 class Upkeep(NamedTuple):
@@ -23,7 +23,7 @@ class Upkeep(NamedTuple):
 def decide(inputs: PlanInputs, decisions: Sequence[Decision]) -> Upkeep:
     """`decisions` tell which snapshots a change waits for. A paused volume gets no step."""
     awaited = {name for each in decisions for name in each.snapshots}
-    active = (s for s in inputs.desired.specs if s.key.type == "csi" and not s.settings.paused)
+    active = (s for s in inputs.to_plan if s.key.type == "csi" and not s.settings.paused)
     specs = [present for spec in active if (present := owners.under_present_id(inputs, spec))]
     found: list[Decision] = []
     recheck_at = math.inf
@@ -39,7 +39,7 @@ def decide(inputs: PlanInputs, decisions: Sequence[Decision]) -> Upkeep:
         due, next_at = schedule.next_round(inputs, when, [each.key for each in members])
         found += (steps.take(inputs, each) for each in due)
         if next_at > inputs.now or inputs.just_recorded:
-            recheck_at = min(recheck_at, max(next_at, inputs.now + _AGAIN_IN))
+            recheck_at = min(recheck_at, max(next_at, inputs.now + AGAIN_IN))
     return Upkeep(found, recheck_at)
 
 

@@ -1,0 +1,106 @@
+"""What to read of the cluster. It follows from the files and the ledger alone."""
+
+from collections.abc import Collection, Iterable, Iterator
+from typing import NamedTuple
+
+from volward.model.ledger import Entry, Ledger
+from volward.model.secrets import Reference, has_hidden, references
+from volward.model.spec import Desired, Settings, Spec
+from volward.model.usage import split_index
+from volward.model.volume import Key, Volume, VolumeType
+from volward.plan.rules import consent
+
+_NO_SNAPSHOTS = Settings().snapshots
+
+
+class Scope(NamedTuple):
+    keys: list[Key]
+    namespaces: set[tuple[VolumeType, str]]
+    plugins: set[str]
+    references: set[Reference]
+    with_subdir: set[str]  # plugins on which an undeclared volume can have a declared one's folder
+    may_destroy: bool  # only then is it worth reading a folder again
+    uses_snapshots: bool
+    copied_by_job: tuple[Entry, ...] = ()
+
+
+def of_files(desired: Desired) -> Scope:
+    specs = desired.specs
+    keys = [spec.key for spec in specs]
+    keys += (key for spec in specs if spec.settings.renamed_from and (key := spec.former_key))
+    volumes = [spec.volume for spec in specs]
+    return Scope(
+        keys,
+        {key[:2] for key in keys},
+        {each.plugin_id for each in volumes if each.type == "csi"},
+        _references(volumes),
+        _with_subdir(volumes),
+        any(consent.allows_a_discard(spec.settings) for spec in specs if spec.key.type == "host"),
+        any(s.settings.restore_from or s.settings.snapshots != _NO_SNAPSHOTS for s in specs),
+    )
+
+
+def with_ledger(files: Scope, desired: Desired, ledger: Ledger, *, prune: bool) -> Scope:
+    entries, declared = ledger.entries.values(), desired.by_key
+    undeclared = [entry for key, entry in ledger.entries.items() if key not in declared]
+    renamed = (spec for spec in desired.specs if spec.settings.renamed_from)
+    named = {(spec.key.namespace, spec.settings.renamed_from) for spec in renamed}
+    # Without --prune, an undeclared volume matters only while there is something to finish.
+    others = [e for e in undeclared if prune or _is_unfinished(e) or _is_named(e.key, named)]
+    in_swap = [(entry, entry.intent) for entry in entries if entry.intent]
+    sources = [intent.old for _, intent in in_swap if intent.by_job]
+    keys = [entry.key for entry in others]
+    keys += (entry.former_key for entry in others if entry.retirement)
+    keys += (e.key._replace(id=intent.retired_id) for e, intent in in_swap if intent.retired_id)
+    keys += filter(None, (entry.staging_key for entry, _ in in_swap))
+    keys += (source.key for source in sources)
+    to_clone = [key for spec in unmade(desired, ledger) for key in spec.clone_sources]
+    idle = {e.key for e in undeclared if "[" not in e.key.id}.difference(e.key for e in others)
+    in_play = [entry for entry in entries if entry.key not in idle] if idle else entries
+    applied = [entry.applied for entry in others]
+    disks = (*applied, *sources, *(entry.disk for entry in in_play if entry.disk))
+    return Scope(
+        files.keys + keys,
+        files.namespaces.union(key[:2] for key in (*keys, *to_clone)),
+        files.plugins | {each.plugin_id for each in disks if each.type == "csi"},
+        files.references | _references(entry.applied for entry in in_play),
+        files.with_subdir | _with_subdir(applied),
+        files.may_destroy or any(_is_at_stake(entry, desired) for entry in others),
+        files.uses_snapshots,
+        tuple(entry for entry, intent in in_swap if intent.by_job),
+    )
+
+
+def unmade(desired: Desired, ledger: Ledger) -> Iterator[Spec]:
+    """Those whose `clone_from` still counts. After that, the token need not see its source."""
+    for spec in [spec for spec in desired.specs if spec.settings.clone_from]:
+        entry = ledger.entries.get(spec.key)
+        if not (entry and entry.disk):
+            yield spec
+
+
+def _is_named(key: Key, renamed_from: Collection[tuple[str, str]]) -> bool:
+    """It may be of another type than the file that names it, or a member of a set."""
+    return any((key.namespace, name) in renamed_from for name in (key.id, split_index(key.id)[0]))
+
+
+def _is_unfinished(entry: Entry) -> bool:
+    begun = entry.disk is None and entry.key.type == "csi"
+    return bool(begun or entry.intent or entry.retirement or entry.imported)
+
+
+def _is_at_stake(undeclared: Entry, desired: Desired) -> bool:
+    if undeclared.retirement:
+        return undeclared.retirement.expires is not None or undeclared.is_doomed
+    return undeclared.path not in desired.paths
+
+
+def _with_subdir(volumes: Collection[Volume]) -> set[str]:
+    names = {name for each in volumes for name in each.parameters}
+    spellings = {name for name in names if name.lower() == "subdir"}
+    return {v.plugin_id for v in volumes if spellings and spellings & v.parameters.keys()}
+
+
+def _references(volumes: Iterable[Volume]) -> set[Reference]:
+    hidden = [v for v in volumes if (v.secrets or v.mount_flags) and has_hidden(v)]
+    return {each for volume in hidden for each in references(volume)}

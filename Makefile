@@ -15,7 +15,7 @@ IMAGE   ?= volward:$(shell sed -n 's/^version = "\(.*\)"/\1/p' pyproject.toml)
 BUILDER ?= $(shell command -v docker || command -v buildah)
 
 .PHONY: demo sandbox test quick lint bench soak fuzz image
-.PHONY: test-faults test-guards test-browser test-forge test-versions test-plugin
+.PHONY: test-faults test-guards test-browser test-forge test-upgrade test-versions test-plugin
 
 demo: $(VENV)/.sandbox
 	@$(RUN) -m sandbox demo
@@ -49,10 +49,13 @@ test-browser: $(VENV)/.test
 test-forge: $(VENV)/.test
 	$(PYTEST) -m forge
 
+test-upgrade: $(VENV)/.test
+	$(PYTEST) -m upgrade
+
 test-versions: $(VENV)/.test
 	for version in $(VERSIONS); do \
 	  NOMAD_VERSION=$$version $(PYTEST) $(SPREAD) -n $(JOBS) \
-	    -m 'agents and not browser and not forge and not plugin' || exit; \
+	    -m 'agents and not browser and not forge and not plugin and not upgrade' || exit; \
 	done
 
 test-plugin: $(VENV)/.test

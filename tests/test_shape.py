@@ -2,9 +2,7 @@
 
 import ast
 import dataclasses
-import re
 from pathlib import Path
-from typing import get_args
 
 import pytest
 from msgspec.structs import fields, replace
@@ -13,7 +11,7 @@ import guards
 import volward
 from support.model import Model, spec
 from test_released_plans import CASES
-from volward.model.decision import Cause, Decision
+from volward.model.decision import Decision
 from volward.model.ledger import Entry, Intent, Retirement
 from volward.model.ops import LONGEST_CALL, Call
 from volward.model.spec import Settings, Spec
@@ -23,7 +21,6 @@ from volward.plan.context import VolumeContext
 from volward.plan.host.update import UNAVAILABLE_FOR
 
 SOURCE = Path(volward.__file__).parent
-DOCS = Path(__file__).parents[1] / "docs"
 
 
 def calls(tree):
@@ -63,11 +60,9 @@ def test_every_reason_is_made_in_one_package():
     assert makers == {"reasons"}
 
 
-def test_a_reason_has_a_cause_and_the_manual_lists_each():
+def test_a_reason_has_a_cause():
     decisions = [each for case in CASES.values() for each in case.inputs.plan().decisions]
     assert all(each.cause for each in decisions if each.state not in ("in_sync", "paused"))
-    listed = set(re.findall("`([a-z_]+)`", (DOCS / "commands.md").read_text()))
-    assert set(get_args(Cause)) - listed == {""}
 
 
 class NewerSettings(Settings, frozen=True):

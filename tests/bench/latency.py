@@ -31,7 +31,7 @@ def arrival(site, method):
     return wait
 
 
-def push_to_expand(site, repo, loop, first_size=2):
+def push_to_expand(site, repo, loop, first_size=2, then=None):
     """From the start of `git push`, with the commit made, to the plugin's call."""
     commits = []
     for size in range(first_size, first_size + 5):
@@ -42,7 +42,7 @@ def push_to_expand(site, repo, loop, first_size=2):
         repo.send(commits[run])
         assert loop.post(X_Gitlab_Token=SECRET) == 202
 
-    took = delay(loop, push, arrival(site, "ControllerExpandVolume"))
+    took = delay(loop, push, arrival(site, "ControllerExpandVolume"), then)
     site.heal()
     return took
 

@@ -13,6 +13,7 @@ import psutil
 from sandbox.cluster import eventually
 from support.command import PROGRAM
 
+RUNS = 5
 # A child starts with its parent's peak memory, so a small process stands between.
 _LAUNCHER = """
 import resource, subprocess, sys, time
@@ -75,12 +76,28 @@ def bare(cluster, requests):
     return float(subprocess.check_output(command, env=cluster.env, input=lines, text=True))
 
 
-def typical(measure, runs=3):
+def typical(measure, runs=RUNS):
     """The run with the median time."""
     return sorted(measure() for _ in range(runs))[runs // 2]
 
 
-def delay(loop, cause, effect, runs=5):
+def in_turns(*measures):
+    """The median run of each. They take turns, so that a slow spell of the machine hits all."""
+    runs = [[measure() for measure in measures] for _ in range(RUNS)]
+    return [sorted(own)[RUNS // 2] for own in zip(*runs, strict=True)]
+
+
+def until_at_rest(loop):
+    """The time until half a second begins in which the loop stays under a third of a core."""
+    process, began = psutil.Process(loop.process.pid), time.perf_counter()
+    rested = None
+    while time.perf_counter() - (rested or time.perf_counter()) < 0.5:
+        now = time.perf_counter()
+        rested = (rested or now) if process.cpu_percent(0.1) < 33 else None
+    return rested - began
+
+
+def delay(loop, cause, effect, then=None, runs=RUNS):
     """The median time from a call of `cause`, with the loop at rest, to the return of `effect`."""
     process, delays = psutil.Process(loop.process.pid), []
     for run in range(runs):
@@ -89,4 +106,6 @@ def delay(loop, cause, effect, runs=5):
         cause(run)
         effect()
         delays.append(time.perf_counter() - began)
+        if then:
+            then()
     return median(delays)

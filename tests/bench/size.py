@@ -4,13 +4,16 @@ import json
 import random
 import time
 from contextlib import closing
+from itertools import count
+from statistics import median
 from typing import NamedTuple
 
 import psutil
 from msgspec.structs import replace
 
 from bench import latency
-from bench.measure import Row, bare, cli, seconds, typical, volward
+from bench.measure import Row, bare, cli, in_turns, seconds, typical, until_at_rest, volward
+from sandbox import jobs
 from sandbox.cluster import eventually
 from support.files import READER, WRITER, hcl
 from support.proxy import Proxy
@@ -80,10 +83,12 @@ def _apply(cluster, folder):
             body = json.dumps({"Volumes": [wire.encode(volume)]})
             yield "PUT", f"volume/csi/{volume.id}/create?namespace={site.ns}", body
 
-    own = typical(lambda: measured(lambda site: volward("apply", site.folder, env=site.env)))
-    nomad = measured(lambda site: cli(cluster, ["volume", "create"], site.folder.rglob("*.hcl")))
-    floor = typical(lambda: measured(lambda site: bare(cluster, calls(site))))
-    return _against_cli("`apply` of 200 new volumes", own, nomad, floor, 4)
+    own, nomad, floor = in_turns(
+        lambda: measured(lambda site: volward("apply", site.folder, env=site.env)),
+        lambda: measured(lambda s: cli(cluster, ["volume", "create"], s.folder.rglob("*.hcl"))),
+        lambda: measured(lambda site: bare(cluster, calls(site))),
+    )
+    return _against_cli("`apply` of 200 new volumes", own, nomad, floor, 6)
 
 
 def _against_cli(work, own, nomad, floor, target):
@@ -109,7 +114,7 @@ class Idle(NamedTuple):
 
     @property
     def met(self):
-        return self.seconds < 0.5 and not self.writes + self.reads
+        return self.seconds < 0.05 and not self.writes + self.reads
 
 
 def idle(site, repo):
@@ -138,17 +143,16 @@ def rows(cluster, folder):
     yield _apply(cluster, folder)
     with closing(Site(cluster, folder)) as site:
 
-        def diff():
-            return typical(lambda: volward("diff", site.folder, env=site.env))
+        def diff(*flags):
+            return volward("diff", site.folder, *flags, env=site.env)
 
-        repo = Repository(site)
+        repo, status = Repository(site), ["volume", "status", "-type=csi", f"-namespace={site.ns}"]
         seed(site, range(1000))
-        thousand = diff()
-        nomad = cli(cluster, ["volume", "status", "-type=csi", f"-namespace={site.ns}"], site.ids())
-        yield _against_cli("Cold `diff` of 1,000, no ledger", thousand, nomad, _reads(site), 25)
+        thousand, nomad = in_turns(diff, lambda: cli(cluster, status, site.ids()))
+        yield _against_cli("Cold `diff` of 1,000, no ledger", thousand, nomad, _reads(site), 30)
 
         seed(site, range(1000, 10_000))
-        cold = diff()
+        cold = typical(diff)
         met = cold.seconds <= 10 * thousand.seconds and cold.mib <= 200
         target = "10 times 1,000, 200 MiB"
         yield Row(
@@ -158,18 +162,49 @@ def rows(cluster, folder):
         site.csi(capacity_min="1GiB")
         repo.push()
         yield Row("Adopting them", volward("apply", site.folder, env=site.env), "", True)
-        warm = diff()
-        own = f"{warm} ({cold.seconds / warm.seconds:.1f} times faster)"
-        yield Row("Cold `diff` of 10,000, with ledger", own, "", True)
+        warm = typical(diff)
+        times = cold.seconds / warm.seconds
+        own = f"{warm} ({times:.1f} times faster)"
+        yield Row("Cold `diff` of 10,000, with ledger", own, "3 times faster", times >= 3)
 
         own, listed = idle(site, repo), bare(cluster, [("GET", "volumes?type=csi&namespace=*")])
-        floor = f"{seconds(listed)} (one list)"
-        yield Row("Idle pass, 10,000", own, "0.5 s, none", own.met, floor=floor)
+        floor, met = f"{seconds(listed)} (one list)", own.met and own.mib <= 200
+        yield Row("Idle pass, 10,000", own, "0.05 s, 200 MiB, none", met, floor=floor)
         loop = latency.operator(site, repo)
         eventually(lambda: loop.get("/readyz").ok, "the first pass")
-        took, floor = latency.push_to_expand(site, repo, loop), latency.bare_expand(site)
-        yield Row("One file of 10,000, push to plugin", seconds(took), "2 s", took < 2, floor=floor)
+        yield from _one_file(site, repo, loop)
+        yield _beside_other_jobs(site, loop)
         yield from _pages(loop)
+
+
+def _one_file(site, repo, loop):
+    busy = []
+    took = latency.push_to_expand(site, repo, loop, then=lambda: busy.append(until_at_rest(loop)))
+    floor, rest = latency.bare_expand(site), median(busy)
+    yield Row("One file of 10,000, push to plugin", seconds(took), "0.5 s", took < 0.5, floor=floor)
+    yield Row("From that call until the loop is at rest", seconds(rest), "1 s", rest < 1)
+
+
+def _beside_other_jobs(site, loop):
+    """Ten times a second one of them starts or stops. They are in the volumes' namespace."""
+    process, changes = psutil.Process(loop.process.pid), count()
+
+    def share():
+        process.cpu_percent()
+        began = time.monotonic()
+        for tick in range(50):
+            name = f"other{(number := next(changes)) // 2 % 5}"
+            if number % 2:
+                site.cluster.api("DELETE", f"job/{name}", namespace=site.ns)
+            else:
+                site.cluster.submit(jobs.user(name, {}), site.ns)
+            time.sleep(max(0, began + (tick + 1) / 10 - time.monotonic()))
+        return process.cpu_percent()
+
+    eventually(lambda: process.cpu_percent(1.5) < 10, "the loop to rest")
+    quiet, own = process.cpu_percent(5), typical(share)
+    work, floor = "The loop's CPU beside ten job changes a second", f"{quiet:.1f}% (with none)"
+    return Row(work, f"{own:.1f}% of a core", "10%", own <= 10, floor=floor)
 
 
 def _pages(loop):
@@ -180,8 +215,8 @@ def _pages(loop):
 
     process = psutil.Process(loop.process.pid)
     eventually(lambda: process.cpu_percent(1.5) < 10, "the loop to rest")
-    floor = f"{seconds(typical(lambda: took('/api/status'), 5))} (the JSON)"
+    floor = f"{seconds(typical(lambda: took('/api/status')))} (the JSON)"
     paths = {"The page": "/", "A search": "/?q=v99", "A volume's page": "/volume?id=db"}
     for work, path in (paths | {"`/metrics`": "/metrics"}).items():
-        own = typical(lambda path=path: took(path), 5)
+        own = typical(lambda path=path: took(path))
         yield Row(f"{work}, 10,000", seconds(own), "1 s", own < 1, floor=floor)

@@ -10,6 +10,8 @@ from statistics import median
 
 from bench import latency, size
 from bench.measure import Row, bare, delay, seconds, volward
+from bench.recreate import WAITING
+from sandbox import jobs
 from sandbox.cluster import Cluster, eventually
 from sandbox.habits import CAN_DO_ALL
 from support.files import HOUR, hcl
@@ -168,10 +170,25 @@ def _records(site):
     work, floor = f"Records of {RECORDED * KEEP:,} snapshots", f"{_in_words(ledger)} (the ledger)"
     yield Row(work, _in_words(weights), "64 KiB each", max(weights) <= MAX_BYTES, floor=floor)
     own, floor = size.idle(site, repo), f"{usual_pass} (no snapshots)"
-    yield Row("Idle pass with them, 10,000", own, "0.5 s, none", own.met, floor=floor)
+    yield Row("Idle pass with them, 10,000", own, "0.05 s, none", own.met, floor=floor)
     took, floor = _one_file(site, repo, 10), f"{seconds(usual_push)} (no snapshots)"
     yield Row("One file with them, push to plugin", seconds(took), "", True, floor=floor)
+    own = _with_some_waiting(site, repo)
+    yield Row(f"Idle pass with them, and {WAITING} recreates waiting", own, "0.05 s, none", own.met)
     assert site.calls("CreateSnapshot", "DeleteSnapshot") == []
+
+
+def _with_some_waiting(site, repo):
+    """One job names the volumes, which holds each recreate."""
+    ids = [f"v{number}" for number in range(WAITING)]
+    site.cluster.submit(jobs.user("app", {v: jobs.mount(v) for v in ids}, node="none"), site.ns)
+    for file in site.folder.glob("0/*.hcl"):
+        file.write_text(file.read_text() + 'parameters { tier = "2" }\n')
+    repo.push()
+    site.env["VOLWARD_MAX_DESTROY"] = str(WAITING)
+    causes = [each["cause"] for each in site.diff().expect(1).json["volumes"]]
+    assert causes.count("in_use") == WAITING
+    return size.idle(site, repo)
 
 
 def rows(_, folder):

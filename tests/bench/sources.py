@@ -6,14 +6,13 @@ import time
 from contextlib import closing
 
 from bench import latency, size
-from bench.measure import Row, seconds, volward
+from bench.measure import Row, in_turns, seconds, volward
 from sandbox.cluster import eventually
 from support.command import git
 from support.files import MIB
 from support.repository import Repository
 from support.site import Site
 
-RUNS = 5
 # The values stay as they are, so that both plans are empty.
 _OVERLAY = """
 volward {
@@ -24,12 +23,6 @@ volward {
   }
 }
 """
-
-
-def in_turns(*measures):
-    """The median run of each. They take turns, so that a slow spell of the machine hits all."""
-    runs = [[measure() for measure in measures] for _ in range(RUNS)]
-    return [sorted(own)[RUNS // 2] for own in zip(*runs, strict=True)]
 
 
 def _overlay(site):

@@ -1,0 +1,232 @@
+"""The manual, held against the code."""
+
+import os
+import re
+import shlex
+import signal
+import subprocess
+import sys
+from pathlib import Path
+from typing import get_args
+
+import click
+import pytest
+
+from sandbox import demo
+from sandbox.agent import free_ports
+from sandbox.cluster import eventually
+from support.files import GIB
+from volward.cli import volward
+from volward.daemon.metrics import Metrics
+from volward.daemon.poller import SourcePoller
+from volward.daemon.tracker import StatusTracker
+from volward.manifest import settings
+from volward.model.decision import Action, Cause, Plan, State
+from volward.model.freeze import Freeze
+from volward.model.status import Backup
+
+ROOT = Path(__file__).parents[1]
+DOCS = ROOT / "docs"
+PAGES = [ROOT / "README.md", *sorted(DOCS.rglob("*.md"))]
+each_page = pytest.mark.parametrize("page", PAGES, ids=lambda page: page.stem)
+
+
+def section(title):
+    text = (DOCS / "reference.md").read_text()
+    return re.search(rf"^## {title}\n(.*?)(?=^## |\Z)", text, re.M | re.S)[1]
+
+
+def cells(text, column):
+    """What is in backticks, in that column of each table."""
+    rows = re.sub(r"^\|.*\n\|---.*\n", "", text, flags=re.M).splitlines()
+    found = (row.split("|")[column + 1] for row in rows if row.startswith("|"))
+    return [word for cell in found for word in re.findall("`([^`]+)`", cell)]
+
+
+def commands(group=volward, path=()):
+    for name, command in group.commands.items():
+        if command.hidden:
+            continue
+        if isinstance(command, click.Group):
+            yield from commands(command, (*path, name))
+        else:
+            yield " ".join((*path, name)), command
+
+
+def flags():
+    every = (each for _, command in commands() for each in command.params)
+    return [each for each in every if isinstance(each, click.Option) and not each.hidden]
+
+
+def blocks(page):
+    return re.findall(r"^ *```(\w*)\n(.*?)^ *```", page.read_text(), re.M | re.S)
+
+
+def test_the_reference_has_each_setting_and_no_other():
+    listed = {each.split()[0] for each in cells(section("Settings"), 0)}
+    assert listed == {*settings.NAMES, "environment"}
+
+
+def test_the_reference_has_each_command_and_no_other():
+    listed = {re.match("[a-z ]+", each)[0].strip() for each in cells(section("Commands"), 0)}
+    assert listed - {"completion bash", "zsh", "fish"} == dict(commands()).keys() - {"completion"}
+
+
+def test_the_reference_has_each_flag_with_its_default_and_no_other():
+    text = section("Flags")
+    assert set(re.findall("`(--[a-z-]+)", text)) == {each.opts[0] for each in flags()}
+    for name, default in re.findall(r"^\| `(--[a-z-]+)` \| `?([\w]+)`? \|", text, re.M):
+        own = {str(each.default) for each in flags() if each.opts[0] == name}
+        assert default in own or default in ("off", "info"), name
+
+
+def test_the_reference_has_each_action_state_and_cause_and_no_other():
+    text, _, causes = section("The JSON plan").partition("| A `cause` says")
+    plain = re.sub(r"\(.*?\)", "", "| A" + causes)
+    assert set(cells(plain, 1)) == set(get_args(Cause)) - {""}
+    for key, words in (("action", Action), ("state", State)):
+        (row,) = re.findall(rf"^\| `{key}` .*", text, re.M)
+        assert set(cells(row, 1)) == set(get_args(words))
+
+
+def test_the_reference_has_each_metric_and_no_other():
+    tracker, poller = StatusTracker("a", dry_run=False), SourcePoller(None, 1, None)
+    tracker.take_over(None)
+    tracker.post(Plan(freeze=Freeze("a", "", 0)), None, "")
+    tracker.note_backup(Backup("state"))
+    every = (each.name for each in Metrics(tracker, poller).registry.collect())
+    exported = {name.removeprefix("volward_") for name in every if name.startswith("volward_")}
+    names = (re.match(r"\w*", each)[0] for each in cells(section("Metrics"), 0))
+    assert {name.removesuffix("_total") for name in names if name} == exported
+
+
+@each_page
+def test_each_link_leads_somewhere(page):
+    for target, anchor in re.findall(r"\]\((?!https?:)([^)#]*)#?([^)]*)\)", page.read_text()):
+        linked = page.parent / target if target else page
+        assert linked.exists(), target
+        titles = re.findall("^#+ (.*)", linked.read_text(), re.M) if anchor else ()
+        anchors = {re.sub(r"[^\w -]", "", title.lower()).replace(" ", "-") for title in titles}
+        assert not anchor or anchor in anchors, f"{target}#{anchor}"
+
+
+@each_page
+def test_each_command_line_is_one_that_volward_takes(page):
+    text = "\n".join(body for kind, body in blocks(page) if kind == "sh").replace("\\\n", "")
+    for line in re.findall(r"(?:^|&& |\| |… ) *volward ([^&|>#\n]*)", text, re.M):
+        command, words = volward, shlex.split(line.removesuffix(" 2"))
+        while isinstance(command, click.Group):
+            command = command.commands[words.pop(0)]
+        command.make_context("volward", words)
+
+
+class Reader:
+    """Does what a page says: saves each file, makes each edit, and types each command."""
+
+    def __init__(self, cluster, folder):
+        self.cluster, self.folder, self.loop = cluster, folder, None
+        programs = os.pathsep.join([str(Path(sys.executable).parent), str(cluster.root)])
+        self.env = os.environ | cluster.env | {"PATH": f"{programs}:{os.environ['PATH']}"}
+        for role in ("AUTHOR", "COMMITTER"):
+            self.env |= {f"GIT_{role}_NAME": "volward tests", f"GIT_{role}_EMAIL": "t@a.invalid"}
+        self.env["XDG_CACHE_HOME"] = str(folder / "cache")
+        self.own = {"9464": str(free_ports(1)[0])}  # what stands for the page's examples
+
+    def follow(self, page, then=lambda command: None):
+        for kind, body in blocks(DOCS / page):
+            if kind == "hcl":
+                (self.folder / body.split()[1]).write_text(body)
+            elif kind == "diff":
+                self._edit(self._as_typed(body).splitlines(keepends=True))
+            for line in body.replace("\\\n", "").splitlines() if kind == "sh" else ():
+                self._type(self._as_typed(line))
+                then(line)
+
+    def _as_typed(self, text):
+        for example, own in self.own.items():
+            text = text.replace(example, own)
+        return text
+
+    def _edit(self, lines):
+        old, new = ("".join(e[1:] for e in lines if e[0] != other) for other in "+-")
+        files = (each for each in self.folder.glob("volumes/*") if each.name != "volward.hcl")
+        (file,) = [each for each in files if old in each.read_text()]
+        file.write_text(file.read_text().replace(old, new))
+
+    def _type(self, line):
+        how = {"shell": True, "cwd": self.folder, "env": self.env}
+        if line.startswith("cd "):
+            self.folder /= line[3:]
+        elif line.endswith("&"):
+            self.loop = subprocess.Popen(f"exec {line[:-1]}", **how)
+        else:
+            done = subprocess.run(line, capture_output=True, text=True, **how)
+            assert done.returncode == line.startswith("volward diff"), done
+            self.said = done.stdout
+
+    def disk(self, namespace="default"):
+        volume = self.cluster.get("volume/csi/db", namespace=namespace)
+        return self.cluster.plugins[volume["PluginID"]].disks[volume["ExternalID"]]
+
+    def data(self, namespace="default"):
+        return (self.disk(namespace).folder / "data").read_text()
+
+    def cache(self):
+        (stub,) = [e for e in self.cluster.get("volumes", type="host") if e["Name"] == "cache"]
+        return self.cluster.get(f"volume/host/{stub['ID']}")
+
+
+@pytest.fixture
+def reader(own_cluster, tmp_path):
+    made = Reader(own_cluster(clients=3, plugins=demo.PLUGINS), tmp_path)
+    yield made
+    if made.loop:
+        made.loop.kill()
+        made.loop.wait()
+
+
+def test_the_tour_and_each_how_to_do_what_they_say(reader):
+    cluster = reader.cluster
+    if not cluster.has_host_volumes:
+        pytest.skip("the sandbox of the tour has host volumes")
+    reader.follow("start.md")
+    eventually(lambda: cluster.get("volume/csi/db"), "the volume to come back")
+    (reader.disk().folder / "data").write_text("good")
+
+    reader.follow("how-to/grow.md")
+    assert reader.disk().size == 20 * GIB
+    reader.follow("how-to/change-a-parameter.md")
+    assert (reader.data(), len(cluster.plugins["folders"].disks)) == ("good", 1)
+
+    seen = []
+
+    def damage(command):
+        if command.startswith("volward snapshot list"):
+            reader.own["db-20270104-030000-1a2b3c"] = re.search(r"db-\d\S+", reader.said)[0]
+            (reader.disk().folder / "data").write_text("later")
+        seen.extend([reader.data()] if command.startswith("volward status") else [])
+
+    reader.follow("how-to/roll-back.md", damage)
+    assert seen == ["good", "good", "later"]
+    reader.follow("how-to/copy-production-to-staging.md")
+    assert (reader.data("staging"), reader.disk("staging") is reader.disk()) == ("later", False)
+    reader.follow("how-to/move-to-another-plugin.md")
+    assert (reader.data(), cluster.get("volume/csi/db")["PluginID"]) == ("later", "nfs")
+
+    def fill(command):
+        if command.startswith("volward status") and reader.cache()["NodeID"] == first_node:
+            Path(reader.cache()["HostPath"], "data").write_text("cached")
+
+    first_node = cluster.node_id("n1")
+    reader.follow("how-to/retire-a-node.md", fill)
+    assert Path(reader.cache()["HostPath"], "data").read_text() == "cached"
+    assert first_node not in [each["NodeID"] for each in cluster.get("volumes", type="host")]
+
+    reader.loop.send_signal(signal.SIGTERM)
+    reader.loop.wait()
+    for each in cluster.get("vars", prefix="volward/default/"):
+        cluster.api("DELETE", f"var/{each['Path']}")
+    for each in cluster.get("volumes", type="csi"):
+        cluster.api("DELETE", f"volume/csi/{each['ID']}")
+    reader.follow("how-to/recover-a-cluster.md")
+    assert reader.data() == "later"

@@ -23,7 +23,9 @@ demo: $(VENV)/.sandbox
 sandbox: $(VENV)/.sandbox
 	@$(RUN) -m sandbox up
 
+# Compiled first, or with PYTHONDONTWRITEBYTECODE each process of volward would do that anew.
 test: lint
+	$(BIN)/python -m compileall -q operator deploy/sandbox tests/support
 	$(PYTEST) $(SPREAD) -n $(JOBS)
 
 quick: lint

@@ -13,7 +13,6 @@ from volward.manifest.document import Document, did_you_mean
 from volward.manifest.syntax import Item
 from volward.model.schedule import SHORTHANDS, Schedule, plain_cron
 from volward.model.spelling import near_miss
-from volward.model.units import seconds
 
 KEYS = ("cron", "every", "time_zone")
 _MAX_CRON = 500
@@ -28,7 +27,7 @@ def read(doc: Document, items: Mapping[str, Item]) -> Schedule | None:
         doc.error(max(cron.offset, every.offset), "cron and every are both set; remove one")
     if zone and not cron:
         doc.error(zone.offset, "time_zone is only for cron; remove it, or add cron")
-    interval = _every(doc, every) if every else 0.0
+    interval = values.duration(_MAX_DAYS, doc, every) if every else 0.0
     if cron:
         return Schedule(cron=_cron(doc, cron), time_zone=_zone(doc, zone) if zone else "UTC")
     return Schedule(every=interval) if every else None
@@ -66,17 +65,6 @@ def _bad_field(fields: list[str]) -> str:
     except CronSimError as error:
         return str(error).lower()
     return ""
-
-
-def _every(doc: Document, item: Item) -> float:
-    try:
-        interval = seconds(values.verbatim(doc, item))
-    except ValueError as error:
-        doc.error(item.offset, f"every is {error}")
-        return 0.0
-    if not 1 <= interval <= _MAX_DAYS * 86400:
-        doc.error(item.offset, f'every is at least "1s" and at most "{_MAX_DAYS}d"')
-    return interval
 
 
 def _zone(doc: Document, item: Item) -> str:

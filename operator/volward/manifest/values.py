@@ -8,6 +8,7 @@ from decimal import Decimal
 from volward.manifest.document import Document, did_you_mean
 from volward.manifest.syntax import Block, Item, Value
 from volward.manifest.tokens import Token
+from volward.model.units import seconds
 
 _INT64 = 2**63
 _SIZE = re.compile(r"([0-9.,]+)\s*([a-z]*)\s*")
@@ -82,6 +83,17 @@ def size(doc: Document, item: Item) -> int:
     if count >= _INT64:
         doc.error(item.offset, f"{item.key} is too large; sizes end below 8 EiB")
     return count
+
+
+def duration(max_days: int, doc: Document, item: Item) -> float:
+    try:
+        found = seconds(verbatim(doc, item))
+    except ValueError as error:
+        doc.error(item.offset, f"{item.key} is {error}")
+        return 0.0
+    if not 1 <= found <= max_days * 86400:
+        doc.error(item.offset, f'{item.key} is at least "1s" and at most "{max_days}d"')
+    return found
 
 
 def blocks(doc: Document, item: Item, *, listed: bool = False) -> Iterator[list[Item]]:

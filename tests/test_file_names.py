@@ -47,5 +47,6 @@ def test_the_loop_goes_on_and_reports_them(site, remote):
     assert loop.until("odd", "in_sync")["file"].endswith(f"{SHOWN}/{SHOWN}.hcl")
     assert f"{SHOWN}.hcl" in loop.get("/").text
     eventually(lambda: f"{SHOWN}.hcl" in site.run("status").out, "the status")
-    (problem,) = site.run("status", "--format=json").expect(2).json["problems"]
+    link, problem = site.run("status", "--format=json").expect(2).json["problems"]
+    assert link["file"].endswith(f"link-{SHOWN}")
     assert (problem["file"].endswith(f"{SHOWN}.hcl"), loop.stop()) == (True, 0)

@@ -117,7 +117,7 @@ def test_the_page_of_a_volume_that_was_removed_has_its_old_disk(site):
     site.remove("db")
     site.apply("--prune").expect(0)
     loop = site.loop()
-    loop.until("log[1]", "in_sync")
+    eventually(lambda: loop.metric('volward_passes_total{result="in_sync"}'), "the first pass")
     found = loop.get(f"/api/volume?id={site.ns}/db").json()
     assert [each["id"] for each in found["retired"]] == site.retired()
     assert "log[1]" in loop.get("/volume?id=log").text

@@ -580,7 +580,7 @@ def test_a_failover_and_a_collection_while_the_job_is_stopped(own_cluster, new_s
 
         eventually(is_collected, "the collection", pause=0.5)
 
-    eventually(lambda: site.volume() and site.disk().parameters == TWO, "the swap")
+    eventually(lambda: (site.volume() or {}).get("Parameters") == TWO, "the swap")
     standby.until("db", "in_sync")
     assert (site.has_data(), runs_on(site), app.stops) == (True, True, 1)
     app.expect_back()

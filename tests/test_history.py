@@ -6,6 +6,7 @@ from itertools import count
 
 import pytest
 
+from sandbox.cluster import eventually
 from support import stories
 from support.command import git
 from support.files import GIB

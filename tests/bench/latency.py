@@ -3,6 +3,7 @@
 import json
 import threading
 from contextlib import closing
+from itertools import count
 
 import psutil
 
@@ -48,7 +49,7 @@ def push_to_expand(site, repo, loop, first_size=2, then=None):
 
 
 def bare_expand(site):
-    sizes = iter(range(1, 5))
+    sizes = count(1)
     modes = [{"AccessMode": WRITER["access_mode"], "AttachmentMode": WRITER["attachment_mode"]}]
     volume = {"ID": "bare", "Name": site.name("bare"), "PluginID": "folders"}
 

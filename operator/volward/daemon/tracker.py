@@ -41,8 +41,7 @@ class StatusTracker:
             self.standings = standings.carried_on(self.standings, plan.standings, now)
             self._rows_hold_until = standings.next_overdue(self.standings, now)
             rows = self._rows(plan, now, is_overdue=is_overdue)
-        pending = any(each.state == "ready" or each.settling for each in plan.decisions)
-        pending |= any(each.settling for each in plan.job_steps)
+        pending = plan.is_in_motion or any(each.settling for each in plan.job_steps)
         current = tree if tree and tree.revision == plan.revision else None
         lost = (each for each in news if each.alarm and each.state != "ready")
         losses = (Loss(str(each.key), plan.revision[:12]) for each in lost)

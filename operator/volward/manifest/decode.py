@@ -2,6 +2,7 @@
 
 from collections import defaultdict
 from collections.abc import Callable
+from sys import intern
 from typing import Any
 
 from volward.manifest import values
@@ -56,7 +57,7 @@ _API_NAMES = {
 def top_level(root: Block) -> Keys:
     keys: Keys = defaultdict(list)
     for item in root.items:
-        keys[item.key.lower()].append(item)
+        keys[intern(item.key.lower())].append(item)
     return dict(keys)
 
 
@@ -125,7 +126,7 @@ def _map(doc: Document, items: list[Item]) -> dict[str, Any]:
     if len({item.key for item in items}) > 1:
         _only(doc, items, 0)
     pairs = {
-        pair.key: values.weak(doc, pair, secret=name == "secrets")
+        intern(pair.key): values.weak(doc, pair, secret=name == "secrets")
         for item in items
         for body in values.blocks(doc, item, listed=True)
         for pair in body

@@ -4,6 +4,7 @@ import math
 import re
 from collections.abc import Collection, Iterator
 from decimal import Decimal
+from sys import intern
 
 from volward.manifest.document import Document, did_you_mean
 from volward.manifest.syntax import Block, Item, Value
@@ -27,7 +28,7 @@ def verbatim(doc: Document, item: Item) -> str:
         return ""
     if item.value.kind == "number" and _number(item.value.text) is None:
         doc.error(item.value.offset, f"{item.key} is not a number that Nomad reads; quote it")
-    return item.value.text
+    return intern(item.value.text)  # most values are the same in many files
 
 
 def weak(doc: Document, item: Item, *, secret: bool = False) -> str:

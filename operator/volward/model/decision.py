@@ -2,6 +2,7 @@
 
 import math
 from enum import IntEnum
+from functools import cached_property
 from typing import Literal
 
 from msgspec import Struct
@@ -204,7 +205,7 @@ class Decision(Struct, frozen=True):
         return "\n".join(filter(None, (self.reason, self.advice)))
 
 
-class Plan(Struct, frozen=True):
+class Plan(Struct, frozen=True, dict=True):
     decisions: tuple[Decision, ...] = ()
     problems: tuple[Problem, ...] = ()
     revision: str = ""
@@ -227,11 +228,16 @@ class Plan(Struct, frozen=True):
     def steps(self) -> tuple[Decision, ...]:
         return self.decisions + self.snapshot_steps + self.job_steps
 
-    @property
+    @cached_property
     def has_work(self) -> bool:
         return bool(self.pin or self.withdrawals or any(each.ops for each in self.steps))
 
-    @property
+    @cached_property
+    def is_in_motion(self) -> bool:
+        """Whether a change is ready, or ends soon by itself."""
+        return any(each.state == "ready" or each.settling for each in self.decisions)
+
+    @cached_property
     def exit(self) -> Exit:
         states = {decision.state for decision in self.decisions}
         if "failed" in states or any(problem.severity == "error" for problem in self.problems):

@@ -69,8 +69,7 @@ class Notifier:
         if not self._channels or (is_same and not self._done):
             return
         troubled, recovered, _ = self._turns(plan, listing)
-        is_at_work = any(each.state == "ready" or each.settling for each in plan.decisions)
-        if troubled or recovered or not is_at_work or self.seconds_left <= 0:
+        if troubled or recovered or not plan.is_in_motion or self.seconds_left <= 0:
             self._send(troubled, recovered)
 
     def after_error(self, error: str, history: Sequence[str]) -> None:

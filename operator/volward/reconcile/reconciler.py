@@ -95,7 +95,8 @@ class Reconciler:
             last = self._until_at_rest(files, inputs, first)
         if not self._executor.running:
             self._executor.close()
-        plan = replace(self._summary.over(last), id=first.id)
+        plan = self._summary.over(last)
+        plan = plan if plan.id == first.id else replace(plan, id=first.id)
         self._summary = Summary()
         self.retries.end_pass(plan)
         return plan
@@ -124,7 +125,7 @@ class Reconciler:
 
     def _needs_lock(self, inputs: PlanInputs, plan: Plan) -> bool:
         to_save = plan.pin or plan.withdrawals or self._executor.has_outcomes or _lacks_key(inputs)
-        has_work = bool(to_save or self._due(plan))
+        has_work = bool(to_save or (plan.has_work and self._due(plan)))
         return has_work or self._journal.has_news(inputs, plan, self._executor.running)
 
     def _due(self, plan: Plan) -> list[Decision]:

@@ -94,6 +94,8 @@ class Retries:
         }
 
     def end_pass(self, plan: Plan) -> None:
+        if not self._held:
+            return
         troubled = {each.key for each in plan.decisions if each.state not in ("in_sync", "done")}
         # The cleanup of an unwanted disk only ever shows as a note.
         troubled |= {each.key for each in plan.decisions if each.key.id.startswith(STAGING_PREFIX)}

@@ -17,9 +17,9 @@ PARTS = {
     "recreate": recreate,
     "restart": restart,
     "sources": sources,
-    "size": size,
     "snapshots": snapshots,
     "copy": copy_job,
+    "size": size,  # last, since every later pass would list its volumes
 }
 
 print(f"{os.cpu_count()} cores, {platform.machine()}, Python {platform.python_version()}, ", end="")

@@ -159,3 +159,11 @@ def test_a_secret_that_a_plugin_echoes_to_the_job_is_not_recorded():
     run = FAILED | {"trouble": "mount refused: bad key hunter2"}
     (record,) = given(about_to_copy(), failures=2, serve1=run).ops
     assert record.entry.intent.failure.endswith(f"mount refused: bad key {MASK}")
+
+
+@pytest.mark.parametrize("kind", ["csi", "host"])
+def test_volumes_that_clone_from_each_other_are_blocked(kind):
+    model = Model()
+    model.declare(*(spec(own, kind, {"clone_from": other}) for own, other in ("ab", "ba", "ca")))
+    assert [each.state for each in model.apply().decisions] == ["blocked", "blocked", "waiting"]
+    assert not model.disks

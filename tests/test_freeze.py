@@ -49,6 +49,32 @@ def test_nothing_begins_until_the_freeze_ends_by_itself(change):
     assert model.volume_writes
 
 
+def test_a_growth_beside_an_edit_that_a_shared_folder_blocks_waits_too():
+    model, share = JobModel(), {"server": "nas", "share": "/data", "subDir": "db"}
+    model.settle(spec(capacity_min=GIB, parameters=share))
+    model.declare(spec(capacity_min=2 * GIB, parameters=share | TWO))
+    model.freeze = FROZEN
+    assert model.apply().decisions[0].cause == "shared_disk"
+    assert model.disk("db").size == GIB
+    model.freeze = None
+    model.apply()
+    assert model.disk("db").size == 2 * GIB
+
+
+@pytest.mark.parametrize(
+    ("freeze", "paused"), [(None, False), (FROZEN, False), (None, True)], ids=str
+)
+def test_a_growth_is_said_to_go_ahead_only_if_it_does(freeze, paused):
+    model = JobModel()
+    model.settle(spec(capacity_min=GIB))
+    settings = {"recreate": "never", "paused": paused}
+    model.declare(spec(settings=settings, capacity_min=2 * GIB, parameters=TWO))
+    model.freeze = freeze
+    is_said = "goes ahead" in model.diff().words("db")
+    model.apply()
+    assert is_said == (model.disk("db").size == 2 * GIB) == (not freeze and not paused)
+
+
 @pytest.mark.parametrize("writes", range(1, 8))
 def test_a_swap_under_way_ends(writes):
     model = JobModel()

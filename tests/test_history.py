@@ -90,6 +90,15 @@ def test_a_change_that_waited_is_its_authors_and_not_that_of_who_let_it_go_on(si
     assert [each["author"] for each in events(site)] == ["team-a", "team-b"]
 
 
+def test_an_edit_inside_a_block_is_its_authors_and_not_that_of_who_wrote_the_block(site):
+    repo = Repository(site)
+    for author, mode in {"a": "single-node-writer", "b": "single-node-reader-only"}.items():
+        site.csi(capability={"access_mode": mode, "attachment_mode": "file-system"})
+        repo.push("Edit", "-c", f"author.name=team-{author}")
+        site.apply().expect(0)
+    assert [each["author"] for each in events(site)] == ["team-a", "team-b"]
+
+
 def test_a_lookup_that_finds_nothing_says_what_may_be_meant(site):
     site.csi("first", parameters=ONE)
     site.apply().expect(0)
@@ -259,11 +268,13 @@ def test_a_token_that_may_not_keep_a_history_still_applies(site):
     assert "Disk" in site.run("show", "db", site.folder, NOMAD_TOKEN=token).expect(0).out
 
 
-def test_a_damaged_history_holds_up_no_volume(site):
-    site.cluster.api("PUT", f"var/volward/{site.ns}/history/0", {"Items": {"format": "x"}})
+@pytest.mark.parametrize(("path", "code"), [("0", 2), ("begun/0", 0)])
+def test_a_damaged_history_holds_up_no_volume(site, path, code):
+    site.cluster.api("PUT", f"var/volward/{site.ns}/history/{path}", {"Items": {"format": "x"}})
     site.csi()
-    site.apply().expect(0)
-    assert "nomad var purge" in site.run("history").expect(2).err
+    assert "nomad var purge" in site.apply().expect(0).err
+    assert site.disk()
+    assert ("nomad var purge" in site.run("history").expect(code).err) == bool(code)
 
 
 def test_show_puts_the_file_beside_the_live_volume(site):

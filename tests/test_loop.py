@@ -96,6 +96,20 @@ def test_apply_works_beside_the_loop_and_a_dry_run_only_observes(site, proxy):
     assert site.apply().expect(0).of("more") == ("create", "done")
 
 
+def test_a_lost_disk_counts_once_and_only_when_it_is_replaced(site):
+    site.csi(volward={"recreate": "discard"})
+    site.apply().expect(0)
+    site.cluster.api("DELETE", "volume/csi/db/delete", namespace=site.ns)
+    loop = site.loop("--interval=100ms")
+    loop.until("db", "in_sync")
+    assert loop.metric("volward_disks_lost_total") == 1
+    loop.stop()
+    site.cluster.api("DELETE", "volume/csi/db/delete", namespace=site.ns)
+    observer = site.loop("--dry-run", "--interval=100ms")
+    observer.until("db", "ready")
+    assert observer.metric("volward_disks_lost_total") == 0
+
+
 def test_it_outlives_a_passing_403(site, proxy):
     site.csi()
     loop = site.loop("--interval=100ms")

@@ -190,13 +190,13 @@ def test_the_tour_and_each_how_to_do_what_they_say(reader):
     if not cluster.has_host_volumes:
         pytest.skip("the sandbox of the tour has host volumes")
     reader.follow("start.md")
-    eventually(lambda: cluster.get("volume/csi/db"), "the volume to come back")
     (reader.disk().folder / "data").write_text("good")
 
     reader.follow("how-to/grow.md")
     assert reader.disk().size == 20 * GIB
     reader.follow("how-to/change-a-parameter.md")
     assert (reader.data(), len(cluster.plugins["folders"].disks)) == ("good", 1)
+    assert len((reader.disk().folder / "starts").read_text().splitlines()) == 2
 
     seen = []
 
@@ -224,6 +224,8 @@ def test_the_tour_and_each_how_to_do_what_they_say(reader):
 
     reader.loop.send_signal(signal.SIGTERM)
     reader.loop.wait()
+    cluster.api("DELETE", "job/postgres")
+    eventually(lambda: not cluster.get("volume/csi/db")["WriteAllocs"], "the release")
     for each in cluster.get("vars", prefix="volward/default/"):
         cluster.api("DELETE", f"var/{each['Path']}")
     for each in cluster.get("volumes", type="csi"):

@@ -64,3 +64,11 @@ def test_a_slip_of_the_unit_never_reaches_the_plugin(site):
     assert site.apply().expect(3)["db"]["cause"] == "max_capacity"
     assert "db.hcl:10" in site.run("diff", site.folder).out
     assert site.disk().size == 10 * GIB
+
+
+def test_a_volume_that_is_larger_already_can_be_renamed():
+    model = Model()
+    model.settle(sized(200, settings={}))
+    model.settle(sized(200))
+    model.rename("db", "pg")
+    assert (model.apply().exit, model.disk("pg").size) == (0, 200 * GIB)

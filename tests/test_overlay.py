@@ -177,6 +177,15 @@ def test_an_environment_that_no_file_knows_is_an_error(command):
     assert "no file has environment prd (did you mean prod?)" in done.out + done.err
 
 
+def test_a_set_with_no_name_gets_the_prefix_before_its_id():
+    write("db.hcl", csi_file(name=None, volward={"per_alloc": {"count": 2}}))
+    write("volward.hcl", defaults(prod={}, staging={"namespace": "staging"}))
+    assert "would share the disk named db-0" in run("validate").expect(2).out
+    write("volward.hcl", defaults(prod={}, staging={"name_prefix": "staging-"}))
+    run("validate").expect(0)
+    assert [each.disk_name for each in load("staging").specs] == ["staging-db-0"]
+
+
 def test_two_environments_never_share_a_disks_name():
     write("db.hcl", csi_file())
     write("volward.hcl", defaults(prod={}, staging={"namespace": "staging"}))

@@ -1,6 +1,8 @@
 """What could be imported from the first release still can."""
 
 import dataclasses
+import subprocess
+import sys
 import warnings
 from importlib import import_module
 from pathlib import Path
@@ -71,3 +73,9 @@ def test_a_program_for_the_first_release_applies_a_folder(site):
         assert words.tally(plan(lookout.look(lambda _: tree))) == "1 to create"
         Reconciler(lookout=lookout).apply(lambda _: tree, steering=Steering())
     assert site.ids() == ["db"]
+
+
+@pytest.mark.parametrize("module", ["apply.steps", "apply.jobs", "plan.sets", "daemon.loop"])
+def test_the_former_names_start_no_circle_of_imports(module):
+    done = subprocess.run([sys.executable, "-c", f"import volward.{module}"], capture_output=True)
+    assert (done.returncode, done.stderr) == (0, b"")

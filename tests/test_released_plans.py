@@ -56,6 +56,10 @@ CORRECTED = {
         "host-intent-without-file-or-prune",
         "no-decision-1024.29",
     ],
+    "a growth that has failed is not said to go ahead": [
+        "csi-recreate-failed-997.12",
+        "host-recreate-failed-233.16",
+    ],
     "a note names what it updates": ["host-recreate-blocked-670.15"],
     "a removal that begins forgets an earlier refusal, as a recreate does": [
         "csi-delete-ready-73.11"
@@ -93,6 +97,7 @@ REWORDED = {
     'To hand it over, give its file there on_remove = "retain", and apply that. '
     "Then remove that file, and apply with": "Remove it from those files, and apply them with",
     ", or an empty one if the plugin has lost it": "",
+    "Give --copy-image, revert the edit": "Revert the edit",
     ", and no copy job can run until --copy-image names volward's own image": "",
     ', or add copy = "job" to move the files': "",
     "Nomad cannot clone a host volume": "a host volume cannot be copied",

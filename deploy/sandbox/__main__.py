@@ -34,6 +34,7 @@ def up() -> None:
         exports = [f"export {name}={value}\n" for name, value in cluster.env.items()]
         (cluster.root / "env").write_text("".join(exports) + f'export PATH={programs}:"$PATH"\n')
         click.echo(f"In another terminal:\n\n  . {cluster.root}/env\n  volward diff {manifests}\n")
+        click.echo("docs/start.md has a tour with files of your own.")
         click.echo(f"The disks are folders in {cluster.root}/disks. Ctrl-C ends it all.")
         try:
             threading.Event().wait()

@@ -80,7 +80,9 @@ class _Loader(SourceFileLoader):
 
 
 def _find(former: str, name: str) -> Any:
-    homes = _MODULES[former.removeprefix("volward.")] if not name.startswith("_") else ()
+    # `from package import module` asks here first, and must not start another import.
+    is_module = PathFinder.find_spec(name, vars(sys.modules[former]).get("__path__", ()))
+    homes = () if is_module or name.startswith("_") else _MODULES[former.removeprefix("volward.")]
     for home in homes:
         module, new = import_module(f"volward.{home}"), _NAMES.get(name, name)
         if new in vars(module):

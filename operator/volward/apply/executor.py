@@ -187,6 +187,9 @@ class Executor:
     def follow(self, plan: Plan) -> bool:
         """Drops the steps that this plan no longer has. Gives whether any queued one was."""
         self._wanted = {each.subject: each.ops for each in plan.steps if each.ops}
+        if self._left:
+            unfinished = {each.subject for each in plan.steps if each.state != "in_sync"}
+            self._left = {key: ops for key, ops in self._left.items() if key in unfinished}
         dropped = [
             task.future.cancel()
             for key, task in self.running.items()

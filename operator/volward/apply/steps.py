@@ -12,6 +12,7 @@ from msgspec.structs import replace
 from tenacity import RetryCallState, retry, stop_after_attempt, wait_exponential
 
 from volward.apply import jobs
+from volward.apply.failures import explain
 from volward.cluster import copy_jobs, snapshots, volumes
 from volward.cluster.client import Nomad
 from volward.cluster.errors import NomadError, grpc_code, name_may_be_taken, tidy
@@ -169,7 +170,7 @@ class Steps:
     def _attempt(self, op: VolumeOp) -> None:
         about = {"op": self.op_name, "volume": str(op.volume.key), "type": op.volume.type}
         about |= {"snapshot": op.name} if isinstance(op, SnapshotOp) else {}
-        changes = [{"field": c.field, "from": c.old, "to": c.new} for c in self._decision.changes]
+        changes = [each.as_json() for each in self._decision.changes]
         action = self._decision.action
         log.info("volume.step", **about, action=action, changes=changes, revision=self._revision)
         self._error = None
@@ -184,36 +185,9 @@ class Steps:
         else:
             return
         if self._error:
-            fault, message = self._error.fault, self._explain(op, self._error)
+            fault, message = self._error.fault, explain(op, self._error, self._secrets)
             log.warning("volume.step_failed", **about, fault=fault.name.lower(), error=message)
             self.outcome.failure = OpFailure(op, fault, message, code=grpc_code(str(self._error)))
-
-    def _explain(self, op: VolumeOp, error: NomadError) -> str:
-        volume, text = op.volume, str(error)
-        if error.fault is Fault.DENIED and isinstance(op, CopyOp):
-            return text if "Variable" in text else _lacks_for_copy(op)
-        if error.fault is Fault.DENIED:
-            verb = "delete" if isinstance(op, Delete | Deregister) else "create"
-            registers = isinstance(op, Register | FreeName) or (
-                isinstance(op, Update | Rename) and op.route == "register"
-            )
-            needs = (
-                "csi-write-volume"
-                if volume.type == "csi"
-                else f"host-volume-{'register' if registers else verb}"
-            )
-            return f"permission denied: the token needs {needs} in namespace {volume.namespace}"
-        is_foreign = isinstance(op, Delete) or (isinstance(op, TakeSnapshot) and not op.is_own)
-        if is_foreign and (code := grpc_code(text)):
-            # It was sent with secrets that only Nomad has, so an echo of them could not be told.
-            return f"the plugin answered {code}; its words are in Nomad's log"
-        text = self._secrets.scrub(text, volume)  # guard: errors-are-scrubbed
-        if isinstance(op, DeleteSnapshot) and (left_out := snapshots.unsendable(volume.secrets)):
-            return f"{tidy(text)}; Nomad's header could not carry the secret {', '.join(left_out)}"
-        may_lack_them = volume.secrets and grpc_code(text) not in ("", "FailedPrecondition")
-        if isinstance(op, DeleteSnapshot) and may_lack_them:
-            return f"{tidy(text)}; Nomad before 1.10.2 drops the secrets of this call"
-        return tidy(text)
 
     @retry(
         retry=_is_worth_repeating,
@@ -360,16 +334,6 @@ class Steps:
             self.outcome.notes.append(
                 f"job {op.job} was not woken ({why}); run nomad job eval on it"
             )
-
-
-def _lacks_for_copy(op: CopyOp) -> str:
-    if not isinstance(op, StartCopy):
-        namespace = op.job.namespace if isinstance(op, EndCopy) else op.volume.namespace
-        return f"the token needs submit-job in namespace {namespace}"
-    types = {side.volume.type for side in (op.job.source, op.job.target) if side}
-    mounts = {"csi": "csi-mount-volume", "host": "mount-readwrite on host volumes"}
-    needs = " and ".join(["submit-job", *(mounts[each] for each in sorted(types))])
-    return f"the token needs {needs} in namespace {op.job.key.namespace}"
 
 
 def _may_land(error: NomadError) -> bool:

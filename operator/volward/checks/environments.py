@@ -1,11 +1,49 @@
-"""What shows only when the environments are seen side by side."""
+"""Whether a run has the right environment, and what shows only with all side by side."""
 
 from collections import defaultdict
 from collections.abc import Iterator, Mapping, Sequence
 
 from msgspec.structs import replace
 
-from volward.model.spec import Problem, Spec
+from volward.model.ledger import Ledger
+from volward.model.spec import Desired, Problem, Spec
+from volward.model.spelling import hint
+from volward.plan import reasons
+from volward.plan.inputs import Policy
+
+
+def unknown_environment(desired: Desired) -> str:
+    name, known = desired.environment, sorted(desired.environments)
+    if not name or name in known:
+        return ""
+    broken = next((each for each in desired.problems if each.severity == "error"), None)
+    advice = f'If that is meant, put environment "{name}" {{}} into the block of a volward.hcl'
+    advice = (
+        f"Give the whole folder. {advice}" if desired.paths == {*desired.origin.paths} else advice
+    )
+    advice = f"It may be in a file that cannot be read: {broken}" if broken else advice
+    return f"no file has environment {name}{hint(name, known)}. {advice}"
+
+
+def wrong_environment(desired: Desired, ledger: Ledger, policy: Policy) -> str:
+    """Why nothing may be planned from the files as they were read, if so."""
+    if policy.dry_run and not (desired.specs or desired.held_specs or desired.has_errors):
+        return ""  # as for `show` in a folder with no files
+    if why := unknown_environment(desired):  # guard: unknown-environment
+        return why
+    name, pin = desired.environment, ledger.pin
+    if policy.new_source:
+        return ""
+    if pin is None and ledger.entries and desired.environments:  # guard: lost-pin-no-environment
+        return f"the ledger has no record of its environment. {reasons.NEW_ENVIRONMENT}"
+    if pin is None or pin.environment == name:  # guard: pinned-environment
+        return ""
+    was, now = (f"environment {e}" if e else "no environment" for e in (pin.environment, name))
+    back = f"Give --environment {pin.environment}" if pin.environment else "Leave out --environment"
+    return (
+        f"the ledger is pinned to {was}, and this run has {now}. {back}, or for another "
+        f"environment on this cluster another --name. {reasons.NEW_ENVIRONMENT}"
+    )
 
 
 def merged(problems: Mapping[str, Sequence[Problem]]) -> list[Problem]:
@@ -25,11 +63,10 @@ def shared_disks(specs: Mapping[str, Sequence[Spec]]) -> Iterator[Problem]:
     first: dict[tuple[str, str], str] = {}
     for name, own in specs.items():
         for spec in own:
-            disk = spec.volume.plugin_id, spec.volume.name
-            is_made = spec.key.type == "csi" and spec.declared_mode == "create" and spec.volume.name
-            if is_made and (other := first.setdefault(disk, name)) != name:
+            disk = spec.volume.plugin_id, spec.disk_name
+            if spec.disk_name and (other := first.setdefault(disk, name)) != name:
                 message = (
-                    f"{other} and {name} would share the disk named {spec.volume.name[:64]}. Give "
+                    f"{other} and {name} would share the disk named {spec.disk_name[:64]}. Give "
                     'one a name_prefix, with ignore = ["name"] if its volumes exist already'
                 )
-                yield Problem("error", spec.file, spec.lines["name"], 1, message)
+                yield Problem("error", spec.file, spec.lines.get("name", 1), 1, message)

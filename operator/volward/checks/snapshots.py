@@ -5,7 +5,7 @@ from collections.abc import Iterable, Iterator
 
 from volward.checks.audit import Finding
 from volward.model.snapshot import Snapshot
-from volward.model.usage import split_index
+from volward.model.usage import set_of
 from volward.model.volume import Key
 from volward.plan.inputs import PlanInputs
 
@@ -43,6 +43,5 @@ def _is_declared(inputs: PlanInputs, key: Key) -> bool:
     """With no files to go by, the ledger tells."""
     if not inputs.desired.specs:
         return key in inputs.ledger.entries
-    its_set = key._replace(id=split_index(key.id)[0])
-    is_held = key in inputs.desired.held or its_set in inputs.desired.held
+    is_held = key in inputs.desired.held or set_of(key) in inputs.desired.held
     return key in inputs.specs or key in inputs.renamed or is_held

@@ -53,9 +53,7 @@ def freeze(
     frozen = Freeze(who, reason or "", now, length and now + length)
     reader.ledger.freeze.save(frozen)
     if reader.variables.path("ledger", "0") not in reader.variables.listing()[0]:
-        click.echo(
-            f"volward: --name {flags['name']} has no ledger; is that the right name?", err=True
-        )
+        output.warn(f"--name {flags['name']} has no ledger; is that the right name?")
     _say(str(frozen), frozen, form)
 
 

@@ -27,7 +27,7 @@ def history(volume: str, form: str, **flags: Any) -> None:
 
     reader = options.state_reader(flags, dry_run=True)
     if not (found := events(reader, volume)):
-        click.echo(f"volward: {phrases.printable(why_none(reader, volume))}", err=True)
+        output.warn(why_none(reader, volume))
     if form == "json":
         output.say(data.dumps(list(map(fields, found))))
     else:
@@ -58,7 +58,7 @@ def show(volume: str, paths: tuple[str, ...], form: str, **flags: Any) -> None:
     reader = options.state_reader(flags, dry_run=True)
     found, no_history = history.show(reader, volume, options.tree(paths, flags))
     if no_history:
-        click.echo(f"volward: {phrases.printable(no_history)}", err=True)
+        output.warn(no_history)
     shown = [line for each in found for line in ("", *lines(each))][1:]
     if form == "json":
         output.say(data.document(volumes=list(map(fields, found))))

@@ -1,10 +1,8 @@
 """`run` and `status`."""
 
 import os
-import re
 import signal
 import threading
-import time
 from pathlib import Path
 from typing import TYPE_CHECKING, Any
 
@@ -15,9 +13,7 @@ from volward.cli.options import flag
 from volward.model.errors import VolwardError
 
 if TYPE_CHECKING:
-    from volward.cluster.variables import Variables
     from volward.daemon.poller import Source
-    from volward.model.status import Status
     from volward.source.branch import Branch
 
 _FILE = click.Path(exists=True, dir_okay=False)
@@ -154,72 +150,26 @@ def status(revision: str, timeout: float, form: str, **flags: Any) -> None:
       volward status
       git push && volward status --wait HEAD
     """
-    from msgspec.structs import replace
-
-    from volward.cluster import status as store
+    from volward.commands import status as command
     from volward.model.decision import Exit
     from volward.report import data, text
 
     reader = options.state_reader(flags, dry_run=True)
-    commit = revision and _commit(revision)
-    told = _await(reader.variables, commit, timeout) if commit else store.read(reader.variables)
-    if told is None:
-        raise VolwardError(f"no loop with --name {flags['name']} has reported yet")
-    ledger = reader.ledger.load()
-    snapshots = reader.ledger.load_snapshots(needed=False)
-    told = store.in_full(told, ledger, snapshots, store.node_names(reader.nomad, ledger))
-    if not reader.ledger.freeze.is_hidden:  # it is newer than the leader's last word
-        frozen = ledger.freeze
-        told = replace(told, freeze=frozen if frozen and frozen.holds_at(reader.clock()) else None)
-    if not store.is_led(reader.variables):
-        told = replace(told, leader="")
-        if not commit:
-            error = "no copy of the loop leads, so this may be out of date"
-            told = replace(told, error=error, exit_code=int(Exit.ERROR))
-    losses = told.losses_since(commit) if commit else ()
-    if losses and told.exit_code != Exit.ERROR:
-        told = replace(told, exit_code=int(Exit.BLOCKED))
+    commit = revision and command.commit_of(revision)
+    told = command.read(reader, commit, timeout)
     if form == "markdown":
         output.say_lines("status", text.status(told, reader.clock()).split("\n"), form)
     else:
         output.say(data.dumps(told) if form == "json" else text.status(told, reader.clock()))
-    for loss in losses:
-        _warn(f"the disk of {loss.volume} was gone, and an empty one took its place")
+    for loss in told.losses_since(commit) if commit else ():
+        output.warn(f"the disk of {loss.volume} was gone, and an empty one took its place")
     if commit and told.rejects(commit):
-        _warn(f"{commit[:12]} is not applied: {told.error}")
+        output.warn(f"{commit[:12]} is not applied: {told.error}")
         output.finish(Exit.ERROR)
     if commit and not told.is_done_with(commit):
         if told.covers(commit):
-            _warn(f"the loop has {commit[:12]}, and is still at work after {timeout:g} s")
+            output.warn(f"the loop has {commit[:12]}, and is still at work after {timeout:g} s")
         else:
-            _warn(f"no pass over {commit[:12]} has ended in {timeout:g} s")
+            output.warn(f"no pass over {commit[:12]} has ended in {timeout:g} s")
         output.finish(Exit.ERROR if told.error else Exit.DIFFERS)
     output.finish(told.exit_code)
-
-
-def _warn(message: str) -> None:
-    from volward.report.phrases import printable
-
-    click.echo(f"volward: {printable(message)}", err=True)
-
-
-def _commit(revision: str) -> str:
-    from volward.source import git
-
-    known = git.ask(
-        Path(), "rev-parse", "--verify", "--quiet", "--end-of-options", f"{revision}^{{commit}}"
-    )
-    if not known and not re.fullmatch(r"[0-9a-f]{7,64}", revision):
-        raise VolwardError(f"{revision} is neither a commit's ID nor a name that git knows here")
-    return known or revision
-
-
-def _await(variables: "Variables", commit: str, timeout: float) -> "Status | None":
-    from volward.cluster import status as store
-
-    deadline = time.monotonic() + timeout
-    while True:
-        told = store.read(variables)
-        if (told and told.is_done_with(commit)) or time.monotonic() >= deadline:
-            return told
-        time.sleep(0.2)

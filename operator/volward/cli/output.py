@@ -24,6 +24,12 @@ def say(text: str) -> None:
     click.echo(text, color=colour())
 
 
+def warn(message: str) -> None:
+    from volward.report.phrases import printable
+
+    click.echo(f"volward: {printable(message)}", err=True)
+
+
 def finish(code: int) -> NoReturn:
     raise click.exceptions.Exit(int(code))
 
@@ -76,12 +82,10 @@ def progress() -> "Iterator[Callable[[Plan], None]]":
             yield update
     except KeyboardInterrupt:
         copying = [each for each in last.decisions if each.progress] if last else []
-        for volume in map(phrases.printable, map(phrases.name, copying)):
-            warning = f"volward: a copy job may still hold {volume}; run apply again to finish it"
-            click.echo(warning, err=True)
+        for volume in map(phrases.name, copying):
+            warn(f"a copy job may still hold {volume}; run apply again to finish it")
         for job in sorted({job for each in last.decisions for job in each.stops} if last else ()):
-            warning = f"job {job} may be STOPPED; run apply again, which starts it"
-            click.echo(f"volward: {phrases.printable(warning)}", err=True)
+            warn(f"job {job} may be STOPPED; run apply again, which starts it")
         raise
 
 

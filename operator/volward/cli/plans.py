@@ -47,7 +47,7 @@ def diff(paths: tuple[str, ...], form: str, **flags: Any) -> None:
       volward diff
       volward diff volumes/ --prune --format markdown > comment.md
     """
-    from volward.commands.diff import beside_the_loop
+    from volward.commands.diff import with_prune_warning
     from volward.plan import plan
     from volward.report import markdown
     from volward.report.phrases import printable
@@ -55,7 +55,7 @@ def diff(paths: tuple[str, ...], form: str, **flags: Any) -> None:
     try:
         tree = options.tree(paths, flags)
         reader = options.state_reader(flags, dry_run=True)
-        planned = beside_the_loop(reader, plan(reader.read(lambda _: tree)))
+        planned = with_prune_warning(reader, plan(reader.read(lambda _: tree)))
     except VolwardError as error:
         if form == "markdown" and (name := flags["environment"]):  # the comment has others too
             output.say(markdown.document(f"`{name}`: no plan", [[f"! {printable(str(error))}"]]))

@@ -41,9 +41,9 @@ def export(**flags: Any) -> None:
     saved, sees_snapshots = state.export(options.state_reader(flags, dry_run=True))
     if not sees_snapshots:
         path = f"volward/{saved.name}/snapshots/*"
-        click.echo(f"volward: the token may not read {path}, so any are left out", err=True)
+        output.warn(f"the token may not read {path}, so any are left out")
     if not saved.entries:
-        click.echo(f"volward: the ledger of --name {saved.name} is empty", err=True)
+        output.warn(f"the ledger of --name {saved.name} is empty")
     output.say(saved.text())
 
 
@@ -79,7 +79,7 @@ def import_(file: str, form: str, lock_wait: float, **flags: Any) -> None:
     lines = [f"added {_line(m.entry)}" for m in merged if m.result == "added"]
     for each in merged:
         if each.result == "conflict":
-            lines += f"left out {each.entry.key}: {each.reason}", *_way_on(each, flags["name"])
+            lines += f"left out {each.entry.key}: {each.reason}", *_advice(each, flags["name"])
     left_out = (each for each in snapshots if each.result == "conflict")
     lines += [f"left out snapshot {m.snapshot.name}: {m.reason}" for m in left_out]
     title = _tally(each.result for each in merged)
@@ -114,7 +114,7 @@ def forget(
         output.say_lines(f"{phrases.counted(len(dropped), 'volume')} forgotten", lines, form)
 
 
-def _way_on(conflict: "Merged", name: str) -> Iterator[str]:
+def _advice(conflict: "Merged", name: str) -> Iterator[str]:
     """The commands that free the ID for the export's disk."""
     live, recorded = conflict.live, conflict.recorded
     if live or recorded:

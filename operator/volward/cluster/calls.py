@@ -38,7 +38,7 @@ class CallStore:
 
     def _read(self) -> None:
         found = self._variables.read(self._path)
-        text = (found.items or {}).get("calls", "") if found else "[]"
+        text = found.item("calls") if found else "[]"
         self._index = found.modify_index if found else 0
         try:
             self._calls = msgspec.json.decode(text, type=tuple[Call, ...])

@@ -57,7 +57,7 @@ def _give_key(nomad: Nomad, job: CopyJob) -> None:
 
 def _key_of(nomad: Nomad, job: JobKey) -> str:
     found = _keys(nomad, job).read(copy_spec.key_path(job))
-    return (found.items or {}).get(copy_spec.KEY_ITEM, "") if found else ""
+    return found.item(copy_spec.KEY_ITEM) if found else ""
 
 
 def _keys(nomad: Nomad, job: JobKey) -> Variables:

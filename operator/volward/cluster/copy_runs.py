@@ -145,7 +145,7 @@ class CopyRunReader:
         run = replace(run, may_go_on=job.status == "pending" and not job.stop)
         is_whole = last.client_status == "complete" and codes == [0] and not was_killed
         if not is_whole:  # guard: copy-exited-well
-            return replace(run, state="failed", trouble=self._last_words(last))
+            return replace(run, state="failed", trouble=self._failure_text(last))
         used = self._usage.was_used_since(source.namespace, source.key.id, last.create_index)
         return replace(run, state="succeeded", is_fresh=not used)
 
@@ -176,7 +176,7 @@ class CopyRunReader:
                 return msgspec.json.decode(line, type=Progress)
         return None
 
-    def _last_words(self, allocation: _Allocation) -> str:
+    def _failure_text(self, allocation: _Allocation) -> str:
         if allocation.client_status == "lost":
             return "its node was lost"
         told = ("Driver Failure", "Setup Failure", "Failed Validation", "Killing", "Terminated")

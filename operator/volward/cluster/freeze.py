@@ -33,7 +33,7 @@ class FreezeStore:
                 raise
             found, self.is_hidden = None, True
         self._index, self.exists = (found.modify_index, True) if found else (0, False)
-        text = (found.items or {}).get("freeze", "") if found else "null"
+        text = found.item("freeze") if found else "null"
         try:
             self._freeze = msgspec.json.decode(text, type=Freeze | None)
         except msgspec.DecodeError:

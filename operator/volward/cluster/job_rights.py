@@ -5,8 +5,6 @@ has checked the rights, and that can change nothing.
 """
 
 from collections.abc import Iterator, Mapping
-from fnmatch import fnmatchcase
-from glob import escape
 from typing import Any
 
 from volward.cluster.answers import unwrapped
@@ -15,6 +13,7 @@ from volward.cluster.errors import NomadError, UnreachableError, tidy
 from volward.cluster.wire import Json, Wire
 from volward.model.copy_job import JobKey
 from volward.model.errors import Fault
+from volward.model.spelling import matches
 
 _NO_VERSION = 2**62
 _NO_JOB = "volward check"  # no job's ID has a space
@@ -109,7 +108,7 @@ def _mounts(group: Json, volume: Mapping[str, Any]) -> set[str]:
 
 def _granted(name: str, rules: list[_Rule]) -> set[str]:
     """As Nomad has it: the rules of that very name, or else those of the closest glob."""
-    globs = {r.name for r in rules if fnmatchcase(name, "*".join(map(escape, r.name.split("*"))))}
+    globs = {r.name for r in rules if matches(name, r.name)}
     best = min(globs, key=lambda g: (g != name, g.count("*") - len(g), g), default=None)
     granted = {each for rule in rules if rule.name == best for each in rule.capabilities or ()}
     return set() if "deny" in granted else granted

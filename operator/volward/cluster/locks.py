@@ -35,7 +35,7 @@ class Lease:
         return time.monotonic() < self._deadline
 
     def guard(self) -> Callable[[], bool]:
-        """Like `held`, but not true again for a later term."""
+        """Like `held`, but not true again for a later term. For callers of 0.1.0."""
         term = self._id
         return lambda: self.held and self._id == term
 
@@ -50,6 +50,13 @@ class Lease:
         self._deadline = asked + TTL
         self._ended = threading.Event()
         threading.Thread(target=self._keep, args=(self._id, self._ended), daemon=True).start()
+        return True
+
+    def acquire_within(self, seconds: float, stop: threading.Event | None = None) -> bool:
+        deadline, stop = time.monotonic() + seconds, stop or threading.Event()
+        while not self.acquire():
+            if time.monotonic() >= deadline or stop.wait(0.25):
+                return False
         return True
 
     def release(self) -> None:

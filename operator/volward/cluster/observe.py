@@ -116,6 +116,9 @@ class _Table:
         )
 
     def fetch(self, keys: Collection[Key], entries: Mapping[Key, Entry]) -> dict[Key, Observed]:
+        if len(self.observed) > 2 * len(keys):  # each recreate asks about IDs of its own
+            asked = set(keys)
+            self.observed = {k: v for k, v in self.observed.items() if v != () or k in asked}
         unread = []
         for key in dict.fromkeys(k for k in keys if not isinstance(self.observed.get(k), tuple)):
             cached = self._without_read(key, entries.get(key))
@@ -201,6 +204,7 @@ class Observer:
         for name, table in self._tables.items():
             table.relist(indexes[name])
         visible = sorted({*indexes["csi"], *indexes["host"]})
+        self.usage.keep_only(visible)
         return ClusterState(
             csi=self._tables["csi"].inventory,
             hosts=self._tables["host"].inventory,

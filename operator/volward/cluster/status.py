@@ -47,7 +47,7 @@ def read(variables: Variables) -> Status | None:
     if variable is None:
         return None
     try:
-        return msgspec.json.decode((variable.items or {}).get("status", ""), type=Status)
+        return msgspec.json.decode(variable.item("status"), type=Status)
     except msgspec.DecodeError:
         raise VolwardError(
             f"{variable.path} is damaged; the loop's leader writes it again"
@@ -98,7 +98,7 @@ def in_full(
 
 
 def node_names(nomad: Nomad, ledger: Ledger) -> dict[str, str]:
-    """None for a token that may not see nodes, which is enough for the rest of the status."""
+    """Empty if the token may not see nodes; the rest of the status does not need them."""
     with suppress(NomadError):
         if any(key.type == "host" for key in ledger.entries):
             return nodes.names(nomad)

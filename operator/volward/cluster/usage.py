@@ -3,6 +3,7 @@
 import json
 import threading
 import time
+from collections.abc import Collection
 from typing import Any, TypeVar
 
 from volward.cluster.client import Method, Nomad, in_parallel, job_route, repeatable, route
@@ -173,6 +174,13 @@ class UsageReader:
             if self._latest.get(namespace, (None,))[0] != found:
                 self._latest[namespace] = found, Usage(jobs, allocations, sticky, unread=unread)
             return self._latest[namespace][1]
+
+    def keep_only(self, namespaces: Collection[str]) -> None:
+        """Forgets what was read of the others."""
+        with self._lock:
+            for known in (self._jobs, self._mounts, self._latest):
+                for namespace in set(known).difference(namespaces):
+                    del known[namespace]
 
     def was_used_since(self, namespace: str, volume_id: str, index: int) -> bool:
         """Whether an allocation that names this volume may have begun after a Raft index.

@@ -19,6 +19,9 @@ class Variable(Wire):
     modify_time: int = 0  # in nanoseconds
     items: Items | None = None
 
+    def item(self, name: str) -> str:
+        return (self.items or {}).get(name, "")
+
 
 class Variables:
     def __init__(self, nomad: Nomad, namespace: str, name: str) -> None:

@@ -2,8 +2,6 @@
 
 from collections.abc import Iterable, Iterator, Sequence
 from contextlib import suppress
-from fnmatch import fnmatchcase
-from glob import escape
 from pathlib import Path
 from typing import NamedTuple
 
@@ -24,6 +22,7 @@ from volward.model.ledger import Ledger
 from volward.model.live import ClusterState, Unknown
 from volward.model.snapshot import Catalog
 from volward.model.spec import Desired, Problem
+from volward.model.spelling import matches
 from volward.model.usage import split_index
 from volward.model.volume import RETIRED_PREFIX, STAGING_PREFIX, Key, Volume, VolumeType
 from volward.plan import sets
@@ -53,9 +52,7 @@ ALL = Only()
 
 
 def _matches(name: str, patterns: Sequence[str]) -> bool:
-    """Only * is special, since a set's members have brackets in their IDs."""
-    globs = ("*".join(map(escape, each.split("*"))) for each in patterns)
-    return not patterns or any(fnmatchcase(name, glob) for glob in globs)
+    return not patterns or any(matches(name, each) for each in patterns)
 
 
 def audit(reader: StateReader, tree: Tree) -> tuple[list[Finding], list[Problem]]:

@@ -16,7 +16,7 @@ _LOOP_DOES_NOT_PRUNE = (
 )
 
 
-def beside_the_loop(reader: StateReader, plan: Plan) -> Plan:
+def with_prune_warning(reader: StateReader, plan: Plan) -> Plan:
     """A removal that is reviewed should not fail to happen in silence."""
     if reader.options.policy.prune and any(
         each.action in REMOVALS and each.cause != "retired" for each in plan.decisions

@@ -18,7 +18,6 @@ from volward.model.spec import MAX_MEMBERS, Desired, Problem
 from volward.model.spelling import hint
 from volward.model.volume import Capability, Key
 from volward.plan import reasons
-from volward.plan.rules.source import unknown_environment
 from volward.source.tree import Tree
 
 
@@ -44,7 +43,7 @@ def validate(tree: Tree, namespace: str, exclude: Sequence[str], environment: st
 
 
 def _check_known(desired: Desired) -> None:
-    if why := unknown_environment(desired):
+    if why := environments.unknown_environment(desired):
         raise VolwardError(why)
 
 

@@ -101,7 +101,8 @@ def _find(ledger: Ledger, name: str) -> Entry:
     ]
     found = [entry for entry in found if not entry.is_attempt] or found
     if len(found) > 1:
-        raise VolwardError(f"{name} could be any of {', '.join(str(entry.key) for entry in found)}")
+        meant = ", ".join(str(entry.key) for entry in found)
+        raise VolwardError(f"{name} could be any of {meant}; give one. See volward retired list")
     if not found:
         raise VolwardError(
             f"the ledger has no retired disk {name}; see volward retired list, or --name"

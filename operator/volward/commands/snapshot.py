@@ -9,11 +9,12 @@ from volward.cluster import snapshots
 from volward.cluster.errors import NomadError
 from volward.model.decision import Decision, Plan
 from volward.model.errors import VolwardError
+from volward.model.history import is_named
 from volward.model.ledger import Entry
 from volward.model.snapshot import REFUSALS, Snapshot, name_in
 from volward.model.spec import Spec
 from volward.model.spelling import hint
-from volward.model.usage import split_index
+from volward.model.usage import set_of
 from volward.model.volume import Key, Volume
 from volward.plan import limits, reasons
 from volward.plan.csi import disks
@@ -29,8 +30,8 @@ def listed(reader: StateReader, volume: str) -> list[Snapshot]:
     """Oldest first. With a `volume`, only its own, or those of that set's members."""
     ledger = reader.ledger.load()
     every = reader.ledger.load_snapshots().named.values()
-    found = [each for each in every if not volume or _is_named(each.volume, volume)]
-    if volume and not found and not any(_is_named(key, volume) for key in ledger.entries):
+    found = [each for each in every if not volume or is_named(each.volume, volume)]
+    if volume and not found and not any(is_named(key, volume) for key in ledger.entries):
         known = {key.id for key in ledger.entries}
         raise VolwardError(f"the ledger has no volume {volume}{hint(volume, known)}")
     return sorted(found, key=lambda each: (each.time, each.asked, each.name))
@@ -119,14 +120,14 @@ def _sources(inputs: PlanInputs, volume: str) -> Iterator[tuple[Key, Volume]]:
     """The disk of that volume, or of each member of that set."""
     keys = [key for key, entry in inputs.ledger.entries.items() if not entry.retirement]
     keys = [key for key in keys if volume in (key.id, str(key))] or [
-        key for key in keys if _is_named(key, volume)
+        key for key in keys if is_named(key, volume)
     ]
     if not keys:
         raise VolwardError(_unknown(volume, inputs.desired.specs))
     if all(key.type == "host" for key in keys):
         raise VolwardError(f"{volume} is a host volume, of which Nomad can take no snapshot")
     keys = sorted(key for key in keys if key.type == "csi")
-    if len(meant := sorted({str(_set_of(key)) for key in keys})) > 1:
+    if len(meant := sorted({str(set_of(key)) for key in keys})) > 1:
         raise VolwardError(f"{volume} could be any of {', '.join(meant)}")
     for key in keys:
         live = inputs.cluster.one(key)
@@ -139,17 +140,9 @@ def _sources(inputs: PlanInputs, volume: str) -> Iterator[tuple[Key, Volume]]:
 
 
 def _unknown(volume: str, specs: Sequence[Spec]) -> str:
-    if any(_is_named(spec.key, volume) for spec in specs):
+    if any(is_named(spec.key, volume) for spec in specs):
         return f"{volume} is not in the ledger yet; run volward apply first"
     return f"the ledger has no volume {volume}{hint(volume, [spec.key.id for spec in specs])}"
-
-
-def _set_of(key: Key) -> Key:
-    return key._replace(id=split_index(key.id)[0])
-
-
-def _is_named(key: Key, name: str) -> bool:
-    return any(name in (each.id, str(each)) for each in (key, _set_of(key)))
 
 
 def _carry_out(

@@ -3,14 +3,12 @@
 from collections.abc import Iterator
 from contextlib import contextmanager
 
-from tenacity import Retrying, retry_if_not_result, stop_after_delay, wait_fixed
-
 from volward.cluster.errors import NomadError
 from volward.cluster.locks import Lease
 from volward.model.errors import Fault, VolwardError
 from volward.model.export import Export, Merged, MergedSnapshot, merge, merge_snapshots, to_compare
 from volward.model.ledger import Entry, Ledger
-from volward.model.usage import split_index
+from volward.model.usage import set_of
 from volward.model.volume import Key
 from volward.reconcile.state import StateReader
 
@@ -32,9 +30,8 @@ def import_(
     store = reader.ledger
     with _write_lock(reader, lock_wait):
         ledger = store.load()
-        keys = to_compare(saved, ledger)
-        survey = reader.observer.survey(sorted({(key.type, key.namespace) for key in keys}), ())
-        merged = merge(saved, ledger, store.owners(), reader.observer.complete(survey, keys, {}))
+        cluster = reader.cluster_with(to_compare(saved, ledger), Ledger())
+        merged = merge(saved, ledger, store.owners(), cluster)
         recorded = store.load_snapshots(needed=bool(saved.snapshots))
         snapshots = merge_snapshots(saved, recorded, merged)
         # First, since a lost disk whose volume seems to have no snapshot may be replaced.
@@ -76,9 +73,6 @@ def _named(ledger: Ledger, name: str, kind: str, node: str) -> list[Entry]:
     def is_named(key: Key) -> bool:
         return name in (key.id, str(key))
 
-    def set_of(key: Key) -> Key:
-        return key._replace(id=split_index(key.id)[0])
-
     entries = [
         entry
         for key, entry in sorted(ledger.entries.items())
@@ -100,13 +94,7 @@ def _named(ledger: Ledger, name: str, kind: str, node: str) -> list[Entry]:
 @contextmanager
 def _write_lock(reader: StateReader, wait: float) -> Iterator[None]:
     lease = Lease(reader.variables, "write")
-    patiently = Retrying(
-        retry=retry_if_not_result(bool),
-        stop=stop_after_delay(wait),
-        wait=wait_fixed(0.25),
-        retry_error_callback=lambda _: False,
-    )
-    if not patiently(lease.acquire):  # guard: state-takes-the-write-lock
+    if not lease.acquire_within(wait):  # guard: state-takes-the-write-lock
         raise VolwardError(
             "another volward holds the write lock, so nothing was written. "
             "Try again, or raise --lock-wait"

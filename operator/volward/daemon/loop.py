@@ -24,7 +24,7 @@ from volward.daemon.metrics import Metrics
 from volward.daemon.poller import Source, SourcePoller
 from volward.daemon.publisher import StatusPublisher
 from volward.daemon.relay import StatusRelay
-from volward.daemon.tracker import StatusTracker
+from volward.daemon.tracker import StatusTracker, losses
 from volward.model.decision import Plan
 from volward.model.errors import VolwardError, describe
 from volward.model.status import Status
@@ -278,7 +278,6 @@ class Daemon:
         self._notifier.after_pass(plan, self._commits(reader.tree), reader.ledger.listing)
         self._last_error, self.tracker.ready = "", True
         self.metrics.passes.labels(plan.exit.name.lower()).inc()
-        self.metrics.lost.inc(sum(decision.alarm for decision in plan.decisions))
         unfinished = locked_out or any(each.state == "done" for each in plan.decisions)
         due = plan.recheck_at - time.time(), self._notifier.seconds_left
         return min(self._interval, *due, 1.0 if unfinished else math.inf)
@@ -302,10 +301,12 @@ class Daemon:
     def _post(self, plan: Plan, *, busy: bool, publish: bool) -> None:
         for problem in set(plan.problems) - set(self.tracker.plan.problems):
             getattr(log, problem.severity)("file.problem", problem=str(problem))
-        failure = self._poller.failure
+        failure, before = self._poller.failure, self.tracker.plan
         news = self.tracker.post(
             plan, self._poller.tree, failure.message if failure else "", busy=busy
         )
+        if lost := losses(news):
+            self.metrics.lost.inc(len(lost - losses(before.decisions)))
         self.tracker.note_source(failure)
         self._note_backup()
         for each in news:

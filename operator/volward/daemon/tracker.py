@@ -2,6 +2,7 @@
 
 import math
 import time
+from collections.abc import Iterable
 
 from msgspec.structs import replace
 
@@ -15,6 +16,11 @@ from volward.source.tree import Tree, valid_text
 
 MAX_UNCHECKED = 2000  # a third of the status Variable
 MAX_LOSSES = 20
+
+
+def losses(decisions: Iterable[Decision]) -> set[Key]:
+    """The volumes whose lost disk an empty one has replaced, and not only is about to."""
+    return {each.key for each in decisions if each.alarm and each.state != "ready"}
 
 
 class StatusTracker:
@@ -43,8 +49,7 @@ class StatusTracker:
             rows = self._rows(plan, now, is_overdue=is_overdue)
         pending = plan.is_in_motion or any(each.settling for each in plan.job_steps)
         current = tree if tree and tree.revision == plan.revision else None
-        lost = (each for each in news if each.alarm and each.state != "ready")
-        losses = (Loss(str(each.key), plan.revision[:12]) for each in lost)
+        lost = (Loss(str(key), plan.revision[:12]) for key in sorted(losses(news)))
         self.plan = plan
         self._update(
             revision=plan.revision,
@@ -62,7 +67,7 @@ class StatusTracker:
             freeze=plan.freeze,
             retired=self.status.retired if unchanged else tuple(map(RetiredDisk.of, plan.retired)),
             unchecked=tuple(map(digest, plan.unchecked[:MAX_UNCHECKED])),
-            losses=tuple(dict.fromkeys((*self.status.losses, *losses)))[-MAX_LOSSES:],
+            losses=tuple(dict.fromkeys((*self.status.losses, *lost)))[-MAX_LOSSES:],
         )
         return news
 

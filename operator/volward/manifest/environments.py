@@ -11,7 +11,7 @@ from volward.manifest.decode import KEYS, MAPS, Keys, top_level
 from volward.manifest.document import Document
 from volward.manifest.lint import DOT_NAMES, NAMESPACE
 from volward.manifest.syntax import Block, Item
-from volward.model.spec import ENVIRONMENT_NAME, Problem
+from volward.model.spec import ENVIRONMENT_NAME, Problem, Settings
 from volward.model.spelling import near_miss
 from volward.model.volume import Volume
 
@@ -137,14 +137,17 @@ def given(
     return found
 
 
-def placed(volume: Volume, chosen: Mapping[str, Given]) -> tuple[Volume, dict[str, str]]:
+def placed(
+    volume: Volume, chosen: Mapping[str, Given], settings: Settings
+) -> tuple[Volume, dict[str, str]]:
     """The volume with a folder's values, and the place of each that was used.
 
     A host volume takes only the namespace, since a folder may hold both types.
     """
     fields = {name: each for name, each in chosen.items() if name != "name_prefix"}
-    if (prefix := chosen.get("name_prefix")) and prefix.text and volume.name:
-        fields["name"] = Given(prefix.text + volume.name, prefix.place)
+    own = volume.name or (volume.id if settings.per_alloc else "")  # a set's disks go by its ID
+    if (prefix := chosen.get("name_prefix")) and prefix.text and own:
+        fields["name"] = Given(prefix.text + own, prefix.place)
     used = {k: v for k, v in fields.items() if volume.type == "csi" or k == "namespace"}
     volume = replace(volume, **{name: each.text for name, each in used.items()}) if used else volume
     return volume, {name: each.place for name, each in used.items()}

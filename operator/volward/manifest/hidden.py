@@ -8,7 +8,7 @@ from msgspec.structs import replace
 
 from volward.manifest.loader import Loader
 from volward.model.spec import Desired, Problem, Spec
-from volward.model.usage import split_index
+from volward.model.usage import set_of
 from volward.model.volume import Key
 from volward.source.tree import DEFAULTS_FILE, File, Hidden, Tree
 
@@ -84,7 +84,7 @@ class _Declared:
 
     def find(self, key: Key) -> Spec | None:
         """The file of this volume, or of the set that it is a member of."""
-        whole = self._by_key.get(key._replace(id=split_index(key.id)[0], node=""))
+        whole = self._by_key.get(set_of(key)._replace(node=""))
         return self._by_key.get(key) or (whole if whole and whole.settings.is_set else None)
 
 

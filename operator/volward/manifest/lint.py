@@ -236,9 +236,9 @@ def shared_disks(specs: Iterable[Spec]) -> Iterator[Problem]:
     """Plugins key storage by name, so two volumes created under one name get one disk."""
     by_name = defaultdict(list)
     for spec in specs:
-        if spec.key.type == "csi" and spec.declared_mode == "create" and spec.volume.name:
-            by_name[spec.volume.plugin_id, spec.volume.name].append(spec)
+        if spec.disk_name:
+            by_name[spec.volume.plugin_id, spec.disk_name].append(spec)
     for first, *others in by_name.values():
         for spec in others:
             message = f"would share a disk with {first.key} ({first.file}); give it its own name"
-            yield Problem("error", spec.file, spec.lines["name"], 1, message)
+            yield Problem("error", spec.file, spec.lines.get("name", 1), 1, message)

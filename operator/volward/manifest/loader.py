@@ -185,12 +185,12 @@ class Loader:
         is_template = doc.failed and bool(TEMPLATE_MARK.search(doc.text))
         if volume is None:
             return None, is_template
-        chosen = {name: each for name, each in defaults.given if name not in overlay.keys}
-        chosen |= environments.given(doc, overlay, ("name_prefix",))
-        volume, overlaid = environments.placed(volume, chosen)
-        overlaid |= {name: f"{doc.name}:{doc.line(offset)}" for name, offset in offsets.items()}
         written = volward_block.read(doc, base.get("volward", []))
         settings = replace(defaults.settings, **written | volward_block.read(doc, overlay.settings))
+        chosen = {name: each for name, each in defaults.given if name not in overlay.keys}
+        chosen |= environments.given(doc, overlay, ("name_prefix",))
+        volume, overlaid = environments.placed(volume, chosen, settings)
+        overlaid |= {name: f"{doc.name}:{doc.line(offset)}" for name, offset in offsets.items()}
         if volume.type == "csi":
             settings = replace(settings, has_grace=False)  # its disk is retired in any case
         if volume.host_path and not (volume.node_id or settings.per_node):

@@ -1,12 +1,11 @@
 """The Nomad batch jobs that copy one volume's files to another: as asked for, and as seen."""
 
-import re
 from typing import Literal, NamedTuple
 
 from msgspec import Struct
 
 from volward.model.progress import Progress
-from volward.model.volume import Capability, Key, Volume, digest
+from volward.model.volume import Capability, Key, Volume, digest, readable
 
 COPY_PREFIX = "volward-copy-"
 Role = Literal["pull", "serve"]  # "serve" only where no node can mount both volumes
@@ -14,8 +13,7 @@ Role = Literal["pull", "serve"]  # "serve" only where no node can mount both vol
 
 def family(key: Key, staging_id: str) -> str:
     """How the IDs of all the jobs of one build begin."""
-    readable = re.sub(r"[^A-Za-z0-9_-]", "-", key.id)[:40]
-    return f"{COPY_PREFIX}{readable}-{digest(key[:3], staging_id)}-"
+    return f"{COPY_PREFIX}{readable(key.id)}-{digest(key[:3], staging_id)}-"
 
 
 class JobKey(NamedTuple):

@@ -128,6 +128,9 @@ class Change(Struct, frozen=True):
         """The top-level key in the file."""
         return self.field.partition(".")[0]
 
+    def as_json(self) -> dict[str, str | int | None]:
+        return {"field": self.field, "from": self.old, "to": self.new}
+
 
 class Reason(Struct, frozen=True):
     """Why a volume is in a state. Code goes by the cause, and only people read the text."""
@@ -170,7 +173,7 @@ class Decision(Struct, frozen=True):
     recheck_at: float = math.inf  # when to plan again, even if nothing else has changed
     undo: tuple[RecordOp, ...] = ()  # saved if the last volume op surely did not happen
     meanwhile: "Decision | None" = None  # a harmless change that goes ahead if this one is held
-    goes_ahead: str = ""  # that change in words, once the ops are its own
+    goes_ahead: str = ""  # `ahead` in words
     means: Means = ""
     progress: Progress | None = None  # while a copy job is at work
     snapshots: tuple[str, ...] = ()  # the names of those that it waits for or builds on
@@ -178,7 +181,7 @@ class Decision(Struct, frozen=True):
     stops: tuple[str, ...] = ()  # the jobs that are stopped for it, or will be
     once_free: tuple[Op, ...] = ()  # its first ops, where nothing but that stop comes before them
     concerns: tuple[Key, ...] = ()  # of a job's step: the volumes that get its notes
-    ahead: "Decision | None" = None  # the change that `goes_ahead` tells of
+    ahead: "Decision | None" = None  # `meanwhile`, once the ops are its own
     plugin: str = ""
 
     def because(self, reason: Reason) -> "Decision":

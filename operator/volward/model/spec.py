@@ -125,6 +125,14 @@ class Spec(Struct, frozen=True):
         return self.volume.capacity_min or self.volume.capacity_max
 
     @property
+    def disk_name(self) -> str:
+        """The name under which a plugin is asked for its disk, or for its first member's."""
+        if self.key.type != "csi" or self.declared_mode != "create":
+            return ""
+        is_whole_set = self.settings.per_alloc and not self.member_of
+        return f"{self.volume.name or self.volume.id}-0" if is_whole_set else self.volume.name
+
+    @property
     def declared_mode(self) -> Mode:
         """The mode as far as the file alone can tell."""
         return self.settings.mode or ("register" if self.volume.names_storage else "create")

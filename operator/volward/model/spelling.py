@@ -1,8 +1,10 @@
-"""Finding the name that a misspelt one was meant to be."""
+"""Finding the name that a misspelt one or a pattern was meant to be."""
 
 import re
 from collections.abc import Iterable
 from difflib import get_close_matches
+from fnmatch import fnmatchcase
+from glob import escape
 
 
 def near_miss(word: str, known: Iterable[str]) -> str | None:
@@ -19,6 +21,11 @@ def hint(word: str, known: Iterable[str]) -> str:
     names = sorted(set(known))
     near = None if word in names else near_miss(word, names)
     return f" (did you mean {near}?)" if near else ""
+
+
+def matches(name: str, pattern: str) -> bool:
+    """Only * is special, since a set's members have brackets in their IDs."""
+    return fnmatchcase(name, "*".join(map(escape, pattern.split("*"))))
 
 
 def _plain(word: str) -> str:

@@ -114,7 +114,7 @@ class RetiredDisk(Struct, frozen=True):
 
     @property
     def kept_until(self) -> str:
-        return moment(self.expires) if self.expires else "it is purged"
+        return moment(self.expires) if self.expires else "you purge it"
 
 
 class Loss(Struct, frozen=True):

@@ -18,6 +18,11 @@ def split_index(name: str) -> tuple[str, int | None]:
     return (name[: found.start()], int(found[1])) if found else (name, None)
 
 
+def set_of(key: Key) -> Key:
+    """The set that this volume is a member of, or else the volume itself."""
+    return key._replace(id=split_index(key.id)[0])
+
+
 class Mount(Struct, frozen=True):
     """A group's `volume` block."""
 

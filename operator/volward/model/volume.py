@@ -4,6 +4,7 @@ The field names here are part of the ledger's format.
 """
 
 import hashlib
+import re
 from functools import cached_property
 from typing import Literal, NamedTuple
 
@@ -141,6 +142,11 @@ class Volume(
     def names_storage(self) -> bool:
         """Whether this file points at storage that already exists."""
         return bool(self.external_id or self.context or self.host_path)
+
+
+def readable(name: str) -> str:
+    """As much of a name as is safe inside an ID that volward makes."""
+    return re.sub(r"[^A-Za-z0-9_-]", "-", name)[:40]
 
 
 def digest(*values: object, length: int = 8) -> str:

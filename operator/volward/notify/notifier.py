@@ -68,7 +68,7 @@ class Notifier:
             self.set_status(history, statuses.verdict(plan))
         if not self._channels or (is_same and not self._done):
             return
-        troubled, recovered, _ = self._turns(plan, listing)
+        troubled, recovered, _ = self._transitions(plan, listing)
         if troubled or recovered or not plan.is_in_motion or self.seconds_left <= 0:
             self._send(troubled, recovered)
 
@@ -93,16 +93,16 @@ class Notifier:
     def _has_status(self, commit: str) -> bool:
         return self._last_status is not None and self._last_status[0] == commit
 
-    def _turns(self, plan: Plan, listing: Mapping[str, int]) -> troubles.Turns:
+    def _transitions(self, plan: Plan, listing: Mapping[str, int]) -> troubles.Transitions:
         """They are saved before they are sent, so none is told twice."""
         try:
-            turned = troubles.turns(plan, self._troubles.load(listing))
+            turned = troubles.transitions(plan, self._troubles.load(listing))
             self._troubles.save(turned)
         except VolwardError as error:
             if str(error) != self._logged:
                 log.warning("trouble.not_told", error=str(error))
             self._logged, self._last_plan = str(error), None
-            return troubles.Turns([], [], [])
+            return troubles.Transitions([], [], [])
         return turned
 
     def _send(

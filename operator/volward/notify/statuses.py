@@ -96,7 +96,7 @@ class StatusSender:
         if not self._is_unsaved:
             with suppress(VolwardError, msgspec.DecodeError):
                 found = self._variables.read(self._path)
-                text = (found.items or {}).get("sent", "") if found else "{}"
+                text = found.item("sent") if found else "{}"
                 self._sent = msgspec.json.decode(text, type=Sent)
         try:
             for commit, verdict, sent in posts(self._sent, history, now):

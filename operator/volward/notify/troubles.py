@@ -25,13 +25,13 @@ class Trouble(Struct, frozen=True, omit_defaults=True):
         return f"{self.kind} {self.subject}"
 
 
-class Turns(NamedTuple):
+class Transitions(NamedTuple):
     troubled: list[Trouble]
     recovered: list[Trouble]
     gone: list[Trouble]  # volumes that the plan no longer has
 
 
-def turns(plan: Plan, told: Mapping[str, Trouble]) -> Turns:
+def transitions(plan: Plan, told: Mapping[str, Trouble]) -> Transitions:
     """A volume has recovered once it is in sync. A retry or a wait in between is no news."""
     now: dict[str, Trouble] = {}
     for problem in reversed(plan.problems):
@@ -53,7 +53,7 @@ def turns(plan: Plan, told: Mapping[str, Trouble]) -> Turns:
     over = [each for key, each in told.items() if key not in now]
     recovered = [e for e in over if e.kind == "file" or states.get(e.key) in ("in_sync", "done")]
     gone = [e for e in over if e.kind != "file" and e.key not in states and not has_errors]
-    return Turns(troubled, recovered, gone)
+    return Transitions(troubled, recovered, gone)
 
 
 class TroubleStore:
@@ -71,7 +71,7 @@ class TroubleStore:
         self._shards.load(listing, must_persist=False)
         return self._shards.records
 
-    def save(self, turned: Turns) -> None:
+    def save(self, news: Transitions) -> None:
         """With check-and-set, so that of two processes only one tells."""
-        changes: dict[str, Trouble | None] = {e.key: None for e in turned.recovered + turned.gone}
-        self._shards.save(changes | {e.key: replace(e, reason="") for e in turned.troubled})
+        changes: dict[str, Trouble | None] = {e.key: None for e in news.recovered + news.gone}
+        self._shards.save(changes | {e.key: replace(e, reason="") for e in news.troubled})

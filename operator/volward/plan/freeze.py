@@ -1,21 +1,21 @@
 """Under a freeze nothing new begins. What is under way goes on, and records are still kept."""
 
-from msgspec.structs import replace
-
 from volward.model.decision import Decision
 from volward.model.freeze import Freeze
 from volward.model.ops import DeleteSnapshot, RecordSnapshot, TakeSnapshot, VolumeOp
 from volward.plan import limits, reasons
+from volward.plan.rules import meanwhile
 
 
 def volume(freeze: Freeze, decision: Decision) -> Decision:
-    gives_back_a_disk = decision.cause == "shared_disk"  # that a create was wrongly answered with
+    # The disk that a create was wrongly answered with.
+    gives_back_a_disk = (decision.action, decision.cause) == ("create", "shared_disk")
     if (decision.underway and not decision.once_free) or gives_back_a_disk:
         return decision
     if decision.state == "ready":  # guard: freeze
         return limits.hold(decision, reasons.frozen(freeze))
     if any(isinstance(op, VolumeOp | RecordSnapshot) for op in decision.ops):
-        return replace(decision, ops=(), undo=(), goes_ahead="", ahead=None)
+        return meanwhile.without_ops(decision)
     return decision
 
 

@@ -202,7 +202,7 @@ def _ended(
 
 def _retired_ids(inputs: PlanInputs, record: Begun) -> Iterator[str]:
     key, event, spec = record.key, record.event, inputs.specs.get(record.key)
-    same_type = inputs.retired_from(key) if key.type == "csi" else inputs.once_named(key.id)
+    same_type = inputs.retired_of(key)
     yield from (e.key.id for e in same_type if e.disk and e.disk.disk_id == event.old_disk)
     if spec and spec.settings.renamed_from and event.action == "recreate":
         former = Key(key.other_type, key.namespace, spec.settings.renamed_from)

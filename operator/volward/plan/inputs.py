@@ -17,7 +17,7 @@ from volward.model.restart import JobState, Stop
 from volward.model.secrets import SecretResolver
 from volward.model.snapshot import Catalog, Snapshot
 from volward.model.spec import Desired, Spec, Unsettled
-from volward.model.usage import Usage, split_index
+from volward.model.usage import Usage, set_of
 from volward.model.volume import RETIRED_PREFIX, Constraint, Key, Volume
 
 _NOBODY = Usage()
@@ -305,7 +305,7 @@ class PlanInputs:
         for key, entry in self.ledger.entries.items():
             if entry.restored_from:
                 # A member's lines stay spent for its set, also once it has a file of its own.
-                found[key._replace(id=split_index(key.id)[0])].update(entry.restored_from)
+                found[set_of(key)].update(entry.restored_from)
                 found[key].update(entry.restored_from)
         return found
 
@@ -387,10 +387,15 @@ class PlanInputs:
             if not entry.retirement
         }
 
-    def retired_by_a_move(self, key: Key) -> list[Entry]:
+    def retired_of(self, key: Key) -> list[Entry]:
+        """The retired disks of a volume of either type."""
         retired = self.retired_from(key) if key.type == "csi" else self.once_named(key.id)
-        moved = (each for each in retired if each.retirement and each.retirement.moved_to)
-        return [each for each in moved if each.key.namespace == key.namespace]
+        return [each for each in retired if each.key.namespace == key.namespace]
+
+    def retired_by_a_move(self, key: Key) -> list[Entry]:
+        return [
+            each for each in self.retired_of(key) if each.retirement and each.retirement.moved_to
+        ]
 
     def is_up(self, node_id: str) -> bool:
         node = self.cluster.nodes.get(node_id)

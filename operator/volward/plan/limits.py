@@ -9,11 +9,11 @@ from volward.model.ledger import Entry
 from volward.model.ops import Create, Record
 from volward.plan import reasons
 from volward.plan.inputs import PlanInputs
-from volward.plan.rules import timing
+from volward.plan.rules import meanwhile, timing
 
 
 def hold(decision: Decision, reason: Reason) -> Decision:
-    return replace(decision, ops=(), undo=(), ahead=None).because(reason)
+    return meanwhile.without_ops(decision).because(reason)
 
 
 def when_due(inputs: PlanInputs, decision: Decision) -> Decision:
@@ -30,14 +30,13 @@ def paused(inputs: PlanInputs, decision: Decision, entry: Entry | None) -> Decis
         return decision  # a swap is undone, so that the volume has its ID, and a restore goes on
     withdrawn = entry is not None and entry != inputs.ledger.entries[entry.key]
     return replace(
-        decision,
+        meanwhile.without_ops(decision),
         state="paused",
         ops=(Record(decision.key, entry),) if withdrawn else (),
         destroys=False,
         underway=False,
         settling=False,
         held_by=(),
-        ahead=None,
     )
 
 

@@ -47,7 +47,7 @@ def plan(inputs: PlanInputs) -> Plan:
     entries = {**inputs.ledger.entries, **stricter}
     to_plan = inputs.entries_to_plan | stricter
     decisions = list(_each_volume(inputs, entries, skip=misplaced))
-    decisions = holders.weighed(inputs, decisions, partial(_these_volumes, entries))
+    decisions = holders.with_job_stops(inputs, decisions, partial(_these_volumes, entries))
     decisions = _within_limits(inputs, decisions)
     job_steps = tuple(steps.decide(inputs, decisions))
     decisions = [standing.told(inputs, each) for each in told.volumes(inputs, decisions, job_steps)]
@@ -94,7 +94,9 @@ def only_job_starts(inputs: PlanInputs) -> Plan:
 def _within_limits(inputs: PlanInputs, decisions: list[Decision]) -> list[Decision]:
     decisions = limits.one_disk_each(limits.first_environment(inputs, decisions))
     decisions = pacing.names_apart(inputs, pacing.few_copies(inputs, decisions))
-    decisions = [window.kept(inputs, each) for each in limits.max_destroy(inputs, decisions)]
+    decisions = [
+        window.hold_outside(inputs, each) for each in limits.max_destroy(inputs, decisions)
+    ]
     decisions = [meanwhile.if_held(each) for each in limits.member_by_member(inputs, decisions)]
     frozen = inputs.freeze
     return [freeze.volume(frozen, each) for each in decisions] if frozen else decisions
@@ -153,8 +155,8 @@ def _declared(
     found = inputs.cluster.observed(key)
     if isinstance(found, Unknown):
         return ctx.decide("none", reasons.unreadable(found.reason))
-    if stopped := _stopped(ctx):
-        return stopped
+    if held := _obstacle(ctx):
+        return held
     absent = not any(key.node in ("", each.volume.node_id) for each in found)
     if spec.spare and absent and not (entry and (entry.intent or entry.imported)):
         return None  # beyond the set's size: its disk is remembered until it is needed
@@ -166,7 +168,7 @@ def _declared(
     return replace(decision, ops=ctx.record(ctx.declared(entry)))
 
 
-def _stopped(ctx: VolumeContext) -> Decision | None:
+def _obstacle(ctx: VolumeContext) -> Decision | None:
     """What stops a volume before any rule of its type."""
     inputs, key = ctx.inputs, ctx.key
     if key.namespace in inputs.cluster.missing_namespaces:

@@ -10,7 +10,7 @@ from volward.plan import limits, reasons
 from volward.plan.inputs import PlanInputs
 
 
-def kept(inputs: PlanInputs, decision: Decision) -> Decision:
+def hold_outside(inputs: PlanInputs, decision: Decision) -> Decision:
     if not (decision.destroys or decision.stops) or decision.state not in ("ready", "waiting"):
         return decision
     window = _window(inputs, decision)

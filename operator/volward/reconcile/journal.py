@@ -18,6 +18,8 @@ from volward.reconcile.state import StateReader
 from volward.source.tree import Tree
 
 _MOST_SEARCHES = 20  # each is a git process
+# An edit of these need not touch the line that has the key.
+_ON_SEVERAL_LINES = ("capability", "constraint", "mount_flags", "secrets", "topology_request")
 
 log = structlog.get_logger()
 
@@ -49,12 +51,14 @@ class Journal:
 
     def _news(self, inputs: PlanInputs, plan: Plan, busy: Collection[Key]) -> history.News:
         nothing = history.News({}, [])
+        if self._is_off:
+            return nothing
         try:
-            begun = {} if self._is_off else self._store.begun(self._reader.ledger.listing)
+            begun = self._store.begun(self._reader.ledger.listing)
         except VolwardError as error:
             self._turn_off(error)
-        is_same = all(now is then for now, then in zip((plan, begun), self._quiet, strict=False))
-        if self._is_off or (self._quiet and is_same):
+            return nothing
+        if self._quiet and self._quiet[0] is plan and self._quiet[1] is begun:
             return nothing
         busy = {*busy, *(call.key for call in inputs.open_calls)}
         news = history.advance(inputs, plan, begun, busy, self._reader.options.actor)
@@ -91,4 +95,5 @@ def _with_commits(tree: Tree, ended: Sequence[Begun]) -> Iterator[Event]:
 def _changed_key(event: Event) -> str:
     """As it stands in the file, or the last word of it."""
     words = re.findall("[A-Za-z0-9_]+", event.changes[0].field) if event.changes else []
-    return words[-1] if words and event.action in ("expand", "update", "recreate") else ""
+    is_edit = words and event.action in ("expand", "update", "recreate")
+    return words[-1] if is_edit and words[-1] not in _ON_SEVERAL_LINES else ""

@@ -107,12 +107,12 @@ class Reconciler:
         expected, idle_since = options.plan_id, None
         while True:
             if self._needs_lock(inputs, plan):
-                if not _acquire(self._lease, options):
+                if not self._lease.acquire_within(options.lock_wait, options.stop):
                     return _locked_out(plan, self._reader.clock())
                 plan, expected = self._with_lock(files, expected), ""
             if executor.running or idle_since is None:
                 idle_since = time.monotonic()
-            if time.monotonic() - idle_since >= self._patience(plan):
+            if time.monotonic() - idle_since >= self._wait_limit(plan):
                 return plan
             if executor.running:
                 options.wake.wait(2.0)
@@ -132,7 +132,7 @@ class Reconciler:
         running = self._executor.running  # guard: one-task-for-a-volume
         return [each for each in plan.steps if each.ops and each.subject not in running]
 
-    def _patience(self, plan: Plan) -> float:
+    def _wait_limit(self, plan: Plan) -> float:
         """How long the pass waits for what ends with no step of its own."""
         options = self._options
         if self._executor.running or not options.settle_wait:
@@ -160,7 +160,7 @@ class Reconciler:
             raise
         finally:
             try:
-                self._hand_over()
+                self._save_open_calls()
             finally:
                 self._lease.release()
 
@@ -218,7 +218,7 @@ class Reconciler:
     def _collect(self) -> None:
         inputs = self._cache.inputs
         for outcome in self._executor.collect(inputs.wanted_back if inputs else ()):
-            self.retries.note(outcome, inputs and _appearance(inputs, outcome.decision.key))
+            self.retries.note(outcome, inputs and _index_and_claims(inputs, outcome.decision.key))
             self._unfit.update(outcome.unfit)
             self._summary.add(outcome)
 
@@ -229,7 +229,7 @@ class Reconciler:
         with suppress(VolwardError):  # the next pass finds out what is not recorded
             self._collect()
 
-    def _hand_over(self) -> None:
+    def _save_open_calls(self) -> None:
         """Tells the lock's next holder which calls are unanswered, or else waits for them."""
         executor = self._executor
         executor.suspend()
@@ -254,7 +254,7 @@ class Reconciler:
 
     def _read_and_plan(self, files: Files) -> tuple[PlanInputs, Plan]:
         seen, executor = self._reader.read(files), self._executor
-        failures = self.retries.failures(lambda key: _appearance(seen, key))
+        failures = self.retries.failures(lambda key: _index_and_claims(seen, key))
         seems_gone = any(each.fault is Fault.GONE for each in failures.values())
         inputs = dataclasses.replace(
             seen,
@@ -270,7 +270,7 @@ class Reconciler:
         return inputs, self._cache.plan(inputs, to_carry_out=self._lease.held)
 
 
-def _appearance(inputs: PlanInputs, key: Key) -> object:
+def _index_and_claims(inputs: PlanInputs, key: Key) -> object:
     live = inputs.cluster.one(key)
     return live and (live.index, inputs.usage(key.namespace).claims(live.volume, live.allocations))
 
@@ -284,14 +284,6 @@ def _check_id(plan: Plan, expected: str) -> None:
         raise VolwardError(
             f"the plan is now {plan.id}, not {expected}; nothing was written. Review it again"
         )
-
-
-def _acquire(lease: Lease, options: PassOptions) -> bool:
-    deadline = time.monotonic() + options.lock_wait
-    while not lease.acquire():
-        if time.monotonic() >= deadline or options.stop.wait(0.25):
-            return False
-    return True
 
 
 def _locked_out(plan: Plan, now: float) -> Plan:

@@ -94,6 +94,10 @@ class Retries:
         }
 
     def end_pass(self, plan: Plan) -> None:
+        if delays := self._snapshot_delays:
+            self._snapshot_delays = {
+                d.key: delays[d.key] for d in plan.decisions if d.key in delays
+            }
         if not self._held:
             return
         troubled = {each.key for each in plan.decisions if each.state not in ("in_sync", "done")}
@@ -104,6 +108,6 @@ class Retries:
 
     @property
     def next_due(self) -> float:
-        """In seconds."""
+        """In seconds. For callers of 0.1.0; the loop goes by the plan's `recheck_at`."""
         waits = (held.failure.retry_at - self._clock() for held in self._held.values())
         return min((wait for wait in waits if wait > 0), default=math.inf)

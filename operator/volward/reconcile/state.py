@@ -8,6 +8,7 @@ from typing import NamedTuple
 
 from msgspec.structs import replace
 
+from volward.checks import environments
 from volward.cluster import jobs
 from volward.cluster.calls import CallStore
 from volward.cluster.client import Nomad
@@ -29,7 +30,6 @@ from volward.model.units import Clock
 from volward.model.volume import STAGING_PREFIX, Key
 from volward.plan import sets
 from volward.plan.inputs import PlanInputs, Policy
-from volward.plan.rules import source
 from volward.plan.snapshots import keep
 from volward.reconcile import scope as scopes
 from volward.reconcile.last_versions import LastVersions
@@ -142,7 +142,7 @@ class StateReader:
 
     def _checked(self, tree: Tree, ledger: Ledger, desired: Desired) -> Desired:
         if tree is not NO_FILES:
-            why = source.wrong_environment(desired, ledger, self.options.policy)
+            why = environments.wrong_environment(desired, ledger, self.options.policy)
             self.has_wrong_environment = bool(why)
             if why:
                 raise VolwardError(why)

@@ -47,7 +47,7 @@ def _volume(decision: Decision) -> dict[str, Any]:
         **({"progress": _progress(decision.progress)} if decision.progress else {}),
         "reason": decision.explanation,
         "notes": decision.notes,
-        "changes": [{"field": c.field, "from": c.old, "to": c.new} for c in decision.changes],
+        "changes": [each.as_json() for each in decision.changes],
         "jobs": decision.jobs,
         "stops": decision.stops,
     }

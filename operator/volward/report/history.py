@@ -29,7 +29,7 @@ def fields(event: Event) -> dict[str, object]:
         "subject": event.subject,
         "by": event.by,
         "began": event.began,
-        "changes": [{"field": c.field, "from": c.old, "to": c.new} for c in event.changes],
+        "changes": [each.as_json() for each in event.changes],
         "reason": event.reason,
         "data": event.data,
         "means": event.means,

@@ -90,7 +90,8 @@ def status(told: Status, now: float | None = None) -> str:
     if told.error:
         facts.append(("Error", told.error))
     if backup := told.backup:
-        saved = f"failing: {backup.error}" if backup.error else backup.commit[:12]
+        cause = "see above" if backup.error == told.error else backup.error
+        saved = f"failing: {cause}" if backup.error else backup.commit[:12]
         facts.append(("Backup", f"{backup.branch} {saved}".strip()))
     if told.omitted:
         facts.append(("Not shown", f"{told.omitted} more in trouble"))

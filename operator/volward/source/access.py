@@ -2,6 +2,7 @@
 
 import os
 import shlex
+from collections.abc import Mapping
 from dataclasses import dataclass, field
 from urllib.parse import unquote
 
@@ -45,6 +46,11 @@ def with_credentials(url: str, access: Access) -> tuple[str, dict[str, str]]:
             ssh += ["-o", f'UserKnownHostsFile="{os.path.abspath(access.known_hosts)}"']
         env["GIT_SSH_COMMAND"] = shlex.join(ssh)
     return url, env
+
+
+def without_token(text: str, env: Mapping[str, str]) -> str:
+    token = env.get("VOLWARD_GIT_TOKEN")
+    return text.replace(token, "[REDACTED]") if token else text
 
 
 def _token_environment(url: urls.Url, access: Access) -> dict[str, str]:

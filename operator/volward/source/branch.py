@@ -7,8 +7,8 @@ from contextlib import contextmanager, suppress
 from pathlib import Path
 
 from volward.model.errors import VolwardError
-from volward.source import git
-from volward.source.access import Access, with_credentials
+from volward.source import urls
+from volward.source.access import Access, with_credentials, without_token
 from volward.source.cache import Cache
 from volward.source.git import GitError, Repository
 
@@ -55,9 +55,7 @@ class Tip:
 class Branch:
     def __init__(self, url: str, name: str, followed: str, cache_dir: Path, access: Access) -> None:
         """`followed` is the ref that has the volume files; empty for the remote's HEAD."""
-        self._url, self._env = with_credentials(
-            url if git.is_url(url) else os.path.abspath(url), access
-        )
+        self._url, self._env = with_credentials(urls.absolute(url), access)
         self.name = name.removeprefix("refs/heads/")
         self._ref = f"refs/heads/{self.name}"
         self._followed = followed
@@ -112,7 +110,7 @@ class Branch:
         try:
             return repo.run(verb, *options, "--", self._url, *refs, env=self._env, timeout=timeout)
         except GitError as error:
-            cause = str(error).replace(self._env.get("VOLWARD_GIT_TOKEN") or "\0", "[REDACTED]")
+            cause = without_token(str(error), self._env)
             what = "push to" if verb == "push" else "read"
             message = f"cannot {what} branch {self.name} of {self._url}: {cause.strip()}"
             raise GitError(message, error.status) from None

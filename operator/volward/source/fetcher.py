@@ -1,14 +1,13 @@
 """Fetching into a bare cache: commits and trees at once, and a blob only when it is read."""
 
-import os
 import re
 import time
 from collections.abc import Callable, Collection
 from contextlib import suppress
 from pathlib import Path
 
-from volward.source import git
-from volward.source.access import Access, with_credentials
+from volward.source import git, urls
+from volward.source.access import Access, with_credentials, without_token
 from volward.source.git import GitError, Repository
 
 _NOT_LET_IN = re.compile(
@@ -19,9 +18,7 @@ _NO_SINGLE_BLOBS = re.compile("unadvertised object|not our ref|did not send all 
 
 class Fetcher:
     def __init__(self, url: str, access: Access) -> None:
-        self.url, self._env = with_credentials(
-            url if git.is_url(url) else os.path.abspath(url), access
-        )
+        self.url, self._env = with_credentials(urls.absolute(url), access)
         self.on_progress: Callable[[], None] = lambda: None
         self._filters = True  # until the server has refused to send a blob by its ID
 
@@ -70,7 +67,7 @@ class Fetcher:
             env = self._env | {"GIT_NO_LAZY_FETCH": "1"}
             repo.run(*remote, *arguments, env=env, stdin=stdin, progress=progress)
         except GitError as error:
-            cause = str(error).replace(self._env.get("VOLWARD_GIT_TOKEN") or "\0", "[REDACTED]")
+            cause = without_token(str(error), self._env)
             message = f"cannot fetch {self.url}: {cause}{self._hint(cause)}"
             raise type(error)(message, error.status) from None
 

@@ -21,6 +21,11 @@ class Url:
     ambiguous: bool = False  # what was taken for credentials may be a host and a path
 
 
+def absolute(remote: str) -> str:
+    """A URL as it is, and a path so that it holds in any working folder."""
+    return remote if is_url(remote) else os.path.abspath(remote)
+
+
 def is_url(source: str) -> bool:
     return "://" in source or (bool(_SCP_LIKE.fullmatch(source)) and not os.path.exists(source))
 

@@ -5,12 +5,10 @@ from msgspec.structs import replace
 from volward.model.decision import Decision
 from volward.model.live import Live, Unknown
 from volward.model.ops import Record
-from volward.model.volume import Key
 from volward.plan import reasons
 from volward.plan.context import VolumeContext
 from volward.plan.csi import build, means, prior, swap
-from volward.plan.inputs import PlanInputs
-from volward.plan.rules import copy_job, fields, retype
+from volward.plan.rules import clone_source, copy_job, fields, retype
 
 
 def decide(ctx: VolumeContext) -> Decision | None:
@@ -24,20 +22,9 @@ def decide(ctx: VolumeContext) -> Decision | None:
             return ctx.decide("create", reasons.unreadable(f"clone_from: {found.reason}"))
         if found:
             return _copy(ctx, found[0])
-        if key in inputs.specs and key != ctx.key:
-            if _leads_back(inputs, key, ctx.key):
-                return ctx.decide("create", reasons.snapshots.clones_in_a_circle(key))
-            return ctx.decide("create", reasons.snapshots.after_source(key))
+        if waiting := clone_source.awaited(ctx, key):
+            return waiting
     return ctx.decide("create", reasons.snapshots.no_clone_source(sources[0])) if sources else None
-
-
-def _leads_back(inputs: PlanInputs, source: Key, own: Key) -> bool:
-    seen = set()
-    while source != own and source not in seen and not inputs.cluster.one(source):
-        seen.add(source)
-        declared = (each for each in inputs.specs[source].clone_sources if each in inputs.specs)
-        source = next(declared, source)
-    return source == own
 
 
 def _copy(ctx: VolumeContext, live: Live) -> Decision:

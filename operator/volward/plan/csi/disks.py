@@ -1,7 +1,5 @@
 """What several actions need to know of a CSI disk."""
 
-import re
-
 from msgspec.structs import replace
 
 from volward.model.decision import Change
@@ -9,7 +7,7 @@ from volward.model.errors import Fault
 from volward.model.ledger import Intent
 from volward.model.secrets import MASK, is_masked
 from volward.model.snapshot import Kind, Snapshot
-from volward.model.volume import RETIRED_PREFIX, STAGING_PREFIX, Key, Mode, Volume, digest
+from volward.model.volume import RETIRED_PREFIX, STAGING_PREFIX, Key, Mode, Volume, digest, readable
 from volward.plan.context import VolumeContext
 from volward.plan.csi import drivers
 from volward.plan.inputs import PlanInputs
@@ -19,15 +17,11 @@ DEFINITE = (Fault.REFUSED, Fault.GONE, Fault.NO_ROOM)
 
 
 def retired_id(disk: Volume) -> str:
-    return f"{RETIRED_PREFIX}{_readable(disk.id)}-{digest(disk.key, disk.storage)}"
+    return f"{RETIRED_PREFIX}{readable(disk.id)}-{digest(disk.key, disk.storage)}"
 
 
 def staging_id(key: Key, name: str) -> str:
-    return f"{STAGING_PREFIX}{_readable(key.id)}-{digest(key, name)}"
-
-
-def _readable(volume_id: str) -> str:
-    return re.sub(r"[^A-Za-z0-9_-]", "-", volume_id)[:40]
+    return f"{STAGING_PREFIX}{readable(key.id)}-{digest(key, name)}"
 
 
 def is_ambiguous(want: Volume) -> bool:

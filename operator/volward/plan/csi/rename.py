@@ -82,9 +82,8 @@ def _step(
 ) -> Decision:
     past = ctx.inputs.ledger.entries.get(former) or ctx.inputs.removed(former)
     then = preview.of(ctx, replace(disk, name=ctx.want.name or disk.name), past, grown=grown)
-    return then.told(
-        ctx.decide("rename", reason, *ops, changes=[Change("id", former.id, ctx.key.id)])
-    )
+    step = ctx.decide("rename", reason, *ops, changes=[Change("id", former.id, ctx.key.id)])
+    return then.told(replace(step, size=disk.capacity or disk.capacity_min))
 
 
 def _from_removed(ctx: VolumeContext, former: Key) -> Decision | None:

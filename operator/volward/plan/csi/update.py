@@ -19,16 +19,16 @@ _FLAGS = "mount_options.mount_flags"
 
 
 def decide(ctx: VolumeContext, live: Live) -> Decision:
-    frozen = {"mount_options"}.intersection(ctx.settings.ignore)
-    return _decide(ctx, live, disks.sizing(ctx, live.volume), frozen, harmless_only=False)
+    unchanged = {"mount_options"}.intersection(ctx.settings.ignore)
+    return _decide(ctx, live, disks.sizing(ctx, live.volume), unchanged, harmless_only=False)
 
 
 def harmless(ctx: VolumeContext, live: Live) -> Decision:
     """A growth and new secrets alone, for a disk that is about to be replaced or renamed."""
     sizing = disks.sizing(ctx, live.volume)
     sizing = sizing if sizing.grows else sizes.Sizing(live.volume.sizes)
-    frozen = {"mount_options", "capability", "context"}
-    return _decide(ctx, live, sizing, frozen, harmless_only=True)
+    unchanged = {"mount_options", "capability", "context"}
+    return _decide(ctx, live, sizing, unchanged, harmless_only=True)
 
 
 def alongside(ctx: VolumeContext, live: Live, recreate: Decision) -> Decision:
@@ -44,15 +44,20 @@ def alongside(ctx: VolumeContext, live: Live, recreate: Decision) -> Decision:
 
 
 def _decide(
-    ctx: VolumeContext, live: Live, sizing: sizes.Sizing, frozen: set[str], *, harmless_only: bool
+    ctx: VolumeContext,
+    live: Live,
+    sizing: sizes.Sizing,
+    unchanged: set[str],
+    *,
+    harmless_only: bool,
 ) -> Decision:
-    """The settings in `frozen` stay as they are in Nomad."""
+    """The settings in `unchanged` stay as they are in Nomad."""
     have = live.volume
     want = fields.ignoring(ctx.want, have, ctx.settings.ignore)
     ctx = ctx.noting(sizing.note)
     changes = fields.size_changes(have.sizes, sizing.sizes) + _changes(ctx, have, want)
-    changes = [change for change in changes if change.setting not in frozen]
-    before = _entry(ctx, live, frozen | {change.setting for change in changes}, harmless_only)
+    changes = [change for change in changes if change.setting not in unchanged]
+    before = _entry(ctx, live, unchanged | {change.setting for change in changes}, harmless_only)
     upkeep: tuple[Op, ...] = ctx.record(before)
     trouble = ctx.inputs.plugin(have.plugin_id).trouble
     if ctx.entry is None:
@@ -65,10 +70,10 @@ def _decide(
         decision = ctx.noting(trouble).in_sync()
     else:
         held = _held_by_claims(live, want, changes)
-        frozen = frozen | {change.setting for change in held}
-        request = _request(ctx, have, want, sizing, frozen)
+        unchanged = unchanged | {change.setting for change in held}
+        request = _request(ctx, have, want, sizing, unchanged)
         decision = _update(ctx, live, request, changes, held, grows=sizing.grows)
-        after = _entry(ctx, live, frozen, harmless_only)
+        after = _entry(ctx, live, unchanged, harmless_only)
         if decision.ops and after != before:
             decision = replace(decision, ops=(*decision.ops, Record(ctx.key, after)))
         if sizing.grows and decision.state != "blocked":
@@ -168,19 +173,19 @@ def _held_by_claims(live: Live, want: Volume, changes: list[Change]) -> list[Cha
 
 
 def _request(
-    ctx: VolumeContext, have: Volume, want: Volume, sizing: sizes.Sizing, frozen: set[str]
+    ctx: VolumeContext, have: Volume, want: Volume, sizing: sizes.Sizing, unchanged: set[str]
 ) -> Volume | None:
     """None if the mount flags must stay as they are, and are not known."""
-    flags = _flags_in_force(ctx, have) if "mount_options" in frozen else want.mount_flags
+    flags = _flags_in_force(ctx, have) if "mount_options" in unchanged else want.mount_flags
     if flags is None:
         return None
     request = replace(
         have,
         capacity_min=sizing.sizes[0],
         capacity_max=sizing.sizes[1],
-        capabilities=have.capabilities if "capability" in frozen else want.capabilities,
-        context=have.context if "context" in frozen else _context(ctx, have, want),
-        fs_type=have.fs_type if "mount_options" in frozen else want.fs_type,
+        capabilities=have.capabilities if "capability" in unchanged else want.capabilities,
+        context=have.context if "context" in unchanged else _context(ctx, have, want),
+        fs_type=have.fs_type if "mount_options" in unchanged else want.fs_type,
         mount_flags=flags,
         secrets=want.secrets,
     )

@@ -9,7 +9,7 @@ from volward.plan import reasons
 from volward.plan.context import VolumeContext
 from volward.plan.host import build, identity, names, swap
 from volward.plan.host.placement import Placer
-from volward.plan.rules import copy_job, retype
+from volward.plan.rules import clone_source, copy_job, retype
 
 
 def decide(ctx: VolumeContext, placer: Placer) -> Decision | None:
@@ -34,8 +34,8 @@ def decide(ctx: VolumeContext, placer: Placer) -> Decision | None:
             return ctx.decide("create", reasons.host.source_is_changing(key))
         if found:
             return _copy(ctx.in_mode("create"), found[0], placer)
-        if inputs.host_specs(key) and key[:3] != ctx.key[:3]:
-            return ctx.decide("create", reasons.snapshots.after_source(key))
+        if waiting := clone_source.awaited(ctx, key):
+            return waiting
     return ctx.decide("create", reasons.snapshots.no_clone_source(sources[0]))
 
 

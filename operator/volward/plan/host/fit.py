@@ -84,7 +84,7 @@ def judge(ctx: VolumeContext, have: Volume, changed: list[Change]) -> Decision:
         step = Record(ctx.key, unfit)
     else:
         ctx, step = (
-            ctx.noting(reasons.host.STAYS_IF_MET),
+            ctx.noting(reasons.host.moves_only_if_unmet(ctx.inputs.node_name(node))),
             probe.ask(ctx, question, ctx.want, [node]),
         )
     decision = ctx.decide("recreate", reasons.host.MOVES_UNLESS_MET, step, changes=changed)

@@ -4,14 +4,20 @@ Its ID stays, so that is what it is found by. Its node goes on reporting every n
 had, so only having no capabilities keeps jobs off it.
 """
 
-import re
-
 from msgspec.structs import replace
 
 from volward.model.ledger import Entry, Intent
 from volward.model.live import Live, Unknown
 from volward.model.ops import FreeName, Rename
-from volward.model.volume import RETIRED_PREFIX, STAGING_PREFIX, Capability, Key, Volume, digest
+from volward.model.volume import (
+    RETIRED_PREFIX,
+    STAGING_PREFIX,
+    Capability,
+    Key,
+    Volume,
+    digest,
+    readable,
+)
 from volward.plan.inputs import PlanInputs
 from volward.plan.rules import sizes
 
@@ -19,12 +25,12 @@ WRITER = (Capability("single-node-writer", "file-system"),)  # Nomad's default
 
 
 def retired(have: Volume) -> str:
-    return f"{RETIRED_PREFIX}{_readable(have.name)}-{digest(have.id)}"
+    return f"{RETIRED_PREFIX}{readable(have.name)}-{digest(have.id)}"
 
 
 def staging(key: Key, replaced_id: str, now: float) -> str:
     """One that no earlier attempt had. It tells whose it is, should the ledger forget it."""
-    return f"{STAGING_PREFIX}{_readable(key.id)}-{digest(replaced_id or key)}-{digest(now)}"
+    return f"{STAGING_PREFIX}{readable(key.id)}-{digest(replaced_id or key)}-{digest(now)}"
 
 
 def at_first(staging_name: str) -> str:
@@ -42,10 +48,6 @@ def of_the_new(intent: Intent) -> str:
     return (
         intent.build.staging_id if intent.build else retired(replace(intent.old, id=intent.new_id))
     )
-
-
-def _readable(name: str) -> str:
-    return re.sub(r"[^A-Za-z0-9_-]", "-", name)[:40]
 
 
 def find(inputs: PlanInputs, key: Key, volume_id: str, *others: str) -> Live | Unknown | None:

@@ -5,6 +5,7 @@ from msgspec.structs import replace
 from volward.model.decision import Decision
 from volward.plan import reasons
 from volward.plan.context import VolumeContext
+from volward.plan.rules.meanwhile import without_ops
 
 
 def held(ctx: VolumeContext, decision: Decision) -> Decision:
@@ -13,4 +14,4 @@ def held(ctx: VolumeContext, decision: Decision) -> Decision:
     if not (is_change and ctx.settings.snapshots.before_change):
         return decision
     reason = reasons.snapshots.unprotected("Nomad can take none of a host volume")
-    return replace(decision, ops=(), meanwhile=None, destroys=False).because(reason)
+    return replace(without_ops(decision), meanwhile=None, destroys=False).because(reason)

@@ -9,7 +9,7 @@ from volward.model.ops import Record
 from volward.model.volume import Volume
 from volward.plan import reasons
 from volward.plan.context import VolumeContext
-from volward.plan.host import identity, names, retired
+from volward.plan.host import identity, names, retired, undo
 from volward.plan.inputs import PlanInputs
 from volward.plan.rules import fields, grace, timing
 
@@ -54,10 +54,8 @@ def by_hand(inputs: PlanInputs, entry: Entry) -> Decision:
         return grace.spare(inputs, entry)
     if len(matches) > 1:
         return ctx.decide("restore", reasons.host.SEVERAL_TO_REPLACE)
-    for have in (each.volume for each in (aside.live, *matches)):
-        if not inputs.is_up(have.node_id):
-            node, advice = inputs.cluster.nodes.get(have.node_id), reasons.host.give_up_advice(have)
-            return ctx.decide("restore", reasons.host.stranded(have, node, advice))
+    if waiting := undo.stranded(ctx, "restore", aside.live, *matches):
+        return waiting
     if ctx.live is None:
         back = entry.restored_by_hand(ctx.entry or entry)
         return _name_back(ctx, entry, back, reasons.csi.RESTORED)

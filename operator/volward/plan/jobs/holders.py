@@ -36,7 +36,9 @@ class _Holders(NamedTuple):
     others: list[Claim]  # which must end by themselves
 
 
-def weighed(inputs: PlanInputs, decisions: list[Decision], plan_again: Planner) -> list[Decision]:
+def with_job_stops(
+    inputs: PlanInputs, decisions: list[Decision], plan_again: Planner
+) -> list[Decision]:
     decisions = [_told(inputs, each) for each in decisions]
     due = {each.key: each for each in decisions if _waits_only_for_its_stops(inputs, each)}
     if not due:

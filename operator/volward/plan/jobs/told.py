@@ -52,15 +52,13 @@ def _volume(inputs: PlanInputs, decision: Decision, steps: Sequence[Decision]) -
 
 
 def _way_back(inputs: PlanInputs, decision: Decision) -> list[str]:
-    key = decision.key
-    retired = inputs.retired_from(key) if key.type == "csi" else inputs.once_named(key.id)
     since = min((r.stop.since for r in inputs.ledger.restarts.values() if r.stop), default=0.0)
     old = (
         each.key
-        for each in retired
+        for each in inputs.retired_of(decision.key)
         if each.retirement and each.retirement.since >= since and not each.is_attempt
     )
-    return [reasons.jobs.way_back(each) for each in old if each.namespace == key.namespace][:1]
+    return [reasons.jobs.way_back(each) for each in old][:1]
 
 
 def problems(steps: Sequence[Decision]) -> Iterator[Problem]:

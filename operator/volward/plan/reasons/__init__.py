@@ -1,6 +1,6 @@
 """Every reason that a plan can give, each with its state, cause and sentence.
 
-Those that only one type of volume can have are in `reasons.csi` and `reasons.host`.
+The common ones are here, and those of one subject in the modules beside this one.
 """
 
 import math
@@ -165,7 +165,8 @@ def never_recreated(offer: str) -> Reason:
 
 
 def cannot_copy(needs: str, why: str, offer: str) -> Reason:
-    advice = f"Revert the edit, or pause and migrate by hand. {offer}"
+    first = "Give --copy-image, revert" if why.endswith(copy_job.NO_IMAGE) else "Revert"
+    advice = f"{first} the edit, or pause and migrate by hand. {offer}"
     return Reason("blocked", "cannot_copy", f"needs a new {needs}, and {why}", advice)
 
 

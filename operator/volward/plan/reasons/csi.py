@@ -1,4 +1,4 @@
-"""The reasons that only a CSI volume can have."""
+"""The reasons about disks, their swap and their retirement. Host volumes share some of them."""
 
 import shlex
 from collections.abc import Sequence

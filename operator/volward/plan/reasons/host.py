@@ -256,9 +256,12 @@ def name_back_taken(node: Node, have: Volume) -> Reason:
 
 NOT_COPIED = "a host volume cannot be copied"
 ERASE_INSTEAD = 'With grace = "0s" it is erased and made again instead.'
-STAYS_IF_MET = "it stays where it is if its node meets the constraints"
 MOVES_UNLESS_MET = Reason("ready", "edited", "a copy with the data, on a node that fits")
 MAY_BE_THE_LAST_COPY = "its source was out of reach, so it is kept until purged; it may lack data"
+
+
+def moves_only_if_unmet(node: str) -> str:
+    return f"it is on {node}, and moves only if that node fails the constraints"
 
 
 def no_clone(why: str) -> str:

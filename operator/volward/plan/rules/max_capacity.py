@@ -6,6 +6,7 @@ from volward.model.decision import Decision
 from volward.model.ops import Create
 from volward.model.spec import Spec
 from volward.plan import reasons
+from volward.plan.rules.meanwhile import without_ops
 
 _SUSPECT = 10  # times the present size
 _SMALLEST = 1000**2  # below it, the slip was the earlier size
@@ -28,6 +29,6 @@ def checked(spec: Spec, decision: Decision) -> Decision:
     if asked <= limit or only_heals:  # guard: max-capacity
         return decision
     line = spec.lines.get("capacity_min" if spec.volume.capacity_min else "capacity_max", 0)
-    held = replace(decision, ops=(), undo=(), meanwhile=None, goes_ahead="", snapshots=())
-    blocked = replace(held, notes=(), line=line, destroys=False, held_by=(), ahead=None)
+    held = replace(without_ops(decision), meanwhile=None, snapshots=())
+    blocked = replace(held, notes=(), line=line, destroys=False, held_by=())
     return blocked.because(reasons.over_max_capacity(asked, limit))

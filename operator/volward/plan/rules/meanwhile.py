@@ -22,19 +22,32 @@ def beside(held: Decision, harmless: Decision) -> Decision:
     """The held change, with the other's ops and a note of it."""
     if harmless.state == "in_sync":
         return replace(held, ops=harmless.ops)
-    verb = "goes ahead" if harmless.state == "ready" else f"is {harmless.state} too"
-    what = harmless.reason or ", ".join(change.field for change in harmless.changes)
-    note = f"the {harmless.action} {verb}: {what}"
     return replace(
         held,
         ops=harmless.ops,
-        notes=(*held.notes, note),
-        goes_ahead=f"{harmless.action} {what}" if harmless.state == "ready" else "",
+        notes=(*held.notes, _note(harmless)),
+        goes_ahead=f"{harmless.action} {_what(harmless)}" if harmless.state == "ready" else "",
         ahead=harmless if harmless.state == "ready" else None,
         claims=held.claims or (harmless.claims if harmless.cause == "in_use" else ()),
         recheck_at=min(held.recheck_at, harmless.recheck_at),
         snapshots=held.snapshots + harmless.snapshots,
     )
+
+
+def without_ops(decision: Decision) -> Decision:
+    """Nothing is sent for it, so it no longer says that a harmless change goes ahead."""
+    untrue = _note(decision.ahead) if decision.ahead else None
+    notes = tuple(note for note in decision.notes if note != untrue)
+    return replace(decision, ops=(), undo=(), goes_ahead="", ahead=None, notes=notes)
+
+
+def _note(harmless: Decision) -> str:
+    verb = "goes ahead" if harmless.state == "ready" else f"is {harmless.state} too"
+    return f"the {harmless.action} {verb}: {_what(harmless)}"
+
+
+def _what(harmless: Decision) -> str:
+    return harmless.reason or ", ".join(change.field for change in harmless.changes)
 
 
 def before(held: Decision, harmless: Decision) -> Decision:

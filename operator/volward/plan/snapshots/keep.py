@@ -43,7 +43,7 @@ def by_rule(inputs: PlanInputs, spec: Spec, awaited: Collection[str]) -> set[str
         if each.snapshot_id
         and each.name not in spared
         and each.snapshot_id not in inputs.snapshots_being_restored
-        and not is_pinned(inputs, each)
+        and not has_dependents(inputs, each)
     }
 
 
@@ -54,7 +54,7 @@ def _has_served(inputs: PlanInputs, snapshot: Snapshot) -> bool:
     return snapshot.volume in inputs.specs or bool(inputs.cluster.csi.holding(snapshot.storage))
 
 
-def is_pinned(inputs: PlanInputs, snapshot: Snapshot) -> bool:
+def has_dependents(inputs: PlanInputs, snapshot: Snapshot) -> bool:
     """Whether the plugin keeps it for a disk that was made from it, and that still lives."""
     is_refused = snapshot.ready and _HAS_DEPENDENTS in snapshot.error
     return is_refused and snapshot.snapshot_id in inputs.disk_origins

@@ -1,4 +1,4 @@
-"""Which scheduled snapshots are due. The records are the only clock, so no copy repeats another."""
+"""Which scheduled snapshots are due. Only the records tell, so no two processes take the same."""
 
 import math
 from collections.abc import Sequence

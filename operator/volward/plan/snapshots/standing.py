@@ -21,7 +21,7 @@ def of(inputs: PlanInputs, spec: Spec) -> Standing | None:
 
 
 def told(inputs: PlanInputs, decision: Decision) -> Decision:
-    """A volume whose schedule is not kept is not in sync. A dry run has tried nothing, so notes."""
+    """A volume whose schedule is not kept is not in sync. In a dry run that is only a note."""
     spec = inputs.specs.get(decision.key)
     if spec is None or spec.key.type != "csi" or spec.settings.paused:
         return decision
@@ -78,4 +78,4 @@ def _schedule_trouble(inputs: PlanInputs, spec: Spec) -> Reason | None:
 def _undeleted(inputs: PlanInputs, spec: Spec) -> list[str]:
     own = inputs.snapshots.of(spec.key)
     refused = (each for each in own if each.error and (each.ready or each.deleting))
-    return [reasons.snapshots.not_deleted(s) for s in refused if not keep.is_pinned(inputs, s)]
+    return [reasons.snapshots.not_deleted(s) for s in refused if not keep.has_dependents(inputs, s)]

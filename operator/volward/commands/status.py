@@ -1,0 +1,54 @@
+"""The status that the loop has published, made whole and brought up to date."""
+
+import re
+import time
+from pathlib import Path
+
+from msgspec.structs import replace
+
+from volward.cluster import status as store
+from volward.cluster.variables import Variables
+from volward.model.decision import Exit
+from volward.model.errors import VolwardError
+from volward.model.status import Status
+from volward.reconcile.state import StateReader
+from volward.source import git
+
+
+def commit_of(revision: str) -> str:
+    known = git.ask(
+        Path(), "rev-parse", "--verify", "--quiet", "--end-of-options", f"{revision}^{{commit}}"
+    )
+    if not known and not re.fullmatch(r"[0-9a-f]{7,64}", revision):
+        raise VolwardError(f"{revision} is neither a commit's ID nor a name that git knows here")
+    return known or revision
+
+
+def read(reader: StateReader, commit: str, timeout: float) -> Status:
+    """With a commit, once the loop is done with that or the time is up."""
+    told = _await(reader.variables, commit, timeout) if commit else store.read(reader.variables)
+    if told is None:
+        raise VolwardError(f"no loop with --name {reader.options.name} has reported yet")
+    ledger = reader.ledger.load()
+    snapshots = reader.ledger.load_snapshots(needed=False)
+    told = store.in_full(told, ledger, snapshots, store.node_names(reader.nomad, ledger))
+    if not reader.ledger.freeze.is_hidden:  # it is newer than what the leader has published
+        frozen = ledger.freeze
+        told = replace(told, freeze=frozen if frozen and frozen.holds_at(reader.clock()) else None)
+    if not store.is_led(reader.variables):
+        told = replace(told, leader="")
+        if not commit:
+            error = "no copy of the loop leads, so this may be out of date"
+            told = replace(told, error=error, exit_code=int(Exit.ERROR))
+    if commit and told.losses_since(commit) and told.exit_code != Exit.ERROR:
+        told = replace(told, exit_code=int(Exit.BLOCKED))
+    return told
+
+
+def _await(variables: Variables, commit: str, timeout: float) -> Status | None:
+    deadline = time.monotonic() + timeout
+    while True:
+        told = store.read(variables)
+        if (told and told.is_done_with(commit)) or time.monotonic() >= deadline:
+            return told
+        time.sleep(0.2)

@@ -12,6 +12,7 @@ from pathlib import Path
 from volward.copier.children import LastWords, child
 from volward.copier.sources import Source
 from volward.copier.survey import LOST_FOUND
+from volward.copier.target import make_writable
 from volward.model.errors import VolwardError
 
 # With --xattrs twice, the attributes that rsync's own --fake-super stores are data like any other.
@@ -49,7 +50,8 @@ class Rsync:
 
     def copy(self, tick: Callable[[int], None], *, by_checksum: bool = False) -> None:
         """Makes the target equal, and tells `tick` how far it has come through the files sent."""
-        self._write(tick, *(["--checksum"] if by_checksum else []))
+        # Patching a file in place, rsync can leave old bytes where the source ends in a hole.
+        self._write(tick, *(["--checksum", "--whole-file"] if by_checksum else []))
 
     def finish_files(self, tick: Callable[[int], None]) -> None:
         """Deletes what the source lacks, and goes on with files that were cut short."""
@@ -68,6 +70,7 @@ class Rsync:
 
     def _write(self, tick: Callable[[int], None], *options: str) -> None:
         sent = 0
+        make_writable(self.target)
         with closing(self._run(*_WRITE, _NANOSECONDS, *options)) as run:
             for _, lines in run:
                 for match in filter(None, map(_BYTES_SENT.match, lines)):

@@ -48,6 +48,14 @@ def drop_hard_links(target: str) -> None:
                 os.unlink(path)
 
 
+def make_writable(target: str) -> None:
+    """Some builds of rsync cannot write in place to a read-only file. It sets each mode again."""
+    for path, found in walk(target) if os.geteuid() else ():
+        if stat.S_ISREG(found.st_mode) and not found.st_mode & stat.S_IWUSR:
+            with suppress(OSError):  # rsync tells if that one mattered
+                os.chmod(path, found.st_mode | stat.S_IWUSR)
+
+
 @contextmanager
 def flushing(target: str) -> Iterator[None]:
     """Has the target written to its disk meanwhile, and waits for that on leaving."""

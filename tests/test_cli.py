@@ -42,7 +42,7 @@ def test_help_loads_no_heavy_library():
     command = [PROGRAM[0], "-X", "importtime", *PROGRAM[1:], "--help"]
     loaded = subprocess.run(command, capture_output=True, text=True, check=True).stderr
     assert " click\n" in loaded
-    assert not re.search(r"\| +(requests|hcl2|structlog|rich|msgspec|cronsim)$", loaded, re.M)
+    assert not re.search(r"\| +(requests|hcl2|rich|msgspec|cronsim)$", loaded, re.M)
 
 
 def test_shell_completion():

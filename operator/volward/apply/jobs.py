@@ -3,16 +3,13 @@
 from collections.abc import Callable
 from typing import assert_never
 
-import structlog
-
 from volward.cluster import job_rights, jobs
 from volward.cluster.answers import unwrapped
 from volward.cluster.client import Nomad
 from volward.cluster.errors import NomadError, tidy
+from volward.log import log
 from volward.model.errors import Fault
 from volward.model.ops import JobOp, OpFailure, ScaleJob, StartJob, StopJob, UntagJob, VetJob
-
-log = structlog.get_logger()
 
 _NEEDS = {
     StopJob: "deregister-job and tag-job-version",

@@ -7,7 +7,6 @@ from dataclasses import dataclass, field
 from functools import partial
 from typing import TypeVar, assert_never
 
-import structlog
 from msgspec.structs import replace
 from tenacity import RetryCallState, retry, stop_after_attempt, wait_exponential
 
@@ -17,6 +16,7 @@ from volward.cluster import copy_jobs, snapshots, volumes
 from volward.cluster.client import Nomad
 from volward.cluster.errors import NomadError, grpc_code, name_may_be_taken, tidy
 from volward.cluster.usage import UsageReader
+from volward.log import log
 from volward.model.decision import Decision
 from volward.model.errors import Fault
 from volward.model.live import Live
@@ -52,8 +52,6 @@ from volward.model.volume import NODE_ID, RETIRED_PREFIX, STAGING_PREFIX, Constr
 
 T = TypeVar("T")
 SLOW_AFTER = 5.0  # from then on a call is no reason to keep the write lock
-
-log = structlog.get_logger()
 
 
 @dataclass

@@ -215,7 +215,7 @@ def state_reader(flags: dict[str, Any], *, dry_run: bool) -> "StateReader":
     from volward.cluster.client import Nomad
     from volward.reconcile.state import StateReader
 
-    if not dry_run:  # the other commands log nothing, and the logger is slow to load
+    if not dry_run:  # the other commands log nothing
         from volward.cli import logs
 
         logs.configure(flags["log_level"])

@@ -7,16 +7,13 @@ from collections.abc import Callable
 from contextlib import suppress
 from typing import Any, Literal
 
-import structlog
-
 from volward.cluster.client import repeatable
 from volward.cluster.errors import NomadError
 from volward.cluster.variables import DELAY, TAKEOVER, TTL, Variable, Variables
+from volward.log import log
 from volward.model.errors import Fault
 
 Operation = Literal["lock-acquire", "lock-renew", "lock-release"]
-
-log = structlog.get_logger()
 
 
 class Lease:

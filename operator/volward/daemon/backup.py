@@ -9,11 +9,11 @@ import threading
 import time
 from collections.abc import Callable
 
-import structlog
 from msgspec.structs import replace
 
 from volward.cluster.ledger import LedgerStore
 from volward.cluster.variables import Variables
+from volward.log import log
 from volward.model.errors import VolwardError, describe
 from volward.model.export import BadExportError, Export, merge, merge_snapshots, parse
 from volward.model.live import ClusterState
@@ -26,8 +26,6 @@ CHECK_EVERY = 600.0  # with no change, in case the branch was deleted
 SNAPSHOTS_EVERY = 30.0  # at most, so that a round of many snapshots makes few commits
 _SETTLE = 2.0  # most snapshots are ready by then, and most deletes over
 _GATHER = 0.5  # after a commit, so that the writes of one change share few commits
-
-log = structlog.get_logger()
 
 
 class StateBackup:

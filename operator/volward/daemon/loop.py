@@ -8,7 +8,6 @@ import time
 from collections.abc import Callable, Iterator, Sequence
 from contextlib import contextmanager, suppress
 
-import structlog
 from msgspec.structs import replace
 
 from volward.cluster import status as status_store
@@ -25,6 +24,7 @@ from volward.daemon.poller import Source, SourcePoller
 from volward.daemon.publisher import StatusPublisher
 from volward.daemon.relay import StatusRelay
 from volward.daemon.tracker import StatusTracker, losses
+from volward.log import log
 from volward.model.decision import Plan
 from volward.model.errors import VolwardError, describe
 from volward.model.status import Status
@@ -41,8 +41,6 @@ from volward.source.tree import NO_FILES, Tree, valid_text
 RETRY_PASS = 2.0  # after a pass that could not be made, or whose status could not be written
 LAST_BACKUP_WITHIN = 3.0  # at the end of a term
 LAST_MESSAGES_WITHIN = 2.0
-
-log = structlog.get_logger()
 
 
 class Daemon:

@@ -11,9 +11,8 @@ from contextlib import suppress
 from pathlib import Path
 from typing import NamedTuple, Protocol
 
-import structlog
-
 from volward.daemon.threads import Watchdog
+from volward.log import log
 from volward.model.errors import VolwardError, describe
 from volward.source import folder
 from volward.source.remote import RejectedError, Remote
@@ -21,8 +20,6 @@ from volward.source.tree import Tree, valid_text
 
 STANDBY_INTERVAL = 300.0
 FIRST_RETRY = 1.0  # after a source that could not be read; it doubles up to the interval
-
-log = structlog.get_logger()
 
 
 class Source(Protocol):

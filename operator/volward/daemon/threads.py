@@ -5,14 +5,11 @@ import time
 from collections.abc import Callable, Iterator
 from contextlib import contextmanager
 
-import structlog
-
+from volward.log import log
 from volward.model.errors import describe
 
 RESTART_AFTER = 1.0
 STUCK_AFTER = 900.0  # longer than all the timeouts in one fetch, or in one read of the cluster
-
-log = structlog.get_logger()
 
 
 def keep_running(part: str, work: Callable[[], None], until: threading.Event) -> None:

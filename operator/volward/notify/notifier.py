@@ -6,9 +6,8 @@ from collections.abc import Mapping, Sequence
 from functools import partial
 from typing import TYPE_CHECKING
 
-import structlog
-
 from volward.cluster.variables import Variables
+from volward.log import log
 from volward.model.decision import Plan
 from volward.model.errors import VolwardError
 from volward.model.history import Event
@@ -22,8 +21,6 @@ if TYPE_CHECKING:
     from volward.notify.channels import Channel
 
 GATHER_FOR = 15.0  # at most, while other changes of the same push are under way
-
-log = structlog.get_logger()
 
 
 class Notifier:

@@ -6,16 +6,13 @@ from collections import Counter, deque
 from collections.abc import Callable
 from typing import NamedTuple
 
-import structlog
-
+from volward.log import log
 from volward.model.errors import VolwardError, describe
 
 CAPACITY = 100  # one more drops the oldest
 FIRST_DELAY, LONGEST_DELAY = 1.0, 60.0
 GIVE_UP_AFTER = 3600.0
 RESULTS = ("sent", "retried", "dropped")
-
-log = structlog.get_logger()
 
 
 class UndeliveredError(VolwardError):

@@ -4,10 +4,10 @@ import re
 from collections.abc import Collection, Iterator, Sequence
 from itertools import groupby
 
-import structlog
 from msgspec.structs import replace
 
 from volward.cluster.history import HistoryStore
+from volward.log import log
 from volward.model.decision import Plan
 from volward.model.errors import VolwardError
 from volward.model.history import Begun, Event
@@ -20,8 +20,6 @@ from volward.source.tree import Tree
 _MOST_SEARCHES = 20  # each is a git process
 # An edit of these need not touch the line that has the key.
 _ON_SEVERAL_LINES = ("capability", "constraint", "mount_flags", "secrets", "topology_request")
-
-log = structlog.get_logger()
 
 
 class Journal:

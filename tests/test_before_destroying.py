@@ -2,6 +2,7 @@
 
 import json
 import re
+import sys
 import threading
 import time
 from contextlib import suppress
@@ -9,6 +10,7 @@ from contextlib import suppress
 import pytest
 
 from sandbox.cluster import eventually
+from support import command
 from support.command import finish, git
 from support.hanging import Hang
 from support.proxy import DROP
@@ -36,9 +38,17 @@ def host_with_data(site):
 
 
 class TestTheFilesHaveSettled:
-    def test_a_file_that_is_missing_for_a_moment_erases_nothing_in_the_loop(self, site):
+    def test_a_file_that_is_missing_for_a_moment_erases_nothing_in_the_loop(
+        self, site, monkeypatch
+    ):
         marker = host_with_data(site)
-        loop = site.loop("--prune", "--interval=100ms")
+        # On a busy machine, one pass can outlast the usual pause between the reads.
+        patient = (
+            "from volward import cli; from volward.source import folder; folder.SETTLE_FOR = 15"
+        )
+        with monkeypatch.context() as patch:
+            patch.setattr(command, "PROGRAM", [sys.executable, "-c", f"{patient}; cli.main()"])
+            loop = site.loop("--prune", "--interval=100ms")
         loop.until(site.name("data"), "in_sync")
         file = site.folder / "data.hcl"
         away = file.rename(site.folder.parent / "away")

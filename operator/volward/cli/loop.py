@@ -85,7 +85,7 @@ def run(source: str, interval: float, listen: str, dry_run: bool, **flags: Any) 
         variables = Variables(nomad, settings.state_namespace, settings.name)
         notifier = notify.notifier(flags, variables, _remote_of(source))
     daemon = Daemon(nomad, settings, files, interval, state_branch, notifier)
-    daemon.metrics.for_each_volume = not flags["no_volume_metrics"]
+    daemon.metrics.volumes.with_size_and_state = not flags["no_volume_metrics"]
     if listen:
         web.listen(listen, web.App(daemon, os.environ.get("VOLWARD_WEBHOOK_SECRET", "").strip()))
     for ending in (signal.SIGTERM, signal.SIGINT):

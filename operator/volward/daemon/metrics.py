@@ -1,4 +1,4 @@
-"""Prometheus metrics. Labels are few and fixed, but for plugins, volumes and a freeze."""
+"""Prometheus metrics. Labels are few and fixed, but for plugins, namespaces and a freeze."""
 
 import math
 import time
@@ -6,13 +6,19 @@ from collections import Counter as Tally
 from collections import defaultdict
 from collections.abc import Iterator, Sequence
 
-from prometheus_client import CollectorRegistry, Counter, Histogram, ProcessCollector
+from prometheus_client import (
+    CollectorRegistry,
+    Counter,
+    Histogram,
+    ProcessCollector,
+    generate_latest,
+)
 from prometheus_client.core import CounterMetricFamily, GaugeMetricFamily, Metric
 from prometheus_client.registry import Collector
 
 from volward.daemon.poller import SourcePoller
-from volward.daemon.standings import Standings
 from volward.daemon.tracker import StatusTracker
+from volward.daemon.volume_metrics import VolumeMetrics
 from volward.model.decision import TROUBLE_FIRST, Exit
 from volward.model.freeze import Freeze
 from volward.model.status import RetiredDisk, Row
@@ -26,8 +32,8 @@ class Metrics(Collector):
         self, tracker: StatusTracker, poller: SourcePoller, outboxes: Sequence[Outbox] = ()
     ) -> None:
         self._tracker, self._poller, self._outboxes = tracker, poller, outboxes
-        self.for_each_volume = True
-        self.registry = registry = CollectorRegistry()
+        self.volumes = VolumeMetrics(tracker)
+        self._overall = registry = CollectorRegistry()
         self.passes = Counter("volward_passes", "Passes, by result", ["result"], registry=registry)
         self.duration = Histogram(
             "volward_pass_duration_seconds",
@@ -45,6 +51,13 @@ class Metrics(Collector):
             self.passes.labels(result.name.lower())
         ProcessCollector(registry=registry)
         registry.register(self)
+        self.registry = CollectorRegistry()
+        self.registry.register(registry)
+        self.registry.register(self.volumes)
+
+    def text(self) -> bytes:
+        """All of `registry`, as a scrape gets it."""
+        return generate_latest(self._overall) + self.volumes.text()
 
     def collect(self) -> Iterator[Metric]:
         tracker, gauge = self._tracker, GaugeMetricFamily
@@ -65,7 +78,7 @@ class Metrics(Collector):
         failing = int(bool(backup and backup.error))
         yield gauge("volward_backup_failing", "1 while the state branch is behind", failing)
         volumes = gauge("volward_volumes", "Volumes, by state", labels=["state"])
-        states = Tally("in_sync" if each.state == "done" else each.state for each in plan.decisions)
+        states = Tally(row.lasting_state for row in tracker.status.volumes)
         for state in TROUBLE_FIRST:
             if state != "done":
                 volumes.add_metric([state], states[state])
@@ -78,13 +91,11 @@ class Metrics(Collector):
         for name, healthy in plan.plugins.items():
             plugins.add_metric([name], int(healthy))
         yield plugins
-        yield from _snapshots(tracker.standings)
         yield from _freeze(plan.freeze)
         stopped = sum(each.cause in ("restarting", "job_failed") for each in plan.job_steps)
         yield gauge("volward_jobs_restarting", "Jobs that volward stopped, and are not up", stopped)
         yield from _capacity(tracker.status.volumes)
         yield from _retired(tracker.status.retired)
-        yield from _each_volume(tracker.status.volumes) if self.for_each_volume else ()
 
 
 def _deliveries(outboxes: Sequence[Outbox]) -> Iterator[Metric]:
@@ -125,18 +136,6 @@ def _retired(disks: Sequence[RetiredDisk]) -> Iterator[Metric]:
     yield from (count, size, oldest)
 
 
-def _each_volume(rows: Sequence[Row]) -> Iterator[Metric]:
-    labels = ["type", "namespace", "volume", "node"]
-    name = "volward_volume_capacity_bytes"
-    sizes = GaugeMetricFamily(name, "A volume's size", labels=[*labels, "plugin"])
-    states = GaugeMetricFamily("volward_volume_state", "1 for its state", labels=[*labels, "state"])
-    # Two host volumes of one name may both be waiting for a node.
-    for own, row in {(r.type, r.namespace, r.id, r.node_name or r.node): r for r in rows}.items():
-        sizes.add_metric([*own, row.plugin], row.size)
-        states.add_metric([*own, "in_sync" if row.state == "done" else row.state], 1)
-    yield from (sizes, states)
-
-
 def _freeze(freeze: Freeze | None) -> Iterator[GaugeMetricFamily]:
     yield GaugeMetricFamily("volward_frozen", "1 during a freeze", int(freeze is not None))
     if freeze:
@@ -144,22 +143,3 @@ def _freeze(freeze: Freeze | None) -> Iterator[GaugeMetricFamily]:
         until = GaugeMetricFamily(name, meaning, labels=["by", "reason"])
         until.add_metric([freeze.by, freeze.reason], freeze.until or math.inf)
         yield until
-
-
-def _snapshots(standings: Standings) -> Iterator[GaugeMetricFamily]:
-    def gauge(name: str, meaning: str) -> GaugeMetricFamily:
-        return GaugeMetricFamily(
-            f"volward_snapshot_{name}", meaning, labels=["namespace", "volume"]
-        )
-
-    newest = gauge("newest_timestamp_seconds", "When the newest ready snapshot was taken")
-    due = gauge("due_timestamp_seconds", "When the next scheduled snapshot is or was due")
-    failing = gauge("failing", "1 while a snapshot cannot be taken, or an old one not deleted")
-    for key, standing in standings.items():
-        labels = [key.namespace, key.id]
-        if standing.newest is not None:
-            newest.add_metric(labels, standing.newest)
-        if standing.due is not None and math.isfinite(standing.due):
-            due.add_metric(labels, standing.due)
-        failing.add_metric(labels, int(bool(standing.error)))
-    yield from (newest, due, failing)

@@ -18,7 +18,7 @@ Query = Mapping[str, str]
 PAGE_ROWS = 100
 _MOST_CARDS = 20  # in a section; the list has the rest
 _FILTERS: dict[str, Callable[[Row], str]] = {
-    "state": lambda row: "in_sync" if row.state == "done" else row.state,
+    "state": lambda row: row.lasting_state,
     "namespace": lambda row: row.namespace,
     "plugin": lambda row: row.plugin,
     "type": lambda row: row.type,

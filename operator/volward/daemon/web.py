@@ -8,7 +8,7 @@ from urllib.parse import parse_qsl
 from wsgiref.types import StartResponse, WSGIEnvironment
 
 import msgspec
-from prometheus_client import CONTENT_TYPE_LATEST, generate_latest
+from prometheus_client import CONTENT_TYPE_LATEST
 
 from volward.daemon import page, server, webhook
 from volward.daemon.loop import Daemon
@@ -47,9 +47,7 @@ class App:
             "/volume": self._volume,
             "/healthz": lambda _: Response(200 if daemon.is_alive() else 503),
             "/readyz": lambda _: Response(200 if daemon.tracker.ready else 503),
-            "/metrics": lambda _: Response(
-                200, generate_latest(daemon.metrics.registry), CONTENT_TYPE_LATEST
-            ),
+            "/metrics": lambda _: Response(200, daemon.metrics.text(), CONTENT_TYPE_LATEST),
             "/api/status": lambda _: self._status(),
             "/api/volume": partial(self._volume, as_json=True),
         }

@@ -44,7 +44,7 @@ class Folders:
         self._own = {
             posixpath.dirname(file.path): self._read(file)
             for file in tree.files
-            if posixpath.basename(file.path) == DEFAULTS_FILE
+            if file.path.rpartition("/")[2] == DEFAULTS_FILE
         }
 
     @property

@@ -35,6 +35,11 @@ class Row(Struct, frozen=True):
     node_name: str = ""
     progress: Progress | None = None
 
+    @property
+    def lasting_state(self) -> State:
+        """`done` is shown for one pass only."""
+        return "in_sync" if self.state == "done" else self.state
+
     @classmethod
     def of(
         cls,

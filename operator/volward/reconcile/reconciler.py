@@ -31,6 +31,7 @@ from volward.source.tree import Tree
 
 STOP_WITHIN = 8.0
 AWAIT_OTHERS = 10.0  # for a call that another process has sent
+_HEAD_START = 0.02  # for the first calls, which a report of many volumes would slow
 Files = Callable[[str], Tree]
 
 
@@ -188,6 +189,7 @@ class Reconciler:
             executor.start(due, inputs.secrets, plan.revision, inputs.cluster)
             ops = (op for each in due for op in each.ops)
             self._recorded.update(op.name for op in ops if isinstance(op, RecordSnapshot))
+            executor.wait(_HEAD_START)
             options.on_progress(self._summary.over(plan))
             # Planning costs time, so with many volumes it is done less often.
             cost = time.monotonic() - began

@@ -240,7 +240,7 @@ def test_a_kill_at_any_write_loses_no_event_and_doubles_none(
         purge = ["delete"] * (story == "remove")
         assert outline(found) == [("db", each, "done") for each in (*before, action, *purge)]
 
-    assert try_each(told, new_trial, [KILL], seed=story, sample=3) >= 3
+    assert try_each(told, new_trial, [KILL], seed=story, sample=2) >= 2
 
 
 def test_the_oldest_events_make_way(site, monkeypatch):

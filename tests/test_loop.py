@@ -101,7 +101,8 @@ def test_a_lost_disk_counts_once_and_only_when_it_is_replaced(site):
     site.apply().expect(0)
     site.cluster.api("DELETE", "volume/csi/db/delete", namespace=site.ns)
     loop = site.loop("--interval=100ms")
-    loop.until("db", "in_sync")
+    eventually(lambda: loop.metric("volward_disks_lost_total"), "the alarm")
+    eventually(lambda: loop.metric("volward_pass_duration_seconds_count") > 3, "more passes")
     assert loop.metric("volward_disks_lost_total") == 1
     loop.stop()
     site.cluster.api("DELETE", "volume/csi/db/delete", namespace=site.ns)

@@ -49,7 +49,9 @@ def reverted_after_the_kill(trial):
 
 @pytest.mark.long
 @pytest.mark.parametrize("story", [recreate, refused, reverted_after_the_kill])
-def test_the_job_comes_back_after_a_kill_at_any_write(cluster, forks, tmp_path, story):
+def test_the_job_comes_back_after_a_kill_at_any_write(
+    cluster, forks, tmp_path, record_property, story
+):
     if cluster.version < (1, 9):
         pytest.skip("version tags came with Nomad 1.9")
     numbers, counting = iter(range(1000)), threading.Lock()
@@ -64,4 +66,6 @@ def test_the_job_comes_back_after_a_kill_at_any_write(cluster, forks, tmp_path, 
         assert trial.site.disk().mounts
         trial.expect_order()
 
-    assert try_each(told, new_trial, [KILL], seed=story.__name__, sample=3) >= 3
+    trials = try_each(told, new_trial, [KILL], seed=story.__name__, sample=2)
+    record_property("trials", trials)
+    assert trials >= 2

@@ -1,9 +1,11 @@
 """The loop stays at work, or says that it is not."""
 
+import gc
 import http.client
 import shutil
 import socket
 import threading
+import weakref
 from contextlib import ExitStack, closing, contextmanager
 
 import pytest
@@ -72,6 +74,20 @@ def test_a_poll_or_a_term_that_raises_is_made_again(site, monkeypatch):
     with in_this_process(site, monkeypatch, source) as daemon:
         eventually(site.volume, "the create")
         assert daemon.is_alive()
+
+
+def test_a_cycle_is_freed_though_few_objects_are_made(site, monkeypatch):
+    monkeypatch.setattr("volward.daemon.loop.FREE_CYCLES_EVERY", 0.1)
+    gc.disable()
+    try:
+        cycle = threading.Event()
+        cycle.own = cycle
+        is_alive = weakref.ref(cycle)
+        del cycle
+        with in_this_process(site, monkeypatch, Folder(str(site.folder))):
+            eventually(lambda: not is_alive(), "the cycle to be freed", timeout=20)
+    finally:
+        gc.enable()
 
 
 def test_a_watch_that_raises_is_started_again(site, monkeypatch):

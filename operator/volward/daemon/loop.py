@@ -1,5 +1,6 @@
 """The loop. It is level-triggered: a watch or a webhook only starts a pass sooner."""
 
+import gc
 import math
 import os
 import socket
@@ -41,6 +42,7 @@ from volward.source.tree import NO_FILES, Tree, valid_text
 RETRY_PASS = 2.0  # after a pass that could not be made, or whose status could not be written
 LAST_BACKUP_WITHIN = 3.0  # at the end of a term
 LAST_MESSAGES_WITHIN = 2.0
+FREE_CYCLES_EVERY = 120.0
 
 
 class Daemon:
@@ -81,6 +83,7 @@ class Daemon:
             risk = "an old checkout can remove volumes for as long as this runs"
             log.warning("daemon.new_source", risk=risk, advice="use it with apply, once")
         self._threads.append(threads.start("poller", lambda: self._poller.run(stop), stop))
+        threads.start("collector", self._free_cycles, stop)
         if self._dry_run:
             # An observer takes no lock, so it can run beside the real one, with a read-only token.
             threads.keep_running("passes", lambda: self._lead(lambda: True), stop)
@@ -112,6 +115,11 @@ class Daemon:
     def status(self) -> Status:
         """A standby passes on what the leader has published."""
         return self.tracker.status if self.tracker.leading else self._relay.status()
+
+    def _free_cycles(self) -> None:
+        """Old trees and errors hold cycles, of too few objects for Python to look by itself."""
+        if not self._stop.wait(FREE_CYCLES_EVERY):
+            gc.collect()
 
     def _lead_or_stand_by(self) -> None:
         while not self._stop.is_set():

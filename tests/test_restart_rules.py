@@ -10,12 +10,13 @@ from msgspec.structs import replace
 from support.files import GIB
 from support.model import PLUGIN, spec
 from support.model_jobs import JobModel
+from volward.model.errors import Fault
 from volward.model.freeze import Freeze
-from volward.model.ops import StartJob
+from volward.model.ops import OpFailure, StartJob
 from volward.model.restart import JobState, Stop, Version
 from volward.model.schedule import Schedule, Window
 from volward.model.spec import Unsettled
-from volward.model.usage import Mount, Usage
+from volward.model.usage import Allocation, Mount, Usage
 from volward.plan import plan
 
 NAMED = {"restart_jobs": ("app",)}
@@ -189,6 +190,38 @@ def test_claims_that_are_never_released_end_the_stop_after_the_timeout():
     assert model.now == 1000 + model.policy.job_timeout
     assert "in vain" in model.apply().decisions[0].reason
     assert (app.current.is_stopped, app.stops, tier(model)) == (False, 1, "1")
+
+
+def pending_allocation(inputs, _refusal):
+    mounts = (Mount("db", "csi", "db"),)
+    left = [Allocation("a", "app", "n0", 0, True, mounts)]
+    usage = {"default": Usage(inputs.usage("default").jobs.values(), left)}
+    return dataclasses.replace(inputs, cluster=replace(inputs.cluster, usage=usage))
+
+
+def attached_disk(inputs, refusal):
+    return dataclasses.replace(inputs, failures=refusal)
+
+
+@pytest.mark.parametrize("left", [pending_allocation, attached_disk])
+def test_a_job_stays_stopped_for_a_growth_while_it_lets_go_of_a_volume_without_claims(left):
+    model = JobModel()
+    model.settle(spec(settings=NAMED, capacity_min=GIB))
+    app = model.run()
+    model.declare(spec(settings=NAMED, capacity_min=2 * GIB))
+    growth = model.decision()
+    refusal = {growth.key: OpFailure(growth.ops[-1], Fault.IN_USE, "the disk is attached")}
+    for _ in ("record", "stop"):
+        for op in (op for step in plan(model.world(refusal)).job_steps for op in step.ops):
+            model.carry_out(op)
+    assert app.current.is_stopped
+
+    waiting = plan(left(model.world(), refusal))
+
+    assert (waiting.decisions[0].cause, waiting.is_in_motion) == ("restarting", True)
+    assert not any(step.ops for step in waiting.job_steps)
+    assert model.apply().exit == 0
+    assert (model.disk("db").size, app.stops, app.is_up) == (2 * GIB, 1, True)
 
 
 def test_an_edit_tries_a_failed_change_again_at_once():

@@ -39,7 +39,7 @@ class _Holders(NamedTuple):
 def with_job_stops(
     inputs: PlanInputs, decisions: list[Decision], plan_again: Planner
 ) -> list[Decision]:
-    decisions = [_told(inputs, each) for each in decisions]
+    decisions = [_while_detaching(inputs, _told(inputs, each)) for each in decisions]
     due = {each.key: each for each in decisions if _waits_only_for_its_stops(inputs, each)}
     if not due:
         return decisions
@@ -74,6 +74,17 @@ def _told(inputs: PlanInputs, decision: Decision) -> Decision:
         offer = reasons.jobs.offer(spec, holders.unnamed)
         return replace(told, advice="\n".join(filter(None, (decision.advice, offer))))
     return told
+
+
+def _while_detaching(inputs: PlanInputs, decision: Decision) -> Decision:
+    """Nomad may drop a stopped job's claim before its allocation ends or its disk is detached."""
+    is_in_use = (decision.state, decision.cause) == ("waiting", "in_use")
+    if not (is_in_use and decision.stops) or decision.held_by:
+        return decision
+    holders = _holders(inputs, inputs.specs[decision.key], decision.claims)
+    if holders.named or holders.unnamed or holders.others or not holders.stopped:
+        return decision
+    return decision.because(reasons.jobs.letting_go(decision.claims))
 
 
 def _claims(inputs: PlanInputs, decision: Decision) -> tuple[Claim, ...]:

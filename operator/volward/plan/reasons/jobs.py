@@ -92,7 +92,7 @@ def is_stopped(job: str, since: float) -> str:
 
 
 def letting_go(claims: Sequence[Claim]) -> Reason:
-    text = f"its job is stopped, and it is still {in_use_by(claims)}"
+    text = f"its job is stopped, and it is still {in_use_by(claims) if claims else 'attached'}"
     return Reason("waiting", "restarting", text, claims=tuple(claims), settling=True)
 
 

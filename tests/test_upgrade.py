@@ -22,11 +22,13 @@ RELEASE = "e4167b8"
 
 @pytest.fixture(scope="module")
 def released(tmp_path_factory):
-    """The variables with which `python -m volward` is that release."""
+    """The variables with which `python -m volward` is that release, with its own libraries."""
     folder = tmp_path_factory.mktemp("released")
-    package = f"git+{Path(__file__).parents[1].as_uri()}@{RELEASE}"
-    pip = [sys.executable, "-m", "pip", "install", "--quiet", "--no-deps", "--target", folder]
-    subprocess.run([*pip, package], check=True)
+    project, pins = Path(__file__).parents[1], folder / "constraints.txt"
+    pinned = ["git", "-C", project, "show", f"{RELEASE}:constraints.txt"]
+    pins.write_bytes(subprocess.check_output(pinned))
+    pip = [sys.executable, "-m", "pip", "install", "--quiet", "-c", pins, "--target", folder]
+    subprocess.run([*pip, f"git+{project.as_uri()}@{RELEASE}"], check=True)
     env = {"PYTHONPATH": str(folder)}
     program = [sys.executable, "-m", "volward", "--version"]
     assert subprocess.check_output(program, env=os.environ | env) == b"volward 0.1.0\n"

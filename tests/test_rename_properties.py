@@ -68,7 +68,10 @@ class Watched(Model):
         disk, file = self.disk(key.id), self.file(key.id)
         entry = self.entries.get(key._replace(node=""))
         if file:
-            assert entry.intent or not entry.disk, "a declared volume lost its ID to another"
+            former = file.settings.renamed_from
+            waits_for_it = former in self.claimed and self.disk(former) is disk
+            is_due = entry.intent or not entry.disk or waits_for_it
+            assert is_due, "a declared volume lost its ID to another"
             consents = file.settings.recreate == "discard"
         else:
             heirs = [each for each in self.files.values() if each.settings.renamed_from == key.id]
@@ -83,6 +86,23 @@ class Watched(Model):
         if disk_id in self.served:
             assert self.given_up.get(disk, float("inf")) <= self.now, "erased without consent"
         super().erase(disk_id)
+
+
+def test_a_rename_that_is_turned_round_under_a_job_leaves_the_disk_one_id_at_a_time():
+    model = Watched()
+    model.settle(spec())
+    disk = model.disk("db")
+    model.rename("db", "sql")
+    model.apply(crash_after=2)
+    assert model.holders(disk) == ["db", "sql"]
+    model.claim("sql")
+    model.rename("sql", "db")
+
+    (waiting,) = model.apply().decisions
+    assert (waiting.cause, model.holders(disk)) == ("in_use", ["sql"])
+
+    model.claimed.clear()
+    assert (model.apply().exit, model.holders(disk), len(model.disks)) == (0, ["db"], 1)
 
 
 class Renames(RuleBasedStateMachine):

@@ -206,5 +206,4 @@ def test_the_loop_removes_a_volume_whose_file_behind_a_link_was_removed(site, ap
     site.loop(*flags, source=applied.url).until("db", "in_sync")
     (applied.work / "common/db.hcl").unlink()
     push(applied)
-    eventually(lambda: len(site.disks()) == 1, "the removal")
-    assert site.ids() == ["other"]
+    eventually(lambda: (len(site.disks()), site.ids()) == (1, ["other"]), "the removal")

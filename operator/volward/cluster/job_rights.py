@@ -82,7 +82,13 @@ def _answer(nomad: Nomad, job: JobKey, method: str, path: str, body: object) -> 
 
 def _lacking_for_mounts(nomad: Nomad, namespace: str, spec: Json) -> list[str]:
     """No harmless call tests these rights, so the token's own policies are read."""
-    listed = nomad.query("acl/policy/self").parse_list(list[_Policy])
+    try:
+        listed = nomad.query("acl/policy/self").parse_list(list[_Policy])
+    except NomadError as error:
+        if error.fault is not Fault.DENIED:
+            raise
+        # An older Nomad takes "self" for a policy's name. It has no narrow rights either.
+        return ["submit-job or the right to mount the job's volumes"]
     policies = (nomad.read(route("acl", "policy", each.name), _Policy) for each in listed)
     rules = [each.rules for each in policies if each and each.rules]
     in_namespace = _granted(namespace, [r for each in rules for r in each.namespaces or ()])

@@ -134,7 +134,7 @@ GUARDS = {
     "another-folder": ("False", "real_drivers: subdir"),
     "clone-takes-the-edit": ("False", "real_drivers: ignores"),
     "first-disk-is-new": ("True", "real_drivers: cut"),
-    "like-names-in-turn": ("False", "real_drivers: in_turn"),
+    "like-names-in-turn": ("False", "real_drivers: begin_alike"),
     "loss-is-confirmed": ("False", "real_drivers: not_found"),
     "refused-purge-is-withdrawn": ("False", "real_drivers: origin"),
     "refusal-is-remembered": ("None", "recreate: refused_create"),

@@ -5,6 +5,7 @@ import threading
 import pytest
 
 from support.files import GIB, HOUR
+from support.model import Model, spec
 
 pytestmark = pytest.mark.usefixtures("files_at_rest")
 
@@ -45,6 +46,14 @@ def test_like_names_are_created_in_turn_until_the_plugin_has_told_them_apart(sit
     site.csi(name=site.name(LONG), volward={"per_alloc": {"count": 6}})
     site.apply().expect(0)
     assert (seen[:3], len(site.disks())) == ([0, 1, 2], 6)
+
+
+def test_a_plan_has_one_create_for_names_that_begin_alike():
+    """Nomad often takes creates in turn by itself, which would hide a plan that has them all."""
+    model = Model()
+    model.declare(spec("a", disk_name=f"{LONG}-a"), spec("b", disk_name=f"{LONG}-b"), spec("c"))
+    assert [each.key.id for each in model.plan().decisions if each.ops] == ["a", "c"]
+    assert (model.apply().exit, len(model.disks)) == (0, 3)
 
 
 def test_a_clone_whose_suffix_is_cut_is_blocked(site, driver):

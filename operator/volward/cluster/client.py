@@ -47,6 +47,8 @@ RETRY_FOR = 8
 MAX_VOLUME_CALLS = MAX_CONNECTIONS - 16  # the rest is for watches, reads and leases
 _LOG_TIMEOUT = 3.0  # it comes from the node
 _ONE_ATTEMPT = urllib3.Retry(False)
+_GZIP = {"Accept-Encoding": "gzip"}  # for large answers only: Nomad compresses the smallest too
+_JSON = {"Content-Type": "application/json"}
 
 
 def repeatable(request: F) -> F:
@@ -202,8 +204,7 @@ class Nomad:
         **params: Any,
     ) -> Reply:
         """One attempt at a route, or with a parameter, that python-nomad has no method for."""
-        own = {"Accept-Encoding": "gzip", **(headers or {})}
-        own |= {} if body is None else {"Content-Type": "application/json"}
+        own = {**(_GZIP if body is None else _JSON), **(headers or {})}
         data = None if body is None else json.dumps(body).encode()
         response = self._request(method.upper(), path, params, timeout, own, data)
         if not is_success(response.status, response.data):
@@ -220,9 +221,9 @@ class Nomad:
         return reply
 
     @repeatable
-    def read(self, path: str, shape: type[T], **params: str) -> T | None:
+    def read(self, path: str, shape: type[T], *, large: bool = False, **params: str) -> T | None:
         """One object, or None if Nomad says that there is none."""
-        response = self._request("GET", path, params, READ_TIMEOUT)
+        response = self._request("GET", path, params, READ_TIMEOUT, _GZIP if large else None)
         if is_success(response.status, response.data):
             return Reply(response.data, 0).parse(shape)
         failure = _error(self._connection, response.status, response.data)

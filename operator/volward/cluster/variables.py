@@ -34,12 +34,9 @@ class Variables:
 
     def read(self, path: str, namespace: str = "") -> Variable | None:
         try:
-            return self.nomad.find(
-                Variable,
-                self.nomad.variable.get_variable,
-                _route(path),
-                namespace or self.namespace,
-            )
+            # Not by python-nomad, which would double the time to read a large ledger.
+            where = namespace or self.namespace
+            return self.nomad.read(f"var/{_route(path)}", Variable, large=True, namespace=where)
         except NomadError as error:
             raise self.explain(error, "read", path, namespace) from None
 

@@ -4,11 +4,8 @@ import json
 from pathlib import Path
 
 import pytest
-from hypothesis import given
-from hypothesis import strategies as st
 
 from support.command import run
-from volward.manifest import syntax
 from volward.model.secrets import MASK
 
 SAMPLES = Path(__file__).parent / "syntax"
@@ -78,8 +75,3 @@ def test_a_file_gives_nomads_request_or_a_positioned_error(path):
 
 def test_at_least_90_samples_have_the_same_outcome_as_the_cli():
     assert len(FILES) - len(REFUSED) - len(ACCEPTED) >= 90
-
-
-@given(st.one_of(*(st.from_regex(e, fullmatch=True) for e in (syntax._PAIR, syntax._FLAT_BLOCK))))
-def test_a_flat_statement_is_read_as_the_grammar_reads_it(shape):
-    assert syntax._outline(shape) == syntax._by_grammar(shape)

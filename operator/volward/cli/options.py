@@ -202,6 +202,7 @@ def options(flags: dict[str, Any], *, dry_run: bool, unattended: bool = False) -
         policy,
         f"the loop {copy}" if unattended else user(),
         flags.get("environment", ""),
+        may_fork=not unattended,
     )
 
 

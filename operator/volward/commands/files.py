@@ -1,6 +1,7 @@
 """What can be said of the files with no cluster."""
 
 from collections.abc import Collection, Iterator, Sequence
+from functools import partial
 from typing import Any, NamedTuple
 
 from msgspec.structs import replace
@@ -29,13 +30,14 @@ class Findings(NamedTuple):
 
 def validate(tree: Tree, namespace: str, exclude: Sequence[str], environment: str = "") -> Findings:
     """The problems of every environment. The count and the schedules are of the one named."""
-    read = {"": Loader(namespace, exclude).load(tree)}
+    loader = partial(Loader, namespace, exclude, may_fork=True)
+    read = {"": loader().load(tree)}
     _check_known(replace(read[""], environment=environment))
     if len(names := sorted(read[""].environments)) > MAX_ENVIRONMENTS:
         raise VolwardError(
             f"the files name {len(names):,} environments; the limit is {MAX_ENVIRONMENTS}"
         )
-    read |= {name: Loader(namespace, exclude, environment=name).load(tree) for name in names}
+    read |= {name: loader(environment=name).load(tree) for name in names}
     found = {name: _findings(tree, desired, namespace) for name, desired in read.items()}
     problems = environments.merged({name: each.problems for name, each in found.items()})
     problems += environments.shared_disks({name: read[name].specs for name in names})

@@ -1,6 +1,5 @@
 """A parsed file to the volume that the `nomad` CLI would send, or an error where it drops a key."""
 
-from collections import defaultdict
 from collections.abc import Callable
 from sys import intern
 from typing import Any
@@ -55,10 +54,10 @@ _API_NAMES = {
 
 
 def top_level(root: Block) -> Keys:
-    keys: Keys = defaultdict(list)
+    keys: Keys = {}
     for item in root.items:
-        keys[intern(item.key.lower())].append(item)
-    return dict(keys)
+        keys.setdefault(intern(item.key.lower()), []).append(item)
+    return keys
 
 
 def decode(doc: Document, keys: Keys) -> Volume | None:
@@ -95,9 +94,11 @@ def _type(doc: Document, keys: Keys) -> VolumeType | None:
 
 def _only(doc: Document, items: list[Item], winner: int) -> Item:
     """Of a repeated key Nomad takes the first or the last, depending on the key."""
+    if len(items) == 1:
+        return items[0]
     if len({item.key for item in items}) > 1:
         doc.error(items[1].offset, f"{items[1].key} is also set as {items[0].key}; remove one")
-    elif len(items) > 1:
+    else:
         line = doc.line(items[winner].offset)
         doc.warn(items[1].offset, f"{items[1].key} is repeated; Nomad uses the one on line {line}")
     return items[winner]

@@ -32,7 +32,8 @@ _IN_VALUE = re.compile(_SHOUTED)
 _IN_IDENTITY = re.compile(
     _SHOUTED + r"|\$\{|\{\{|\[\[|\$[A-Z]|(?<![A-Za-z])(?:[A-Z]{1,32}_(?:NAME|ID)|CHANGE_?ME)\b"
 )
-_ANY_MARK = re.compile(r"[$%]|__|\[\[|\{\{|_NAME|_ID|CHANGE")  # of those two, and of a reference
+# Of those two, of a reference, and of an escape that may spell one.
+_ANY_MARK = re.compile(r"[$%\\]|__|\[\[|\{\{|_NAME|_ID|CHANGE")
 _IDENTITY = ("id", "name", "namespace", "plugin_id", "external_id", "node_id", "node_pool")
 DOT_NAMES = (".", "..")  # in a URL's path these mean folders
 NAMESPACE = re.compile(r"[a-zA-Z0-9-]{1,128}")
@@ -75,7 +76,7 @@ class Lint:
 
     def _texts(self) -> None:
         # One search over the whole file spares most files the searches of each literal.
-        has_marks = _ANY_MARK.search(" ".join([token.text for token in self.doc.tokens]))
+        has_marks = _ANY_MARK.search(self.doc.text)
         for name, items in self.keys.items():
             if not (has_marks or name in ("secrets", "mount_options")):
                 continue

@@ -24,6 +24,8 @@ _MAX_JOBS = 100
 def read(doc: Document, items: list[Item], *, defaults: bool = False) -> dict[str, Any]:
     """The settings that the block gives, as fields of `Settings`."""
     found: dict[str, Any] = {}
+    if not items:
+        return found
     body = [pair for item in items for each in values.blocks(doc, item) for pair in each]
     for item in values.known(doc, body, (*_READERS, "environment")):
         if item.key in _REPEATABLE and item.key in found:

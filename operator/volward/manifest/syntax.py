@@ -3,7 +3,6 @@
 python-hcl2 would misread HCL1's keys and literals, so it parses a skeleton in which each is
 replaced by its token's number. No user text reaches it or its error messages. Skeletons are made
 for each top-level statement and remembered: a thousand files have only a few dozen of them.
-A statement with nothing nested needs no grammar, which spares most commands the time to load it.
 """
 
 import re
@@ -20,8 +19,6 @@ MAX_DEPTH = 32
 _SHAPES = {"string": "s", "word": "s", "number": "n", "bad": "!"}
 _BRACKET = re.compile(r"[{}\[\]]")
 _TURN = re.compile(r"[{}\[\]]|(?<==).")  # where a statement can end
-_PAIR = re.compile(r"s=(?:s|\[(?:s(?:,s)*,?)?\])")  # a key with a literal, or a list of them
-_FLAT_BLOCK = re.compile(rf"s\{{(?:{_PAIR.pattern})*\}}")
 # For each key, its token's number, where its labels end, and its value.
 _Pairs = tuple[tuple[int, int, "_Outline"], ...]
 _Outline = int | _Pairs | list["_Outline"]
@@ -136,20 +133,6 @@ def _skeleton(shape: str) -> Iterator[str]:
 @lru_cache(maxsize=4096)
 def _outline(shape: str) -> _Pairs | int:
     """The statement's structure in token numbers, or the number of the token that breaks it."""
-    if _PAIR.fullmatch(shape):
-        return _flat_pairs(shape)
-    return ((0, 1, _flat_pairs(shape)),) if _FLAT_BLOCK.fullmatch(shape) else _by_grammar(shape)
-
-
-def _flat_pairs(shape: str) -> _Pairs:
-    def value(start: int, end: int) -> _Outline:
-        return start if shape[start] == "s" else list(range(start + 1, end - 1, 2))
-
-    spans = (found.span() for found in _PAIR.finditer(shape))
-    return tuple((key, key + 1, value(key + 2, end)) for key, end in spans)
-
-
-def _by_grammar(shape: str) -> _Pairs | int:
     import hcl2
     from lark import UnexpectedInput
 

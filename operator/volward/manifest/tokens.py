@@ -11,16 +11,19 @@ import re
 from msgspec import Struct
 
 MAX_TOKENS = 20_000
+HCL_SPACE = r"[ \t\r\n]*+(?:(?:(?:\#|//)[^\n]*|/\*.*?\*/)[ \t\r\n]*+)*+"  # with comments
+WORD = r"[^\W\d][\w.-]*+"
 
-_COMMON = r"""
+_COMMON = rf"""
     (?P<number>-?(?:0[xX][0-9a-fA-F]+|(?:[0-9]+(?:\.[0-9]*)?|\.[0-9]+)(?:[eE][-+]?[0-9]+)?)
                (?![\w.]))
-  | (?P<word>[^\W\d][\w.-]*)
+  | (?P<word>{WORD})
   | (?P<end>\Z)
   | (?P<bad>[\w.]+|.)
 """
 _HCL = re.compile(
-    r"""(?:[ \t\r\n]+|(?:\#|//)[^\n]*|/\*.*?\*/)*+(?:
+    HCL_SPACE
+    + r"""(?:
     (?P<mark>[={}\[\],])
   | (?P<plain>"[^"\\\n$]*")
   | (?P<string>")

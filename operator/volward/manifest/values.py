@@ -4,6 +4,7 @@ import math
 import re
 from collections.abc import Collection, Iterator
 from decimal import Decimal
+from functools import lru_cache
 from sys import intern
 
 from volward.manifest.document import Document, did_you_mean
@@ -33,8 +34,10 @@ def verbatim(doc: Document, item: Item) -> str:
 
 def weak(doc: Document, item: Item, *, secret: bool = False) -> str:
     """A literal as Nomad turns it into a string, which for `true` is "1"."""
+    if isinstance(item.value, Token) and item.value.kind == "string":
+        return intern(item.value.text)
     text = verbatim(doc, item)
-    if not isinstance(item.value, Token) or item.value.kind == "string":
+    if not isinstance(item.value, Token):
         return text
     sent = {"true": "1", "false": "0"}.get(text) or _number(text) or text
     if sent != text:
@@ -43,6 +46,7 @@ def weak(doc: Document, item: Item, *, secret: bool = False) -> str:
     return sent
 
 
+@lru_cache(maxsize=256)
 def _number(text: str) -> str | None:
     digits = text.lstrip("-").lower()
     try:

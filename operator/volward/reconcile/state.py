@@ -46,6 +46,7 @@ class Options:
     policy: Policy = field(default_factory=Policy)
     actor: str = ""  # who runs this process, for the history
     environment: str = ""
+    may_fork: bool = False  # to read a large folder on several cores
 
 
 class _Files(NamedTuple):
@@ -90,7 +91,9 @@ class StateReader:
         self.observer = Observer(nomad)
         self._copy_runs = CopyRunReader(nomad, self.observer.usage)
         namespace, environment = options.policy.namespace, options.environment
-        self.loader = Loader(namespace, options.exclude, environment=environment)
+        self.loader = Loader(
+            namespace, options.exclude, environment=environment, may_fork=options.may_fork
+        )
         self._hidden = HiddenFiles(namespace, environment)
         self._last_versions = LastVersions(namespace, environment)
         self.has_wrong_environment = False  # in the last read

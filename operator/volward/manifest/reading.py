@@ -1,0 +1,103 @@
+"""One file to its spec and its problems."""
+
+import posixpath
+from glob import escape
+from json import dumps
+
+from msgspec import Struct
+from msgspec.structs import replace
+
+from volward.manifest import copies, environments, opaque
+from volward.manifest import settings as volward_block
+from volward.manifest.decode import Keys, decode, top_level
+from volward.manifest.defaults import Defaults
+from volward.manifest.document import Document, unreadable
+from volward.manifest.environments import Overlay
+from volward.manifest.lint import TEMPLATE_MARK, Lint
+from volward.model.spec import Problem, Spec
+from volward.source.tree import File
+
+
+class Reading(Struct, frozen=True):
+    """What one file came to. A file that is no volume file has nothing."""
+
+    spec: Spec | None = None
+    problems: tuple[Problem, ...] = ()
+    valid: bool = False
+    unreadable: bool = False  # says nothing of the content, so it is not remembered
+    is_opaque: bool = False
+    environments: tuple[tuple[str, int], ...] = ()  # each with its line
+
+
+class Reader(Struct, frozen=True):
+    namespace: str  # for files that name none
+    environment: str
+    lint: bool
+
+    def read(self, file: File, defaults: Defaults, certain: bool) -> Reading:
+        """Unless it is `certain` to be a volume file, it may turn out to be none."""
+        try:
+            doc = Document(file.shown, file.read())
+        except OSError as error:
+            return Reading(problems=(unreadable(file, error),), unreadable=True)
+        if doc.opaque:
+            is_error = certain or opaque.suggests_a_volume(file.path)
+            message = f"{doc.opaque}. If it is no volume file, {_how_to_exclude(file)}"
+            problem = Problem("error" if is_error else "warning", file.shown, 1, 1, message)
+            return Reading(problems=(problem,), is_opaque=True)
+        if not certain and not doc.declares_volume():
+            return Reading()
+        root = doc.parse()
+        keys, blocks = environments.split(doc, top_level(root) if root else {})
+        spec, is_template = None, bool(doc.failed and TEMPLATE_MARK.search(doc.text))
+        if root:
+            overlay = environments.read(doc, blocks.get(self.environment))
+            spec, is_template = self._spec(doc, file, defaults, keys, overlay)
+        problems = sorted(doc.problems, key=lambda problem: (problem.line, problem.column))
+        if doc.failed and is_template:
+            first = next(i for i, each in enumerate(problems) if each.severity == "error")
+            advice = f"If this is a template, {_how_to_exclude(file)}"
+            problems[first] = replace(
+                problems[first], message=f"{problems[first].message}. {advice}"
+            )
+        lines = tuple((name, doc.line(block.offset)) for name, block in blocks.items())
+        return Reading(spec, tuple(problems), valid=not doc.failed, environments=lines)
+
+    def _spec(
+        self, doc: Document, file: File, defaults: Defaults, base: Keys, overlay: Overlay
+    ) -> tuple[Spec | None, bool]:
+        """The file's spec, right or wrong, and whether the file looks like a template."""
+        keys, offsets = environments.laid_over(base, overlay), overlay.offsets
+        volume = decode(doc, keys)
+        is_template = doc.failed and bool(TEMPLATE_MARK.search(doc.text))
+        if volume is None:
+            return None, is_template
+        written = volward_block.read(doc, base.get("volward", []))
+        written |= volward_block.read(doc, overlay.settings)
+        settings = replace(defaults.settings, **written) if written else defaults.settings
+        chosen = {name: each for name, each in defaults.given if name not in overlay.keys}
+        chosen |= environments.given(doc, overlay, ("name_prefix",))
+        volume, overlaid = environments.placed(volume, chosen, settings)
+        overlaid |= {name: f"{doc.name}:{doc.line(offset)}" for name, offset in offsets.items()}
+        if volume.type == "csi" and settings.has_grace:
+            settings = replace(settings, has_grace=False)  # its disk is retired in any case
+        if volume.host_path and not (volume.node_id or settings.per_node):
+            message = "host_path needs node_id or per_node, to say whose path it is"
+            doc.error(keys["host_path"][0].offset, message)
+        if self.lint:
+            lint = Lint(doc, keys, volume, settings, offsets)
+            lint.run()
+            is_template |= lint.is_template
+            volume = replace(volume, namespace=volume.namespace or self.namespace)
+        own = volward_block.places([*overlay.settings, *base.get("volward", [])])
+        places = {name: items[0].offset for name, items in keys.items()} | own
+        lines = {name: doc.line(offset) for name, offset in places.items()}
+        spec = Spec(volume.key, volume, settings, file.shown, file.path, lines, overlaid=overlaid)
+        if self.lint:
+            copies.check(doc, spec, own, places.get("volward", places["type"]))
+        return spec, is_template
+
+
+def _how_to_exclude(file: File) -> str:
+    glob = dumps(escape(posixpath.basename(file.path)), ensure_ascii=False)
+    return f"put in volward.hcl beside it: volward {{ exclude = [{glob}] }}"

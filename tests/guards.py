@@ -232,6 +232,7 @@ GUARDS = {
     "skipped-link-is-unread": ("()", "links: breaks_behind"),
     "behind-a-link-is-kept": ("{}", "links: moves_behind"),
     # What is used again
+    "unchanged-is-as-recorded": ("False", "unchanged: two_changes"),
     "changed-is-planned-again": ("set()", "incremental: any_history"),
     "changed-is-read-again": ("self._seen", "loop: drift_and"),
     # Retired disks

@@ -15,6 +15,7 @@ from pathlib import Path
 
 import psutil
 import pytest
+from urllib3 import HTTPConnectionPool
 
 from sandbox import binary
 from sandbox.agent import Agent
@@ -24,7 +25,7 @@ from support.files import csi_file
 from support.proxy import Proxy
 from support.tls import certificates
 from volward.cluster.client import Nomad
-from volward.cluster.connection import MAX_IDLE_CONNECTIONS
+from volward.cluster.connection import MAX_IDLE_CONNECTIONS, Connection
 from volward.cluster.errors import NomadError
 
 
@@ -127,6 +128,40 @@ def test_a_unix_socket(site):
         site.diff(NOMAD_ADDR=None, NOMAD_UNIX_ADDR=f"unix://{path}").expect(0)
         server.shutdown()
     assert site.ids() == ["db"]
+
+
+@pytest.mark.parametrize(
+    ("address", "is_local"),
+    [
+        ("unix:///run/api.sock", True),
+        ("http://localhost:4646", True),
+        ("https://[::1]", True),
+        ("http://localhost.example", False),
+        ("https://192.0.2.1:4646", False),
+    ],
+)
+def test_which_agents_are_local(address, is_local):
+    assert Connection.from_env({"NOMAD_ADDR": address}).is_local == is_local
+
+
+@pytest.mark.parametrize("is_local", [True, False])
+def test_lists_and_the_ledger_come_compressed_over_a_network(site, monkeypatch, is_local):
+    compressed, urlopen = set(), HTTPConnectionPool.urlopen
+
+    def watched(pool, method, url, *arguments, **options):
+        response = urlopen(pool, method, url, *arguments, **options)
+        if response.headers.get("Content-Encoding") == "gzip":
+            compressed.add((method, url.partition("?")[0]))
+        return response
+
+    site.csi()
+    monkeypatch.setattr(Connection, "is_local", is_local)
+    monkeypatch.setattr(HTTPConnectionPool, "urlopen", watched)
+    site.apply().expect(0)
+    site.diff().expect(0)
+    large = {("GET", "/v1/volumes"), ("GET", f"/v1/var/volward/{site.ns}/ledger/0")}
+    small = {("GET", "/v1/volume/csi/db"), ("PUT", "/v1/volume/csi/db/create")}
+    assert compressed & (large | small) == (set() if is_local else large)
 
 
 def test_every_request_has_the_region_and_the_login(site, proxy):

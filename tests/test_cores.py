@@ -17,7 +17,9 @@ PRELUDE = """
 import json, os, signal, sys, threading, time
 from volward.manifest import cores
 os.sched_getaffinity = lambda pid: range(3)
-PARENT, CALLS = os.getpid(), [(number,) for number in range(1600)]
+PARENT = os.getpid()
+def for_each(function):
+    return cores.in_shares(lambda share: list(map(function, share)), range(1600))
 def work(number):
     return number, os.getpid()
 """
@@ -58,12 +60,10 @@ os.fork = fork
         (DIES, 2),
         (CANNOT_FORK, 1),
     ],
-    ids=["three-cores", "one-core", "few-calls", "beside-a-thread", "child-dies", "cannot-fork"],
+    ids=["three-cores", "one-core", "few-items", "beside-a-thread", "child-dies", "cannot-fork"],
 )
-def test_each_call_has_its_result_in_order(before, processes):
-    numbers, pids = zip(
-        *printed(f"{before}\nprint(json.dumps(cores.starmap(work, CALLS)))"), strict=True
-    )
+def test_each_item_has_its_result_in_order(before, processes):
+    numbers, pids = zip(*printed(f"{before}\nprint(json.dumps(for_each(work)))"), strict=True)
     assert numbers == tuple(range(1600))
     assert len(set(pids)) == processes
 
@@ -71,7 +71,7 @@ def test_each_call_has_its_result_in_order(before, processes):
 def test_an_error_in_a_child_is_raised_in_the_parent():
     script = """
         try:
-            cores.starmap(lambda number: 1 / (number - 1500), CALLS)
+            for_each(lambda number: 1 / (number - 1500))
         except ZeroDivisionError as error:
             print(json.dumps(str(error)))
     """
@@ -87,7 +87,7 @@ def test_no_child_is_left_and_none_prints(how):
                 time.sleep(60)
             return str(number) * 1000  # more than a pipe holds
         try:
-            cores.starmap(slow, CALLS)
+            for_each(slow)
         except KeyboardInterrupt:
             pass
     """

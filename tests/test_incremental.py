@@ -31,7 +31,7 @@ class Compared:
     def __call__(self, inputs):
         earlier = self.memo.decisions
         partial, self.memo = replan(inputs, self.memo)
-        assert partial == plan(inputs)
+        assert partial == plan(inputs) == replan(inputs, Memo())[0]
         self.spared += sum(earlier.get(each.key) is each for each in partial.decisions)
         return partial
 

@@ -120,7 +120,8 @@ for _command in (
 
 
 def main() -> None:
-    gc.set_threshold(50_000)  # by default a tenth of a large diff goes into looking for cycles
+    # By default a tenth of a large diff goes into looking for cycles.
+    gc.set_threshold(50_000, 100)
     streams.prepare()
     try:
         volward(prog_name="volward")

@@ -48,19 +48,20 @@ def diff(paths: tuple[str, ...], form: str, **flags: Any) -> None:
       volward diff volumes/ --prune --format markdown > comment.md
     """
     from volward.commands.diff import with_prune_warning
-    from volward.plan import plan
+    from volward.plan.incremental import Memo, replan
     from volward.report import markdown
     from volward.report.phrases import printable
 
     try:
         tree = options.tree(paths, flags)
         reader = options.state_reader(flags, dry_run=True)
-        planned = with_prune_warning(reader, plan(reader.read(lambda _: tree)))
+        plan, _ = replan(reader.read(lambda _: tree), Memo())
+        plan = with_prune_warning(reader, plan)
     except VolwardError as error:
         if form == "markdown" and (name := flags["environment"]):  # the comment has others too
             output.say(markdown.document(f"`{name}`: no plan", [[f"! {printable(str(error))}"]]))
         raise
-    output.conclude(planned, form, flags["plans_in_comment"])
+    output.conclude(plan, form, flags["plans_in_comment"])
 
 
 @click.command()

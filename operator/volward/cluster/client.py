@@ -47,7 +47,6 @@ RETRY_FOR = 8
 MAX_VOLUME_CALLS = MAX_CONNECTIONS - 16  # the rest is for watches, reads and leases
 _LOG_TIMEOUT = 3.0  # it comes from the node
 _ONE_ATTEMPT = urllib3.Retry(False)
-_GZIP = {"Accept-Encoding": "gzip"}  # for large answers only: Nomad compresses the smallest too
 _JSON = {"Content-Type": "application/json"}
 
 
@@ -131,6 +130,8 @@ class Nomad:
         self._connection = connection = Connection.from_env(env)
         self.address = connection.address
         self._prefix = urlsplit(connection.base).path + "/v1/"
+        # If asked, Nomad compresses any answer. That pays only for a large one, over a network.
+        self._for_large = {} if connection.is_local else {"Accept-Encoding": "gzip"}
         self._in_flight = threading.Semaphore(MAX_CONNECTIONS)
         # Held around a volume's last checks and its write, so that no wait comes between them.
         self.volume_calls = threading.Semaphore(MAX_VOLUME_CALLS)
@@ -204,7 +205,7 @@ class Nomad:
         **params: Any,
     ) -> Reply:
         """One attempt at a route, or with a parameter, that python-nomad has no method for."""
-        own = {**(_GZIP if body is None else _JSON), **(headers or {})}
+        own = {**(self._for_large if body is None else _JSON), **(headers or {})}
         data = None if body is None else json.dumps(body).encode()
         response = self._request(method.upper(), path, params, timeout, own, data)
         if not is_success(response.status, response.data):
@@ -223,7 +224,8 @@ class Nomad:
     @repeatable
     def read(self, path: str, shape: type[T], *, large: bool = False, **params: str) -> T | None:
         """One object, or None if Nomad says that there is none."""
-        response = self._request("GET", path, params, READ_TIMEOUT, _GZIP if large else None)
+        headers = self._for_large if large else None
+        response = self._request("GET", path, params, READ_TIMEOUT, headers)
         if is_success(response.status, response.data):
             return Reply(response.data, 0).parse(shape)
         failure = _error(self._connection, response.status, response.data)

@@ -63,6 +63,10 @@ class Connection:
     def is_socket(self) -> bool:
         return self.address.startswith("unix://")
 
+    @property
+    def is_local(self) -> bool:
+        return urlsplit(self.base).hostname in ("localhost", "127.0.0.1", "::1")
+
 
 def _headers(token: str, login: str | None) -> dict[str, str]:
     if not (token.isascii() and token.isprintable()):

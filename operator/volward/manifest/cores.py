@@ -1,7 +1,6 @@
 """Sharing the reading of many files with forked processes, since threads would use one core."""
 
 import gc
-import itertools
 import os
 import signal
 import sys
@@ -9,21 +8,23 @@ import threading
 from collections.abc import Callable, Iterator, Sequence
 from contextlib import ExitStack, contextmanager, suppress
 from functools import partial
-from typing import TYPE_CHECKING, Any, TypeVar, cast
+from itertools import pairwise
+from typing import TYPE_CHECKING, TypeVar, cast
 
 if TYPE_CHECKING:
     from multiprocessing.connection import Connection
 
 T = TypeVar("T")
+U = TypeVar("U")
 MOST_PROCESSES = 4
 LEAST_SHARE = 500  # a smaller one would not pay for its process
 
 
-def starmap(function: Callable[..., T], calls: Sequence[tuple[Any, ...]]) -> list[T]:
-    """Like `itertools.starmap`, for a function that changes nothing."""
-    count = max(1, min(_usable_cores(), MOST_PROCESSES, len(calls) // LEAST_SHARE))
-    bounds = itertools.pairwise(len(calls) * number // count for number in range(count + 1))
-    own, *others = (partial(_each, function, calls[start:end]) for start, end in bounds)
+def in_shares(function: Callable[[Sequence[U]], list[T]], items: Sequence[U]) -> list[T]:
+    """The same as `function(items)`, if that takes each item by itself and changes nothing."""
+    count = max(1, min(_usable_cores(), MOST_PROCESSES, len(items) // LEAST_SHARE))
+    bounds = pairwise(len(items) * number // count for number in range(count + 1))
+    own, *others = (partial(function, items[start:end]) for start, end in bounds)
     with ExitStack() as stack:
         awaited = [stack.enter_context(_in_a_child(work)) for work in others]
         return own() + [result for share in awaited for result in share()]
@@ -34,10 +35,6 @@ def _usable_cores() -> int:
     if sys.platform != "linux" or threading.active_count() > 1:
         return 1
     return len(os.sched_getaffinity(0))
-
-
-def _each(function: Callable[..., T], calls: Sequence[tuple[Any, ...]]) -> list[T]:
-    return list(itertools.starmap(function, calls))
 
 
 @contextmanager

@@ -33,7 +33,7 @@ _IN_IDENTITY = re.compile(
     _SHOUTED + r"|\$\{|\{\{|\[\[|\$[A-Z]|(?<![A-Za-z])(?:[A-Z]{1,32}_(?:NAME|ID)|CHANGE_?ME)\b"
 )
 # Of those two, of a reference, and of an escape that may spell one.
-_ANY_MARK = re.compile(r"[$%\\]|__|\[\[|\{\{|_NAME|_ID|CHANGE")
+_MARKS = ("$", "%", "__", "[[", "{{", "_NAME", "_ID", "CHANGE", "\\")
 _IDENTITY = ("id", "name", "namespace", "plugin_id", "external_id", "node_id", "node_pool")
 DOT_NAMES = (".", "..")  # in a URL's path these mean folders
 NAMESPACE = re.compile(r"[a-zA-Z0-9-]{1,128}")
@@ -75,8 +75,8 @@ class Lint:
         self.doc.error(next(overlaid, at_key), message)
 
     def _texts(self) -> None:
-        # One search over the whole file spares most files the searches of each literal.
-        has_marks = _ANY_MARK.search(self.doc.text)
+        # A look at the whole file spares most files the searches of each literal.
+        has_marks = any(mark in self.doc.text for mark in _MARKS)
         for name, items in self.keys.items():
             if not (has_marks or name in ("secrets", "mount_options")):
                 continue

@@ -4,13 +4,12 @@ import posixpath
 from collections import defaultdict
 from collections.abc import Collection, Hashable, Iterator, Sequence
 from fnmatch import fnmatchcase
-from itertools import starmap
 
 from msgspec import Struct
 
 from volward.manifest import cores, environments
 from volward.manifest.defaults import Defaults, Folders
-from volward.manifest.reading import Reader, Reading
+from volward.manifest.reading import Reader, Reading, Wanted
 from volward.model.spec import Desired, Problem, Spec
 from volward.model.volume import Key
 from volward.source.tree import DEFAULTS_FILE, File, Tree
@@ -43,7 +42,7 @@ class Loader:
         self._environment = environment
         self._exclude = exclude
         self._may_fork = may_fork
-        self._readings: dict[str, _Memo] = {}
+        self._memos: dict[str, _Memo] = {}
         self.read_failed = False  # in the last load, so the same tree may load differently
 
     def load(self, tree: Tree, known: Collection[str] = ()) -> Desired:
@@ -58,7 +57,9 @@ class Loader:
         held: list[Spec] = []
         unread, uncommitted = set(tree.unread), set(tree.uncommitted)
         valid: list[Spec] = []
-        for file, defaults, reading in self._read(tree, folders, known, paths):
+        for file, memo in self._read(tree, folders, known, paths):
+            defaults, reading = memo.defaults, memo.reading
+            self.read_failed |= reading.unreadable
             if defaults.uncommitted:
                 uncommitted.add(file.path)
             may_be_excluded = (self._exclude or defaults.excludes) and not file.named
@@ -104,31 +105,28 @@ class Loader:
 
     def _read(
         self, tree: Tree, folders: Folders, known: Collection[str], paths: Collection[str]
-    ) -> Iterator[tuple[File, Defaults, Reading]]:
+    ) -> list[tuple[File, _Memo]]:
         """Every file but a volward.hcl, from memory where nothing about it has changed."""
         # After a move of the whole folder, only the file's name is left to go by.
         gone = (path for path in known if path not in paths)
         moved = {posixpath.basename(path) for path in gone if not tree.origin.holds(path)}
-        memos, self._readings = self._readings, {}
-        files, unread = [], []
+        memos, files, wanted = dict(self._memos), [], []
         for file in tree.files:
             folder, slash, name = file.path.rpartition("/")
-            if name != DEFAULTS_FILE:
-                files.append(file)
-                certain = file.named or file.path in known or name in moved
-                asked = file, folders.defaults(folder or slash), certain
-                if not ((memo := memos.get(file.path)) and memo.holds_for(*asked)):
-                    unread.append(asked)
-        read = (cores.starmap if self._may_fork else starmap)(self._reader.read, unread)
-        for (file, defaults, certain), reading in zip(unread, read, strict=True):
+            if name == DEFAULTS_FILE:
+                continue
+            files.append(file)
+            defaults = folders.defaults(folder or slash)
+            certain = file.named or file.path in known or name in moved
+            if not ((memo := memos.get(file.path)) and memo.holds_for(file, defaults, certain)):
+                wanted.append(Wanted(file, defaults, certain))
+        read = self._reader.read
+        readings = cores.in_shares(read, wanted) if self._may_fork else read(wanted)
+        for (file, defaults, certain), reading in zip(wanted, readings, strict=True):
             memos[file.path] = _Memo(file.stamp, defaults, certain, reading)
-        for file in files:
-            memo = memos[file.path]
-            if memo.reading.unreadable:
-                self.read_failed = True
-            else:
-                self._readings[file.path] = memo
-            yield file, memo.defaults, memo.reading
+        found = [(file, memos[file.path]) for file in files]
+        self._memos = {file.path: memo for file, memo in found if not memo.reading.unreadable}
+        return found
 
     def _skipped_links(self, tree: Tree, folders: Folders) -> Iterator[Problem]:
         for path, problem in tree.skipped:

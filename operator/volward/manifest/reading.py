@@ -1,8 +1,10 @@
 """One file to its spec and its problems."""
 
 import posixpath
+from collections.abc import Sequence
 from glob import escape
 from json import dumps
+from typing import NamedTuple
 
 from msgspec import Struct
 from msgspec.structs import replace
@@ -16,6 +18,16 @@ from volward.manifest.environments import Overlay
 from volward.manifest.lint import TEMPLATE_MARK, Lint
 from volward.model.spec import Problem, Spec
 from volward.source.tree import File
+
+_AT_ONCE = 16  # system calls between every two files make the parsing a seventh slower
+
+
+class Wanted(NamedTuple):
+    """A file to read."""
+
+    file: File
+    defaults: Defaults
+    certain: bool  # that it is a volume file
 
 
 class Reading(Struct, frozen=True):
@@ -34,12 +46,18 @@ class Reader(Struct, frozen=True):
     environment: str
     lint: bool
 
-    def read(self, file: File, defaults: Defaults, certain: bool) -> Reading:
-        """Unless it is `certain` to be a volume file, it may turn out to be none."""
-        try:
-            doc = Document(file.shown, file.read())
-        except OSError as error:
-            return Reading(problems=(unreadable(file, error),), unreadable=True)
+    def read(self, wanted: Sequence[Wanted]) -> list[Reading]:
+        readings: list[Reading] = []
+        for start in range(0, len(wanted), _AT_ONCE):
+            batch = wanted[start : start + _AT_ONCE]
+            readings += map(self._reading, batch, [_content(each.file) for each in batch])
+        return readings
+
+    def _reading(self, wanted: Wanted, content: bytes | Problem) -> Reading:
+        file, defaults, certain = wanted
+        if isinstance(content, Problem):
+            return Reading(problems=(content,), unreadable=True)
+        doc = Document(file.shown, content)
         if doc.opaque:
             is_error = certain or opaque.suggests_a_volume(file.path)
             message = f"{doc.opaque}. If it is no volume file, {_how_to_exclude(file)}"
@@ -96,6 +114,13 @@ class Reader(Struct, frozen=True):
         if self.lint:
             copies.check(doc, spec, own, places.get("volward", places["type"]))
         return spec, is_template
+
+
+def _content(file: File) -> bytes | Problem:
+    try:
+        return file.read()
+    except OSError as error:
+        return unreadable(file, error)
 
 
 def _how_to_exclude(file: File) -> str:

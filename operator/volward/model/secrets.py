@@ -64,7 +64,7 @@ def has_hidden(volume: Volume) -> bool:
 
 def masked(volume: Volume) -> Volume:
     """The form that the ledger may keep: references stay, and literal secrets go."""
-    if not volume.secrets and not volume.mount_flags:
+    if not has_hidden(volume):
         return volume
     return replace(
         volume,

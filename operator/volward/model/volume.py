@@ -123,9 +123,11 @@ class Volume(
         path = told.get("subdir") or told.get("folder", "")
         if not path and self.external_id.count("#") >= 3:  # as the NFS and SMB drivers spell it
             server, share, path = self.external_id.split("#")[:3]
+        if not path:
+            return ()
         parts = filter(None, f"{share}/{path}".split("/"))
         # Two plugins that name one server can hand out the same folder.
-        return ("" if server else self.plugin_id, server, *parts) if path else ()
+        return "" if server else self.plugin_id, server, *parts
 
     def overlaps(self, other: "Volume") -> bool:
         """Whether deleting one of the two would erase data of the other."""

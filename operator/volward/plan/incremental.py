@@ -15,6 +15,7 @@ from volward.model.decision import Decision, Plan
 from volward.model.restart import shared_key
 from volward.model.snapshot import Standing
 from volward.model.volume import Key, Volume
+from volward.plan import unchanged
 from volward.plan.inputs import PlanInputs
 from volward.plan.planner import plan
 from volward.plan.snapshots import keep
@@ -34,7 +35,7 @@ class Memo(NamedTuple):
 
 def replan(inputs: PlanInputs, memo: Memo) -> tuple[Plan, Memo]:
     if memo.inputs is None or _common_facts(memo.inputs) != _common_facts(inputs):
-        memo = Memo(inputs)
+        memo = _from_the_ledger(inputs)
     assert memo.inputs
     changed = _changed(memo.inputs, inputs)  # guard: changed-is-planned-again
     changed |= {*_sharing(memo, memo.inputs, inputs, changed), *_involved(inputs)}
@@ -56,6 +57,18 @@ def replan(inputs: PlanInputs, memo: Memo) -> tuple[Plan, Memo]:
         if folder := disk.folder:
             folders[folder] = decision.key
     return whole, Memo(inputs, at_rest, standings, folders)
+
+
+def _from_the_ledger(inputs: PlanInputs) -> Memo:
+    """Where no earlier plan holds, the ledger tells of most volumes that they are at rest."""
+    decisions, folders = {}, {}
+    for spec in inputs.desired.specs:
+        decision = unchanged.decide(inputs, spec)
+        if decision and (disk := _own_disk(inputs, spec.key)):
+            decisions[spec.key] = decision
+            if folder := disk.folder:
+                folders[folder] = spec.key
+    return Memo(inputs, decisions, folders=folders)
 
 
 def _common_facts(inputs: PlanInputs) -> tuple[object, ...]:

@@ -414,5 +414,5 @@ class PlanInputs:
         return self.cluster.usage.get(namespace, _NOBODY)
 
     def plugin(self, name: str) -> Plugin:
-        found = self.cluster.plugins.get(name, Plugin(name, f"plugin {name} is not running"))
+        found = self.cluster.plugins.get(name) or Plugin(name, f"plugin {name} is not running")
         return Plugin(name, found.reason) if isinstance(found, Unknown) else found

@@ -341,3 +341,15 @@ def test_a_per_alloc_job_that_nomad_does_not_count_gets_its_volume_back(site, pr
         before[key] for key in ("Name", "HostPath", "RequestedCapabilities")
     ]
     assert Path(after["HostPath"]).exists()
+
+
+def test_a_retired_volume_whose_plugin_tells_no_size_is_shown_with_none(site):
+    stories.begin(site)
+    site.host(volward=WRITTEN, plugin_id="mkdir")
+    site.apply().expect(0)
+    site.remove("data")
+    site.apply("--prune").expect(0)
+    (row,) = site.run("retired", "list", "--format=json").json["retired"]
+    shown = site.run("show", site.name("data"), site.folder).out
+    assert row["id"] in shown
+    assert "0 B" not in shown

@@ -166,7 +166,10 @@ def lines(shown: Detail) -> list[str]:
     ]
     head = "", "FIELD", "FILE" if shown.is_declared else "LAST APPLIED", "LIVE"
     cells = [("~" * each.differs, each.name, each.file, each.live) for each in shown.fields]
-    retired = [(r.id, r.disk, size(r.size), moment(r.since), r.kept_until) for r in shown.retired]
+    retired = [
+        (r.id, r.disk, size(r.size) if r.size else "", moment(r.since), r.kept_until)
+        for r in shown.retired
+    ]
     sections: tuple[Sequence[str], ...] = (
         text.table([fact for fact in facts if fact[1]]),
         text.table([head, *cells]) if cells else [],

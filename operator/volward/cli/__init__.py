@@ -3,7 +3,6 @@
 import gc
 import os
 import sys
-import threading
 from collections.abc import Iterator
 from contextlib import contextmanager
 from typing import Any
@@ -126,13 +125,8 @@ def main() -> None:
     try:
         volward(prog_name="volward")
     except SystemExit as end:
-        if any(
-            not each.daemon and each is not threading.main_thread()
-            for each in threading.enumerate()
-        ):
-            # A worker may wait minutes for a plugin. Nomad finishes that call without us.
-            sys.stdout.flush()
-            sys.stderr.flush()
-            os._exit(int(end.code or 0))
-        gc.freeze()  # spares Python's last search for cycles, which takes 0.1 s
-        raise
+        # Python's own exit would wait for a worker whose plugin takes minutes, though Nomad
+        # finishes that call without us. It would also spend 0.1 s on freeing a large plan.
+        sys.stdout.flush()
+        sys.stderr.flush()
+        os._exit(int(end.code or 0))

@@ -19,7 +19,7 @@ from volward.manifest.lint import TEMPLATE_MARK, Lint
 from volward.model.spec import Problem, Spec
 from volward.source.tree import File
 
-_AT_ONCE = 16  # system calls between every two files make the parsing a seventh slower
+_AT_ONCE = 32  # system calls between every two files make the parsing a seventh slower
 
 
 class Wanted(NamedTuple):

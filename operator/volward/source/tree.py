@@ -62,4 +62,6 @@ NO_FILES = Tree((), Origin("", ()))
 
 def valid_text(name: str) -> str:
     """Spells each byte that is not UTF-8 as `\\xNN`, so that the name can be stored and shown."""
+    if name.isascii():
+        return name
     return name.encode(errors="surrogateescape").decode(errors="backslashreplace")

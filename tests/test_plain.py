@@ -1,6 +1,7 @@
 """The usual file is read without the grammar, and to the same tree."""
 
 import random
+import re
 import subprocess
 import sys
 from pathlib import Path
@@ -10,6 +11,7 @@ import pytest
 from support.files import csi_file
 from support.generated import decoded, is_read_plainly
 from test_fuzz import as_typed
+from volward.manifest import plain, tokens
 from volward.manifest.syntax import MAX_DEPTH
 from volward.manifest.tokens import MAX_TOKENS
 
@@ -53,6 +55,21 @@ def test_a_plain_file_has_the_same_limit_of_tokens():
     pairs = "".join(f"k{number} = 1\n" for number in range(MAX_TOKENS // 3))
     (problem,) = decoded(f"{csi_file()}parameters {{\n{pairs}}}".encode()).problems
     assert problem.message == "more than 20,000 tokens"
+
+
+@pytest.mark.parametrize("module", [plain, tokens])
+def test_each_group_with_a_possessive_repeat_is_atomic(module):
+    """Otherwise Python 3.11.2, which Debian 12 has, takes an unclosed `/*` for a whole comment."""
+    repeated = []
+    for pattern in (each.pattern for each in vars(module).values() if isinstance(each, re.Pattern)):
+        opened = []
+        for mark in re.findall(r"\\.|\((?:\?>)?|\)(?:[*+?]\+)?", pattern):
+            if mark[0] == "(":
+                opened.append(mark)
+            elif mark[0] == ")":
+                group = opened.pop()
+                repeated += [group] * mark.endswith("+")
+    assert set(repeated) == {"(?>"}
 
 
 def test_the_examples_do_not_load_the_grammar():

@@ -9,7 +9,7 @@ import re
 from volward.manifest.syntax import MAX_DEPTH, Block, Item, Value
 from volward.manifest.tokens import HCL_SPACE, WORD, Token
 
-_TEXT = r'[^"\\\n$]*+(?:\$\{[^"\\\n{}]*+\}[^"\\\n$]*+)*+'  # what stands for itself in a string
+_TEXT = r'[^"\\\n$]*+(?>\$\{[^"\\\n{}]*+\}[^"\\\n$]*+)*+'  # what stands for itself in a string
 _GAP = r"[ \t\n]*+"
 _BOOLEAN = r"(?:true|false)(?![\w.-])"
 _STRING = re.compile(f'"({_TEXT})"')
@@ -19,7 +19,7 @@ _PART = re.compile(
           = {_GAP} (?: (?P<string> "{_TEXT}" )
                      | (?P<number> [0-9]++ (?![\w.]) )
                      | (?P<word> {_BOOLEAN} )
-                     | (?P<list> \[ {_GAP} (?: "{_TEXT}" {_GAP} (?: , {_GAP} | (?=\]) ) )*+ \] )
+                     | (?P<list> \[ {_GAP} (?> "{_TEXT}" {_GAP} (?: , {_GAP} | (?=\]) ) )*+ \] )
                    ) ,?
         | (?P<block> (?: = | "(?P<label>{_TEXT})" )? {_GAP} \{{ )
       )

@@ -11,7 +11,9 @@ import re
 from msgspec import Struct
 
 MAX_TOKENS = 20_000
-HCL_SPACE = r"[ \t\r\n]*+(?:(?:(?:\#|//)[^\n]*|/\*.*?\*/)[ \t\r\n]*+)*+"  # with comments
+# A group that `*+` repeats must be atomic, `(?>…)`, or Python before 3.11.5 keeps a part of the
+# repeat that failed.
+HCL_SPACE = r"[ \t\r\n]*+(?>(?:(?:\#|//)[^\n]*|/\*.*?\*/)[ \t\r\n]*+)*+"  # with comments
 WORD = r"[^\W\d][\w.-]*+"
 
 _COMMON = rf"""
@@ -35,14 +37,14 @@ _HCL = re.compile(
     re.VERBOSE | re.DOTALL,
 )
 _JSON = re.compile(
-    r"""[ \t\r\n]*+(?:(?P<mark>[:{}\[\],])|(?P<json>"(?:[^"\\\n]|\\[^\n])*+"?)|""" + _COMMON + ")",
+    r"""[ \t\r\n]*+(?:(?P<mark>[:{}\[\],])|(?P<json>"(?>[^"\\\n]|\\[^\n])*+"?)|""" + _COMMON + ")",
     re.VERBOSE | re.DOTALL,
 )
 _STRING_PART = re.compile(
     r"""[^"\\\n$]+|\$\{?|\\(?:[abfnrtv\\"]|[0-3][0-7]{2}|x[0-9a-fA-F]{2}"""
     r"""|u[0-9a-fA-F]{4}|U[0-9a-fA-F]{8})"""
 )
-_JSON_START = re.compile(r"(?:\s+|(?:#|//)[^\n]*)*+\{")
+_JSON_START = re.compile(r"(?>\s+|(?:#|//)[^\n]*)*+\{")
 _BRACE = re.compile(r"[{}]")
 _ESCAPES = dict(zip('abfnrtv\\"', '\a\b\f\n\r\t\v\\"', strict=True))
 _HINTS = {

@@ -102,6 +102,27 @@ def test_no_child_is_left_and_none_prints(how):
     eventually(lambda: not any(map(_is_running, children)), "the children to end")
 
 
+def test_sigterm_ends_a_child_that_hangs_and_runs_no_handler_there():
+    script = """
+        signal.signal(signal.SIGTERM, lambda *_: print("handled", file=sys.stderr))
+        def hang(number):
+            if os.getpid() != PARENT:
+                os.write(1, b"\\n")
+                time.sleep(600)
+        print(len(for_each(hang)))
+    """
+    process = start(script)
+    assert process.stdout.read(2) == "\n\n"
+    children = psutil.Process(process.pid).children()
+    try:
+        for child in children:
+            child.terminate()
+        assert process.communicate(timeout=30) == ("1600\n", "")
+    finally:
+        for child in filter(_is_running, children):
+            child.kill()
+
+
 def _is_running(process):
     try:
         return process.status() != psutil.STATUS_ZOMBIE

@@ -63,7 +63,7 @@ def _findings(tree: Tree, desired: Desired, namespace: str) -> Findings:
 def render(
     tree: Tree, exclude: Sequence[str], environment: str = ""
 ) -> tuple[list[dict[str, Any]], tuple[Problem, ...]]:
-    desired = Loader("", exclude, lint=False, environment=environment).load(tree)
+    desired = Loader("", exclude, lint=False, environment=environment, may_fork=True).load(tree)
     _check_known(desired)
     rendered = []
     for spec in sorted(desired.specs, key=lambda spec: spec.file):

@@ -64,7 +64,7 @@ def _in_a_child(work: Callable[[], T]) -> Iterator[Callable[[], T]]:
 
 @contextmanager
 def _signals_blocked() -> Iterator[None]:
-    """In a child they stay so, which leaves Ctrl-C to the parent alone."""
+    """So that no handler of the parent's runs in a child. Ctrl-C stays blocked there."""
     before = signal.pthread_sigmask(signal.SIG_BLOCK, (signal.SIGINT, signal.SIGTERM))
     try:
         yield
@@ -73,6 +73,8 @@ def _signals_blocked() -> Iterator[None]:
 
 
 def _serve(work: Callable[[], object], reader: "Connection", writer: "Connection") -> None:
+    signal.signal(signal.SIGTERM, signal.SIG_DFL)
+    signal.pthread_sigmask(signal.SIG_UNBLOCK, (signal.SIGTERM,))
     reader.close()  # or the write would wait for ever once the parent was killed
     gc.disable()  # a search for cycles would copy all of the parent's memory
     with suppress(Exception):  # the parent meets the same error, and reports it

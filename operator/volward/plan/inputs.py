@@ -60,7 +60,7 @@ class PlanInputs:
     # Of the jobs whose stop the ledger has. None is one that Nomad lacks.
     jobs: Mapping[JobKey, JobState | Unknown | None] = field(default_factory=dict)
     hidden_freeze: str = ""  # its path, if the token may not read it
-    at_rest: Mapping[Key, Decision] = field(default_factory=dict)  # an earlier plan's, which hold
+    at_rest: Mapping[Key, Decision] = field(default_factory=dict)  # in sync, so not planned
 
     @property
     def freeze(self) -> Freeze | None:

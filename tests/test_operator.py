@@ -7,6 +7,7 @@ import signal
 from functools import partial
 from pathlib import Path
 
+import psutil
 import pytest
 import requests
 from prometheus_client.parser import text_string_to_metric_families
@@ -163,8 +164,15 @@ def test_the_shipped_job_with_the_shipped_policy(own_cluster, new_site):
 
     (allocation,) = [each for each in cluster.running("volward") if each["ID"][:8] in leader]
     (agent,) = [each for each in cluster.clients if each.name == allocation["NodeName"]]
-    (process,) = [each for each in agent.processes() if each.cmdline()[-2:] == ["volward", "run"]]
+    process = next(filter(is_the_loop, agent.processes()))
     assert process.environ()["VOLWARD_KNOWN_HOSTS"].endswith("secrets/known_hosts")
     process.send_signal(signal.SIGKILL)
     grow_to(3)
     eventually(lambda: len(cluster.running("volward")) == 3, "the killed copy to be back")
+
+
+def is_the_loop(process):
+    try:
+        return process.cmdline()[-2:] == ["volward", "run"]
+    except psutil.NoSuchProcess:  # a git that has ended meanwhile
+        return False

@@ -9,6 +9,7 @@ import textwrap
 import psutil
 import pytest
 
+from sandbox.agent import is_alive
 from sandbox.cluster import eventually
 from support.files import csi_file
 
@@ -99,7 +100,7 @@ def test_no_child_is_left_and_none_prints(how):
     for each in [*children, parent] if how == "ctrl-c" else [parent]:
         each.send_signal(signal.SIGINT if how == "ctrl-c" else signal.SIGKILL)
     assert process.communicate(timeout=60) == ("", "")
-    eventually(lambda: not any(map(_is_running, children)), "the children to end")
+    eventually(lambda: not any(map(is_alive, children)), "the children to end")
 
 
 def test_sigterm_ends_a_child_that_hangs_and_runs_no_handler_there():
@@ -119,15 +120,8 @@ def test_sigterm_ends_a_child_that_hangs_and_runs_no_handler_there():
             child.terminate()
         assert process.communicate(timeout=30) == ("1600\n", "")
     finally:
-        for child in filter(_is_running, children):
+        for child in filter(is_alive, children):
             child.kill()
-
-
-def _is_running(process):
-    try:
-        return process.status() != psutil.STATUS_ZOMBIE
-    except psutil.NoSuchProcess:
-        return False
 
 
 def test_a_folder_is_read_alike_on_several_cores(tmp_path):

@@ -117,11 +117,11 @@ class Agent:
             self._process.wait()
             self._process = None
         deadline = time.monotonic() + 2
-        while any(map(_is_alive, frozen)) and time.monotonic() < deadline:
+        while any(map(is_alive, frozen)) and time.monotonic() < deadline:
             time.sleep(0.01)
 
 
-def _is_alive(process: psutil.Process) -> bool:
+def is_alive(process: psutil.Process) -> bool:
     """An orphan that has ended stays listed until init collects it, which can take seconds."""
     try:
         # The main thread can end before the others, which still hold the process's ports.

@@ -2,7 +2,6 @@
 
 import os
 import re
-import time
 from collections.abc import Callable
 from typing import TYPE_CHECKING, Any, Protocol, TypeVar
 
@@ -202,7 +201,6 @@ def options(flags: dict[str, Any], *, dry_run: bool, unattended: bool = False) -
         policy,
         f"the loop {copy}" if unattended else user(),
         flags.get("environment", ""),
-        may_fork=not unattended,
     )
 
 
@@ -221,5 +219,5 @@ def state_reader(flags: dict[str, Any], *, dry_run: bool) -> "StateReader":
 
         logs.configure(flags["log_level"])
     nomad = click.get_current_context().with_resource(Nomad())
-    clock = click.get_current_context().obj or time.time  # a caller of the group may bring its own
+    clock = click.get_current_context().obj  # a caller of the group may bring its own
     return StateReader(nomad, options(flags, dry_run=dry_run), clock)

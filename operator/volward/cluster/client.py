@@ -26,6 +26,7 @@ from tenacity import (
 )
 
 from volward.cluster.answers import is_success
+from volward.cluster.clock import NomadClock
 from volward.cluster.connection import CONNECT_TIMEOUT, MAX_CONNECTIONS, READ_TIMEOUT, Connection
 from volward.cluster.errors import (
     EmptyAnswerError,
@@ -129,6 +130,7 @@ class Nomad:
     def __init__(self, env: Mapping[str, str] = os.environ) -> None:
         self._connection = connection = Connection.from_env(env)
         self.address = connection.address
+        self.clock = NomadClock()
         self._prefix = urlsplit(connection.base).path + "/v1/"
         # If asked, Nomad compresses any answer. That pays only for a large one, over a network.
         self._for_large = {} if connection.is_local else {"Accept-Encoding": "gzip"}
@@ -257,7 +259,7 @@ class Nomad:
         try:
             query = urlencode([(name, value) for name, value in given if value is not None])
             with self._in_flight:
-                return connection.pool.urlopen(
+                response = connection.pool.urlopen(
                     method,
                     f"{self._prefix}{path}?{query}",
                     body,
@@ -271,6 +273,9 @@ class Nomad:
             raise self._unreachable(error) from None
         except UnicodeEncodeError:
             raise _not_utf8() from None
+        if is_success(response.status, response.data):
+            self.clock.note_date_header(response.headers.get("Date", ""))
+        return response
 
     def _invoke(self, method: Method, /, *args: Any, **kwargs: Any) -> Any:
         try:

@@ -31,11 +31,6 @@ class Lease:
         """False as soon as the lease may have run out, whether or not Nomad has said so."""
         return time.monotonic() < self._deadline
 
-    def guard(self) -> Callable[[], bool]:
-        """Like `held`, but not true again for a later term. For callers of 0.1.0."""
-        term = self._id
-        return lambda: self.held and self._id == term
-
     def acquire(self) -> bool:
         asked = time.monotonic()
         try:
@@ -97,7 +92,9 @@ class Lease:
         params: dict[str, Any] = {operation: "", "namespace": self._variables.namespace}
         nomad = self._variables.nomad
         reply = nomad.send("put", f"var/{self.path}", body, timeout=TTL / 3, **params)
-        reply.parse(Variable)  # a proxy's 200 grants no lease
+        lock = reply.parse(Variable)  # a proxy's 200 grants no lease
+        if operation == "lock-acquire" and lock.modify_time:
+            nomad.clock.note_server_time(lock.modify_time / 1e9)
 
 
 class _PlainLock:

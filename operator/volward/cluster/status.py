@@ -1,6 +1,5 @@
 """The leader's status in a Variable. Volumes that are in sync are listed from the ledger."""
 
-import time
 from collections.abc import Mapping
 from contextlib import suppress
 
@@ -64,7 +63,8 @@ def is_led(variables: Variables) -> bool:
         raise
     if lock and lock.items:
         # A plain Variable stands in for the lock, and a holder that died has not cleared it.
-        return bool(lock.items.get("holder")) and time.time() - lock.modify_time / 1e9 < TAKEOVER
+        age = variables.nomad.clock() - lock.modify_time / 1e9
+        return bool(lock.items.get("holder")) and age < TAKEOVER
     return bool(lock and told and lock.modify_index < told.modify_index)
 
 

@@ -2,7 +2,6 @@
 
 import json
 import threading
-import time
 from collections.abc import Collection
 from typing import Any, TypeVar
 
@@ -299,7 +298,7 @@ class UsageReader:
         """A purge erases a job's allocations while their tasks still run. Only this trace stays."""
         purged = set()
         for stop in self._stops(namespace):
-            recent = time.time() - stop.create_time / 1e9 < STOPPING_FOR
+            recent = self._nomad.clock() - stop.create_time / 1e9 < STOPPING_FOR
             if recent and self._was_purge(namespace, stop):  # guard: purged-job-may-still-run
                 purged.add(stop.job_id)
         return sorted(purged)

@@ -30,7 +30,7 @@ class Findings(NamedTuple):
 
 def validate(tree: Tree, namespace: str, exclude: Sequence[str], environment: str = "") -> Findings:
     """The problems of every environment. The count and the schedules are of the one named."""
-    loader = partial(Loader, namespace, exclude, may_fork=True)
+    loader = partial(Loader, namespace, exclude)
     read = {"": loader().load(tree)}
     _check_known(replace(read[""], environment=environment))
     if len(names := sorted(read[""].environments)) > MAX_ENVIRONMENTS:
@@ -63,7 +63,7 @@ def _findings(tree: Tree, desired: Desired, namespace: str) -> Findings:
 def render(
     tree: Tree, exclude: Sequence[str], environment: str = ""
 ) -> tuple[list[dict[str, Any]], tuple[Problem, ...]]:
-    desired = Loader("", exclude, lint=False, environment=environment, may_fork=True).load(tree)
+    desired = Loader("", exclude, lint=False, environment=environment).load(tree)
     _check_known(desired)
     rendered = []
     for spec in sorted(desired.specs, key=lambda spec: spec.file):

@@ -105,9 +105,3 @@ class Retries:
         troubled |= {each.key for each in plan.decisions if each.key.id.startswith(STAGING_PREFIX)}
         troubled |= {each.key for each in plan.snapshot_steps + plan.job_steps}
         self._held = {key: held for key, held in self._held.items() if key in troubled}
-
-    @property
-    def next_due(self) -> float:
-        """In seconds. For callers of 0.1.0; the loop goes by the plan's `recheck_at`."""
-        waits = (held.failure.retry_at - self._clock() for held in self._held.values())
-        return min((wait for wait in waits if wait > 0), default=math.inf)

@@ -1,6 +1,5 @@
 """Gathers all that a plan is decided from."""
 
-import time
 from collections.abc import Callable, Collection, Iterable, Iterator
 from contextlib import suppress
 from dataclasses import dataclass, field
@@ -46,7 +45,6 @@ class Options:
     policy: Policy = field(default_factory=Policy)
     actor: str = ""  # who runs this process, for the history
     environment: str = ""
-    may_fork: bool = False  # to read a large folder on several cores
 
 
 class _Files(NamedTuple):
@@ -80,9 +78,9 @@ class _Seen(NamedTuple):
 class StateReader:
     """Keeps what it has read, so that a second read costs only what has changed."""
 
-    def __init__(self, nomad: Nomad, options: Options, clock: Clock = time.time) -> None:
+    def __init__(self, nomad: Nomad, options: Options, clock: Clock | None = None) -> None:
         self.nomad = nomad
-        self.clock = clock
+        self.clock = clock or nomad.clock
         self.options = options
         self.variables = Variables(nomad, options.state_namespace, options.name)
         self.ledger = LedgerStore(self.variables, new_source=options.policy.new_source)
@@ -91,9 +89,7 @@ class StateReader:
         self.observer = Observer(nomad)
         self._copy_runs = CopyRunReader(nomad, self.observer.usage)
         namespace, environment = options.policy.namespace, options.environment
-        self.loader = Loader(
-            namespace, options.exclude, environment=environment, may_fork=options.may_fork
-        )
+        self.loader = Loader(namespace, options.exclude, environment=environment)
         self._hidden = HiddenFiles(namespace, environment)
         self._last_versions = LastVersions(namespace, environment)
         self.has_wrong_environment = False  # in the last read

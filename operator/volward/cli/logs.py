@@ -1,38 +1,36 @@
 """Logs go to standard error: for people on a terminal, and as JSON lines anywhere else."""
 
-import json
-import logging
 import sys
-from datetime import UTC, datetime
 
-import click
+import structlog
+from structlog.typing import EventDict, Processor
 
 from volward.cli.output import colour
-
-_COLOURS = {"warning": "yellow", "error": "red"}
-
-
-class _Stderr(logging.Handler):
-    """Looks the stream up for each line, since a progress bar puts its own in that place."""
-
-    def __init__(self, *, on_terminal: bool) -> None:
-        super().__init__()
-        self._on_terminal = on_terminal
-
-    def emit(self, record: logging.LogRecord) -> None:
-        fields, level = vars(record)["fields"], record.levelname.lower()
-        time = f"{datetime.fromtimestamp(record.created, UTC):%Y-%m-%dT%H:%M:%S.%fZ}"
-        if self._on_terminal:
-            head = click.style(f"[{level}] {record.msg}", fg=_COLOURS.get(level))
-            line = " ".join([time, head, *(f"{name}={each!r}" for name, each in fields.items())])
-        else:
-            own = {"event": record.msg, "level": level, "timestamp": time}
-            line = json.dumps(fields | own, default=repr)
-        click.echo(line, sys.stderr, color=colour())
 
 
 def configure(level: str | None) -> None:
     on_terminal = sys.stderr.isatty()
-    logger = logging.getLogger("volward")
-    logger.setLevel((level or ("warning" if on_terminal else "info")).upper())
-    logger.handlers, logger.propagate = [_Stderr(on_terminal=on_terminal)], False
+    renderer: Processor = structlog.processors.JSONRenderer()
+    if on_terminal:
+        renderer = structlog.dev.ConsoleRenderer(
+            colors=colour() is None, repr_native_str=True, sort_keys=False, pad_level=False
+        )
+    structlog.configure(
+        processors=[
+            _drop_traceback,
+            structlog.processors.add_log_level,
+            structlog.processors.TimeStamper("%Y-%m-%dT%H:%M:%S.%fZ"),
+            renderer,
+        ],
+        wrapper_class=structlog.make_filtering_bound_logger(
+            level or ("warning" if on_terminal else "info")
+        ),
+        # Called for each line, so that a progress bar can put its own stream in stderr's place.
+        logger_factory=lambda *_: structlog.WriteLogger(sys.stderr),
+    )
+
+
+def _drop_traceback(_logger: object, _level: str, event: EventDict) -> EventDict:
+    """A traceback's locals, and the text of its exception, may hold secrets."""
+    event.pop("exc_info", None)
+    return event

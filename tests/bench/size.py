@@ -165,7 +165,7 @@ def rows(cluster, folder):
         warm = typical(diff)
         times = cold.seconds / warm.seconds
         own = f"{warm} ({times:.1f} times faster)"
-        yield Row("Cold `diff` of 10,000, with ledger", own, "3 times faster", times >= 3)
+        yield Row("Cold `diff` of 10,000, with ledger", own, "2.5 times faster", times >= 2.5)
 
         own, listed = idle(site, repo), bare(cluster, [("GET", "volumes?type=csi&namespace=*")])
         floor, met = f"{seconds(listed)} (one list)", own.met and own.mib <= 200

@@ -8,7 +8,6 @@ from hypothesis import strategies as st
 
 from sandbox import binary
 from support.proxy import Proxy
-from volward.manifest import plain, syntax, tokens
 from volward.manifest.loader import Loader
 from volward.model.spec import Origin
 from volward.model.volume import Capability, Constraint, TopologyRequest, Volume
@@ -57,18 +56,10 @@ def decoded(data, *, lint=False, environment=""):
 
 def check_any_bytes(data):
     """In each environment, either a spec, which may be skipped, or an error at a place."""
-    is_read_plainly(data.decode(errors="replace"))
     base = decoded(data, lint=True)
     _check(base, data)
     for name in base.environments:
         _check(decoded(data, lint=True, environment=name), data)
-
-
-def is_read_plainly(text):
-    """If so, it is checked against the scanner and the grammar."""
-    tree = plain.parse(text)
-    assert tree is None or tree == syntax.parse(tokens.scan(text), json=False)
-    return tree is not None
 
 
 def _check(desired, data):

@@ -8,7 +8,7 @@ from functools import cached_property
 from itertools import accumulate
 from typing import Literal
 
-from volward.manifest import opaque, plain, syntax, tokens
+from volward.manifest import opaque, syntax, tokens
 from volward.model.spec import Problem
 from volward.model.spelling import near_miss
 from volward.source.tree import MAX_BYTES, File
@@ -16,6 +16,7 @@ from volward.source.tree import MAX_BYTES, File
 MAX_PROBLEMS = 100
 _NOT_TEXT = re.compile("[\0\ufffd]")
 _UNINDENTED_TYPE = re.compile(r'^"?type"?[ \t]*[=:][ \t]*\W?(?:csi|host)\b', re.I | re.M)
+_TELLING_KEYS = frozenset(("type", "plugin_id", "id", "name", "job"))
 JOB = re.compile(r'^job[ \t]+"', re.M)
 
 
@@ -33,13 +34,6 @@ class Document:
     @cached_property
     def tokens(self) -> list[tokens.Token]:
         return tokens.scan(self.text)
-
-    @cached_property
-    def _plain(self) -> syntax.Block | None:
-        is_within_limit = (
-            len(self.text) <= tokens.MAX_TOKENS or len(self.tokens) <= tokens.MAX_TOKENS
-        )
-        return plain.parse(self.text) if is_within_limit else None
 
     @cached_property
     def _line_starts(self) -> list[int]:
@@ -74,7 +68,7 @@ class Document:
             self.error(found.start(), "not valid UTF-8 text; save the file as UTF-8")
         else:
             try:
-                return self._plain or syntax.parse(self.tokens, json=self.is_json)
+                return syntax.parse(self.tokens, json=self.is_json)
             except syntax.MalformedError as error:
                 self.error(error.offset, error.message)
         return None
@@ -86,8 +80,6 @@ class Document:
             return False
         if "job" in lowered and self._is_job():
             return False
-        if self._plain and any(map(_gives_a_type, self._plain.items)):
-            return True  # as the scan would find, at less cost
         if any(key == "type" and value in ("csi", "host") for key, value in self._top_level()):
             return True
         top = dict(self._top_level())
@@ -100,6 +92,7 @@ class Document:
         return bool(not self.is_json and JOB.search(self.text)) or "job" in dict(self._top_level())
 
     def _top_level(self) -> Iterable[tuple[str, str]]:
+        """Yield the top-level pairs that tell a volume file from a job or another file."""
         depth = -self.is_json
         found = self.tokens
         for index, token in enumerate(found[:-1]):
@@ -107,18 +100,13 @@ class Document:
                 depth += 1
             elif token.kind in "}]":
                 depth -= 1
-            elif not depth and found[index + 1].kind == "=":
+            elif not depth and found[index + 1].kind == "=" and token.text.lower() in _TELLING_KEYS:
                 values = (each for each in found[index + 2 : index + 4] if each.kind != "bad")
                 yield token.text.lower(), next(values, token).text.lower()
 
     def _is_unbalanced(self) -> bool:
         kinds = [token.kind for token in self.tokens]
         return "bad" in kinds or any(kinds.count(a) != kinds.count(b) for a, b in ("{}", "[]"))
-
-
-def _gives_a_type(item: syntax.Item) -> bool:
-    value = item.value
-    return item.key == "type" and isinstance(value, tokens.Token) and value.text in ("csi", "host")
 
 
 def unreadable(file: File, error: OSError) -> Problem:

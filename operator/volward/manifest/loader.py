@@ -7,7 +7,7 @@ from fnmatch import fnmatchcase
 
 from msgspec import Struct
 
-from volward.manifest import cores, environments
+from volward.manifest import environments
 from volward.manifest.defaults import Defaults, Folders
 from volward.manifest.reading import Reader, Reading, Wanted
 from volward.model.spec import Desired, Problem, Spec
@@ -35,13 +35,10 @@ class Loader:
         *,
         lint: bool = True,
         environment: str = "",
-        may_fork: bool = False,
     ) -> None:
-        """With `may_fork`, many files are read on several cores. They must be files on disk."""
         self._reader = Reader(namespace, environment, lint)
         self._environment = environment
         self._exclude = exclude
-        self._may_fork = may_fork
         self._memos: dict[str, _Memo] = {}
         self.read_failed = False  # in the last load, so the same tree may load differently
 
@@ -120,8 +117,7 @@ class Loader:
             certain = file.named or file.path in known or name in moved
             if not ((memo := memos.get(file.path)) and memo.holds_for(file, defaults, certain)):
                 wanted.append(Wanted(file, defaults, certain))
-        read = self._reader.read
-        readings = cores.in_shares(read, wanted) if self._may_fork else read(wanted)
+        readings = self._reader.read(wanted)
         for (file, defaults, certain), reading in zip(wanted, readings, strict=True):
             memos[file.path] = _Memo(file.stamp, defaults, certain, reading)
         found = [(file, memos[file.path]) for file in files]

@@ -17,7 +17,8 @@ from volward.manifest.tokens import Token
 
 MAX_DEPTH = 32
 _SHAPES = {"string": "s", "word": "s", "number": "n", "bad": "!"}
-_BRACKET = re.compile(r"[{}\[\]]")
+_NO_BRACKET = re.compile(r"[^{}\[\]]+")
+_DEPTH_CHANGE = {"{": 1, "[": 1, "}": -1, "]": -1}
 _TURN = re.compile(r"[{}\[\]]|(?<==).")  # where a statement can end
 # For each key, its token's number, where its labels end, and its value.
 _Pairs = tuple[tuple[int, int, "_Outline"], ...]
@@ -52,31 +53,37 @@ def parse(tokens: list[Token], *, json: bool) -> Block:
     if "!" in shape:
         bad = tokens[shape.index("!")]
         raise MalformedError(bad.offset, bad.text)
-    _check_brackets([tokens[found.start()] for found in _BRACKET.finditer(shape)])
+    if fault := _bracket_fault(_NO_BRACKET.sub("", shape)):
+        number, cause = fault
+        brackets = [token for token in tokens if token.kind in "{}[]"]
+        raise MalformedError(brackets[number].offset, cause)
     if json:
         _check_json(tokens)
         tokens, shape = tokens[1:-1], shape[1:-1]
     items = []
+    shape = shape.replace("=n", "=s")
     for start, end in _statements(shape):
-        outline, statement = _outline(shape[start:end].replace("=n", "=s")), tokens[start:end]
+        outline = _outline(shape[start:end])
         if isinstance(outline, int):
-            raise _unexpected(statement, outline)
-        items += _items(outline, statement, json)
+            raise _unexpected(tokens[start:end], outline)
+        items += _items(outline, tokens[start:end], json)
     return Block(items)
 
 
-def _check_brackets(tokens: list[Token]) -> None:
-    opened: list[Token] = []
-    for token in tokens:
-        if token.kind in "{[":
-            opened.append(token)
+@lru_cache(maxsize=256)
+def _bracket_fault(brackets: str) -> tuple[int, str] | None:
+    """Return the number of the bracket that is out of place, and why."""
+    opened: list[int] = []
+    for number, bracket in enumerate(brackets):
+        if bracket in "{[":
+            opened.append(number)
             if len(opened) > MAX_DEPTH:
-                raise MalformedError(token.offset, f"nested more than {MAX_DEPTH} levels deep")
-        elif token.kind in "}]" and (not opened or opened.pop().kind + token.kind not in "{}[]"):
-            raise MalformedError(token.offset, f"this {token.kind} closes nothing")
+                return number, f"nested more than {MAX_DEPTH} levels deep"
+        elif not opened or brackets[opened.pop()] + bracket not in "{}[]":
+            return number, f"this {bracket} closes nothing"
     if opened:
-        cause = f"this {opened[-1].kind} is never closed; is the file cut off?"
-        raise MalformedError(opened[-1].offset, cause)
+        return opened[-1], f"this {brackets[opened[-1]]} is never closed; is the file cut off?"
+    return None
 
 
 def _check_json(tokens: list[Token]) -> None:
@@ -95,7 +102,7 @@ def _statements(shape: str) -> Iterator[tuple[int, int]]:
     start = depth = 0
     for found in _TURN.finditer(shape):
         kind, end = found[0], found.end()
-        depth += (kind in "{[") - (kind in "}]")
+        depth += _DEPTH_CHANGE.get(kind, 0)
         if not depth and (kind in "}]" or end - 1 > start):
             yield start, end
             start = end + shape.startswith(",", end)

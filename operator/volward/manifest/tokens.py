@@ -7,24 +7,24 @@ No message here quotes the file, which may hold secrets.
 
 import json
 import re
+from itertools import islice
 
 from msgspec import Struct
 
 MAX_TOKENS = 20_000
 # A group that `*+` repeats must be atomic, `(?>…)`, or Python before 3.11.5 keeps a part of the
 # repeat that failed.
-HCL_SPACE = r"[ \t\r\n]*+(?>(?:(?:\#|//)[^\n]*|/\*.*?\*/)[ \t\r\n]*+)*+"  # with comments
-WORD = r"[^\W\d][\w.-]*+"
+_HCL_SPACE = r"[ \t\r\n]*+(?>(?:(?:\#|//)[^\n]*|/\*.*?\*/)[ \t\r\n]*+)*+"  # with comments
 
-_COMMON = rf"""
+_COMMON = r"""
     (?P<number>-?(?:0[xX][0-9a-fA-F]+|(?:[0-9]+(?:\.[0-9]*)?|\.[0-9]+)(?:[eE][-+]?[0-9]+)?)
                (?![\w.]))
-  | (?P<word>{WORD})
+  | (?P<word>[^\W\d][\w.-]*+)
   | (?P<end>\Z)
   | (?P<bad>[\w.]+|.)
 """
 _HCL = re.compile(
-    HCL_SPACE
+    _HCL_SPACE
     + r"""(?:
     (?P<mark>[={}\[\],])
   | (?P<plain>"[^"\\\n$]*")
@@ -37,7 +37,13 @@ _HCL = re.compile(
     re.VERBOSE | re.DOTALL,
 )
 _JSON = re.compile(
-    r"""[ \t\r\n]*+(?:(?P<mark>[:{}\[\],])|(?P<json>"(?>[^"\\\n]|\\[^\n])*+"?)|""" + _COMMON + ")",
+    r"""[ \t\r\n]*+(?:
+    (?P<mark>[{}\[\],])
+  | (?P<colon>:)
+  | (?P<json>"(?>[^"\\\n]|\\[^\n])*+"?)
+  |"""
+    + _COMMON
+    + ")",
     re.VERBOSE | re.DOTALL,
 )
 _STRING_PART = re.compile(
@@ -69,32 +75,43 @@ def is_json(text: str) -> bool:
 
 
 def scan(text: str) -> list[Token]:
-    match = (_JSON if is_json(text) else _HCL).match
+    pattern = _JSON if is_json(text) else _HCL
     tokens: list[Token] = []
     position = 0
-    while (found := match(text, position)) and (kind := found.lastgroup or "end") != "end":
-        start, position = found.span(kind)
-        if len(tokens) == MAX_TOKENS:
-            return [*tokens, Token("bad", f"more than {MAX_TOKENS:,} tokens", start)]
-        source = found[kind]
-        if kind == "mark":
-            token = Token("=" if source == ":" else source, source, start)
-        elif kind in ("word", "number"):
-            token = Token(kind, source, start)
-        elif kind == "plain":
-            token = Token("string", source[1:-1], start)
-        elif kind == "string":
-            token, position = _string(text, start)
-        elif kind == "heredoc":
-            token, position = _heredoc(text, start, position)
-        elif kind == "json":
-            token = _json_string(source, start)
-        elif kind == "comment":
-            token, position = Token("bad", "this comment is never closed", start), len(text)
-        else:
-            token = Token("bad", _cause(text, start), start)
-        tokens.append(token)
-    return tokens
+    while True:
+        for found in islice(pattern.finditer(text, position), MAX_TOKENS + 1 - len(tokens)):
+            kind = found.lastgroup or "end"
+            if kind == "mark":
+                tokens.append(Token(mark := found[kind], mark, found.start(kind)))
+            elif kind == "word" or kind == "number":
+                tokens.append(Token(kind, found[kind], found.start(kind)))
+            elif kind == "plain":
+                tokens.append(Token("string", found[kind][1:-1], found.start(kind)))
+            elif kind == "end":
+                return tokens
+            else:
+                token, position = _other_token(text, kind, *found.span(kind))
+                tokens.append(token)
+                if position != found.end():
+                    break  # the pattern matched only the token's start
+        if len(tokens) > MAX_TOKENS:
+            tokens[-1] = Token("bad", f"more than {MAX_TOKENS:,} tokens", tokens[-1].offset)
+            return tokens
+
+
+def _other_token(text: str, kind: str, start: int, end: int) -> tuple[Token, int]:
+    """Return a token that is more than its source text, and the position after it."""
+    if kind == "colon":
+        return Token("=", ":", start), end
+    if kind == "json":
+        return _json_string(text[start:end], start), end
+    if kind == "string":
+        return _string(text, start)
+    if kind == "heredoc":
+        return _heredoc(text, start, end)
+    if kind == "comment":
+        return Token("bad", "this comment is never closed", start), len(text)
+    return Token("bad", _cause(text, start), start), end
 
 
 def _cause(text: str, start: int) -> str:

@@ -3,6 +3,7 @@
 import os
 import random
 from concurrent.futures import ThreadPoolExecutor
+from itertools import count
 from pathlib import Path
 
 import pytest
@@ -21,6 +22,19 @@ IN_BLOCKS = ["cron", "every", "time_zone", "keep", "before_change", "duration"]
 VALUES = ['"0 3 * * *"', '"@daily"', '"6h"', '"Europe/Berlin"', '"snapshot"', '"prod/db"', '"a#2"']
 OVERLAID = ["environment", "skip", "name_prefix", "namespace", "parameters", "capacity_min", "type"]
 PIECES += [*SETTINGS, *IN_BLOCKS, *VALUES, *OVERLAID[:3]]
+MAP = dict.fromkeys(["a", "b"])
+TOPOLOGIES = {"topology": {"segments": MAP}}
+IN_LISTS = ("required", "preferred", "topology")  # in JSON, or Nomad drops them
+SHARED_BLOCKS = {"parameters": MAP, "capability": dict.fromkeys(["access_mode", "attachment_mode"])}
+BLOCKS = {
+    "csi": {
+        **SHARED_BLOCKS,
+        "secrets": MAP,
+        "mount_options": dict.fromkeys(["fs_type", "mount_flags"]),
+        "topology_request": {"required": TOPOLOGIES, "preferred": TOPOLOGIES},
+    },
+    "host": {**SHARED_BLOCKS, "constraint": dict.fromkeys(["attribute", "value", "regexp"])},
+}
 SEEDS = [
     path.read_bytes() for path in (*FILES, Path(__file__).parents[1] / "manifests/shop/db.hcl")
 ]
@@ -123,11 +137,52 @@ def as_typed(dice):
     return text[:at] + pick(["", *PIECES]) + text[at + 1 :] if dice.random() < 0.25 else text
 
 
+def with_repeated_blocks(dice):
+    """A volume file in HCL or JSON, whose blocks are often repeated or empty."""
+    is_json, numbers = dice.random() < 0.5, count()
+    # The CLI refuses JSON that has one key both as a list and as an object.
+    listed = [*IN_LISTS, *(key for key in (*BLOCKS["csi"], "segments") if dice.random() < 0.5)]
+
+    def body(shape):
+        parts = []
+        for key, inner in shape.items():
+            if inner:
+                parts += repeated(key, inner)
+            else:
+                texts = (f'"{next(numbers)}"' for _ in range(dice.choice([0, 1, 1, 1, 2])))
+                parts += [pair(key, f"[{t}]" if key == "mount_flags" else t) for t in texts]
+        return (", " if is_json else "\n").join(dice.sample(parts, len(parts)))
+
+    def repeated(key, shape):
+        times = dice.choice([0, 1, 1, 1, 2, 2, 3] if key != "segments" else [1, 2, 3])
+        may_be_empty = key != "topology"  # which is always an error
+        blocks = [
+            "{}" if may_be_empty and dice.random() < 0.15 else f"{{{body(shape)}}}"
+            for _ in range(times)
+        ]
+        if is_json and blocks and key in listed:
+            cut = dice.randint(1, len(blocks))
+            blocks = [f"[{', '.join(each)}]" for each in (blocks[:cut], blocks[cut:]) if each]
+        return [pair(key, block) for block in blocks]
+
+    def pair(key, value):
+        if is_json:
+            return f'"{key}": {value}'
+        return f"{key} {value}" if value[0] == "{" and dice.random() < 0.8 else f"{key} = {value}"
+
+    kind = dice.choice(["csi", "csi", "csi", "host"])
+    parts = [pair("type", f'"{kind}"'), pair("id", '"v"')]
+    for key, shape in dice.sample(list(BLOCKS[kind].items()), 2):
+        parts += repeated(key, shape)
+    return f"{{{', '.join(parts)}}}" if is_json else "\n".join([*parts, ""])
+
+
 @pytest.mark.long
-def test_a_generated_file_gives_the_clis_request_or_an_error(tmp_path, record_property):
+@pytest.mark.parametrize("generate", [as_typed, with_repeated_blocks])
+def test_a_generated_file_gives_the_clis_request_or_an_error(tmp_path, record_property, generate):
     dice, read = random.Random(1), {}
     for number in range(int(os.environ.get("EXAMPLES", "200"))):
-        (file := tmp_path / f"{number}.hcl").write_bytes(as_typed(dice).encode())
+        (file := tmp_path / f"{number}.hcl").write_bytes(generate(dice).encode())
         for spec in generated.decoded(file.read_bytes()).specs:
             read[file] = wire.encode(spec.volume)
     with ThreadPoolExecutor(2) as pool:

@@ -6,6 +6,7 @@ from pathlib import Path
 import pytest
 
 from support.command import run
+from support.generated import decoded
 from volward.model.secrets import MASK
 
 SAMPLES = Path(__file__).parent / "syntax"
@@ -25,10 +26,12 @@ REFUSED = {
     "size-list": "takes a single value",
     "size-wraps-negative": "too large",
     "syntax-truncated-value": "cut off",
+    "topology-empty": "a topology needs segments",
     "topology-typo": "did you mean segments",
 }
 # Nomad refuses these, whose meaning is plain.
 ACCEPTED = {
+    "json-empty-list": {"ID": "v", "MountOptions": {"FSType": "xfs"}},
     "json-escaped-slash": {"ID": "a/b"},
     "json-surrogate-pair": {"ID": "v", "Name": "😀"},
     "syntax-bom": {"ID": "v"},
@@ -71,6 +74,31 @@ def test_a_file_gives_nomads_request_or_a_positioned_error(path):
         assert REFUSED.get(path.stem, ": error: ") in result.err
     else:
         assert essence(result.expect(0).json[0]["volume"]) == sent(json.loads(recorded.read_text()))
+
+
+@pytest.mark.parametrize(
+    ("sample", "warnings"),
+    [
+        ("repeat-segments.hcl", []),
+        ("repeat-required-after-empty.hcl", [(6, "required", 5)]),
+        ("repeat-topology-request-then-empty.hcl", [(4, "topology_request", 4)]),
+        ("repeat-mount-options-after-empty.hcl", [(4, "mount_options", 3)]),
+    ],
+)
+def test_a_block_that_nomad_passes_over_gets_a_warning(sample, warnings):
+    found = [
+        (each.line, each.message) for each in decoded((SAMPLES / sample).read_bytes()).problems
+    ]
+    assert found == [
+        (line, f"{key} is repeated; Nomad uses the one on line {used}")
+        for line, key, used in warnings
+    ]
+
+
+def test_a_block_that_nomad_passes_over_in_a_json_list_gets_a_warning():
+    text = b'{"type": "csi", "id": "v", "mount_options": [\n{"fs_type": "a"},\n{"fs_type": "b"}]}'
+    (problem,) = decoded(text).problems
+    assert problem.message == "mount_options is repeated; Nomad uses the one on line 2"
 
 
 def test_at_least_90_samples_have_the_same_outcome_as_the_cli():

@@ -169,10 +169,25 @@ def _constraints(doc: Document, items: list[Item]) -> dict[str, Any]:
     return {"constraints": tuple(constraints)}
 
 
+def _each_block(doc: Document, items: list[Item]) -> list[Item]:
+    """Return one item for each block under a key, be the key repeated or its value a JSON list."""
+    found = []
+    for item in items:
+        for body in values.blocks(doc, item):
+            offset = body[0].offset if body and isinstance(item.value, list) else item.offset
+            found.append(Item(item.key, offset, Block(body)))
+    return found
+
+
+def _body(doc: Document, block: Item, names: tuple[str, ...]) -> list[Item]:
+    return [item for body in values.blocks(doc, block) for item in values.known(doc, body, names)]
+
+
 def _mount_options(doc: Document, items: list[Item]) -> dict[str, Any]:
+    """Nomad takes the first block, even an empty one."""
     fields: dict[str, Any] = {}
-    body = next(values.blocks(doc, _only(doc, items, 0)), [])
-    for item in values.known(doc, body, ("fs_type", "mount_flags")):
+    blocks = _each_block(doc, items)
+    for item in _body(doc, _only(doc, blocks, 0), ("fs_type", "mount_flags")) if blocks else ():
         if item.key == "fs_type":
             fields["fs_type"] = values.verbatim(doc, item)
         else:
@@ -181,28 +196,46 @@ def _mount_options(doc: Document, items: list[Item]) -> dict[str, Any]:
 
 
 def _topology_request(doc: Document, items: list[Item]) -> dict[str, Any]:
-    bodies = list(values.blocks(doc, _only(doc, items, -1))) or [[]]
-    parts = top_level(Block(list(values.known(doc, bodies[-1], ("required", "preferred")))))
-    found = {name: _topologies(doc, _only(doc, part, 0)) for name, part in parts.items()}
-    return {"topology_request": TopologyRequest(**found)}
+    """Nomad checks every block, and takes the last, even an empty one."""
+    if not (blocks := _each_block(doc, items)):
+        return {}
+    requests = [_request(doc, block) for block in blocks]
+    _only(doc, blocks, -1)
+    return {"topology_request": requests[-1]}
 
 
-def _topologies(doc: Document, part: Item) -> tuple[Segments, ...]:
+def _request(doc: Document, block: Item) -> TopologyRequest:
+    """Of several `required` blocks, or `preferred`, Nomad takes the first that is not empty."""
+    found = {}
+    for name, items in top_level(Block(_body(doc, block, ("required", "preferred")))).items():
+        filled = [
+            (part, topologies)
+            for item in items
+            for part in _each_block(doc, [item])
+            if (topologies := _topologies(doc, part, is_listed=isinstance(item.value, list)))
+        ]
+        if filled:
+            _only(doc, [part for part, _ in filled], 0)
+            found[name] = filled[0][1]
+    return TopologyRequest(**found)
+
+
+def _topologies(doc: Document, part: Item, *, is_listed: bool) -> tuple[Segments, ...]:
+    """For Nomad each `segments` block is a topology, also where two share a `topology` block."""
     topologies = []
-    body = next(values.blocks(doc, part), [])
-    for item in values.known(doc, body, ("topology",)):
-        if doc.is_json and not all(isinstance(each.value, list) for each in (part, item)):
+    for item in _body(doc, part, ("topology",)):
+        if doc.is_json and not (is_listed and isinstance(item.value, list)):
             doc.error(part.offset, f'Nomad drops this; write "{part.key}": [{{"topology": [ … ]}}]')
         for topology in values.blocks(doc, item):
-            segments = {
-                pair.key: values.verbatim(doc, pair)
-                for each in values.known(doc, topology, ("segments",))
-                for pairs in values.blocks(doc, each)
-                for pair in pairs
-            }
-            if not segments:
+            filled = [
+                {pair.key: values.verbatim(doc, pair) for pair in pairs}
+                for segments in values.known(doc, topology, ("segments",))
+                for pairs in values.blocks(doc, segments, listed=True)
+                if pairs
+            ]
+            if not filled:
                 doc.error(item.offset, 'a topology needs segments { key = "value" }')
-            topologies.append(segments)
+            topologies += filled
     return tuple(topologies)
 
 

@@ -117,13 +117,18 @@ def blocks(doc: Document, item: Item, *, listed: bool = False) -> Iterator[list[
 
 
 def check_repeats(doc: Document, body: list[Item]) -> None:
-    """Nomad converts a repeated key's last value to the type of its first."""
-    first: dict[str, Token] = {}
+    """Nomad converts a repeated key's last value to the type of its first, or refuses the file."""
+    first: dict[str, Value] = {}
     for item in body:
-        if isinstance(item.value, Token):
-            earlier = first.setdefault(item.key, item.value)
-            if earlier is not item.value and {earlier.kind, item.value.kind} != {"string"}:
-                doc.error(item.offset, f"{item.key[:64]} is set twice; remove one")
+        earlier = first.setdefault(item.key, item.value)
+        if earlier is not item.value and not _may_repeat(earlier, item.value):
+            doc.error(item.offset, f"{item.key[:64]} is set twice; remove one")
+
+
+def _may_repeat(earlier: Value, later: Value) -> bool:
+    if isinstance(earlier, Token) and isinstance(later, Token):
+        return earlier.kind == later.kind == "string"
+    return not (isinstance(earlier, Token) or isinstance(later, Token))
 
 
 def known(doc: Document, body: list[Item], names: Collection[str]) -> Iterator[Item]:

@@ -1,0 +1,4 @@
+type = "csi"
+id   = "v"
+name {}
+name = "db"

@@ -1,0 +1,4 @@
+type = "csi"
+id   = "v"
+mount_options {}
+mount_options { fs_type = "xfs" }

@@ -1,0 +1,6 @@
+type = "csi"
+id   = "v"
+topology_request {
+  required { topology { segments { zone = "a" } } }
+  required { zone = "b" }
+}

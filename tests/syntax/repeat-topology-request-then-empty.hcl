@@ -1,0 +1,4 @@
+type = "csi"
+id   = "v"
+topology_request { required { topology { segments { zone = "a" } } } }
+topology_request {}

@@ -1,0 +1,4 @@
+type = "csi"
+id   = "v"
+topology_request { requierd {} }
+topology_request { required { topology { segments { zone = "a" } } } }

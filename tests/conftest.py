@@ -3,6 +3,7 @@ import os
 import pkgutil
 import signal
 import zlib
+from contextlib import ExitStack
 from functools import partial
 from importlib import import_module
 from itertools import chain, count, zip_longest
@@ -11,6 +12,7 @@ import pytest
 from hypothesis import HealthCheck, settings
 
 import volward
+from sandbox import programs
 from sandbox.cluster import Cluster
 from sandbox.habits import HABITS
 from support import drivers
@@ -37,6 +39,18 @@ settings.load_profile("seeded")
 for module in pkgutil.walk_packages(volward.__path__, "volward."):
     if module.name != "volward.__main__":
         import_module(module.name)
+
+
+def pytest_configure(config):
+    """Workers inherit the PATH. A missing program is only a warning, as most tests need none."""
+    if hasattr(config, "workerinput"):
+        return
+    stack = ExitStack()
+    config.add_cleanup(stack.close)
+    try:
+        stack.enter_context(programs.on_path())
+    except programs.MissingProgramError as error:
+        config.issue_config_time_warning(pytest.PytestWarning(str(error)), stacklevel=2)
 
 
 @pytest.hookimpl(wrapper=True)

@@ -33,12 +33,6 @@ BLOCK = 4096
 ODD = "a b:%HOME% '\"$x *\n# "  # as the name of a folder
 
 
-@pytest.fixture(scope="module", autouse=True)
-def _programs():
-    missing = [name for name in ("rsync", "stunnel") if not shutil.which(name)]
-    assert not missing, "install them first, as with: apt-get install rsync stunnel4"
-
-
 @pytest.fixture(autouse=True)
 def flushes(monkeypatch):
     """The targets that were flushed. A real flush would wait for the writes of every other test."""

@@ -2,13 +2,14 @@
 
 import shlex
 import signal
+import subprocess
 import sys
 import threading
 from pathlib import Path
 
 import click
 
-from sandbox import demo
+from sandbox import demo, programs
 from sandbox.cluster import Cluster
 
 
@@ -28,11 +29,16 @@ def run_demo() -> None:
 
 @main.command()
 def up() -> None:
+    try:
+        click.get_current_context().with_resource(programs.on_path(programs.FOR_COPIES))
+    except programs.MissingProgramError as error:
+        click.echo(f"Copy jobs will fail in this sandbox. {error}", err=True)
     with Cluster(clients=3, plugins=demo.PLUGINS) as cluster:
         manifests = demo.prepare(cluster)
-        programs = shlex.quote(f"{Path(sys.executable).parent}:{cluster.root}")
-        exports = [f"export {name}={value}\n" for name, value in cluster.env.items()]
-        (cluster.root / "env").write_text("".join(exports) + f'export PATH={programs}:"$PATH"\n')
+        folders = shlex.quote(f"{Path(sys.executable).parent}:{cluster.root}")
+        variables = cluster.env | _git_identity()
+        exports = [f"export {name}={value}\n" for name, value in variables.items()]
+        (cluster.root / "env").write_text("".join(exports) + f'export PATH={folders}:"$PATH"\n')
         click.echo(f"In another terminal:\n\n  . {cluster.root}/env\n  volward diff {manifests}\n")
         click.echo("docs/start.md has a tour with files of your own.")
         click.echo(f"The disks are folders in {cluster.root}/disks. Ctrl-C ends it all.")
@@ -40,6 +46,14 @@ def up() -> None:
             threading.Event().wait()
         except KeyboardInterrupt:
             click.echo("\nStopping")
+
+
+def _git_identity() -> dict[str, str]:
+    """Return a name for the tour's commits if git has none, as on a new machine."""
+    known = subprocess.run(["git", "var", "GIT_COMMITTER_IDENT"], cwd="/", capture_output=True)
+    identity = {"NAME": "sandbox", "EMAIL": "sandbox@example.invalid"} if known.returncode else {}
+    roles = ("AUTHOR", "COMMITTER")
+    return {f"GIT_{role}_{part}": value for role in roles for part, value in identity.items()}
 
 
 main()

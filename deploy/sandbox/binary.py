@@ -6,6 +6,7 @@ import os
 import shutil
 import subprocess
 import sys
+from collections.abc import Callable
 from pathlib import Path
 
 VERSION = os.environ.get("NOMAD_VERSION", "1.11.3")
@@ -30,17 +31,25 @@ def place(target: Path) -> None:
 
 
 def from_conda_forge(program: str, version: str) -> Path:
+    def fetch(prefix: Path) -> None:
+        print(f"Fetching {program} {version} from conda-forge", file=sys.stderr)
+        # In a process of its own, so that its threads do not outlive the download.
+        subprocess.run([sys.executable, __file__, f"{program}=={version}", prefix], check=True)
+
+    return cached(f"{program}-{version}", fetch) / "bin" / program
+
+
+def cached(name: str, fetch: Callable[[Path], None]) -> Path:
+    """Return the cache's folder of that name, which `fetch` fills the first time."""
     cache = Path(os.environ.get("XDG_CACHE_HOME") or Path.home() / ".cache") / "volward"
-    prefix = cache / f"{program}-{version}"
+    folder = cache / name
     cache.mkdir(parents=True, exist_ok=True)
     with open(cache / "lock", "w") as lock:
         fcntl.flock(lock, fcntl.LOCK_EX)
-        if not (prefix / "complete").exists():
-            print(f"Fetching {program} {version} from conda-forge", file=sys.stderr)
-            # In a process of its own, so that its threads do not outlive the download.
-            subprocess.run([sys.executable, __file__, f"{program}=={version}", prefix], check=True)
-            (prefix / "complete").touch()
-    return prefix / "bin" / program
+        if not (folder / "complete").exists():
+            fetch(folder)
+            (folder / "complete").touch()
+    return folder
 
 
 async def _install(package: str, prefix: str) -> None:

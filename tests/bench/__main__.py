@@ -8,7 +8,7 @@ from pathlib import Path
 import volward
 from bench import copy_job, latency, offline, recreate, restart, size, snapshots, sources
 from bench.measure import Row
-from sandbox import binary
+from sandbox import binary, programs
 from sandbox.cluster import Cluster
 
 PARTS = {
@@ -26,7 +26,11 @@ print(f"{os.cpu_count()} cores, {platform.machine()}, Python {platform.python_ve
 print(f"Nomad {binary.VERSION}\n\n{Row.HEADER}")
 compileall.compile_dir(Path(volward.__file__).parent, quiet=1)  # as pip does when it installs
 missed = 0
-with tempfile.TemporaryDirectory() as folder, Cluster(clients=3) as cluster:
+with (
+    programs.on_path(["rsync"]),
+    tempfile.TemporaryDirectory() as folder,
+    Cluster(clients=3) as cluster,
+):
     for name in sys.argv[1:] or PARTS:
         for row in PARTS[name].rows(cluster, Path(folder) / name):
             print(row, flush=True)

@@ -126,8 +126,10 @@ def phases(result):
 def spoil(path):
     """Changes a byte, and neither the size nor the time."""
     before = path.stat()
+    path.chmod(0o600)  # only root can write to a read-only file
     with open(path, "r+b") as file:
         file.write(bytes([path.read_bytes()[0] ^ 1]))
+    path.chmod(before.st_mode)
     os.utime(path, ns=(before.st_atime_ns, before.st_mtime_ns))
 
 

@@ -17,7 +17,7 @@ from volward.plan.inputs import Policy
 
 HOUR = 3600.0
 JOB = {"copy": "job"}
-DISCARD = {"recreate": "discard", "grace": HOUR, "has_grace": True}
+DISCARD = {"recreate": "discard", "grace": HOUR}
 ON_N0, LARGE = {"node_id": "n0"}, {"capacity_min": 9, "capacity_max": 9}
 AS_IT_WAS = [("data", "n0", "rows")]
 # The file before and after, and the node that the volume ends on.

@@ -13,6 +13,7 @@ from support.hosts import ELSEWHERE, Hosts, data
 from support.model import Disk
 from support.proxy import DROP
 from volward.apply.steps import Outcome
+from volward.model.ops import Create
 from volward.model.probes import is_probe
 from volward.model.spec import PerAlloc, Unsettled
 from volward.model.usage import Group, Job, Mount
@@ -44,7 +45,7 @@ def limit(model):
     ("hold", "state"), [(None, "ready"), (claim, "waiting"), (limit, "blocked")]
 )
 @pytest.mark.parametrize("action", ["recreate", "delete"])
-def test_the_plan_says_erased_whatever_holds_it(action, hold, state):
+def test_the_plan_says_retired_whatever_holds_it(action, hold, state):
     model = Hosts().with_data(DISCARD | DELETE)
     if action == "recreate":
         model.declare(data(DISCARD, plugin_id="q"))
@@ -52,7 +53,7 @@ def test_the_plan_says_erased_whatever_holds_it(action, hold, state):
         model.remove("data")
     if hold:
         hold(model)
-    assert outcome(model) == (action, state, "erased")
+    assert outcome(model) == (action, state, "retired")
 
 
 def test_the_plan_says_kept_of_a_folder_that_was_only_registered():
@@ -180,17 +181,75 @@ def test_a_recreate_that_is_cut_off_leaves_no_probe_and_no_twin(then):
             assert model.disk("data").data == "rows"
 
 
+PURGE_FIRST = DISCARD | {"grace": 0.0}
+
+
+def keyed_by_name():
+    """Its plugin gives a volume the folder of its name, so no new one can be built beside it."""
+    model = Hosts()
+    model.folder_of = model.first_folder = lambda v: v.id if is_probe(v) else f"{v.name}.d"
+    return model.with_data(on="n0")
+
+
+def about_to_probe():
+    model = keyed_by_name()
+    model.declare(data(PURGE_FIRST, on="n2"))
+    while not any(isinstance(op, Create) and is_probe(op.volume) for op in next_ops(model)):
+        model.apply(crash_after=1)
+    return model
+
+
+def next_ops(model):
+    return [op for each in model.plan().decisions for op in each.ops]
+
+
 def probed():
-    model = Hosts().with_data(on="n0")
-    model.declare(data(DISCARD, on="n2"))
-    model.apply(crash_after=2)
+    model = about_to_probe()
+    while not model.probes:
+        model.apply(crash_after=1)
     assert [each.node_id for each in model.probes] == ["n2"]
     return model
 
 
+def test_a_plugin_that_goes_by_names_starts_empty_only_once_no_grace_is_asked_for():
+    model = keyed_by_name()
+    model.declare(data(DISCARD, on="n0", plugin_id="q"))
+    model.apply()
+    assert outcome(model) == ("recreate", "blocked", "retired")
+    assert 'grace = "0s"' in model.diff().words("data")
+    assert model.hosts == [("data", "n0", "rows")]
+    model.settle(data(PURGE_FIRST, on="n0", plugin_id="q"))
+    assert (model.hosts, model.live("data").plugin_id) == ([("data", "n0", "")], "q")
+
+
+@pytest.mark.parametrize("is_reverted", [False, True])
+def test_a_purge_before_the_new_volume_that_is_cut_off_ends_or_is_undone(is_reverted):
+    for writes in count():
+        model = keyed_by_name()
+        model.declare(data(PURGE_FIRST, on="n0", plugin_id="q"))
+        if model.apply(crash_after=writes):
+            break
+        survives = is_reverted and any(disk.data for disk in model.disks.values())
+        if is_reverted:
+            revert(model)
+        for _ in range(2):  # a delete that had no answer is waited out
+            model.apply()
+            model.now += 300
+        assert model.hosts == [("data", "n0", "rows" if survives else "")], writes
+        model.diff().expect(0)
+    assert writes > 10
+
+
+def test_a_created_volume_is_retired_for_one_that_is_registered():
+    model = Hosts().with_data(node_id="n0")
+    model.disks["/srv"] = Disk("", 1, "other rows")
+    model.settle(data(DISCARD, node_id="n1", host_path="/srv", plugin_id=""))
+    assert model.hosts == [("data", "n1", "other rows"), ("retired", "n0", "rows")]
+
+
 def test_a_probe_proves_nothing_for_other_constraints_or_a_node_that_has_changed():
     model = probed()
-    model.declare(data(DISCARD, on="nowhere"))
+    model.declare(data(PURGE_FIRST, on="nowhere"))
     model.apply()
     assert (model.disk("data").data, model.probes) == ("rows", [])
     model = probed()
@@ -198,20 +257,18 @@ def test_a_probe_proves_nothing_for_other_constraints_or_a_node_that_has_changed
     assert is_probe(model.decision("data").ops[-1].volume)
 
 
-def test_only_a_probe_is_deleted_before_the_files_have_settled():
+def test_a_probe_is_deleted_before_the_files_have_settled():
     def ops(model):
         inputs = dataclasses.replace(model.world(), unsettled=Unsettled("changed"))
         return [op for each in plan(inputs).decisions for op in each.ops]
 
     model = probed()
-    assert ops(model) == []
     revert(model)
     assert ops(model)[-1].volume == model.probes[0]
 
 
 def test_a_pass_that_only_probed_reports_no_recreate():
-    model, summary = Hosts().with_data(on="n0"), Summary()
-    model.declare(data(DISCARD, on="n2"))
+    model, summary = about_to_probe(), Summary()
     summary.add(Outcome(model.decision("data")))
     revert(model)
     assert {each.state for each in summary.over(model.plan()).decisions} == {"in_sync"}
@@ -228,24 +285,21 @@ def test_constraints_that_fit_nowhere_are_asked_again_once_a_node_joins():
     model = Hosts().with_data(on="n0")
     model.declare(data(DISCARD, on="n7"))
     model.apply()
-    assert (outcome(model), model.plan().has_work) == (("recreate", "waiting", "erased"), False)
+    assert (outcome(model), model.plan().has_work) == (("recreate", "waiting", "retired"), False)
     model.nodes["n7"] = replace(model.nodes["n0"], id="n7")
     model.settle()
     assert (model.live("data").node_id, model.probes) == ("n7", [])
 
 
 @pytest.mark.parametrize("members", [{"per_node": True}, {"per_alloc": PerAlloc(3)}])
-def test_a_member_is_erased_only_if_its_successor_has_a_node(members):
+def test_a_member_that_starts_empty_stays_on_its_node(members):
     model = Hosts()
     model.settle(data(members))
-    before = dict(model.volumes)
-    model.declare(data(members | DISCARD, plugin_id="q", on="nowhere"))
-    assert (model.apply().exit, model.volumes) == (1, before)
+    homes = sorted(each.node_id for each in model.volumes.values() if each.type == "host")
     model.declare(data(members | DISCARD, plugin_id="q", on="n1 n2"))
-    model.apply(rounds=40)
-    hosts = [each for each in model.volumes.values() if each.type == "host"]
-    assert len(hosts) == 3
-    assert {each.node_id for each in hosts if each.plugin_id == "q"} == {"n1", "n2"}
+    model.apply(rounds=80)
+    assert sorted(v.node_id for v in model.volumes.values() if v.plugin_id == "q") == homes
+    assert [kind for kind, _, _ in model.hosts].count("retired") == 3
 
 
 # On real agents
@@ -279,7 +333,7 @@ def test_another_plugin_takes_the_folder_over_and_one_with_another_path_gives_it
     assert after["CapacityBytes"] == 2 << 30
 
 
-def test_an_edit_that_fits_no_node_erases_nothing_and_one_that_fits_moves_it(site, proxy):
+def test_an_edit_that_fits_no_node_retires_nothing_and_one_that_fits_moves_it(site, proxy):
     name = site.name("data")
     stories.settled_host(site, constraint=rack("r1"))
     old = site.host_folder()
@@ -291,9 +345,9 @@ def test_an_edit_that_fits_no_node_erases_nothing_and_one_that_fits_moves_it(sit
 
     site.host(constraint=rack("r3"), volward=DISCARD)
     result = site.apply().expect(0)
-    assert (result.of(name), result[name]["data"]) == (("recreate", "done"), "erased")
-    assert [each["NodeID"] for each in site.hosts()] == [site.cluster.node_id("n3")]
-    assert not old.exists()
+    assert (result.of(name), result[name]["data"]) == (("recreate", "done"), "retired")
+    assert [each["NodeID"] for each in site.hosts("data")] == [site.cluster.node_id("n3")]
+    assert (has_marker(site), (old / "marker").exists()) == (False, True)
 
 
 def test_a_probe_that_a_killed_pass_left_is_no_users_volume_and_goes_with_a_revert(site, proxy):
@@ -301,8 +355,8 @@ def test_a_probe_that_a_killed_pass_left_is_no_users_volume_and_goes_with_a_reve
         return site.run("audit", *paths, "--format=json", NOMAD_TOKEN=site.reader()).json
 
     stories.settled_host(site, constraint=rack("r1"))
-    site.host(constraint=rack("r2"), volward=DISCARD)
-    process = site.spawn("apply", site.folder)
+    site.host(constraint={"attribute": "${meta.rack}", "operator": "regexp", "value": "r[12]"})
+    process = site.spawn("apply", site.folder, "--copy-image=volward:sandbox")
     proxy.after = lambda r: process.kill() or DROP if r.is_write and len(site.hosts()) > 1 else None
     finish(process)
     proxy.after = lambda request: None

@@ -9,15 +9,13 @@ from msgspec.structs import replace
 from support import stories
 from support.hosts import Hosts, data
 from support.model import WRITER, Disk
-from volward.manifest.loader import Loader
 from volward.model.ops import Delete, Rename
 from volward.model.spec import PerAlloc
-from volward.source import folder
 
 pytestmark = pytest.mark.usefixtures("files_at_rest")
 
 HOUR = 3600.0
-KEEP = {"on_remove": "delete", "grace": HOUR, "has_grace": True}
+KEEP = {"on_remove": "delete", "grace": HOUR}
 WRITTEN = {"on_remove": "delete", "grace": "1h"}
 
 
@@ -34,39 +32,21 @@ def later(model, seconds=HOUR + 1):
 
 
 @pytest.mark.parametrize(
-    ("own", "defaults", "retires"),
+    ("settings", "fate", "left"),
     [
-        ('grace = "24h"', "", True),
-        ("", 'grace = "1h"', True),
-        ('grace = "0s"', 'grace = "1h"', False),
-        ("", "", False),
+        (KEEP, "retired", [("retired", "n0", "rows")]),
+        ({"on_remove": "delete"}, "retired", [("retired", "n0", "rows")]),
+        (KEEP | {"grace": 0.0}, "retired", []),
+        (KEEP | {"on_remove": "retain"}, "kept", [("data", "n0", "rows")]),
     ],
 )
-def test_only_a_host_volume_with_a_written_grace_has_the_setting(tmp_path, own, defaults, retires):
-    (tmp_path / "volward.hcl").write_text(f"volward {{ {defaults} }}")
-    for kind, name in (("host", "name"), ("csi", "id")):
-        text = f'type = "{kind}"\n{name} = "v"\nplugin_id = "p"\nvolward {{ {own} }}\n'
-        (tmp_path / f"{kind}.hcl").write_text(text)
-    specs = Loader("default", lint=False).load(folder.read([str(tmp_path)]), set()).specs
-    assert {s.key.type: s.settings.has_grace for s in specs} == {"host": retires, "csi": False}
-
-
-@pytest.mark.parametrize(
-    ("settings", "fate", "left", "ledger_format"),
-    [
-        (KEEP, "retired", [("retired", "n0", "rows")], 2),
-        ({"on_remove": "delete"}, "erased", [], 1),
-        (KEEP | {"on_remove": "retain"}, "kept", [("data", "n0", "rows")], 1),
-    ],
-)
-def test_a_removal_goes_by_its_settings(settings, fate, left, ledger_format):
+def test_a_removal_goes_by_its_settings(settings, fate, left):
     model = Hosts().with_data(settings, node_id="n0")
-    assert max(each.format for each in model.entries.values()) == ledger_format
     model.remove("data")
     assert model.decision("data").data == fate
     model.apply()
     assert model.hosts == left
-    assert max(each.format for each in model.entries.values()) == ledger_format
+    assert [type(op) for op in model.volume_writes[:1]] == [Rename] * (fate == "retired")
     model.diff().expect(0)
 
 

@@ -18,7 +18,7 @@ from msgspec.structs import replace
 
 from support.model import PLUGIN, Model, spec
 from support.trial import EVERY_TRIAL
-from volward.model.ops import Create, Delete, Deregister
+from volward.model.ops import Create, Deregister, Rename
 
 GRACE = 100.0
 KINDS = {"a": "csi", "b": "csi", "h": "host"}
@@ -49,8 +49,10 @@ class Watched(Model):
         self.clones = defaultdict(set)  # of each disk, also once they are erased
 
     def carry_out(self, op):
-        if isinstance(op, Deregister | Delete) and op.volume.key.id in KINDS:
+        if isinstance(op, Deregister) and op.volume.key.id in KINDS:
             self.loses_its_id(op.volume)
+        if isinstance(op, Rename) and op.was in KINDS and op.volume.name != op.was:
+            self.loses_its_id(self.volumes[op.volume.id])
         super().carry_out(op)
         if isinstance(op, Create) and op.volume.clone_id:
             self.clones[op.volume.clone_id].add(self.volumes[op.volume.id].external_id)
@@ -60,7 +62,7 @@ class Watched(Model):
 
     def loses_its_id(self, volume):
         if self._consents(volume.key.id, volume):
-            self.given_up.setdefault(volume.storage[1], self.now + GRACE * (volume.type == "csi"))
+            self.given_up.setdefault(volume.storage[1], self.now + GRACE)
 
     def _consents(self, name, have):
         file = self.files.get(f"{name}.hcl")
@@ -227,7 +229,12 @@ class Story(RuleBasedStateMachine):
 
     @invariant()
     def there_is_no_twin(self):
-        assert sum(each.name == "h" for each in self.model.volumes.values()) <= 1
+        assert (
+            sum(
+                each.name == "h" and bool(each.capabilities) for each in self.model.volumes.values()
+            )
+            <= 1
+        )
 
     def teardown(self):
         """Once the faults stop, one pass does all that can be done, and then nothing is written."""

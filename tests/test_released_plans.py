@@ -64,6 +64,33 @@ CORRECTED = {
     "a removal that begins forgets an earlier refusal, as a recreate does": [
         "csi-delete-ready-73.11"
     ],
+    "a host volume is retired, and never erased at once": [
+        "host-create-ready-607.9",
+        "host-delete-failed-1188.20",
+        "host-delete-ready-607.8",
+        "host-recreate-blocked-1086.17",
+        "host-recreate-blocked-233.14",
+        "host-recreate-ready-1021.14",
+        "host-recreate-ready-1167.12",
+        "host-recreate-ready-243.6",
+        "host-recreate-ready-264.8",
+        "host-recreate-ready-341.7",
+        "host-recreate-ready-852.10",
+        "host-recreate-waiting-122.15",
+    ],
+    "a disk that was replaced outside volward is blocked": [
+        "csi-none-in_sync-150.7",
+        "host-none-waiting-120.14",
+        "host-recreate-blocked-120.12",
+    ],
+    "a purged job cannot be stopped": ["host-recreate-waiting-1114.10"],
+    "the advice for a shared disk suits the volume's type": [
+        "csi-create-ready-898.4",
+        "csi-recreate-blocked-702.12",
+        "csi-rename-waiting-994.22",
+        "host-create-ready-291.12",
+        "host-recreate-blocked-671.7",
+    ],
 }
 # The same for the writes alone. These plans, with their IDs and tokens, must be as released.
 OTHER_WRITES = {
@@ -89,6 +116,27 @@ OTHER_WRITES = {
     "a second ID that is refused fails the swap, which is then undone like any other": [
         "csi-delete-ready-73.8",
         "csi-restore-ready-316.10",
+    ],
+    "a free disk grows under a second ID first": [
+        "csi-expand-ready-1073.11",
+        "csi-expand-ready-385.15",
+        "csi-expand-ready-410.11",
+        "csi-expand-ready-575.17",
+        "csi-recreate-blocked-997.13",
+        "ignored-flags-and-growth",
+    ],
+    "volward notes its own register, to tell it from somebody else's create": [
+        "csi-restore-ready-273.7",
+        "csi-restore-ready-506.9",
+        "csi-restore-ready-674.13",
+        "csi-restore-ready-795.9",
+        "csi-restore-ready-923.11",
+        "csi-restore-ready-93.17",
+        "rename-from-a-removed-volume.2",
+    ],
+    "a first pin says that a file in error has not been checked against git's history": [
+        "csi-expand-waiting-1054.12",
+        "host-none-waiting-130.11",
     ],
 }
 # Sentences that now tell more, each with what it said before.

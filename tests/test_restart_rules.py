@@ -15,7 +15,6 @@ from volward.model.freeze import Freeze
 from volward.model.ops import OpFailure, StartJob
 from volward.model.restart import JobState, Stop, Version
 from volward.model.schedule import Schedule, Window
-from volward.model.spec import Unsettled
 from volward.model.usage import Allocation, Mount, Usage
 from volward.plan import plan
 
@@ -104,12 +103,11 @@ def test_what_only_shows_on_a_free_volume_is_found_before_the_stop():
     model.settle(spec(kind="host", settings=NAMED, capacity_min=GIB, capacity_max=GIB))
     app = model.run(kind="host")
     model.declare(spec(kind="host", settings=NAMED | {"recreate": "discard"}, plugin_id="q"))
-    inputs = model.world()
-    unsettled = dataclasses.replace(inputs, unsettled=Unsettled("git_at_work", "index.lock"))
+    assert any(step.ops for step in model.plan().job_steps)
 
-    assert any(step.ops for step in plan(inputs).job_steps)
-    assert [each.cause for each in plan(unsettled).decisions] == ["unsettled"]
-    assert not plan(unsettled).has_work
+    model.nodes = {key: replace(n, plugins=frozenset("p")) for key, n in model.nodes.items()}
+    assert [each.cause for each in model.plan().decisions] == ["no_node"]
+    assert not model.plan().has_work
     assert app.stops == 0
 
 

@@ -348,7 +348,10 @@ def test_a_growth_beside_a_rename_that_waits_gets_one_snapshot(is_adopted):
 def test_a_snapshot_that_was_taken_after_a_growth_is_restored_at_that_size():
     model = started()
     name = model.take(crash_after=1)
+    record = model.records.pop(name)  # so that the plugin is asked only after the growth
     model.settle(db(fields={"capacity_min": 5}))
+    model.records[name] = record
+    model.settle()
     assert (model.records[name].size, model.store.named[name].size) == (1, 5)
     model.settle(db(restore_from=(name,)))
     assert (model.disk("db").origin, model.disk("db").size) == (model.records[name].snapshot_id, 5)

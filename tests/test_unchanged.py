@@ -7,7 +7,7 @@ import pytest
 from msgspec.structs import replace
 
 from support.model import PLUGIN, Model, spec
-from volward.model.ledger import Entry, Intent, Refusal, Retirement
+from volward.model.ledger import Contents, Entry, Intent, Refusal, Retirement
 from volward.model.live import Live, Unknown
 from volward.model.ops import Call
 from volward.model.schedule import Schedule, Window
@@ -43,7 +43,7 @@ OF_A_VOLUME = {
 }
 OF_SETTINGS = {
     **dict.fromkeys(("discard_once", "exclude", "restore_from", "restart_jobs"), ("other",)),
-    **dict.fromkeys(("paused", "per_node", "has_grace", "skip"), True),
+    **dict.fromkeys(("paused", "per_node", "discard_ephemeral_disk", "skip"), True),
     **dict.fromkeys(("renamed_from", "clone_from"), "other"),
     "mode": "register",
     "recreate": "never",
@@ -71,6 +71,7 @@ OF_AN_ENTRY = {
     "intent": Intent("delete", spec().volume),
     "retirement": Retirement("other", "recreate", 0.0),
     "refusal": Refusal("other", "refused"),
+    "last_copy": Contents("other", 1, 1),
     "window": replace(WINDOW, duration=60.0),
 }
 

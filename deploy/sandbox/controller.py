@@ -90,6 +90,13 @@ class Controller:
             return {"capacity_bytes": wanted}
         if disk.mounts and not habits.grows_online:
             raise RefusedError("FAILED_PRECONDITION", "the disk is attached")
+        has_snapshots = any(each.source is disk for each in self._storage.snapshots.values())
+        if has_snapshots and not habits.grows_with_snapshots:
+            raise RefusedError("FAILED_PRECONDITION", "a disk that has snapshots cannot grow")
+        if disk.size >= wanted and not habits.repeats_growth:
+            raise RefusedError("INTERNAL", "the new size must be larger")
+        while disk.size < wanted and habits.growth_gate and not habits.growth_gate.is_set():
+            self._storage.lock.wait(0.02)
         disk.size = max(disk.size, _rounded(wanted))
         return {"capacity_bytes": disk.size, "node_expansion_required": True}
 
@@ -97,6 +104,7 @@ class Controller:
         storage = self._storage
         source, known = storage.find(request.source_volume_id), storage.snapshot_named(request.name)
         habits = storage.habits_of(source.name)
+        _judge_snapshot(habits, source, dict(request.parameters))
         if habits.snapshot_refusal and not (known and habits.leaves_failed_snapshot):
             if habits.leaves_failed_snapshot:
                 storage.add_snapshot(request.name, source, empty=True)
@@ -187,6 +195,14 @@ def _judge(habits: Habits, size: int, parameters: dict[str, str], source: Source
                 raise RefusedError("INVALID_ARGUMENT", f"a clone cannot change {key}")
 
 
+def _judge_snapshot(habits: Habits, source: Disk, parameters: dict[str, str]) -> None:
+    for key in habits.snapshot_needs:
+        if parameters.get(key) != source.parameters.get(key):
+            raise RefusedError("INTERNAL", f"the parameter {key} must be set")
+    if habits.snapshot_keys is not None and (unknown := parameters.keys() - habits.snapshot_keys):
+        raise RefusedError("INVALID_ARGUMENT", f"the parameter {min(unknown)} is not known")
+
+
 def _require_secret(name: str, request: Any) -> None:
     if name and not request.secrets.get(name):
         raise RefusedError("INVALID_ARGUMENT", f"the secret {name} is not given")
@@ -199,6 +215,7 @@ def _begin_copy(habits: Habits, source: Source, disk: Disk) -> None:
     else:
         origin, ignored = source.source, habits.restore_ignores
         disk.restored_from = source.id
+        disk.size = source.size if habits.restore_keeps_size else disk.size
     disk.parameters = {key: value for key, value in disk.parameters.items() if key not in ignored}
     disk.parameters |= {key: value for key, value in origin.parameters.items() if key in ignored}
     disk.origin, disk.copy = origin.id, Copy()

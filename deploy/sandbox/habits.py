@@ -27,6 +27,9 @@ class Habits:
     refusal_code: str = "INVALID_ARGUMENT"  # the answer to UNACCEPTABLE
     has_sizes: bool = True
     grows_online: bool = True
+    grows_with_snapshots: bool = True
+    repeats_growth: bool = True  # if not, being asked for the size that a disk has fails
+    growth_gate: threading.Event | None = None  # a disk gets larger only once this is set
     topology: Literal["none", "always", "first_reply"] = "none"
 
     # What a clone or a restore gives
@@ -35,6 +38,7 @@ class Habits:
     clone_ignores: tuple[str, ...] = ()  # parameters that stay as the source has them
     restore_ignores: tuple[str, ...] = ()
     clone_keeps_size: bool = False  # and reports the size that was asked for
+    restore_keeps_size: bool = False  # and reports that
     smaller_code: str | None = "OUT_OF_RANGE"  # the answer to a copy smaller than its source
     copies_again: bool = False  # on each repeat of the create, over newer data
     leaves_failed_copy: bool = False  # as an empty disk
@@ -52,6 +56,8 @@ class Habits:
     snapshot_calls: int = 0  # so many creates or lists say that it is not
     snapshot_gate: threading.Event | None = None
     snapshots_again: bool = False  # on each repeat of the create, over the first
+    snapshot_needs: tuple[str, ...] = ()  # parameters of the source that a create must repeat
+    snapshot_keys: tuple[str, ...] | None = None  # a create with any other parameter fails
     snapshot_refusal: str = ""  # the code with which every create fails
     leaves_failed_snapshot: bool = False  # after that refusal: empty, and a repeat calls it done
     snapshot_secret: str = ""  # the name of a secret that a delete and a list need
@@ -103,6 +109,7 @@ PRESETS = {
         smaller_code="INVALID_ARGUMENT",
         refusal_code="INTERNAL",
         while_copying="aborts",
+        snapshot_needs=("clusterID",),
         snapshot_secret="userKey",
         on_register="always_found",
     ),
@@ -112,6 +119,7 @@ PRESETS = {
         smaller_code="INVALID_ARGUMENT",
         copy_calls=1,
         while_copying="aborts",
+        snapshot_needs=("clusterID",),
         snapshot_secret="adminKey",
         on_register="always_found",
         snapshots_on_delete="refuse",
@@ -126,6 +134,7 @@ PRESETS = {
         copy_calls=1,
         while_copying="aborts",
         snapshot_calls=1,
+        snapshot_keys=("fastSnapshotRestoreAvailabilityZones", "tagSpecification_1"),
     ),
     "hetzner": Habits(
         provider="csi.hetzner.cloud",
@@ -142,6 +151,7 @@ PRESETS = {
         topology="always",
         clone_ignores=("linodebs.csi.linode.com/encrypted", "linodebs.csi.linode.com/volumeTags"),
         clone_keeps_size=True,
+        repeats_growth=False,
         smaller_code=None,
         while_copying="waits",
     ),

@@ -18,11 +18,13 @@ from volward.model.ops import (
     DeleteSnapshot,
     Deregister,
     Evaluate,
+    FreeName,
     OpFailure,
     Record,
     RecordOp,
     RecordSnapshot,
     Register,
+    Rename,
     SnapshotOp,
     TakeSnapshot,
     Update,
@@ -311,7 +313,9 @@ class Model:
                 if isinstance(op, Delete) or (have.type == "host" and have.plugin_id):
                     assert have.type == "host" or have.id.startswith(OWN_IDS)
                     self.erase(have.storage[1])
-            case Evaluate():
+            case Rename(volume):
+                self._store(volume)
+            case Evaluate() | FreeName():
                 pass
         return None
 

@@ -2,6 +2,7 @@
 
 import hashlib
 import json
+import math
 from typing import Any
 
 import msgspec
@@ -14,7 +15,7 @@ from volward.model.ledger import Entry, Ledger, Pin
 from volward.model.live import ClusterState, Inventory, Live, Node, Plugin, Unknown
 from volward.model.secrets import Reference, SecretResolver
 from volward.model.spec import Desired
-from volward.model.usage import Allocation, Job, StickyClaim, Usage
+from volward.model.usage import Allocation, Job, PurgedJob, StickyClaim, Usage
 from volward.model.volume import Constraint, Key
 from volward.plan.inputs import PlanInputs, Policy
 from volward.plan.sets import expand
@@ -82,9 +83,8 @@ class Inputs(Struct):
             key = live.volume.key._replace(node="")
             by_key[key] = (*by_key.get(key, ()), live)
         listed = [live.volume for live in self.volumes]
-        usage = Usage(
-            self.jobs, self.allocations, self.sticky, purged=self.purged, blind=self.blind
-        )
+        purged = [PurgedJob(job, index=1, time=self.now, until=math.inf) for job in self.purged]
+        usage = Usage(self.jobs, self.allocations, self.sticky, purged=purged, blind=self.blind)
         return ClusterState(
             volumes=by_key | {key: Unknown(reason) for key, reason in self.unreadable},
             csi=Inventory(each for each in listed if each.type == "csi"),

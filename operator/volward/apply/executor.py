@@ -106,7 +106,7 @@ class Executor:
         decisions: Iterable[Decision],
         secrets: SecretResolver,
         revision: str,
-        cluster: ClusterState | None = None,
+        cluster: ClusterState,
     ) -> None:
         """Records that lead a decision are saved, all together, before any of its other ops."""
         work = [(each, tuple(takewhile(_is_record, each.ops))) for each in decisions]
@@ -121,9 +121,16 @@ class Executor:
             if ops:
                 permits = partial(self._permits, decision.subject)
                 steps = Steps(
-                    self._nomad, self._usage, permits, secrets, decision, revision, self._clock
+                    self._nomad,
+                    self._usage,
+                    permits,
+                    secrets,
+                    decision,
+                    revision,
+                    self._clock,
+                    cluster,
                 )
-                self._queue(steps, ops, cluster or ClusterState())
+                self._queue(steps, ops, cluster)
             else:
                 self._recorded.append(Outcome(decision))
                 self.wake.set()

@@ -17,7 +17,7 @@ from volward.model.ops import (
     Update,
     VolumeOp,
 )
-from volward.model.secrets import SecretResolver
+from volward.model.secrets import SecretResolver, without_plugins_words
 
 
 def explain(op: VolumeOp, error: NomadError, secrets: SecretResolver) -> str:
@@ -37,8 +37,7 @@ def explain(op: VolumeOp, error: NomadError, secrets: SecretResolver) -> str:
         return f"permission denied: the token needs {needs} in namespace {volume.namespace}"
     is_foreign = isinstance(op, Delete) or (isinstance(op, TakeSnapshot) and not op.is_own)
     if is_foreign and (code := grpc_code(text)):
-        # It was sent with secrets that only Nomad has, so an echo of them could not be told.
-        return f"the plugin answered {code}; its words are in Nomad's log"
+        return without_plugins_words(f"rpc error: code = {code}")
     text = secrets.scrub(text, volume)  # guard: errors-are-scrubbed
     if isinstance(op, DeleteSnapshot) and (left_out := snapshots.unsendable(volume.secrets)):
         return f"{tidy(text)}; Nomad's header could not carry the secret {', '.join(left_out)}"

@@ -1,8 +1,8 @@
 """One decision's ops, in order, up to the first that fails or is no longer permitted."""
 
-import json
 import time
 from collections.abc import Callable
+from contextlib import suppress
 from dataclasses import dataclass, field
 from functools import partial
 from typing import TypeVar, assert_never
@@ -12,14 +12,14 @@ from tenacity import RetryCallState, retry, stop_after_attempt, wait_exponential
 
 from volward.apply import jobs
 from volward.apply.failures import explain
-from volward.cluster import copy_jobs, snapshots, volumes
+from volward.cluster import copy_jobs, lost_claims, neighbours, snapshots, volumes
 from volward.cluster.client import Nomad
 from volward.cluster.errors import NomadError, grpc_code, name_may_be_taken, tidy
 from volward.cluster.usage import UsageReader
 from volward.log import log
 from volward.model.decision import Decision
 from volward.model.errors import Fault
-from volward.model.live import Live
+from volward.model.live import ClusterState, Live
 from volward.model.ops import (
     NOT_READY,
     CopyOp,
@@ -52,6 +52,7 @@ from volward.model.volume import NODE_ID, RETIRED_PREFIX, STAGING_PREFIX, Constr
 
 T = TypeVar("T")
 SLOW_AFTER = 5.0  # from then on a call is no reason to keep the write lock
+_TIME_FOR_A_CLAIM = 0.25  # a job may be placed and claim the volume during a call that is longer
 
 
 @dataclass
@@ -125,7 +126,9 @@ class Steps:
         decision: Decision,
         revision: str,
         clock: Clock,
+        cluster: ClusterState,
     ) -> None:
+        self._cluster = cluster  # as the decision was planned from
         self._nomad, self._usage, self._permits, self._secrets = nomad, usage, permits, secrets
         self._decision, self._revision, self._clock = decision, revision, clock
         self._began: float | None = None
@@ -205,27 +208,37 @@ class Steps:
                     self._still_unused(volume, op.unused_since)
                 self._write(op, volumes.write, "register", volume)
             case Update():
-                have = replace(volume, plugin_id=op.from_plugin or volume.plugin_id)
-                self._still_there(have, if_free=volume.type == "host", jobs_count=False)
-                self._write(op, volumes.write, op.route, volume)
+                self._update(op)
             case Rename() | FreeName():
                 self._change_name(op)
             case Deregister():
                 self._still_there(volume, if_free=op.unless == "claimed", index=op.index)
                 self._write(op, volumes.deregister, volume)
             case Delete():
-                if volume.type == "csi":  # guard: delete-only-retired-and-alone
-                    self._retired_and_alone(volume)
+                self._retired_and_alone(volume)
                 self._still_there(volume, if_free=True, jobs_count=op.jobs_count)
                 self._write(op, volumes.delete, volume)
             case TakeSnapshot():
                 self._still_there(volume, if_free=False)
-                self.outcome.took(op, self._call(op, snapshots.take, op.name, volume))
+                self.outcome.took(
+                    op, self._call(op, snapshots.take, op.name, volume, op.parameters)
+                )
             case DeleteSnapshot():
                 self._call(op, snapshots.delete, op.snapshot_id, volume)
                 self.outcome.notes.append(f"snapshot {op.name} was deleted")
             case _:
                 self._send_about_a_copy(op)
+
+    def _update(self, op: Update) -> None:
+        volume = op.volume
+        have = replace(volume, plugin_id=op.from_plugin or volume.plugin_id)
+        self._still_there(have, if_free=volume.type == "host", jobs_count=False)
+        self._write(op, volumes.write, op.route, volume)
+        is_named_by_jobs = volume.type == "csi" and not volume.id.startswith(STAGING_PREFIX)
+        if is_named_by_jobs and self._clock() - self.sent >= _TIME_FOR_A_CLAIM:
+            # Only once its allocation runs can the next plan tell that a claim was lost.
+            with suppress(NomadError):
+                lost_claims.await_starting(self._nomad, self._usage, volume)
 
     def _send_about_a_copy(self, op: CopyOp) -> None:
         match op:
@@ -280,8 +293,10 @@ class Steps:
             raise NomadError(Fault.STALE, "it changed in Nomad while volward was at work")
         if if_free:  # guard: still-free
             usage = self._usage.read(volume.namespace, volume.node_id)
-            find = usage.claims if jobs_count or usage.blind else usage.holders
-            if claims := find(live.volume, live.allocations):
+            claims = live.claims(usage)
+            if not (jobs_count or usage.blind):
+                claims = usage.holders(live.volume, live.allocations)
+            if claims:
                 raise NomadError(Fault.IN_USE, in_use_by(claims))
 
     def _still_unused(self, volume: Volume, index: int) -> None:
@@ -289,12 +304,11 @@ class Steps:
             raise NomadError(Fault.IN_USE, "a job may have had the old disk since it was copied")
 
     def _retired_and_alone(self, volume: Volume) -> None:
-        if not volume.id.startswith((RETIRED_PREFIX, STAGING_PREFIX)):
+        if volume.type == "csi" and not volume.id.startswith((RETIRED_PREFIX, STAGING_PREFIX)):
             raise NomadError(Fault.REFUSED, "only a retired or a staging ID is ever deleted")
-        same_disk = f"ExternalID == {json.dumps(volume.external_id, ensure_ascii=False)}"
-        for stub in volumes.listed(self._nomad, "csi", filter=same_disk):
-            if stub.plugin_id == volume.plugin_id and (stub.namespace, stub.id) != volume.key[1:3]:
-                raise NomadError(Fault.STALE, f"its disk is shared with {stub.namespace}/{stub.id}")
+        others = neighbours.inside(self._nomad, volume, self._cluster)
+        if others:  # guard: delete-only-what-is-alone
+            raise NomadError(Fault.STALE, f"its disk is shared with {others[0].key}")
 
     def _place(self, op: Create) -> None:
         """With a node named, a repeated create fails. With none, Nomad would make a twin."""

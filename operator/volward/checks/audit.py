@@ -6,7 +6,7 @@ from typing import NamedTuple
 
 from volward.model.live import Live
 from volward.model.probes import is_probe
-from volward.model.volume import RETIRED_PREFIX, STAGING_PREFIX, Key
+from volward.model.volume import GROWTH_PREFIX, RETIRED_PREFIX, STAGING_PREFIX, Key
 from volward.plan import reasons
 from volward.plan.inputs import PlanInputs
 
@@ -25,7 +25,7 @@ def audit(inputs: PlanInputs, backing: Mapping[str, frozenset[str]]) -> list[Fin
         for found in inputs.cluster.volumes.values()
         if isinstance(found, tuple)
         for live in found
-        if not is_probe(live.volume)
+        if not is_probe(live.volume) and not live.volume.id.startswith(GROWTH_PREFIX)
     ]
     found = [*_shared(inputs, lives), *_twins(inputs), *_sticky_claims(inputs), *_plugins(inputs)]
     found += _stray_probes(inputs)
@@ -152,16 +152,15 @@ def _undeclared(inputs: PlanInputs, key: Key) -> Finding | None:
         is_known = key in inputs.ledger.entries or inputs.namesakes(key)
         if is_known or inputs.owner(key) or key.id in swaps:
             return None
-        message = "a retired disk that no ledger knows, so volward will never delete it"
-        return Finding(
-            "undeclared", str(key), message, "Delete it by hand once its data is not needed."
-        )
+        return _of_an_unseen_ledger(key, "a retired disk")
     if key.id.startswith(STAGING_PREFIX) and any(
         own and key[:2] == own[:2] and own.id in (key.id, key.id.removesuffix("-0"))
         for entry in inputs.ledger.entries.values()
         for own in (entry.key, entry.staging_key)
     ):
         return None
+    if key.id.startswith(STAGING_PREFIX) and not inputs.owner(key):
+        return _of_an_unseen_ledger(key, "a new disk of a change")
     declared = any(each in inputs.specs or each in inputs.desired.held for each in keys)
     if declared or not inputs.desired.specs or inputs.owner(key):
         return None
@@ -171,3 +170,13 @@ def _undeclared(inputs: PlanInputs, key: Key) -> Finding | None:
         "no file declares it",
         "Write its file with volward export, or remove it.",
     )
+
+
+def _of_an_unseen_ledger(key: Key, what: str) -> Finding:
+    """Never advises a delete: its ledger may be in another namespace, or hidden from the token."""
+    message = f"{what} that no ledger here knows; one that this token cannot read may have it"
+    advice = (
+        "Look for it with volward retired list, under each --name and --state-namespace. "
+        "If its ledger was lost, bring that back with volward state import."
+    )
+    return Finding("undeclared", str(key), message, advice)

@@ -182,9 +182,7 @@ class CopyRunReader:
         told = ("Driver Failure", "Setup Failure", "Failed Validation", "Killing", "Terminated")
         events = [each.display_message for each in allocation.events if each.type in told]
         lines = self._tail(allocation, "stderr")[-_LAST_LINES:]
-        # The end says the most, so that is what is kept of too much.
-        text = " ".join(" | ".join([*lines, *events[-2:]]).split())
-        return text if len(text) <= 800 else f"…{text[-799:]}"
+        return " | ".join([*lines, *events[-2:]])
 
     def _tail(self, allocation: _Allocation, stream: str) -> list[str]:
         """The copy goes on without it, as where the token lacks read-logs."""

@@ -4,9 +4,7 @@ from collections.abc import Mapping
 
 import msgspec
 
-from volward.cluster.errors import NomadError
 from volward.cluster.variables import Variables
-from volward.model.errors import Fault
 from volward.model.freeze import Freeze
 
 
@@ -21,17 +19,13 @@ class FreezeStore:
 
     def load(self, listing: Mapping[str, int]) -> Freeze | None:
         """Nomad leaves out of a list what the token may not see, so the first load also reads."""
-        if listing.get(self.path, 0) != self._index or self.is_hidden:
+        if listing.get(self.path, 0) != self._index:
             self.read()
         return self._freeze
 
     def read(self) -> Freeze | None:
-        try:
-            found, self.is_hidden = self._variables.read(self.path), False
-        except NomadError as error:
-            if error.fault is not Fault.DENIED:
-                raise
-            found, self.is_hidden = None, True
+        """Raises if the token may not read the freeze, which must not pass for a thaw."""
+        found = self._variables.read(self.path)
         self._index, self.exists = (found.modify_index, True) if found else (0, False)
         text = found.item("freeze") if found else "null"
         try:

@@ -17,7 +17,7 @@ from volward.model.restart import Restart
 from volward.model.snapshot import Catalog, Snapshot
 from volward.model.volume import Key
 
-FORMAT = 3  # the newest. Each Variable is written in the oldest that holds its content
+FORMAT = 4  # the newest. Each Variable is written in the oldest that holds its content
 SNAPSHOT_FORMAT = 1
 RESTART_FORMAT = 1
 _SHARD = re.compile(rf"{ROOT}/([^/]+)/ledger/([0-9]+)")

@@ -55,6 +55,11 @@ def names(nomad: Nomad) -> dict[str, str]:
     return {stub.id: stub.name for stub in nomad.get(list[_NodeStub], nomad.nodes.get_nodes)}
 
 
+def read(nomad: Nomad, node_id: str) -> Node | None:
+    found = nomad.find(_Node, nomad.node.get_node, route(node_id))
+    return found.node() if found else None
+
+
 class NodeReader:
     """Reads a node again only once its index has moved."""
 
@@ -66,10 +71,7 @@ class NodeReader:
         stubs = self._nomad.get(list[_NodeStub], self._nomad.nodes.get_nodes)
         versions = [(stub.id, stub.modify_index) for stub in stubs]
         unread = [version for version in versions if not self._known.get(version)]
-        known = self._known | dict(zip(unread, in_parallel(self._read, unread), strict=True))
+        fresh = in_parallel(lambda version: read(self._nomad, version[0]), unread)
+        known = self._known | dict(zip(unread, fresh, strict=True))
         self._known = {version: known[version] for version in versions}
         return {node.id: node for node in self._known.values() if node}
-
-    def _read(self, version: tuple[str, int]) -> Node | None:
-        found = self._nomad.find(_Node, self._nomad.node.get_node, route(version[0]))
-        return found.node() if found else None

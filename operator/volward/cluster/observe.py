@@ -15,6 +15,7 @@ from volward.cluster.wire import Stub, Wire
 from volward.model.errors import Fault
 from volward.model.ledger import Entry
 from volward.model.live import ClusterState, Inventory, Live, Node, Observed, Unknown
+from volward.model.units import Clock
 from volward.model.volume import Key, Volume, VolumeType
 
 _NO_SUCH_ID = "00000000-0000-0000-0000-000000000000"
@@ -83,16 +84,7 @@ class _Table:
 
     def _as_listed(self, stub: Stub) -> _Listed:
         key = Key(self._kind, stub.namespace, stub.id if self._kind == "csi" else stub.name)
-        summary = Volume(
-            type=self._kind,
-            id=stub.id,
-            namespace=stub.namespace,
-            name=stub.name,
-            plugin_id=stub.plugin_id,
-            external_id=stub.external_id,
-            node_id=stub.node_id,
-        )
-        return _Listed(key, stub, summary)
+        return _Listed(key, stub, stub.summary(self._kind))
 
     def _forget(self, changed: set[Key]) -> None:
         for key in changed:
@@ -165,11 +157,11 @@ class _Table:
 
 
 class Observer:
-    def __init__(self, nomad: Nomad) -> None:
+    def __init__(self, nomad: Nomad, clock: Clock | None = None) -> None:
         self._nomad = nomad
         self._tables = {"csi": _Table(nomad, "csi"), "host": _Table(nomad, "host")}
         self._nodes = NodeReader(nomad)
-        self.usage = UsageReader(nomad)
+        self.usage = UsageReader(nomad, clock)
 
     @property
     def lists(self) -> int:

@@ -23,9 +23,10 @@ class _Answers(Wire):
     next_token: str = ""
 
 
-def take(nomad: Nomad, name: str, source: Volume) -> Answer:
+def take(nomad: Nomad, name: str, source: Volume, parameters: Mapping[str, str]) -> Answer:
     """A plugin answers a name that it knows with that snapshot, which is how to ask after one."""
-    body = {"Snapshots": [{"Name": name, "SourceVolumeID": source.id, "Secrets": source.secrets}]}
+    asked = {"Name": name, "SourceVolumeID": source.id, "Secrets": source.secrets}
+    body = {"Snapshots": [asked | {"Parameters": parameters}]}
     reply = nomad.send("put", _ROUTE, body, timeout=WRITE_TIMEOUT, namespace=source.namespace)
     answers = reply.parse(_Answers).snapshots
     if not answers or not answers[0].id:

@@ -3,6 +3,7 @@
 import json
 import threading
 from collections.abc import Collection
+from functools import partial
 from typing import Any, TypeVar
 
 from volward.cluster.client import Method, Nomad, in_parallel, job_route, repeatable, route
@@ -12,13 +13,24 @@ from volward.cluster.wire import Wire
 from volward.model.copy_job import COPY_PREFIX
 from volward.model.errors import Fault
 from volward.model.restart import TAG_PREFIX
-from volward.model.usage import Allocation, Group, Job, Mount, StickyClaim, Usage, split_index
+from volward.model.units import Clock
+from volward.model.usage import (
+    Allocation,
+    Group,
+    Job,
+    Mount,
+    PurgedJob,
+    StickyClaim,
+    Usage,
+    split_index,
+)
 from volward.model.volume import Capability
 
 T = TypeVar("T")
 _ENDED = ("complete", "failed", "lost")
 _NOT_ENDED = " and ".join(f'ClientStatus != "{status}"' for status in _ENDED)
-STOPPING_FOR = 45  # seconds; by default a client kills a task 30 s after asking it to stop
+_SPARE_SECONDS = 15  # for a client to hear of a stop, and to unmount
+STOPPING_FOR = 30 + _SPARE_SECONDS  # by default a client kills any task after 30 s
 _HAS_VOLUMES = "(any {}TaskGroups as g {{ g.Volumes is not empty }})"
 
 
@@ -36,7 +48,14 @@ class _Plugin(Wire):
 
 
 class _Task(Wire):
+    kill_timeout: int | None = None  # in nanoseconds
+    shutdown_delay: int | None = None
     csi_plugin_config: _Plugin | None = None
+
+
+class _EphemeralDisk(Wire):
+    sticky: bool = False
+    migrate: bool = False
 
 
 class _Group(Wire):
@@ -44,6 +63,14 @@ class _Group(Wire):
     count: int
     tasks: list[_Task] | None = None
     volumes: dict[str, _Mount] | None = None
+    shutdown_delay: int | None = None
+    ephemeral_disk: _EphemeralDisk | None = None
+
+    @property
+    def seconds_to_stop(self) -> float:
+        """At most, since leaders, sidecars and the rest are stopped in turn."""
+        tasks = ((task.kill_timeout or 0) + (task.shutdown_delay or 0) for task in self.tasks or ())
+        return ((self.shutdown_delay or 0) + sum(tasks)) / 1e9
 
     def group(self) -> Group:
         mounts = tuple(
@@ -57,7 +84,8 @@ class _Group(Wire):
             )
             for label, each in (self.volumes or {}).items()
         )
-        return Group(self.name, self.count, mounts)
+        disk = self.ephemeral_disk or _EphemeralDisk()
+        return Group(self.name, self.count, mounts, disk.sticky or disk.migrate)
 
 
 class _Tag(Wire):
@@ -141,13 +169,21 @@ class _Evaluation(Wire):
     create_index: int
     job_id: str
     create_time: int
+    triggered_by: str = ""
+
+    @property
+    def is_users_stop(self) -> bool:
+        return self.triggered_by == "job-deregister" and not self.job_id.startswith(COPY_PREFIX)
 
 
 class UsageReader:
     """Lists afresh on every call. Only what cannot change is remembered."""
 
-    def __init__(self, nomad: Nomad) -> None:
-        self._nomad = nomad
+    def __init__(self, nomad: Nomad, clock: Clock | None = None) -> None:
+        self._nomad, self._clock = nomad, clock or nomad.clock
+        # How long the jobs take to stop that need more than STOPPING_FOR. A purge erases that too.
+        self._slow_to_stop: dict[str, dict[str, float]] = {}
+        self._is_purge: dict[str, dict[int, bool]] = {}  # by the index of each recent stop
         self._can_filter = True
         self._jobs: dict[str, dict[tuple[str, int], _Job]] = {}
         self._mounts: dict[str, dict[str, tuple[Mount, ...]]] = {}
@@ -161,23 +197,30 @@ class UsageReader:
             jobs, unread = self._read_jobs(namespace)
             allocations = self._on_node(node) if node else self._read_allocations(namespace)
             sticky = self._read_sticky(namespace)
-            if node:
-                purged = self._just_purged(namespace)
-                return Usage(jobs, allocations, sticky, purged=purged, unread=unread)
+            purged = self._just_purged(namespace, jobs)  # last, so that no job slips between
         except NomadError as error:
             if error.fault is not Fault.DENIED:
                 raise
             return Usage(blind=True)
-        found = jobs, allocations, sticky, unread
+        usage = partial(Usage, jobs, allocations, sticky, purged=purged, unread=unread)
+        if node:
+            return usage()
+        found = jobs, allocations, sticky, purged, unread
         with self._lock:
             if self._latest.get(namespace, (None,))[0] != found:
-                self._latest[namespace] = found, Usage(jobs, allocations, sticky, unread=unread)
+                self._latest[namespace] = found, usage()
             return self._latest[namespace][1]
 
     def keep_only(self, namespaces: Collection[str]) -> None:
         """Forgets what was read of the others."""
         with self._lock:
-            for known in (self._jobs, self._mounts, self._latest):
+            for known in (
+                self._jobs,
+                self._mounts,
+                self._latest,
+                self._slow_to_stop,
+                self._is_purge,
+            ):
                 for namespace in set(known).difference(namespaces):
                     del known[namespace]
 
@@ -294,21 +337,48 @@ class UsageReader:
             if each.job and each.client_status not in _ENDED
         ]
 
-    def _just_purged(self, namespace: str) -> list[str]:
+    def _just_purged(self, namespace: str, jobs: Collection[Job]) -> list[PurgedJob]:
         """A purge erases a job's allocations while their tasks still run. Only this trace stays."""
-        purged = set()
-        for stop in self._stops(namespace):
-            recent = self._nomad.clock() - stop.create_time / 1e9 < STOPPING_FOR
-            if recent and self._was_purge(namespace, stop):  # guard: purged-job-may-still-run
-                purged.add(stop.job_id)
-        return sorted(purged)
+        now, slow = self._clock(), self._slow_to_stop.get(namespace, {}).copy()
+        for (job_id, _), job in self._jobs.get(namespace, {}).items():
+            seconds = max(each.seconds_to_stop for each in job.task_groups) + _SPARE_SECONDS
+            slow |= {job_id: seconds} if seconds > STOPPING_FOR else {}
+        stops = self._stops_since(namespace, now - max((STOPPING_FOR, *slow.values())))
+        known = self._is_purge.get(namespace, {})
+        is_purge = self._is_purge[namespace] = {
+            stop.create_index: known[stop.create_index]
+            if stop.create_index in known
+            else self._was_purge(namespace, stop)
+            for stop in stops
+        }
+        purged = []
+        for stop in (each for each in stops if is_purge[each.create_index]):
+            at = stop.create_time / 1e9
+            if now < (until := at + slow.get(stop.job_id, STOPPING_FOR)):
+                purged.append(PurgedJob(stop.job_id, stop.create_index, at, until))
+        present = {each.id for each in jobs} | {each.id for each in purged}
+        self._slow_to_stop[namespace] = {job: slow[job] for job in slow.keys() & present}
+        return purged
+
+    def _stops_since(self, namespace: str, moment: float) -> list[_Evaluation]:
+        """From the newest evaluations alone, since a filter would have Nomad go through all."""
+        count = 20
+        while True:
+            reply = self._nomad.query(
+                "evaluations", namespace=namespace, reverse="true", per_page=count
+            )
+            newest = reply.parse_list(list[_Evaluation])
+            recent = [each for each in newest if each.create_time / 1e9 > moment]
+            if len(recent) < count:
+                return [each for each in recent if each.is_users_stop]
+            count *= 8
 
     def _stops(self, namespace: str) -> list[_Evaluation]:
         # python-nomad's method for this list takes no filter.
         wanted = 'TriggeredBy == "job-deregister"'
         reply = self._nomad.query("evaluations", filter=wanted, namespace=namespace)
         stops = reply.parse(list[_Evaluation])
-        return [each for each in stops if not each.job_id.startswith(COPY_PREFIX)]
+        return [each for each in stops if each.is_users_stop]
 
     def _was_purge(self, namespace: str, stop: _Evaluation) -> bool:
         job = self._read_job(namespace, stop.job_id)

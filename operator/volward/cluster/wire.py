@@ -5,7 +5,14 @@ from typing import Any
 from msgspec import Struct
 
 from volward.model.live import Live
-from volward.model.volume import Capability, Constraint, Segments, TopologyRequest, Volume
+from volward.model.volume import (
+    Capability,
+    Constraint,
+    Segments,
+    TopologyRequest,
+    Volume,
+    VolumeType,
+)
 
 Json = dict[str, Any]
 
@@ -61,6 +68,18 @@ class Stub(Wire):
     node_id: str = ""
     current_readers: int = 0
     current_writers: int = 0
+
+    def summary(self, kind: VolumeType) -> Volume:
+        """The volume with the listed fields only."""
+        return Volume(
+            type=kind,
+            id=self.id,
+            namespace=self.namespace,
+            name=self.name,
+            plugin_id=self.plugin_id,
+            external_id=self.external_id,
+            node_id=self.node_id,
+        )
 
 
 class CsiVolume(Stub):
@@ -146,7 +165,10 @@ class HostVolume(Stub):
             ),
         )
         claims = tuple(allocation.id for allocation in self.allocations or ())
-        return Live(volume, self.modify_index, claims, None, self.state, self.modify_time / 1e9)
+        modified = self.modify_time / 1e9
+        return Live(
+            volume, self.modify_index, claims, None, self.state, modified, self.create_index
+        )
 
 
 def _capabilities(found: list[_Capability] | None) -> tuple[Capability, ...]:

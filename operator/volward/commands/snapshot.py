@@ -11,7 +11,7 @@ from volward.model.decision import Decision, Plan
 from volward.model.errors import VolwardError
 from volward.model.history import is_named
 from volward.model.ledger import Entry
-from volward.model.snapshot import REFUSALS, Snapshot, name_in
+from volward.model.snapshot import REFUSALS, Snapshot
 from volward.model.spec import Spec
 from volward.model.spelling import hint
 from volward.model.usage import set_of
@@ -78,11 +78,6 @@ def delete(
 
 
 def _take_away(inputs: PlanInputs, snapshot: Snapshot) -> Decision:
-    if snapshot.snapshot_id in inputs.snapshots_being_restored:  # guard: source-of-a-build-stays
-        return Decision(snapshot.key).because(reasons.snapshots.still_needed(snapshot))
-    spec = inputs.specs.get(snapshot.volume)
-    if spec and snapshot.is_usable and snapshot.name in map(name_in, inputs.unspent(spec)):
-        return Decision(snapshot.key).because(reasons.snapshots.named_by_restore(snapshot))
     if snapshot.snapshot_id:
         return steps.delete(inputs, snapshot)
     # Only a create tells its ID, and the plugin may have taken it without a word.

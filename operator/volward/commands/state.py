@@ -3,6 +3,8 @@
 from collections.abc import Iterator
 from contextlib import contextmanager
 
+from msgspec.structs import replace
+
 from volward.cluster.errors import NomadError
 from volward.cluster.locks import Lease
 from volward.model.errors import Fault, VolwardError
@@ -37,13 +39,18 @@ def import_(
         # First, since a lost disk whose volume seems to have no snapshot may be replaced.
         if new := {m.snapshot.name: m.snapshot for m in snapshots if m.result == "added"}:
             store.save_snapshots({name: each.for_export() for name, each in new.items()})
+        # Before the entries, so that no pass takes one for newer than it is.
+        is_news = any(each.result == "added" for each in merged)
+        gap_after = saved.source.commit if saved.source and is_news else None
+        if ledger.pin and gap_after:
+            store.save_pin(replace(ledger.pin, gap_after=gap_after))
         store.save({m.entry.key: m.entry.from_export() for m in merged if m.result == "added"})
         store.save_restarts({r.job: r for r in saved.restarts if r.job not in ledger.restarts})
         if saved.freeze and not store.freeze.exists:
             store.freeze.save(saved.freeze)
         # Last, since nothing is removed without it, and a loop that awaits an import goes by it.
         if saved.source and ledger.pin is None:
-            store.save_pin(saved.source)
+            store.save_pin(replace(saved.source, gap_after=gap_after or saved.source.gap_after))
     return merged, snapshots
 
 

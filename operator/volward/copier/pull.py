@@ -30,7 +30,15 @@ def pull(origin: str, folder: str, key_file: str | None, room: int | None, verif
             print(f"volward: {LOST_FOUND} is left out: only root may read it", file=sys.stderr)
         if found.fingerprint != verified or not _rsync(source, folder, found).looks_equal():
             found = _copy_at_rest(source, folder, found, room)
-    say(Progress("done", done=found.total, total=found.total, fingerprint=found.fingerprint))
+    say(
+        Progress(
+            "done",
+            done=found.total,
+            total=found.total,
+            fingerprint=found.fingerprint,
+            files=found.files,
+        )
+    )
 
 
 def _rsync(source: sources.Source, folder: str, found: Survey) -> Rsync:

@@ -22,6 +22,7 @@ class Survey(Struct, frozen=True):
     least: int  # the part of that which has blocks: less where the file system compresses
     length: int  # the bytes that rsync counts, which include holes
     names: int  # below the top folder, apart from lost+found itself
+    files: int  # the names that are no folders
     lost_found: LostFound
     links: str  # a digest of which names are hard links, and of how many
     fingerprint: str
@@ -30,7 +31,7 @@ class Survey(Struct, frozen=True):
 def survey(top: str, tick: Callable[[int], None] = lambda _: None) -> Survey:
     """Walks `top`, and now and then tells `tick` the bytes found so far."""
     total = least = length = 0.0
-    names = links = 0
+    names = files = links = 0
     prefix = os.fsencode(os.path.join(top, ""))
     try:
         # A sum of digests needs no order, so no folder's names have to be held and sorted.
@@ -39,6 +40,7 @@ def survey(top: str, tick: Callable[[int], None] = lambda _: None) -> Survey:
             name = path.removeprefix(prefix)
             fingerprint += _stamp(name, found)
             names += name != LOST_FOUND.encode()
+            files += not stat.S_ISDIR(found.st_mode)
             if found.st_nlink > 1 and not stat.S_ISDIR(found.st_mode):
                 links += _digest(b"%d %b" % (found.st_nlink, name))
             if stat.S_ISREG(found.st_mode):
@@ -57,6 +59,7 @@ def survey(top: str, tick: Callable[[int], None] = lambda _: None) -> Survey:
             least=round(least),
             length=round(length),
             names=names,
+            files=files,
             lost_found=lost_found(top),
             links=_hex(links),
             fingerprint=_hex(fingerprint),

@@ -97,8 +97,6 @@ class Reader(Struct, frozen=True):
         chosen |= environments.given(doc, overlay, ("name_prefix",))
         volume, overlaid = environments.placed(volume, chosen, settings)
         overlaid |= {name: f"{doc.name}:{doc.line(offset)}" for name, offset in offsets.items()}
-        if volume.type == "csi" and settings.has_grace:
-            settings = replace(settings, has_grace=False)  # its disk is retired in any case
         if volume.host_path and not (volume.node_id or settings.per_node):
             message = "host_path needs node_id or per_node, to say whose path it is"
             doc.error(keys["host_path"][0].offset, message)

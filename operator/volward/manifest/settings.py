@@ -38,8 +38,6 @@ def read(doc: Document, items: list[Item], *, defaults: bool = False) -> dict[st
             doc.error(item.offset, "exclude belongs in a file named volward.hcl")
         else:
             found[item.key] = _READERS[item.key](doc, item)
-    if "grace" in found:
-        found["has_grace"] = found["grace"] > 0
     if defaults and found.get("window"):
         found["window"] = replace(found["window"], inherited=True)
     return found
@@ -147,6 +145,7 @@ _READERS: dict[str, Callable[[Document, Item], object]] = {
     "restore_from": _restore_from,
     "clone_from": _clone_from,
     "restart_jobs": _restart_jobs,
+    "discard_ephemeral_disk": values.boolean,
     "window": window.read,
     "max_capacity": _max_capacity,
 }

@@ -50,7 +50,7 @@ class CopyRun(Struct, frozen=True):
     address: str = ""  # where it serves
     progress: Progress | None = None
     exit_code: int | None = None
-    trouble: str = ""  # its last lines, or why it is not placed
+    trouble: str = ""  # its last lines, which may echo a secret, or why it is not placed
     # It ended while this process watched, and Nomad has no trace of a use of the source since.
     is_fresh: bool = False
 

@@ -86,6 +86,7 @@ Cause = Literal[
     "other_owner",
     "no_namespace",
     "untrusted_source",
+    "ledger_lost",
     "max_destroy",
     "max_capacity",
     # What went wrong
@@ -96,6 +97,7 @@ Cause = Literal[
     "call_failed",
     "copy_failed",
     "job_failed",
+    "claim_lost",
 ]
 # What becomes of the data. With "retired" the ID gets an empty disk or none, and the old is kept.
 Data = Literal["kept", "copied", "retired", "erased"]

@@ -6,6 +6,7 @@ from typing import NamedTuple
 from msgspec import Struct
 
 from volward.model.decision import Action, Change, Data, Means, State
+from volward.model.ledger import Contents
 from volward.model.usage import split_index
 from volward.model.volume import Key
 
@@ -43,6 +44,7 @@ class Event(Struct, frozen=True, kw_only=True, omit_defaults=True):
     retired_as: str = ""  # the ID that the old disk has had since
     purged: str = ""  # the ID of the retired disk that this deleted, in place of the volume
     stops: tuple[JobStop, ...] = ()
+    copied: Contents | None = None  # by a job
 
     @property
     def former_id(self) -> str:

@@ -19,6 +19,7 @@ from volward.model.restart import Restart
 from volward.model.schedule import Window
 from volward.model.secrets import Seal
 from volward.model.spec import OnRemove, Origin, Settings
+from volward.model.units import size
 from volward.model.volume import Key, Mode, Volume
 
 MAX_ENTRY_BYTES = 65_000
@@ -28,7 +29,9 @@ MAX_RESTORES = 50  # spent `restore_from` lines that an entry remembers
 
 
 # Why a request is blocked, where it did not simply fail.
-Obstacle = Literal["", "not_copied", "not_restored", "not_new", "too_small", "job_failed"]
+Obstacle = Literal[
+    "", "not_copied", "not_restored", "not_new", "too_small", "job_failed", "empty_source"
+]
 
 
 class Build(Struct, frozen=True, omit_defaults=True, forbid_unknown_fields=True):
@@ -80,6 +83,11 @@ class Intent(Struct, frozen=True, omit_defaults=True, forbid_unknown_fields=True
         return self.fills and not self.restore_from and not self.vacant
 
     @property
+    def retires_first(self) -> bool:
+        """Whether a host volume is retired before the one that replaces it is made."""
+        return self.action == "recreate" and bool(self.retired_id) and self.new is None
+
+    @property
     def by_job(self) -> bool:
         return self.build is not None and self.build.by_job
 
@@ -116,23 +124,32 @@ class Refusal(Struct, frozen=True, omit_defaults=True, forbid_unknown_fields=Tru
     obstacle: Obstacle = ""
 
 
+class Contents(Struct, frozen=True, forbid_unknown_fields=True):
+    """What a copy job found on its source, and so put on the new volume."""
+
+    source: str  # the external ID, or a host volume's ID
+    files: int
+    size: int
+
+    def __str__(self) -> str:
+        return f"{self.files:,} file{'s' * (self.files != 1)}, {size(self.size)}"
+
+
 class RemovalPolicy(NamedTuple):
     """What happens to a volume when its file is removed."""
 
     on_remove: OnRemove
     grace: float
-    retires: bool = False  # a host volume is kept for the grace
     window: Window | None = None
 
     @classmethod
     def of(cls, settings: Settings) -> "RemovalPolicy":
-        return cls(settings.on_remove, settings.grace, settings.has_grace, settings.window)
+        return cls(settings.on_remove, settings.grace, settings.window)
 
     def at_least(self, other: "RemovalPolicy") -> "RemovalPolicy":
         """The stricter of the two in each respect. Of two windows, the other's counts."""
         on_remove = self.on_remove if self.on_remove == other.on_remove else "retain"
-        grace, retires = max(self.grace, other.grace), self.retires or other.retires
-        return RemovalPolicy(on_remove, grace, retires, other.window or self.window)
+        return RemovalPolicy(on_remove, max(self.grace, other.grace), other.window or self.window)
 
 
 class Entry(Struct, frozen=True, omit_defaults=True, forbid_unknown_fields=True):
@@ -158,9 +175,10 @@ class Entry(Struct, frozen=True, omit_defaults=True, forbid_unknown_fields=True)
     note: str = ""
     imported: bool = False  # from an export, and Nomad may not have its ID yet
     restored_from: tuple[str, ...] = ()  # the `restore_from` lines that are spent
-    retires: bool = False  # a removal keeps this host volume for its grace
+    retires: bool = False  # only read: some stored entries have it, and every removal retires
     meets: str = ""  # a digest of constraints that its node meets, and Nomad's record lacks
     window: Window | None = None  # that a removal waits for
+    last_copy: Contents | None = None  # by a job, from or to its disk
 
     @property
     def format(self) -> int:
@@ -177,11 +195,14 @@ class Entry(Struct, frozen=True, omit_defaults=True, forbid_unknown_fields=True)
             self.meets,
             self.key.type == "host" and (retirement or self.is_changing_names),
         )
+        obstacles = intent and intent.obstacle, refusal and refusal.obstacle
+        if self.last_copy or "empty_source" in obstacles:
+            return 4
         return 3 if self.window else 2 if any(newer) else 1
 
     @property
     def policy(self) -> RemovalPolicy:
-        return RemovalPolicy(self.on_remove, self.grace, self.retires, self.window)
+        return RemovalPolicy(self.on_remove, self.grace, self.window)
 
     @property
     def disk_name(self) -> str:
@@ -249,7 +270,7 @@ class Entry(Struct, frozen=True, omit_defaults=True, forbid_unknown_fields=True)
             self,
             on_remove=policy.on_remove,
             grace=policy.grace,
-            retires=policy.retires and deletes,
+            retires=False,
             window=policy.window if deletes and not self.retirement else None,
         )
 
@@ -268,6 +289,20 @@ class Entry(Struct, frozen=True, omit_defaults=True, forbid_unknown_fields=True)
             lost="",
             imported=False,
         )
+
+    def took_over(self, live: Live, note: str) -> "Entry":
+        """Somebody else has given the volume this record, perhaps without its secrets."""
+        made_as = self.disk_name if self.holds(live.volume) else live.volume.name
+        entry = replace(self, disk=live.volume, index=live.index, made_as=made_as, note=note)
+        return replace(entry, seal=Seal(), refusal=None, last_copy=None)
+
+    def registered_again(self) -> "Entry":
+        """volward has given the disk a new record in Nomad, whose index it has yet to read."""
+        return replace(self, index=0)
+
+    def seen_again(self) -> "Entry":
+        """A new record's indexes would make the disk look as if it had never been mounted."""
+        return replace(self, made_as=self.disk_name)
 
     def sent(self, applied: Volume, seal: Seal | None = None) -> "Entry":
         """Nomad has this much of the file."""
@@ -335,7 +370,7 @@ class Entry(Struct, frozen=True, omit_defaults=True, forbid_unknown_fields=True)
         return replace(self, lost=disk, mode=mode or self.mode)
 
     def started_empty(self, note: str) -> "Entry":
-        return replace(self, note=note, made_as="")
+        return replace(self, note=note, made_as="", last_copy=None)
 
     # Swapping disks
 
@@ -360,16 +395,24 @@ class Entry(Struct, frozen=True, omit_defaults=True, forbid_unknown_fields=True)
         again = replace(build, run=build.run + 1, failures=build.failures + failed)
         return self._intended(build=replace(again, verified=verified or build.verified))
 
+    def copied(self, contents: Contents) -> "Entry":
+        return replace(self, last_copy=contents)
+
     def copy_went_stale(self) -> "Entry":
         """No file asks for this attempt, so it is undone, and another can begin."""
         return self._intended(request="")
+
+    def old_volume_is_out_of_the_way(self) -> "Entry":
+        """All that is left of the swap is to make the new host volume."""
+        return self._intended(retired_id="")
 
     def old_disk_missed(self) -> "Entry":
         """The plugin no longer has it, so it cannot be set aside."""
         return self._intended(retired_id="")
 
     def swap_undone(self) -> "Entry":
-        return replace(self, intent=None)
+        """The old disk may have lost its ID, and been registered again."""
+        return replace(self, intent=None, index=0)
 
     def swap_finished(self, applied: Volume, live: Live, made_as: str) -> "Entry":
         assert self.intent
@@ -381,6 +424,7 @@ class Entry(Struct, frozen=True, omit_defaults=True, forbid_unknown_fields=True)
             made_as=made_as,
             restores=self.restores + (self.intent.action == "restore"),
             note="",
+            last_copy=self.last_copy if self.intent.by_job else None,
         )
 
     def set_aside(self, now: float, *, expires: bool) -> "Entry":
@@ -475,6 +519,9 @@ class Pin(Struct, frozen=True, forbid_unknown_fields=True, omit_defaults=True):
     commit: str
     namespace: str
     environment: str = ""  # a version that knows none refuses the field, and so writes nothing
+    # While volumes are missing since a loss: the commit after which the ledger may lack what was
+    # done to them. It is empty if the ledger knows nothing.
+    gap_after: str | None = None
 
 
 class Ledger(Struct, frozen=True):

@@ -1,5 +1,6 @@
 """What the cluster has."""
 
+import sys
 from collections import defaultdict
 from collections.abc import Callable, Iterable, Mapping
 from functools import cached_property
@@ -8,7 +9,7 @@ from typing import TypeVar
 
 from msgspec import Struct, field
 
-from volward.model.usage import Usage
+from volward.model.usage import Claim, Usage
 from volward.model.volume import Capability, Key, Segments, Volume, digest
 
 K = TypeVar("K")
@@ -24,6 +25,15 @@ class Live(Struct, frozen=True):
     state: str = "ready"  # a host volume can also be pending or unavailable
     modified: float = 0.0
     created_index: int = 0  # equal to `index` until it is claimed or updated
+
+    def claims(self, usage: Usage) -> list[Claim]:
+        """Everything that forbids taking this volume away."""
+        claims = usage.claims(self.volume, self.allocations)
+        if usage.purged:  # guard: purged-job-may-still-write
+            # A CSI volume's index rises as Nomad drops the claim. A host volume shows nothing.
+            last = self.index if self.volume.type == "csi" else sys.maxsize
+            claims += usage.purged_users(self.volume.key, range(self.created_index + 1, last + 1))
+        return claims
 
 
 class Unknown(Struct, frozen=True):
@@ -75,6 +85,14 @@ class Inventory:
     @cached_property
     def _by_storage(self) -> dict[tuple[str, str], list[Volume]]:
         return _grouped(self.volumes, attrgetter("storage"))
+
+    @cached_property
+    def _by_id(self) -> dict[str, Volume]:
+        return {each.id: each for each in self.volumes}
+
+    def with_id(self, volume_id: str) -> Volume | None:
+        """For host volumes, whose IDs do not repeat across namespaces."""
+        return self._by_id.get(volume_id)
 
     def new_since(self, earlier: "Inventory") -> list[Volume]:
         """Those that may be new or changed."""

@@ -94,6 +94,7 @@ class TakeSnapshot(Struct, frozen=True):
     awaited: bool = False  # a change or a person waits for it
     is_own: bool = True  # if not, Nomad sends secrets that volward does not know
     fails_cleanly: bool = True  # if not, one that has failed is never trusted
+    parameters: dict[str, str] = {}
 
 
 class DeleteSnapshot(Struct, frozen=True):
@@ -186,6 +187,7 @@ class OpFailure(Struct, frozen=True):
     message: str
     retry_at: float = math.inf
     code: str = ""  # gRPC's, if it was the plugin that failed
+    first_at: float = math.inf  # when the op first failed on the volume as it is now
 
     @property
     def is_busy(self) -> bool:

@@ -20,6 +20,7 @@ class Progress(Struct, frozen=True, omit_defaults=True):
     left: int | None = None  # seconds until this phase ends
     room: int = 0  # the bytes that the target can hold, where it is too small
     fingerprint: str = ""  # once done: it changes with any write to the source
+    files: int | None = None  # once done: how many the source has, folders apart
 
     @property
     def text(self) -> str:

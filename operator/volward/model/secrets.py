@@ -17,6 +17,7 @@ MASK = "[REDACTED]"
 REFERENCE = re.compile(r"\$\{(nomad|env):([^{}]*)\}")
 SECRET_WORD = re.compile(r"pass|pwd|secret|key|token|cred|auth", re.IGNORECASE)
 _PLAIN_RUN = re.compile(r"[A-Za-z0-9]{6,}")
+_PLUGINS_WORDS = re.compile(r"rpc error: code = (\w+).*", re.DOTALL)
 _URL_PASSWORD = re.compile(r"://[^/:@]*:([^/@]+)@")
 
 
@@ -75,6 +76,11 @@ def masked(volume: Volume) -> Volume:
 
 def is_masked(volume: Volume) -> bool:
     return MASK in volume.secrets.values() or MASK in volume.mount_flags
+
+
+def without_plugins_words(text: str) -> str:
+    """For an error of a call whose secrets only Nomad has, so that no echo of them can be found."""
+    return _PLUGINS_WORDS.sub(r"the plugin answered \1; its words are in Nomad's log", text)
 
 
 class Seal(Struct, frozen=True, omit_defaults=True):

@@ -19,6 +19,7 @@ from volward.model.volume import Key, Volume, digest
 Kind = Literal["scheduled", "before_change", "manual", "copy"]
 REFUSALS = 2  # after so many, the plugin is believed to have nothing under that name
 _MAX_ERROR = 300
+_CLOCK_SLACK = 60.0
 
 
 class Snapshot(Struct, frozen=True, kw_only=True, omit_defaults=True, forbid_unknown_fields=True):
@@ -75,6 +76,10 @@ class Snapshot(Struct, frozen=True, kw_only=True, omit_defaults=True, forbid_unk
     @property
     def is_usable(self) -> bool:
         return self.ready and not (self.deleting or self.spoiled)
+
+    def is_misdated(self, now: float) -> bool:
+        """Whether its time has not come yet, as after a pass under a clock that was ahead."""
+        return self.asked > now + _CLOCK_SLACK
 
     def in_round(self, asked: float) -> "Snapshot":
         return replace(self, asked=asked)

@@ -30,7 +30,7 @@ _FIRST_SETTINGS = (
     "exclude",
 )
 # These say when and whether a change may go on, not what it is. Editing one undoes no copy.
-_TIMING = ("restart_jobs", "window", "max_capacity")
+_TIMING = ("restart_jobs", "discard_ephemeral_disk", "window", "max_capacity")
 
 
 class PerAlloc(Struct, frozen=True):
@@ -42,6 +42,7 @@ class Snapshots(Struct, frozen=True):
     schedule: Schedule | None = None
     keep: int | None = None  # of each kind; None deletes none
     before_change: bool = False
+    parameters: tuple[tuple[str, str], ...] = ()  # for the plugin, with each snapshot
 
 
 class Settings(Struct, frozen=True):
@@ -62,8 +63,8 @@ class Settings(Struct, frozen=True):
     snapshots: Snapshots = Snapshots()
     restore_from: tuple[str, ...] = ()  # as written, with any `#text` after a name
     clone_from: str = ""
-    has_grace: bool = False  # of a host volume: one is written out, so it is not erased at once
     restart_jobs: tuple[str, ...] = ()
+    discard_ephemeral_disk: bool = False  # of a job in `restart_jobs`, which a stop empties
     window: Window | None = None
     max_capacity: int = 0
     skip: bool = False

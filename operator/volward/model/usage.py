@@ -1,5 +1,6 @@
 """Who uses volumes: jobs, their allocations and sticky claims."""
 
+import math
 import re
 from collections import defaultdict
 from collections.abc import Collection, Iterable, Iterator, Mapping, Sequence
@@ -41,6 +42,7 @@ class Group(Struct, frozen=True):
     name: str
     count: int
     mounts: tuple[Mount, ...]
+    keeps_ephemeral_disk: bool = False  # through a deploy, by `sticky` or `migrate`
 
 
 class Job(Struct, frozen=True):
@@ -82,6 +84,15 @@ class StickyClaim(Struct, frozen=True):
     volume_name: str
 
 
+class PurgedJob(Struct, frozen=True):
+    """A job whose tasks may still be stopping. Nomad has forgotten which volumes they have."""
+
+    id: str
+    index: int  # the Raft index of the purge
+    time: float
+    until: float  # by then its tasks have ended
+
+
 class Claim(NamedTuple):
     """One reason to count a volume as in use."""
 
@@ -90,6 +101,7 @@ class Claim(NamedTuple):
     ]
     job: str = ""
     id: str = ""
+    until: float = math.inf  # when it ends by itself
 
     def __str__(self) -> str:
         match self.kind:
@@ -114,7 +126,18 @@ class Claim(NamedTuple):
         """The words of the `nomad` command that ends this claim."""
         if self.kind == "sticky":
             return "volume", "claim", "delete", self.id
-        return ("job", "stop", self.job) if self.job and self.kind != "restarting" else ()
+        return (
+            ("job", "stop", self.job)
+            if self.job and self.kind not in ("restarting", "purged")
+            else ()
+        )
+
+
+class LetGo(NamedTuple):
+    """The volumes for which volward has stopped one job, and when it did."""
+
+    volumes: Collection[Key] = ()
+    since: float = 0.0
 
 
 class Usage:
@@ -126,12 +149,12 @@ class Usage:
         allocations: Iterable[Allocation] = (),
         sticky: Iterable[StickyClaim] = (),
         *,
-        purged: Iterable[str] = (),
+        purged: Iterable[PurgedJob] = (),
         unread: Iterable[str] = (),
         blind: bool = False,
-        restarting: Mapping[str, Collection[Key]] | None = None,
+        restarting: Mapping[str, LetGo] | None = None,
     ) -> None:
-        """`restarting` has the jobs that volward stops, each with the volumes that it frees."""
+        """`restarting` has the jobs that volward stops."""
         self.jobs = {job.id: job for job in jobs}
         self.allocations = tuple(allocations)
         self._restarting = dict(restarting or {})
@@ -154,7 +177,7 @@ class Usage:
                 for name in names:
                     self._allocations[mount.type, name].append(allocation)
 
-    def while_restarting(self, jobs: Mapping[str, Collection[Key]]) -> "Usage":
+    def while_restarting(self, jobs: Mapping[str, LetGo]) -> "Usage":
         """With these jobs as users of all their volumes but the given ones, though stopped."""
         return self._with(self.jobs.values(), self.allocations, jobs)
 
@@ -168,7 +191,7 @@ class Usage:
         self,
         jobs: Iterable[Job],
         allocations: Iterable[Allocation],
-        restarting: Mapping[str, Collection[Key]],
+        restarting: Mapping[str, LetGo],
     ) -> "Usage":
         return Usage(
             jobs,
@@ -185,7 +208,7 @@ class Usage:
 
     def is_let_go(self, key: Key, job: str) -> bool:
         """Whether volward has stopped that job for this volume."""
-        return key._replace(node="") in self._restarting.get(job, ())
+        return key._replace(node="") in self._restarting.get(job, LetGo()).volumes
 
     def holders(self, volume: Volume, listed: Iterable[str] = ()) -> list[Claim]:
         """The allocations on a volume. `listed` are those that Nomad itself reports."""
@@ -208,11 +231,20 @@ class Usage:
         ]
         sticky = [s for s in self.sticky if s.volume_id == volume.id]  # guard: sticky-claim
         claims += [Claim("sticky", each.job, each.id) for each in sticky]
-        claims += [Claim("purged", job) for job in self.purged]
         claims += [Claim("unread", job) for job in self.unread]  # guard: unread-job
         if self.blind:  # guard: forbidden-jobs-are-claims
             claims.append(Claim("unseen"))
         return claims
+
+    def purged_users(self, key: Key, indexes: range) -> list[Claim]:
+        """The purged jobs that may still write to a volume: those purged at one of `indexes`.
+
+        volward stops a job only if no purged one may hold the volume, so earlier purges are over.
+        """
+        stops = (own.since for job, own in self._restarting.items() if self.is_let_go(key, job))
+        since = max(stops, default=0.0)
+        recent = (each for each in self.purged if each.index in indexes and each.time > since)
+        return [Claim("purged", each.id, until=each.until) for each in recent]
 
 
 def in_use_by(claims: Sequence[Claim]) -> str:

@@ -4,6 +4,7 @@ The field names here are part of the ledger's format.
 """
 
 import hashlib
+import posixpath
 import re
 from functools import cached_property
 from typing import Literal, NamedTuple
@@ -17,6 +18,7 @@ Segments = dict[str, str]
 
 RETIRED_PREFIX = "volward-retired-"
 STAGING_PREFIX = "volward-next-"
+GROWTH_PREFIX = f"{STAGING_PREFIX}size-"
 NODE_ID = "${node.unique.id}"
 
 
@@ -116,7 +118,10 @@ class Volume(
 
     @cached_property
     def folder(self) -> tuple[str, ...]:
-        """Where a CSI disk lies on its share, if that is known. Several IDs can name one folder."""
+        """Where the disk lies on its node or share, if known. Several IDs can name one folder."""
+        if self.type == "host":
+            parts = posixpath.normpath(self.host_path.replace("\\", "/")).split("/")
+            return ("host", self.node_id, *filter(None, parts)) if self.host_path else ()
         told = {key.lower(): value for key, value in self.context.items()}
         told = {key.lower(): v for key, v in self.parameters.items() if key != "folder"} | told
         server, share = told.get("server", ""), told.get("share") or told.get("source", "")
@@ -125,15 +130,18 @@ class Volume(
             server, share, path = self.external_id.split("#")[:3]
         if not path:
             return ()
-        parts = filter(None, f"{share}/{path}".split("/"))
+        parts = posixpath.normpath(f"/{share}/{path}").split("/")
         # Two plugins that name one server can hand out the same folder.
-        return "" if server else self.plugin_id, server, *parts
+        return "" if server else self.plugin_id, server, *filter(None, parts)
+
+    def contains(self, other: "Volume") -> bool:
+        """Whether deleting this disk would erase all the data of the other."""
+        is_within = self.folder and other.folder[: len(self.folder)] == self.folder
+        return bool(is_within or (all(self.storage) and self.storage == other.storage))
 
     def overlaps(self, other: "Volume") -> bool:
         """Whether deleting one of the two would erase data of the other."""
-        same_folder = zip(self.folder, other.folder, strict=False)
-        nested = self.folder and other.folder and all(own == its for own, its in same_folder)
-        return bool(nested or (all(self.storage) and self.storage == other.storage))
+        return self.contains(other) or other.contains(self)
 
     @property
     def disk_id(self) -> str:

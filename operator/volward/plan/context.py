@@ -46,7 +46,7 @@ class VolumeContext(Struct, frozen=True):
         cls, inputs: PlanInputs, entry: Entry, live: Live | None = None
     ) -> "VolumeContext":
         """With the last applied file standing in for the one that is gone."""
-        settings = Settings(on_remove=entry.on_remove, grace=entry.grace, has_grace=entry.retires)
+        settings = Settings(on_remove=entry.on_remove, grace=entry.grace)
         spec = Spec(entry.key, entry.applied, settings, entry.path, entry.path)
         return cls.of(inputs, spec, entry, live)
 
@@ -92,7 +92,7 @@ class VolumeContext(Struct, frozen=True):
 
     def claims(self, live: Live) -> list[Claim]:
         """Everything that forbids taking a volume away."""
-        return self.usage.claims(live.volume, live.allocations)
+        return live.claims(self.usage)
 
     def failure(self, op: Op, *faults: Fault) -> OpFailure | None:
         """How this very op failed, if it did so with one of these faults."""

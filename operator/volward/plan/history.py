@@ -193,6 +193,7 @@ def _ended(
         data=event.data if state == "done" or is_replaced else "kept",
         time=inputs.now,
         disk=disk,
+        copied=entry.last_copy if entry and is_replaced and event.means == "job" else None,
         old_disk=event.old_disk if is_replaced else "",
         retired_as=next(_retired_ids(inputs, record), "") if is_replaced else "",
         stops=tuple(replace(each, seconds=inputs.now - each.since) for each in event.stops),

@@ -115,8 +115,9 @@ def _sharing(memo: Memo, before: PlanInputs, now: PlanInputs, changed: set[Key])
 
 
 def _involved(inputs: PlanInputs) -> set[Key]:
-    """In a call that has no answer, or in the stop of a job."""
+    """In a call that has no answer, in the stop of a job, or with a claim that Nomad has lost."""
     keys = {key for call in inputs.open_calls for key in (call.key, call.target)}
+    keys.update(inputs.lost_claims)
     restarts = inputs.ledger.restarts.values()
     named = {key for each in restarts if each.stop for key in each.stop.volumes}
     named |= {setback.volume for each in restarts for setback in each.setbacks}

@@ -2,7 +2,7 @@
 
 import math
 from collections import defaultdict
-from collections.abc import Collection, Mapping
+from collections.abc import Collection, Mapping, Sequence
 from dataclasses import dataclass, field
 from functools import cached_property
 
@@ -10,15 +10,18 @@ from volward.model import probes
 from volward.model.copy_job import CopyRun, JobKey
 from volward.model.decision import Decision
 from volward.model.freeze import Freeze
-from volward.model.ledger import Entry, Ledger
-from volward.model.live import ClusterState, Plugin, Unknown
+from volward.model.history import Commit
+from volward.model.ledger import Contents, Entry, Ledger
+from volward.model.live import ClusterState, Node, Plugin, Unknown
 from volward.model.ops import Call, OpFailure
 from volward.model.restart import JobState, Stop
 from volward.model.secrets import SecretResolver
+from volward.model.sharing import DiskIndex, with_host_paths
 from volward.model.snapshot import Catalog, Snapshot
 from volward.model.spec import Desired, Spec, Unsettled
-from volward.model.usage import Usage, set_of
-from volward.model.volume import RETIRED_PREFIX, Constraint, Key, Volume
+from volward.model.usage import Claim, Usage, set_of
+from volward.model.volume import GROWTH_PREFIX, RETIRED_PREFIX, Constraint, Key, Volume
+from volward.plan.dependents import Dependents
 
 _NOBODY = Usage()
 
@@ -59,7 +62,11 @@ class PlanInputs:
     copy_runs: Mapping[Key, tuple[CopyRun, ...] | Unknown] = field(default_factory=dict)
     # Of the jobs whose stop the ledger has. None is one that Nomad lacks.
     jobs: Mapping[JobKey, JobState | Unknown | None] = field(default_factory=dict)
-    hidden_freeze: str = ""  # its path, if the token may not read it
+    # The allocations that run on a CSI volume although Nomad has dropped their claim.
+    lost_claims: Mapping[Key, tuple[Claim, ...]] = field(default_factory=dict)
+    # The absent volumes to which a commit gave another disk that the ledger knows nothing of.
+    unrecorded_edits: Mapping[Key, Commit] = field(default_factory=dict)
+    history_trouble: str = ""  # why git's history could not be searched whole for those
     at_rest: Mapping[Key, Decision] = field(default_factory=dict)  # in sync, so not planned
 
     @property
@@ -208,6 +215,15 @@ class PlanInputs:
         """The retired host volumes that had this name, in any namespace."""
         return self._set_aside_by_name.get(name, [])
 
+    def retired_by_another(self, node: Node, name: str) -> Key | None:
+        """A retired host volume that this ledger does not know, and that locks a name on a node."""
+        holder = self.cluster.hosts.with_id(node.volumes.get(name, ""))
+        if holder is None or not holder.name.startswith(RETIRED_PREFIX):
+            return None
+        own = (self.ledger.entries[key] for key in self.namesakes(holder.key._replace(id=name)))
+        is_own = holder.id in self.set_aside or any(e.disk and e.disk.id == holder.id for e in own)
+        return None if is_own else holder.key
+
     def probes_of(self, key: Key) -> list[Volume]:
         return self._probes.get((key.namespace, probes.family(key)), []) if self._probes else []
 
@@ -261,25 +277,52 @@ class PlanInputs:
     def sharers(self, have: Volume) -> list[Key]:
         """The other volumes whose data a delete of this one would erase."""
         if have.type == "host":
-            return self.cluster.hosts.sharing(have)
-        same = self.cluster.csi.sharing(have)
-        within = self._in_folder.get(folder, ()) if (folder := have.folder) else ()
-        return same + [key for key in within if key != have.key and key not in same]
+            inside = self._host_disks.inside(have).values()
+            return [other.key for other in inside if not other.id or other.id != have.id]
+        within = self._csi_folders.inside(have) if have.folder else {}
+        others = dict.fromkeys((*self.cluster.csi.sharing(have), *within))
+        return [k for k in others if k != have.key and not k.id.startswith(GROWTH_PREFIX)]
+
+    def neighbours(self, want: Volume) -> list[Volume]:
+        """The volumes that have this storage, a part of it, or a folder around it."""
+        index = self._host_disks if want.type == "host" else self._csi_folders
+        same = self.cluster.csi.holding(want.storage) if all(want.storage) else ()
+        read = (live.volume if (live := self.cluster.one(v.key)) else v for v in same)
+        return [*read, *index.inside(want).values(), *index.around(want)]
 
     @cached_property
-    def _in_folder(self) -> dict[tuple[str, ...], list[Key]]:
-        """The CSI disks at or below each folder. For one not read, only its ID can tell."""
+    def _host_disks(self) -> DiskIndex:
+        volumes = with_host_paths(self.cluster.hosts.volumes, self.cluster.nodes)
+        # By ID, since a node can have two volumes of one name.
+        return DiskIndex((each.key._replace(node=each.id), each) for each in volumes)
+
+    @cached_property
+    def _csi_folders(self) -> DiskIndex:
+        """The CSI disks that are folders on a share. For one not read, only its ID can tell."""
         disks = {each.key: each for each in self.cluster.csi.volumes if "#" in each.external_id}
         entries = self.ledger.entries.items()
         disks |= {k: e.disk for k, e in entries if e.disk and not (e.retirement and e.is_attempt)}
         read = self.cluster.volumes.items()
         disks |= {key: found[0].volume for key, found in read if isinstance(found, tuple) and found}
+        return DiskIndex(
+            (key, disk) for key, disk in disks.items() if key.type == "csi" and disk.folder
+        )
+
+    def in_service_on(self, disk: Volume) -> list[Key]:
+        """The volumes that have this CSI disk by the ledger, whether or not Nomad lists them."""
+        return self._in_service.get(disk.storage, [])
+
+    @cached_property
+    def _in_service(self) -> dict[tuple[str, str], list[Key]]:
         found = defaultdict(list)
-        for key, disk in [(key, disk) for key, disk in disks.items() if disk.folder]:
-            folder = disk.folder if key.type == "csi" else ()
-            for depth in range(3, len(folder) + 1):  # below the plugin and the server
-                found[folder[:depth]].append(key)
+        for key, entry in self.ledger.entries.items():
+            if entry.disk and key.type == "csi" and not entry.retirement:
+                found[entry.disk.storage].append(key)
         return dict(found)
+
+    @cached_property
+    def dependents(self) -> Dependents:
+        return Dependents(self.desired, self.cluster, self.ledger)
 
     def members(self, spec: Spec) -> Collection[Key]:
         """Of the volume's set, or else the volume alone."""
@@ -321,12 +364,28 @@ class PlanInputs:
         """The IDs of the snapshots that the ledger's disks were made from."""
         return {entry.disk.snapshot_id for entry in self.ledger.entries.values() if entry.disk}
 
+    def dated_snapshots(self, key: Key) -> Sequence[Snapshot]:
+        """A volume's snapshots, oldest first, without those that a schedule must not go by."""
+        own = self.snapshots.of(key)
+        if own and own[-1].is_misdated(self.now):  # guard: future-snapshot-ends-no-schedule
+            return [each for each in own if not each.is_misdated(self.now)]
+        return own
+
     def snapshot_trouble(self, snapshot: Snapshot) -> str:
         """Why it is not ready, if that is more than a matter of time."""
         if snapshot.ready or snapshot.deleting:
             return ""
         overdue = self.now >= snapshot.time + self.policy.copy_timeout
         return snapshot.error or ("it is not ready within --copy-timeout" if overdue else "")
+
+    def last_contents(self, disk: Volume) -> Contents | None:
+        """The most that a copy job is known to have found on this disk, or to have put there."""
+        found = (
+            entry.last_copy
+            for entry in self.ledger.entries.values()
+            if entry.last_copy and (entry.holds(disk) or entry.last_copy.source == disk.disk_id)
+        )
+        return max(found, key=lambda each: each.files, default=None)
 
     def first_to_copy(self, source: Key) -> Key:
         """Of the volumes that a job is to fill from this one, the one whose turn it is."""
@@ -396,6 +455,13 @@ class PlanInputs:
         return [
             each for each in self.retired_of(key) if each.retirement and each.retirement.moved_to
         ]
+
+    def is_name_taken(self, have: Volume, name: str) -> bool:
+        """Whether another host volume on this one's node has this name now."""
+        node = self.cluster.nodes.get(have.node_id)
+        namesakes = (each for each in self.cluster.hosts.named(name) if each.id != have.id)
+        is_static = node is not None and node.volumes.get(name) == ""
+        return is_static or any(each.node_id == have.node_id for each in namesakes)
 
     def is_up(self, node_id: str) -> bool:
         node = self.cluster.nodes.get(node_id)

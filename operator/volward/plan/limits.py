@@ -73,17 +73,40 @@ def one_disk_each(decisions: list[Decision]) -> list[Decision]:
     return [held.get(decision.key, decision) for decision in decisions]
 
 
+def _counted(inputs: PlanInputs, decision: Decision) -> Decision:
+    """Marks a removal or a recreate as one for --max-destroy, whatever it is waiting for."""
+    if decision.destroys or decision.underway or decision.state == "in_sync":
+        return decision
+    entry = inputs.ledger.entries.get(decision.key)
+    if decision.key in inputs.specs:
+        is_replaced = decision.action == "recreate" and inputs.cluster.one(decision.key)
+        counts = bool(is_replaced) and decision.state == "waiting"
+    else:
+        has_a_disk = entry and entry.disk and not entry.retirement and entry.on_remove == "delete"
+        is_meant = decision.cause not in ("untrusted_source", "ambiguous")
+        counts = (
+            bool(has_a_disk) and is_meant and decision.action in ("none", "delete", "deregister")
+        )
+    return replace(decision, destroys=True) if counts else decision  # guard: waiting-still-counts
+
+
 def max_destroy(inputs: PlanInputs, decisions: list[Decision]) -> list[Decision]:
+    decisions = [_counted(inputs, each) for each in decisions]
     count, limit = sum(decision.destroys for decision in decisions), inputs.policy.max_destroy
     if count <= limit:  # guard: max-destroy
         return decisions
     reason = reasons.over_the_limit(count, limit)
     return [
         replace(hold(each, reason), destroys=False)
-        if each.destroys and each.action not in ("expand", "update")
+        if each.destroys and _would_go_ahead(each)
         else each
         for each in decisions
     ]
+
+
+def _would_go_ahead(decision: Decision) -> bool:
+    """A change that is blocked anyway keeps its own reason, and a growth beside it goes on."""
+    return decision.state != "blocked" and decision.action not in ("none", "expand", "update")
 
 
 def member_by_member(inputs: PlanInputs, decisions: list[Decision]) -> list[Decision]:

@@ -19,7 +19,7 @@ from volward.model.spec import Problem, Spec
 from volward.model.volume import Key
 from volward.plan import freeze, limits, pacing, reasons, window
 from volward.plan.context import VolumeContext
-from volward.plan.csi import attempt
+from volward.plan.csi import attempt, growth
 from volward.plan.csi import table as csi
 from volward.plan.host import attempt as host_attempt
 from volward.plan.host import identity
@@ -27,7 +27,17 @@ from volward.plan.host import table as host
 from volward.plan.host.placement import Placer
 from volward.plan.inputs import PlanInputs
 from volward.plan.jobs import holders, steps, stopped, told
-from volward.plan.rules import max_capacity, meanwhile, removal, retype, source, timing, withdrawal
+from volward.plan.rules import (
+    lost_claims,
+    max_capacity,
+    meanwhile,
+    other_environments,
+    removal,
+    retype,
+    source,
+    timing,
+    withdrawal,
+)
 from volward.plan.snapshots import standing, upkeep
 
 _KEY = attrgetter("key")
@@ -49,8 +59,10 @@ def plan(inputs: PlanInputs) -> Plan:
     decisions = list(_each_volume(inputs, entries, skip=misplaced))
     decisions = holders.with_job_stops(inputs, decisions, partial(_these_volumes, entries))
     decisions = _within_limits(inputs, decisions)
+    decisions += [limits.when_due(inputs, each) for each in growth.leftovers(inputs, decisions)]
     job_steps = tuple(steps.decide(inputs, decisions))
     decisions = [standing.told(inputs, each) for each in told.volumes(inputs, decisions, job_steps)]
+    decisions = [lost_claims.told(inputs, each) for each in decisions]
     ordered = tuple(sorted(decisions, key=_KEY))
     snapshots = upkeep.decide(inputs, ordered)
     snapshot_steps = tuple(limits.when_due(inputs, each) for each in snapshots.steps)
@@ -59,7 +71,7 @@ def plan(inputs: PlanInputs) -> Plan:
     decided = set(map(_KEY, ordered))
     return Plan(
         tuple(sorted((*inputs.at_rest.values(), *ordered), key=_KEY)),
-        problems=(*_problems(inputs, ordered), *told.problems(job_steps)),
+        problems=(*_problems(inputs), *told.problems(job_steps)),
         revision=inputs.desired.revision,
         pin=source.next_pin(inputs, ordered),
         plugins={name: not inputs.plugin(name).trouble for name in inputs.cluster.plugins},
@@ -102,11 +114,9 @@ def _within_limits(inputs: PlanInputs, decisions: list[Decision]) -> list[Decisi
     return [freeze.volume(frozen, each) for each in decisions] if frozen else decisions
 
 
-def _problems(inputs: PlanInputs, decisions: Iterable[Decision]) -> Iterator[Problem]:
+def _problems(inputs: PlanInputs) -> Iterator[Problem]:
     yield from (*inputs.desired.problems, *jobs.in_cluster(inputs), *source.warnings(inputs))
     yield from removal.unpruned(inputs)
-    if inputs.hidden_freeze and any(each.state == "ready" for each in decisions):
-        yield Problem("warning", "", 0, 0, reasons.freeze_is_hidden(inputs.hidden_freeze))
 
 
 def _these_volumes(
@@ -178,6 +188,12 @@ def _obstacle(ctx: VolumeContext) -> Decision | None:
         return ctx.decide("none", reasons.unreadable(plugin.reason))
     if ctx.entry is None and (owner := inputs.owner(key)):  # guard: other-owner
         return ctx.decide("none", reasons.other_owner(owner, inputs.desired.environment))
+    if edit := inputs.unrecorded_edits.get(key):  # guard: unrecorded-edit-blocks
+        is_imported = ctx.disk is not None
+        reason = reasons.unrecorded_edit(edit, is_imported=is_imported)
+        return ctx.decide("restore" if is_imported else "create", reason)
+    if shared := other_environments.objection(inputs, ctx.spec):
+        return ctx.decide(ctx.mode, shared)
     if ctx.entry is None or ctx.entry.applied != ctx.want:
         weight = len(msgspec.json.encode(masked(ctx.want)))
         if weight > MAX_VOLUME_BYTES:

@@ -23,6 +23,7 @@ _DORMANT = (
     "on_remove",
     "grace",
     "restart_jobs",
+    "discard_ephemeral_disk",
     "window",
     "max_capacity",
     "exclude",

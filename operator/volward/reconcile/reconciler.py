@@ -274,7 +274,7 @@ class Reconciler:
 
 def _index_and_claims(inputs: PlanInputs, key: Key) -> object:
     live = inputs.cluster.one(key)
-    return live and (live.index, inputs.usage(key.namespace).claims(live.volume, live.allocations))
+    return live and (live.index, live.claims(inputs.usage(key.namespace)))
 
 
 def _lacks_key(inputs: PlanInputs) -> bool:

@@ -81,7 +81,10 @@ class Retries:
             source = failure.op.volume.key
             doubled = min(2 * self._snapshot_delays.get(source, 0.0), most)
             delay = self._snapshot_delays[source] = max(delay, doubled)
-        self._held[key] = _Held(replace(failure, retry_at=self._clock() + delay), delay, seen)
+        now = self._clock()
+        first_at = last.failure.first_at if last and repeated and last.seen == seen else now
+        timed = replace(failure, retry_at=now + delay, first_at=first_at)
+        self._held[key] = _Held(timed, delay, seen)
 
     def failures(self, see: Callable[[Key], object]) -> dict[Key, OpFailure]:
         """A wait for a release ends as soon as the volume changes."""

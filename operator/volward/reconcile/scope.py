@@ -8,7 +8,6 @@ from volward.model.secrets import Reference, has_hidden, references
 from volward.model.spec import Desired, Settings, Spec
 from volward.model.usage import split_index
 from volward.model.volume import Key, Volume, VolumeType
-from volward.plan.rules import consent
 
 _NO_SNAPSHOTS = Settings().snapshots
 
@@ -19,8 +18,8 @@ class Scope(NamedTuple):
     plugins: set[str]
     references: set[Reference]
     with_subdir: set[str]  # plugins on which an undeclared volume can have a declared one's folder
-    may_destroy: bool  # only then is it worth reading a folder again
     uses_snapshots: bool
+    may_destroy: bool = False  # only then is it worth reading a folder again
     copied_by_job: tuple[Entry, ...] = ()
 
 
@@ -35,7 +34,6 @@ def of_files(desired: Desired) -> Scope:
         {each.plugin_id for each in volumes if each.type == "csi"},
         _references(volumes),
         _with_subdir(volumes),
-        any(consent.allows_a_discard(spec.settings) for spec in specs if spec.key.type == "host"),
         any(s.settings.restore_from or s.settings.snapshots != _NO_SNAPSHOTS for s in specs),
     )
 
@@ -64,9 +62,9 @@ def with_ledger(files: Scope, desired: Desired, ledger: Ledger, *, prune: bool) 
         files.namespaces.union(key[:2] for key in (*keys, *to_clone)),
         files.plugins | {each.plugin_id for each in disks if each.type == "csi"},
         files.references | _references(entry.applied for entry in in_play),
-        files.with_subdir | _with_subdir(applied),
-        files.may_destroy or any(_is_at_stake(entry, desired) for entry in others),
+        files.with_subdir | _with_subdir(applied) | _in_folders(others),
         files.uses_snapshots,
+        any(_is_at_stake(entry, desired) for entry in others),
         tuple(entry for entry, intent in in_swap if intent.by_job),
     )
 
@@ -93,6 +91,12 @@ def _is_at_stake(undeclared: Entry, desired: Desired) -> bool:
     if undeclared.retirement:
         return undeclared.retirement.expires is not None or undeclared.is_doomed
     return undeclared.path not in desired.paths
+
+
+def _in_folders(undeclared: Iterable[Entry]) -> set[str]:
+    """The plugins whose disks may be deleted, and are folders that another volume could lie in."""
+    doomed = (e for e in undeclared if e.on_remove == "delete" or e.retirement)
+    return {e.disk.plugin_id for e in doomed if e.disk and e.key.type == "csi" and e.disk.folder}
 
 
 def _with_subdir(volumes: Collection[Volume]) -> set[str]:

@@ -14,6 +14,7 @@ from volward.cluster.client import Nomad
 from volward.cluster.copy_runs import CopyRunReader
 from volward.cluster.errors import NomadError
 from volward.cluster.ledger import LedgerStore
+from volward.cluster.lost_claims import LostClaimReader
 from volward.cluster.observe import Observer
 from volward.cluster.secrets import SecretReader
 from volward.cluster.variables import Variables
@@ -26,13 +27,16 @@ from volward.model.live import ClusterState, Plugin, Unknown
 from volward.model.snapshot import Catalog
 from volward.model.spec import Desired, Spec
 from volward.model.units import Clock
+from volward.model.usage import Claim
 from volward.model.volume import STAGING_PREFIX, Key
 from volward.plan import sets
 from volward.plan.inputs import PlanInputs, Policy
+from volward.plan.rules.other_environments import reaches_for_storage
 from volward.plan.snapshots import keep
 from volward.reconcile import scope as scopes
 from volward.reconcile.last_versions import LastVersions
 from volward.reconcile.scope import Scope
+from volward.reconcile.unrecorded_edits import Found, UnrecordedEdits
 from volward.source.tree import NO_FILES, Tree
 
 
@@ -72,7 +76,9 @@ class _Seen(NamedTuple):
     version: tuple[object, ...]
     desired: Desired
     cluster: ClusterState
-    has_new: bool  # a volume that the ledger lacks
+    has_new: bool  # a volume, or storage for one, that the ledger lacks
+    lost_claims: dict[Key, tuple[Claim, ...]]
+    unrecorded: Found
 
 
 class StateReader:
@@ -86,12 +92,14 @@ class StateReader:
         self.ledger = LedgerStore(self.variables, new_source=options.policy.new_source)
         self.calls = CallStore(self.variables)
         self.secrets = SecretReader(self.variables, options.allow_env)
-        self.observer = Observer(nomad)
+        self.observer = Observer(nomad, self.clock)
         self._copy_runs = CopyRunReader(nomad, self.observer.usage)
         namespace, environment = options.policy.namespace, options.environment
         self.loader = Loader(namespace, options.exclude, environment=environment)
         self._hidden = HiddenFiles(namespace, environment)
         self._last_versions = LastVersions(namespace, environment)
+        self._lost_claims = LostClaimReader(nomad)
+        self._unrecorded_edits = UnrecordedEdits(namespace, options.exclude, environment)
         self.has_wrong_environment = False  # in the last read
         self._files: _Files | None = None
         self._wanted: _Wanted | None = None
@@ -112,11 +120,10 @@ class StateReader:
         scope = wanted.scope
         # First, so that the claims of a job that has just ended are in what is read next.
         copy_runs = self._copy_runs.read(scope.copied_by_job)
-        _, desired, cluster, has_new = self._see(wanted)
+        _, desired, cluster, has_new, lost_claims, unrecorded = self._see(wanted)
         snapshots = self.ledger.load_snapshots(needed=scope.uses_snapshots)
         may_destroy = scope.may_destroy or self._may_prune(desired, snapshots)
         stopped = [job for job, restart in ledger.restarts.items() if restart.stop]
-        freeze = self.ledger.freeze
         return PlanInputs(
             desired,
             cluster,
@@ -132,7 +139,9 @@ class StateReader:
             snapshots=snapshots,
             copy_runs=copy_runs,
             jobs=jobs.read_all(self.nomad, stopped),
-            hidden_freeze=freeze.path if freeze.is_hidden else "",
+            lost_claims=lost_claims,
+            unrecorded_edits=unrecorded.edits,
+            history_trouble=unrecorded.trouble,
         )
 
     def load(self, tree: Tree, ledger: Ledger, known: Collection[str] = ()) -> Desired:
@@ -186,7 +195,7 @@ class StateReader:
     def _see(self, wanted: _Wanted) -> _Seen:
         scope, ledger = wanted.scope, wanted.ledger
         survey = self.observer.survey(sorted(scope.namespaces), sorted(scope.plugins))
-        version = survey, self.observer.lists
+        version = survey, self.observer.lists, ledger.pin and ledger.pin.gap_after
         if self._seen and self._seen.version == version:  # guard: changed-is-read-again
             return self._seen
         desired = sets.expand(wanted.desired, survey, ledger)
@@ -200,9 +209,18 @@ class StateReader:
             for each in (survey.csi.volumes if scope.with_subdir else ())
             if each.plugin_id in scope.with_subdir and each.namespace in survey.usage
         )
+        in_environment = desired.specs if desired.environment else ()
+        reaching = [s for s in in_environment if reaches_for_storage(desired, ledger, s)]
+        named = {spec.volume.storage for spec in reaching if spec.volume.external_id}
+        keys += (each.key for storage in named for each in survey.csi.holding(storage))
         cluster = self.observer.complete(survey, keys, ledger.entries)
-        has_new = not desired.by_key.keys() <= ledger.entries.keys()
-        seen = _Seen(version, desired, cluster, has_new)
+        has_new = bool(reaching) or not desired.by_key.keys() <= ledger.entries.keys()
+        lost_claims = self._lost_claims.read(cluster, desired.by_key)
+        unrecorded = Found({})
+        if not self.options.policy.new_source:
+            read = self._unrecorded_edits.read
+            unrecorded = read(wanted.tree, wanted.desired, desired, ledger, cluster)
+        seen = _Seen(version, desired, cluster, has_new, lost_claims, unrecorded)
         is_whole = Unknown not in map(type, cluster.volumes.values())
         self._seen = seen if is_whole else None
         return seen

@@ -6,7 +6,8 @@ from msgspec.structs import replace
 
 from volward.apply.steps import Outcome
 from volward.model.decision import IN_PLACE, Decision, Plan, follows
-from volward.model.ops import Create, SnapshotOp
+from volward.model.ledger import Contents
+from volward.model.ops import Create, Record, SnapshotOp
 from volward.model.probes import is_probe
 from volward.model.volume import Key
 
@@ -23,6 +24,8 @@ class Summary:
             self._notes.setdefault(next(sources, decision.key), []).extend(outcome.notes)
         if outcome.failure or outcome.interrupted or decision.cause == "snapshot":
             return
+        if copied := _contents_copied(decision):
+            self._notes.setdefault(decision.key, []).append(f"the job copied {copied}")
         for key in decision.concerns:
             self._notes.setdefault(key, []).extend(decision.notes)
         if decision.goes_ahead:
@@ -77,3 +80,11 @@ class Summary:
         finished = done.action in IN_PLACE or done.alarm or by_schedule
         notes = (f"done meanwhile: {done.action} {done.reason}".strip(),) if finished else ()
         return replace(last, notes=(*last.notes, *notes), alarm=done.alarm)
+
+
+def _contents_copied(decision: Decision) -> Contents | None:
+    """What a copy job put on the new volume, if this step ends its swap."""
+    records = (op.entry for op in decision.ops if isinstance(op, Record) and op.key == decision.key)
+    ended = next((each for each in records if each and not each.intent), None)
+    is_copied = decision.means == "job" and decision.underway and decision.cause != "undone"
+    return ended.last_copy if ended and is_copied else None

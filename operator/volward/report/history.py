@@ -33,6 +33,8 @@ def fields(event: Event) -> dict[str, object]:
         "reason": event.reason,
         "data": event.data,
         "means": event.means,
+        "files": event.copied and event.copied.files,
+        "bytes": event.copied and event.copied.size,
         "disk": event.disk,
         "old_disk": event.old_disk,
         "retired_as": event.retired_as,
@@ -82,7 +84,7 @@ def _consequences(event: Event) -> Iterator[str]:
     if event.purged:
         yield f"{event.purged} is deleted for good" if event.state == "done" else event.purged
     elif told := _DATA.get((event.data, event.means)):
-        yield told
+        yield f"{told}: {event.copied}" if event.copied else told
     elif event.data == "erased":
         yield "the data is GONE"
     elif event.data == "retired" and event.action != "delete":

@@ -1,4 +1,4 @@
-"""What git knows about a folder in a checkout. Nothing here writes to the repository."""
+"""What git knows about a folder in a checkout. Only `Tree.past` writes to the repository."""
 
 import os
 from collections.abc import Collection, Iterator, Sequence
@@ -13,6 +13,7 @@ from volward.source import commits, edits, git, linked
 from volward.source.links import Behind
 from volward.source.removals import Removals
 from volward.source.tree import EXTENSIONS, HISTORY, Tree, valid_text
+from volward.source.versions import earlier_versions
 
 _WORK_MARKERS = (
     "index.lock",
@@ -95,6 +96,9 @@ class Checkout:
             last_versions=Removals(self._git, tree, tops, prefix).last_versions,
             last_edits=partial(self._last_edits, prefix),
         )
+        if history:
+            past = partial(earlier_versions, self._git, history[0], tops, prefix, behind)
+            tree = replace(tree, past=past)
         return linked.with_history(tree, self._git, behind, prefix) if behind else tree
 
     def _may_be_read(self, path: str) -> bool:

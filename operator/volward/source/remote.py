@@ -18,7 +18,8 @@ from volward.source.cache import Cache
 from volward.source.fetcher import Fetcher
 from volward.source.git import GitError, Repository
 from volward.source.removals import Removals
-from volward.source.tree import HISTORY, File, Hidden, Tree, valid_text
+from volward.source.tree import HISTORY, File, Hidden, Past, Tree, valid_text
+from volward.source.versions import earlier_versions
 
 _GOOD = "refs/volward/good"
 _KEPT_BYTES = 16 << 10  # a file up to this size is kept in memory, and needs the cache no more
@@ -208,7 +209,8 @@ class Remote:
         tree = replace(tree, last_versions=Removals(self._repo, tree, [top]).last_versions)
         tree = linked.with_history(tree, self._repo, behind) if self._follow_links else tree
         self._needed = {*self._kept, *layout.targets}
-        return replace(tree, last_versions=partial(self._last_versions, tree))
+        past = partial(self._past, commit, top, behind if self._follow_links else None)
+        return replace(tree, last_versions=partial(self._last_versions, tree), past=past)
 
     def _files(
         self, earlier: Mapping[str, bytes | None], entries: list[commits.Entry], named: str = ""
@@ -247,6 +249,10 @@ class Remote:
     def _last_versions(self, tree: Tree, commit: str, paths: Collection[str]) -> Sequence[Tree]:
         with self._noting_damage():
             return tree.last_versions(commit, paths)
+
+    def _past(self, commit: str, top: str, behind: links.Behind | None, since: str) -> Past:
+        with self._noting_damage():
+            return earlier_versions(self._repo, commit, [top], "", behind, since)
 
     @contextmanager
     def _noting_damage(self) -> Iterator[None]:

@@ -28,6 +28,13 @@ class Hidden(Struct, frozen=True):
     is_current: Callable[[], bool] = lambda: True  # no file has come, gone or moved since
 
 
+class Past(Struct, frozen=True):
+    """What a tree's files were before."""
+
+    versions: Sequence[tuple[Commit, Sequence[File]]] = ()  # by the commit that replaced them
+    trouble: str = ""  # why some may be missing
+
+
 class Tree(Struct, frozen=True):
     files: tuple[File, ...]  # with every volward.hcl that applies to them
     origin: Origin
@@ -49,6 +56,7 @@ class Tree(Struct, frozen=True):
     # For each of some paths, the commit that last changed it, as of a revision. With a word,
     # only changes to lines that have it count.
     last_edits: Callable[[str, Collection[str], str], Mapping[str, Commit]] = lambda *asked: {}
+    past: Callable[[str], Past] = lambda since: Past()  # after a commit, or with none all of it
     remote_url: str = ""  # as git has it, which may hold a password
 
     @property

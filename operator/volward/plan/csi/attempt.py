@@ -4,13 +4,13 @@ from collections.abc import Iterator
 
 from msgspec.structs import replace
 
-from volward.model.decision import Decision
+from volward.model.decision import Decision, Reason
 from volward.model.ledger import Entry
 from volward.model.live import Live, Unknown
-from volward.model.ops import Create, Delete, Deregister, Op, OpFailure, Record
+from volward.model.ops import Create, Deregister, Op, OpFailure, Record
 from volward.model.secrets import is_masked
 from volward.model.volume import STAGING_PREFIX, Key, Volume
-from volward.plan import reasons
+from volward.plan import gate, reasons
 from volward.plan.context import VolumeContext
 from volward.plan.csi import disks
 from volward.plan.inputs import PlanInputs
@@ -98,13 +98,12 @@ def _next_ops(ctx: VolumeContext, entry: Entry, failure: OpFailure | None) -> tu
 
 def _take_away(ctx: VolumeContext, entry: Entry, live: Live) -> tuple[Op, ...]:
     have, forget = live.volume, Record(entry.key, None)
-    if ctx.claims(live):
-        return ()
-    parent = ctx.inputs.ledger.entries.get(entry.former_key)
-    is_known = have.external_id == entry.applied.clone_id or (parent and parent.holds(have))
-    if is_known or ctx.inputs.sharers(have):  # guard: shared-attempt-is-not-deleted
-        return Deregister(have, "listed"), forget
-    return Delete(have), forget
+    delete = gate.authorize(ctx.inputs, live, "given_up", entry)
+    is_its_source = have.external_id == entry.applied.clone_id
+    is_shared = isinstance(delete, Reason) and delete.cause == "shared_disk"
+    if is_its_source or is_shared:  # guard: shared-attempt-is-not-deleted
+        return () if ctx.claims(live) else (Deregister(have, "listed"), forget)
+    return () if isinstance(delete, Reason) else (delete, forget)
 
 
 def _ask_for_it(ctx: VolumeContext, entry: Entry, failure: OpFailure | None) -> tuple[Op, ...]:

@@ -12,7 +12,7 @@ from volward.model.snapshot import Snapshot
 from volward.model.volume import Volume
 from volward.plan import reasons
 from volward.plan.context import VolumeContext
-from volward.plan.csi import disks, drivers
+from volward.plan.csi import disks, drivers, growth
 from volward.plan.rules import copy_job
 
 RETRY_AFTER = 3600.0
@@ -28,7 +28,8 @@ def begin(
     by_job: bool = False,
 ) -> Intent:
     """A new attempt. Its name is one that no earlier attempt had, whose disk would be stale."""
-    have, now = live.volume, ctx.inputs.now
+    now = ctx.inputs.now
+    have = replace(live.volume, capacity=growth.real_size(ctx.inputs, live.volume))
     new = replace(
         masked(ctx.want), name=disks.fresh_name(ctx, have, (now, live.index)), external_id=""
     )
@@ -174,7 +175,7 @@ def _create(ctx: VolumeContext, entry: Entry, intent: Intent) -> Decision:
 def _source_has_grown(ctx: VolumeContext, intent: Intent) -> bool:
     """The source of a `clone_from` lives on, and no copy may be smaller than it."""
     source = ctx.inputs.cluster.one(intent.old.key) if intent.vacant else None
-    return source is not None and source.volume.capacity > intent.old.capacity
+    return source is not None and growth.real_size(ctx.inputs, source.volume) > intent.old.capacity
 
 
 def given_up(ctx: VolumeContext, entry: Entry) -> Record | None:

@@ -5,14 +5,14 @@ from msgspec.structs import replace
 from volward.model.decision import Decision
 from volward.model.ledger import Entry, Refusal
 from volward.model.live import Live
-from volward.model.ops import Create, Deregister, Op, RecordSnapshot, Register
+from volward.model.ops import Create, Deregister, Op, Register
 from volward.model.secrets import Seal, masked
 from volward.model.volume import Key
 from volward.plan import reasons
 from volward.plan.context import VolumeContext
 from volward.plan.csi import clone_from, disks, restore_from, swap
 from volward.plan.inputs import PlanInputs
-from volward.plan.rules import retype
+from volward.plan.rules import replaced, retype
 
 
 def decide(ctx: VolumeContext) -> Decision | None:
@@ -71,7 +71,7 @@ def _sparing_namesakes(ctx: VolumeContext, decision: Decision) -> Decision:
     left = [s for s in ctx.inputs.snapshots.of(ctx.key) if s.is_usable and s.kind != "copy"]
     if not left:  # guard: namesakes-snapshots-are-spared
         return decision
-    spared = [RecordSnapshot(s.name, s.left_to_a_person()) for s in left if s.kind != "manual"]
+    spared = replaced.spare(left)
     notes = *decision.notes, reasons.snapshots.left_by_namesake(left)
     return replace(decision, notes=notes, ops=(*spared, *decision.ops) if decision.ops else ())
 

@@ -9,7 +9,7 @@ from volward.model.secrets import MASK, is_masked
 from volward.model.snapshot import Kind, Snapshot
 from volward.model.volume import RETIRED_PREFIX, STAGING_PREFIX, Key, Mode, Volume, digest, readable
 from volward.plan.context import VolumeContext
-from volward.plan.csi import drivers
+from volward.plan.csi import drivers, growth
 from volward.plan.inputs import PlanInputs
 from volward.plan.rules import fields, sizes
 
@@ -38,7 +38,7 @@ def inferred_mode(ctx: VolumeContext) -> Mode:
 
 def sizing(ctx: VolumeContext, have: Volume) -> sizes.Sizing:
     want = fields.ignoring(ctx.want, have, ctx.settings.ignore)
-    return sizes.csi(want, have, ctx.inputs.plugin(have.plugin_id))
+    return growth.sizing(ctx.inputs, have, sizes.csi(want, have, ctx.inputs.plugin(have.plugin_id)))
 
 
 def fixed_changes(ctx: VolumeContext, have: Volume, *, exact: bool = False) -> list[Change]:
@@ -115,6 +115,15 @@ def registration(ctx: VolumeContext, disk: Volume) -> Volume:
     """A known disk, with what Nomad could not have remembered taken from the file."""
     file = ctx.inputs.secrets.resolve(file_for(ctx, disk))
     return replace(disk, id=ctx.key.id, secrets=file.secrets, mount_flags=file.mount_flags)
+
+
+def as_built(new: Volume) -> Volume:
+    """A new disk, asking for no more than it got. Some plugins give a copy its source's size.
+
+    Nomad expands a disk only for a size that it has not been asked for before.
+    """
+    is_short = 0 < new.capacity < new.capacity_min  # guard: short-copy-is-grown
+    return replace(new, capacity_min=new.capacity) if is_short else new
 
 
 def file_for(ctx: VolumeContext, disk: Volume) -> Volume:

@@ -46,6 +46,18 @@ def kept_on_restore(plugin: Plugin, source: Volume) -> list[str]:
     return ignored_on_restore(plugin, each)
 
 
+def snapshot_parameters(plugin: Plugin, source: Volume) -> dict[str, str]:
+    """What a driver needs to hear again of a disk to snapshot it. EBS refuses any other key."""
+    told = source.context | source.parameters
+    is_ceph = "ceph" in plugin.provider  # its name is often given a prefix
+    return {"clusterID": told["clusterID"]} if is_ceph and "clusterID" in told else {}
+
+
+def takes_a_repeated_growth(plugin: Plugin) -> bool:
+    """Whether the plugin answers OK when asked for the size that a disk has, as CSI demands."""
+    return plugin.provider != _LINODE
+
+
 def snapshots_outlive_their_disk(plugin: Plugin) -> bool:
     """On ZFS they do not, and its driver has no fixed name by which to tell it."""
     return plugin.provider in _KEEP_SNAPSHOTS

@@ -33,7 +33,7 @@ def next_step(ctx: VolumeContext, entry: Entry, staged: Live | None, *, wanted: 
     assert staged
     if intent.by_job and (copying := _copy(ctx, entry, intent, staged)):
         return copying
-    arrival = Register(disks.registration(ctx, staged.volume))
+    arrival = Register(disks.registration(ctx, disks.as_built(staged.volume)))
     failure = ctx.failure(arrival, *Fault)
     if failure and (failure.fault in disks.DEFINITE or failure.is_plugins_no):
         failed = entry.swap_failed(failure.message, passing=True)

@@ -52,16 +52,16 @@ def _take_away(ctx: VolumeContext, entry: Entry, live: Live, action: Action) -> 
     if refusal := swap.remembered_refusal(ctx):
         return ctx.decide(action, reasons.refused_before(refusal))
     if claims := ctx.claims(live):  # guard: claimed-is-not-removed
-        return replace(ctx.wait_for(claims, action), destroys=True, data=data)
+        return replace(ctx.wait_for(claims, action), data=data)
     if action == "deregister":
         ops = Deregister(have), Record(entry.key, None)
-        return replace(ctx.decide(action, reasons.csi.DEREGISTERED, *ops), destroys=True)
+        return ctx.decide(action, reasons.csi.DEREGISTERED, *ops)
     if waiting := ctx.wait_for_plugin(have.plugin_id, action):
         return replace(waiting, data=data)
     intent = Intent("delete", have, retired_id=disks.retired_id(have), discard=True)
     begin = Record(entry.key, entry.swap_begun(intent))
     decision = ctx.decide(action, reasons.csi.swap(intent), begin)
-    return _if_resolved(ctx, replace(decision, destroys=True, data=data))
+    return _if_resolved(ctx, replace(decision, data=data))
 
 
 def _if_resolved(ctx: VolumeContext, decision: Decision) -> Decision:

@@ -5,7 +5,15 @@ from msgspec.structs import replace
 from volward.model.decision import Change, Decision, Reason
 from volward.model.ledger import Entry, RemovalPolicy
 from volward.model.live import Live, Unknown
-from volward.model.ops import Deregister, Op, Record, RecordOp, RecordSnapshot, Register, Update
+from volward.model.ops import (
+    Deregister,
+    Evaluate,
+    Op,
+    Record,
+    RecordOp,
+    RecordSnapshot,
+    Register,
+)
 from volward.model.secrets import masked
 from volward.model.volume import Key, Volume
 from volward.plan import reasons
@@ -72,7 +80,7 @@ def _wait(
     if ctx.live or not goes_on:  # guard: growth-beside-a-rename
         return _step(ctx, former, old.volume, reason)
     if old_entry is None:  # it is adopted when the rename begins
-        ops = (op for op in harmless.ops if isinstance(op, Update | RecordSnapshot))
+        ops = (op for op in harmless.ops if not isinstance(op, Record | Evaluate))
         harmless = replace(harmless, ops=tuple(ops))
     return meanwhile.beside(_step(ctx, former, old.volume, reason, grown=True), harmless)
 

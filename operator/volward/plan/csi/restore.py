@@ -90,11 +90,11 @@ def _register_again(ctx: VolumeContext, entry: Entry, disk: Volume, again: Regis
     own, then = disks.file_for(ctx, disk), preview.of(ctx, disk, entry)
     file, seal = masked(own), ctx.inputs.secrets.seal(own)
     applied = replace(entry.applied, secrets=file.secrets, mount_flags=file.mount_flags)
-    after: tuple[Op, ...] = *ctx.wake_jobs(), *ctx.record(entry.sent(applied, seal))
+    done = Record(ctx.key, entry.sent(applied, seal).registered_again())
     # Only a register shows whether the disk is there, so a dry run tells of both outcomes.
     unsure = ctx.inputs.policy.dry_run and _would_be_replaced(ctx, disk)
     reason = reasons.csi.vanished(disk, may_start_empty=unsure)
-    return then.told(ctx.decide("restore", reason, again, *after))
+    return then.told(ctx.decide("restore", reason, again, *ctx.wake_jobs(), done))
 
 
 def _would_be_replaced(ctx: VolumeContext, disk: Volume) -> bool:

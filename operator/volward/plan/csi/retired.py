@@ -2,14 +2,14 @@
 
 from msgspec.structs import replace
 
-from volward.model.decision import Decision
+from volward.model.decision import Decision, Reason
 from volward.model.errors import Fault
 from volward.model.ledger import Entry
-from volward.model.live import Live, Unknown
+from volward.model.live import Unknown
 from volward.model.ops import Delete, Deregister, Op, Record, Update
 from volward.model.secrets import MASK
 from volward.model.volume import Volume
-from volward.plan import reasons
+from volward.plan import gate, reasons
 from volward.plan.context import VolumeContext
 from volward.plan.csi import disks
 from volward.plan.inputs import PlanInputs
@@ -33,10 +33,10 @@ def decide(inputs: PlanInputs, entry: Entry) -> Decision | None:
     if not retired.is_due:
         return retired.kept()
     if entry.is_doomed:
-        return purge(inputs, entry)
+        return purge(inputs, entry, "grace_ended")
     if ctx.live and (at_stake := disks.snapshots_at_stake(ctx, entry.former_key, entry.disk)):
         return ctx.noting(reasons.snapshots.may_die_with_disk(at_stake)).in_sync()
-    return purge(inputs, entry) if ctx.live else None
+    return purge(inputs, entry, "grace_ended") if ctx.live else None
 
 
 def _context(inputs: PlanInputs, entry: Entry) -> VolumeContext | None:
@@ -68,7 +68,13 @@ def _is_wanted_back(inputs: PlanInputs, entry: Entry) -> bool:
     return live is None or disks.discarded_match(ctx, live.volume) == entry.key.id
 
 
-def purge(inputs: PlanInputs, entry: Entry, *, despite_snapshots: bool = False) -> Decision:
+def purge(
+    inputs: PlanInputs,
+    entry: Entry,
+    consent: gate.Consent = "purge_command",
+    *,
+    despite_snapshots: bool = False,
+) -> Decision:
     """Deletes a retired disk, if it is still the one that the ledger set aside."""
     ctx, disk, forget = _context(inputs, entry), entry.disk, Record(entry.key, None)
     assert disk
@@ -83,27 +89,26 @@ def purge(inputs: PlanInputs, entry: Entry, *, despite_snapshots: bool = False) 
     have = ctx.live.volume
     if not entry.holds(have):  # guard: purge-only-the-same-disk
         return ctx.decide("delete", reasons.csi.holds_another_disk(have, disk))
-    if others := inputs.sharers(have):
-        return ctx.decide("delete", reasons.shared_disk(others, "Deregister one of them."))
+    delete = gate.authorize(inputs, ctx.live, consent, entry)
+    if isinstance(delete, Reason):
+        return replace(ctx.decide("delete", delete), data="erased" if delete.claims else "kept")
     at_stake = disks.snapshots_at_stake(ctx, entry.former_key, disk)
     if at_stake and not (despite_snapshots or entry.is_doomed):  # guard: purge-names-snapshots
         return ctx.decide("delete", reasons.snapshots.purge_takes_snapshots(at_stake))
-    return _delete(ctx, entry, ctx.live)
+    return _delete(ctx, entry, delete)
 
 
-def _delete(ctx: VolumeContext, entry: Entry, live: Live) -> Decision:
-    inputs, have, forget = ctx.inputs, live.volume, Record(entry.key, None)
-    failure = ctx.failure(Delete(have), *Fault)
+def _delete(ctx: VolumeContext, entry: Entry, delete: Delete) -> Decision:
+    inputs, have, forget = ctx.inputs, delete.volume, Record(entry.key, None)
+    failure = ctx.failure(delete, *Fault)
     if failure and failure.code == "FailedPrecondition":  # guard: refused-purge-is-withdrawn
         kept = entry.purge_refused("the plugin has refused to delete it, and may have unshared it")
         return ctx.decide("delete", reasons.csi.purge_refused(failure), *ctx.record(kept))
-    if claims := ctx.claims(live):
-        return replace(ctx.wait_for(claims, "delete"), data="erased")
     if waiting := ctx.wait_for_plugin(have.plugin_id, "delete"):
         return replace(waiting, data="erased")
     first: tuple[Op, ...] = *ctx.record(entry.doomed()), *_new_secrets(inputs, entry, have)
     reason = reasons.csi.purged(entry.former_key)
-    decision = replace(ctx.decide("delete", reason, *first, Delete(have), forget), data="erased")
+    decision = replace(ctx.decide("delete", reason, *first, delete, forget), data="erased")
     return decision if entry.is_doomed else replace(decision, undo=(Record(entry.key, entry),))
 
 

@@ -190,7 +190,7 @@ class _Swap(Struct, frozen=True):
         if self.staged is None:
             volume = disks.registration(ctx, intent.new)
             return Create(volume) if intent.creates else Register(volume)
-        new, old = self.staged.volume, intent.old
+        new, old = disks.as_built(self.staged.volume), intent.old
         if (new.plugin_id, new.topology_request) == (old.plugin_id, old.topology_request):
             # Some plugins leave it out when a create is repeated.
             new = replace(new, topologies=new.topologies or old.topologies)

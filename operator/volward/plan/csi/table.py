@@ -12,6 +12,7 @@ from volward.plan.csi import (
     adopt,
     attempt,
     create,
+    foreign,
     recreate,
     remove,
     rename,
@@ -31,6 +32,7 @@ _ACTIONS: tuple[Callable[[VolumeContext], Decision | None], ...] = (
     rename.decide,
     restore.decide,
     create.decide,
+    foreign.decide,
 )
 # For a volume that is live and keeps its ID. If none applies, it is updated or in sync.
 _LIVE_ACTIONS: tuple[Callable[[VolumeContext, Live], Decision | None], ...] = (
@@ -49,8 +51,8 @@ def declared(ctx: VolumeContext, found: tuple[Live, ...]) -> Decision:
     ctx = ctx.noting(*restore_from.spent_notes(ctx))
     for live_action in _LIVE_ACTIONS:
         if decision := live_action(ctx, live):
-            return decision
-    return update.decide(ctx, live)
+            break
+    return foreign.at_adoption(ctx, live, decision or update.decide(ctx, live))
 
 
 def undeclared(inputs: PlanInputs, entry: Entry) -> Decision | None:

@@ -12,7 +12,7 @@ from volward.model.usage import in_use_by
 from volward.model.volume import Volume
 from volward.plan import reasons
 from volward.plan.context import VolumeContext
-from volward.plan.csi import disks, prior
+from volward.plan.csi import disks, growth, prior
 from volward.plan.rules import fields, meanwhile, sizes
 
 _FLAGS = "mount_options.mount_flags"
@@ -63,9 +63,11 @@ def _decide(
     if ctx.entry is None:
         # Until the plugin is healthy there is no telling how the volume came to be.
         upkeep = () if trouble else (*ctx.wake_jobs(), *upkeep)
-    elif live.created_index > ctx.entry.index and (wake := ctx.wake_jobs()):
+    elif live.created_index > ctx.entry.index:
         # It was registered again. A job may have come, or the process ended, in the midst of that.
-        upkeep = *wake, Record(ctx.key, before)
+        ctx = replace(ctx, entry=ctx.entry.seen_again())
+        before = before.seen_again()
+        upkeep = *ctx.wake_jobs(), Record(ctx.key, before)
     if not changes:
         decision = ctx.noting(trouble).in_sync()
     else:
@@ -74,7 +76,8 @@ def _decide(
         request = _request(ctx, have, want, sizing, unchanged)
         decision = _update(ctx, live, request, changes, held, grows=sizing.grows)
         after = _entry(ctx, live, unchanged, harmless_only)
-        if decision.ops and after != before:
+        is_sent = any(isinstance(op, Update) and op.volume.id == have.id for op in decision.ops)
+        if is_sent and after != before:
             decision = replace(decision, ops=(*decision.ops, Record(ctx.key, after)))
         if sizing.grows and decision.state != "blocked":
             decision = prior.before_change(ctx, live, decision, sizing.sizes)
@@ -119,7 +122,9 @@ def _update(
         note = f"{in_use_by(holders)}: grows online"
     wake = ctx.wake_jobs() if any(change.field == "capability" for change in changes) else ()
     reason = reasons.grows(have, request.capacity_min) if grows else reasons.UPDATED
-    decision = ctx.noting(note).decide(action, reason, update, *wake, changes=changes)
+    first = growth.step_before(ctx, live, update) if grows else None
+    ops: tuple[Op, ...] = (first,) if first else (update, *wake)
+    decision = ctx.noting(note).decide(action, reason, *ops, changes=changes)
     claims = tuple(holders) if note else ()
     return replace(decision, claims=claims, held_by=claims if held else ())
 

@@ -5,14 +5,14 @@ from collections.abc import Iterator
 from msgspec.structs import replace
 
 from volward.model import probes
-from volward.model.decision import Decision
+from volward.model.decision import Decision, Reason
 from volward.model.ledger import Entry
 from volward.model.live import Live, Unknown
-from volward.model.ops import Delete, Op, Record, Update
+from volward.model.ops import Op, Record, Update
 from volward.model.volume import STAGING_PREFIX
-from volward.plan import reasons
+from volward.plan import gate, reasons
 from volward.plan.context import VolumeContext
-from volward.plan.host import folders, identity, names
+from volward.plan.host import identity, names
 from volward.plan.inputs import PlanInputs
 
 
@@ -42,10 +42,8 @@ def purge(inputs: PlanInputs, entry: Entry) -> Decision:
         return ctx.decide("delete", reasons.csi.attempt_purged(entry.former_key), *ops)
     assert live
     have = live.volume
-    if claims := ctx.usage.claims(replace(have, name=entry.key.id)):
-        return ctx.wait_for(claims, "delete")
-    if other := folders.other_user(inputs, have):
-        return ctx.decide("delete", reasons.host.shares_its_folder(other))
+    if isinstance(refusal := gate.authorize(inputs, live, "given_up", entry), Reason):
+        return ctx.decide("delete", refusal)
     node, advice = inputs.cluster.nodes.get(have.node_id), reasons.host.give_up_advice(have)
     return ctx.decide("delete", reasons.host.stranded(have, node, advice))
 
@@ -83,11 +81,10 @@ def _next_ops(ctx: VolumeContext, entry: Entry) -> tuple[Op, ...]:
         at_first = replace(have, host_path=entry.disk.host_path)
         leave = names.free(have, have.name), names.out_of_reach(at_first, entry.key.id)
         return () if ctx.usage.holders(have) else leave
-    if ctx.claims(ctx.live):
-        return ()
-    if not folders.other_user(ctx.inputs, have):  # guard: shared-folder-is-not-deleted
-        return Delete(have), Record(entry.key, None)
-    if have.plugin_id == probes.PLUGIN:
+    delete = gate.authorize(ctx.inputs, ctx.live, "given_up", entry)
+    if not isinstance(delete, Reason):
+        return delete, Record(entry.key, None)
+    if delete.cause != "shared_disk" or have.plugin_id == probes.PLUGIN or ctx.claims(ctx.live):
         return ()
     # Nomad has no deregister for a plugin's volume. With mkdir it gets an empty folder to lose.
     harmless = replace(have, plugin_id=probes.PLUGIN, parameters={}, capacity_min=0, capacity_max=0)

@@ -14,7 +14,7 @@ from volward.model.ops import Create, Op, Record
 from volward.model.volume import Volume
 from volward.plan import reasons
 from volward.plan.context import VolumeContext
-from volward.plan.host import destination, fit, folders, names
+from volward.plan.host import destination, fit, names
 from volward.plan.host.placement import Placer
 
 
@@ -26,7 +26,7 @@ def refusal(ctx: VolumeContext, offer: str = "") -> Reason | None:
         return reasons.host.fits_nowhere(ctx.want) if is_nowhere else None
     if had.obstacle in ("not_copied", "not_new"):
         return reasons.host.not_built(had, offer)
-    return reasons.refused_before(had)
+    return reasons.refused_before(had, offer)
 
 
 def no_job_can_run(ctx: VolumeContext, *node_ids: str) -> Reason | None:
@@ -55,8 +55,9 @@ def check(ctx: VolumeContext, entry: Entry, intent: Intent, staged: Live) -> Dec
     """None once it is ready under its staging name, in a folder of its own."""
     assert intent.build
     have, name = staged.volume, intent.build.staging_id
-    if other := folders.other_user(ctx.inputs, have, intent.old):  # guard: new-folder-is-new
-        return fail(ctx, entry, reasons.host.answered_with(have, other), "not_new")
+    others = [intent.old.key] if intent.old.contains(have) else ctx.inputs.sharers(have)
+    if others:  # guard: new-folder-is-new
+        return fail(ctx, entry, reasons.host.answered_with(have, others[0].id), "not_new")
     if _follows_its_name(have, intent):  # guard: folder-outlasts-a-rename
         return fail(ctx, entry, reasons.host.path_follows_name(have), "not_copied")
     if have.name != name:

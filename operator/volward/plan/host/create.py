@@ -9,7 +9,7 @@ from volward.model.ops import Op, Record, Register
 from volward.model.volume import Mode, Volume
 from volward.plan import reasons
 from volward.plan.context import VolumeContext
-from volward.plan.host import probe
+from volward.plan.host import names, probe
 from volward.plan.host.placement import Placer, fitness, node_with_unlisted
 from volward.plan.rules import loss
 
@@ -54,7 +54,9 @@ def make(
         reason = reason or reasons.host.created(want, node_name, target.nodes)
     if refused := refused_by_node(ctx, op):
         return ctx.decide(action, refused)
-    return ctx.decide(action, reason, *ctx.record(entry.placed_on(target.nodes[0])), op)
+    taker = replace(want, node_id=target.nodes[0])
+    freed = names.freed(ctx.inputs, taker, want.name) if replacing else ()
+    return ctx.decide(action, reason, *ctx.record(entry.placed_on(target.nodes[0])), *freed, op)
 
 
 def refused_by_node(ctx: VolumeContext, op: Op) -> Reason | None:
@@ -79,6 +81,4 @@ def record_arrival(ctx: VolumeContext) -> Decision | None:
 
 def fate(old: Volume, mode: Mode) -> Data:
     """What becomes of a volume's data when one that comes in this mode takes its place."""
-    if old.plugin_id:
-        return "erased"
-    return "kept" if mode == "register" else "retired"
+    return "kept" if mode == "register" and not old.plugin_id else "retired"

@@ -11,7 +11,7 @@ from volward.model.usage import split_index
 from volward.model.volume import Volume, digest
 from volward.plan import reasons
 from volward.plan.context import VolumeContext
-from volward.plan.host import fit, names, together
+from volward.plan.host import fit, together
 from volward.plan.host.placement import fitness, suits
 from volward.plan.rules import fields, sizes
 
@@ -90,8 +90,10 @@ def _on(ctx: VolumeContext, have: Volume, new: Volume, node_id: str) -> Create |
 def _obstacle(ctx: VolumeContext, have: Volume, new: Volume, node: Node) -> Reason | None:
     if node.volumes.get(new.name) == "":
         return reasons.host.shadows_static(node)
-    if names.is_taken(ctx.inputs, replace(have, node_id=node.id), new.name):
+    if ctx.inputs.is_name_taken(replace(have, node_id=node.id), new.name):
         return reasons.host.name_taken(node)
+    if node.id != have.node_id and (anothers := ctx.inputs.retired_by_another(node, new.name)):
+        return reasons.host.retired_by_another(node, anothers, ctx.inputs.owner(anothers))
     if new.plugin_id not in node.plugins:
         return reasons.host.node_lacks_plugin(node, new)
     return None if new.node_pool in ("", node.pool) else reasons.host.node_in_other_pool(node)

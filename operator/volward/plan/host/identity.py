@@ -88,6 +88,8 @@ def wants_back(inputs: PlanInputs, spec: Spec, retired: Entry) -> bool:
     """Whether the file has no volume, or describes this discarded one again."""
     found = inputs.cluster.observed(spec.key)
     ctx = VolumeContext.of(inputs, spec, entry_of(inputs, spec))
+    if ctx.entry and _awaits_the_purge(inputs, ctx.entry, retired):
+        return False
     live = as_found(ctx, found)[0].live if isinstance(found, tuple) else None
     return live is None or discarded_match(ctx, live.volume) == retired.key.id
 
@@ -109,8 +111,17 @@ def in_swap(inputs: PlanInputs, entry: Entry) -> Entry | None:
     for key in inputs.namesakes(entry.former_key):
         intent = (other := inputs.ledger.entries[key]).intent
         if intent and (key == entry.former_key or entry.disk.id in (intent.old.id, intent.new_id)):
-            return other
+            return None if _awaits_the_purge(inputs, other, entry) else other
     return None
+
+
+def _awaits_the_purge(inputs: PlanInputs, parent: Entry, retired: Entry) -> bool:
+    """Whether a file still asks for a new volume that is made only once this one is purged."""
+    intent, spec = parent.intent, inputs.specs.get(parent.key)
+    if not (spec and intent and intent.retires_first and retired.holds(intent.old)):
+        return False
+    is_asked_for = intent.request == VolumeContext.of(inputs, spec, parent).file_digest
+    return is_asked_for and intent.mode == "create"
 
 
 def is_declared_otherwise(inputs: PlanInputs, entry: Entry) -> bool:

@@ -22,9 +22,15 @@ def objection(ctx: VolumeContext, live: Live) -> str:
     return why and reasons.host.no_clone(why)
 
 
-def can_retire(ctx: VolumeContext) -> bool:
-    """Whether a volume whose data is discarded is kept for its grace."""
-    return ctx.settings.has_grace and ctx.mode == ctx.spec.declared_mode == "create"
+def can_build_first(ctx: VolumeContext) -> bool:
+    """Whether an empty volume can be made beside the one that it replaces.
+
+    Not by a plugin that keys its folders by name, where the old volume has to be purged first.
+    """
+    refusal = fit.refusal(ctx)
+    keys_by_name = refusal is not None and refusal.obstacle in ("not_copied", "not_new")
+    is_purged_first = keys_by_name and not ctx.settings.grace  # guard: purged-first-by-consent
+    return ctx.mode == ctx.spec.declared_mode == "create" and not is_purged_first
 
 
 def judge_first(ctx: VolumeContext, live: Live, found: consent.Conflict) -> Decision | None:
@@ -59,7 +65,7 @@ def _once_possible(
     have = live.volume
     line = ctx.spec.lines.get(found.changes[0].setting, 0)
     offer = reasons.token_offer(ctx.spec, found.token)
-    advice = reasons.host.ERASE_INSTEAD if intent.discard else offer
+    advice = reasons.host.PURGE_FIRST if intent.discard else offer
     target = build.refusal(ctx, advice) or destination.choose(ctx, have, discard=intent.discard)
     if isinstance(target, Reason):
         return replace(ctx.decide("recreate", target), line=line)

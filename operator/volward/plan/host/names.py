@@ -97,14 +97,6 @@ def free(have: Volume, name: str) -> FreeName:
     return FreeName(_unshrunk(have), name)
 
 
-def is_taken(inputs: PlanInputs, have: Volume, name: str) -> bool:
-    """Whether another volume on its node has this name now."""
-    node = inputs.cluster.nodes.get(have.node_id)
-    namesakes = (each for each in inputs.cluster.hosts.named(name) if each.id != have.id)
-    is_static = node is not None and node.volumes.get(name) == ""
-    return is_static or any(each.node_id == have.node_id for each in namesakes)
-
-
 def _unshrunk(have: Volume) -> Volume:
     least, most = sizes.host(have, have, None).sizes
     return replace(have, capacity_min=least, capacity_max=most)

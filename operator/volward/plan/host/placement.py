@@ -10,7 +10,6 @@ from collections import Counter, defaultdict
 from msgspec.structs import replace
 
 from volward.model.decision import Reason
-from volward.model.ledger import Entry
 from volward.model.live import Node
 from volward.model.ops import Create
 from volward.model.spec import Spec
@@ -80,9 +79,10 @@ class Placer:
             and (want.constraints, node.id) not in self._inputs.unfit
             and not self._taken(node, want.name, replacing)
             and (staged or not self._retired_on(node, want.name, replacing))
+            and not self._inputs.retired_by_another(node, want.name)
         ]
         if not nodes:
-            return reasons.host.no_node(want, self._inputs.cluster.nodes.values())
+            return self._why_nowhere(want)
         # Where a create may already have gone, a second one fails instead of making a twin.
         first = ctx.entry and (ctx.entry.placing or (ctx.entry.disk and ctx.entry.disk.node_id))
         if spec.member_of is None:
@@ -97,6 +97,14 @@ class Placer:
         load[nodes[0]] += nodes[0] != (ctx.entry and ctx.entry.placing)
         self._placed.add(spec.key)
         return Create(want, tuple(nodes))
+
+    def _why_nowhere(self, want: Volume) -> Reason:
+        inputs = self._inputs
+        for node in inputs.cluster.nodes.values():
+            may_fit = suits(node, want) and (want.constraints, node.id) not in inputs.unfit
+            if may_fit and (anothers := inputs.retired_by_another(node, want.name)):
+                return reasons.host.retired_by_another(node, anothers, inputs.owner(anothers))
+        return reasons.host.no_node(want, inputs.cluster.nodes.values())
 
     def _home(self, key: Key) -> str:
         found = self._inputs.cluster.observed(key)
@@ -120,11 +128,12 @@ class Placer:
             each.node_id == node.id and each.id != leaving for each in namesakes
         )
 
-    def _retired_on(self, node: Node, name: str, replacing: Volume | None) -> Entry | None:
+    def _retired_on(self, node: Node, name: str, replacing: Volume | None) -> Key | None:
         """A retired volume keeps its name locked on its node, and a plugin may key it by that."""
         if replacing and replacing.node_id == node.id:
             return None
-        return next((each for each in self._inputs.once_named(name) if each.node == node.id), None)
+        own = (each.key for each in self._inputs.once_named(name) if each.node == node.id)
+        return next(own, None)
 
     def _obstacle(
         self, ctx: VolumeContext, node_id: str, replacing: Volume | None, staged: bool
@@ -137,7 +146,9 @@ class Placer:
         if self._taken(node, want.name, replacing):
             return reasons.host.name_taken(node)
         if not staged and (retired := self._retired_on(node, want.name, replacing)):
-            return reasons.host.name_was_retired(node, retired.key)
+            return reasons.host.name_was_retired(node, retired)
+        if anothers := self._inputs.retired_by_another(node, want.name):
+            return reasons.host.retired_by_another(node, anothers, self._inputs.owner(anothers))
         if ctx.mode == "create" and want.plugin_id not in node.plugins:
             return reasons.host.node_lacks_plugin(node, want)
         if want.node_pool not in ("", node.pool):
@@ -156,7 +167,9 @@ def node_with_unlisted(ctx: VolumeContext, replacing: Volume | None = None) -> N
     known.update(each.disk.id for each in ctx.inputs.once_named(name) if each.disk)
     known.update([replacing.id] if replacing else [], ctx.entry.abandoned if ctx.entry else ())
     nodes = (node for node in cluster.nodes.values() if ctx.key.node in ("", node.id))
-    return next((node for node in nodes if node.volumes.get(name, "") not in known), None)
+    reporting = (node for node in nodes if node.volumes.get(name, "") not in known)
+    # A node goes on reporting the name of a volume that was renamed, as by its retirement.
+    return next((n for n in reporting if not cluster.hosts.with_id(n.volumes[name])), None)
 
 
 def companions(inputs: PlanInputs) -> dict[Key, set[Key]]:

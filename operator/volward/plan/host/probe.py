@@ -6,8 +6,10 @@ from msgspec.structs import replace
 
 from volward.model import probes
 from volward.model.decision import Decision
+from volward.model.live import Live
 from volward.model.ops import Create, Delete, VolumeOp
 from volward.model.volume import Volume
+from volward.plan import gate
 from volward.plan.context import VolumeContext
 
 
@@ -34,12 +36,10 @@ def answer(ctx: VolumeContext, question: str, nodes: Sequence[str]) -> str:
 
 def clear(ctx: VolumeContext) -> tuple[Delete, ...]:
     """Deletes those of the volume's probes that can be deleted now."""
-    nodes = ctx.inputs.cluster.nodes
-    return tuple(
-        Delete(each)
-        for each in ctx.inputs.probes_of(ctx.key)
-        if (node := nodes.get(each.node_id)) and node.ready and not ctx.usage.claims(each)
-    )
+    inputs = ctx.inputs
+    reachable = (each for each in inputs.probes_of(ctx.key) if inputs.is_up(each.node_id))
+    verdicts = (gate.authorize(inputs, Live(each), "probe") for each in reachable)
+    return tuple(each for each in verdicts if isinstance(each, Delete))
 
 
 def cleared(ctx: VolumeContext, decision: Decision) -> Decision:

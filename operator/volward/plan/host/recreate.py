@@ -1,23 +1,43 @@
-"""An edit that a host volume cannot take as an update. Where nothing keeps it, it is erased."""
+"""An edit that a host volume cannot take as an update, so that another volume takes its place."""
 
 from msgspec.structs import replace
 
 from volward.model.decision import Change, Decision, Reason
 from volward.model.ledger import Intent, Refusal
 from volward.model.live import Live
-from volward.model.ops import Create
+from volward.model.ops import Create, Deregister, Op
 from volward.model.volume import Volume, digest
 from volward.plan import reasons
 from volward.plan.context import VolumeContext
-from volward.plan.host import create, fit, identity, move, probe, remove, takeover, update
+from volward.plan.host import (
+    create,
+    fit,
+    identity,
+    move,
+    names,
+    probe,
+    stranded,
+    takeover,
+    update,
+)
 from volward.plan.host.placement import Placer, fitness, suits
-from volward.plan.rules import consent, meanwhile
+from volward.plan.rules import consent, fields, meanwhile
 
 
 def conflict(ctx: VolumeContext, have: Volume) -> consent.Conflict | None:
     too_large = update.sizing(ctx, have).too_large and ctx.mode == "create"
     discarded = identity.discarded_match(ctx, have)
     return consent.conflict(ctx, have, fit.changes(ctx, have), too_large, discarded)
+
+
+def while_stranded(ctx: VolumeContext, _placer: Placer) -> Decision | None:
+    """An edit that waits for the volume's node to return counts towards --max-destroy too."""
+    decision = stranded.decide(ctx)
+    if decision is None or ctx.live is None or ctx.entry is None:
+        return decision
+    changes = fit.changes(ctx, ctx.live.volume)
+    is_edited = changes and not fields.unedited(changes, ctx.entry.applied, ctx.want)
+    return replace(decision, destroys=True) if is_edited else decision
 
 
 def decide(ctx: VolumeContext, placer: Placer) -> Decision | None:
@@ -59,7 +79,7 @@ def _offering_takeover(ctx: VolumeContext, found: consent.Conflict, decision: De
         in_vain = ctx.settings.copy == "in-place" and ctx.mode == "create"
         note = (reasons.host.TAKEOVER_DOES_NOT_FIT,) if in_vain else ()
         return replace(decision, notes=(*decision.notes, *note))
-    if decision.data == "erased":
+    if decision.data == "retired" and ctx.mode == "create":
         return replace(decision, notes=(*decision.notes, reasons.host.TAKEOVER_WOULD_KEEP))
     refusal = fit.refusal(ctx)
     keys_by_name = refusal and refusal.obstacle == "not_copied"  # so it would take another folder
@@ -73,12 +93,9 @@ def _replace(ctx: VolumeContext, live: Live, found: consent.Conflict, placer: Pl
     if not only_registered and not consent.discards(ctx, found):
         if not (why := move.objection(ctx, live)):
             return move.begin(ctx, live, found, discard=False)
-        lead = "To start empty" if move.can_retire(ctx) else "To erase it"
-        reason = reasons.cannot_copy(
-            "volume", why, reasons.token_offer(ctx.spec, found.token, lead)
-        )
+        reason = reasons.cannot_copy("volume", why, reasons.token_offer(ctx.spec, found.token))
         return ctx.decide("recreate", reason, changes=found.changes)
-    if move.can_retire(ctx):  # guard: discarded-host-is-retired
+    if move.can_build_first(ctx):
         return move.begin(ctx, live, found, discard=True)
     ctx = ctx.in_mode(ctx.spec.declared_mode)
     decision = _take_away(ctx, live, placer, found.changes)
@@ -86,6 +103,7 @@ def _replace(ctx: VolumeContext, live: Live, found: consent.Conflict, placer: Pl
 
 
 def _take_away(ctx: VolumeContext, live: Live, placer: Placer, changes: list[Change]) -> Decision:
+    """Retires or deregisters the old volume, for a new one that cannot be made beside it."""
     have = live.volume
     entry = ctx.declared(ctx.entry or ctx.synced(live).sent(have))
     must_ask = ctx.mode == "create" and bool(ctx.want.constraints)
@@ -98,16 +116,23 @@ def _take_away(ctx: VolumeContext, live: Live, placer: Placer, changes: list[Cha
     if isinstance(target, Reason) and target.state != "ready":
         return ctx.decide("recreate", target, changes=changes)
     if claims := ctx.claims(live):
-        return replace(ctx.wait_for(claims, "recreate", changes), destroys=True)
-    entry, step = entry.swap_begun(Intent("recreate", have)), remove.take_away(have)
-    if must_ask and isinstance(target, Create):  # guard: constraints-before-erasing
+        return ctx.wait_for(claims, "recreate", changes)
+    intent, reason = Intent("recreate", have), reasons.host.REGISTERED_ANEW
+    if have.plugin_id:  # guard: discarded-host-is-retired
+        aside, asked = names.retired(have), ctx.file_digest
+        intent = Intent(
+            "recreate", have, None, ctx.mode, retired_id=aside, discard=True, request=asked
+        )
+        reason = reasons.host.swap(intent)
+    ops: tuple[Op, ...] = () if have.plugin_id else (Deregister(have),)
+    begun = entry.swap_begun(intent)
+    if must_ask and isinstance(target, Create):  # guard: constraints-come-first
         if node := probe.answer(ctx, question, target.nodes):
-            entry = entry.placed_on(node)
+            begun = begun.placed_on(node)
         else:
-            ctx = ctx.noting(reasons.host.JUDGED_FIRST)
-            step = probe.ask(ctx, question, target.volume, target.nodes)
-    reason = reasons.host.recreated(have)
-    decision = ctx.decide("recreate", reason, *ctx.record(entry), step, changes=changes)
+            ctx, begun = ctx.noting(reasons.host.JUDGED_FIRST), entry.swap_undone()
+            ops = (probe.ask(ctx, question, target.volume, target.nodes),)
+    decision = ctx.decide("recreate", reason, *ctx.record(begun), *ops, changes=changes)
     return replace(decision, destroys=True)
 
 
@@ -132,12 +157,11 @@ def _fits_nowhere(ctx: VolumeContext, target: Create | Reason, question: str) ->
 
 
 def finish(ctx: VolumeContext, placer: Placer) -> Decision | None:
-    """Makes the new volume, once the old one is gone."""
+    """Makes the new volume, once the old one is retired or gone."""
     entry = ctx.entry
     if entry is None or entry.intent is None:
         return None
     old = entry.intent.old
     ctx = ctx.in_mode(ctx.spec.declared_mode)
-    ctx = ctx.noting("the old volume has been erased" if old.plugin_id else "")
     decision = create.make(ctx, placer, "recreate", entry, old)
     return replace(decision, underway=True, data=create.fate(old, ctx.mode))

@@ -1,12 +1,11 @@
-"""A host volume whose file is gone: retired if its settings write a grace out, or else erased."""
+"""A host volume whose file is gone: retired for its grace, or deregistered if it has no plugin."""
 
 from msgspec.structs import replace
 
 from volward.model.decision import Action, Decision
 from volward.model.ledger import Entry, Intent
 from volward.model.live import Live, Unknown
-from volward.model.ops import Delete, Deregister, Op, Record
-from volward.model.volume import Volume
+from volward.model.ops import Deregister, Record
 from volward.plan import reasons
 from volward.plan.context import VolumeContext
 from volward.plan.host import identity, names, swap
@@ -34,24 +33,17 @@ def decide(inputs: PlanInputs, entry: Entry) -> Decision | None:
 
 def _remove(ctx: VolumeContext, entry: Entry, live: Live, action: Action) -> Decision:
     decision = _once_free(ctx, entry, live, action)
-    if not live.volume.plugin_id:
-        return decision
-    return replace(decision, data="retired" if entry.retires else "erased")
+    return replace(decision, data="retired") if live.volume.plugin_id else decision
 
 
 def _once_free(ctx: VolumeContext, entry: Entry, live: Live, action: Action) -> Decision:
     have = live.volume
     if claims := ctx.claims(live):  # guard: claimed-host-is-not-removed
-        return replace(ctx.wait_for(claims, action), destroys=True)
+        return ctx.wait_for(claims, action)
     if not ctx.inputs.is_up(have.node_id):
         return ctx.decide(action, reasons.host.REMOVAL_STRANDED)
-    if have.plugin_id and entry.retires:  # guard: written-grace-retires
+    if have.plugin_id:  # guard: removed-host-is-retired
         intent = Intent("delete", have, retired_id=names.retired(have), discard=True)
         begin = Record(entry.key, entry.swap_begun(intent))
-        return replace(ctx.decide(action, reasons.host.swap(intent), begin), destroys=True)
-    ops = take_away(have), Record(entry.key, None)
-    return replace(ctx.decide(action, reasons.host.removed(have), *ops), destroys=True)
-
-
-def take_away(have: Volume) -> Op:
-    return Delete(have) if have.plugin_id else Deregister(have)
+        return ctx.decide(action, reasons.host.swap(intent), begin)
+    return ctx.decide(action, reasons.host.DEREGISTERED, Deregister(have), Record(entry.key, None))

@@ -2,16 +2,15 @@
 
 from msgspec.structs import replace
 
-from volward.model.decision import Decision
+from volward.model.decision import Decision, Reason
 from volward.model.errors import Fault
 from volward.model.ledger import Entry
-from volward.model.live import Live, Unknown
-from volward.model.ops import Delete, Deregister, Record, Rename
-from volward.model.usage import Claim
+from volward.model.live import Unknown
+from volward.model.ops import Delete, Deregister, Op, Record, Rename
 from volward.model.volume import Volume
-from volward.plan import reasons
+from volward.plan import gate, reasons
 from volward.plan.context import VolumeContext
-from volward.plan.host import folders, identity, names
+from volward.plan.host import identity, names
 from volward.plan.inputs import PlanInputs
 from volward.plan.rules import grace
 
@@ -25,7 +24,7 @@ def decide(inputs: PlanInputs, entry: Entry) -> Decision | None:
     wanted_back = spec is not None and identity.wants_back(inputs, spec, entry)
     retired = grace.Retired(ctx, entry, spec, wanted_back)
     if retired.is_due:
-        return purge(inputs, entry) if ctx.live or entry.is_doomed else None
+        return purge(inputs, entry, "grace_ended") if ctx.live or entry.is_doomed else None
     return retired.kept() or _hidden_again(ctx, entry)
 
 
@@ -46,7 +45,7 @@ def _hidden_again(ctx: VolumeContext, entry: Entry) -> Decision | None:
     return ctx.in_sync(names.out_of_reach(have, entry.key.id))
 
 
-def purge(inputs: PlanInputs, entry: Entry) -> Decision:
+def purge(inputs: PlanInputs, entry: Entry, consent: gate.Consent = "purge_command") -> Decision:
     """Deletes a retired volume, if it is still as the ledger set it aside."""
     ctx, disk = context(inputs, entry), entry.disk
     assert disk
@@ -60,43 +59,38 @@ def purge(inputs: PlanInputs, entry: Entry) -> Decision:
     have = ctx.live.volume
     if have.capabilities or not entry.holds(have):  # guard: purge-only-what-was-set-aside
         return ctx.decide("delete", reasons.host.changed_by_hand(entry.key))
-    other = folders.other_user(inputs, have) if have.plugin_id else ""
-    if other:  # guard: shared-host-is-not-purged
-        return ctx.decide("delete", reasons.host.shares_its_folder(other))
-    decision = _delete(ctx, entry, ctx.live)
+    verdict = gate.authorize(inputs, ctx.live, consent, entry)
+    if isinstance(verdict, Reason) and verdict.state == "blocked" and have.plugin_id:
+        return ctx.decide("delete", verdict)
+    decision = _delete(ctx, entry, have, verdict)
     return replace(decision, data="erased") if have.plugin_id else decision
 
 
-def _delete(ctx: VolumeContext, entry: Entry, live: Live) -> Decision:
-    have, reason = live.volume, reasons.csi.purged(entry.former_key)
+def _delete(ctx: VolumeContext, entry: Entry, have: Volume, verdict: Delete | Reason) -> Decision:
+    """A volume with no plugin is only deregistered, so of the gate's objections only use counts."""
+    reason = reasons.csi.purged(entry.former_key)
     if not ctx.inputs.is_up(have.node_id):
         node = ctx.inputs.cluster.nodes.get(have.node_id)
         advice = reasons.host.purge_stranded_advice(have, entry.key)
         return ctx.decide("delete", reasons.host.stranded(have, node, advice))
-    if claims := _claims(ctx, entry, have):  # guard: held-host-is-not-purged
-        return ctx.wait_for(claims, "delete")
+    if isinstance(verdict, Reason) and verdict.claims:
+        return ctx.decide("delete", verdict)
     if back := _old_name(ctx, entry, have):
         return ctx.decide("delete", reason, back)
-    take_away = Delete(have, jobs_count=False) if have.plugin_id else Deregister(have, "listed")
+    take_away: Op = Deregister(have, "listed")
+    if have.plugin_id:
+        assert isinstance(verdict, Delete)
+        take_away = verdict
     ops = *ctx.record(entry.doomed()), take_away, Record(entry.key, None)
     decision = ctx.decide("delete", reason, *ops)
     return decision if entry.is_doomed else replace(decision, undo=(Record(entry.key, entry),))
-
-
-def _claims(ctx: VolumeContext, entry: Entry, have: Volume) -> list[Claim]:
-    """Those on its node by its old name count too, unless another volume there has that."""
-    name = entry.former_key.id
-    claims = ctx.usage.claims(replace(have, name=entry.key.id))
-    if names.is_taken(ctx.inputs, have, name):
-        return claims
-    return claims + ctx.usage.holders(replace(have, name=name))
 
 
 def _old_name(ctx: VolumeContext, entry: Entry, have: Volume) -> Rename | None:
     """Deleted under that name, it is the one that its plugin knows, and its node frees the name."""
     name, node = entry.former_key.id, ctx.inputs.cluster.nodes[have.node_id]
     has_passed_on = node.volumes.get(name, have.id) != have.id
-    if have.name == name or has_passed_on or names.is_taken(ctx.inputs, have, name):
+    if have.name == name or has_passed_on or ctx.inputs.is_name_taken(have, name):
         return None
     back = names.out_of_reach(have, name)
     return None if ctx.failure(back, Fault.STALE, Fault.GONE) else back

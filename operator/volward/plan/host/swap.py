@@ -17,7 +17,7 @@ from volward.model.volume import Capability, Key
 from volward.plan import reasons
 from volward.plan.context import VolumeContext
 from volward.plan.host import build, fit, identity, names, together, undo
-from volward.plan.rules import copy_job, fields, retype
+from volward.plan.rules import copy_job, fields, retype, timing
 
 _LOOK_EVERY = 3.0
 
@@ -105,6 +105,8 @@ class _Swap(Struct, frozen=True):
             return self._step(*records) if wanted else undo.step(ctx, intent, *records)
         if new and self._has_name(new) and new.volume.capabilities:  # guard: served-volume-stays
             return self._finish(new)
+        if intent.retires_first and (clearing := self._clear_the_way(wanted=wanted)):
+            return clearing
         if not wanted or (intent.new_id and new is None):
             return None
         if intent.retypes and new and (old is None or self._has_name(new)):
@@ -121,6 +123,20 @@ class _Swap(Struct, frozen=True):
         if new and intent.by_job and self._copy(old, new):  # guard: last-look-after-retiring
             return undo.name_back(ctx, self.entry, old, new)
         return self._give_name(new) if new else self._finish(None)
+
+    def _clear_the_way(self, *, wanted: bool) -> Decision | None:
+        """The steps after the old volume is retired, where the new one is made only then."""
+        ctx, intent = self.ctx, self.intent
+        retired = ctx.inputs.set_aside.get(intent.old.id)
+        if retired and not wanted:
+            waiting = timing.open_delete(ctx.inputs, retired)
+            return ctx.decide("restore", waiting) if waiting else None
+        if retired and intent.mode == "create":  # guard: new-host-waits-for-the-purge
+            reason = reasons.host.purged_first(intent, ctx.inputs.now + _LOOK_EVERY)
+            return ctx.decide(intent.action, replace(reason, settling=True))
+        if retired or self.old is None:
+            return self._step(Record(ctx.key, self.entry.old_volume_is_out_of_the_way()))
+        return None
 
     def _records_due(self) -> list[Record]:
         """An edit of node_id changes the key. The entry under the old one must not outlive that."""
@@ -177,7 +193,7 @@ class _Swap(Struct, frozen=True):
             return None
         if waiting := undo.stranded(ctx, intent.action, new):
             return self._fail(waiting.reason)
-        if names.is_taken(ctx.inputs, have, name):
+        if ctx.inputs.is_name_taken(have, name):
             taken: Reason = reasons.host.name_taken(ctx.inputs.cluster.nodes[have.node_id])
             return self._fail(taken.text)
         ops: list[Op]

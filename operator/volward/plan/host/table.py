@@ -2,6 +2,8 @@
 
 from collections.abc import Callable
 
+from msgspec.structs import replace
+
 from volward.model.decision import Decision
 from volward.model.ledger import Entry
 from volward.model.live import Live, Unknown
@@ -27,6 +29,7 @@ from volward.plan.host import (
 )
 from volward.plan.host.placement import Placer
 from volward.plan.inputs import PlanInputs
+from volward.plan.rules import replaced
 
 # For a volume that Nomad lacks. If none applies, it is created.
 _ABSENT_ACTIONS: tuple[Callable[[VolumeContext, Placer], Decision | None], ...] = (
@@ -38,7 +41,7 @@ _ABSENT_ACTIONS: tuple[Callable[[VolumeContext, Placer], Decision | None], ...] 
 )
 # For one that is live. If none applies, it is updated or in sync.
 _LIVE_ACTIONS: tuple[Callable[[VolumeContext, Placer], Decision | None], ...] = (
-    stranded.decide,
+    recreate.while_stranded,
     recreate.decide,
 )
 
@@ -46,7 +49,9 @@ _LIVE_ACTIONS: tuple[Callable[[VolumeContext, Placer], Decision | None], ...] = 
 def declared(ctx: VolumeContext, found: tuple[Live, ...], placer: Placer) -> Decision:
     if begun := swap.decide(ctx):
         return probe.cleared(ctx, begun)
-    ctx, matches = identity.as_found(ctx, found)
+    entry, (ctx, matches) = ctx.entry, identity.as_found(ctx, found)
+    if entry and ctx.live and not ctx.entry and replaced.has_another_disk(ctx, entry, ctx.live):
+        return replaced.decide(replace(ctx, entry=entry), entry, ctx.live)
     decision = unprotected.held(ctx, _pick(ctx, matches, placer))
     return probe.cleared(ctx, ineligible.told(ctx, decision))
 

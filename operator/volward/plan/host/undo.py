@@ -44,7 +44,7 @@ def name_back(ctx: VolumeContext, entry: Entry, old: Live, new: Live | None) -> 
     assert intent
     if waiting := stranded(ctx, "restore", old):
         return waiting
-    if names.is_taken(ctx.inputs, have, name):
+    if ctx.inputs.is_name_taken(have, name):
         node = ctx.inputs.cluster.nodes[have.node_id]
         return ctx.decide("restore", reasons.host.name_back_taken(node, have))
     back = names.set_up(have, name, intent.old.capabilities)

@@ -19,12 +19,23 @@ Moved = Collection[tuple[str, str, str]]  # the volumes that the same stop repla
 
 def first(inputs: PlanInputs, spec: Spec, job_id: str, moved: Moved) -> Reason | None:
     job = JobKey(spec.key.namespace, job_id)
+    if loss := _would_lose_ephemeral_disk(inputs, spec, job_id):  # guard: ephemeral-disk-is-kept
+        return loss
     if setback := setbacks.standing(inputs, spec, job_id):  # guard: no-stop-at-each-retry
         return reasons.jobs.not_again(job_id, setback)
     stop, timeout = inputs.stop_of(job), inputs.policy.job_timeout
     if stop and stop.starting and inputs.now < stop.starting + timeout:
         return reasons.jobs.starting(job_id, stop.starting + timeout)
     return _refused(inputs, job) or _would_stay_down(inputs, job, moved)  # guard: could-come-back
+
+
+def _would_lose_ephemeral_disk(inputs: PlanInputs, spec: Spec, job_id: str) -> Reason | None:
+    """A deploy hands such a disk on to the next allocation. A stop and a start do not."""
+    job = inputs.usage(spec.key.namespace).jobs[job_id]
+    keeping = [group.name for group in job.groups if group.keeps_ephemeral_disk and group.count]
+    if spec.settings.discard_ephemeral_disk or job.parent or not keeping:
+        return None
+    return reasons.jobs.would_lose_ephemeral_disk(job_id, keeping[0])
 
 
 def _refused(inputs: PlanInputs, job: JobKey) -> Reason | None:

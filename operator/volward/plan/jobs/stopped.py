@@ -8,19 +8,21 @@ from msgspec.structs import replace
 from volward.model.copy_job import JobKey
 from volward.model.live import Unknown
 from volward.model.restart import JobState, Stop, shared_key
+from volward.model.usage import LetGo
 from volward.model.volume import Key
 from volward.plan.inputs import PlanInputs
 
 
 def counted(inputs: PlanInputs) -> PlanInputs:
     """Else a removal or a rename would take away a volume that the job comes back to."""
-    restarting: dict[str, dict[str, set[Key]]] = defaultdict(dict)
+    restarting: dict[str, dict[str, LetGo]] = defaultdict(dict)
     for job in (job for usage in inputs.cluster.usage.values() for job in usage.jobs.values()):
         if job.is_restarting and not inputs.stop_of(JobKey(job.namespace, job.id)):
-            restarting[job.namespace][job.id] = set()  # by a volward of another name
+            restarting[job.namespace][job.id] = LetGo()  # by a volward of another name
     for key, restart in inputs.ledger.restarts.items():
         if restart.stop and _comes_back(inputs, key, restart.stop):  # guard: stopped-job-counts
-            restarting[key.namespace][key.id] = _let_go(inputs, key, restart.stop)
+            volumes = _let_go(inputs, key, restart.stop)
+            restarting[key.namespace][key.id] = LetGo(volumes, restart.stop.since)
     if not restarting:
         return inputs
     usage = {

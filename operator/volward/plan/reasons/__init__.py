@@ -11,11 +11,12 @@ from datetime import datetime
 from volward.model.decision import Cause, Change, Decision, Reason, State
 from volward.model.errors import Fault
 from volward.model.freeze import Freeze
+from volward.model.history import Commit
 from volward.model.ledger import MAX_VOLUME_BYTES, Refusal
 from volward.model.ops import Call, OpFailure
 from volward.model.schedule import Window
 from volward.model.spec import Spec, Unsettled
-from volward.model.units import duration, moment, size
+from volward.model.units import duration, exact_size, moment, size
 from volward.model.usage import Claim, in_use_by
 from volward.model.volume import Key, Volume
 from volward.plan.reasons import copy_job, csi, host, jobs, retype, snapshots
@@ -54,6 +55,32 @@ def other_owner(name: str, environment: str = "") -> Reason:
     return Reason("blocked", "other_owner", f"it belongs to the volward named {name}", advice)
 
 
+def another_environments_disk(other: Key, owner: str) -> Reason:
+    text = f"it would share its storage with {other}, which belongs to the volward named {owner}"
+    advice = "Give it storage of its own in this environment's block, or skip = true there."
+    return Reason("blocked", "shared_disk", text, advice)
+
+
+def unrecorded_edit(edit: Commit, *, is_imported: bool) -> Reason:
+    commit = f"commit {edit.id[:12]}" + (f" ({edit.subject})" if edit.subject else "")
+    if is_imported:
+        text = f"the imported ledger is older than {commit}, which may have given it another disk"
+        advice = (
+            "To keep the newest data, run volward state forget on this volume, and import a later "
+            "export. If the export's disk is the right one, run once with --new-source."
+        )
+    else:
+        text = (
+            f"the ledger has no record of it, and {commit} may have given it another disk, "
+            "so a create could get an older or an empty one"
+        )
+        advice = (
+            "To get its disk back, run volward state import with an export of the lost ledger. "
+            "If it has never had data, run once with --new-source."
+        )
+    return Reason("blocked", "ledger_lost", text, advice)
+
+
 def too_large_for_ledger(weight: int) -> Reason:
     text = f"its definition has {weight:,} bytes, and the ledger takes {MAX_VOLUME_BYTES:,}"
     return Reason("failed", "invalid", text)
@@ -77,7 +104,17 @@ def in_use(claims: Sequence[Claim], namespace: str) -> Reason:
         if claim.remedy
     }
     advice = f"It goes ahead once free: {'; '.join(sorted(commands)[:5])}" if commands else ""
-    return Reason("waiting", "in_use", in_use_by(claims), advice, tuple(claims), needs_it_free=True)
+    ends = [claim.until for claim in claims] or [math.inf]
+    return Reason(
+        "waiting",
+        "in_use",
+        in_use_by(claims),
+        advice,
+        tuple(claims),
+        until=min(ends),
+        settling=max(ends) < math.inf,
+        needs_it_free=True,
+    )
 
 
 def plugin_down(trouble: str, advice: str = "") -> Reason:
@@ -113,6 +150,14 @@ def over_max_capacity(asked: int, limit: int) -> Reason:
     return Reason("blocked", "max_capacity", text, advice)
 
 
+def costly_growth(have: int, asked: int) -> Reason:
+    text = f"{size(asked)} is {asked / have:,.0f} times its size, and a disk never shrinks"
+    line = f'volward {{ max_capacity = "{exact_size(asked).replace(" ", "")}" }}'
+    return Reason(
+        "blocked", "max_capacity", text, f"Correct the size or, if it is meant, add:\n{line}"
+    )
+
+
 def large_growth(have: int, asked: int) -> str:
     return (
         f"warning: {size(asked)} is {asked / have:,.0f} times its size, and a disk never shrinks; "
@@ -126,6 +171,10 @@ def large_growth(have: int, asked: int) -> str:
 def token_offer(spec: Spec, token: str, lead: str = "To start empty") -> str:
     if spec.settings.recreate == "never":
         return 'While recreate = "never", nothing replaces it.'
+    return token_line(spec, token, lead)
+
+
+def token_line(spec: Spec, token: str, lead: str) -> str:
     if spec.member_of:
         tokens = ", ".join(f'"{each}"' for each in (*spec.settings.discard_once, token))
         return f"{lead}, add:\nvolward {{ discard_once = [{tokens}] }}"
@@ -180,6 +229,34 @@ def shared_disk(others: Sequence[Key], advice: str) -> Reason:
     return Reason("blocked", "shared_disk", text, advice)
 
 
+def take_one_away(have: Volume) -> str:
+    if have.type == "csi":
+        return "Deregister one of them, with nomad volume deregister."
+    return "Move the other volume's data out of that folder, or remove that volume first."
+
+
+def source_of(dependent: Key) -> Reason:
+    text = f"{dependent} has yet to get its data from this volume"
+    return Reason("waiting", "in_turn", text, f"It goes ahead once {dependent} is in sync.")
+
+
+def retired_source(dependent: Key) -> Reason:
+    text = f"{dependent} names this retired disk as the source of its data"
+    advice = (
+        "To carry that out, declare the removed volume again until the new one is in sync. "
+        f"Otherwise take the source out of the file of {dependent}."
+    )
+    return Reason("blocked", "ambiguous", text, advice)
+
+
+NO_CONSENT_TO_DELETE = Reason(
+    "blocked",
+    "no_consent",
+    "the ledger records no consent to delete this disk",
+    "See volward retired list.",
+)
+
+
 def stale_checkout(why: str) -> Reason:
     return Reason("blocked", "untrusted_source", why, f"Pull first. {NEW_SOURCE}")
 
@@ -187,8 +264,8 @@ def stale_checkout(why: str) -> Reason:
 def refused_before(refusal: Refusal, offer: str = "") -> Reason:
     if refusal.obstacle in ("not_copied", "not_restored"):
         return cannot_copy("disk", f"its copy failed: {refusal.message}", offer)
-    if refusal.obstacle in ("too_small", "job_failed"):
-        return copy_job.refused_before(refusal)
+    if refusal.obstacle in ("too_small", "job_failed", "empty_source"):
+        return copy_job.refused_before(refusal, offer)
     if refusal.obstacle == "not_new":
         return csi.not_new(refusal.message)
     if refusal.until is None:
@@ -196,6 +273,20 @@ def refused_before(refusal: Refusal, offer: str = "") -> Reason:
         return Reason("failed", "call_failed", refusal.message, advice)
     advice = "The old disk is in place. This is tried every hour; revert the edit to stop that."
     return Reason("blocked", "call_failed", refusal.message, advice, until=refusal.until)
+
+
+def replaced_by_hand(had: Volume, have: Volume, offers: str) -> Reason:
+    text = (
+        f"its disk was replaced outside volward: it had {had.storage[1]}, "
+        f"and now has {have.storage[1]}, which may be empty"
+    )
+    drop = shlex.join([f"-namespace={have.namespace}", have.id])
+    back = f"If the old disk still exists, it comes back after: nomad volume deregister {drop}\n"
+    return Reason("blocked", "disk_lost", text, back * (have.type == "csi") + offers)
+
+
+def new_disk_accepted(have: Volume) -> Reason:
+    return Reason("ready", "edited", f"goes on with {have.storage[1]}, made outside volward")
 
 
 def starts_empty(lost: str) -> Reason:
@@ -283,6 +374,12 @@ def not_grown_in_use(failure: OpFailure, holders: Sequence[Claim]) -> Reason:
     return Reason("waiting", "in_use", text, claims=claims, until=until, needs_it_free=True)
 
 
+def not_grown_though_free(failure: OpFailure) -> Reason:
+    text = f"no job has it, and the plugin still refuses to grow it: {failure.message}"
+    advice = "Look at the disk in the storage system. Some grow no disk that has a snapshot."
+    return Reason("failed", "cannot_expand", text, advice, until=failure.retry_at)
+
+
 def unanswered(call: Call, decision: Decision) -> Reason:
     if decision.cause == "copying":
         return Reason("waiting", "copying", decision.reason, until=call.until, settling=True)
@@ -321,10 +418,6 @@ def outside_window(window: Window, opens: float) -> Reason:
 
 def frozen(freeze: Freeze) -> Reason:
     return Reason("waiting", "frozen", str(freeze), until=freeze.until or math.inf)
-
-
-def freeze_is_hidden(path: str) -> str:
-    return f'the token lacks "read" on Variable {path}, so a freeze would go unseen'
 
 
 def after_member(ahead: Key, state: State) -> Reason:

@@ -1,19 +1,21 @@
 """The reasons that have to do with a copy job."""
 
+import math
 from collections.abc import Sequence
 from datetime import timedelta
 
 from volward.model.copy_job import CopyRun
 from volward.model.decision import Reason
-from volward.model.ledger import Build, Refusal
+from volward.model.ledger import Build, Contents, Refusal
 from volward.model.ops import OpFailure
 from volward.model.progress import Progress
 from volward.model.units import moment, size
 from volward.model.usage import Claim, in_use_by
-from volward.model.volume import Key
+from volward.model.volume import Key, Volume
 
 NO_IMAGE = "no copy job can run until --copy-image names volward's own image"
 IMAGE_IS_GONE = Reason("blocked", "cannot_copy", NO_IMAGE, "Set it again, or revert the edit.")
+RESULT_UNREAD = "its log could not be read, so nothing shows that it copied any file"
 BLOCK_DEVICE = "a copy job copies files, and this is a block device"
 READ_ONLY = "a copy job needs a capability that lets it write to the new volume"
 NOT_CREATED = "a copy job would overwrite the storage that the file names"
@@ -74,13 +76,31 @@ def timed_out(run: CopyRun | None, timeout: float) -> str:
     return f"its copy job was not done within --copy-timeout ({timedelta(seconds=timeout)}){why}"
 
 
+def shortened(message: str) -> str:
+    """One line. Of a long one, the beginning says what failed, and the end why."""
+    line = " ".join(message.split())
+    return line if len(line) <= 850 else f"{line[:100]} … {line[-747:]}"
+
+
+def source_is_empty(source: Volume, known: Contents) -> str:
+    where = source.host_path or source.external_id
+    return f"the copy job found no file in {where}, which had {known} at its last copy"
+
+
 def does_not_fit(told: Progress | None) -> str:
     if told is None or told.phase != "too_small":
         return "its data does not fit on the new volume"
     return f"its data takes {size(told.total)}, and the new volume holds {size(told.room)}"
 
 
-def refused_before(refusal: Refusal) -> Reason:
+def refused_before(refusal: Refusal, offer: str = "") -> Reason:
+    if refusal.obstacle == "empty_source":
+        advice = (
+            "The old volume is in place. Check that its storage is mounted on its node. "
+            f"This is tried every hour, and when any value in the file changes. {offer}"
+        )
+        until = refusal.until or math.inf
+        return Reason("blocked", "no_source", refusal.message, advice.strip(), until=until)
     if refusal.obstacle == "too_small":
         advice = (
             "The old volume is in place. Raise capacity_min. "

@@ -89,6 +89,16 @@ def job_is_starting(claims: Sequence[Claim]) -> Reason:
     return Reason("waiting", "in_use", text, claims=tuple(claims))
 
 
+def claim_lost(claims: Sequence[Claim], namespace: str) -> Reason:
+    text = (
+        f"it is {in_use_by(claims)}, but Nomad has dropped that claim, as it does during a slow "
+        "growth, so a second writer can mount the volume"
+    )
+    stops = (f"nomad alloc stop -namespace={namespace} {claim.id}" for claim in claims[:5])
+    advice = f"Have Nomad replace the allocation, which claims the volume anew: {'; '.join(stops)}"
+    return Reason("failed", "claim_lost", text, advice, tuple(claims))
+
+
 # Restore
 
 OTHER_STORAGE = Reason("ready", "edited", "the file names other storage")
@@ -104,6 +114,12 @@ def vanished(disk: Volume, *, may_start_empty: bool) -> Reason:
     if may_start_empty:
         text += ", or an empty one if the plugin has lost it"
     return Reason("ready", "vanished", text)
+
+
+def made_anew(*, has_snapshots: bool) -> Reason:
+    text = "it was created again outside volward, so it is empty if its disk had been deleted"
+    kept = "; its earlier snapshots are kept until deleted by hand" * has_snapshots
+    return Reason("ready", "vanished", text + kept)
 
 
 def imported(disk: Volume) -> Reason:

@@ -99,6 +99,14 @@ def name_was_retired(node: Node, retired: Key) -> Reason:
     return Reason("blocked", "name_taken", text, advice)
 
 
+def retired_by_another(node: Node, retired: Key, owner: str) -> Reason:
+    whose = f"the volward named {owner}" if owner else "another volward, or a ledger that was lost"
+    text = f"{retired.id} had that name on node {node.name}, and was retired by {whose}"
+    purge = f"volward retired purge {retired} --name {owner or 'NAME'}"
+    advice = f"Choose another name or node. Or, once its owner can spare that data, run: {purge}"
+    return Reason("blocked", "name_taken", text, advice)
+
+
 # Update and recreate
 
 SET_UP_AGAIN = Reason("ready", "unavailable", "unavailable, so set up again")
@@ -115,9 +123,7 @@ def not_ready(live: Live, until: float) -> Reason:
     return Reason("waiting", "unavailable", text, until=until, settling=live.state == "pending")
 
 
-def recreated(have: Volume) -> Reason:
-    text = "erased and made again, cannot be undone" if have.plugin_id else "registered again"
-    return Reason("ready", "edited", text)
+REGISTERED_ANEW = Reason("ready", "edited", "registered again")
 
 
 JUDGED_FIRST = "it stays as it is unless Nomad finds a node that meets the constraints"
@@ -133,7 +139,7 @@ def fits_nowhere(want: Volume) -> Reason:
 TAKEOVER_OFFER = (
     'To have the new plugin take over the same folder, add:\nvolward { copy = "in-place" }'
 )
-TAKEOVER_WOULD_KEEP = 'with copy = "in-place" the new plugin takes it over, and nothing is erased'
+TAKEOVER_WOULD_KEEP = 'with copy = "in-place" the new plugin takes it over, with its data'
 TAKEOVER_DOES_NOT_FIT = 'copy = "in-place" does not apply: it is for an edit of plugin_id alone'
 
 
@@ -207,9 +213,7 @@ SEVERAL_TO_REMOVE = Reason(
 )
 
 
-def removed(have: Volume) -> Reason:
-    text = "erased, cannot be undone" if have.plugin_id else "the folder is not touched"
-    return Reason("ready", "removed", text)
+DEREGISTERED = Reason("ready", "removed", "the folder is not touched")
 
 
 # Changing names
@@ -231,10 +235,19 @@ def swap(intent: Intent, node: str = "") -> Reason:
         return Reason("ready", "restored", text)
     if intent.vacant:
         return Reason("ready", "new", f"a copy of {intent.old.key}")
+    if intent.discard and intent.mode == "register":
+        return Reason(
+            "ready", "edited", f"registered anew; the old volume {kept} until its grace ends"
+        )
     if intent.discard:
         text = f"starts empty{where}; the old volume {kept} until its grace ends"
         return Reason("ready", "edited", text)
     return Reason("ready", "edited", f"a copy with the data{where}; the old volume {kept}")
+
+
+def purged_first(intent: Intent, until: float) -> Reason:
+    text = f"the new volume is made once {intent.retired_id} is purged, since it may get its folder"
+    return Reason("waiting", "in_turn", text, until=until)
 
 
 def path_follows_name(have: Volume) -> str:
@@ -255,7 +268,7 @@ def name_back_taken(node: Node, have: Volume) -> Reason:
 # Moves and clones
 
 NOT_COPIED = "a host volume cannot be copied"
-ERASE_INSTEAD = 'With grace = "0s" it is erased and made again instead.'
+PURGE_FIRST = 'With grace = "0s", the old volume is purged first, and the new one made after it.'
 MOVES_UNLESS_MET = Reason("ready", "edited", "a copy with the data, on a node that fits")
 MAY_BE_THE_LAST_COPY = "its source was out of reach, so it is kept until purged; it may lack data"
 
@@ -321,11 +334,6 @@ def source_is_changing(source: Key) -> Reason:
 
 
 # Retired volumes
-
-
-def shares_its_folder(other: str) -> Reason:
-    text = f"volume {other} has its data in the same folder"
-    return Reason("blocked", "shared_disk", text, "Take that volume off the node first.")
 
 
 def forgotten(disk: Volume) -> Reason:

@@ -62,6 +62,15 @@ def runs_older_version(job: str, version: int) -> Reason:
     return Reason("waiting", "in_use", text, "Let its deployment end, or revert the job.")
 
 
+def would_lose_ephemeral_disk(job: str, group: str) -> Reason:
+    text = (
+        f"job {job} is not stopped: its group {group} has a sticky or migrating ephemeral_disk, "
+        "which Nomad empties when the job is stopped and started"
+    )
+    advice = "If that data may go, add:\nvolward { discard_ephemeral_disk = true }"
+    return Reason("blocked", "no_consent", text, advice)
+
+
 def could_not_start(job: str, cause: Cause, why: str) -> Reason:
     return Reason("waiting", cause, f"job {job} is not stopped, since it could not start: {why}")
 

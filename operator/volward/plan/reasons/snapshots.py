@@ -67,6 +67,10 @@ def pruned(keep: int, snapshots: Sequence[Snapshot]) -> str:
     return f"keep = {keep} deletes for good: {_names(snapshots)}"
 
 
+def misdated(snapshots: Sequence[Snapshot]) -> str:
+    return f"dated in the future, so the schedule and keep pass over: {_names(snapshots)}"
+
+
 def not_pruned(why: str) -> str:
     return f"keep deletes no snapshot: {why}"
 

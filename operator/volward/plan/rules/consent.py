@@ -2,6 +2,8 @@
 
 from typing import NamedTuple
 
+from msgspec.structs import replace
+
 from volward.model.decision import Change, Decision, Reason
 from volward.model.spec import Settings
 from volward.model.volume import Volume, digest
@@ -59,7 +61,13 @@ def objection(ctx: VolumeContext, have: Volume, found: Conflict) -> Decision | N
     """What stands against replacing it, whatever the plugin can do."""
     reason = None if has_token(ctx, found.token) else _needs_token(ctx, have, found)
     reason = reason or despite_token(ctx, have)
-    return ctx.decide("recreate", reason, changes=found.changes) if reason else None
+    if reason:
+        return ctx.decide("recreate", reason, changes=found.changes)
+    dependents = ctx.inputs.dependents.of(have, ctx.key) if discards(ctx, found) else ()
+    if waiting := [key for key in dependents if key != ctx.key]:  # guard: source-is-not-discarded
+        held = ctx.decide("recreate", reasons.source_of(waiting[0]), changes=found.changes)
+        return replace(held, data="retired")
+    return None
 
 
 def _needs_token(ctx: VolumeContext, have: Volume, found: Conflict) -> Reason | None:
@@ -82,5 +90,5 @@ def despite_token(ctx: VolumeContext, have: Volume) -> Reason | None:
     if why := ctx.inputs.stale_checkout:  # guard: stale-checkout-recreates-nothing
         return reasons.stale_checkout(why)
     if ctx.mode == "create" and (others := ctx.inputs.sharers(have)):  # guard: shared-not-recreated
-        return reasons.shared_disk(others, "Deregister one of them first.")
+        return reasons.shared_disk(others, reasons.take_one_away(have))
     return None

@@ -13,11 +13,11 @@ from msgspec.structs import replace
 from volward.model.copy_job import COPY_PREFIX, Attachment, CopyJob, CopyRun, JobKey, Role
 from volward.model.decision import Decision, Reason
 from volward.model.errors import Fault
-from volward.model.ledger import Build, Entry, Intent, Obstacle
+from volward.model.ledger import Build, Contents, Entry, Intent, Obstacle
 from volward.model.live import Live, Unknown
 from volward.model.ops import EndCopy, Op, Record, StartCopy, VetCopy
 from volward.model.progress import TOO_SMALL, Progress
-from volward.model.secrets import is_masked
+from volward.model.secrets import is_masked, without_plugins_words
 from volward.model.usage import Claim
 from volward.model.volume import Capability, Volume, digest
 from volward.plan import reasons
@@ -74,7 +74,10 @@ def asked(ctx: VolumeContext, file_digest: str, obstacle: Obstacle) -> str:
 
 
 def users(ctx: VolumeContext, live: Live) -> list[Claim]:
-    """The claims of all but copy jobs. One whose allocation has ended is on its way out."""
+    """The claims of all but copy jobs. One whose allocation has ended is on its way out.
+
+    A purged job is no reason to give a copy up. No run begins, or counts, until that has ended.
+    """
     claims = ctx.inputs.usage(live.volume.namespace).claims(live.volume)
     return [claim for claim in claims if not claim.job.startswith(COPY_PREFIX)]
 
@@ -156,7 +159,8 @@ class _Copy(Struct, frozen=True):
         if earlier := [run for run in self.runs if run not in (pull, serve)]:
             return self._step(*_ending(ctx.inputs, entry, earlier))
         if pull and is_done:
-            return self._release(pull, serve, is_good=stays_good or pull.is_fresh)
+            is_good = stays_good or pull.is_fresh
+            return self._count(pull) or self._release(pull, serve, is_good=is_good)
         timeout = ctx.inputs.policy.copy_timeout
         if ctx.inputs.now >= self.build.since + timeout:
             return self._give_up(reasons.copy_job.timed_out(pull or serve, timeout))
@@ -185,6 +189,8 @@ class _Copy(Struct, frozen=True):
             job = CopyJob(self._key("serve"), job.image, source=_attachment(source))
         # Nomad does not try a job again just because a claim on its volume was released.
         held = self._claims(self.target) or ([] if serve else self._claims(self.source))
+        if purged := [claim for claim in held if claim.kind == "purged"]:
+            return self._wait(reasons.in_use(purged, source.namespace))
         if held and self.build.failures:
             return self._wait(reasons.copy_job.still_claimed(held, self._next_look))
         if held or self.target.state != "ready" or (serve and not serve.address):
@@ -193,6 +199,23 @@ class _Copy(Struct, frozen=True):
         if denied := self.ctx.failure(start, Fault.DENIED):
             return self._wait(reasons.copy_job.may_not_submit(denied))
         return self._step(start)
+
+    def _count(self, pull: CopyRun) -> Decision | None:
+        """Records what a run has copied. A mount that is missing looks like an empty volume."""
+        source, told = self.source.volume, pull.progress
+        known = self.ctx.inputs.last_contents(source)
+        had_files = known is not None and known.files > 0
+        if told is None or told.files is None:
+            unread = replace(pull, trouble=reasons.copy_job.RESULT_UNREAD)
+            return self._failed(unread) if had_files and told is None else None
+        if known and had_files and not told.files:  # guard: emptied-source-is-not-copied
+            message = reasons.copy_job.source_is_empty(source, known)
+            failed = self.entry.swap_failed(message, passing=True, obstacle="empty_source")
+            return self._step(Record(self.ctx.key, failed))
+        found = Contents(source.disk_id, told.files, told.total)
+        if found == self.entry.last_copy:
+            return None
+        return self._step(Record(self.ctx.key, self.entry.copied(found)), progress=told)
 
     def _release(self, pull: CopyRun, serve: CopyRun | None, *, is_good: bool) -> Decision | None:
         if not is_good:  # guard: copy-is-fresh
@@ -216,19 +239,24 @@ class _Copy(Struct, frozen=True):
         return self._step(Record(self.ctx.key, self.entry.run_again(failed=True)))
 
     def _give_up(self, message: str) -> Decision:
-        message = self._scrubbed(message)  # guard: copy-errors-are-scrubbed
+        scrubbed = self._scrubbed(message)  # guard: copy-errors-are-scrubbed
+        # Only now is it cut, since half a secret could not have been found.
+        message = reasons.copy_job.shortened(scrubbed)
         failed = self.entry.swap_failed(message, passing=True, obstacle="job_failed")
         return self._step(Record(self.ctx.key, failed))
 
     def _scrubbed(self, text: str) -> str:
         """A plugin that refuses a mount may echo the secrets that Nomad gave it."""
-        inputs = self.ctx.inputs
-        for spec in filter(None, (self.ctx.spec, inputs.specs.get(self.source.volume.key))):
+        inputs, source = self.ctx.inputs, self.source.volume
+        for spec in filter(None, (self.ctx.spec, inputs.specs.get(source.key))):
             text = inputs.secrets.scrub(text, inputs.secrets.resolve(spec.volume))
-        return text
+        is_target_known = self.target.volume.type == "host" or self.intent.seal == self.ctx.seal
+        if is_target_known and _has_known_secrets(inputs, source):  # guard: unknown-secrets
+            return text
+        return without_plugins_words(text)
 
     def _claims(self, live: Live) -> list[Claim]:
-        return self.ctx.inputs.usage(live.volume.namespace).claims(live.volume, live.allocations)
+        return live.claims(self.ctx.inputs.usage(live.volume.namespace))
 
     def _key(self, role: Role) -> JobKey:
         namespace = (self.source if role == "serve" else self.target).volume.namespace
@@ -251,6 +279,14 @@ class _Copy(Struct, frozen=True):
 
     def _wait(self, reason: Reason) -> Decision:
         return self.ctx.decide(self.intent.action, reason)
+
+
+def _has_known_secrets(inputs: PlanInputs, volume: Volume) -> bool:
+    """Whether Nomad has the very secrets for this volume that a file here gives."""
+    if volume.type == "host":
+        return True
+    spec, entry = inputs.specs.get(volume.key), inputs.ledger.entries.get(volume.key)
+    return bool(spec and entry and inputs.secrets.seal(spec.volume) == entry.seal)
 
 
 def _attachment(volume: Volume) -> Attachment:

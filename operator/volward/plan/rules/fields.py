@@ -62,6 +62,8 @@ def fixed_changes(old: Volume, new: Volume, *, exact: bool = False) -> list[Chan
                 map_changes(key, old.parameters, new.parameters) if exact or new.parameters else ()
             )
             continue
+        if key == "topology_request" and not exact and _is_widened(old, new):
+            continue
         before, after = _text(old, key), _text(new, key)
         same_name = key == "name" and plain_name(before) == after
         if before != after and (after or exact) and not same_name:
@@ -69,6 +71,15 @@ def fixed_changes(old: Volume, new: Volume, *, exact: bool = False) -> list[Chan
     if reformats(old, new):
         changes.append(Change(FS_TYPE, old.fs_type, new.fs_type))
     return changes
+
+
+def _is_widened(old: Volume, new: Volume) -> bool:
+    """Whether `new` only adds topologies, so that a disk that was made for `old` still fits."""
+    was, now = old.topology_request, new.topology_request
+    if was is None or now is None or bool(was.required) != bool(now.required):
+        return False
+    pairs = (was.required, now.required), (was.preferred, now.preferred)
+    return all(each in more for fewer, more in pairs for each in fewer)
 
 
 def reformats(old: Volume, new: Volume) -> bool:

@@ -2,7 +2,7 @@
 
 from msgspec.structs import replace
 
-from volward.model.decision import Decision
+from volward.model.decision import Decision, Reason
 from volward.model.ops import Create
 from volward.model.spec import Spec
 from volward.plan import reasons
@@ -10,6 +10,7 @@ from volward.plan.rules.meanwhile import without_ops
 
 _SUSPECT = 10  # times the present size
 _SMALLEST = 1000**2  # below it, the slip was the earlier size
+_COSTLY = 1024**4  # a suspect growth by more than this is blocked
 
 
 def checked(spec: Spec, decision: Decision) -> Decision:
@@ -19,16 +20,23 @@ def checked(spec: Spec, decision: Decision) -> Decision:
         return decision
     if asked <= decision.size or decision.action == "none" or decision.underway:
         return decision
-    if not limit:
-        is_suspect = _SMALLEST <= decision.size < spec.volume.capacity_min / _SUSPECT
-        note = (reasons.large_growth(decision.size, asked),) if is_suspect else ()
-        return replace(decision, notes=(*decision.notes, *note))
     only_heals = decision.action == "restore" and not any(
         isinstance(o, Create) for o in decision.ops
     )
-    if asked <= limit or only_heals:  # guard: max-capacity
+    if limit:
+        if asked <= limit or only_heals:  # guard: max-capacity
+            return decision
+        return _blocked(spec, decision, reasons.over_max_capacity(asked, limit))
+    have, least = decision.size, spec.volume.capacity_min
+    if not 0 < have * _SUSPECT < least:
         return decision
+    if least - have > _COSTLY and not only_heals:  # guard: costly-slip
+        return _blocked(spec, decision, reasons.costly_growth(have, least))
+    note = (reasons.large_growth(have, least),) if have >= _SMALLEST else ()
+    return replace(decision, notes=(*decision.notes, *note))
+
+
+def _blocked(spec: Spec, decision: Decision, reason: Reason) -> Decision:
     line = spec.lines.get("capacity_min" if spec.volume.capacity_min else "capacity_max", 0)
     held = replace(without_ops(decision), meanwhile=None, snapshots=())
-    blocked = replace(held, notes=(), line=line, destroys=False, held_by=())
-    return blocked.because(reasons.over_max_capacity(asked, limit))
+    return replace(held, notes=(), line=line, destroys=False, held_by=()).because(reason)

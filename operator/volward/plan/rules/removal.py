@@ -4,7 +4,9 @@ import posixpath
 from collections import defaultdict
 from collections.abc import Callable, Iterator
 
-from volward.model.decision import Action, Decision, Reason
+from msgspec.structs import replace
+
+from volward.model.decision import Action, Data, Decision, Reason
 from volward.model.ledger import Entry
 from volward.model.live import Live
 from volward.model.ops import Record
@@ -108,7 +110,10 @@ def decide(
     if len(found) > 1 and not entry.key.node:
         return ctx.decide(action, reasons.host.SEVERAL_TO_REMOVE)
     if action == "delete" and (others := inputs.sharers(live.volume)):
-        return ctx.decide(action, reasons.shared_disk(others, "Deregister one of them by hand."))
+        return ctx.decide(action, reasons.shared_disk(others, reasons.take_one_away(live.volume)))
+    if waiting := inputs.dependents.of(live.volume, entry.key):  # guard: source-is-not-removed
+        data: Data = "retired" if action == "delete" else "kept"
+        return replace(ctx.decide(action, reasons.source_of(waiting[0])), data=data)
     return take_away(ctx, entry, live, action)
 
 

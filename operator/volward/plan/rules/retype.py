@@ -12,6 +12,7 @@ from volward.model.ledger import Entry, Intent
 from volward.model.live import Live, Unknown
 from volward.model.ops import Record
 from volward.model.secrets import is_masked
+from volward.model.volume import Key
 from volward.plan import reasons
 from volward.plan.context import VolumeContext
 from volward.plan.inputs import PlanInputs
@@ -48,7 +49,7 @@ def _as_source(inputs: PlanInputs, formers: list[Entry]) -> Live | Reason:
     if entry.mode == "register":  # guard: registered-is-not-retired
         return reasons.retype.only_registered(key)
     if others := inputs.sharers(live.volume):
-        return reasons.shared_disk(others, "Deregister one of them first.")
+        return reasons.shared_disk(others, reasons.take_one_away(live.volume))
     return reasons.retype.literal_secrets(key) if is_masked(entry.applied) else live
 
 
@@ -67,7 +68,9 @@ def not_asked_for(ctx: VolumeContext) -> Decision | None:
         return None
     if former := inputs.left_by_its_file(ctx.spec):  # guard: new-type-is-not-empty
         return ctx.decide("create", reasons.retype.needs_renamed_from(former.key))
-    if named not in ("", ctx.key.id) and inputs.namesakes(ctx.key._replace(id=named)):
+    former_host = Key("host", ctx.key.namespace, named)
+    is_known = inputs.namesakes(former_host) or inputs.retired_of(former_host)
+    if ctx.key.type == "host" and named not in ("", ctx.key.id) and is_known:
         return ctx.decide("create", reasons.retype.host_is_not_renamed(named))
     return None
 

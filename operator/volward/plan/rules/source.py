@@ -2,6 +2,8 @@
 
 from collections.abc import Iterable
 
+from msgspec.structs import replace
+
 from volward.model.decision import Decision
 from volward.model.ledger import Pin
 from volward.model.spec import Problem, Spec
@@ -31,7 +33,7 @@ def warnings(inputs: PlanInputs) -> list[Problem]:
     why = inputs.stale_checkout
     if why and inputs.ledger.pin is None:
         why = f"{why}, so nothing is removed or recreated. {reasons.NEW_SOURCE}"
-    return [Problem("warning", "", 0, 0, why)] if why else []
+    return [Problem("warning", "", 0, 0, each) for each in (why, inputs.history_trouble) if each]
 
 
 def next_pin(inputs: PlanInputs, decisions: Iterable[Decision]) -> Pin | None:
@@ -49,4 +51,17 @@ def next_pin(inputs: PlanInputs, decisions: Iterable[Decision]) -> Pin | None:
         new = Pin(
             origin, desired.revision if related else old.commit, old.namespace, old.environment
         )
+    new = replace(new, gap_after=_open_gap(inputs))
     return None if new == old else new
+
+
+def _open_gap(inputs: PlanInputs) -> str | None:
+    """The gap stays in the pin until no volume can be waiting for an import."""
+    pin, desired = inputs.ledger.pin, inputs.desired
+    if inputs.policy.new_source or not desired.revision:
+        return None
+    gap = pin.gap_after if pin else ""
+    is_unread = desired.has_errors or inputs.other_source or inputs.history_trouble
+    if inputs.unrecorded_edits:  # guard: gap-outlasts-the-pass
+        return gap or ""
+    return gap if is_unread else None

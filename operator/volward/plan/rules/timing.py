@@ -3,6 +3,8 @@
 import math
 from collections.abc import Iterable
 
+from msgspec.structs import replace
+
 from volward.model.decision import REMOVALS, Decision, Reason
 from volward.model.errors import Fault
 from volward.model.ledger import Entry
@@ -12,6 +14,7 @@ from volward.plan import reasons
 from volward.plan.inputs import PlanInputs
 
 _LOOK_AT_FILES_EVERY = 1.0
+DETACHED_WITHIN = 5.0  # Nomad may drop a claim a moment before the plugin has detached the disk
 
 
 def not_yet(inputs: PlanInputs, decision: Decision) -> Reason | None:
@@ -51,6 +54,11 @@ def _after_failure(inputs: PlanInputs, decision: Decision) -> Reason | None:
         holders = inputs.usage(decision.key.namespace).holders(live.volume, live.allocations)
         if holders:
             return reasons.not_grown_in_use(failure, holders)
+        detached = failure.first_at + DETACHED_WITHIN
+        if inputs.now >= detached:  # guard: free-and-refused
+            return reasons.not_grown_though_free(failure)
+        waiting = reasons.op_failed(failure, underway=decision.underway)
+        return replace(waiting, until=min(waiting.until, detached))
     return reasons.op_failed(failure, underway=decision.underway)
 
 

@@ -2,9 +2,12 @@
 
 from collections.abc import Collection, Iterator, Sequence
 
-from volward.model.snapshot import Kind, Snapshot, name_in
+from volward.model.snapshot import Kind, Snapshot
 from volward.model.spec import Snapshots, Spec
+from volward.model.volume import Key
+from volward.plan import gate
 from volward.plan.inputs import PlanInputs
+from volward.plan.rules import replaced
 
 _HAS_DEPENDENTS = "FailedPrecondition"  # the code for a snapshot that is in use
 
@@ -32,19 +35,28 @@ def by_rule(inputs: PlanInputs, spec: Spec, awaited: Collection[str]) -> set[str
     """Those that are spoiled, have served or are beyond `keep`, and that nothing needs."""
     own = inputs.snapshots.of(spec.key)
     found = [each for each in own if each.spoiled or _has_served(inputs, each)]
-    if not inputs.distrust(spec):  # guard: distrusted-prunes-no-snapshot
-        found += beyond(spec.settings.snapshots, own)
+    is_trusted = not inputs.distrust(spec)  # guard: distrusted-prunes-no-snapshot
+    is_own = _has_its_own_disk(inputs, spec.key)  # guard: keep-needs-its-own-disk
+    if is_trusted and is_own:
+        found += beyond(spec.settings.snapshots, inputs.dated_snapshots(spec.key))
     if not found or (inputs.has_disk(spec.key) and not inputs.cluster.one(spec.key)):
         return set()  # while its disk is missing, any of them may be the last copy of the data
-    spared = {*awaited, *map(name_in, inputs.unspent(spec))}  # guard: named-snapshot-is-spared
     return {
         each.name
         for each in found
         if each.snapshot_id
-        and each.name not in spared
-        and each.snapshot_id not in inputs.snapshots_being_restored
+        and each.name not in awaited
+        and not gate.snapshot_is_needed(inputs, each)
         and not has_dependents(inputs, each)
     }
+
+
+def _has_its_own_disk(inputs: PlanInputs, key: Key) -> bool:
+    """If somebody has put another disk in its place, the snapshots may be all that is left."""
+    entry, live = inputs.ledger.entries.get(key), inputs.cluster.one(key)
+    if entry is None or live is None:
+        return False
+    return entry.holds(live.volume) and not replaced.may_be_made_anew(entry, live)
 
 
 def _has_served(inputs: PlanInputs, snapshot: Snapshot) -> bool:

@@ -45,7 +45,7 @@ def _lacks(schedule: Schedule, last: Snapshot | None, asked: float) -> bool:
 
 
 def _latest(inputs: PlanInputs, key: Key) -> Snapshot | None:
-    newest_first = reversed(inputs.snapshots.of(key))
+    newest_first = reversed(inputs.dated_snapshots(key))
     scheduled = (each for each in newest_first if each.kind == "scheduled")
     return next((each for each in scheduled if not (each.spoiled and each.snapshot_id)), None)
 

@@ -30,6 +30,8 @@ def told(inputs: PlanInputs, decision: Decision) -> Decision:
     if not (own or rule.schedule):
         return decision
     notes = _undeleted(inputs, spec)
+    if misdated := [each for each in own if each.is_misdated(inputs.now)]:
+        notes.append(reasons.snapshots.misdated(misdated))
     if (why := inputs.distrust(spec)) and any(keep.beyond(rule, own)):
         notes.append(reasons.snapshots.not_pruned(why))
     elif inputs.policy.dry_run and rule.keep and (pruned := _about_to_be_pruned(inputs, spec)):
@@ -49,14 +51,14 @@ def _due(inputs: PlanInputs, spec: Spec) -> float | None:
     schedule = spec.settings.snapshots.schedule
     if not (schedule and inputs.has_disk(spec.key)):
         return None
-    scheduled = [each for each in inputs.snapshots.of(spec.key) if each.kind == "scheduled"]
+    scheduled = [each for each in inputs.dated_snapshots(spec.key) if each.kind == "scheduled"]
     if last := next((each for each in reversed(scheduled) if each.is_usable), None):
         return schedule.after(last.time)
     return scheduled[0].asked if scheduled else inputs.now
 
 
 def _about_to_be_pruned(inputs: PlanInputs, spec: Spec) -> list[Snapshot]:
-    own = inputs.snapshots.of(spec.key)
+    own = inputs.dated_snapshots(spec.key)
     names = keep.by_rule(inputs, spec, {each.name for each in own if each.change})
     return [each for each in keep.beyond(spec.settings.snapshots, own) if each.name in names]
 
@@ -69,7 +71,7 @@ def _schedule_trouble(inputs: PlanInputs, spec: Spec) -> Reason | None:
         return reasons.snapshots.no_schedule(plugin.id)
     if plugin.trouble and (due := _due(inputs, spec)) is not None and due <= inputs.now:
         return reasons.snapshots.schedule_waits(plugin.trouble)
-    newest_first = reversed(inputs.snapshots.of(spec.key))
+    newest_first = reversed(inputs.dated_snapshots(spec.key))
     last = next((each for each in newest_first if each.kind == "scheduled"), None)
     error = inputs.snapshot_trouble(last) if last else ""
     return reasons.snapshots.schedule_fails(last, error) if last and error else None

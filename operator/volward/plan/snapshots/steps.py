@@ -3,11 +3,11 @@
 from msgspec.structs import replace
 
 from volward.model.decision import Action, Decision, Reason
-from volward.model.ops import DeleteSnapshot, Op, RecordSnapshot, TakeSnapshot
+from volward.model.ops import Op, RecordSnapshot, TakeSnapshot
 from volward.model.secrets import MASK
 from volward.model.snapshot import Snapshot
 from volward.model.volume import Volume
-from volward.plan import reasons
+from volward.plan import gate, reasons
 from volward.plan.csi import drivers
 from volward.plan.inputs import PlanInputs
 
@@ -34,7 +34,8 @@ def take(inputs: PlanInputs, snapshot: Snapshot) -> Decision:
         own or _bare(snapshot), namespace=holder.namespace, id=holder.id, external_id=snapshot.disk
     )
     is_clean = drivers.snapshots_fail_cleanly(plugin)
-    op = TakeSnapshot(source, snapshot.name, awaited, own is not None, is_clean)
+    parameters = _parameters(inputs, snapshot, holder)
+    op = TakeSnapshot(source, snapshot.name, awaited, own is not None, is_clean, parameters)
     is_new = snapshot.name not in inputs.snapshots.named  # guard: recorded-before-it-is-asked
     first = (RecordSnapshot(snapshot.name, snapshot),) if is_new else ()
     action: Action = "delete" if snapshot.spoiled else "none"
@@ -53,7 +54,9 @@ def delete(inputs: PlanInputs, snapshot: Snapshot) -> Decision:
         unresolved = inputs.secrets.unresolved(_as_declared(inputs, snapshot))
         lacking = reasons.cannot_resolve(unresolved)
         return _step(snapshot, lacking if unresolved else reasons.snapshots.NEEDS_ITS_FILE)
-    op = DeleteSnapshot(volume, snapshot.name, snapshot.snapshot_id)
+    op = gate.authorize_snapshot(inputs, snapshot, volume)
+    if isinstance(op, Reason):
+        return _step(snapshot, op)
     if snapshot.deleting:
         return _step(snapshot, reasons.snapshots.STEP, op, action="delete")
     mark = RecordSnapshot(snapshot.name, snapshot.being_deleted())
@@ -68,6 +71,16 @@ def rewrite(snapshot: Snapshot, record: Snapshot | None) -> Decision:
 def as_far_as_known(inputs: PlanInputs, snapshot: Snapshot) -> Volume:
     """For a call that many plugins answer without secrets, such as a list."""
     return _with_secrets(inputs, snapshot) or _bare(snapshot)
+
+
+def _parameters(inputs: PlanInputs, snapshot: Snapshot, holder: Volume) -> dict[str, str]:
+    """What the driver is known to need, under what the file gives. `holder` is only as listed."""
+    live, entry = inputs.cluster.one(holder.key), inputs.ledger.entries.get(holder.key)
+    source = live.volume if live else entry.disk if entry and entry.disk else holder
+    spec = inputs.specs.get(snapshot.volume) or inputs.successors.get(snapshot.volume)
+    is_its_plugin = spec and spec.volume.plugin_id == snapshot.plugin_id
+    written = dict(spec.settings.snapshots.parameters) if spec and is_its_plugin else {}
+    return drivers.snapshot_parameters(inputs.plugin(snapshot.plugin_id), source) | written
 
 
 def _with_secrets(inputs: PlanInputs, snapshot: Snapshot) -> Volume | None:

@@ -1,0 +1,52 @@
+"""Reading afresh which other volumes have their data inside a disk that is about to be deleted."""
+
+import json
+from collections.abc import Iterator
+
+from volward.cluster import nodes, volumes
+from volward.cluster.client import Nomad, in_parallel
+from volward.cluster.errors import NomadError
+from volward.cluster.wire import Stub
+from volward.model.errors import Fault
+from volward.model.live import ClusterState
+from volward.model.sharing import with_host_paths
+from volward.model.volume import Volume
+
+
+def inside(nomad: Nomad, disk: Volume, known: ClusterState) -> list[Volume]:
+    """`known` spares the read of each volume that has not changed since."""
+    own = disk.namespace, disk.id
+    stubs = [each for each in _candidates(nomad, disk) if (each.namespace, each.id) != own]
+    found = [each.summary(disk.type) for each in stubs]
+    if disk.folder:
+        found = in_parallel(lambda stub: _whole(nomad, stub, disk, known), stubs)
+    if disk.type == "host":
+        node = nodes.read(nomad, disk.node_id)
+        found = list(with_host_paths(found, {node.id: node} if node else {}))
+    return [each for each in found if disk.contains(each)]
+
+
+def _candidates(nomad: Nomad, disk: Volume) -> Iterator[Stub]:
+    if disk.type == "host":
+        yield from volumes.listed(nomad, "host", node_id=disk.node_id)
+    elif disk.folder:
+        yield from volumes.listed(nomad, "csi")
+    else:
+        same_id = f"ExternalID == {json.dumps(disk.external_id, ensure_ascii=False)}"
+        yield from volumes.listed(nomad, "csi", filter=same_id)
+
+
+def _whole(nomad: Nomad, stub: Stub, disk: Volume, known: ClusterState) -> Volume:
+    """The volume with its path or context, or as listed if the token may not read it."""
+    listed = stub.summary(disk.type)
+    earlier = known.observed(listed.key)
+    for live in earlier if isinstance(earlier, tuple) else ():
+        if (live.volume.id, live.index) == (stub.id, stub.modify_index):
+            return live.volume
+    try:
+        read = volumes.read(nomad, disk.type, stub.namespace, stub.id)
+    except NomadError as error:
+        if error.fault is not Fault.DENIED:
+            raise
+        return listed
+    return read.volume if read else listed

@@ -1,0 +1,40 @@
+"""A live CSI volume that somebody else has made in place of volward's own."""
+
+from msgspec.structs import replace
+
+from volward.model.decision import Decision
+from volward.model.ledger import Entry
+from volward.model.live import Live
+from volward.model.ops import Record
+from volward.plan import reasons
+from volward.plan.context import VolumeContext
+from volward.plan.csi import disks, preview, restore_from
+from volward.plan.rules import replaced
+
+
+def decide(ctx: VolumeContext) -> Decision | None:
+    entry, live = ctx.entry, ctx.live
+    if entry is None or entry.disk is None or live is None:
+        return None
+    if replaced.has_another_disk(ctx, entry, live):
+        missed = entry.missed(disks.retired_id(entry.disk), ctx.inputs.now)
+        way_back = restore_from.offer(ctx)
+        decision = replaced.decide(ctx, entry, live, Record(missed.key, missed), way_back=way_back)
+        return preview.of(ctx, live.volume, entry).told(decision) if decision.ops else decision
+    is_suspect = entry.holds(live.volume) and replaced.may_be_made_anew(entry, live)
+    return _made_anew(ctx, entry, live) if is_suspect else None
+
+
+def _made_anew(ctx: VolumeContext, entry: Entry, live: Live) -> Decision:
+    """It may as well be the old disk, so the volume is not blocked."""
+    spared = replaced.spare(ctx.inputs.snapshots.of(ctx.key))
+    reason = reasons.csi.made_anew(has_snapshots=bool(spared))
+    seen = Record(ctx.key, entry.took_over(live, reason.text if spared else entry.note))
+    return ctx.decide("update", reason, *spared, *ctx.wake_jobs(), seen)
+
+
+def at_adoption(ctx: VolumeContext, live: Live, decision: Decision) -> Decision:
+    """Spares the snapshots of a disk that the volume had before it left the ledger."""
+    others = (s for s in ctx.inputs.snapshots.of(ctx.key) if s.storage != live.volume.storage)
+    spared = replaced.spare(others) if ctx.entry is None and decision.ops else []
+    return replace(decision, ops=(*spared, *decision.ops)) if spared else decision

@@ -1,0 +1,104 @@
+"""The one gate before every delete. Nothing else makes an op that erases a disk or a snapshot.
+
+A disk is deleted only with consent, while nothing uses it, while no other volume has data in it,
+and while no file or change still needs it as a source. Just before the call, `apply` reads its
+users and its neighbours again.
+"""
+
+from typing import Literal, assert_never
+
+from msgspec.structs import replace
+
+from volward.model.decision import Reason
+from volward.model.ledger import Entry
+from volward.model.live import Live
+from volward.model.ops import Delete, DeleteSnapshot
+from volward.model.probes import is_probe
+from volward.model.snapshot import Snapshot, name_in
+from volward.model.usage import Claim
+from volward.model.volume import Key, Volume
+from volward.plan import reasons
+from volward.plan.inputs import PlanInputs
+
+Consent = Literal[
+    "grace_ended",  # a file gave the disk up, and nobody has taken that back in time
+    "purge_command",  # a person ran `retired purge`
+    "given_up",  # volward made the disk for a change that did not go through
+    "probe",  # volward made the empty volume to test constraints
+]
+
+
+def authorize(
+    inputs: PlanInputs, live: Live, consent: Consent, entry: Entry | None = None
+) -> Delete | Reason:
+    """The op that erases this disk, or why it may not be erased. `entry` is the disk's own."""
+    have = live.volume
+    if not _is_consented(inputs, have, consent, entry):  # guard: delete-needs-consent
+        return reasons.NO_CONSENT_TO_DELETE
+    if others := _sharers(inputs, have):  # guard: shared-is-not-deleted
+        return reasons.shared_disk(others, reasons.take_one_away(have))
+    if waiting := _dependents(inputs, have, entry):  # guard: source-is-not-deleted
+        return reasons.retired_source(waiting[0])
+    if claims := _users(inputs, live, entry):  # guard: used-is-not-deleted
+        return reasons.in_use(claims, have.namespace)
+    return Delete(have, jobs_count=entry is None or have.key.id == entry.key.id)
+
+
+def authorize_snapshot(
+    inputs: PlanInputs, snapshot: Snapshot, with_secrets: Volume
+) -> DeleteSnapshot | Reason:
+    """The op that erases this snapshot, or why it may not be erased."""
+    needed = snapshot_is_needed(inputs, snapshot)
+    return needed or DeleteSnapshot(with_secrets, snapshot.name, snapshot.snapshot_id)
+
+
+def snapshot_is_needed(inputs: PlanInputs, snapshot: Snapshot) -> Reason | None:
+    """Why a restore still needs this snapshot, if so."""
+    if snapshot.snapshot_id in inputs.snapshots_being_restored:  # guard: source-of-a-build-stays
+        return reasons.snapshots.still_needed(snapshot)
+    spec = inputs.specs.get(snapshot.volume) or inputs.successors.get(snapshot.volume)
+    named = map(name_in, inputs.unspent(spec)) if spec and snapshot.is_usable else ()
+    if snapshot.name in named:  # guard: named-snapshot-is-spared
+        return reasons.snapshots.named_by_restore(snapshot)
+    return None
+
+
+def _is_consented(inputs: PlanInputs, have: Volume, consent: Consent, entry: Entry | None) -> bool:
+    retirement = entry.retirement if entry else None
+    if entry is None or retirement is None:
+        return consent == "probe" and is_probe(have)
+    match consent:
+        case "grace_ended":
+            has_ended = retirement.expires is not None and retirement.expires <= inputs.now
+            return entry.holds(have) and (has_ended or retirement.doomed)
+        case "purge_command":
+            return entry.holds(have)
+        case "given_up":
+            return entry.is_attempt
+        case "probe":
+            return False
+        case _:
+            assert_never(consent)
+
+
+def _sharers(inputs: PlanInputs, have: Volume) -> list[Key]:
+    vanished = inputs.in_service_on(have) if have.type == "csi" else ()
+    return list(dict.fromkeys((*inputs.sharers(have), *vanished)))
+
+
+def _dependents(inputs: PlanInputs, have: Volume, entry: Entry | None) -> list[Key]:
+    """A volume that was removed is still known by its ID. One that was replaced is not."""
+    was_removed = entry and entry.retirement and entry.retirement.cause == "delete"
+    return inputs.dependents.of(have, entry.former_key if entry and was_removed else None)
+
+
+def _users(inputs: PlanInputs, live: Live, entry: Entry | None) -> list[Claim]:
+    have, usage = live.volume, inputs.usage(live.volume.namespace)
+    if have.type == "csi" or entry is None:
+        return live.claims(usage)
+    # A node goes on reporting a retired volume under its old name, until another volume takes that.
+    name = entry.former_key.id
+    claims = replace(live, volume=replace(have, name=entry.key.id)).claims(usage)
+    if entry.is_attempt or inputs.is_name_taken(have, name):
+        return claims
+    return claims + usage.holders(replace(have, name=name))

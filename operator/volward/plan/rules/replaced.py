@@ -1,0 +1,55 @@
+"""A volume whose disk somebody has replaced, so that it may have lost its data."""
+
+from collections.abc import Iterable
+
+from volward.model.decision import Decision
+from volward.model.ledger import Entry
+from volward.model.live import Live
+from volward.model.ops import Record, RecordOp, RecordSnapshot
+from volward.model.snapshot import Snapshot
+from volward.model.units import moment
+from volward.plan import reasons
+from volward.plan.context import VolumeContext
+from volward.plan.rules import consent
+
+
+def has_another_disk(ctx: VolumeContext, entry: Entry, live: Live) -> bool:
+    """Whether the disk that volward made is no longer the volume's, and no file asked for that."""
+    if entry.disk is None or entry.mode != "create" or entry.intent or entry.lost:
+        return False
+    is_named_by_the_file = ctx.want.storage[1] == live.volume.storage[1]
+    return not (entry.holds(live.volume) or is_named_by_the_file)
+
+
+def may_be_made_anew(entry: Entry, live: Live) -> bool:
+    """Whether a person's create has made Nomad's record anew, under the same external ID.
+
+    A plugin that goes by names answers that with the old disk, or with an empty one if the old
+    was deleted, and nothing tells which. A register leaves no capacity, and makes no disk.
+    """
+    is_new_record = 0 < entry.index < live.created_index
+    was_registered = entry.disk and entry.disk.capacity and not live.volume.capacity
+    return is_new_record and entry.mode == "create" and not was_registered
+
+
+def decide(
+    ctx: VolumeContext, entry: Entry, live: Live, *first: RecordOp, way_back: str = ""
+) -> Decision:
+    """Blocked, until the file accepts the new disk or restores a snapshot over it."""
+    assert entry.disk
+    token = consent.token(ctx, live.volume.disk_id)
+    is_accepted = token in ctx.settings.discard_once or bool(ctx.restore_lines)
+    if not is_accepted:  # guard: replaced-disk-is-blocked
+        offers = way_back + reasons.token_line(ctx.spec, token, "To go on with the new disk")
+        return ctx.decide("none", reasons.replaced_by_hand(entry.disk, live.volume, offers))
+    had = entry.disk.storage[1]
+    note = f"its disk was replaced outside volward before {moment(ctx.inputs.now)}; it had {had}"
+    accepted = Record(ctx.key, ctx.declared(entry).took_over(live, note))
+    spared = spare(ctx.inputs.snapshots.of(ctx.key))
+    return ctx.decide("update", reasons.new_disk_accepted(live.volume), *spared, *first, accepted)
+
+
+def spare(snapshots: Iterable[Snapshot]) -> list[RecordSnapshot]:
+    """The records with which `keep` no longer deletes these snapshots."""
+    by_rule = (s for s in snapshots if s.is_usable and s.kind in ("scheduled", "before_change"))
+    return [RecordSnapshot(each.name, each.left_to_a_person()) for each in by_rule]

@@ -111,7 +111,8 @@ def in_swap(inputs: PlanInputs, entry: Entry) -> Entry | None:
     for key in inputs.namesakes(entry.former_key):
         intent = (other := inputs.ledger.entries[key]).intent
         if intent and (key == entry.former_key or entry.disk.id in (intent.old.id, intent.new_id)):
-            return None if _awaits_the_purge(inputs, other, entry) else other
+            is_let_go = intent.retires_first and entry.is_doomed
+            return None if is_let_go or _awaits_the_purge(inputs, other, entry) else other
     return None
 
 

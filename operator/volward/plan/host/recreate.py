@@ -106,6 +106,9 @@ def _take_away(ctx: VolumeContext, live: Live, placer: Placer, changes: list[Cha
     """Retires or deregisters the old volume, for a new one that cannot be made beside it."""
     have = live.volume
     entry = ctx.declared(ctx.entry or ctx.synced(live).sent(have))
+    given_up = (each for each in ctx.inputs.once_named(ctx.key.id) if each.is_attempt)
+    if trial := next((each for each in given_up if each.former_key[:3] == ctx.key[:3]), None):
+        return ctx.decide("recreate", reasons.csi.after_attempt(trial), changes=changes)
     must_ask = ctx.mode == "create" and bool(ctx.want.constraints)
     question = _question(ctx, have) if must_ask else ""
     target = placer.place(ctx, replacing=have, in_turn=not must_ask)

@@ -1,0 +1,240 @@
+"""Without the ledger, or with an old one, git's history shows which volumes got another disk."""
+
+import shutil
+
+import pytest
+
+from support.command import git
+from support.files import csi_file
+from support.model import spec
+from support.repository import Offline, Repository
+from support.snapshots import data_in
+from volward.manifest.loader import Loader
+from volward.model.ledger import Ledger
+from volward.model.live import ClusterState
+from volward.model.spec import PerAlloc
+from volward.plan import sets
+from volward.plan.rules.disk_edits import gave_another_disk
+from volward.reconcile.unrecorded_edits import UnrecordedEdits
+from volward.source import folder
+
+pytestmark = pytest.mark.usefixtures("files_at_rest")
+
+
+@pytest.mark.parametrize(
+    ("old", "new", "gave"),
+    [
+        (
+            spec(capacity_min=1),
+            spec(capacity_min=9, mount_flags=("ro",), secrets={"a": "b"}),
+            False,
+        ),
+        (spec(), spec(settings={"recreate": "discard", "per_alloc": PerAlloc(2)}), False),
+        (spec(parameters={"v": "1"}), spec(), False),
+        (spec(parameters={"v": "1"}), spec(parameters={"v": "2"}), True),
+        (
+            spec(parameters={"v": "1"}),
+            spec(settings={"ignore": ("parameters",)}, parameters={"v": "2"}),
+            False,
+        ),
+        (spec(), spec(plugin_id="q"), True),
+        (spec(), spec(disk_name="other"), True),
+        (spec(fs_type="xfs"), spec(fs_type="ext4"), True),
+        (spec(), spec(kind="host"), True),
+        (spec(kind="host", node_id="a"), spec(kind="host", node_id="b"), True),
+        (spec(), spec(settings={"restore_from": ("s",)}), True),
+        (spec(settings={"discard_once": ("t",)}), spec(), True),
+        (spec(settings={"clone_from": "a"}), spec(), True),
+        (spec(capacity_min=9), spec(settings={"copy": "job"}, capacity_max=1), True),
+        (spec("old"), spec("new", disk_name="old"), False),
+        (spec("old"), spec("new"), True),
+    ],
+)
+def test_which_edits_give_another_disk(old, new, gave):
+    assert gave_another_disk(old, new, knows_first_name=False) == gave
+
+
+# Finding the commit
+
+
+def found_in(site, environment="", **how):
+    tree = folder.read([str(site.folder)], **how)
+    files = Loader("default", environment=environment).load(tree)
+    assert not files.has_errors, files.problems
+    expanded = sets.expand(files, ClusterState(), Ledger())
+    reader = UnrecordedEdits("default", (), environment)
+    edits = reader.read(tree, files, expanded, Ledger(), ClusterState()).edits
+    return {key.id: commit.subject for key, commit in edits.items()}
+
+
+@pytest.fixture
+def repo(tmp_path):
+    made = Repository(site := Offline(tmp_path))
+    made.site = site
+    edit(made, "Create", v="1")
+    return made
+
+
+def edit(repo, message, file="db.hcl", *, v, **fields):
+    (repo.site.folder / file).write_text(csi_file(parameters={"v": v}, **fields))
+    repo.commit(message)
+
+
+@pytest.mark.programs
+class TestHistory:
+    def test_creates_and_growths_are_no_such_edits(self, repo):
+        edit(repo, "Grow", v="1", capacity_min="9GiB")
+        assert found_in(repo.site) == {}
+
+    def test_an_edit_that_was_reverted_counts(self, repo):
+        edit(repo, "Edit", v="2")
+        edit(repo, "Revert", v="1")
+        edit(repo, "Grow", v="1", capacity_min="9GiB")
+        assert found_in(repo.site) == {"db": "Revert"}
+
+    def test_it_is_found_through_a_moved_file_and_two_renames(self, repo):
+        edit(repo, "Edit", v="2", name="disk")
+        for old, new in (("db", "a"), ("a", "b")):
+            (repo.site.folder / f"{old}.hcl").unlink()
+            edit(
+                repo,
+                "Rename",
+                f"{new}.hcl",
+                v="2",
+                id=new,
+                name="disk",
+                volward={"renamed_from": old},
+            )
+        assert found_in(repo.site) == {"b": "Edit"}
+
+    def test_it_is_found_on_a_branch_that_was_merged(self, repo):
+        git(repo.work, "checkout", "-q", "-b", "side")
+        edit(repo, "Edit", v="2")
+        git(repo.work, "checkout", "-q", "main")
+        edit(repo, "Other", "other.hcl", v="1", id="other", name="other")
+        git(repo.work, "merge", "-q", "--no-edit", "side")
+        assert found_in(repo.site) == {"db": "Edit"}
+
+    def test_each_member_of_a_set_is_named(self, repo):
+        edit(repo, "Edit", v="2", volward={"per_alloc": {"count": 2}})
+        assert found_in(repo.site) == {"db[0]": "Edit", "db[1]": "Edit"}
+
+    def test_an_edit_of_one_environment_counts_only_there(self, repo):
+        for prefix in ("p-", "q-"):
+            blocks = f'environment "prod" {{ name_prefix = "{prefix}" }}\nenvironment "dev" {{}}'
+            (repo.site.folder / "volward.hcl").write_text(f"volward {{\n{blocks}\n}}")
+            repo.commit(f"Prefix {prefix}")
+        assert (found_in(repo.site, "prod"), found_in(repo.site, "dev")) == (
+            {"db": "Prefix q-"},
+            {},
+        )
+
+    def test_it_is_found_behind_a_link(self, repo):
+        (shared := repo.work / "shared").mkdir()
+        (repo.site.folder / "link").symlink_to("../shared")
+        for v in "12":
+            (shared / "x.hcl").write_text(csi_file(id="x", name="x", parameters={"v": v}))
+            git(repo.work, "add", "shared")
+            repo.commit(f"Version {v}")
+        assert found_in(repo.site, follow_links=True) == {"x": "Version 2"}
+
+
+# On real agents
+
+
+def write(site, text, volume_id="db"):
+    (site.disk(volume_id).folder / "data").write_text(text)
+
+
+def recreated(site):
+    """Gives the repository, the edit's commit, and an export from before and from after it."""
+    repo, exports = Repository(site), []
+    site.csi("plain")
+    for v in "12":
+        site.csi(parameters={"v": v})
+        commit = repo.push(f"Version {v}")
+        site.apply().expect(0)
+        write(site, v)
+        exports.append(site.folder.parent / f"export{v}.json")
+        exports[-1].write_text(site.run("state", "export").expect(0).out)
+    for volume_id in site.ids():
+        site.deregister(volume_id)
+    site.lose_ledger()
+    return repo, commit, *exports
+
+
+def expect_blocked(site, commit):
+    for _ in range(2):  # by then the other volume has begun a new ledger
+        result = site.apply().expect(3)
+        assert (result["db"]["cause"], commit[:12] in result["db"]["reason"]) == (
+            "ledger_lost",
+            True,
+        )
+        assert "db" not in site.ids()
+    assert "plain" in site.ids()
+
+
+def test_a_recreated_volume_is_blocked_until_the_ledger_is_imported(site):
+    _, commit, _, newest = recreated(site)
+    expect_blocked(site, commit)
+    site.run("state", "import", newest).expect(0)
+    site.apply().expect(0)
+    assert data_in(site.disk()) == "2"
+    assert "gap_after" not in site.run("state", "export").out
+
+
+def test_an_export_from_before_the_edit_is_blocked_until_a_later_one_is_imported(site):
+    _, commit, old, newest = recreated(site)
+    site.run("state", "import", old).expect(0)
+    expect_blocked(site, commit)
+    site.run("state", "forget", "db").expect(0)
+    site.apply().expect(3)
+    site.run("state", "import", newest).expect(0)
+    site.apply().expect(0)
+    assert data_in(site.disk()) == "2"
+
+
+def test_an_export_from_while_the_edit_waited_is_blocked(site):
+    repo, saved = Repository(site), site.folder.parent / "export.json"
+    site.csi(parameters={"v": "1"})
+    repo.push()
+    site.apply().expect(0)
+    site.csi(parameters={"v": "2"})
+    commit = repo.push()
+    site.apply("--max-destroy=0").expect(3)
+    saved.write_text(site.run("state", "export").out)
+    site.deregister()
+    site.lose_ledger()
+    site.run("state", "import", saved).expect(0)
+    assert commit[:12] in site.apply().expect(3)["db"]["reason"]
+
+
+def test_one_run_with_new_source_lets_it_be_created(site):
+    _, commit, *_ = recreated(site)
+    expect_blocked(site, commit)
+    site.apply("--new-source").expect(0)
+    assert site.apply().expect(0).of("db") == ("none", "in_sync")
+
+
+def test_applying_one_other_file_first_lets_nothing_through(site):
+    _, commit, *_ = recreated(site)
+    site.run("apply", site.folder / "plain.hcl").expect(0)
+    expect_blocked(site, commit)
+
+
+@pytest.mark.parametrize("has_remote", [True, False])
+def test_a_shallow_clone_is_deepened_where_it_can_be(site, has_remote):
+    repo, commit, *_ = recreated(site)
+    git(repo.work, "clone", "-q", "--depth=1", repo.url, clone := repo.work / "shallow")
+    if not has_remote:
+        shutil.rmtree(repo.bare)
+    result = site.run("diff", clone / "volumes", "--format=json")
+    assert (commit[:12] in result["db"]["reason"]) == has_remote
+    assert ("this clone is shallow" in result.out) != has_remote
+
+
+def test_the_loop_blocks_it_too(site):
+    repo, commit, *_ = recreated(site)
+    loop = site.loop("--path=volumes", source=repo.url)
+    loop.until("plain", "in_sync", "done")
+    assert commit[:12] in loop.until("db", "blocked")["reason"]

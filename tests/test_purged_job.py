@@ -1,0 +1,87 @@
+"""`nomad job stop -purge` makes Nomad forget a job's claims while its tasks still write."""
+
+import pytest
+
+from sandbox import jobs
+from sandbox.cluster import eventually
+from support.snapshots import data_in
+from volward.cluster.client import Nomad
+from volward.cluster.usage import STOPPING_FOR, UsageReader
+
+pytestmark = pytest.mark.usefixtures("files_at_rest")
+
+SECOND = 10**9  # in Nomad's unit
+
+
+def purge(site, job="app"):
+    site.cluster.api("DELETE", f"job/{job}", namespace=site.ns, purge="true")
+
+
+def drop_its_claim(site):
+    """Nomad does that at the next write of any CSI volume."""
+    site.cluster.cli("volume", "create", site.csi("other", file="other.by-hand"))
+    eventually(lambda: not site.volume()["WriteAllocs"], "the claim to be dropped")
+
+
+def test_a_clone_has_what_the_job_flushed_after_its_purge(site):
+    site.csi(parameters={"v": "1"})
+    site.apply().expect(0)
+    site.claim()
+    site.csi(parameters={"v": "2"})
+    purge(site)
+    drop_its_claim(site)
+    assert "just purged" in site.diff().expect(1).words("db")
+    (site.disk().folder / "data").write_text("flushed")
+    site.skip(STOPPING_FOR)
+    site.apply().expect(0)
+    assert (site.volume()["Parameters"], data_in(site.disk())) == ({"v": "2"}, "flushed")
+
+
+def test_apply_waits_for_a_purged_job_and_then_moves_a_host_volume(site, copies, proxy):
+    def on(node):
+        site.host(plugin_id="mkdir", node_id=site.cluster.node_id(node))
+
+    on("n1")
+    site.apply().expect(0)
+    old, looks = site.host_folder(), []
+    site.claim("data", "host")
+    on("n2")
+    purge(site)
+
+    def flush_after_a_few_looks(request):
+        if request.path.endswith("/evaluations"):
+            looks.append(len(site.hosts()))
+        if len(looks) == 4 and not (old / "rows").exists():
+            (old / "rows").write_text("flushed")
+            site.skip(STOPPING_FOR)
+
+    proxy.before = flush_after_a_few_looks
+    site.apply().expect(0)
+    assert looks[:4] == [1] * 4, "nothing was built while the task could write"
+    assert (site.host_folder() != old, (site.host_folder() / "rows").read_text()) == (
+        True,
+        "flushed",
+    )
+
+
+def test_the_purge_of_a_job_that_never_had_the_csi_volume_holds_nothing(site):
+    site.csi(parameters={"v": "1"})
+    site.apply().expect(0)
+    site.cluster.submit(jobs.user("other", {}), site.ns)
+    purge(site, "other")
+    site.csi(parameters={"v": "2"})
+    assert site.diff().expect(1).of("db") == ("recreate", "ready")
+
+
+def test_a_job_that_was_seen_to_stop_slowly_is_waited_for_that_long(site):
+    job = jobs.user("app", {"data": jobs.mount("absent")})
+    job["TaskGroups"][0]["Tasks"][0]["KillTimeout"] = 300 * SECOND
+    site.cluster.submit(job, site.ns)
+    with Nomad(site.env) as nomad:
+        reader = UsageReader(nomad, site.now)
+        assert reader.read(site.ns).purged == ()
+        purge(site)
+        site.skip(299)
+        assert [each.id for each in reader.read(site.ns).purged] == ["app"]
+        site.skip(60)
+        assert reader.read(site.ns).purged == ()

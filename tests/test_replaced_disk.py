@@ -1,0 +1,86 @@
+"""A disk that somebody has replaced outside volward is reported, and its snapshots are kept."""
+
+import re
+
+import pytest
+from msgspec.structs import replace
+
+from support.hosts import Hosts, data
+from support.model import Disk
+from support.snapshots import ABLE, Database
+
+pytestmark = pytest.mark.usefixtures("files_at_rest")
+
+HOURLY = {"snapshots": {"every": "1h", "keep": 2}}
+
+
+def emptied_by_a_script(site, **habits):
+    db = Database(site, **habits).start(**HOURLY)
+    for _ in range(2):
+        site.skip(3601)
+        site.apply().expect(0)
+    assert db.stored() == ["good", "good"]
+    site.cluster.api("DELETE", "volume/csi/db/delete", namespace=site.ns)
+    file = site.csi(
+        file="by.hand", plugin_id=db.plugin_id, capacity_min="1GiB", parameters={"v": "1"}
+    )
+    site.cluster.cli("volume", "create", file)
+    assert db.read() is None
+    return db
+
+
+def hours_pass(site, code):
+    for _ in range(3):
+        site.skip(3601)
+        last = site.apply().expect(code)
+    return last
+
+
+def test_it_is_blocked_and_the_line_that_the_plan_prints_brings_the_data_back(site):
+    db = emptied_by_a_script(site)
+    blocked = hours_pass(site, 3)
+    assert (blocked["db"]["cause"], db.stored()) == ("disk_lost", ["good", "good"])
+    db.declare(restore_from=re.search('restore_from = "(.*)"', blocked.words("db"))[1], **HOURLY)
+    assert site.diff().expect(1)["db"]["data"] == "retired"
+    site.apply().expect(0)
+    assert db.read() == "good"
+
+
+@pytest.mark.parametrize("how", ["token", "forget"])
+def test_the_new_disk_is_accepted_and_keep_spares_the_snapshots_of_the_old(site, how):
+    db = emptied_by_a_script(site)
+    if how == "token":
+        db.declare(discard_once=site.token_in(site.apply().expect(3), "db"), **HOURLY)
+    else:
+        site.run("state", "forget", "db").expect(0)
+    site.apply().expect(0)
+    hours_pass(site, 0)
+    assert db.stored() == ["good", "good", None, None]
+
+
+def test_on_a_plugin_that_gives_the_new_disk_the_same_id_it_is_told_and_spared(site):
+    db = emptied_by_a_script(site, abilities=ABLE, ids="name")
+    site.skip(3601)
+    assert "created again outside volward" in site.apply().expect(0).words("db")
+    assert "created again outside volward" in hours_pass(site, 0).words("db")
+    assert db.stored() == ["good", "good", None, None]
+
+
+def test_volwards_own_register_is_not_taken_for_somebody_elses_create(site):
+    db = Database(site, ids="name").start(**HOURLY)
+    site.deregister()
+    assert site.apply().expect(0).of("db") == ("restore", "done")
+    assert "outside volward" not in hours_pass(site, 0).words("db")
+    assert {each["kind"] for each in db.listed()} == {"scheduled"}
+
+
+def test_a_host_volume_that_was_made_again_by_hand_is_blocked_until_it_is_accepted():
+    model = Hosts().with_data(node_id="n0")
+    old = model.deregister("data")
+    model.disks["/new"] = Disk("", 1)
+    model.volumes["other"] = replace(old, id="other", host_path="/new")
+    for _ in range(2):
+        assert model.apply().exit == 3
+    token = re.search('discard_once = "(.*)"', model.decision("data").advice)[1]
+    model.settle(data({"discard_once": (token,)}, node_id="n0"))
+    assert old.host_path in model.diff().words("data")

@@ -70,7 +70,7 @@ def thaw(form: str, **flags: Any) -> None:
     reader = options.state_reader(flags, dry_run=False)
     store = reader.ledger.freeze
     was = store.read()
-    if was or store.is_hidden:
+    if was:
         store.save(None)
     held = was and was.holds_at(reader.clock())
     _say(f"thawed; it was {was}" if held else f"--name {flags['name']} is not frozen", None, form)

@@ -32,9 +32,8 @@ def read(reader: StateReader, commit: str, timeout: float) -> Status:
     ledger = reader.ledger.load()
     snapshots = reader.ledger.load_snapshots(needed=False)
     told = store.in_full(told, ledger, snapshots, store.node_names(reader.nomad, ledger))
-    if not reader.ledger.freeze.is_hidden:  # it is newer than what the leader has published
-        frozen = ledger.freeze
-        told = replace(told, freeze=frozen if frozen and frozen.holds_at(reader.clock()) else None)
+    frozen = ledger.freeze  # which is newer than what the leader has published
+    told = replace(told, freeze=frozen if frozen and frozen.holds_at(reader.clock()) else None)
     if not store.is_led(reader.variables):
         told = replace(told, leader="")
         if not commit:

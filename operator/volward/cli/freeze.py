@@ -46,14 +46,12 @@ def freeze(
     Example:
       volward freeze --reason "storage firmware update" --for 2h
     """
-    from volward.model.freeze import Freeze
+    from volward.commands.freeze import begin
 
     reader = options.state_reader(flags, dry_run=False)
-    now, who = reader.clock(), by or options.user()
-    frozen = Freeze(who, reason or "", now, length and now + length)
-    reader.ledger.freeze.save(frozen)
+    frozen = begin(reader, by or options.user(), reason or "", length)
     if reader.variables.path("ledger", "0") not in reader.variables.listing()[0]:
-        output.warn(f"--name {flags['name']} has no ledger; is that the right name?")
+        output.warn(f"--name {reader.options.name} has no ledger; is that the right name?")
     _say(str(frozen), frozen, form)
 
 
@@ -73,7 +71,8 @@ def thaw(form: str, **flags: Any) -> None:
     if was:
         store.save(None)
     held = was and was.holds_at(reader.clock())
-    _say(f"thawed; it was {was}" if held else f"--name {flags['name']} is not frozen", None, form)
+    name = reader.options.name
+    _say(f"thawed; it was {was}" if held else f"--name {name} is not frozen", None, form)
 
 
 def _say(words: str, frozen: "Freeze | None", form: str) -> None:

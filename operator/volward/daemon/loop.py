@@ -61,10 +61,10 @@ class Daemon:
         self._backup: StateBackup | None = None
         self._variables = Variables(nomad, options.state_namespace, options.name)
         self._stop, self._wake, self._vacancy = (threading.Event() for _ in range(3))
-        self._poller = SourcePoller(source, interval, self._wake.set)
+        self._poller = SourcePoller(source, interval, self._wake.set, nomad.clock)
         self._notifier = notifier or Notifier(self._variables)
         self.tracker = StatusTracker(
-            _identity(), dry_run=self._dry_run, prunes=options.policy.prune
+            _identity(), dry_run=self._dry_run, prunes=options.policy.prune, clock=nomad.clock
         )
         self.metrics = Metrics(self.tracker, self._poller, self._notifier.outboxes)
         self.inspector = Inspector(nomad, options)
@@ -212,9 +212,9 @@ class Daemon:
 
     def _make_passes(self, leads: Callable[[], bool], goes_on: Callable[[], bool]) -> None:
         reader = StateReader(self._nomad, self._options)
-        reconciler = Reconciler(reader, Retries(first_delay=1.0))
+        reconciler = Reconciler(reader, Retries(1.0, reader.clock))
         self.inspector.follow(reconciler)
-        without_files = Reconciler(reader, Retries(first_delay=1.0), only_job_starts)
+        without_files = Reconciler(reader, Retries(1.0, reader.clock), only_job_starts)
 
         def files(applied: str) -> Tree:
             if self._backup:
@@ -285,7 +285,7 @@ class Daemon:
         self._last_error, self.tracker.ready = "", True
         self.metrics.passes.labels(plan.exit.name.lower()).inc()
         unfinished = locked_out or any(each.state == "done" for each in plan.decisions)
-        due = plan.recheck_at - time.time(), self._notifier.seconds_left
+        due = plan.recheck_at - reader.clock(), self._notifier.seconds_left
         return min(self._interval, *due, 1.0 if unfinished else math.inf)
 
     def _commits(self, tree: Tree | None) -> Sequence[str]:

@@ -1,7 +1,6 @@
 """Prometheus metrics. Labels are few and fixed, but for plugins, namespaces and a freeze."""
 
 import math
-import time
 from collections import Counter as Tally
 from collections import defaultdict
 from collections.abc import Iterator, Sequence
@@ -95,7 +94,7 @@ class Metrics(Collector):
         stopped = sum(each.cause in ("restarting", "job_failed") for each in plan.job_steps)
         yield gauge("volward_jobs_restarting", "Jobs that volward stopped, and are not up", stopped)
         yield from _capacity(tracker.status.volumes)
-        yield from _retired(tracker.status.retired)
+        yield from _retired(tracker.status.retired, tracker.clock())
 
 
 def _deliveries(outboxes: Sequence[Outbox]) -> Iterator[Metric]:
@@ -119,7 +118,7 @@ def _capacity(rows: Sequence[Row]) -> Iterator[Metric]:
     yield total
 
 
-def _retired(disks: Sequence[RetiredDisk]) -> Iterator[Metric]:
+def _retired(disks: Sequence[RetiredDisk], now: float) -> Iterator[Metric]:
     def gauge(name: str, meaning: str) -> GaugeMetricFamily:
         return GaugeMetricFamily(f"volward_retired_{name}", meaning, labels=_PLACE)
 
@@ -132,7 +131,7 @@ def _retired(disks: Sequence[RetiredDisk]) -> Iterator[Metric]:
     for place, same in by_place.items():
         count.add_metric(place, len(same))
         size.add_metric(place, sum(each.size for each in same))
-        oldest.add_metric(place, time.time() - min(each.since for each in same))
+        oldest.add_metric(place, now - min(each.since for each in same))
     yield from (count, size, oldest)
 
 

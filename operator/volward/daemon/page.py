@@ -1,6 +1,5 @@
 """The pages. Search, filters and paging are a form and links, so they need no script."""
 
-import time
 from collections import Counter, defaultdict
 from collections.abc import Callable, Mapping
 from functools import cache
@@ -115,7 +114,7 @@ def _here(asked: Query, **changed: object) -> str:
 
 def _render(name: str, status: Status, tracker: StatusTracker, **values: object) -> str:
     template = _templates().get_template(name)
-    text: str = template.render(status=status, tracker=tracker, now=time.time(), **values)
+    text: str = template.render(status=status, tracker=tracker, now=tracker.clock(), **values)
     return text
 
 

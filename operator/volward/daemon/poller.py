@@ -11,9 +11,11 @@ from contextlib import suppress
 from pathlib import Path
 from typing import NamedTuple, Protocol
 
+from volward.cluster.clock import TOLERANCE
 from volward.daemon.threads import Watchdog
 from volward.log import log
 from volward.model.errors import VolwardError, describe
+from volward.model.units import Clock
 from volward.source import folder
 from volward.source.remote import RejectedError, Remote
 from volward.source.tree import Tree, valid_text
@@ -78,8 +80,15 @@ class SourceFailure(NamedTuple):
 
 
 class SourcePoller:
-    def __init__(self, source: Source, interval: float, on_change: Callable[[], None]) -> None:
+    def __init__(
+        self,
+        source: Source,
+        interval: float,
+        on_change: Callable[[], None],
+        clock: Clock = time.time,
+    ) -> None:
         self._source = source
+        self._clock = clock
         self._interval = interval
         self._on_change = on_change
         self._asked = threading.Event()
@@ -93,7 +102,14 @@ class SourcePoller:
         self.has_polled = False  # since this copy began to lead
         self.tree: Tree | None = None
         self.failure: SourceFailure | None = None
-        self.last_good = 0.0
+        # Both by the monotonic clock, since a poll can end before Nomad has told its time.
+        self._read_at: float | None = None
+        self._failing_from = 0.0
+
+    @property
+    def last_good(self) -> float:
+        """When the source was last read, or 0 if it never was."""
+        return 0.0 if self._read_at is None else self._time_of(self._read_at)
 
     @property
     def error(self) -> str:
@@ -168,12 +184,22 @@ class SourcePoller:
             with suppress(Exception):  # the first error is the one to report
                 return self._source.tree(), error
             return None, error
-        self.last_good = time.time()
+        self._read_at = time.monotonic()
         return tree, None
 
     def _failure_from(self, error: Exception, last_good: Tree | None) -> SourceFailure:
         message = valid_text(describe(error))
         if not isinstance(error, RejectedError):
-            return SourceFailure(message, self.unreadable_since or time.time())
+            return SourceFailure(message, self._start_of_failures())
         accepted = set(last_good.history if last_good else ())
         return SourceFailure(message, None, [e for e in error.history if e not in accepted])
+
+    def _start_of_failures(self) -> float:
+        """A standby's offer names this time, so it moves only if the clock was corrected."""
+        if (told := self.unreadable_since) is None:
+            self._failing_from = time.monotonic()
+        since = self._time_of(self._failing_from)
+        return since if told is None or abs(since - told) > 2 * TOLERANCE else told
+
+    def _time_of(self, monotonic: float) -> float:
+        return self._clock() - (time.monotonic() - monotonic)

@@ -11,6 +11,7 @@ from volward.daemon.poller import SourceFailure
 from volward.model.decision import Decision, Exit, Plan, State
 from volward.model.snapshot import Standing
 from volward.model.status import Backup, Loss, RetiredDisk, Row, Status
+from volward.model.units import Clock
 from volward.model.volume import Key, digest
 from volward.source.tree import Tree, valid_text
 
@@ -24,8 +25,11 @@ def losses(decisions: Iterable[Decision]) -> set[Key]:
 
 
 class StatusTracker:
-    def __init__(self, identity: str, *, dry_run: bool, prunes: bool = False) -> None:
+    def __init__(
+        self, identity: str, *, dry_run: bool, prunes: bool = False, clock: Clock | None = None
+    ) -> None:
         self.identity = identity
+        self.clock = clock or time.time
         self.leading = False
         self.ready = False
         self.plan = Plan()
@@ -39,7 +43,7 @@ class StatusTracker:
         self, plan: Plan, tree: Tree | None, source_error: str, *, busy: bool = False
     ) -> list[Decision]:
         """Gives the decisions whose state or reason is new."""
-        now = time.time()
+        now = self.clock()
         unchanged = plan.decisions is self.plan.decisions
         news = [] if unchanged else self._news(plan)
         rows = self.status.volumes
@@ -96,7 +100,7 @@ class StatusTracker:
     @property
     def oldest_wait(self) -> float:
         waits = [since for state, since in self._since.values() if state == "waiting"]
-        return time.time() - min(waits) if waits else 0.0
+        return self.clock() - min(waits) if waits else 0.0
 
     def _news(self, plan: Plan) -> list[Decision]:
         told = {
@@ -144,4 +148,4 @@ class StatusTracker:
     def _update(self, **facts: object) -> None:
         status = replace(self.status, leader=self.identity, **facts)
         if status != self.status:
-            self.status = replace(status, changed_at=time.time())
+            self.status = replace(status, changed_at=self.clock())

@@ -2,6 +2,7 @@
 
 import re
 import time
+from email.utils import parsedate_to_datetime
 from collections.abc import Iterator
 from dataclasses import dataclass, field
 from typing import Any, Literal
@@ -105,6 +106,13 @@ class Forge:
         return request
 
 
+def _time_at_forge(reply: requests.Response) -> float:
+    try:
+        return parsedate_to_datetime(reply.headers.get("Date", "")).timestamp()
+    except ValueError:
+        return time.time()
+
+
 def _retry_after(reply: requests.Response) -> float | None:
     """None for an answer that a repeat would get too. GitHub also answers 403 at a rate limit."""
     headers, status = reply.headers, reply.status_code
@@ -112,7 +120,7 @@ def _retry_after(reply: requests.Response) -> float | None:
         return float(asked)
     reset = headers.get("X-RateLimit-Reset", "")
     if status in (403, 429) and headers.get("X-RateLimit-Remaining") == "0" and reset.isdecimal():
-        return max(0.0, int(reset) - time.time())
+        return max(0.0, int(reset) - _time_at_forge(reply))
     if status == 403 and "rate limit" in reply.text:
         return 60.0
     return 0.0 if status in (408, 409, 429) or status >= 500 else None

@@ -15,6 +15,7 @@ from volward.source import folder
 BASE = {"type": "csi", "id": "db", "name": "db", "plugin_id": "folders", "capability": WRITER}
 BASE |= {"capacity_min": "10GiB", "parameters": {"pool": "hdd", "zone": "a"}}
 BASE |= {"mount_options": {"fs_type": "ext4", "mount_flags": ["noatime"]}}
+STAGING = {"namespace": "staging", "name_prefix": "staging-"}
 DB = """\
 type         = "csi"
 id           = "db"
@@ -181,7 +182,7 @@ def test_a_set_with_no_name_gets_the_prefix_before_its_id():
     write("db.hcl", csi_file(name=None, volward={"per_alloc": {"count": 2}}))
     write("volward.hcl", defaults(prod={}, staging={"namespace": "staging"}))
     assert "would share the disk named db-0" in run("validate").expect(2).out
-    write("volward.hcl", defaults(prod={}, staging={"name_prefix": "staging-"}))
+    write("volward.hcl", defaults(prod={}, staging=STAGING))
     run("validate").expect(0)
     assert [each.disk_name for each in load("staging").specs] == ["staging-db-0"]
 
@@ -190,7 +191,7 @@ def test_two_environments_never_share_a_disks_name():
     write("db.hcl", csi_file())
     write("volward.hcl", defaults(prod={}, staging={"namespace": "staging"}))
     assert "db.hcl:3:1: error: prod and staging would share" in run("validate").expect(2).out
-    write("volward.hcl", defaults(prod={}, staging={"name_prefix": "staging-"}))
+    write("volward.hcl", defaults(prod={}, staging=STAGING))
     run("validate").expect(0)
 
 

@@ -1,12 +1,12 @@
 """Whether a run has the right environment, and what shows only with all side by side."""
 
 from collections import defaultdict
-from collections.abc import Iterator, Mapping, Sequence
+from collections.abc import Mapping, Sequence
 
 from msgspec.structs import replace
 
 from volward.model.ledger import Ledger
-from volward.model.spec import Desired, Problem, Spec
+from volward.model.spec import Desired, Problem
 from volward.model.spelling import hint
 from volward.plan import reasons
 from volward.plan.inputs import Policy
@@ -56,17 +56,3 @@ def merged(problems: Mapping[str, Sequence[Problem]]) -> list[Problem]:
         replace(p, message=f"in {', '.join(names)}: {p.message}") for p, names in found.items()
     )
     return [*problems[""], *named]
-
-
-def shared_disks(specs: Mapping[str, Sequence[Spec]]) -> Iterator[Problem]:
-    """Plugins key storage by name, also across clusters that use one storage system."""
-    first: dict[tuple[str, str], str] = {}
-    for name, own in specs.items():
-        for spec in own:
-            disk = spec.volume.plugin_id, spec.disk_name
-            if spec.disk_name and (other := first.setdefault(disk, name)) != name:
-                message = (
-                    f"{other} and {name} would share the disk named {spec.disk_name[:64]}. Give "
-                    'one a name_prefix, with ignore = ["name"] if its volumes exist already'
-                )
-                yield Problem("error", spec.file, spec.lines.get("name", 1), 1, message)

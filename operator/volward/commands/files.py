@@ -6,7 +6,7 @@ from typing import Any, NamedTuple
 
 from msgspec.structs import replace
 
-from volward.checks import environments
+from volward.checks import environments, shared_storage
 from volward.checks.jobs import unmet
 from volward.cluster import wire
 from volward.manifest import jobs, lint
@@ -40,7 +40,7 @@ def validate(tree: Tree, namespace: str, exclude: Sequence[str], environment: st
     read |= {name: loader(environment=name).load(tree) for name in names}
     found = {name: _findings(tree, desired, namespace) for name, desired in read.items()}
     problems = environments.merged({name: each.problems for name, each in found.items()})
-    problems += environments.shared_disks({name: read[name].specs for name in names})
+    problems += shared_storage.problems({name: read[name].specs for name in names})
     return found[environment]._replace(problems=problems)
 
 

@@ -62,7 +62,8 @@ def run(source: str, interval: float, listen: str, dry_run: bool, **flags: Any) 
     """Keep the cluster equal to SOURCE, a folder or a git URL, until stopped.
 
     Several copies may run: one leads and the rest stand by. A token for HTTPS is read from
-    VOLWARD_GIT_TOKEN, and the secret for /webhook from VOLWARD_WEBHOOK_SECRET.
+    VOLWARD_GIT_TOKEN, and the secret for /webhook from VOLWARD_WEBHOOK_SECRET. If Nomad has
+    ACLs on, the page asks for a Nomad token that could run volward status.
 
     \b
     Examples:
@@ -78,9 +79,10 @@ def run(source: str, interval: float, listen: str, dry_run: bool, **flags: Any) 
     if interval <= 0:
         raise click.BadParameter("must be more than 0", param_hint="--interval")
     logs.configure(flags["log_level"] or "info")
-    settings = options.options(flags, dry_run=dry_run, unattended=True)
     files, state_branch = _source(source, flags)
     nomad, notifier = Nomad(), None
+    flags = options.with_chosen_ledger(nomad, flags, checks_in_each_pass=True)
+    settings = options.options(flags, dry_run=dry_run, unattended=True)
     if not dry_run:
         variables = Variables(nomad, settings.state_namespace, settings.name)
         notifier = notify.notifier(flags, variables, _remote_of(source))

@@ -10,6 +10,7 @@ import click
 from volward.model.units import seconds
 
 if TYPE_CHECKING:
+    from volward.cluster.client import Nomad
     from volward.reconcile.state import Options, StateReader
     from volward.source.tree import Tree
 
@@ -69,22 +70,26 @@ form = flag(
     help="How to print the result.",
 )
 exclude = flag("--exclude", multiple=True, metavar="GLOB", help="Files to skip.")
+follow_links = flag(
+    "--follow-links", is_flag=True, help="Follow symbolic links within the repository."
+)
+
+
+def _environment_flag(meaning: str) -> Decorator:
+    return flag("--environment", type=environment, default="", metavar="NAME", help=meaning)
+
+
 files = together(
-    exclude,
-    flag(
-        "--environment",
-        type=environment,
-        default="",
-        metavar="NAME",
-        help="Lay the blocks of this environment over the files.",
-    ),
-    flag("--follow-links", is_flag=True, help="Follow symbolic links within the repository."),
+    exclude, _environment_flag("Lay the blocks of this environment over the files."), follow_links
 )
 set_name = flag(
     "--name", type=name, default="default", help="One set of files, with its own ledger and locks."
 )
 state = together(
     set_name,
+    _environment_flag(
+        "Use the ledger that is pinned to this environment, and lay its blocks over any files."
+    ),
     flag(
         "--state-namespace",
         default="default",
@@ -99,7 +104,8 @@ state = together(
 )
 reading = together(
     state,
-    files,
+    exclude,
+    follow_links,
     flag("--allow-env", multiple=True, metavar="GLOB", help="Variables that ${env:NAME} may read."),
 )
 planning = together(
@@ -135,7 +141,7 @@ planning = together(
     flag(
         "--new-source",
         is_flag=True,
-        help="Accept another source, history, default namespace or environment.",
+        help="Accept another source, history, default namespace or environment, once.",
     ),
 )
 notify = flag(
@@ -200,7 +206,7 @@ def options(flags: dict[str, Any], *, dry_run: bool, unattended: bool = False) -
         flags.get("allow_env", ()),
         policy,
         f"the loop {copy}" if unattended else user(),
-        flags.get("environment", ""),
+        flags["environment"],
     )
 
 
@@ -210,7 +216,26 @@ def tree(paths: tuple[str, ...], flags: dict[str, Any]) -> "Tree":
     return folder.read(paths, follow_links=flags["follow_links"])
 
 
-def state_reader(flags: dict[str, Any], *, dry_run: bool) -> "StateReader":
+def is_name_given() -> bool:
+    source = click.get_current_context().get_parameter_source("name")
+    return source is not click.core.ParameterSource.DEFAULT
+
+
+def with_chosen_ledger(nomad: "Nomad", flags: dict[str, Any], **traits: bool) -> dict[str, Any]:
+    """Return the flags with the `--name` for their `--environment`. `traits` go to the Request."""
+    from volward.commands import ledger_choice
+
+    request = ledger_choice.Request(
+        flags["environment"],
+        flags["name"],
+        is_name_given(),
+        moves_the_pin=flags.get("new_source", False),
+        **traits,
+    )
+    return flags | {"name": ledger_choice.choose(nomad, flags["state_namespace"], request)}
+
+
+def state_reader(flags: dict[str, Any], *, dry_run: bool, **traits: bool) -> "StateReader":
     from volward.cluster.client import Nomad
     from volward.reconcile.state import StateReader
 
@@ -219,5 +244,6 @@ def state_reader(flags: dict[str, Any], *, dry_run: bool) -> "StateReader":
 
         logs.configure(flags["log_level"])
     nomad = click.get_current_context().with_resource(Nomad())
+    flags = with_chosen_ledger(nomad, flags, **traits)
     clock = click.get_current_context().obj  # a caller of the group may bring its own
     return StateReader(nomad, options(flags, dry_run=dry_run), clock)

@@ -94,7 +94,7 @@ def apply(paths: tuple[str, ...], form: str, plan_id: str, **flags: Any) -> None
     from volward.reconcile.reconciler import PassOptions, Reconciler
 
     tree = options.tree(paths, flags)
-    reader = options.state_reader(flags, dry_run=False)
+    reader = options.state_reader(flags, dry_run=False, checks_in_each_pass=True)
     notifier = notify.notifier(flags, reader.variables, tree.remote_url)
     commits = () if tree.uncommitted else tree.history  # the plan is then no commit's
     how = PassOptions(plan_id, flags["lock_wait"], on_events=notifier.note)

@@ -57,7 +57,7 @@ def import_(file: str, form: str, lock_wait: float, **flags: Any) -> None:
 
     Nothing is overwritten. The next pass registers the disks again.
     """
-    from volward.commands import state
+    from volward.commands import ledger_choice, state
     from volward.model.export import MAX_BYTES, BadExportError, parse
     from volward.report import data, phrases
     from volward.report.snapshots import fields
@@ -65,12 +65,23 @@ def import_(file: str, form: str, lock_wait: float, **flags: Any) -> None:
     label = "standard input" if file == "-" else phrases.printable(file)
     try:
         with click.open_file(file, "rb") as stream:
-            saved = parse(stream.read(MAX_BYTES + 1), flags["name"])
+            content = stream.read(MAX_BYTES + 1)
+        if flags["environment"] and not options.is_name_given():
+            flags["name"] = ledger_choice.name_in_export(content) or flags["name"]
+        saved = parse(content, flags["name"])
     except OSError as error:
         raise VolwardError(f"cannot read {label}: {error.strerror}") from None
     except BadExportError as error:
         raise VolwardError(f"{label} {error}. Nothing was written") from None
-    merged, snapshots = state.import_(options.state_reader(flags, dry_run=False), saved, lock_wait)
+    ledger_choice.check_export(saved, flags["environment"])
+    reader = options.state_reader(flags, dry_run=False, brings_a_pin=True)
+    if reader.options.name != saved.name:  # guard: import-into-another-ledger
+        raise VolwardError(
+            f"{label} is the state of --name {saved.name}, but the ledger that is pinned to "
+            f"{flags['environment']} is --name {reader.options.name}. Nothing was written. "
+            f"To have both, add --name {saved.name}"
+        )
+    merged, snapshots = state.import_(reader, saved, lock_wait)
     if form == "json":
         rows = [_row(m.entry) | {"result": m.result, "reason": m.reason} for m in merged]
         taken = [fields(m.snapshot) | {"result": m.result, "reason": m.reason} for m in snapshots]

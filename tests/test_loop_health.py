@@ -128,10 +128,14 @@ def test_a_part_that_hangs_fails_the_health_check(site, monkeypatch, part):
 
 def test_neither_idle_connections_nor_requests_that_wait_for_nomad_hold_up_healthz(site, proxy):
     released = threading.Event()
-    proxy.before = lambda request: released.wait() and None
+    viewer = site.token("diff")
+    proxy.before = lambda asked: (
+        None if viewer in asked.headers.values() else released.wait() and None
+    )
     loop = site.loop()
     address = "127.0.0.1", int(loop.url.rpartition(":")[2])
-    requests = [b"", b"GET /heal", b"GET /api/status HTTP/1.1\r\n\r\n"]
+    page = f"GET /api/status HTTP/1.1\r\nX-Nomad-Token: {viewer}\r\n\r\n"
+    requests = [b"", b"GET /heal", page.encode()]
     with ExitStack() as stack:
         stack.callback(released.set)
         for request in requests * server.MAX_CONNECTIONS:

@@ -16,7 +16,7 @@ from sandbox.cluster import eventually
 from support import runtime
 from support.files import GIB
 from support.repository import Repository
-from volward.daemon import webhook
+from volward.daemon import rate_limit, webhook
 
 DEPLOY = Path(__file__).parents[1] / "deploy"
 SECRET, BODY = "wëbhook", b'{"ref": "refs/heads/main"}'
@@ -64,7 +64,7 @@ def test_forged_oversized_and_frequent_webhooks_are_refused(site, repo):
     large = http.client.HTTPConnection(loop.url.removeprefix("http://"))
     large.request("POST", "/webhook", headers={"Content-Length": str(webhook.MAX_BYTES + 1)})
     assert large.getresponse().status == 413
-    assert 429 in {loop.post(BODY) for _ in range(20 * webhook.BURST)}
+    assert 429 in {loop.post(BODY) for _ in range(20 * rate_limit.BURST)}
     assert loop.post(BODY, X_Gitea_Signature=SIGNATURE) == 202
     assert site.loop("--dry-run").post(BODY, X_Gitlab_Token="") == 404
 

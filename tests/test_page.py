@@ -56,6 +56,13 @@ def follow(browser, element):
     WebDriverWait(browser, 30).until(staleness_of(element))
 
 
+def sign_in(browser, loop):
+    browser.get(loop.url)
+    assert (browser.title, fits_a_phone(browser, "sign-in")) == ("Sign in to volward", True)
+    browser.find_element(By.NAME, "token").send_keys(loop.token)
+    follow(browser, browser.find_element(By.TAG_NAME, "button"))
+
+
 def save(browser, name):
     if folder := os.environ.get("PICTURES"):
         browser.save_screenshot(f"{folder}/{name}.png")
@@ -94,7 +101,7 @@ def test_the_page_opens_on_trouble_leads_to_each_volume_and_runs_nothing(site, b
     commit = repo.push("Move db and media to the ssd pool")
     loop.until("db", "waiting")
 
-    browser.get(loop.url)
+    sign_in(browser, loop)
     save(browser, "status")
     assert text(browser, "#attention .card a")[0] == "shop/media"
     rows = cells(browser, "#volumes")
@@ -136,7 +143,7 @@ def test_search_filters_and_pages_reach_each_of_many_volumes(site, browser):
         site.csi(f"v{number:03}", plugin_id="absent" if number % 2 else "folders")
     loop = site.loop()
     loop.until("v228", "in_sync")
-    browser.get(loop.url)
+    sign_in(browser, loop)
     seen = text(browser, "#volumes .name")
     while following := browser.find_elements(By.LINK_TEXT, "Next"):
         follow(browser, following[0])
@@ -145,8 +152,12 @@ def test_search_filters_and_pages_reach_each_of_many_volumes(site, browser):
 
     browser.find_element(By.NAME, "q").send_keys("V11")
     Select(browser.find_element(By.NAME, "plugin")).select_by_value("folders")
-    follow(browser, browser.find_element(By.TAG_NAME, "button"))
+    follow(browser, browser.find_element(By.CSS_SELECTOR, "[role=search] button"))
     assert text(browser, "#volumes .name") == [f"{site.ns}/v11{last}" for last in "02468"]
+
+    assert browser.execute_script("return document.cookie") == ""
+    follow(browser, browser.find_element(By.CSS_SELECTOR, "#sign-out button"))
+    assert (browser.title, browser.get_cookies()) == ("Sign in to volward", [])
 
 
 def test_a_copy_under_way_shows(site, copies, browser):
@@ -158,6 +169,6 @@ def test_a_copy_under_way_shows(site, copies, browser):
     loop = site.loop()
     copies.held()
     eventually(lambda: any(row["cause"] == "copying" for row in loop.status["volumes"]), "a copy")
-    browser.get(loop.url)
+    sign_in(browser, loop)
     save(browser, "copy")
     assert text(browser, "#under-way .card a") == [f"{site.ns}/db"]

@@ -98,7 +98,9 @@ class Site:
 
     def loop(self, *flags, source=None, **env):
         log = self.folder.parent / f"loop{len(self._loops)}.log"
-        self._loops.append(Loop([source or self.folder, *flags], self.env | env, log))
+        self._loops.append(
+            Loop([source or self.folder, *flags], self.env | env, log, self.cluster.token)
+        )
         return self._loops[-1]
 
     def token_in(self, result, volume_id):
@@ -208,6 +210,25 @@ class Site:
 
         eventually(free, f"the release by job {job}", pause=pause)
 
+    def task_env(self, job="host-of-the-loop"):
+        """Runs a task, and gives the variables with which a process reaches Nomad as that task."""
+        spec = jobs.user(job, {})
+        spec["TaskGroups"][0]["Tasks"][0]["Identity"] = {"File": True}
+        self.cluster.submit(spec, self.ns)
+        (allocation,) = self.running(job)
+        (agent,) = [each for each in self.cluster.clients if each.name == allocation["NodeName"]]
+        secrets = agent.data / "alloc" / allocation["ID"] / "sleep" / "secrets"
+        return {
+            "NOMAD_ADDR": f"unix://{secrets}/api.sock",
+            "NOMAD_TOKEN": (secrets / "nomad_token").read_text(),
+            "NOMAD_ALLOC_ID": allocation["ID"],
+        }
+
+    def privileged_task_env(self, job="host-of-the-loop"):
+        """`task_env`, for a job that has the shipped policy for applying."""
+        self.policy("apply", f"-namespace={self.ns}", f"-job={job}")
+        return self.task_env(job)
+
     # Storage
 
     def disks(self):
@@ -273,9 +294,9 @@ def _concerns(call, prefix):
 class Loop:
     """A running `volward run`."""
 
-    def __init__(self, arguments, env, log):
+    def __init__(self, arguments, env, log, token):
         listen = f"127.0.0.1:{free_ports(1)[0]}"
-        self.url, self.log = f"http://{listen}", log
+        self.url, self.log, self.token = f"http://{listen}", log, token
         with log.open("w") as stream:
             options = {"stdout": stream, "stderr": stream}
             self.process = command.spawn("run", *arguments, "--listen", listen, env=env, **options)
@@ -284,8 +305,10 @@ class Loop:
         eventually(lambda: self.process.poll() is not None or self.get("/healthz").ok, "the loop")
         assert self.process.poll() is None, log.read_text()
 
-    def get(self, path):
-        return self.http.get(self.url + path, timeout=10)
+    def get(self, path, token=None):
+        """Sends the site's token, unless it is given another, or "" for none."""
+        headers = {"X-Nomad-Token": (self.token if token is None else token) or None}
+        return self.http.get(self.url + path, headers=headers, timeout=10)
 
     def post(self, body=b"{}", **headers):
         named = {name.replace("_", "-"): value for name, value in headers.items()}

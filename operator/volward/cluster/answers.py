@@ -8,6 +8,7 @@ import re
 
 _NOT_FOUND = frozenset(
     {
+        "ACL policy not found",
         "alloc not found",
         "job not found",
         "job versions not found",
@@ -24,6 +25,7 @@ _DENIED = frozenset({"Permission denied", "ACL token not found", "ACL token expi
 _DENIED_ON_TASK_SOCKET = frozenset({(401, "Unauthorized"), (403, "Forbidden")})
 _CONFLICTS = ("attempting to modify locked variable", "variable doesn't hold a lock", "cas error:")
 _BAD_REQUESTS = (
+    "ACL support disabled",
     "failed to create result paginator",
     "failed to read result page",
     "Filter expression cannot be used",

@@ -130,6 +130,7 @@ class Nomad:
     def __init__(self, env: Mapping[str, str] = os.environ) -> None:
         self._connection = connection = Connection.from_env(env)
         self.address = connection.address
+        self.is_on_task_socket = connection.is_socket
         self.clock = NomadClock()
         self._prefix = urlsplit(connection.base).path + "/v1/"
         # If asked, Nomad compresses any answer. That pays only for a large one, over a network.

@@ -1,5 +1,6 @@
 """The loop. It is level-triggered: a watch or a webhook only starts a pass sooner."""
 
+import dataclasses
 import gc
 import math
 import os
@@ -8,19 +9,22 @@ import threading
 import time
 from collections.abc import Callable, Iterator, Sequence
 from contextlib import contextmanager, suppress
+from functools import partial
 
 from msgspec.structs import replace
 
 from volward.cluster import status as status_store
-from volward.cluster import watch
+from volward.cluster import viewers, watch
 from volward.cluster.client import Nomad
 from volward.cluster.locks import Lease
 from volward.cluster.variables import Variables
 from volward.daemon import threads
+from volward.daemon.access import Access
 from volward.daemon.backup import StateBackup
 from volward.daemon.handover import HEAD_START, Handover
 from volward.daemon.inspector import Inspector
 from volward.daemon.metrics import Metrics
+from volward.daemon.new_source import FlagVoidError, NewSourceFlag, was_whole_pass
 from volward.daemon.poller import Source, SourcePoller
 from volward.daemon.publisher import StatusPublisher
 from volward.daemon.relay import StatusRelay
@@ -55,11 +59,18 @@ class Daemon:
         state_branch: Branch | None = None,
         notifier: Notifier | None = None,
     ) -> None:
-        self._nomad, self._options, self._interval = nomad, options, interval
+        self._nomad, self._interval = nomad, interval
         self._dry_run = options.policy.dry_run
+        # An observer never moves the pin, so it goes on showing what the flag would do.
+        self._options = options if self._dry_run else _with_new_source(options, False)
         self._state_branch = None if self._dry_run else state_branch
         self._backup: StateBackup | None = None
         self._variables = Variables(nomad, options.state_namespace, options.name)
+        self._new_source = NewSourceFlag(
+            self._variables,
+            os.environ.get("NOMAD_ALLOC_ID", ""),
+            given=options.policy.new_source and not self._dry_run,
+        )
         self._stop, self._wake, self._vacancy = (threading.Event() for _ in range(3))
         self._poller = SourcePoller(source, interval, self._wake.set, nomad.clock)
         self._notifier = notifier or Notifier(self._variables)
@@ -67,7 +78,8 @@ class Daemon:
             _identity(), dry_run=self._dry_run, prunes=options.policy.prune, clock=nomad.clock
         )
         self.metrics = Metrics(self.tracker, self._poller, self._notifier.outboxes)
-        self.inspector = Inspector(nomad, options)
+        self.inspector = Inspector(nomad, self._options)
+        self.access = Access(partial(viewers.could_run_status, self._variables))
         self._lease = Lease(self._variables, "leader")
         self._publisher = StatusPublisher(self._variables, lambda: self._lease.held)
         self._handover = Handover(self._variables, self._poller, interval)
@@ -79,9 +91,6 @@ class Daemon:
     def run(self) -> None:
         stop, identity = self._stop, self.tracker.identity
         log.info("daemon.started", copy=identity, nomad=self._nomad.address)
-        if self._options.policy.new_source:
-            risk = "an old checkout can remove volumes for as long as this runs"
-            log.warning("daemon.new_source", risk=risk, advice="use it with apply, once")
         self._threads.append(threads.start("poller", lambda: self._poller.run(stop), stop))
         threads.start("collector", self._free_cycles, stop)
         if self._dry_run:
@@ -136,6 +145,7 @@ class Daemon:
 
     def _seek_lease(self) -> bool:
         try:
+            self._new_source.note_start()
             won = self._lease.acquire()
         except VolwardError as error:
             self._log_once("election.failed", str(error))
@@ -169,7 +179,12 @@ class Daemon:
             self._follow(watch.variable(self._variables, "freeze"), term_over, self._wake.set)
             self._follow(watch.variable(self._variables, "wake"), term_over, on_wake)
             with self._backing_up(leads):
-                self._make_passes(leads, goes_on)
+                if self._new_source.is_pending:
+                    first = _with_new_source(self._options, True)
+                    self._make_passes(
+                        first, leads, lambda: goes_on() and self._new_source.is_pending
+                    )
+                self._make_passes(self._options, leads, goes_on)
             self._publish(replace(self.tracker.status, leader=""))
         finally:
             term_over.set()
@@ -210,8 +225,10 @@ class Daemon:
             return None if self._dry_run else status_store.read(self._variables)
         return None
 
-    def _make_passes(self, leads: Callable[[], bool], goes_on: Callable[[], bool]) -> None:
-        reader = StateReader(self._nomad, self._options)
+    def _make_passes(
+        self, options: Options, leads: Callable[[], bool], goes_on: Callable[[], bool]
+    ) -> None:
+        reader = StateReader(self._nomad, options)
         reconciler = Reconciler(reader, Retries(1.0, reader.clock))
         self.inspector.follow(reconciler)
         without_files = Reconciler(reader, Retries(1.0, reader.clock), only_job_starts)
@@ -219,7 +236,10 @@ class Daemon:
         def files(applied: str) -> Tree:
             if self._backup:
                 self._backup.check(reader.ledger)
-            return self._poller.files(applied)
+            tree = self._poller.files(applied)
+            if options.policy.new_source and not self._dry_run:
+                self._new_source.check(tree, self._poller.first_revision)
+            return tree
 
         while goes_on():
             self._wake.clear()
@@ -273,7 +293,11 @@ class Daemon:
             with self.metrics.duration.time():
                 plan = reconciler.plan(files) if self._dry_run else reconciler.apply(files, options)
             locked_out = plan.has_work and not self._dry_run
+            if self._new_source.is_pending and was_whole_pass(reconciler.inputs, plan):
+                self._new_source.spend(plan.revision)
             self._post(plan, busy=locked_out, publish=True)
+        except FlagVoidError:
+            return 0.0
         except Exception as error:
             self._fail(error)
             self._notifier.after_error(describe(error), self._commits(self._poller.tree))
@@ -350,6 +374,11 @@ class Daemon:
         if error != self._last_error:
             log.error(event, error=error)
         self._last_error = error
+
+
+def _with_new_source(options: Options, new_source: bool) -> Options:
+    policy = dataclasses.replace(options.policy, new_source=new_source)
+    return dataclasses.replace(options, policy=policy)
 
 
 def _identity() -> str:

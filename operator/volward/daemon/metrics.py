@@ -1,4 +1,7 @@
-"""Prometheus metrics. Labels are few and fixed, but for plugins, namespaces and a freeze."""
+"""Prometheus metrics. Labels are few and fixed, but for plugins, namespaces and volumes.
+
+Anybody can read them, so no label holds a parameter, a reason or a person's name.
+"""
 
 import math
 from collections import Counter as Tally
@@ -139,6 +142,4 @@ def _freeze(freeze: Freeze | None) -> Iterator[GaugeMetricFamily]:
     yield GaugeMetricFamily("volward_frozen", "1 during a freeze", int(freeze is not None))
     if freeze:
         name, meaning = "volward_freeze_until_timestamp_seconds", "When it ends; +Inf: on a thaw"
-        until = GaugeMetricFamily(name, meaning, labels=["by", "reason"])
-        until.add_metric([freeze.by, freeze.reason], freeze.until or math.inf)
-        yield until
+        yield GaugeMetricFamily(name, meaning, freeze.until or math.inf)

@@ -33,7 +33,7 @@ class Share(NamedTuple):
     retired: int  # in bytes
 
 
-def overview(status: Status, tracker: StatusTracker, query: Query) -> str:
+def overview(status: Status, tracker: StatusTracker, query: Query, *, signed_in: bool) -> str:
     rows = status.volumes
     asked = {name: query[name] for name in ("q", *_FILTERS, "refresh") if query.get(name)}
     matching = [row for row in rows if _matches(row, asked)]
@@ -44,6 +44,7 @@ def overview(status: Status, tracker: StatusTracker, query: Query) -> str:
         "overview.html",
         status,
         tracker,
+        signed_in=signed_in,
         asked=asked,
         is_narrowed=at > 1 or bool(asked.keys() - {"refresh"}),
         counts=Counter(map(_FILTERS["state"], rows)),
@@ -59,8 +60,17 @@ def overview(status: Status, tracker: StatusTracker, query: Query) -> str:
     )
 
 
-def volume(status: Status, tracker: StatusTracker, detail: Detail) -> str:
-    return _render("volume.html", status, tracker, detail=detail, row=detail.row)
+def volume(status: Status, tracker: StatusTracker, detail: Detail, *, signed_in: bool) -> str:
+    return _render(
+        "volume.html", status, tracker, signed_in=signed_in, detail=detail, row=detail.row
+    )
+
+
+def sign_in(why: str, *, is_error: bool) -> str:
+    """The form is shown to anybody, so it gets an empty status."""
+    template = _templates().get_template("sign_in.html")
+    text: str = template.render(status=Status(), why=why, is_error=is_error)
+    return text
 
 
 def find(status: Status, query: Query) -> Row | None:

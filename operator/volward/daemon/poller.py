@@ -101,6 +101,7 @@ class SourcePoller:
         self.leading = False
         self.has_polled = False  # since this copy began to lead
         self.tree: Tree | None = None
+        self.first_revision = ""  # that this process read, whether or not it led
         self.failure: SourceFailure | None = None
         # Both by the monotonic clock, since a poll can end before Nomad has told its time.
         self._read_at: float | None = None
@@ -185,6 +186,9 @@ class SourcePoller:
                 return self._source.tree(), error
             return None, error
         self._read_at = time.monotonic()
+        if tree and tree.revision and not self.first_revision:
+            self.first_revision = tree.revision
+            log.info("source.first_read", revision=tree.revision)
         return tree, None
 
     def _failure_from(self, error: Exception, last_good: Tree | None) -> SourceFailure:

@@ -27,6 +27,7 @@ def serve(address: str, app: WSGIApplication, probes: Collection[str], max_body:
             sockets,
             listen=address,
             ident="volward",
+            clear_untrusted_proxy_headers=False,  # X-Forwarded-Proto only makes a cookie Secure
             max_request_body_size=max_body,
             connection_limit=2 * MAX_CONNECTIONS,  # at which waitress would stop accepting
         )

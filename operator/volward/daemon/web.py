@@ -1,18 +1,22 @@
-"""The HTTP side. Only the webhook does anything, and all it does is start a fetch sooner."""
+"""The HTTP side. No route changes a volume, and all the webhook does is start a fetch sooner."""
 
 from collections.abc import Callable, Iterable
 from functools import partial
 from http import HTTPStatus
 from typing import NamedTuple
-from urllib.parse import parse_qsl
+from urllib.parse import parse_qsl, urlencode
 from wsgiref.types import StartResponse, WSGIEnvironment
 
 import msgspec
 from prometheus_client import CONTENT_TYPE_LATEST
 
+from volward.cluster.viewers import ANONYMOUS
 from volward.daemon import page, server, webhook
+from volward.daemon.access import Verdict
 from volward.daemon.loop import Daemon
 from volward.daemon.page import Query
+from volward.daemon.rate_limit import RateLimit
+from volward.daemon.sessions import Sessions
 from volward.model.errors import VolwardError
 from volward.report import volume
 
@@ -24,12 +28,28 @@ _HEADERS = [
         "default-src 'none'; style-src 'unsafe-inline'; form-action 'self'",
     ),
 ]
+_SIGN_IN_RETURNS_TO = {"/": "./", "/volume": "volume"}  # relative, for a proxy's prefix
+_MAX_FORM_BYTES = 8192
+_NO_TOKEN = 401, "This needs a Nomad token that could run volward status."
+_TURNED_AWAY = {
+    Verdict.REFUSED: (403, "Nomad does not know this token, or it could not run volward status."),
+    Verdict.UNKNOWN: (503, "Nomad cannot be asked who may see this. The loop's log tells why."),
+    Verdict.TOO_MANY: (429, "Too many unknown tokens have been tried. Try again in a moment."),
+}
 
 
 class Response(NamedTuple):
     status: int
     body: bytes = b""
     content_type: str = "text/plain; charset=utf-8"
+    headers: tuple[tuple[str, str], ...] = ()
+
+
+class _Visit(NamedTuple):
+    """A request that has been admitted."""
+
+    query: Query
+    signed_in: bool
 
 
 def listen(address: str, app: "App") -> None:
@@ -40,28 +60,23 @@ class App:
     def __init__(self, daemon: Daemon, secret: str) -> None:
         self._daemon = daemon
         self._secret = secret
+        self._sessions = Sessions(daemon.tracker.identity)
         # Two limits, so that unsigned requests cannot use up the one for the forge.
-        self._limits = {True: webhook.RateLimit(), False: webhook.RateLimit()}
-        self._pages: dict[str, Callable[[Query], Response]] = {
+        self._limits = {True: RateLimit(), False: RateLimit()}
+        self._open: dict[str, Callable[[], Response]] = {
+            "/healthz": lambda: Response(200 if daemon.is_alive() else 503),
+            "/readyz": lambda: Response(200 if daemon.tracker.ready else 503),
+            "/metrics": lambda: Response(200, daemon.metrics.text(), CONTENT_TYPE_LATEST),
+        }
+        self._guarded: dict[str, Callable[[_Visit], Response]] = {
             "/": self._overview,
             "/volume": self._volume,
-            "/healthz": lambda _: Response(200 if daemon.is_alive() else 503),
-            "/readyz": lambda _: Response(200 if daemon.tracker.ready else 503),
-            "/metrics": lambda _: Response(200, daemon.metrics.text(), CONTENT_TYPE_LATEST),
             "/api/status": lambda _: self._status(),
             "/api/volume": partial(self._volume, as_json=True),
         }
 
     def __call__(self, environ: WSGIEnvironment, start_response: StartResponse) -> Iterable[bytes]:
-        path, method = environ["PATH_INFO"], environ["REQUEST_METHOD"]
-        if path == "/webhook" and self._secret:
-            response = self._webhook(environ) if method == "POST" else Response(405)
-            self._daemon.metrics.webhooks.labels(response.status).inc()
-        elif path in self._pages:
-            query = dict(parse_qsl(environ.get("QUERY_STRING", "")))
-            response = self._pages[path](query) if method in ("GET", "HEAD") else Response(405)
-        else:
-            response = Response(404)
+        response = self._route(environ)
         line = f"{response.status} {HTTPStatus(response.status).phrase}"
         body = response.body or f"{line}\n".encode()
         start_response(
@@ -69,10 +84,52 @@ class App:
             [
                 ("Content-Type", response.content_type),
                 ("Content-Length", str(len(body))),
+                *response.headers,
                 *_HEADERS,
             ],
         )
-        return [] if method == "HEAD" else [body]
+        return [] if environ["REQUEST_METHOD"] == "HEAD" else [body]
+
+    def _route(self, environ: WSGIEnvironment) -> Response:
+        path, method = environ["PATH_INFO"], environ["REQUEST_METHOD"]
+        if path == "/webhook" and self._secret:
+            response = self._webhook(environ) if method == "POST" else Response(405)
+            self._daemon.metrics.webhooks.labels(response.status).inc()
+            return response
+        if method == "POST" and path in (*_SIGN_IN_RETURNS_TO, "/sign-out"):
+            if environ.get("HTTP_SEC_FETCH_SITE", "none") not in ("none", "same-origin"):
+                return Response(403, b"This form was sent from another site.\n")
+            return self._sign_out(environ) if path == "/sign-out" else self._sign_in(environ)
+        if path not in self._open and path not in self._guarded:
+            return Response(404)
+        if method not in ("GET", "HEAD"):
+            return Response(405)
+        return self._open[path]() if path in self._open else self._if_admitted(environ)
+
+    def _if_admitted(self, environ: WSGIEnvironment) -> Response:
+        path, access = environ["PATH_INFO"], self._daemon.access
+        of_session = self._sessions.token(environ.get("HTTP_COOKIE", ""))
+        token = environ.get("HTTP_X_NOMAD_TOKEN", "").strip() or of_session
+        verdict = access.verdict(token)
+        if verdict is not Verdict.ACCEPTED and access.verdict(ANONYMOUS) is Verdict.ACCEPTED:
+            verdict = Verdict.ACCEPTED  # a bad token is no worse than none
+        if verdict is not Verdict.ACCEPTED:  # guard: page-needs-a-token
+            return _turn_away(path, verdict, token)
+        return self._guarded[path](_Visit(_query(environ), signed_in=bool(of_session)))
+
+    def _sign_in(self, environ: WSGIEnvironment) -> Response:
+        form = environ["wsgi.input"].read(_MAX_FORM_BYTES).decode("latin-1")
+        path, token = environ["PATH_INFO"], dict(parse_qsl(form)).get("token", "").strip()
+        verdict = self._daemon.access.verdict(token) if token else Verdict.REFUSED
+        if verdict is not Verdict.ACCEPTED:
+            return _turn_away(path, verdict, token)
+        query = urlencode(_query(environ))
+        cookie = self._sessions.begin(token, over_tls=_is_over_tls(environ))
+        return _redirect(_SIGN_IN_RETURNS_TO[path] + (query and f"?{query}"), cookie)
+
+    def _sign_out(self, environ: WSGIEnvironment) -> Response:
+        cookies = environ.get("HTTP_COOKIE", "")
+        return _redirect("./", self._sessions.end(cookies, over_tls=_is_over_tls(environ)))
 
     def _webhook(self, environ: WSGIEnvironment) -> Response:
         genuine = webhook.is_genuine(self._secret, environ["wsgi.input"].read(), environ)
@@ -94,24 +151,50 @@ class App:
         }
         return Response(200, msgspec.json.encode(facts), "application/json")
 
-    def _overview(self, query: Query) -> Response:
-        return _html(page.overview(self._daemon.status(), self._daemon.tracker, query))
+    def _overview(self, visit: _Visit) -> Response:
+        status, tracker = self._daemon.status(), self._daemon.tracker
+        return _html(page.overview(status, tracker, visit.query, signed_in=visit.signed_in))
 
-    def _volume(self, query: Query, *, as_json: bool = False) -> Response:
+    def _volume(self, visit: _Visit, *, as_json: bool = False) -> Response:
         status = self._daemon.status()
-        row = page.find(status, query)
+        row = page.find(status, visit.query)
         if row is None and as_json:
             return Response(404, b"The last pass had no such volume.\n")
         if row is None:  # the search finds a set's members, and a name that is not complete
-            found = page.overview(status, self._daemon.tracker, {"q": query.get("id", "")})
-            return _html(found)._replace(status=404)
+            search = visit._replace(query={"q": visit.query.get("id", "")})
+            return self._overview(search)._replace(status=404)
         try:
             detail = self._daemon.inspector.detail(row)
         except VolwardError as error:
             return Response(503, f"{error}\n".encode(errors="replace"))
         if as_json:
             return Response(200, msgspec.json.encode(volume.data(detail)), "application/json")
-        return _html(page.volume(status, self._daemon.tracker, detail))
+        return _html(page.volume(status, self._daemon.tracker, detail, signed_in=visit.signed_in))
+
+
+def _query(environ: WSGIEnvironment) -> Query:
+    return dict(parse_qsl(environ.get("QUERY_STRING", "")))
+
+
+def _is_over_tls(environ: WSGIEnvironment) -> bool:
+    """The loop itself serves plain HTTP, so only the browser or a proxy can tell."""
+    told = environ.get("HTTP_ORIGIN", ""), environ.get("HTTP_X_FORWARDED_PROTO", "")
+    return any(each.lower().startswith("https") for each in told)
+
+
+def _turn_away(path: str, verdict: Verdict, token: str) -> Response:
+    lacks_token = verdict is Verdict.REFUSED and not token
+    status, why = _NO_TOKEN if lacks_token else _TURNED_AWAY[verdict]
+    headers = (("WWW-Authenticate", 'X-Nomad-Token realm="volward"'),) if lacks_token else ()
+    if path in _SIGN_IN_RETURNS_TO:
+        form = _html(page.sign_in(why, is_error=not lacks_token))
+        return form._replace(status=status, headers=headers)
+    advice = " Send it in the header X-Nomad-Token." if lacks_token else ""
+    return Response(status, f"{why}{advice}\n".encode(), headers=headers)
+
+
+def _redirect(location: str, cookie: str) -> Response:
+    return Response(303, headers=(("Location", location), ("Set-Cookie", cookie)))
 
 
 def _html(text: str) -> Response:

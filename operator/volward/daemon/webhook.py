@@ -1,13 +1,9 @@
 """Telling a forge's webhook from anybody else's request. Its content is never used."""
 
 import hmac
-import threading
-import time
 from collections.abc import Mapping
 
 MAX_BYTES = 5 << 20
-PER_SECOND = 10
-BURST = 30
 
 
 def is_genuine(secret: str, body: bytes, environ: Mapping[str, str]) -> bool:
@@ -24,19 +20,3 @@ def is_genuine(secret: str, body: bytes, environ: Mapping[str, str]) -> bool:
         hmac.compare_digest(environ.get(header, "").encode("latin-1"), value.encode())
         for header, value in expected.items()
     )
-
-
-class RateLimit:
-    def __init__(self) -> None:
-        self._allowance = float(BURST)
-        self._at = time.monotonic()
-        self._lock = threading.Lock()
-
-    def allows(self) -> bool:
-        with self._lock:
-            now = time.monotonic()
-            self._allowance = min(BURST, self._allowance + (now - self._at) * PER_SECOND)
-            self._at = now
-            allowed = self._allowance >= 1
-            self._allowance -= allowed
-            return allowed

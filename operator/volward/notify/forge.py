@@ -2,9 +2,9 @@
 
 import re
 import time
-from email.utils import parsedate_to_datetime
 from collections.abc import Iterator
 from dataclasses import dataclass, field
+from email.utils import parsedate_to_datetime
 from typing import Any, Literal
 
 import requests

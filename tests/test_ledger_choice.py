@@ -114,7 +114,8 @@ def test_a_token_that_sees_only_its_own_name_finds_that_and_no_other(both, on_th
     token = site.token(f'namespace "{site.ns}" {{ variables {{\n{paths}\n}} }}')
     own = NO_NAME | {"NOMAD_TOKEN": token}
     assert site.run("state", "export", "--environment=staging", **own).json["name"] == "second"
-    assert 'lacks "read"' in site.run("history", "--environment=prod", **own).expect(2).err
+    refused = site.run("freeze", "--environment=prod", **own).expect(2)
+    assert 'lacks "read" on Variable volward/default/source' in refused.err
 
 
 def test_an_import_goes_by_the_pin_of_the_export(both, tmp_path):

@@ -125,8 +125,7 @@ def test_it_outlasts_a_failover_and_the_loop_goes_on_at_the_thaw(site):
     assert "frozen by ops" in second.until("db", "waiting")["reason"]
     assert 'until volward thaw: <b>"disks"' in site.run("status").out
     assert "until volward thaw: &lt;b&gt;" in second.get("/").text
-    labels = r'{by="ops",reason="<b>\"disks\""}'
-    assert second.metric(f"volward_freeze_until_timestamp_seconds{labels}") == float("inf")
+    assert second.metric("volward_freeze_until_timestamp_seconds") == float("inf")
     assert site.disk().size == GIB
 
     assert "thawed" in site.run("thaw", NOMAD_TOKEN=token).expect(0).out
@@ -142,13 +141,15 @@ def test_a_damaged_freeze_holds_until_it_is_thawed(site):
     site.apply().expect(0)
 
 
-def test_a_token_that_cannot_see_a_freeze_says_so_and_cannot_make_one(site):
+def test_a_token_that_cannot_read_the_freeze_changes_nothing(site):
     site.csi()
-    paths = f'path "volward/{site.ns}/ledger/*" {{ capabilities = ["read", "list"] }}\n'
-    paths += f'path "volward/{site.ns}/source" {{ capabilities = ["read"] }}'
-    token = site.reader(f'namespace "default" {{ variables {{\n{paths}\n}} }}')
-    (warning,) = site.diff(NOMAD_TOKEN=token).expect(1).json["problems"]
-    assert "a freeze would go unseen" in warning["message"]
+    denied = f'path "volward/{site.ns}/freeze" {{ capabilities = ["deny"] }}'
+    hidden = f'namespace "default" {{ variables {{\n{denied}\n}} }}'
+    token = site.token("apply", hidden)
+    for command in (site.diff, site.apply):
+        refused = command(NOMAD_TOKEN=token).expect(2)
+        assert f'lacks "read" on Variable volward/{site.ns}/freeze' in refused.err
+    assert site.ids() == []
     assert 'lacks "write"' in site.run("freeze", NOMAD_TOKEN=token).expect(2).err
 
 

@@ -236,7 +236,7 @@ def test_a_purge_before_the_new_volume_that_is_cut_off_ends_or_is_undone(is_reve
             model.apply()
             model.now += 300
         assert model.hosts == [("data", "n0", "rows" if survives else "")], writes
-        model.diff().expect(0)
+        assert not model.plan().has_work
     assert writes > 10
 
 

@@ -70,7 +70,7 @@ def test_a_writer_that_is_behind_overwrites_nothing(site):
     assert store(site).load().entries == keyed([entry(1)])
 
 
-@pytest.mark.parametrize("version", [1, 2, 3])
+@pytest.mark.parametrize("version", [1, 2, 3, 4])
 def test_a_ledger_of_each_format_opens_whole(site, version):
     recorded = json.loads(
         (Path(__file__).parent / "ledgers" / f"format-{version}.json").read_text()
@@ -95,7 +95,7 @@ def test_a_ledger_of_each_format_opens_whole(site, version):
 @pytest.mark.parametrize(
     ("damage", "cause"),
     [
-        (lambda items: items | {"format": "4"}, "from a newer volward"),
+        (lambda items: items | {"format": "5"}, "from a newer volward"),
         (lambda items: {k: v.replace("{", '{"new":1,', 1) for k, v in items.items()}, "newer"),
         (lambda items: {"something": "else"}, "damaged"),
         (lambda items: items | {"format": "2.0"}, "damaged"),

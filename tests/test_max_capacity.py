@@ -54,6 +54,36 @@ def test_with_no_limit_more_than_ten_times_carries_a_warning(gib, settings, warn
     assert ("warning: " in model.diff().expect(1).words("db")) == warns
 
 
+@pytest.mark.parametrize("kind", ["csi", "host"])
+@pytest.mark.parametrize(
+    ("before", "after", "settings", "code"),
+    [
+        (20, 20 * 1024, {}, 3),
+        (20, 20 * 1024, {"max_capacity": 20 * 1024 * GIB}, 0),
+        (20, 20 + 1024, {}, 0),
+        (20, 21 + 1024, {}, 3),
+        (200, 2000, {}, 0),
+        (200, 2001, {}, 3),
+    ],
+)
+def test_a_growth_by_more_than_ten_times_and_a_tebibyte(kind, before, after, settings, code):
+    model = Model()
+    model.settle(sized(before, kind, {}))
+    model.declare(sized(after, kind, settings))
+    assert (model.apply().exit, model.disk("db").size) == (code, (before if code else after) * GIB)
+
+
+def test_with_no_limit_a_slip_of_the_unit_is_blocked_until_the_printed_line_is_added(site):
+    site.csi(capacity_min="20GiB")
+    site.apply().expect(0)
+    site.csi(capacity_min="20TiB")
+    assert 'max_capacity = "20TiB"' in site.apply().expect(3).words("db")
+    assert site.disk().size == 20 * GIB
+    site.csi(capacity_min="20TiB", volward={"max_capacity": "20TiB"})
+    site.apply().expect(0)
+    assert site.disk().size == 20 * 1024 * GIB
+
+
 def test_a_slip_of_the_unit_never_reaches_the_plugin(site):
     site.write("volward.hcl", 'volward { max_capacity = "2TiB" }\n')
     site.csi(capacity_min="10GiB")

@@ -12,11 +12,12 @@ from support.model import PLUGIN, spec
 from support.model_jobs import JobModel
 from volward.model.errors import Fault
 from volward.model.freeze import Freeze
-from volward.model.ops import OpFailure, StartJob
+from volward.model.ops import OpFailure, StartJob, Update
 from volward.model.restart import JobState, Stop, Version
 from volward.model.schedule import Schedule, Window
 from volward.model.usage import Allocation, Mount, Usage
 from volward.plan import plan
+from volward.plan.rules.timing import DETACHED_WITHIN
 
 NAMED = {"restart_jobs": ("app",)}
 DELETE = {"on_remove": "delete"}
@@ -341,3 +342,14 @@ def test_after_any_history_the_job_runs_on_its_data_unless_a_person_stopped_it(e
     if not by_hand:
         assert [model.disk(each).data for each in app.volumes] == ["rows", "rows"]
         assert app.current.counts == count
+
+
+@pytest.mark.parametrize(("waited", "state"), [(1, "waiting"), (DETACHED_WITHIN, "failed")])
+def test_a_plugin_that_refuses_a_free_volume_gets_a_moment_to_detach_it(waited, state):
+    model = JobModel()
+    model.settle(spec(capacity_min=1))
+    model.declare(spec(capacity_min=2))
+    while not isinstance(model.decision().ops[0], Update):
+        model.apply(crash_after=1)
+    refused = OpFailure(model.decision().ops[0], Fault.IN_USE, "no", first_at=model.now - waited)
+    assert plan(model.world({spec().key: refused})).decisions[0].state == state

@@ -148,25 +148,6 @@ ROUTES = {
         "host_path",
         "another host_path",
     ),
-    "an ID": ([staged(IN_PROD)], "the csi volume default/a", "namespace", "namespace of its own"),
-    "a host volume's name": (
-        [host(**staged(IN_PROD))],
-        "the host volume default/data",
-        "namespace",
-        "namespace of its own",
-    ),
-    "a member's ID": (
-        [only("prod", THREE), staged(IN_PROD | {"skip": False}, {"skip": True}, id="a[1]")],
-        "the csi volume default/a[1]",
-        "namespace",
-        "namespace of its own",
-    ),
-    "renamed_from": (
-        [only("prod"), staged(IN_PROD | {"skip": False}, {"skip": True, "renamed_from": "a"})],
-        "the csi volume default/a",
-        "renamed_from",
-        "remove renamed_from",
-    ),
 }
 SEPARATE = {
     "names and namespaces": [staged(parameters=SHARE), host(**staged())],
@@ -182,6 +163,7 @@ SEPARATE = {
     "two racks": [
         host(**staged({"constraint": rack("s")}, PER_NODE, constraint=rack("p"), host_path="/srv"))
     ],
+    "one ID, as on two clusters": [staged(IN_PROD), host(**staged(IN_PROD))],
     "a copy": [staged({"clone_from": "default/a"})],
     "one environment's own": [only("prod", context=SHARE), only("prod", parameters=SHARE)],
 }

@@ -1,4 +1,4 @@
-"""Nomad drops a claim that is made while it expands the volume, so that a second writer can join."""
+"""Nomad drops a claim that is made while it expands the volume, so a second writer can join."""
 
 import threading
 from concurrent.futures import ThreadPoolExecutor

@@ -6,7 +6,7 @@ import tempfile
 from pathlib import Path
 
 import volward
-from bench import copy_job, latency, offline, recreate, restart, size, snapshots, sources
+from bench import copy_job, latency, offline, recreate, restart, safety, size, snapshots, sources
 from bench.measure import Row
 from sandbox import binary, programs
 from sandbox.cluster import Cluster
@@ -17,6 +17,7 @@ PARTS = {
     "recreate": recreate,
     "restart": restart,
     "sources": sources,
+    "safety": safety,
     "snapshots": snapshots,
     "copy": copy_job,
     "size": size,  # last, since every later pass would list its volumes

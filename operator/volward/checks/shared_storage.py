@@ -1,6 +1,7 @@
 """The routes by which the files of two environments would reach the same storage.
 
 The files do not say which cluster an environment runs on, so each rule holds across clusters too.
+One ID in two environments is no such route: on one cluster, only one ledger can have it.
 """
 
 import posixpath
@@ -14,12 +15,10 @@ from msgspec.structs import replace
 from volward.model.spec import MAX_MEMBERS, Problem, Spec
 from volward.model.volume import Volume
 
-_MEMBER = re.compile(r"(.*)(?:\[([0-9]{1,4})\]|-([0-9]{1,4}))")
-_Route = Literal["id", "renamed_from", "name", "external_id", "context", "folder", "host_path"]
+_MEMBER = re.compile(r"(.*)-([0-9]{1,4})")
+_Route = Literal["name", "external_id", "context", "folder", "host_path"]
 _OWN_BLOCK = "in its environment block, or skip = true there"
 _WAY_OUT: dict[_Route, str] = {
-    "id": "Give one of them a namespace of its own",
-    "renamed_from": "Give one of them a namespace of its own, or remove renamed_from",
     "name": 'Give one a name_prefix, with ignore = ["name"] if its volumes exist already',
     "external_id": f"Give one another external_id {_OWN_BLOCK}",
     "context": f"Give one another context {_OWN_BLOCK}",
@@ -27,7 +26,6 @@ _WAY_OUT: dict[_Route, str] = {
     "host_path": f"Give one another host_path, node_id or node_pool {_OWN_BLOCK}",
 }
 _KEYS_TO_POINT_AT: dict[_Route, tuple[str, ...]] = {
-    "id": ("namespace", "id", "name"),
     "name": ("name", "id"),
     "folder": ("context", "parameters", "external_id"),
 }
@@ -99,9 +97,9 @@ def _written_indexes(specs: Sequence[Spec]) -> dict[str, set[int]]:
     found = defaultdict(set)
     for spec in specs:
         volume = spec.volume
-        for name in (volume.id, volume.name, volume.external_id, spec.settings.renamed_from):
+        for name in (volume.name, volume.external_id):
             if member := _MEMBER.fullmatch(name):
-                found[member[1]].add(int(member[2] or member[3]))
+                found[member[1]].add(int(member[2]))
     return dict(found)
 
 
@@ -110,25 +108,20 @@ def _places(
 ) -> Iterator[tuple[_Route, tuple[str, ...], str]]:
     volume, key = spec.volume, spec.key
 
-    def members(stem: str, form: str) -> list[str]:
+    def members(stem: str) -> list[str]:
         """Two sets that meet at all meet at index 0, so a set is not spelt out in full."""
         if (per_alloc := spec.settings.per_alloc) is None:
             return [stem]
         count = MAX_MEMBERS if per_alloc.job else per_alloc.count
-        return [form.format(stem, n) for n in sorted({0, *indexes.get(stem, ())}) if n < count]
+        return [f"{stem}-{n}" for n in sorted({0, *indexes.get(stem, ())}) if n < count]
 
-    ids: dict[_Route, str] = {"id": key.id, "renamed_from": spec.settings.renamed_from}
-    for route, stem in ids.items():
-        for name in members(stem, "{}[{}]") if stem else ():
-            words = f"the {key.type} volume {key.namespace}/{name}"
-            yield route, ("volume", key.type, key.namespace, name), words
     if key.type == "host":
         if volume.host_path:
             path = _parts(volume.host_path)
             yield "host_path", ("path", *path), f"the path {volume.host_path} of a node"
         return
     # Many plugins make a disk's ID of its name, so the two are compared.
-    names = members(volume.name or volume.id, "{}-{}") if spec.disk_name else []
+    names = members(volume.name or volume.id) if spec.disk_name else []
     for name in names:
         yield "name", ("disk", volume.plugin_id, name), f"the disk named {name}"
     if spec.declared_mode == "register" and (disk := volume.external_id):
@@ -165,8 +158,8 @@ def _error(first: _Reach, second: _Reach) -> Problem:
     message = f"{first.environment} and {second.environment} would share {second.words[:160]}"
     if first.spec.file != second.spec.file or first.route != second.route:
         message += f", which {first.environment} reaches by {first.spec.file}:{_line(first)}"
-    route = first.route if first.route == "renamed_from" else second.route
-    return Problem("error", second.spec.file, _line(second), 1, f"{message}. {_WAY_OUT[route]}")
+    way_out = _WAY_OUT[second.route]
+    return Problem("error", second.spec.file, _line(second), 1, f"{message}. {way_out}")
 
 
 def _same_id_on_two_plugins(reaches: Sequence[_Reach]) -> Iterator[Problem]:

@@ -12,7 +12,6 @@ class FreezeStore:
     def __init__(self, variables: Variables) -> None:
         self._variables = variables
         self.path = variables.path("freeze")
-        self.is_hidden = False  # the token may not read it
         self.exists = False  # even if it is thawed
         self._index: int | None = None
         self._freeze: Freeze | None = None

@@ -41,7 +41,8 @@ def import_(
             store.save_snapshots({name: each.for_export() for name, each in new.items()})
         # Before the entries, so that no pass takes one for newer than it is.
         is_news = any(each.result == "added" for each in merged)
-        gap_after = saved.source.commit if saved.source and is_news else None
+        source = saved.source  # which may itself have been exported with a gap
+        gap_after = source.gap_after or source.commit if source and is_news else None
         if ledger.pin and gap_after:
             store.save_pin(replace(ledger.pin, gap_after=gap_after))
         store.save({m.entry.key: m.entry.from_export() for m in merged if m.result == "added"})
@@ -49,8 +50,8 @@ def import_(
         if saved.freeze and not store.freeze.exists:
             store.freeze.save(saved.freeze)
         # Last, since nothing is removed without it, and a loop that awaits an import goes by it.
-        if saved.source and ledger.pin is None:
-            store.save_pin(replace(saved.source, gap_after=gap_after or saved.source.gap_after))
+        if source and ledger.pin is None:
+            store.save_pin(replace(source, gap_after=gap_after))
     return merged, snapshots
 
 

@@ -32,7 +32,7 @@ class _History(NamedTuple):
 
 class UnrecordedEdits:
     def __init__(self, namespace: str, exclude: Sequence[str], environment: str) -> None:
-        self._loader = Loader(namespace, exclude, lint=False, environment=environment)
+        self._loader = Loader(namespace, exclude, environment=environment)
         self._has_environment = bool(environment)
         self._histories: dict[tuple[str, str], _History] = {}  # by revision and first commit
 

@@ -62,7 +62,10 @@ def test_an_allocation_that_was_told_to_stop_and_still_runs_holds_the_volume(sit
     site.cluster.submit(job, site.ns)
     site.running()
     site.cluster.api("DELETE", "job/app", namespace=site.ns, purge=purge)
-    assert "in use by job app" in site.apply("--prune").expect(1).words(site.name("data"))
+    # Of a purged job, `apply` would sit out the end.
+    result = (site.diff if purge == "true" else site.apply)("--prune").expect(1)
+    assert result[site.name("data")]["state"] == "waiting"
+    assert "job app" in result.words(site.name("data"))
     assert site.host_folder().exists()
 
 

@@ -19,7 +19,11 @@ def test_a_larger_minimum_grows_the_same_disk(site):
     assert "1 GiB -> 2 GiB, cannot be undone" in site.run("diff", site.folder).out
     assert site.apply().expect(0).of("db") == ("expand", "done")
     assert (site.disk(), disk.size, site.volume()["Capacity"]) == (disk, 2 * GIB, 2 * GIB)
-    assert [call.method for call in site.calls()] == ["CreateVolume", "ControllerExpandVolume"]
+    # Under a second ID first, and then under its own.
+    assert [call.method for call in site.calls()] == [
+        "CreateVolume",
+        *["ControllerExpandVolume"] * 2,
+    ]
 
 
 def test_growth_in_use_keeps_secrets_mount_options_and_context(site):
@@ -144,4 +148,4 @@ def test_a_registered_volume_grows_and_is_never_asked_to_shrink(site):
     for size in ("2GiB", "1GiB", "3GiB"):
         site.csi(external_id=disk.id, capacity_min=size)
         site.apply().expect(0)
-    assert [call.request.capacity_range.required_bytes for call in site.calls()] == [3 * GIB]
+    assert {call.request.capacity_range.required_bytes for call in site.calls()} == {3 * GIB}

@@ -210,7 +210,7 @@ def test_a_job_that_arrives_after_the_plan_keeps_its_host_volume(site, proxy, st
     proxy.requests.clear()
     proxy.before = arrive
     site.apply("--prune").expect(1)
-    assert proxy.volume_writes == []
+    assert [each["ID"] for each in site.hosts("data")] == [volume_id]
     assert (site.host_folder() / "marker").exists()
 
 

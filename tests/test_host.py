@@ -140,7 +140,12 @@ def test_a_recreate_needs_consent_and_a_free_volume(site):
     assert marker.exists()
     site.release()
     assert site.apply().expect(0).of(name) == ("recreate", "done")
-    assert ([each["PluginID"] for each in site.hosts()], marker.exists()) == (["mkdir"], False)
+    (new,) = site.hosts("data")
+    assert (new["PluginID"], list(site.host_folder().iterdir())) == ("mkdir", [])
+    assert marker.exists()
+    site.skip(25 * 3600)
+    site.apply().expect(0)
+    assert (site.hosts(), marker.exists()) == ([new], False)
 
 
 def test_node_id_can_be_added_and_dropped_and_another_one_needs_consent(site, proxy):

@@ -187,7 +187,8 @@ def test_a_stale_checkout_cannot_prune_or_recreate_and_another_clone_can(site):
     site.csi("kept", parameters={"v": "2"})
     site.csi(volward=DELETE)
     commit()
-    assert site.apply().expect(0).json["revision"] == git(site.folder, "rev-parse", "HEAD")
+    result = site.apply("--new-source").expect(0)
+    assert result.json["revision"] == git(site.folder, "rev-parse", "HEAD")
     disks = site.disks()
 
     site.folder = shutil.copytree(site.folder, site.folder.with_name("clone"))

@@ -8,7 +8,7 @@ from msgspec.structs import replace
 
 from support.model import Model, spec
 from support.trial import EVERY_TRIAL
-from volward.model.ops import Create, Delete, Deregister, Record, Register
+from volward.model.ops import Create, Delete, Deregister, Record, Register, Rename
 
 GRACE = 100.0
 IDS = {"csi": ("db", "pg", "sql"), "host": ("data", "logs")}
@@ -51,6 +51,8 @@ class Watched(Model):
     def carry_out(self, op):
         if isinstance(op, Deregister | Delete) and op.volume.key.id in ALL:
             self._loses_an_id(op.volume.key)
+        if isinstance(op, Rename) and op.was in ALL and op.volume.name != op.was:
+            self._loses_an_id(self.volumes[op.volume.id].key)
         known = list(self.disks.values())
         super().carry_out(op)
         if isinstance(op, Record) and op.entry is None:
@@ -78,7 +80,7 @@ class Watched(Model):
             is_gone = entry is not None and entry.path not in self.files and not heirs
             consents = is_gone and disk in self.deletable
         if consents and self.holders(disk) == [key.id]:
-            self.given_up[disk] = self.now + GRACE * (key.type == "csi")
+            self.given_up[disk] = self.now + GRACE
 
     def erase(self, disk_id):
         disk = self.disks[disk_id]

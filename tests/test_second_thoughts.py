@@ -187,11 +187,13 @@ def test_defaults_behind_a_link_hold_the_volumes_below_them(site, path):
     assert site.volume() is None
 
 
-def test_a_host_volume_that_was_erased_and_cannot_be_made_again_says_so(site):
+def test_a_host_volume_whose_successor_cannot_be_made_stays_as_it_is(site):
     name = site.name("data")
     site.host(plugin_id="mkdir")
     site.apply().expect(0)
+    (site.host_folder() / "marker").touch()
     (site.cluster.root / f"refuse-{name}").touch()
     site.host(volward={"recreate": "discard"})
-    result = site.apply().expect(2)
-    assert ("has been erased" in result.words(name), result[name]["data"]) == (True, "erased")
+    assert site.apply().expect(3)[name]["data"] == "kept"
+    assert [each["PluginID"] for each in site.hosts()] == ["mkdir"]
+    assert (site.host_folder() / "marker").exists()

@@ -100,6 +100,7 @@ def test_an_old_checkout_with_a_smaller_keep_deletes_none(site):
 
 
 def test_a_revert_of_a_lower_keep_drops_the_deletes_that_were_queued(site, proxy):
+    site.skip(-4 * (HOUR + 60))  # the loop below goes by the real clock
     db = Database(site).start()
     db.declare(snapshots={"every": "1h", "keep": 9})
     rounds(db, "1", "2", "3", "4")
@@ -341,7 +342,7 @@ def test_a_delete_carries_the_secrets_which_appear_nowhere(site, value):
 def test_a_token_that_cannot_see_the_records_is_an_error_only_where_files_need_them(site):
     db = Database(site).start()
     name = db.take()
-    paths = ("ledger/*", "source", "calls")
+    paths = ("ledger/*", "source", "calls", "freeze")
     rules = "".join(f'path "volward/*/{p}" {{ capabilities = ["read", "list"] }}\n' for p in paths)
     older = site.reader(f'namespace "default" {{ variables {{\n{rules}}} }}')
     site.diff(NOMAD_TOKEN=older).expect(0)

@@ -42,8 +42,8 @@ READY = Snapshot(
 
 
 def older_token(site):
-    """As from the released diff policy, which does not know of snapshots."""
-    paths = ("ledger/*", "source", "status")
+    """It may read all that an export holds, but for the records of snapshots."""
+    paths = ("ledger/*", "source", "status", "freeze")
     rules = "".join(
         f'path "volward/{site.ns}/{each}" {{ capabilities = ["read", "list"] }}\n' for each in paths
     )

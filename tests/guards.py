@@ -246,6 +246,8 @@ GUARDS = {
     "replaced-disk-is-blocked": ("False", "replaced_disk: made_again_by_hand"),
     "keep-needs-its-own-disk": ("True", "replaced_disk: keep_spares"),
     "unrecorded-edit-blocks": ("False", "lost_ledger: until_the_ledger"),
+    "block-outlasts-the-file": ("{}", "lost_ledger: leaves_and_returns"),
+    "absent-disk-keeps-its-owner": ("None", "other_names: stays_taken"),
     "gap-outlasts-the-pass": ("False", "lost_ledger: until_the_ledger"),
     "emptied-source-is-not-copied": ("False", "copy_contents: lost_its_mount"),
     "environments-apart": ("False", "other_names: does_not_register"),

@@ -7,6 +7,7 @@ import pytest
 from msgspec.structs import replace
 
 import volward
+from sandbox.cluster import eventually
 from support.hosts import Hosts, data
 from support.model import Disk, Model, spec
 from support.snapshots import data_in
@@ -97,6 +98,14 @@ def test_each_member_of_a_set_is_removed_only_once_its_counterpart_has_the_data(
     assert [model.disk(each).data for each in model.ids()] == [0, 1]
 
 
+def test_a_set_is_not_removed_while_its_copy_has_no_member_yet():
+    model = Model()
+    model.settle(spec("kept"), spec("old", settings=DELETE | {"per_alloc": PerAlloc(2)}))
+    model.remove("old")
+    model.declare(spec("new", settings={"per_alloc": PerAlloc(job="app"), "clone_from": "old"}))
+    assert (model.apply().exit, model.ids()) == (1, ["kept", "old[0]", "old[1]"])
+
+
 def test_a_source_is_emptied_only_once_its_copy_has_the_data():
     model = Hosts().with_data()
     model.policy = Policy(prune=True, copy_image="volward")
@@ -185,7 +194,9 @@ def host_to_remove(site):
 
 
 def test_a_host_volume_with_another_registered_inside_it_is_not_removed(site):
-    rows = register_inside(site, *host_to_remove(site))
+    folder, node = host_to_remove(site)
+    rows = register_inside(site, folder, node)
+    eventually(lambda: site.name("inner") in site.get(f"node/{node}")["HostVolumes"], "its path")
     assert site.apply("--prune").expect(3)[site.name("data")]["cause"] == "shared_disk"
     assert rows.exists()
 
@@ -198,7 +209,7 @@ def test_a_volume_that_is_registered_inside_after_the_plan_is_not_erased(site, p
             rows.append(register_inside(site, *place))
 
     proxy.before = register_at_the_last_record
-    site.apply("--prune").expect(3)
+    assert "is shared with" in site.apply("--prune").out
     assert rows[0].exists()
 
 
@@ -247,3 +258,14 @@ def test_removals_that_wait_for_a_plugin_count_towards_the_limit():
         model.remove(each.key.id)
     model.plugin = replace(model.plugin, trouble="down")
     assert {model.decision(each.key.id).cause for each in files} == {"max_destroy"}
+
+
+def test_the_plan_tells_that_a_host_volume_which_comes_back_is_then_emptied():
+    model = Hosts().with_data(DELETE, node_id="n0")
+    model.declare(spec("kept"))
+    model.remove("data")
+    model.apply()
+    model.declare(data({"recreate": "discard"}, node_id="n1"))
+    told = model.decision("data")
+    assert [each.field for each in told.changes] == ["node_id"]
+    assert "then a recreate, which starts empty" in told.notes

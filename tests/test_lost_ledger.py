@@ -115,6 +115,38 @@ class TestHistory:
         git(repo.work, "merge", "-q", "--no-edit", "side")
         assert found_in(repo.site) == {"db": "Edit"}
 
+    @pytest.mark.parametrize(
+        "later", [{"parameters": {"v": "2"}, "volward": {"ignore": "parameters"}}, {}]
+    )
+    def test_a_later_edit_does_not_hide_it(self, repo, later):
+        edit(repo, "Edit", v="2")
+        (repo.site.folder / "db.hcl").write_text(csi_file(**later))
+        repo.commit("Later")
+        assert found_in(repo.site) == {"db": "Edit"}
+
+    @pytest.mark.parametrize("v", ["1", "2"])
+    def test_it_is_found_through_two_moves_of_the_folder(self, repo, v):
+        edit(repo, "Edit", v=v, capacity_min="2GiB")
+        for name in ("storage", "disks"):
+            git(repo.work, "mv", repo.site.folder.name, name)
+            git(repo.work, "commit", "-qm", "Move")
+            repo.site.folder = repo.work / name
+        assert found_in(repo.site) == ({"db": "Edit"} if v == "2" else {})
+
+    @pytest.mark.parametrize("v", ["1", "2"])
+    def test_a_member_with_a_file_of_its_own_has_the_past_of_its_set(self, repo, v):
+        for each in ("1", v):
+            members = {"id": "s", "name": "s", "volward": {"per_alloc": {"count": 2}}}
+            edit(repo, "Edit", "s.hcl", v=each, **members)
+        edit(repo, "Own file", "s1.hcl", v=v, id="s[1]", name="s-1")
+        assert set(found_in(repo.site)) == ({"s[0]", "s[1]"} if v == "2" else set())
+
+    def test_a_copy_counts_unless_the_newest_commit_asks_for_it(self, repo):
+        edit(repo, "Copy", "b.hcl", v="1", id="b", name="b", volward={"clone_from": "db"})
+        assert found_in(repo.site) == {}
+        edit(repo, "Grow", v="1", capacity_min="9GiB")
+        assert found_in(repo.site) == {"b": "Copy"}
+
     def test_each_member_of_a_set_is_named(self, repo):
         edit(repo, "Edit", v="2", volward={"per_alloc": {"count": 2}})
         assert found_in(repo.site) == {"db[0]": "Edit", "db[1]": "Edit"}
@@ -212,8 +244,34 @@ def test_an_export_from_while_the_edit_waited_is_blocked(site):
 def test_one_run_with_new_source_lets_it_be_created(site):
     _, commit, *_ = recreated(site)
     expect_blocked(site, commit)
-    site.apply("--new-source").expect(0)
+    assert commit[:12] in site.diff("--new-source").expect(1).words("db")
+    assert commit[:12] in site.apply("--new-source").expect(0).words("db")
     assert site.apply().expect(0).of("db") == ("none", "in_sync")
+
+
+@pytest.mark.parametrize("is_imported", [False, True])
+def test_a_file_that_leaves_and_returns_is_still_blocked(site, is_imported):
+    repo, commit, old, _ = recreated(site)
+    if is_imported:
+        site.run("state", "import", old).expect(0)
+    expect_blocked(site, commit)
+    site.remove("db")
+    repo.push()
+    site.apply("--prune").expect(0)
+    site.csi(parameters={"v": "2"})
+    repo.push()
+    expect_blocked(site, commit)
+
+
+def test_a_disk_that_was_registered_by_hand_and_left_again_lets_no_older_one_in(site):
+    _, commit, old, _ = recreated(site)
+    newest = next(each for each in site.disks() if data_in(each) == "2")
+    site.run("state", "import", old).expect(0)
+    expect_blocked(site, commit)
+    site.cluster.cli("volume", "register", site.csi(file="by.hand", external_id=newest.id))
+    assert site.apply().expect(3)["db"]["cause"] == "disk_lost"
+    site.deregister()
+    expect_blocked(site, commit)
 
 
 def test_applying_one_other_file_first_lets_nothing_through(site):
@@ -228,7 +286,7 @@ def test_a_shallow_clone_is_deepened_where_it_can_be(site, has_remote):
     git(repo.work, "clone", "-q", "--depth=1", repo.url, clone := repo.work / "shallow")
     if not has_remote:
         shutil.rmtree(repo.bare)
-    result = site.run("diff", clone / "volumes", "--format=json")
+    result = site.run("apply", clone / "volumes", "--format=json")
     assert (commit[:12] in result["db"]["reason"]) == has_remote
     assert ("this clone is shallow" in result.out) != has_remote
 

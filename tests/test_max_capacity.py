@@ -4,6 +4,7 @@ import pytest
 
 from support.files import GIB
 from support.model import Model, spec
+from volward.model.spec import PerAlloc
 
 LIMIT = {"max_capacity": 100 * GIB}
 
@@ -102,3 +103,15 @@ def test_a_volume_that_is_larger_already_can_be_renamed():
     model.settle(sized(200))
     model.rename("db", "pg")
     assert (model.apply().exit, model.disk("pg").size) == (0, 200 * GIB)
+
+
+@pytest.mark.parametrize("kin", ["source", "member"])
+def test_a_new_volume_is_measured_against_its_kin(kin):
+    model, slip = Model(), 20 * 1024**4
+    if kin == "source":
+        model.settle(spec(capacity_min=1024**3))
+        model.declare(spec("new", settings={"clone_from": "db"}, capacity_min=slip))
+    else:
+        model.settle(spec(settings={"per_alloc": PerAlloc(1)}, capacity_min=1024**3))
+        model.declare(spec(settings={"per_alloc": PerAlloc(2)}, capacity_min=slip))
+    assert (model.apply().exit, [each.size for each in model.disks.values()]) == (3, [1024**3])

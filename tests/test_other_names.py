@@ -91,3 +91,11 @@ def test_audit_never_advises_deleting_a_disk_whose_ledger_it_cannot_read(site, o
     (found,) = [each for each in findings["findings"] if "volward-retired-" in each["subject"]]
     assert "delete" not in found["advice"].lower()
     assert "volward retired list" in found["advice"]
+
+
+def test_the_name_of_a_disk_stays_taken_while_nomad_lacks_its_volume(site, other):
+    other.csi()
+    other.apply().expect(0)
+    other.deregister()
+    site.csi(name=other.name("db"))
+    assert (site.apply().expect(3)["db"]["cause"], site.ids()) == ("name_taken", [])

@@ -6,7 +6,8 @@ from sandbox import jobs
 from sandbox.cluster import eventually
 from support.snapshots import data_in
 from volward.cluster.client import Nomad
-from volward.cluster.usage import STOPPING_FOR, UsageReader
+from volward.cluster.purges import STOPPING_FOR
+from volward.cluster.usage import UsageReader
 
 pytestmark = pytest.mark.usefixtures("files_at_rest")
 
@@ -49,7 +50,7 @@ def test_apply_waits_for_a_purged_job_and_then_moves_a_host_volume(site, copies,
     purge(site)
 
     def flush_after_a_few_looks(request):
-        if request.path.endswith("/evaluations"):
+        if request.path == "evaluations":
             looks.append(len(site.hosts()))
         if len(looks) == 4 and not (old / "rows").exists():
             (old / "rows").write_text("flushed")
@@ -85,3 +86,28 @@ def test_a_job_that_was_seen_to_stop_slowly_is_waited_for_that_long(site):
         assert [each.id for each in reader.read(site.ns).purged] == ["app"]
         site.skip(60)
         assert reader.read(site.ns).purged == ()
+
+
+@pytest.mark.parametrize("has_seen_the_purge", [False, True])
+def test_a_job_that_was_seen_is_waited_for_also_after_system_gc(
+    own_cluster, new_site, has_seen_the_purge
+):
+    site = new_site(own_cluster(clients=1))
+    site.csi()
+    site.apply().expect(0)
+    site.claim()
+    with Nomad(site.env) as nomad:
+        reader = UsageReader(nomad, site.now)
+        reader.read(site.ns)
+        purge(site)
+        if has_seen_the_purge:
+            reader.read(site.ns)
+        eventually(lambda: collect_garbage(site), "the evaluations to go")
+        assert [each.id for each in reader.read(site.ns).purged] == ["app"]
+        site.skip(STOPPING_FOR)
+        assert reader.read(site.ns).purged == ()
+
+
+def collect_garbage(site):
+    site.cluster.api("PUT", "system/gc")
+    return not site.get("evaluations")

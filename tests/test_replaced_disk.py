@@ -84,3 +84,54 @@ def test_a_host_volume_that_was_made_again_by_hand_is_blocked_until_it_is_accept
     token = re.search('discard_once = "(.*)"', model.decision("data").advice)[1]
     model.settle(data({"discard_once": (token,)}, node_id="n0"))
     assert old.host_path in model.diff().words("data")
+
+
+def test_a_mistyped_restore_from_does_not_accept_it(site):
+    db = emptied_by_a_script(site)
+    db.declare(restore_from="typo", **HOURLY)
+    assert site.apply().expect(3)["db"]["cause"] == "disk_lost"
+    db.declare(**HOURLY)
+    assert site.apply().expect(3)["db"]["cause"] == "disk_lost"
+
+
+def declare_pg(db, **settings):
+    fields = {"plugin_id": db.plugin_id, "capacity_min": "1GiB", "parameters": {"v": "1"}}
+    db.site.csi("pg", volward=HOURLY | settings, **fields)
+
+
+def test_it_is_not_renamed_until_it_is_accepted(site):
+    db = emptied_by_a_script(site)
+    site.remove("db")
+    kept = {"renamed_from": "db", "ignore": "name"}
+    declare_pg(db, **kept)
+    blocked = site.apply().expect(3)
+    assert (blocked["pg"]["cause"], site.ids()) == ("disk_lost", ["db"])
+    declare_pg(db, discard_once=site.token_in(blocked, "pg"), **kept)
+    hours_pass(site, 0)
+    assert (site.ids(), db.stored()[:2]) == (["pg"], ["good", "good"])
+
+
+@pytest.mark.parametrize("is_removed", [False, True])
+def test_it_is_not_copied(site, is_removed):
+    db = emptied_by_a_script(site)
+    declare_pg(db, clone_from="db")
+    if is_removed:
+        site.remove("db")
+    for _ in range(2):
+        assert site.apply("--prune").expect(3)["pg"]["cause"] == "disk_lost"
+    assert site.ids() == ["db"]
+
+
+@pytest.mark.parametrize("edit", ["rename", "remove"])
+def test_under_the_same_id_its_snapshots_are_spared_also_if_an_edit_comes_first(site, edit):
+    db = emptied_by_a_script(site, abilities=ABLE, ids="name")
+    if edit == "rename":
+        declare_pg(db, renamed_from="db", ignore="name")
+    else:
+        site.csi("kept")
+    site.remove("db")
+    assert "created again outside volward" in site.apply("--prune").expect(0).out
+    if edit == "remove":
+        db.declare(**HOURLY)
+    hours_pass(site, 0)
+    assert db.stored() == ["good", "good", None, None]

@@ -194,6 +194,6 @@ def test_a_host_volume_whose_successor_cannot_be_made_stays_as_it_is(site):
     (site.host_folder() / "marker").touch()
     (site.cluster.root / f"refuse-{name}").touch()
     site.host(volward={"recreate": "discard"})
-    assert site.apply().expect(3)[name]["data"] == "kept"
+    assert site.apply().expect(3).of(name) == ("recreate", "blocked")
     assert [each["PluginID"] for each in site.hosts()] == ["mkdir"]
     assert (site.host_folder() / "marker").exists()

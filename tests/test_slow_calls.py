@@ -145,15 +145,16 @@ def test_the_step_after_a_slow_one_is_taken(site, proxy):
 def test_a_step_that_the_newest_plan_no_longer_wants_is_not_sent(site, proxy):
     """The file comes back while the worker takes its last look before the delete."""
     site.csi("kept")
-    file = site.host(volward={"on_remove": "delete"})
+    file = site.host(volward={"on_remove": "delete", "grace": "0s"})
     loop = site.loop("--prune", "--interval=100ms")
     loop.until(site.name("data"), "in_sync")
     folder, text, (volume,) = site.host_folder(), file.read_text(), site.hosts()
 
     def bring_the_file_back(request):
-        if request.path == f"volume/host/{volume['ID']}" and not file.exists():
+        is_due = any(each["op"] == "delete" for each in loop.events("volume.step"))
+        if request.path == f"volume/host/{volume['ID']}" and is_due and not file.exists():
             site.write(file.name, text)
-            loop.until(site.name("data"), "in_sync")
+            loop.until(site.name("data"), "waiting")
 
     proxy.before = bring_the_file_back
     file.unlink()

@@ -23,6 +23,7 @@ def grow_while_a_job_comes(site, driver, preset):
             eventually(lambda: site.calls("ControllerExpandVolume"), "the growth to begin")
             site.submit()
             eventually(lambda: site.volume()["WriteAllocs"], "the job's claim")
+            site.skip(1)  # a real plugin takes at least that
         finally:
             gate.set()
         return applying.result()

@@ -142,7 +142,8 @@ def test_an_export_is_read_from_standard_input(site):
     site.lose_ledger()
     process = command.spawn("state", "import", "-", env=site.env, stdin=subprocess.PIPE, text=False)
     process.communicate(text.encode("utf-16"))
-    assert (process.returncode, site.run("state", "export").out) == (0, text)
+    assert process.returncode == 0
+    assert site.run("state", "export").out == text
 
 
 BAD_FILES = {

@@ -28,6 +28,27 @@ _PIN = Format(
 )
 
 
+_ForeignShard = dict[Key, tuple[str, str] | None]
+
+
+class _NamedDisk(msgspec.Struct):
+    plugin_id: str = ""
+    name: str = ""
+
+
+class _ForeignEntry(msgspec.Struct):
+    disk: _NamedDisk | None = None
+    made_as: str = ""
+
+
+def _disk_name(text: str) -> tuple[str, str] | None:
+    try:
+        entry = msgspec.json.decode(text, type=_ForeignEntry)
+    except msgspec.DecodeError:
+        return None
+    return (entry.disk.plugin_id, entry.made_as or entry.disk.name) if entry.disk else None
+
+
 def _label(key: Key) -> str:
     return " ".join(filter(None, (key.type, str(key), key.node)))
 
@@ -69,7 +90,7 @@ class LedgerStore:
             label="/".join,
         )
         self.freeze = FreezeStore(variables)
-        self._foreign: dict[tuple[str, int], list[Key]] = {}
+        self._foreign: dict[tuple[str, int], _ForeignShard] = {}
         self.listing: dict[str, int] = {}
         self._pin_index = 0
         self.current = Ledger()  # as last loaded or saved
@@ -121,26 +142,35 @@ class LedgerStore:
 
     def owners(self) -> dict[Key, str]:
         """The volumes in the ledgers of other names, as of the last `load`."""
+        return {key: name for name, shard in self._foreign_shards() for key in shard}
+
+    def foreign_disk_names(self) -> dict[tuple[str, str], Key]:
+        """The plugin and the name of each CSI disk in those ledgers, with its volume."""
+        shards = self._foreign_shards()
+        return {disk: key for _, shard in shards for key, disk in shard.items() if disk}
+
+    def _foreign_shards(self) -> list[tuple[str, _ForeignShard]]:
         names = {
             (path, index): found[1]
             for path, index in self.listing.items()
             if (found := _SHARD.fullmatch(path)) and found[1] != self._variables.name
         }
         unread = [version for version in names if version not in self._foreign]
-        keys = in_parallel(lambda version: self._labelled(version[0]), unread)
+        keys = in_parallel(lambda version: self._read_foreign(version[0]), unread)
         known = self._foreign | dict(zip(unread, keys, strict=True))
         self._foreign = {version: known[version] for version in names}
-        return {key: name for version, name in names.items() for key in known[version]}
+        return [(name, known[version]) for version, name in names.items()]
 
-    def _labelled(self, path: str) -> list[Key]:
-        """By the items' names alone, so that another name's damage or newer format is its own."""
-        variable = self._variables.read(path)
-        labels = map(_LABEL.fullmatch, variable.items or () if variable else ())
-        return [
-            Key("csi" if found[1] == "csi" else "host", found[2], found[3], found[4] or "")
-            for found in labels
-            if found
-        ]
+    def _read_foreign(self, path: str) -> _ForeignShard:
+        """The keys come from the items' names, so that damage or a newer format stops nobody."""
+        variable, shard = self._variables.read(path), {}
+        for label, text in (variable.items or {}).items() if variable else ():
+            if found := _LABEL.fullmatch(label):
+                key = Key(
+                    "csi" if found[1] == "csi" else "host", found[2], found[3], found[4] or ""
+                )
+                shard[key] = _disk_name(text) if key.type == "csi" else None
+        return shard
 
     def save(self, changes: Mapping[Key, Entry | None]) -> None:
         try:

@@ -8,6 +8,7 @@ from typing import Any, TypeVar
 
 from volward.cluster.client import Method, Nomad, in_parallel, job_route, repeatable, route
 from volward.cluster.errors import EmptyAnswerError, NomadError, UnreachableError
+from volward.cluster.purges import Purges
 from volward.cluster.volumes import predates_host_volumes
 from volward.cluster.wire import Wire
 from volward.model.copy_job import COPY_PREFIX
@@ -29,8 +30,6 @@ from volward.model.volume import Capability
 T = TypeVar("T")
 _ENDED = ("complete", "failed", "lost")
 _NOT_ENDED = " and ".join(f'ClientStatus != "{status}"' for status in _ENDED)
-_SPARE_SECONDS = 15  # for a client to hear of a stop, and to unmount
-STOPPING_FOR = 30 + _SPARE_SECONDS  # by default a client kills any task after 30 s
 _HAS_VOLUMES = "(any {}TaskGroups as g {{ g.Volumes is not empty }})"
 
 
@@ -181,8 +180,7 @@ class UsageReader:
 
     def __init__(self, nomad: Nomad, clock: Clock | None = None) -> None:
         self._nomad, self._clock = nomad, clock or nomad.clock
-        # How long the jobs take to stop that need more than STOPPING_FOR. A purge erases that too.
-        self._slow_to_stop: dict[str, dict[str, float]] = {}
+        self._purges: dict[str, Purges] = {}
         self._is_purge: dict[str, dict[int, bool]] = {}  # by the index of each recent stop
         self._can_filter = True
         self._jobs: dict[str, dict[tuple[str, int], _Job]] = {}
@@ -218,7 +216,7 @@ class UsageReader:
                 self._jobs,
                 self._mounts,
                 self._latest,
-                self._slow_to_stop,
+                self._purges,
                 self._is_purge,
             ):
                 for namespace in set(known).difference(namespaces):
@@ -338,12 +336,13 @@ class UsageReader:
         ]
 
     def _just_purged(self, namespace: str, jobs: Collection[Job]) -> list[PurgedJob]:
-        """A purge erases a job's allocations while their tasks still run. Only this trace stays."""
-        now, slow = self._clock(), self._slow_to_stop.get(namespace, {}).copy()
-        for (job_id, _), job in self._jobs.get(namespace, {}).items():
-            seconds = max(each.seconds_to_stop for each in job.task_groups) + _SPARE_SECONDS
-            slow |= {job_id: seconds} if seconds > STOPPING_FOR else {}
-        stops = self._stops_since(namespace, now - max((STOPPING_FOR, *slow.values())))
+        """A purge erases a job's allocations while their tasks still run. An evaluation stays."""
+        now, purges = self._clock(), self._purges.setdefault(namespace, Purges())
+        read = self._jobs.get(namespace, {}).items()
+        purges.note_jobs(
+            {at[0]: max(g.seconds_to_stop for g in job.task_groups) for at, job in read}
+        )
+        stops = self._stops_since(namespace, now - purges.longest)
         known = self._is_purge.get(namespace, {})
         is_purge = self._is_purge[namespace] = {
             stop.create_index: known[stop.create_index]
@@ -351,14 +350,23 @@ class UsageReader:
             else self._was_purge(namespace, stop)
             for stop in stops
         }
-        purged = []
-        for stop in (each for each in stops if is_purge[each.create_index]):
-            at = stop.create_time / 1e9
-            if now < (until := at + slow.get(stop.job_id, STOPPING_FOR)):
-                purged.append(PurgedJob(stop.job_id, stop.create_index, at, until))
-        present = {each.id for each in jobs} | {each.id for each in purged}
-        self._slow_to_stop[namespace] = {job: slow[job] for job in slow.keys() & present}
-        return purged
+        recorded = [
+            (s.job_id, s.create_index, s.create_time / 1e9)
+            for s in stops
+            if is_purge[s.create_index]
+        ]
+        present = {each.id for each in jobs}
+        erased = self._erased(namespace, present.union(job for job, _, _ in recorded))
+        with self._lock:
+            return purges.at(now, recorded, erased, present)
+
+    def _erased(self, namespace: str, known_jobs: Collection[str]) -> list[str]:
+        """The other jobs that ran at the last read, and whose allocations Nomad has forgotten."""
+        latest, nomad = self._latest.get(namespace), self._nomad
+        ran = {each.job: each.id for each in latest[1].allocations} if latest else {}
+        gone = (job for job in ran if job not in known_jobs and not job.startswith(COPY_PREFIX))
+        get = nomad.allocation.get_allocation
+        return [job for job in gone if nomad.find(_Allocation, get, route(ran[job])) is None]
 
     def _stops_since(self, namespace: str, moment: float) -> list[_Evaluation]:
         """From the newest evaluations alone, since a filter would have Nomad go through all."""

@@ -42,9 +42,13 @@ def import_(
         # Before the entries, so that no pass takes one for newer than it is.
         is_news = any(each.result == "added" for each in merged)
         source = saved.source  # which may itself have been exported with a gap
-        gap_after = source.gap_after or source.commit if source and is_news else None
-        if ledger.pin and gap_after:
-            store.save_pin(replace(ledger.pin, gap_after=gap_after))
+        gap_after = (source.gap_after or source.commit or None) if source and is_news else None
+        if (pin := ledger.pin) and is_news:
+            added = {each.entry.key for each in merged if each.result == "added"}
+            left = tuple(each for each in pin.unrecovered if each[0] not in added)
+            moved = replace(pin, gap_after=gap_after or pin.gap_after, unrecovered=left)
+            if moved != pin:
+                store.save_pin(moved)
         store.save({m.entry.key: m.entry.from_export() for m in merged if m.result == "added"})
         store.save_restarts({r.job: r for r in saved.restarts if r.job not in ledger.restarts})
         if saved.freeze and not store.freeze.exists:

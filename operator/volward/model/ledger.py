@@ -522,6 +522,8 @@ class Pin(Struct, frozen=True, forbid_unknown_fields=True, omit_defaults=True):
     # While volumes are missing since a loss: the commit after which the ledger may lack what was
     # done to them. It is empty if the ledger knows nothing.
     gap_after: str | None = None
+    # The volumes that are blocked for that, each with its commit. A file may leave and return.
+    unrecovered: tuple[tuple[Key, str], ...] = ()
 
 
 class Ledger(Struct, frozen=True):

@@ -186,6 +186,7 @@ class Desired(Struct, frozen=True, dict=True):
     origin: Origin = Origin("", ())
     revision: str = ""
     held_specs: tuple[Spec, ...] = ()  # read, and not to be applied: they can only withdraw consent
+    memberless: tuple[Spec, ...] = ()  # the sets that came to no member
     windows: dict[str, Window | None] = {}  # by the folder whose volward.hcl has it
     environment: str = ""  # that the files were read for
     environments: frozenset[str] = frozenset()  # all that they know

@@ -88,7 +88,7 @@ class PurgedJob(Struct, frozen=True):
     """A job whose tasks may still be stopping. Nomad has forgotten which volumes they have."""
 
     id: str
-    index: int  # the Raft index of the purge
+    index: int | None  # the Raft index of the purge, unless Nomad has forgotten that too
     time: float
     until: float  # by then its tasks have ended
 
@@ -243,7 +243,8 @@ class Usage:
         """
         stops = (own.since for job, own in self._restarting.items() if self.is_let_go(key, job))
         since = max(stops, default=0.0)
-        recent = (each for each in self.purged if each.index in indexes and each.time > since)
+        timely = (each for each in self.purged if each.index is None or each.index in indexes)
+        recent = (each for each in timely if each.time > since)
         return [Claim("purged", each.id, until=each.until) for each in recent]
 
 

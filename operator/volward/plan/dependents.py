@@ -42,6 +42,7 @@ def _without_a_disk(desired: Desired, cluster: ClusterState, ledger: Ledger) -> 
         entry = ledger.entries.get(spec.key)
         if not (spec.spare or (entry and entry.disk) or cluster.one(spec.key)):
             yield spec
+    yield from filter(_has_a_source, desired.memberless)
     if held := [spec for spec in desired.held_specs if _has_a_source(spec)]:
         keys = [key._replace(node="") for key, entry in ledger.entries.items() if entry.disk]
         made = {*keys, *map(set_of, keys)}

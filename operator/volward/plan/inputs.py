@@ -68,6 +68,8 @@ class PlanInputs:
     unrecorded_edits: Mapping[Key, Commit] = field(default_factory=dict)
     history_trouble: str = ""  # why git's history could not be searched whole for those
     at_rest: Mapping[Key, Decision] = field(default_factory=dict)  # in sync, so not planned
+    # The volumes of `owners`, by the plugin and the name of their disk.
+    foreign_disk_names: Mapping[tuple[str, str], Key] = field(default_factory=dict)
 
     @property
     def freeze(self) -> Freeze | None:
@@ -474,7 +476,8 @@ class PlanInputs:
     def holders_of_name(self, plugin: str, name: str) -> list[Key]:
         """The volumes whose disk a create under this name would be handed."""
         live = [each.key for each in self.cluster.csi.named(name) if each.plugin_id == plugin]
-        return live + self._disk_names.get((plugin, name), [])
+        foreign = self.foreign_disk_names.get((plugin, name))  # guard: absent-disk-keeps-its-owner
+        return [*live, *self._disk_names.get((plugin, name), ()), *filter(None, [foreign])]
 
     def usage(self, namespace: str) -> Usage:
         return self.cluster.usage.get(namespace, _NOBODY)

@@ -170,9 +170,9 @@ def _declared(
     absent = not any(key.node in ("", each.volume.node_id) for each in found)
     if spec.spare and absent and not (entry and (entry.intent or entry.imported)):
         return None  # beyond the set's size: its disk is remembered until it is needed
-    ctx = ctx.noting(_secrets_note(ctx), retype.idle_note(ctx))
+    ctx = ctx.noting(_secrets_note(ctx), retype.idle_note(ctx), _history_note(ctx, absent))
     decision = csi.declared(ctx, found) if key.type == "csi" else host.declared(ctx, found, placer)
-    decision = max_capacity.checked(spec, decision)
+    decision = max_capacity.checked(inputs, spec, decision)
     if decision.ops or entry is None:
         return decision
     return replace(decision, ops=ctx.record(ctx.declared(entry)))
@@ -188,7 +188,8 @@ def _obstacle(ctx: VolumeContext) -> Decision | None:
         return ctx.decide("none", reasons.unreadable(plugin.reason))
     if ctx.entry is None and (owner := inputs.owner(key)):  # guard: other-owner
         return ctx.decide("none", reasons.other_owner(owner, inputs.desired.environment))
-    if edit := inputs.unrecorded_edits.get(key):  # guard: unrecorded-edit-blocks
+    edit = inputs.unrecorded_edits.get(key)
+    if edit and not inputs.policy.new_source:  # guard: unrecorded-edit-blocks
         is_imported = ctx.disk is not None
         reason = reasons.unrecorded_edit(edit, is_imported=is_imported)
         return ctx.decide("restore" if is_imported else "create", reason)
@@ -211,3 +212,9 @@ def _secrets_note(ctx: VolumeContext) -> str:
     if not unresolved and not ctx.entry:
         return ""
     return UNCHECKED + (unresolved or "their key is out of reach")
+
+
+def _history_note(ctx: VolumeContext, absent: bool) -> str:
+    if edit := ctx.inputs.unrecorded_edits.get(ctx.key):
+        return reasons.despite_unrecorded_edit(edit)
+    return ctx.inputs.history_trouble if absent else ""

@@ -23,7 +23,7 @@ def expand(desired: Desired, survey: ClusterState, ledger: Ledger) -> Desired:
     specs, problems = list(taken.values()), list(desired.problems)
     declared = {spec.key for spec in sets}
     existing, removed = _indexes(ledger)
-    held_specs = list(desired.held_specs)
+    held_specs, memberless = list(desired.held_specs), []
     for spec in sets:
         if unseen := survey.unseen.get((spec.key.type, spec.key.namespace)):
             problems.append(_problem(spec, unseen.reason))
@@ -39,13 +39,19 @@ def expand(desired: Desired, survey: ClusterState, ledger: Ledger) -> Desired:
             if (former := spec.former_key) and former not in declared:
                 needed |= existing[former] | removed[former]
             indexes = sorted(needed | existing[spec.key])
-            members = (_member(spec, n, spare=n not in needed) for n in indexes)
+            members = (member(spec, n, spare=n not in needed) for n in indexes)
         # A file of its own speaks for a member, as when one replica needs other settings.
         own_files = {*taken, *desired.held}
         own_files |= {key._replace(node="") for key in own_files} if per_alloc else set()
-        specs += [m for m in members if m.key not in own_files]
+        every = list(members)
+        specs += [m for m in every if m.key not in own_files]
+        memberless += [] if every else [spec]
     return replace(
-        desired, specs=tuple(specs), problems=tuple(problems), held_specs=tuple(held_specs)
+        desired,
+        specs=tuple(specs),
+        problems=tuple(problems),
+        held_specs=tuple(held_specs),
+        memberless=tuple(memberless),
     )
 
 
@@ -105,7 +111,7 @@ def _problem(spec: Spec, message: str) -> Problem:
     return Problem("error", spec.file, spec.lines.get("volward", 1), 1, message)
 
 
-def _member(spec: Spec, index: int, *, spare: bool) -> Spec:
+def member(spec: Spec, index: int, *, spare: bool = False) -> Spec:
     volume, settings = spec.volume, spec.settings
     if volume.type == "host":
         volume = replace(volume, name=f"{volume.name}[{index}]")

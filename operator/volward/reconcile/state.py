@@ -142,6 +142,7 @@ class StateReader:
             lost_claims=lost_claims,
             unrecorded_edits=unrecorded.edits,
             history_trouble=unrecorded.trouble,
+            foreign_disk_names=self.ledger.foreign_disk_names() if has_new else {},
         )
 
     def load(self, tree: Tree, ledger: Ledger, known: Collection[str] = ()) -> Desired:
@@ -193,9 +194,9 @@ class StateReader:
         )
 
     def _see(self, wanted: _Wanted) -> _Seen:
-        scope, ledger = wanted.scope, wanted.ledger
+        scope, ledger, pin = wanted.scope, wanted.ledger, wanted.ledger.pin
         survey = self.observer.survey(sorted(scope.namespaces), sorted(scope.plugins))
-        version = survey, self.observer.lists, ledger.pin and ledger.pin.gap_after
+        version = survey, self.observer.lists, pin and (pin.gap_after, pin.unrecovered)
         if self._seen and self._seen.version == version:  # guard: changed-is-read-again
             return self._seen
         desired = sets.expand(wanted.desired, survey, ledger)
@@ -216,10 +217,9 @@ class StateReader:
         cluster = self.observer.complete(survey, keys, ledger.entries)
         has_new = bool(reaching) or not desired.by_key.keys() <= ledger.entries.keys()
         lost_claims = self._lost_claims.read(cluster, desired.by_key)
-        unrecorded = Found({})
-        if not self.options.policy.new_source:
-            read = self._unrecorded_edits.read
-            unrecorded = read(wanted.tree, wanted.desired, desired, ledger, cluster)
+        unrecorded = self._unrecorded_edits.read(
+            wanted.tree, wanted.desired, desired, ledger, cluster
+        )
         seen = _Seen(version, desired, cluster, has_new, lost_claims, unrecorded)
         is_whole = Unknown not in map(type, cluster.volumes.values())
         self._seen = seen if is_whole else None

@@ -7,6 +7,8 @@ the name that a recreate gave a disk, so without it a create would get an older 
 import posixpath
 from collections import defaultdict
 from collections.abc import Iterator, Sequence
+from functools import partial
+from operator import attrgetter
 from typing import NamedTuple
 
 from volward.manifest.loader import Loader
@@ -14,9 +16,11 @@ from volward.model.history import Commit
 from volward.model.ledger import Entry, Ledger
 from volward.model.live import ClusterState
 from volward.model.spec import Desired, Spec
+from volward.model.usage import set_of, split_index
 from volward.model.volume import Key
+from volward.plan import sets
 from volward.plan.rules import disk_edits
-from volward.source.tree import DEFAULTS_FILE, File, Tree
+from volward.source.tree import DEFAULTS_FILE, File, Past, Tree
 
 
 class Found(NamedTuple):
@@ -24,10 +28,15 @@ class Found(NamedTuple):
     trouble: str = ""
 
 
+class _Version(NamedTuple):
+    age: int  # of its commit, where the newest has 0
+    commit: Commit  # that replaced it
+    spec: Spec
+
+
 class _History(NamedTuple):
-    # By namespace and ID: each earlier version with the commit that replaced it, newest first.
-    versions: dict[tuple[str, str], list[tuple[int, Commit, Spec]]]
-    trouble: str
+    versions: dict[tuple[str, str], list[_Version]]  # by namespace and ID
+    past: Past
 
 
 class UnrecordedEdits:
@@ -40,26 +49,38 @@ class UnrecordedEdits:
         self, tree: Tree, files: Desired, expanded: Desired, ledger: Ledger, cluster: ClusterState
     ) -> Found:
         """git is asked only for a volume that the ledger has never seen, or has from an import."""
-        pin, found = ledger.pin, Found({})
+        pin, edits, trouble = ledger.pin, {}, ""
         has_gap = pin is None or pin.gap_after is not None
-        if not tree.revision or (pin and not has_gap and pin.origin.covers(files.origin)):
+        is_whole = not tree.revision or (pin and not has_gap and pin.origin.covers(files.origin))
+        unrecovered = dict(pin.unrecovered if pin else ())
+        if is_whole:
             self._histories.clear()
-            return found
-        for file, spec in _absent(files, expanded, cluster):
+        for file, spec in _absent(files, expanded, cluster) if unrecovered or not is_whole else ():
             entry = _entry_of(ledger, spec)
-            if pin and not has_gap and pin.origin.holds(spec.path):
-                continue
             since = (pin and pin.gap_after) or "" if entry else ""
-            if entry and not since:
-                continue
-            history = self._history(tree, since)
-            edit = _last_edit(history, file, is_imported=entry is not None)
-            if entry and not edit and disk_edits.was_pending(entry, spec):
-                whole = self._history(tree, "")
-                edit = _last_edit(whole, file, is_imported=True) or Commit(since)
-            found = Found(found.edits, found.trouble or history.trouble)
-            found.edits.update({spec.key: edit} if edit else {})
-        return found
+            is_known = is_whole or (pin and not has_gap and pin.origin.holds(spec.path))
+            if not is_known and (since or not entry):
+                edit = self._edit_of(tree, files, file, spec, entry, since)
+                edits.update({spec.key: edit} if edit else {})
+                trouble = trouble or self._history(tree, since).past.trouble
+            for key in unrecovered.keys() & {spec.key, spec.former_key}:
+                edits.setdefault(spec.key, Commit(unrecovered[key]))
+        return Found(edits, trouble)
+
+    def _edit_of(
+        self, tree: Tree, files: Desired, file: Spec, spec: Spec, entry: Entry | None, since: str
+    ) -> Commit | None:
+        history = self._history(tree, since)
+        subject = file if spec.index is None else spec
+        if entry is None:
+            # A member that has a file of its own may have had its disk from the set's.
+            its_set = files.by_key.get(set_of(file.key)) if set_of(file.key) != file.key else None
+            today = [_Version(-1, Commit(tree.revision), its_set)] if its_set else []
+            return _last_edit(history, subject, today) or _copied_earlier(history, subject)
+        edit = _last_edit(history, subject, is_imported=True)
+        if not edit and disk_edits.was_pending(entry, spec):
+            return _last_edit(self._history(tree, ""), subject, is_imported=True) or Commit(since)
+        return edit
 
     def _history(self, tree: Tree, since: str) -> _History:
         if (tree.revision, since) not in self._histories:
@@ -67,9 +88,9 @@ class UnrecordedEdits:
             defaults = [each for each in tree.files if _is_defaults(each)]
             for age, (commit, earlier) in enumerate(past.versions):
                 for spec in self._load(tree, defaults, earlier):
-                    versions[spec.key.namespace, spec.key.id].append((age, commit, spec))
+                    versions[spec.key.namespace, spec.key.id].append(_Version(age, commit, spec))
             self._histories = {at: h for at, h in self._histories.items() if at[0] == tree.revision}
-            self._histories[tree.revision, since] = _History(versions, past.trouble)
+            self._histories[tree.revision, since] = _History(versions, past)
         return self._histories[tree.revision, since]
 
     def _load(self, tree: Tree, defaults: list[File], earlier: Sequence[File]) -> list[Spec]:
@@ -108,16 +129,36 @@ def _entry_of(ledger: Ledger, spec: Spec) -> Entry | None:
     return next((each for each in entries if each and each.disk), None)
 
 
-def _last_edit(history: _History, file: Spec, *, is_imported: bool) -> Commit | None:
-    """The newest commit that gave the volume of this file another disk."""
-    versions = []
-    ids, unread = {file.key.id}, [file.key.id, file.settings.renamed_from]
+def _last_edit(
+    history: _History, spec: Spec, more: Sequence[_Version] = (), *, is_imported: bool = False
+) -> Commit | None:
+    """The newest commit that gave this volume another disk, even if a later one hides that."""
+    gave = partial(disk_edits.gave_another_disk, knows_first_name=is_imported)
+    index, later = split_index(spec.key.id)[1], spec
+    for _, commit, old in sorted((*more, *_versions(history, spec)), key=attrgetter("age")):
+        is_its_set = index is not None and old.settings.per_alloc
+        earlier = sets.member(old, index) if index is not None and is_its_set else old
+        if gave(earlier, spec) or gave(earlier, later):
+            return commit
+        later = earlier
+    return None
+
+
+def _versions(history: _History, spec: Spec) -> Iterator[_Version]:
+    """Under each ID that the volume has had, and of a member also its set's."""
+    ids, unread = {""}, {spec.key.id, spec.settings.renamed_from} - {""}
     while unread:
         ids.add(volume_id := unread.pop())
-        own = history.versions.get((file.key.namespace, volume_id), [])
-        versions += own
-        unread += {spec.settings.renamed_from for _, _, spec in own} - ids - {*unread}
-    for _, commit, old in sorted(versions, key=lambda each: each[0]):
-        if disk_edits.gave_another_disk(old, file, knows_first_name=is_imported):
-            return commit
-    return None
+        own = history.versions.get((spec.key.namespace, volume_id), [])
+        yield from own
+        unread |= {
+            split_index(volume_id)[0],
+            *(each.spec.settings.renamed_from for each in own),
+        } - ids
+
+
+def _copied_earlier(history: _History, spec: Spec) -> Commit | None:
+    """A copy's disk has a name of its own. One that the newest commit asks for is taken as new."""
+    added, newest = history.past.added.get(spec.path), history.past.newest
+    is_new = added == newest or any(each.commit == newest for each in _versions(history, spec))
+    return added if spec.settings.clone_from and not is_new else None

@@ -33,6 +33,8 @@ class Past(Struct, frozen=True):
 
     versions: Sequence[tuple[Commit, Sequence[File]]] = ()  # by the commit that replaced them
     trouble: str = ""  # why some may be missing
+    added: Mapping[str, Commit] = {}  # by path, the commit that first had the file
+    newest: Commit | None = None  # of those that changed any
 
 
 class Tree(Struct, frozen=True):

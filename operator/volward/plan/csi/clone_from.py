@@ -8,7 +8,7 @@ from volward.model.ops import Record
 from volward.plan import reasons
 from volward.plan.context import VolumeContext
 from volward.plan.csi import build, means, prior, swap
-from volward.plan.rules import clone_source, copy_job, fields, retype
+from volward.plan.rules import clone_source, copy_job, fields, replaced, retype
 
 
 def decide(ctx: VolumeContext) -> Decision | None:
@@ -28,6 +28,8 @@ def decide(ctx: VolumeContext) -> Decision | None:
 
 
 def _copy(ctx: VolumeContext, live: Live) -> Decision:
+    if doubt := replaced.as_a_source(ctx.inputs, live):
+        return ctx.decide("create", doubt)
     source, refusal = live.volume, swap.remembered_refusal(ctx)
     if refusal and not means.falls_to_the_next(refusal):
         return ctx.decide("create", reasons.refused_before(refusal))

@@ -9,6 +9,7 @@ from volward.model.ops import Record
 from volward.plan import reasons
 from volward.plan.context import VolumeContext
 from volward.plan.csi import disks, preview, restore_from
+from volward.plan.inputs import PlanInputs
 from volward.plan.rules import replaced
 
 
@@ -18,8 +19,10 @@ def decide(ctx: VolumeContext) -> Decision | None:
         return None
     if replaced.has_another_disk(ctx, entry, live):
         missed = entry.missed(disks.retired_id(entry.disk), ctx.inputs.now)
-        way_back = restore_from.offer(ctx)
-        decision = replaced.decide(ctx, entry, live, Record(missed.key, missed), way_back=way_back)
+        way_back, restores = restore_from.offer(ctx), restore_from.is_asked_for(ctx)
+        decision = replaced.decide(
+            ctx, entry, live, Record(missed.key, missed), way_back=way_back, restores=restores
+        )
         return preview.of(ctx, live.volume, entry).told(decision) if decision.ops else decision
     is_suspect = entry.holds(live.volume) and replaced.may_be_made_anew(entry, live)
     return _made_anew(ctx, entry, live) if is_suspect else None
@@ -31,6 +34,18 @@ def _made_anew(ctx: VolumeContext, entry: Entry, live: Live) -> Decision:
     reason = reasons.csi.made_anew(has_snapshots=bool(spared))
     seen = Record(ctx.key, entry.took_over(live, reason.text if spared else entry.note))
     return ctx.decide("update", reason, *spared, *ctx.wake_jobs(), seen)
+
+
+def before_it_leaves(
+    inputs: PlanInputs, entry: Entry | None, live: Live, step: Decision
+) -> Decision:
+    """A rename or a removal gives the disk another record, after which nothing would tell."""
+    is_suspect = entry and entry.holds(live.volume) and replaced.may_be_made_anew(entry, live)
+    spared = replaced.spare(inputs.snapshots.of(live.volume.key)) if is_suspect else []
+    if not (spared and step.ops):
+        return step
+    notes = *step.notes, reasons.csi.made_anew(has_snapshots=True).text
+    return replace(step, ops=(*spared, *step.ops), notes=notes)
 
 
 def at_adoption(ctx: VolumeContext, live: Live, decision: Decision) -> Decision:

@@ -32,8 +32,7 @@ def of(ctx: VolumeContext, disk: Volume, past: Entry | None, *, grown: bool = Fa
     restores = list(_restores(ctx, past)) if past else []
     notes = [reasons.snapshots.then_restores(*each, ctx.inputs.now) for each in restores]
     if changes and not restores:
-        empty = ctx.mode == "create" and ctx.settings.recreate == "discard"
-        notes.append("then a recreate, which starts empty" if empty else "then a recreate is due")
+        notes.append(reasons.then_recreated(ctx.spec, ctx.mode))
     if sizing.grows:
         notes += [] if grown else [f"then {reasons.grows(disk, sizing.sizes[0]).text}"]
         changes += fields.size_changes(disk.sizes, sizing.sizes)

@@ -8,7 +8,7 @@ from volward.model.live import Live, Unknown
 from volward.model.ops import Deregister, Record
 from volward.plan import reasons
 from volward.plan.context import VolumeContext
-from volward.plan.csi import disks, swap
+from volward.plan.csi import disks, foreign, swap
 from volward.plan.inputs import PlanInputs
 from volward.plan.rules import removal, retype
 
@@ -28,7 +28,8 @@ def decide(inputs: PlanInputs, entry: Entry) -> Decision | None:
     ctx = VolumeContext.without_file(inputs, entry, found[0] if found else None)
     if resumed := swap.decide(ctx, removed=removal.is_meant(inputs, entry)):
         return retype.quietly(entry, _if_resolved(ctx, resumed))
-    return removal.decide(inputs, entry, found, _take_away)
+    step = removal.decide(inputs, entry, found, _take_away)
+    return foreign.before_it_leaves(inputs, entry, found[0], step) if step and found else step
 
 
 def _drop_second_id(inputs: PlanInputs, entry: Entry) -> Decision | None:

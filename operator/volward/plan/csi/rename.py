@@ -18,8 +18,8 @@ from volward.model.secrets import masked
 from volward.model.volume import Key, Volume
 from volward.plan import reasons
 from volward.plan.context import VolumeContext
-from volward.plan.csi import disks, preview, update
-from volward.plan.rules import meanwhile, timing
+from volward.plan.csi import disks, foreign, preview, update
+from volward.plan.rules import meanwhile, replaced, timing
 
 
 def decide(ctx: VolumeContext) -> Decision | None:
@@ -47,7 +47,18 @@ def decide(ctx: VolumeContext) -> Decision | None:
     if old is None:
         forget = *_past_follows(ctx, former), Record(former, None)
         return _step(ctx, former, disk, reasons.csi.RENAMED, *forget)
-    return _move_id(ctx, former, old, old_entry)
+    if old_entry and replaced.has_another_disk(ctx, old_entry, old):
+        settled = foreign.decide(_under_former_id(ctx, former, old, old_entry))
+        assert settled
+        return replace(settled, key=ctx.key)
+    return foreign.before_it_leaves(inputs, old_entry, old, _move_id(ctx, former, old, old_entry))
+
+
+def _under_former_id(
+    ctx: VolumeContext, former: Key, old: Live, old_entry: Entry | None
+) -> VolumeContext:
+    spec = replace(ctx.spec, key=former, volume=replace(ctx.want, id=former.id))
+    return VolumeContext.of(ctx.inputs, spec, old_entry, old)
 
 
 def _move_id(ctx: VolumeContext, former: Key, old: Live, old_entry: Entry | None) -> Decision:
@@ -74,8 +85,7 @@ def _wait(
     ctx: VolumeContext, former: Key, old: Live, old_entry: Entry | None, reason: Reason
 ) -> Decision:
     """The disk grows, and gets new secrets, under the ID that it still has."""
-    spec = replace(ctx.spec, key=former, volume=replace(ctx.want, id=former.id))
-    harmless = update.harmless(VolumeContext.of(ctx.inputs, spec, old_entry, old), old)
+    harmless = update.harmless(_under_former_id(ctx, former, old, old_entry), old)
     goes_on = harmless.state == "ready" or harmless.snapshots
     if ctx.live or not goes_on:  # guard: growth-beside-a-rename
         return _step(ctx, former, old.volume, reason)

@@ -60,6 +60,8 @@ def in_mid_swap(ctx: VolumeContext) -> Decision | None:
 
 def _is_left_to_others(inputs: PlanInputs, entry: Entry) -> bool:
     """Whether a swap or a file, now or once it can be read, decides about this disk."""
+    if (pin := inputs.ledger.pin) and entry.key in dict(pin.unrecovered):
+        return True
     if entry.retirement is None:
         return not entry.intent and (entry.key in inputs.desired.held or is_masked(entry.applied))
     parent, spec = inputs.ledger.entries.get(entry.former_key), inputs.specs.get(entry.former_key)

@@ -56,6 +56,11 @@ def into_vacant(ctx: VolumeContext) -> Decision | None:
     return decision
 
 
+def is_asked_for(ctx: VolumeContext) -> bool:
+    """Whether the file names a snapshot of this volume that can be restored."""
+    return isinstance(_asked(ctx), Asked)
+
+
 def offer(ctx: VolumeContext) -> str:
     """The line to paste for a volume whose disk seems gone, if it has a snapshot."""
     usable = _usable(ctx)

@@ -9,7 +9,7 @@ from volward.plan import reasons
 from volward.plan.context import VolumeContext
 from volward.plan.host import build, identity, names, swap
 from volward.plan.host.placement import Placer
-from volward.plan.rules import clone_source, copy_job, retype
+from volward.plan.rules import clone_source, copy_job, replaced, retype
 
 
 def decide(ctx: VolumeContext, placer: Placer) -> Decision | None:
@@ -40,6 +40,8 @@ def decide(ctx: VolumeContext, placer: Placer) -> Decision | None:
 
 
 def _copy(ctx: VolumeContext, live: Live, placer: Placer) -> Decision:
+    if doubt := replaced.as_a_source(ctx.inputs, live):
+        return ctx.decide("create", doubt)
     source, now = live.volume, ctx.inputs.now
     is_created = ctx.spec.declared_mode == "create"
     why = copy_job.objection(ctx, source, ctx.want) if is_created else reasons.copy_job.NOT_CREATED

@@ -7,7 +7,7 @@ from volward.model.errors import Fault
 from volward.model.ops import Register
 from volward.plan import reasons
 from volward.plan.context import VolumeContext
-from volward.plan.host import create
+from volward.plan.host import create, preview
 from volward.plan.host.placement import Placer
 
 
@@ -26,7 +26,7 @@ def decide(ctx: VolumeContext, placer: Placer) -> Decision | None:
     if refused := create.refused_by_node(ctx, again):
         return ctx.decide("restore", refused)
     if not ctx.failure(again, Fault.GONE):
-        return ctx.decide("restore", reasons.host.vanished(disk), again)
+        return preview.told(ctx, entry, ctx.decide("restore", reasons.host.vanished(disk), again))
     if ctx.settings.recreate == "never":
         return ctx.decide("restore", reasons.host.folder_gone(disk))
     lost, reason = entry.lost_disk(disk.host_path, "create"), reasons.starts_empty(disk.host_path)

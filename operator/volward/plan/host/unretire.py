@@ -9,7 +9,7 @@ from volward.model.ops import Record
 from volward.model.volume import Volume
 from volward.plan import reasons
 from volward.plan.context import VolumeContext
-from volward.plan.host import identity, names, retired, undo
+from volward.plan.host import identity, names, preview, retired, undo
 from volward.plan.inputs import PlanInputs
 from volward.plan.rules import fields, grace, timing
 
@@ -24,7 +24,7 @@ def declared_again(ctx: VolumeContext, _placer: object = None) -> Decision | Non
     if aside.live and (waiting := timing.open_delete(ctx.inputs, removed)):
         return ctx.decide("restore", waiting)
     reason = reasons.csi.declared_again(removed.key)
-    return _name_back(ctx, removed, removed.brought_back(), reason)
+    return preview.told(ctx, removed, _name_back(ctx, removed, removed.brought_back(), reason))
 
 
 def _name_back(ctx: VolumeContext, entry: Entry, back: Entry, reason: Reason) -> Decision:

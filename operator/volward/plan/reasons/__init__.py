@@ -18,7 +18,7 @@ from volward.model.schedule import Window
 from volward.model.spec import Spec, Unsettled
 from volward.model.units import duration, exact_size, moment, size
 from volward.model.usage import Claim, in_use_by
-from volward.model.volume import Key, Volume
+from volward.model.volume import Key, Mode, Volume
 from volward.plan.reasons import copy_job, csi, host, jobs, retype, snapshots
 
 __all__ = ["copy_job", "csi", "host", "jobs", "retype", "snapshots"]
@@ -62,23 +62,31 @@ def another_environments_disk(other: Key, owner: str) -> Reason:
 
 
 def unrecorded_edit(edit: Commit, *, is_imported: bool) -> Reason:
-    commit = f"commit {edit.id[:12]}" + (f" ({edit.subject})" if edit.subject else "")
     if is_imported:
-        text = f"the imported ledger is older than {commit}, which may have given it another disk"
+        text = f"the imported ledger is older than {_commit(edit)}, "
+        text += "which may have given it another disk"
         advice = (
             "To keep the newest data, run volward state forget on this volume, and import a later "
             "export. If the export's disk is the right one, run once with --new-source."
         )
     else:
         text = (
-            f"the ledger has no record of it, and {commit} may have given it another disk, "
+            f"the ledger has no record of it, and {_commit(edit)} may have given it another disk, "
             "so a create could get an older or an empty one"
         )
         advice = (
-            "To get its disk back, run volward state import with an export of the lost ledger. "
-            "If it has never had data, run once with --new-source."
+            "If a ledger was lost, run volward state import with an export of it. "
+            "If this is its first apply here, run once with --new-source."
         )
-    return Reason("blocked", "ledger_lost", text, advice)
+    return Reason("blocked", "ledger_lost", text, f"{advice} That lets every such volume go ahead.")
+
+
+def despite_unrecorded_edit(edit: Commit) -> str:
+    return f"by --new-source, although {_commit(edit)} may have given it a disk with newer data"
+
+
+def _commit(edit: Commit) -> str:
+    return f"commit {edit.id[:12]}" + (f" ({edit.subject})" if edit.subject else "")
 
 
 def too_large_for_ledger(weight: int) -> Reason:
@@ -208,6 +216,11 @@ def _match_or_ignore(changes: Sequence[Change]) -> str:
     return f"Make the file match, or add ignore = [{names}]."
 
 
+def then_recreated(spec: Spec, mode: Mode) -> str:
+    is_empty = mode == "create" and spec.settings.recreate == "discard"
+    return "then a recreate, which starts empty" if is_empty else "then a recreate is due"
+
+
 def never_recreated(offer: str) -> Reason:
     advice = f"Revert the edit. {offer}"
     return Reason("blocked", "no_consent", "this cannot change in place", advice)
@@ -283,6 +296,12 @@ def replaced_by_hand(had: Volume, have: Volume, offers: str) -> Reason:
     drop = shlex.join([f"-namespace={have.namespace}", have.id])
     back = f"If the old disk still exists, it comes back after: nomad volume deregister {drop}\n"
     return Reason("blocked", "disk_lost", text, back * (have.type == "csi") + offers)
+
+
+def source_was_replaced(source: Key) -> Reason:
+    text = f"the disk of {source}, which it is to be a copy of, was replaced outside volward"
+    advice = f"Keep the file of {source}, and settle that volume first."
+    return Reason("blocked", "disk_lost", text, advice)
 
 
 def new_disk_accepted(have: Volume) -> Reason:

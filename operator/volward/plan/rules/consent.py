@@ -2,7 +2,7 @@
 
 from typing import NamedTuple
 
-from msgspec.structs import replace
+from msgspec.structs import astuple, replace
 
 from volward.model.decision import Change, Decision, Reason
 from volward.model.spec import Settings
@@ -47,7 +47,18 @@ def has_token(ctx: VolumeContext, token: str) -> bool:
 def discards(ctx: VolumeContext, found: Conflict) -> bool:
     if ctx.settings.recreate != "discard" or found.too_large:  # guard: discard-is-written-out
         return has_token(ctx, found.token)
-    return True
+    return not _only_gains_a_topology(ctx, found) or has_token(ctx, found.token)
+
+
+def _only_gains_a_topology(ctx: VolumeContext, found: Conflict) -> bool:
+    """The disk may well be there already. Ledgers of 0.2.0 also lack one that the file had."""
+    had = ctx.entry and ctx.entry.applied.topology_request
+    asked = ctx.want.topology_request
+    if asked is None or any(change.field != "topology_request" for change in found.changes):
+        return False
+    return not had or any(
+        new and not old for old, new in zip(astuple(had), astuple(asked), strict=True)
+    )
 
 
 def allows_a_discard(settings: Settings) -> bool:

@@ -74,12 +74,16 @@ def fixed_changes(old: Volume, new: Volume, *, exact: bool = False) -> list[Chan
 
 
 def _is_widened(old: Volume, new: Volume) -> bool:
-    """Whether `new` only adds topologies, so that a disk that was made for `old` still fits."""
+    """Whether `new` only adds topologies or drops segments, so that a disk made for `old` fits."""
     was, now = old.topology_request, new.topology_request
     if was is None or now is None or bool(was.required) != bool(now.required):
         return False
     pairs = (was.required, now.required), (was.preferred, now.preferred)
-    return all(each in more for fewer, more in pairs for each in fewer)
+    return all(
+        any(wide.items() <= narrow.items() for wide in later)
+        for earlier, later in pairs
+        for narrow in earlier
+    )
 
 
 def reformats(old: Volume, new: Volume) -> bool:

@@ -103,6 +103,9 @@ def decide(
         ctx = ctx.noting(f"removed by skip = true in {place}")
     if doubtful:
         return ctx.decide(action, doubtful)
+    if live is None and found and (waiting := inputs.dependents.of(disk, entry.key)):
+        # Only the entry tells that the disk which has its ID now is another.
+        return ctx.decide(action, reasons.source_of(waiting[0]))
     if live is None:
         return ctx.decide("retain", reasons.already_gone(disk), forget)
     if action == "retain":

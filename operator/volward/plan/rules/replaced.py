@@ -2,7 +2,7 @@
 
 from collections.abc import Iterable
 
-from volward.model.decision import Decision
+from volward.model.decision import Decision, Reason
 from volward.model.ledger import Entry
 from volward.model.live import Live
 from volward.model.ops import Record, RecordOp, RecordSnapshot
@@ -10,6 +10,7 @@ from volward.model.snapshot import Snapshot
 from volward.model.units import moment
 from volward.plan import reasons
 from volward.plan.context import VolumeContext
+from volward.plan.inputs import PlanInputs
 from volward.plan.rules import consent
 
 
@@ -19,6 +20,19 @@ def has_another_disk(ctx: VolumeContext, entry: Entry, live: Live) -> bool:
         return False
     is_named_by_the_file = ctx.want.storage[1] == live.volume.storage[1]
     return not (entry.holds(live.volume) or is_named_by_the_file)
+
+
+def as_a_source(inputs: PlanInputs, live: Live) -> Reason | None:
+    """Why a copy of this volume would not have its data, if so."""
+    have = live.volume
+    keys = [have.key] if have.type == "csi" else inputs.namesakes(have.key)
+    for entry in filter(None, map(inputs.ledger.entries.get, keys)):
+        spec = inputs.specs.get(entry.key)
+        ctx = VolumeContext.of(inputs, spec, entry) if spec else None
+        ctx = ctx or VolumeContext.without_file(inputs, entry)
+        if entry.node == have.node_id and has_another_disk(ctx, entry, live):
+            return reasons.source_was_replaced(entry.key)
+    return None
 
 
 def may_be_made_anew(entry: Entry, live: Live) -> bool:
@@ -33,12 +47,17 @@ def may_be_made_anew(entry: Entry, live: Live) -> bool:
 
 
 def decide(
-    ctx: VolumeContext, entry: Entry, live: Live, *first: RecordOp, way_back: str = ""
+    ctx: VolumeContext,
+    entry: Entry,
+    live: Live,
+    *first: RecordOp,
+    way_back: str = "",
+    restores: bool = False,
 ) -> Decision:
     """Blocked, until the file accepts the new disk or restores a snapshot over it."""
     assert entry.disk
     token = consent.token(ctx, live.volume.disk_id)
-    is_accepted = token in ctx.settings.discard_once or bool(ctx.restore_lines)
+    is_accepted = token in ctx.settings.discard_once or restores
     if not is_accepted:  # guard: replaced-disk-is-blocked
         offers = way_back + reasons.token_line(ctx.spec, token, "To go on with the new disk")
         return ctx.decide("none", reasons.replaced_by_hand(entry.disk, live.volume, offers))

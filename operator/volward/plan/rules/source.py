@@ -7,8 +7,11 @@ from msgspec.structs import replace
 from volward.model.decision import Decision
 from volward.model.ledger import Pin
 from volward.model.spec import Problem, Spec
+from volward.model.volume import Key
 from volward.plan import reasons
 from volward.plan.inputs import PlanInputs
+
+_MOST_UNRECOVERED = 100  # the pin has to fit a Variable
 
 
 def other_default_namespace(inputs: PlanInputs, spec: Spec) -> Problem | None:
@@ -33,7 +36,7 @@ def warnings(inputs: PlanInputs) -> list[Problem]:
     why = inputs.stale_checkout
     if why and inputs.ledger.pin is None:
         why = f"{why}, so nothing is removed or recreated. {reasons.NEW_SOURCE}"
-    return [Problem("warning", "", 0, 0, each) for each in (why, inputs.history_trouble) if each]
+    return [Problem("warning", "", 0, 0, why)] if why else []
 
 
 def next_pin(inputs: PlanInputs, decisions: Iterable[Decision]) -> Pin | None:
@@ -51,7 +54,7 @@ def next_pin(inputs: PlanInputs, decisions: Iterable[Decision]) -> Pin | None:
         new = Pin(
             origin, desired.revision if related else old.commit, old.namespace, old.environment
         )
-    new = replace(new, gap_after=_open_gap(inputs))
+    new = replace(new, gap_after=_open_gap(inputs), unrecovered=_unrecovered(inputs))
     return None if new == old else new
 
 
@@ -65,3 +68,18 @@ def _open_gap(inputs: PlanInputs) -> str | None:
     if inputs.unrecorded_edits:  # guard: gap-outlasts-the-pass
         return gap or ""
     return gap if is_unread else None
+
+
+def _unrecovered(inputs: PlanInputs) -> tuple[tuple[Key, str], ...]:
+    """A volume stays blocked until it has a disk again, whatever becomes of its file meanwhile."""
+    pin, entries = inputs.ledger.pin, inputs.ledger.entries
+
+    def is_back(key: Key) -> bool:
+        entry, live = entries.get(key), inputs.cluster.one(key)
+        return bool(entry and live and entry.holds(live.volume))
+
+    blocked = dict(pin.unrecovered if pin else ())  # guard: block-outlasts-the-file
+    blocked |= {key: edit.id for key, edit in inputs.unrecorded_edits.items()}
+    released = inputs.specs if inputs.policy.new_source else ()
+    left = (each for each in blocked.items() if not (each[0] in released or is_back(each[0])))
+    return tuple(sorted(left)[:_MOST_UNRECOVERED])

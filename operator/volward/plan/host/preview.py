@@ -1,0 +1,23 @@
+"""What follows once a host volume is back. A plan holds only next steps, but tells of it."""
+
+from msgspec.structs import replace
+
+from volward.model.decision import Decision
+from volward.model.ledger import Entry
+from volward.plan import reasons
+from volward.plan.context import VolumeContext
+from volward.plan.rules import fields
+
+
+def told(ctx: VolumeContext, past: Entry, decision: Decision) -> Decision:
+    """Adds the recreate and the growth that the file will ask of this entry's volume."""
+    assert past.disk
+    have = replace(past.disk, constraints=past.applied.constraints)
+    want, notes = fields.ignoring(ctx.want, have, ctx.settings.ignore), []
+    changes = [c for c in fields.fixed_changes(have, want) if c.setting not in ctx.settings.ignore]
+    if changes:
+        notes.append(reasons.then_recreated(ctx.spec, past.mode))
+    if want.capacity_min > max(have.capacity, have.capacity_min):
+        notes.append(f"then {reasons.grows(have, want.capacity_min).text}")
+        changes += fields.size_changes(have.sizes, want.sizes)
+    return replace(decision, changes=(*decision.changes, *changes), notes=(*decision.notes, *notes))

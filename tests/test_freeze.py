@@ -161,6 +161,11 @@ def test_a_name_with_no_ledger_is_probably_a_slip(site):
     assert "has no ledger" in site.run("freeze").expect(0).err
 
 
+def test_an_environment_with_no_ledger_is_an_error(site):
+    assert "nothing is frozen" in site.run("freeze", "--environment=prdo").expect(2).err
+    assert not site.variables()
+
+
 def test_an_export_has_the_freeze(site, tmp_path):
     site.csi()
     site.apply().expect(0)

@@ -60,6 +60,7 @@ CORRECTED = {
         "csi-recreate-failed-997.12",
         "host-recreate-failed-233.16",
     ],
+    "a host volume that comes back tells what follows": ["host-restore-ready-606.10"],
     "a note names what it updates": ["host-recreate-blocked-670.15"],
     "a removal that begins forgets an earlier refusal, as a recreate does": [
         "csi-delete-ready-73.11"

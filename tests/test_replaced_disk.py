@@ -86,6 +86,13 @@ def test_a_host_volume_that_was_made_again_by_hand_is_blocked_until_it_is_accept
     assert old.host_path in model.diff().words("data")
 
 
+def test_the_plan_names_the_job_that_its_restore_will_stop(site):
+    db = emptied_by_a_script(site)
+    site.claim()
+    db.declare(restore_from=db.listed()[0]["name"], restart_jobs=["app"], **HOURLY)
+    assert site.diff().expect(1)["db"]["stops"] == ["app"]
+
+
 def test_a_mistyped_restore_from_does_not_accept_it(site):
     db = emptied_by_a_script(site)
     db.declare(restore_from="typo", **HOURLY)

@@ -1,6 +1,7 @@
 """Beginning a freeze, whose times are by Nomad's clock."""
 
 from volward.cluster.clock import TOLERANCE
+from volward.model.errors import VolwardError
 from volward.model.freeze import Freeze
 from volward.reconcile.state import StateReader
 
@@ -14,7 +15,11 @@ def begin(reader: StateReader, by: str, reason: str, length: float | None) -> Fr
         reader.ledger.freeze.save(frozen)
         return frozen
 
-    reader.variables.listing()  # the clock is this machine's until Nomad has answered
+    paths, _ = reader.variables.listing()  # the clock is this machine's until Nomad has answered
+    if (environment := reader.options.environment) and reader.variables.path("source") not in paths:
+        raise VolwardError(
+            f"no ledger is pinned to environment {environment}, so nothing is frozen"
+        )
     frozen = save()
     # The agent that answered may share this machine's clock. Only a write tells a server's time.
     saved = reader.variables.read(reader.ledger.freeze.path)

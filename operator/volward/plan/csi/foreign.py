@@ -23,6 +23,8 @@ def decide(ctx: VolumeContext) -> Decision | None:
         decision = replaced.decide(
             ctx, entry, live, Record(missed.key, missed), way_back=way_back, restores=restores
         )
+        if decision.ops and restores:  # so that the plan tells of the jobs that it will stop
+            decision = replace(decision, claims=tuple(ctx.claims(live)))
         return preview.of(ctx, live.volume, entry).told(decision) if decision.ops else decision
     is_suspect = entry.holds(live.volume) and replaced.may_be_made_anew(entry, live)
     return _made_anew(ctx, entry, live) if is_suspect else None

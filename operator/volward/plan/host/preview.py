@@ -6,6 +6,7 @@ from volward.model.decision import Decision
 from volward.model.ledger import Entry
 from volward.plan import reasons
 from volward.plan.context import VolumeContext
+from volward.plan.host import fit
 from volward.plan.rules import fields
 
 
@@ -14,7 +15,7 @@ def told(ctx: VolumeContext, past: Entry, decision: Decision) -> Decision:
     assert past.disk
     have = replace(past.disk, constraints=past.applied.constraints)
     want, notes = fields.ignoring(ctx.want, have, ctx.settings.ignore), []
-    changes = [c for c in fields.fixed_changes(have, want) if c.setting not in ctx.settings.ignore]
+    changes = fit.changes(replace(ctx, entry=past, mode=past.mode), have)
     if changes:
         notes.append(reasons.then_recreated(ctx.spec, past.mode))
     if want.capacity_min > max(have.capacity, have.capacity_min):

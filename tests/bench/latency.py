@@ -21,13 +21,20 @@ def operator(site, repo, interval="1h"):
     return site.loop(*flags, source=repo.url, VOLWARD_WEBHOOK_SECRET=SECRET)
 
 
-def arrival(site, method):
-    """A function that returns once the plugin has had one more such call."""
-    calls = threading.Semaphore(0)
-    site.intercept(method, lambda call: calls.release())
+def next_growth(site):
+    """A function that returns once the plugin is asked for one more new size."""
+    calls, asked = threading.Semaphore(0), set()
+
+    def note(call):
+        growth = call.request.volume_id, call.request.capacity_range.required_bytes
+        if growth not in asked:  # a free volume's growth is sent under two IDs
+            asked.add(growth)
+            calls.release()
+
+    site.intercept("ControllerExpandVolume", note)
 
     def wait():
-        assert calls.acquire(timeout=60), f"no {method}"
+        assert calls.acquire(timeout=60), "no growth"
 
     return wait
 
@@ -43,7 +50,7 @@ def push_to_expand(site, repo, loop, first_size=2, then=None):
         repo.send(commits[run])
         assert loop.post(X_Gitlab_Token=SECRET) == 202
 
-    took = delay(loop, push, arrival(site, "ControllerExpandVolume"), then)
+    took = delay(loop, push, next_growth(site), then)
     site.heal()
     return took
 

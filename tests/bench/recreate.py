@@ -6,7 +6,7 @@ from contextlib import closing
 from itertools import count
 from statistics import median
 
-from bench.latency import SECRET, arrival, operator
+from bench.latency import SECRET, next_growth, operator
 from bench.measure import Row, bare, delay, seconds, typical
 from sandbox import jobs
 from sandbox.cluster import eventually
@@ -60,7 +60,7 @@ def _slow_clones(site):
     with Proxy(site.cluster.address) as proxy:
         gaps, loop = Gaps(proxy), _loop_behind(proxy, site, repo, "1h")
         loop.until("other", "in_sync")
-        expanded = arrival(site, "ControllerExpandVolume")
+        expanded = next_growth(site)
 
         def send(commit):
             repo.send(commit)

@@ -65,7 +65,7 @@ def _rounds(site):
     volward("apply", site.folder, env=site.env)
     loop = latency.operator(site, repo)
     loop.until("db", "in_sync")
-    calls, expanded = Calls(site), latency.arrival(site, "ControllerExpandVolume")
+    calls, expanded = Calls(site), latency.next_growth(site)
 
     def growths(number):
         for _ in range(number):

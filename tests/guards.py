@@ -167,7 +167,7 @@ GUARDS = {
     "each-time-once": ("True", "snapshot_rules: taken_once"),
     "keep-counts-ready-ones": ("alike", "snapshots: last_ready_one"),
     "distrusted-prunes-no-snapshot": ("True", "snapshots: old_checkout"),
-    "named-snapshot-is-spared": ("False", "restore_from: keep_spares"),
+    "named-snapshot-is-spared": ("False", "snapshot_rules: blocked_restore_from"),
     "source-of-a-build-stays": ("False", "restore_from: is_being_made_from"),
     "change-waits-for-its-snapshot": ("True", "snapshots: waits_until"),
     "no-snapshot-no-change": ("False", "snapshots: blocks_the_change"),
@@ -244,7 +244,7 @@ GUARDS = {
     "new-host-waits-for-the-purge": ("False", "host_replace: goes_by_names"),
     # Disks that may not be the right ones
     "replaced-disk-is-blocked": ("False", "replaced_disk: made_again_by_hand"),
-    "keep-needs-its-own-disk": ("True", "replaced_disk: keep_spares"),
+    "keep-needs-its-own-disk": ("True", "replaced_disk: lower_keep"),
     "unrecorded-edit-blocks": ("False", "lost_ledger: until_the_ledger"),
     "block-outlasts-the-file": ("{}", "lost_ledger: leaves_and_returns"),
     "absent-disk-keeps-its-owner": ("None", "other_names: stays_taken"),

@@ -209,6 +209,7 @@ def expect_blocked(site, commit):
 def test_a_recreated_volume_is_blocked_until_the_ledger_is_imported(site):
     _, commit, _, newest = recreated(site)
     expect_blocked(site, commit)
+    assert "gap_after" in site.run("state", "export").out
     site.run("state", "import", newest).expect(0)
     site.apply().expect(0)
     assert data_in(site.disk()) == "2"

@@ -93,6 +93,13 @@ def test_the_plan_names_the_job_that_its_restore_will_stop(site):
     assert site.diff().expect(1)["db"]["stops"] == ["app"]
 
 
+def test_a_lower_keep_deletes_nothing_meanwhile(site):
+    db = emptied_by_a_script(site)
+    db.declare(snapshots={"every": "1h", "keep": 1})
+    hours_pass(site, 3)
+    assert db.stored() == ["good", "good"]
+
+
 def test_a_mistyped_restore_from_does_not_accept_it(site):
     db = emptied_by_a_script(site)
     db.declare(restore_from="typo", **HOURLY)

@@ -169,6 +169,14 @@ def test_snapshots_that_fail_under_ever_new_names_are_tried_less_and_less_often(
 # Deleting
 
 
+def test_keep_spares_one_that_a_blocked_restore_from_names():
+    model = started(snapshots=Snapshots(HOURLY, keep=3))
+    hours_pass(model, "1", "2")
+    first, _, newest = model.records
+    model.declare(db(snapshots=Snapshots(HOURLY, keep=1), restore_from=("typo", first)))
+    assert (model.apply().exit, list(model.records)) == (3, [first, newest])
+
+
 def test_a_dry_run_names_what_a_lower_keep_deletes():
     model = started(snapshots=Snapshots(HOURLY, keep=3))
     hours_pass(model, "1", "2")

@@ -194,9 +194,11 @@ def keyed_by_name():
 def about_to_probe():
     model = keyed_by_name()
     model.declare(data(PURGE_FIRST, on="n2"))
-    while not any(isinstance(op, Create) and is_probe(op.volume) for op in next_ops(model)):
+    for _ in range(20):
+        if any(isinstance(op, Create) and is_probe(op.volume) for op in next_ops(model)):
+            return model
         model.apply(crash_after=1)
-    return model
+    raise AssertionError("no probe is planned")
 
 
 def next_ops(model):

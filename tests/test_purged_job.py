@@ -34,6 +34,8 @@ def test_a_clone_has_what_the_job_flushed_after_its_purge(site):
     assert "just purged" in site.diff().expect(1).words("db")
     (site.disk().folder / "data").write_text("flushed")
     site.skip(STOPPING_FOR)
+    # Nomad 1.6 lists a purged job's allocation until it has ended.
+    eventually(lambda: site.diff()["db"]["state"] == "ready", "the allocation to end")
     site.apply().expect(0)
     assert (site.volume()["Parameters"], data_in(site.disk())) == ({"v": "2"}, "flushed")
 

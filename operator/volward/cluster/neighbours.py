@@ -17,9 +17,10 @@ def inside(nomad: Nomad, disk: Volume, known: ClusterState) -> list[Volume]:
     """`known` spares the read of each volume that has not changed since."""
     own = disk.namespace, disk.id
     stubs = [each for each in _candidates(nomad, disk) if (each.namespace, each.id) != own]
-    found = [each.summary(disk.type) for each in stubs]
     if disk.folder:
         found = in_parallel(lambda stub: _whole(nomad, stub, disk, known), stubs)
+    else:
+        found = [each.summary(disk.type) for each in stubs]
     if disk.type == "host":
         node = nodes.read(nomad, disk.node_id)
         found = list(with_host_paths(found, {node.id: node} if node else {}))

@@ -17,7 +17,7 @@ def decide(ctx: VolumeContext) -> Decision | None:
     entry, live = ctx.entry, ctx.live
     if entry is None or entry.disk is None or live is None:
         return None
-    if replaced.has_another_disk(ctx, entry, live):
+    if replaced.has_another_disk(ctx.want, entry, live):
         missed = entry.missed(disks.retired_id(entry.disk), ctx.inputs.now)
         way_back, restores = restore_from.offer(ctx), restore_from.is_asked_for(ctx)
         decision = replaced.decide(
@@ -26,8 +26,7 @@ def decide(ctx: VolumeContext) -> Decision | None:
         if decision.ops and restores:  # so that the plan tells of the jobs that it will stop
             decision = replace(decision, claims=tuple(ctx.claims(live)))
         return preview.of(ctx, live.volume, entry).told(decision) if decision.ops else decision
-    is_suspect = entry.holds(live.volume) and replaced.may_be_made_anew(entry, live)
-    return _made_anew(ctx, entry, live) if is_suspect else None
+    return _made_anew(ctx, entry, live) if replaced.may_be_made_anew(entry, live) else None
 
 
 def _made_anew(ctx: VolumeContext, entry: Entry, live: Live) -> Decision:
@@ -42,7 +41,7 @@ def before_it_leaves(
     inputs: PlanInputs, entry: Entry | None, live: Live, step: Decision
 ) -> Decision:
     """A rename or a removal gives the disk another record, after which nothing would tell."""
-    is_suspect = entry and entry.holds(live.volume) and replaced.may_be_made_anew(entry, live)
+    is_suspect = entry and replaced.may_be_made_anew(entry, live)
     spared = replaced.spare(inputs.snapshots.of(live.volume.key)) if is_suspect else []
     if not (spared and step.ops):
         return step

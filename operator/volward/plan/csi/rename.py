@@ -47,7 +47,7 @@ def decide(ctx: VolumeContext) -> Decision | None:
     if old is None:
         forget = *_past_follows(ctx, former), Record(former, None)
         return _step(ctx, former, disk, reasons.csi.RENAMED, *forget)
-    if old_entry and replaced.has_another_disk(ctx, old_entry, old):
+    if old_entry and replaced.has_another_disk(ctx.want, old_entry, old):
         settled = foreign.decide(_under_former_id(ctx, former, old, old_entry))
         assert settled
         return replace(settled, key=ctx.key)

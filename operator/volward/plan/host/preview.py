@@ -4,6 +4,7 @@ from msgspec.structs import replace
 
 from volward.model.decision import Decision
 from volward.model.ledger import Entry
+from volward.model.volume import Volume
 from volward.plan import reasons
 from volward.plan.context import VolumeContext
 from volward.plan.host import fit
@@ -12,8 +13,7 @@ from volward.plan.rules import fields
 
 def told(ctx: VolumeContext, past: Entry, decision: Decision) -> Decision:
     """Adds the recreate and the growth that the file will ask of this entry's volume."""
-    assert past.disk
-    have = replace(past.disk, constraints=past.applied.constraints)
+    have = as_declared(past)
     want, notes = fields.ignoring(ctx.want, have, ctx.settings.ignore), []
     changes = fit.changes(replace(ctx, entry=past, mode=past.mode), have)
     if changes:
@@ -22,3 +22,9 @@ def told(ctx: VolumeContext, past: Entry, decision: Decision) -> Decision:
         notes.append(f"then {reasons.grows(have, want.capacity_min).text}")
         changes += fields.size_changes(have.sizes, want.sizes)
     return replace(decision, changes=(*decision.changes, *changes), notes=(*decision.notes, *notes))
+
+
+def as_declared(entry: Entry) -> Volume:
+    """The entry's volume, with the constraints that its file had last."""
+    assert entry.disk
+    return replace(entry.disk, constraints=entry.applied.constraints)

@@ -50,7 +50,12 @@ def declared(ctx: VolumeContext, found: tuple[Live, ...], placer: Placer) -> Dec
     if begun := swap.decide(ctx):
         return probe.cleared(ctx, begun)
     entry, (ctx, matches) = ctx.entry, identity.as_found(ctx, found)
-    if entry and ctx.live and not ctx.entry and replaced.has_another_disk(ctx, entry, ctx.live):
+    if (
+        entry
+        and ctx.live
+        and not ctx.entry
+        and replaced.has_another_disk(ctx.want, entry, ctx.live)
+    ):
         return replaced.decide(replace(ctx, entry=entry), entry, ctx.live)
     decision = unprotected.held(ctx, _pick(ctx, matches, placer))
     return probe.cleared(ctx, ineligible.told(ctx, decision))

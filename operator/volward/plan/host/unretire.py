@@ -6,7 +6,6 @@ from volward.model.decision import Decision, Reason
 from volward.model.ledger import Entry, Intent
 from volward.model.live import Unknown
 from volward.model.ops import Record
-from volward.model.volume import Volume
 from volward.plan import reasons
 from volward.plan.context import VolumeContext
 from volward.plan.host import identity, names, preview, retired, undo
@@ -46,7 +45,7 @@ def by_hand(inputs: PlanInputs, entry: Entry) -> Decision:
     if aside is None or isinstance(found, Unknown):
         return ctx.decide("restore", reasons.csi.HIDDEN)
     ctx, matches = identity.as_found(ctx, found)
-    if not spec.settings.paused and fields.fixed_changes(_as_declared(entry), ctx.want):
+    if not spec.settings.paused and fields.fixed_changes(preview.as_declared(entry), ctx.want):
         return ctx.decide("restore", reasons.csi.RESTORE_WOULD_BE_UNDONE)
     if aside.live is None:
         return ctx.decide("restore", reasons.host.retired_is_gone(disk))
@@ -65,9 +64,3 @@ def by_hand(inputs: PlanInputs, entry: Entry) -> Decision:
     intent = Intent("restore", old, new, entry.mode, retired_id=names.retired(old))
     begun = ctx.declared(ctx.entry or ctx.synced(ctx.live)).swap_begun(intent).new_volume_is(disk)
     return ctx.decide("restore", reasons.host.swap(intent), Record(ctx.key, begun))
-
-
-def _as_declared(entry: Entry) -> Volume:
-    """The retired volume, with the constraints that its file had last."""
-    assert entry.disk
-    return replace(entry.disk, constraints=entry.applied.constraints)

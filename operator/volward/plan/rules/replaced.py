@@ -8,17 +8,18 @@ from volward.model.live import Live
 from volward.model.ops import Record, RecordOp, RecordSnapshot
 from volward.model.snapshot import Snapshot
 from volward.model.units import moment
+from volward.model.volume import Volume
 from volward.plan import reasons
 from volward.plan.context import VolumeContext
 from volward.plan.inputs import PlanInputs
 from volward.plan.rules import consent
 
 
-def has_another_disk(ctx: VolumeContext, entry: Entry, live: Live) -> bool:
+def has_another_disk(want: Volume, entry: Entry, live: Live) -> bool:
     """Whether the disk that volward made is no longer the volume's, and no file asked for that."""
     if entry.disk is None or entry.mode != "create" or entry.intent or entry.lost:
         return False
-    is_named_by_the_file = ctx.want.storage[1] == live.volume.storage[1]
+    is_named_by_the_file = want.storage[1] == live.volume.storage[1]
     return not (entry.holds(live.volume) or is_named_by_the_file)
 
 
@@ -28,9 +29,8 @@ def as_a_source(inputs: PlanInputs, live: Live) -> Reason | None:
     keys = [have.key] if have.type == "csi" else inputs.namesakes(have.key)
     for entry in filter(None, map(inputs.ledger.entries.get, keys)):
         spec = inputs.specs.get(entry.key)
-        ctx = VolumeContext.of(inputs, spec, entry) if spec else None
-        ctx = ctx or VolumeContext.without_file(inputs, entry)
-        if entry.node == have.node_id and has_another_disk(ctx, entry, live):
+        want = spec.volume if spec else entry.applied
+        if entry.node == have.node_id and has_another_disk(want, entry, live):
             return reasons.source_was_replaced(entry.key)
     return None
 
@@ -43,7 +43,8 @@ def may_be_made_anew(entry: Entry, live: Live) -> bool:
     """
     is_new_record = 0 < entry.index < live.created_index
     was_registered = entry.disk and entry.disk.capacity and not live.volume.capacity
-    return is_new_record and entry.mode == "create" and not was_registered
+    is_created = entry.mode == "create" and not was_registered
+    return is_new_record and is_created and entry.holds(live.volume)
 
 
 def decide(

@@ -136,8 +136,7 @@ def _last_edit(
     gave = partial(disk_edits.gave_another_disk, knows_first_name=is_imported)
     index, later = split_index(spec.key.id)[1], spec
     for _, commit, old in sorted((*more, *_versions(history, spec)), key=attrgetter("age")):
-        is_its_set = index is not None and old.settings.per_alloc
-        earlier = sets.member(old, index) if index is not None and is_its_set else old
+        earlier = sets.member(old, index) if index is not None and old.settings.per_alloc else old
         if gave(earlier, spec) or gave(earlier, later):
             return commit
         later = earlier

@@ -34,8 +34,11 @@ def earlier_versions(
 
     `tops` are the tree's paths in the repository, and `prefix` makes ledger paths of such paths.
     """
-    trouble = "" if since and repo.is_ancestor(since, revision) else _deepen(repo)
-    span = [f"^{since}"] if since and repo.is_ancestor(since, revision) else []
+    trouble, has_since = "", since and repo.is_ancestor(since, revision)
+    if not has_since:
+        trouble = _deepen(repo)
+        has_since = since and repo.is_ancestor(since, revision)
+    span = [f"^{since}"] if has_since else []
     defaults = {place for top in tops for place in commits.defaults_above(top)}
     linked = [each.path or "." for each in behind.followed.values()] if behind else []
 
@@ -64,13 +67,11 @@ def _before_moves(
     added: dict[str, dict[str, list[str]]] = defaultdict(lambda: defaultdict(list))
     for each in (each for each in changes if not each.blob):
         added[each.commit.id][posixpath.basename(each.path)].append(each.path)
+    if not added:
+        return
     # By their names alone: git would have to fetch every file of a partial clone to see a rename.
     moves: dict[str, dict[str, str]] = defaultdict(dict)
-    for gone in (
-        _log(repo, "--no-walk", "--stdin", "--diff-filter=D", stdin="\n".join(added))
-        if added
-        else ()
-    ):
+    for gone in _log(repo, "--no-walk", "--stdin", "--diff-filter=D", stdin="\n".join(added)):
         namesakes = added[gone.commit.id].get(posixpath.basename(gone.path))
         if namesakes and not read_as(gone.path):
             moves[gone.commit.id][gone.path] = max(namesakes, key=partial(_common_end, gone.path))

@@ -39,9 +39,8 @@ lint: $(VENV)/.test
 	$(BIN)/lint-imports
 
 test-faults: $(VENV)/.test
-	FAULTS=all $(PYTEST) $(SPREAD) -n 3 tests/test_faults.py tests/test_drivers.py tests/test_host_faults.py \
-	  tests/test_snapshot_faults.py tests/test_copy_faults.py tests/test_restart_faults.py \
-	  tests/test_planner_properties.py tests/test_rename_properties.py
+	FAULTS=all $(PYTEST) $(SPREAD) -n 3 tests/agents/test_*_faults.py \
+	  tests/model/test_planner_properties.py tests/model/test_rename_properties.py
 
 test-guards: $(VENV)/.test
 	@$(RUN) tests/guards.py
@@ -63,7 +62,7 @@ test-versions: $(VENV)/.test
 
 test-plugin: $(VENV)/.test
 	$(if $(CSI_SOCKET),,$(error Name the controller's socket: make test-plugin CSI_SOCKET=/run/csi.sock))
-	$(BIN)/pytest -v -m plugin tests/test_plugin.py
+	$(BIN)/pytest -v -m plugin tests/agents/test_plugin.py
 
 bench: $(VENV)/.test
 	@$(RUN) -m bench $(PARTS)

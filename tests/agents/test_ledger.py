@@ -1,0 +1,134 @@
+"""The ledger in Nomad's Variables."""
+
+import json
+from pathlib import Path
+
+import msgspec
+import pytest
+
+from volward.cluster.client import Nomad
+from volward.cluster.ledger import LedgerStore
+from volward.cluster.variables import MAX_BYTES, Variables
+from volward.model.errors import VolwardError
+from volward.model.ledger import Entry
+from volward.model.volume import Key, Volume
+
+
+def store(site):
+    opened = LedgerStore(Variables(Nomad(site.env), "default", site.ns))
+    opened.load()
+    return opened
+
+
+def entry(number, weight=100):
+    volume = Volume(type="csi", id=f"v{number}", parameters={"p": "é" * (weight // 2)})
+    return Entry(Key("csi", "default", volume.id), "create", volume)
+
+
+def keyed(entries):
+    return {each.key: each for each in entries}
+
+
+def test_ten_thousand_long_entries_fit(site):
+    entries = keyed(entry(number, 2000) for number in range(10_000))
+    store(site).save(entries)
+    assert store(site).load().entries == entries
+    site.lose_ledger()
+
+
+def test_entries_that_outgrow_their_shard_move_and_never_come_back_stale(site):
+    ledger = store(site)
+    ledger.save(keyed(entry(number) for number in range(150)))
+    grown = keyed(entry(number, 5000) for number in range(150))
+    ledger.save(grown)
+    assert store(site).load().entries == grown
+    store(site).save(dict.fromkeys(grown))
+    assert store(site).load().entries == {}
+
+
+def test_an_entry_too_large_for_a_variable_is_refused(site):
+    with pytest.raises(VolwardError, match="does not fit"):
+        store(site).save(keyed([entry(0, MAX_BYTES)]))
+    site.csi("large", parameters={"p": "x" * 13_000})
+    site.csi("small")
+    assert "the ledger takes 12,288" in site.apply().expect(2).words("large")
+    assert site.ids() == ["small"]
+
+
+def test_the_largest_volume_that_is_allowed_can_be_recreated(site):
+    for letter in "xyz":
+        site.csi(parameters={"p": letter * 12_000})
+        site.apply().expect(0)
+    assert len(site.retired()) == 2
+
+
+def test_a_writer_that_is_behind_overwrites_nothing(site):
+    first, second = store(site), store(site)
+    first.save(keyed([entry(1)]))
+    with pytest.raises(VolwardError, match="another writer"):
+        second.save(keyed([entry(2)]))
+    assert store(site).load().entries == keyed([entry(1)])
+
+
+@pytest.mark.parametrize("version", [1, 2, 3, 4])
+def test_a_ledger_of_each_format_opens_whole(site, version):
+    recorded = json.loads(
+        (Path(__file__).parents[1] / "ledgers" / f"format-{version}.json").read_text()
+    )
+    for path, items in recorded.items():
+        texts = {
+            key: value if key == "format" else json.dumps(value) for key, value in items.items()
+        }
+        site.cluster.api("PUT", f"var/volward/{site.ns}/{path}", {"Items": texts})
+    ledger = store(site).load()
+    written = [value for key, value in recorded["ledger/0"].items() if key != "format"]
+    assert sorted(
+        json.loads(msgspec.json.encode(list(ledger.entries.values()))), key=str
+    ) == sorted(written, key=str)
+    assert json.loads(msgspec.json.encode(ledger.pin)) == recorded["source"]["source"]
+    jobs = [value for key, value in recorded.get("jobs/0", {}).items() if key != "format"]
+    assert json.loads(msgspec.json.encode(list(ledger.restarts.values()))) == jobs
+    assert msgspec.to_builtins(ledger.freeze) == recorded.get("freeze", {}).get("freeze")
+    assert {each.format for each in ledger.entries.values()} == {version}
+
+
+@pytest.mark.parametrize(
+    ("damage", "cause"),
+    [
+        (lambda items: items | {"format": "5"}, "from a newer volward"),
+        (lambda items: {k: v.replace("{", '{"new":1,', 1) for k, v in items.items()}, "newer"),
+        (lambda items: {"something": "else"}, "damaged"),
+        (lambda items: items | {"format": "2.0"}, "damaged"),
+        (lambda items: {key: value[:40] for key, value in items.items()}, "damaged"),
+    ],
+    ids=["newer", "unknown field", "foreign", "odd format", "cut off"],
+)
+@pytest.mark.parametrize("variable", ["ledger/0", "source"])
+def test_a_damaged_or_newer_ledger_stops_every_write(site, proxy, variable, damage, cause):
+    site.csi()
+    site.apply().expect(0)
+    path = f"volward/{site.ns}/{variable}"
+    site.cluster.api("PUT", f"var/{path}", {"Items": damage(site.variables()[path]["Items"])})
+    site.csi("more")
+    proxy.requests.clear()
+    message = site.apply("--prune").expect(2).err
+    assert cause in message
+    assert path in message
+    assert proxy.writes == []
+
+
+def test_a_lost_ledger_destroys_nothing(site):
+    consent = {"recreate": "discard", "on_remove": "delete", "grace": "1h"}
+    site.csi("gone", volward=consent)
+    for version in "12":
+        site.csi(parameters={"v": version}, volward=consent)
+        site.apply().expect(0)
+    before = site.disks()
+    site.lose_ledger()
+    site.remove("gone")
+    site.csi(parameters={"v": "2"}, volward=consent | {"grace": "0s"})
+    assert site.apply("--prune").expect(0).of("db") == ("none", "in_sync")
+    site.lose_ledger()
+    site.csi(parameters={"v": "3"}, volward=consent | {"grace": "0s"})
+    site.apply("--prune").expect(3)
+    assert site.disks() == before

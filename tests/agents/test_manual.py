@@ -1,0 +1,136 @@
+"""The manual, held against the code."""
+
+import os
+import re
+import signal
+import subprocess
+import sys
+from pathlib import Path
+
+import pytest
+
+from sandbox import demo
+from sandbox.agent import free_ports
+from sandbox.cluster import eventually
+from support.files import GIB
+
+ROOT = Path(__file__).parents[2]
+DOCS = ROOT / "docs"
+
+
+def blocks(page):
+    return re.findall(r"^ *```(\w*)\n(.*?)^ *```", page.read_text(), re.M | re.S)
+
+
+class Reader:
+    """Does what a page says: saves each file, makes each edit, and types each command."""
+
+    def __init__(self, cluster, folder):
+        self.cluster, self.folder, self.loop = cluster, folder, None
+        programs = os.pathsep.join([str(Path(sys.executable).parent), str(cluster.root)])
+        self.env = os.environ | cluster.env | {"PATH": f"{programs}:{os.environ['PATH']}"}
+        for role in ("AUTHOR", "COMMITTER"):
+            self.env |= {f"GIT_{role}_NAME": "volward tests", f"GIT_{role}_EMAIL": "t@a.invalid"}
+        self.env["XDG_CACHE_HOME"] = str(folder / "cache")
+        self.own = {"9464": str(free_ports(1)[0])}  # what stands for the page's examples
+
+    def follow(self, page, then=lambda command: None):
+        for kind, body in blocks(DOCS / page):
+            if kind == "hcl":
+                (self.folder / body.split()[1]).write_text(body)
+            elif kind == "diff":
+                self._edit(self._as_typed(body).splitlines(keepends=True))
+            for line in body.replace("\\\n", "").splitlines() if kind == "sh" else ():
+                self._type(self._as_typed(line))
+                then(line)
+
+    def _as_typed(self, text):
+        for example, own in self.own.items():
+            text = text.replace(example, own)
+        return text
+
+    def _edit(self, lines):
+        old, new = ("".join(e[1:] for e in lines if e[0] != other) for other in "+-")
+        files = (each for each in self.folder.glob("volumes/*") if each.name != "volward.hcl")
+        (file,) = [each for each in files if old in each.read_text()]
+        file.write_text(file.read_text().replace(old, new))
+
+    def _type(self, line):
+        how = {"shell": True, "cwd": self.folder, "env": self.env}
+        if line.startswith("cd "):
+            self.folder /= line[3:]
+        elif line.endswith("&"):
+            self.loop = subprocess.Popen(f"exec {line[:-1]}", **how)
+        else:
+            done = subprocess.run(line, capture_output=True, text=True, **how)
+            assert done.returncode == line.startswith("volward diff"), done
+            self.said = done.stdout
+
+    def disk(self, namespace="default"):
+        volume = self.cluster.get("volume/csi/db", namespace=namespace)
+        return self.cluster.plugins[volume["PluginID"]].disks[volume["ExternalID"]]
+
+    def data(self, namespace="default"):
+        return (self.disk(namespace).folder / "data").read_text()
+
+    def cache(self):
+        (stub,) = [e for e in self.cluster.get("volumes", type="host") if e["Name"] == "cache"]
+        return self.cluster.get(f"volume/host/{stub['ID']}")
+
+
+@pytest.fixture
+def reader(own_cluster, tmp_path):
+    made = Reader(own_cluster(clients=3, plugins=demo.PLUGINS), tmp_path)
+    yield made
+    if made.loop:
+        made.loop.kill()
+        made.loop.wait()
+
+
+def test_the_tour_and_each_how_to_do_what_they_say(reader):
+    cluster = reader.cluster
+    if not cluster.has_host_volumes:
+        pytest.skip("the sandbox of the tour has host volumes")
+    reader.follow("start.md")
+    (reader.disk().folder / "data").write_text("good")
+
+    reader.follow("how-to/grow.md")
+    assert reader.disk().size == 20 * GIB
+    reader.follow("how-to/change-a-parameter.md")
+    assert (reader.data(), len(cluster.plugins["folders"].disks)) == ("good", 1)
+    assert len((reader.disk().folder / "starts").read_text().splitlines()) == 2
+
+    seen = []
+
+    def damage(command):
+        if command.startswith("volward snapshot list"):
+            reader.own["db-20270104-030000-1a2b3c"] = re.search(r"db-\d\S+", reader.said)[0]
+            (reader.disk().folder / "data").write_text("later")
+        seen.extend([reader.data()] if command.startswith("volward status") else [])
+
+    reader.follow("how-to/roll-back.md", damage)
+    assert seen == ["good", "good", "later"]
+    reader.follow("how-to/copy-production-to-staging.md")
+    assert (reader.data("staging"), reader.disk("staging") is reader.disk()) == ("later", False)
+    reader.follow("how-to/move-to-another-plugin.md")
+    assert (reader.data(), cluster.get("volume/csi/db")["PluginID"]) == ("later", "nfs")
+
+    def fill(command):
+        if command.startswith("volward status") and reader.cache()["NodeID"] == first_node:
+            Path(reader.cache()["HostPath"], "data").write_text("cached")
+
+    first_node = cluster.node_id("n1")
+    reader.follow("how-to/retire-a-node.md", fill)
+    assert Path(reader.cache()["HostPath"], "data").read_text() == "cached"
+    assert first_node not in [each["NodeID"] for each in cluster.get("volumes", type="host")]
+
+    reader.loop.send_signal(signal.SIGTERM)
+    reader.loop.wait()
+    cluster.api("DELETE", "job/postgres")
+    eventually(lambda: not cluster.get("volume/csi/db")["WriteAllocs"], "the release")
+    for each in cluster.get("vars", prefix="volward/default/"):
+        cluster.api("DELETE", f"var/{each['Path']}")
+    for each in cluster.get("volumes", type="csi"):
+        cluster.api("DELETE", f"volume/csi/{each['ID']}")
+    reader.follow("how-to/recover-a-cluster.md")
+    assert reader.data() == "later"

@@ -1,0 +1,1 @@
+"""Tests of the pure planner, on the model cluster."""

@@ -1,0 +1,112 @@
+"""The manual, held against the code."""
+
+import re
+import shlex
+from pathlib import Path
+from typing import get_args
+
+import click
+import pytest
+
+from volward.cli import volward
+from volward.daemon.metrics import Metrics
+from volward.daemon.poller import SourcePoller
+from volward.daemon.tracker import StatusTracker
+from volward.manifest import settings
+from volward.model.decision import Action, Cause, Plan, State
+from volward.model.freeze import Freeze
+from volward.model.status import Backup
+
+ROOT = Path(__file__).parents[2]
+DOCS = ROOT / "docs"
+PAGES = [ROOT / "README.md", ROOT / "CHANGELOG.md", *sorted(DOCS.rglob("*.md"))]
+each_page = pytest.mark.parametrize("page", PAGES, ids=lambda page: page.stem)
+
+
+def section(title):
+    text = (DOCS / "reference.md").read_text()
+    return re.search(rf"^## {title}\n(.*?)(?=^## |\Z)", text, re.M | re.S)[1]
+
+
+def cells(text, column):
+    """What is in backticks, in that column of each table."""
+    rows = re.sub(r"^\|.*\n\|---.*\n", "", text, flags=re.M).splitlines()
+    found = (row.split("|")[column + 1] for row in rows if row.startswith("|"))
+    return [word for cell in found for word in re.findall("`([^`]+)`", cell)]
+
+
+def commands(group=volward, path=()):
+    for name, command in group.commands.items():
+        if command.hidden:
+            continue
+        if isinstance(command, click.Group):
+            yield from commands(command, (*path, name))
+        else:
+            yield " ".join((*path, name)), command
+
+
+def flags():
+    every = (each for _, command in commands() for each in command.params)
+    return [each for each in every if isinstance(each, click.Option) and not each.hidden]
+
+
+def blocks(page):
+    return re.findall(r"^ *```(\w*)\n(.*?)^ *```", page.read_text(), re.M | re.S)
+
+
+def test_the_reference_has_each_setting_and_no_other():
+    listed = {each.split()[0] for each in cells(section("Settings"), 0)}
+    assert listed == {*settings.NAMES, "environment"}
+
+
+def test_the_reference_has_each_command_and_no_other():
+    listed = {re.match("[a-z ]+", each)[0].strip() for each in cells(section("Commands"), 0)}
+    assert listed - {"completion bash", "zsh", "fish"} == dict(commands()).keys() - {"completion"}
+
+
+def test_the_reference_has_each_flag_with_its_default_and_no_other():
+    text = section("Flags")
+    assert set(re.findall("`(--[a-z-]+)", text)) == {each.opts[0] for each in flags()}
+    for name, default in re.findall(r"^\| `(--[a-z-]+)` \| `?([\w]+)`? \|", text, re.M):
+        own = {str(each.default) for each in flags() if each.opts[0] == name}
+        assert default in own or default in ("off", "info"), name
+
+
+def test_the_reference_has_each_action_state_and_cause_and_no_other():
+    text, _, causes = section("The JSON plan").partition("| A `cause` says")
+    plain = re.sub(r"\(.*?\)", "", "| A" + causes)
+    assert set(cells(plain, 1)) == set(get_args(Cause)) - {""}
+    for key, words in (("action", Action), ("state", State)):
+        (row,) = re.findall(rf"^\| `{key}` .*", text, re.M)
+        assert set(cells(row, 1)) == set(get_args(words))
+
+
+def test_the_reference_has_each_metric_and_no_other():
+    tracker, poller = StatusTracker("a", dry_run=False), SourcePoller(None, 1, None)
+    tracker.take_over(None)
+    tracker.post(Plan(freeze=Freeze("a", "", 0)), None, "")
+    tracker.note_backup(Backup("state"))
+    every = (each.name for each in Metrics(tracker, poller).registry.collect())
+    exported = {name.removeprefix("volward_") for name in every if name.startswith("volward_")}
+    names = (re.match(r"\w*", each)[0] for each in cells(section("Metrics"), 0))
+    assert {name.removesuffix("_total") for name in names if name} == exported
+
+
+@each_page
+def test_each_link_leads_somewhere(page):
+    for target, anchor in re.findall(r"\]\((?!https?:)([^)#]*)#?([^)]*)\)", page.read_text()):
+        linked = page.parent / target if target else page
+        assert linked.exists(), target
+        titles = re.findall("^#+ (.*)", linked.read_text(), re.M) if anchor else ()
+        anchors = {re.sub(r"[^\w -]", "", title.lower()).replace(" ", "-") for title in titles}
+        assert not anchor or anchor in anchors, f"{target}#{anchor}"
+
+
+@each_page
+def test_each_command_line_is_one_that_volward_takes(page):
+    text = "\n".join(body for kind, body in blocks(page) if kind == "sh").replace("\\\n", "")
+    for line in re.findall(r"(?:^|&& |\| |… ) *volward ([^&|>#\n]*)", text, re.M):
+        command, words = volward, shlex.split(line.removesuffix(" 2"))
+        while isinstance(command, click.Group):
+            command = command.commands[words.pop(0)]
+        command.make_context("volward", words)

@@ -1,0 +1,148 @@
+"""The files in deploy/."""
+
+import json
+import os
+import re
+import shutil
+import subprocess
+import sys
+from pathlib import Path
+
+import pytest
+
+from sandbox import binary
+from support.command import git
+from support.repository import Offline, Repository
+from volward.source.git import GitError
+from volward.source.remote import Access, Remote
+
+ROOT = Path(__file__).parents[2]
+DEPLOY = ROOT / "deploy"
+
+
+@pytest.fixture
+def volward_on_path(monkeypatch):
+    monkeypatch.setenv("PATH", f"{Path(sys.executable).parent}:{os.environ['PATH']}")
+
+
+def parsed(file, variables):
+    flags = [f"-var={name}={value}" for name, value in variables.items()]
+    command = [binary.nomad(), "job", "run", "-output", *flags, DEPLOY / file]
+    return json.loads(subprocess.run(command, capture_output=True, check=True).stdout)["Job"]
+
+
+def environment_of(file, **variables):
+    return parsed(file, {"repository": "ops.git"} | variables)["TaskGroups"][0]["Tasks"][0]["Env"]
+
+
+def without_its_driver(file, variables):
+    """The job as Nomad parses it, less what must differ between a container and a process."""
+    job = parsed(file, variables)
+    (task,) = job["TaskGroups"][0]["Tasks"]
+    del task["Driver"], task["User"], task["Env"]["VOLWARD_LISTEN"]
+    task["Config"] = task["Config"]["args"]
+    return job
+
+
+def variables_of(file):
+    return set(re.findall(r'^variable "(\w+)"', (DEPLOY / file).read_text(), re.M))
+
+
+def test_the_two_job_files_differ_in_their_driver_alone():
+    docker, plain = "volward.nomad.hcl", "volward-exec.nomad.hcl"
+    shared = variables_of(docker) - {"image"}
+    assert shared == variables_of(plain) - {"command", "user"}
+    every = {name: name for name in shared} | {
+        "port": 1,
+        "prune": "true",
+        "settings": '{ A = "b" }',
+    }
+    for variables in ({"repository": "ops.git"}, every):
+        assert without_its_driver(docker, variables) == without_its_driver(plain, variables)
+
+
+def test_each_name_has_a_job_a_service_and_a_variable_of_its_own():
+    for name, job_id in {"default": "volward", "shop": "volward-shop"}.items():
+        job = parsed("volward.nomad.hcl", {"repository": "ops.git", "name": name})
+        (group,) = job["TaskGroups"]
+        (task,) = group["Tasks"]
+        assert {job["ID"], job["Name"], group["Services"][0]["Name"]} == {job_id}
+        assert task["Env"]["VOLWARD_NAME"] == name
+        templates = "".join(each["EmbeddedTmpl"] for each in task["Templates"])
+        assert set(re.findall(r'"nomad/jobs/(.*?)"', templates)) == {job_id}
+
+
+def test_neither_the_job_nor_a_workflow_prunes_until_it_is_told_to():
+    assert environment_of("volward.nomad.hcl")["VOLWARD_PRUNE"] == "false"
+    assert environment_of("volward.nomad.hcl", prune="true")["VOLWARD_PRUNE"] == "true"
+    older = environment_of("volward.nomad.hcl", settings='{ VOLWARD_PRUNE = "true" }')
+    assert older["VOLWARD_PRUNE"] == "true"
+    for workflow in (DEPLOY / "workflows").iterdir():
+        assert "--prune" not in workflow.read_text()
+
+
+@pytest.mark.parametrize("job", ["volward.nomad.hcl", "volward-exec.nomad.hcl"])
+def test_the_job_takes_an_environment(job):
+    assert environment_of(job, environment="prod")["VOLWARD_ENVIRONMENT"] == "prod"
+
+
+def test_the_job_runs_no_copy_job_until_it_is_given_an_image():
+    assert environment_of("volward.nomad.hcl")["VOLWARD_COPY_IMAGE"] == ""
+    assert environment_of("volward.nomad.hcl", copy_image="i:1")["VOLWARD_COPY_IMAGE"] == "i:1"
+
+
+def test_the_docker_job_can_check_a_signature_with_no_temporary_folder_in_its_root(
+    tmp_path, monkeypatch
+):
+    repo, key, signers = Repository(Offline(tmp_path)), tmp_path / "key", tmp_path / "signers"
+    subprocess.run(["ssh-keygen", "-q", "-t", "ed25519", "-N", "", "-f", key], check=True)
+    signers.write_text(f"* {key.with_suffix('.pub').read_text()}")
+    settings = ("commit.gpgsign=true", "gpg.format=ssh", f"user.signingkey={key}")
+    signed = repo.push("Signed", *(word for setting in settings for word in ("-c", setting)))
+    access = Access(allowed_signers=str(signers))
+    remote = Remote(repo.url, "main", ".", tmp_path / "cache", access)
+    folder = environment_of("volward.nomad.hcl")["TMPDIR"]
+
+    monkeypatch.setenv("TMPDIR", str(tmp_path / "absent"))
+    with pytest.raises(GitError, match="not signed"):
+        remote.fetch()
+    monkeypatch.setenv("TMPDIR", folder.replace("${NOMAD_TASK_DIR}", str(tmp_path)))
+    remote.fetch()
+    assert remote.tree().revision == signed
+
+
+@pytest.mark.parametrize(
+    "workflow",
+    ["deploy/workflows/github.yml", "deploy/workflows/forgejo.yml", ".github/workflows/image.yml"],
+)
+def test_actionlint_accepts_the_workflow(workflow):
+    actionlint = binary.from_conda_forge("actionlint", "1.7.12")
+    done = subprocess.run([actionlint, ROOT / workflow], capture_output=True, text=True)
+    assert (done.returncode, done.stdout) == (0, "")
+
+
+@pytest.mark.skipif(not shutil.which("promtool"), reason="conda-forge's Prometheus lacks promtool")
+def test_the_alerts_on_snapshots_fire_when_they_should():
+    command = ["promtool", "test", "rules", ROOT / "tests/alerts.test.yml"]
+    done = subprocess.run(command, capture_output=True, text=True)
+    assert done.returncode == 0, done.stdout + done.stderr
+
+
+def test_make_image_builds_the_image_that_the_job_runs_by_default():
+    command = ["make", "--silent", "image", "BUILDER=echo"]
+    said = subprocess.run(command, cwd=ROOT, capture_output=True, text=True, check=True).stdout
+    (task,) = parsed("volward.nomad.hcl", {"repository": "ops.git"})["TaskGroups"][0]["Tasks"]
+    assert said == f"build -f deploy/Dockerfile -t {task['Config']['image']} .\n"
+
+
+def test_the_pre_commit_hook_judges_what_is_staged(tmp_path, volward_on_path):
+    git(tmp_path, "init", "-q")
+    shutil.copy(DEPLOY / "hooks/pre-commit", tmp_path / ".git/hooks")
+    good = (ROOT / "manifests/kafka/log.hcl").read_text()
+    (tmp_path / "db.hcl").write_text(good.replace("capacity_min", "capacty_min"))
+    git(tmp_path, "add", ".")
+    (tmp_path / "db.hcl").write_text(good)
+    with pytest.raises(subprocess.CalledProcessError) as refused:
+        git(tmp_path, "commit", "-m", "Add")
+    assert "db.hcl:6:1: error" in refused.value.stderr
+    git(tmp_path, "commit", "-am", "Add")

@@ -16,7 +16,7 @@ from support import stories
 from support.command import finish
 from support.proxy import DROP, Proxy
 from support.trial import EVERY_TRIAL
-from volward.cluster.locks import TTL
+from volward.state.locks import TTL
 
 pytestmark = pytest.mark.usefixtures("files_at_rest")
 

@@ -4,8 +4,6 @@ import threading
 
 import pytest
 
-from volward.cluster import offers
-from volward.cluster import status as status_store
 from volward.cluster.client import Nomad
 from volward.cluster.variables import Variables
 from volward.daemon.handover import Handover
@@ -13,6 +11,8 @@ from volward.daemon.poller import SourcePoller
 from volward.model.status import Status
 from volward.source.git import GitError
 from volward.source.remote import RejectedError
+from volward.state import offers
+from volward.state import status as status_store
 
 
 class Source:

@@ -14,11 +14,11 @@ from support.repository import Repository
 from support.service import RESTARTS
 from support.site import Site
 from support.trial import KILL, Trial, try_each
-from volward.cluster import history
 from volward.cluster.client import Nomad
 from volward.cluster.variables import Variables
 from volward.model.history import Event
 from volward.model.volume import Key
+from volward.state import history
 
 pytestmark = pytest.mark.usefixtures("files_at_rest")
 ONE, TWO = {"tier": "1"}, {"tier": "2"}

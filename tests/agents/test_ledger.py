@@ -7,11 +7,11 @@ import msgspec
 import pytest
 
 from volward.cluster.client import Nomad
-from volward.cluster.ledger import LedgerStore
 from volward.cluster.variables import MAX_BYTES, Variables
 from volward.model.errors import VolwardError
 from volward.model.ledger import Entry
 from volward.model.volume import Key, Volume
+from volward.state.ledger import LedgerStore
 
 
 def store(site):

@@ -11,7 +11,6 @@ from support.command import finish
 from volward.cluster import volumes
 from volward.cluster.client import Nomad
 from volward.cluster.errors import NomadError
-from volward.cluster.locks import Lease
 from volward.cluster.observe import Observer
 from volward.cluster.plugins import read_plugin
 from volward.cluster.usage import UsageReader
@@ -19,6 +18,7 @@ from volward.cluster.variables import Variables
 from volward.model.errors import Fault
 from volward.model.live import Unknown
 from volward.model.volume import Key, Volume
+from volward.state.locks import Lease
 
 GO_404 = (404, b"404 page not found\n")
 APACHE_502 = (

@@ -6,10 +6,10 @@ import subprocess
 from support import command
 from support.model import Model, spec
 from volward.cluster.client import Nomad
-from volward.cluster.ledger import LedgerStore
 from volward.cluster.variables import Variables
-from volward.model import export
 from volward.model.ledger import Intent, Ledger
+from volward.state import export
+from volward.state.ledger import LedgerStore
 
 V1, V2 = {"v": "1"}, {"v": "2"}
 

@@ -18,9 +18,9 @@ from support.files import HOUR, hcl
 from support.repository import Repository
 from support.site import Site
 from volward.cluster.client import Nomad
-from volward.cluster.ledger import LedgerStore
 from volward.cluster.variables import MAX_BYTES, Variables
 from volward.model.snapshot import Snapshot
+from volward.state.ledger import LedgerStore
 
 DUE = 1000
 ROUNDS = 3

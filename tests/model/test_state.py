@@ -7,9 +7,9 @@ from msgspec.structs import replace
 
 from support import command
 from support.model import Model, spec
-from volward.model import export
 from volward.model.ledger import Ledger
 from volward.plan.csi import reregister
+from volward.state import export
 
 V1, V2 = {"v": "1"}, {"v": "2"}
 

@@ -6,7 +6,6 @@ import pytest
 from click import unstyle
 from markdown_it import MarkdownIt
 
-from volward.cluster import status as status_store
 from volward.model.decision import Change, Decision, Plan
 from volward.model.ledger import Ledger
 from volward.model.spec import Problem
@@ -14,6 +13,7 @@ from volward.model.status import Row, Status
 from volward.model.units import size
 from volward.model.volume import Key
 from volward.report import data, markdown, text
+from volward.state import status as status_store
 
 
 def decision(name, action="create", state="ready", **more):

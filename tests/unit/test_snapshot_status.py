@@ -9,7 +9,6 @@ from prometheus_client import generate_latest
 from prometheus_client.parser import text_string_to_metric_families
 
 from support.files import HOUR
-from volward.cluster import status as status_store
 from volward.cluster.variables import MAX_BYTES
 from volward.daemon.metrics import Metrics
 from volward.daemon.tracker import StatusTracker
@@ -18,6 +17,7 @@ from volward.model.snapshot import Standing
 from volward.model.status import Row, Status
 from volward.model.volume import Key
 from volward.report import text
+from volward.state import status as status_store
 
 NOW = 1_800_000_000.0
 

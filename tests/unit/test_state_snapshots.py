@@ -8,10 +8,10 @@ from msgspec.structs import replace
 
 from agents.test_state import edited, model_export
 from support import command
-from volward.model import export
 from volward.model.ledger import Ledger
 from volward.model.snapshot import Catalog, Snapshot
 from volward.model.volume import Key
+from volward.state import export
 
 pytestmark = pytest.mark.usefixtures("files_at_rest")
 READY = Snapshot(

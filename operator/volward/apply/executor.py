@@ -13,7 +13,6 @@ from typing import NamedTuple
 
 from volward.apply.steps import SLOW_AFTER, Outcome, Steps
 from volward.cluster.client import Nomad
-from volward.cluster.ledger import LedgerStore
 from volward.cluster.usage import UsageReader
 from volward.model.decision import Decision, Plan
 from volward.model.errors import VolwardError
@@ -42,6 +41,7 @@ from volward.model.ops import (
 from volward.model.secrets import SecretResolver
 from volward.model.units import Clock
 from volward.model.volume import STAGING_PREFIX, Key
+from volward.state.ledger import LedgerStore
 
 
 class _Lane(NamedTuple):

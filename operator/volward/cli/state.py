@@ -12,8 +12,8 @@ from volward.cli.options import flag
 from volward.model.errors import VolwardError
 
 if TYPE_CHECKING:
-    from volward.model.export import Merged
     from volward.model.ledger import Entry
+    from volward.state.export import Merged
 
 
 @click.group()
@@ -58,9 +58,9 @@ def import_(file: str, form: str, lock_wait: float, **flags: Any) -> None:
     Nothing is overwritten. The next pass registers the disks again.
     """
     from volward.commands import ledger_choice, state
-    from volward.model.export import MAX_BYTES, BadExportError, parse
     from volward.report import data, phrases
     from volward.report.snapshots import fields
+    from volward.state.export import MAX_BYTES, BadExportError, parse
 
     label = "standard input" if file == "-" else phrases.printable(file)
     try:

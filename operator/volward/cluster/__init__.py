@@ -1,1 +1,1 @@
-"""Nomad: reaching it, reading it, writing to it, and what volward keeps in it."""
+"""Nomad: reaching it, reading it, and writing to it."""

@@ -11,7 +11,7 @@ from volward.checks import snapshots
 from volward.checks.audit import Finding
 from volward.checks.audit import audit as find
 from volward.checks.backup import unsaved
-from volward.cluster import status, volumes
+from volward.cluster import volumes
 from volward.cluster.errors import NomadError
 from volward.cluster.observe import NEEDS_NEWER
 from volward.cluster.plugins import read_plugin
@@ -29,6 +29,7 @@ from volward.plan import sets
 from volward.plan.inputs import PlanInputs
 from volward.reconcile.state import StateReader
 from volward.source.tree import Tree
+from volward.state import status
 
 _TYPES: tuple[VolumeType, ...] = ("csi", "host")
 

@@ -4,11 +4,11 @@ from contextlib import suppress
 
 from msgspec.structs import replace
 
-from volward.cluster import status
 from volward.model.decision import REMOVALS, Plan
 from volward.model.errors import VolwardError
 from volward.model.spec import Problem
 from volward.reconcile.state import StateReader
+from volward.state import status
 
 _LOOP_DOES_NOT_PRUNE = (
     "file removed; pruning is off in the loop, which will not carry out this plan's removals. "

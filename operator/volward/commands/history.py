@@ -3,8 +3,6 @@
 import dataclasses
 from contextlib import suppress
 
-from volward.cluster import status
-from volward.cluster.history import HistoryStore
 from volward.model import history
 from volward.model.errors import VolwardError
 from volward.model.history import Event
@@ -16,6 +14,8 @@ from volward.reconcile.state import StateReader
 from volward.report import volume
 from volward.report.volume import Detail
 from volward.source.tree import Tree
+from volward.state import status
+from volward.state.history import HistoryStore
 
 
 def events(reader: StateReader, name: str) -> list[Event]:

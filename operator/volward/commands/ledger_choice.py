@@ -10,8 +10,8 @@ from volward.cluster.client import Nomad, in_parallel
 from volward.cluster.errors import NomadError
 from volward.cluster.variables import ROOT, Variables
 from volward.model.errors import Fault, VolwardError
-from volward.model.export import Export
 from volward.plan import reasons
+from volward.state.export import Export
 
 _NAME = "[A-Za-z0-9_-]{1,64}"
 _UNDER_A_NAME = re.compile(f"{ROOT}/({_NAME})/(.*)")

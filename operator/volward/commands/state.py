@@ -6,13 +6,13 @@ from contextlib import contextmanager
 from msgspec.structs import replace
 
 from volward.cluster.errors import NomadError
-from volward.cluster.locks import Lease
 from volward.model.errors import Fault, VolwardError
-from volward.model.export import Export, Merged, MergedSnapshot, merge, merge_snapshots, to_compare
 from volward.model.ledger import Entry, Ledger
 from volward.model.usage import set_of
 from volward.model.volume import Key
 from volward.reconcile.state import StateReader
+from volward.state.export import Export, Merged, MergedSnapshot, merge, merge_snapshots, to_compare
+from volward.state.locks import Lease
 
 
 def export(reader: StateReader) -> tuple[Export, bool]:

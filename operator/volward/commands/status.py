@@ -6,13 +6,13 @@ from pathlib import Path
 
 from msgspec.structs import replace
 
-from volward.cluster import status as store
 from volward.cluster.variables import Variables
 from volward.model.decision import Exit
 from volward.model.errors import VolwardError
 from volward.model.status import Status
 from volward.reconcile.state import StateReader
 from volward.source import git
+from volward.state import status as store
 
 
 def commit_of(revision: str) -> str:

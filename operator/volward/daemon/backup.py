@@ -11,15 +11,15 @@ from collections.abc import Callable
 
 from msgspec.structs import replace
 
-from volward.cluster.ledger import LedgerStore
 from volward.cluster.variables import Variables
 from volward.log import log
 from volward.model.errors import VolwardError, describe
-from volward.model.export import BadExportError, Export, merge, merge_snapshots, parse
 from volward.model.live import ClusterState
 from volward.model.status import Backup
 from volward.source.branch import Branch, Tip
 from volward.source.tree import valid_text
+from volward.state.export import BadExportError, Export, merge, merge_snapshots, parse
+from volward.state.ledger import LedgerStore
 
 FIRST_RETRY = 1.0  # it doubles up to the interval
 CHECK_EVERY = 600.0  # with no change, in case the branch was deleted

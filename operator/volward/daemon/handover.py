@@ -8,12 +8,12 @@ offer it stays, so nothing changes while no copy can read the source.
 import threading
 from collections.abc import Callable
 
-from volward.cluster import offers
-from volward.cluster import status as status_store
 from volward.cluster.variables import Variables
 from volward.daemon.poller import SourcePoller
 from volward.log import log
 from volward.model.errors import VolwardError
+from volward.state import offers
+from volward.state import status as status_store
 
 HEAD_START = 5.0  # for the other copies, before one that cannot read the source seeks the lease
 _MIN_PAUSE, _MAX_PAUSE = 1.0, 30.0  # between a standby's attempts

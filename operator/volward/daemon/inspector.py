@@ -3,7 +3,6 @@
 import threading
 
 from volward.cluster.client import Nomad
-from volward.cluster.history import HistoryStore
 from volward.model.errors import VolwardError
 from volward.model.history import Event
 from volward.model.spec import Desired
@@ -13,6 +12,7 @@ from volward.plan.inputs import PlanInputs
 from volward.reconcile.reconciler import Reconciler
 from volward.reconcile.state import Options, StateReader
 from volward.report import volume
+from volward.state.history import HistoryStore
 
 
 class Inspector:

@@ -13,10 +13,8 @@ from functools import partial
 
 from msgspec.structs import replace
 
-from volward.cluster import status as status_store
 from volward.cluster import viewers, watch
 from volward.cluster.client import Nomad
-from volward.cluster.locks import Lease
 from volward.cluster.variables import Variables
 from volward.daemon import threads
 from volward.daemon.access import Access
@@ -42,6 +40,8 @@ from volward.reconcile.state import Options, StateReader
 from volward.source.branch import Branch
 from volward.source.git import GitError
 from volward.source.tree import NO_FILES, Tree, valid_text
+from volward.state import status as status_store
+from volward.state.locks import Lease
 
 RETRY_PASS = 2.0  # after a pass that could not be made, or whose status could not be written
 LAST_BACKUP_WITHIN = 3.0  # at the end of a term

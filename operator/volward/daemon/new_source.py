@@ -3,13 +3,13 @@
 import time
 from typing import NamedTuple
 
-from volward.cluster import starts
 from volward.cluster.variables import Variables
 from volward.log import log
 from volward.model.decision import Plan
 from volward.model.errors import VolwardError
 from volward.plan.inputs import PlanInputs
 from volward.source.tree import Tree
+from volward.state import starts
 
 LAPSES_AFTER = 3600.0  # long enough for a system job to be rolled out to every client
 _ADVICE = "remove the flag; to accept a new source, run volward apply --new-source"

@@ -4,10 +4,10 @@ import threading
 from collections.abc import Callable
 from contextlib import suppress
 
-from volward.cluster import status as status_store
 from volward.cluster.variables import Variables
 from volward.model.errors import VolwardError
 from volward.model.status import Status
+from volward.state import status as status_store
 
 
 class StatusPublisher:

@@ -4,12 +4,12 @@ import math
 import threading
 import time
 
-from volward.cluster import status as status_store
-from volward.cluster.ledger import LedgerStore
 from volward.cluster.variables import Variables
 from volward.model.decision import Exit
 from volward.model.errors import VolwardError
 from volward.model.status import Status
+from volward.state import status as status_store
+from volward.state.ledger import LedgerStore
 
 _FRESH_FOR = 2.0
 

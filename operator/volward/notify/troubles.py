@@ -6,11 +6,11 @@ from typing import Literal, NamedTuple
 from msgspec import Struct
 from msgspec.structs import replace
 
-from volward.cluster.shards import Format, Shards
 from volward.cluster.variables import Variables
 from volward.model.decision import Plan
 from volward.model.volume import digest
 from volward.report import phrases
+from volward.state.shards import Format, Shards
 
 
 class Trouble(Struct, frozen=True, omit_defaults=True):

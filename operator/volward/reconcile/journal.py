@@ -6,7 +6,6 @@ from itertools import groupby
 
 from msgspec.structs import replace
 
-from volward.cluster.history import HistoryStore
 from volward.log import log
 from volward.model.decision import Plan
 from volward.model.errors import VolwardError
@@ -16,6 +15,7 @@ from volward.plan import history
 from volward.plan.inputs import PlanInputs
 from volward.reconcile.state import StateReader
 from volward.source.tree import Tree
+from volward.state.history import HistoryStore
 
 _MOST_SEARCHES = 20  # each is a git process
 # An edit of these need not touch the line that has the key.

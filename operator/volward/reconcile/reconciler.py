@@ -13,7 +13,6 @@ from tenacity import Retrying, retry_if_exception_type, wait_fixed
 
 from volward.apply.executor import Executor, LeaseLostError
 from volward.apply.steps import SLOW_AFTER
-from volward.cluster.locks import Lease
 from volward.cluster.variables import TAKEOVER
 from volward.model.decision import Decision, Plan
 from volward.model.errors import Fault, VolwardError
@@ -28,6 +27,7 @@ from volward.reconcile.retries import Retries
 from volward.reconcile.state import StateReader
 from volward.reconcile.summary import Summary
 from volward.source.tree import Tree
+from volward.state.locks import Lease
 
 STOP_WITHIN = 8.0
 AWAIT_OTHERS = 10.0  # for a call that another process has sent

@@ -9,14 +9,11 @@ from msgspec.structs import replace
 
 from volward.checks import environments
 from volward.cluster import jobs
-from volward.cluster.calls import CallStore
 from volward.cluster.client import Nomad
 from volward.cluster.copy_runs import CopyRunReader
 from volward.cluster.errors import NomadError
-from volward.cluster.ledger import LedgerStore
 from volward.cluster.lost_claims import LostClaimReader
 from volward.cluster.observe import Observer
-from volward.cluster.secrets import SecretReader
 from volward.cluster.variables import Variables
 from volward.cluster.volumes import backing
 from volward.manifest.hidden import HiddenFiles
@@ -38,6 +35,9 @@ from volward.reconcile.last_versions import LastVersions
 from volward.reconcile.scope import Scope
 from volward.reconcile.unrecorded_edits import Found, UnrecordedEdits
 from volward.source.tree import NO_FILES, Tree
+from volward.state.calls import CallStore
+from volward.state.ledger import LedgerStore
+from volward.state.secrets import SecretReader
 
 
 @dataclass(frozen=True)

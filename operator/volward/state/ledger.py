@@ -8,14 +8,14 @@ import msgspec
 from msgspec.structs import replace
 
 from volward.cluster.client import in_parallel
-from volward.cluster.freeze import FreezeStore
-from volward.cluster.shards import DamagedError, Format, Shards
 from volward.cluster.variables import ROOT, Variables
 from volward.model.copy_job import JobKey
 from volward.model.ledger import Entry, Ledger, Pin
 from volward.model.restart import Restart
 from volward.model.snapshot import Catalog, Snapshot
 from volward.model.volume import Key
+from volward.state.freeze import FreezeStore
+from volward.state.shards import DamagedError, Format, Shards
 
 FORMAT = 4  # the newest. Each Variable is written in the oldest that holds its content
 SNAPSHOT_FORMAT = 1

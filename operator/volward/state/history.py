@@ -6,10 +6,10 @@ from collections.abc import Iterator, Mapping, Sequence
 import msgspec
 
 from volward.cluster.client import in_parallel
-from volward.cluster.shards import Format, Shards
 from volward.cluster.variables import Variables
 from volward.model.history import Begun, Event
 from volward.model.volume import Key, digest
+from volward.state.shards import Format, Shards
 
 FORMAT = 1
 PAGES = 100

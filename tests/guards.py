@@ -63,6 +63,8 @@ GUARDS = {
     "one-source-to-clone": ("False", "host_move: clone"),
     # The ledger
     "check-and-set": ("None", "ledger: behind"),
+    "pending-part-is-kept": ("False", "large_records: another_writers"),
+    "used-part-is-kept": ("not is_pending", "large_records: killed"),
     "damaged-ledger": ("False", "ledger: damaged"),
     "forbidden-ledger-is-not-empty": ("False", "claims: cannot_see_is_not"),
     "vanished-ledger-is-an-error": ("False", "delete_preconditions: vanishes"),

@@ -70,7 +70,7 @@ def test_what_the_cli_made_is_adopted_without_a_volume_write(site, proxy):
     assert site.apply().expect(0).of("db") == ("none", "in_sync")
     assert proxy.volume_writes == []
     shard = site.variables()[f"volward/{site.ns}/ledger/0"]["Items"]
-    assert shard["format"] == "1"
+    assert shard["format"] == "5"
     assert site.disk().id in shard[f"csi {site.ns}/db"]
 
 

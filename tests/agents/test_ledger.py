@@ -7,7 +7,7 @@ import msgspec
 import pytest
 
 from volward.cluster.client import Nomad
-from volward.cluster.variables import MAX_BYTES, Variables
+from volward.cluster.variables import Variables
 from volward.model.errors import VolwardError
 from volward.model.ledger import Entry
 from volward.model.volume import Key, Volume
@@ -46,9 +46,7 @@ def test_entries_that_outgrow_their_shard_move_and_never_come_back_stale(site):
     assert store(site).load().entries == {}
 
 
-def test_an_entry_too_large_for_a_variable_is_refused(site):
-    with pytest.raises(VolwardError, match="does not fit"):
-        store(site).save(keyed([entry(0, MAX_BYTES)]))
+def test_a_definition_that_is_too_large_is_refused(site):
     site.csi("large", parameters={"p": "x" * 13_000})
     site.csi("small")
     assert "the ledger takes 12,288" in site.apply().expect(2).words("large")
@@ -89,13 +87,12 @@ def test_a_ledger_of_each_format_opens_whole(site, version):
     jobs = [value for key, value in recorded.get("jobs/0", {}).items() if key != "format"]
     assert json.loads(msgspec.json.encode(list(ledger.restarts.values()))) == jobs
     assert msgspec.to_builtins(ledger.freeze) == recorded.get("freeze", {}).get("freeze")
-    assert {each.format for each in ledger.entries.values()} == {version}
 
 
 @pytest.mark.parametrize(
     ("damage", "cause"),
     [
-        (lambda items: items | {"format": "5"}, "from a newer volward"),
+        (lambda items: items | {"format": "6"}, "from a newer volward"),
         (lambda items: {k: v.replace("{", '{"new":1,', 1) for k, v in items.items()}, "newer"),
         (lambda items: {"something": "else"}, "damaged"),
         (lambda items: items | {"format": "2.0"}, "damaged"),

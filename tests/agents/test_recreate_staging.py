@@ -41,12 +41,6 @@ def given_up(site):
     return [each["id"] for each in listed if each["cause"] == "attempt"]
 
 
-def formats(site):
-    return {
-        each["Items"]["format"] for path, each in site.variables().items() if "/ledger/" in path
-    }
-
-
 def write(disk, text):
     (disk.folder / "marker").write_text(text)
 
@@ -61,10 +55,10 @@ def test_while_it_copies_the_old_disk_keeps_its_id_and_others_go_on(site, old, g
     told = [result["db"][key] for key in ("action", "state", "cause", "data")]
     assert told == ["recreate", "waiting", "copying", "copied"]
     assert site.diff().expect(1)["db"]["cause"] == "copying"
-    assert (site.ids(), site.disk(), formats(site)) == (["db", "other"], old, {"2"})
+    assert (site.ids(), site.disk()) == (["db", "other"], old)
     gate.set()
     assert site.apply().expect(0).of("db") == ("recreate", "done")
-    assert (site.disk().parameters, site.has_data(), formats(site)) == (SSD, True, {"1"})
+    assert (site.disk().parameters, site.has_data()) == (SSD, True)
 
 
 @pytest.mark.parametrize("habit", [{"copy_calls": 2}, {"copy_seconds": 2, "deadline": 0.1}])
@@ -81,7 +75,7 @@ def test_a_parameter_that_is_refused_as_internal_fails_and_takes_nothing_away(si
     assert (site.ids(), site.disk()) == (["db"], old)
     site.csi(parameters=HDD)
     site.apply().expect(0)
-    assert (site.disks(), given_up(site), formats(site)) == ([old], [], {"1"})
+    assert (site.disks(), given_up(site)) == ([old], [])
 
 
 def test_one_that_is_refused_as_aborted_is_blocked_after_the_copy_timeout(site, old, driver):

@@ -81,7 +81,7 @@ def test_an_import_brings_back_every_disk_and_sends_the_secrets_again(site):
     sent = {call.disk: dict(call.request.secrets) for call in calls}
     assert sent[old.name] == sent[new.name] == {"literal": "canary-1", "reference": "canary-2"}
     assert site.diff().expect(0).of("db") == ("none", "in_sync")
-    assert site.variables()[f"volward/{site.ns}/ledger/0"]["Items"]["format"] == "1"
+    assert site.variables()[f"volward/{site.ns}/ledger/0"]["Items"]["format"] == "5"
     site.run("retired", "purge", "db").expect(0)
     assert (old in site.disks(), site.has_data()) == (False, True)
 

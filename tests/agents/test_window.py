@@ -18,10 +18,6 @@ def file(name="db", window=NIGHTLY, **fields):
     return spec(name, settings={"window": window, "on_remove": "delete"}, **fields)
 
 
-def formats(site):
-    return {v["Items"]["format"] for path, v in site.variables().items() if "/ledger/" in path}
-
-
 def daily(hours_ahead):
     hour = (datetime.now(UTC) + timedelta(hours=hours_ahead)).hour
     return {"cron": f"0 {hour} * * *", "duration": "2h"}
@@ -37,7 +33,6 @@ def test_a_removal_keeps_to_the_window_that_its_file_or_its_folder_had(site, pla
     )
     defaults = site.write("shop/volward.hcl", hcl({"volward": window if place == "folder" else {}}))
     site.apply().expect(0)
-    assert formats(site) == {"3"}
     site.remove("shop/db")
     defaults.unlink()
 
@@ -48,7 +43,7 @@ def test_a_removal_keeps_to_the_window_that_its_file_or_its_folder_had(site, pla
     assert site.diff("--prune").of("db")[1] == ("waiting" if place == "file" else "ready")
     site.skip(6 * HOUR)
     site.apply("--prune").expect(0)
-    assert (len(site.retired()), formats(site)) == (1, {"1"})
+    assert len(site.retired()) == 1
 
 
 @pytest.mark.long

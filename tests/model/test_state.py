@@ -50,7 +50,7 @@ BAD_FILES = {
     "nested too deeply": lambda: b"[" * 200_000,
     "is not from volward state export": lambda: b'{"format_version": 1, "volumes": []}',
     "--name 'other', not of 'default'": lambda: edited(lambda d: d.update(name="other")),
-    "has format 2": lambda: edited(lambda d: d.update(format_version=2, entries={})),
+    "has format 3": lambda: edited(lambda d: d.update(format_version=3, entries={})),
     "no format 0": lambda: edited(lambda d: d.update(format_version=0)),
     "from a newer volward": lambda: edited(lambda d: d["entries"][0]["disk"].update(tier=1)),
     "missing required field `entries`": lambda: edited(lambda d: d.pop("entries")),

@@ -40,11 +40,11 @@ class Variables:
         except NomadError as error:
             raise self.explain(error, "read", path, namespace) from None
 
-    def listing(self) -> tuple[dict[str, int], int]:
-        """The index of each Variable of every name, and of the table of all Variables."""
+    def listing(self, prefix: str = f"{ROOT}/") -> tuple[dict[str, int], int]:
+        """Return the index of each Variable under `prefix`, and of the table of all Variables."""
         try:
             # python-nomad's method for this list does not give the index.
-            reply = self.nomad.query("vars", prefix=f"{ROOT}/", namespace=self.namespace)
+            reply = self.nomad.query("vars", prefix=prefix, namespace=self.namespace)
         except NomadError as error:
             raise self.explain(error, "list", self.path("*")) from None
         found = reply.parse_list(list[Variable])

@@ -1,8 +1,7 @@
 """What volward remembers because Nomad cannot tell it.
 
-The field names here are the ledger's format. A new field needs a default, and a place in
-`Entry.format`. An entry changes only through its methods, each of which keeps every field that it
-does not name.
+The field names here are the ledger's format. An entry changes only through its methods, each of
+which keeps every field that it does not name.
 """
 
 from collections.abc import Iterable, Mapping
@@ -22,7 +21,6 @@ from volward.model.spec import OnRemove, Origin, Settings
 from volward.model.units import size
 from volward.model.volume import Key, Mode, Volume
 
-MAX_ENTRY_BYTES = 65_000
 # In the middle of a recreate an entry holds a volume's definition four times.
 MAX_VOLUME_BYTES = 12 * 1024
 MAX_RESTORES = 50  # spent `restore_from` lines that an entry remembers
@@ -179,26 +177,6 @@ class Entry(Struct, frozen=True, omit_defaults=True, forbid_unknown_fields=True)
     meets: str = ""  # a digest of constraints that its node meets, and Nomad's record lacks
     window: Window | None = None  # that a removal waits for
     last_copy: Contents | None = None  # by a job, from or to its disk
-
-    @property
-    def format(self) -> int:
-        """The oldest format that holds all of it."""
-        intent, retirement, refusal = self.intent, self.retirement, self.refusal
-        newer = (
-            intent and (intent.build or intent.obstacle or intent.restore_from or intent.vacant),
-            retirement and retirement.cause in ("lost", "attempt"),
-            refusal and refusal.obstacle,
-            (intent and intent.moved_to) or (retirement and retirement.moved_to),
-            self.imported,
-            self.restored_from,
-            self.retires,
-            self.meets,
-            self.key.type == "host" and (retirement or self.is_changing_names),
-        )
-        obstacles = intent and intent.obstacle, refusal and refusal.obstacle
-        if self.last_copy or "empty_source" in obstacles:
-            return 4
-        return 3 if self.window else 2 if any(newer) else 1
 
     @property
     def policy(self) -> RemovalPolicy:

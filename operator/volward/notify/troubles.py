@@ -10,7 +10,8 @@ from volward.cluster.variables import Variables
 from volward.model.decision import Plan
 from volward.model.volume import digest
 from volward.report import phrases
-from volward.state.shards import Format, Shards
+from volward.state.format import Format
+from volward.state.shards import Shards
 
 
 class Trouble(Struct, frozen=True, omit_defaults=True):
@@ -62,7 +63,7 @@ class TroubleStore:
         self._shards = Shards[str, Trouble](
             variables,
             "told/troubles",
-            Format("the list of troubles", Trouble, 1, lambda path: f"Drop it: {purge} {path}"),
+            Format("the list of troubles", Trouble, lambda path: f"Drop it: {purge} {path}"),
             key=lambda trouble: trouble.key,
             label=lambda key: digest(key, length=16),
         )

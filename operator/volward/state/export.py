@@ -16,8 +16,9 @@ from volward.model.restart import Restart
 from volward.model.secrets import masked
 from volward.model.snapshot import Catalog, Snapshot
 from volward.model.volume import Key, Volume
+from volward.state import migration
 
-FORMAT_VERSION = 1
+FORMAT_VERSION = 2
 KIND = "volward-state"
 MAX_BYTES = 256 << 20
 _END_OF_TIME = 250e9  # a date cannot be printed beyond the year 9999
@@ -85,6 +86,8 @@ def parse(data: bytes, name: str) -> Export:
             f"has format {version}, and this volward reads format {FORMAT_VERSION}; upgrade it"
         )
     try:
+        if version == 1:
+            document = migration.upgrade_export(document) | {"format_version": FORMAT_VERSION}
         # By way of JSON, so that only what the ledger can store gets through.
         export = msgspec.json.decode(msgspec.json.encode(document), type=Export)
     except (msgspec.MsgspecError, ValueError, OverflowError, RecursionError) as error:

@@ -9,9 +9,10 @@ from volward.cluster.client import in_parallel
 from volward.cluster.variables import Variables
 from volward.model.history import Begun, Event
 from volward.model.volume import Key, digest
-from volward.state.shards import Format, Shards
+from volward.state import parts
+from volward.state.format import Format, with_format
+from volward.state.shards import Shards
 
-FORMAT = 1
 PAGES = 100
 PAGE_BYTES = 60_000
 
@@ -22,13 +23,13 @@ class HistoryStore:
             return f"Drop it: nomad var purge -namespace={variables.namespace} {path}"
 
         self._variables = variables
-        self._format = Format("the history", Event, FORMAT, advice)
+        self._format = Format("the history", Event, advice)
         self._pattern = re.compile(re.escape(variables.path("history")) + "/([0-9]+)")
         self._texts: dict[tuple[int, int], list[str]] = {}  # by page and index
         self._begun = Shards[Key, Begun](
             variables,
             "history/begun",
-            Format("the history", Begun, FORMAT, advice),
+            Format("the history", Begun, advice),
             key=lambda begun: begun.key,
             label=lambda key: digest(key, length=16),
         )
@@ -57,10 +58,7 @@ class HistoryStore:
     def _append(self, listing: Mapping[str, int], events: Sequence[Event]) -> list[Event]:
         pages = self._pages(listing)
         # Only a page that is newer than a record of what has begun can hold its event already.
-        prefix = self._variables.path("history", "begun")
-        newest = max(
-            (index for path, index in listing.items() if path.startswith(prefix)), default=0
-        )
+        newest = max(self._begun.listed(listing).values(), default=0)
         recent = [page for page in pages if page[1] > newest or page == pages[-1]]
         loaded = self._load(recent)
         known = "".join(text for texts in loaded for text in texts)
@@ -94,13 +92,13 @@ class HistoryStore:
 
     def _read(self, page: tuple[int, int]) -> list[str]:
         path = self._path(page[0])
-        variable = self._variables.read(path)
+        variable = parts.read(self._variables, path)
         texts = self._format.texts(path, variable.items) if variable else {}
         return [texts[label] for label in sorted(texts)]
 
     def _write(self, number: int, texts: list[str], expected: int) -> int:
-        items = {"format": str(FORMAT)} | {f"{at:05}": text for at, text in enumerate(texts)}
-        index = self._variables.write(self._path(number), items, expected)
+        items = with_format({f"{at:05}": text for at, text in enumerate(texts)})
+        index = parts.write(self._variables, self._path(number), items, expected)
         self._texts = {(number, index): texts}
         return index
 

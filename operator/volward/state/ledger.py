@@ -14,18 +14,15 @@ from volward.model.ledger import Entry, Ledger, Pin
 from volward.model.restart import Restart
 from volward.model.snapshot import Catalog, Snapshot
 from volward.model.volume import Key
+from volward.state import migration, parts
+from volward.state.format import OLDER_FORMATS, DamagedError, Format, with_format
 from volward.state.freeze import FreezeStore
-from volward.state.shards import DamagedError, Format, Shards
+from volward.state.shards import Shards
 
-FORMAT = 4  # the newest. Each Variable is written in the oldest that holds its content
-SNAPSHOT_FORMAT = 1
-RESTART_FORMAT = 1
 _SHARD = re.compile(rf"{ROOT}/([^/]+)/ledger/([0-9]+)")
 _LABEL = re.compile(r"(csi|host) ([^/]*)/(.*?)(?: ([0-9a-f-]{36}))?")
 # Dropping it would lose the last commit, which is what tells an old checkout.
-_PIN = Format(
-    "the ledger", Pin, FORMAT, lambda _: "Pull the newest files, and run once with --new-source"
-)
+_PIN = Format("the ledger", Pin, lambda _: "Pull the newest files, and run once with --new-source")
 
 
 _ForeignShard = dict[Key, tuple[str, str] | None]
@@ -41,8 +38,9 @@ class _ForeignEntry(msgspec.Struct):
     made_as: str = ""
 
 
-def _disk_name(text: str) -> tuple[str, str] | None:
+def _disk_name(text: str, version: str) -> tuple[str, str] | None:
     try:
+        text = migration.upgrade_item(Entry, text) if version in OLDER_FORMATS else text
         entry = msgspec.json.decode(text, type=_ForeignEntry)
     except msgspec.DecodeError:
         return None
@@ -67,25 +65,22 @@ class LedgerStore:
         self._entries = Shards[Key, Entry](
             variables,
             "ledger",
-            Format("the ledger", Entry, FORMAT, or_drop("its volumes are adopted again")),
+            Format("the ledger", Entry, or_drop("its volumes are adopted again")),
             key=lambda entry: entry.key,
             label=_label,
-            version=lambda entry: entry.format,
         )
         forgotten = or_drop("its snapshots are forgotten")
         self._snapshots = Shards[str, Snapshot](
             variables,
             "snapshots",
-            Format("the list of snapshots", Snapshot, SNAPSHOT_FORMAT, forgotten),
+            Format("the list of snapshots", Snapshot, forgotten),
             key=lambda snapshot: snapshot.name,
             label=str,
         )
         self._restarts = Shards[JobKey, Restart](
             variables,
             "jobs",
-            Format(
-                "the list of stopped jobs", Restart, RESTART_FORMAT, or_drop("start them by hand")
-            ),
+            Format("the list of stopped jobs", Restart, or_drop("start them by hand")),
             key=lambda restart: restart.job,
             label="/".join,
         )
@@ -163,13 +158,15 @@ class LedgerStore:
 
     def _read_foreign(self, path: str) -> _ForeignShard:
         """The keys come from the items' names, so that damage or a newer format stops nobody."""
-        variable, shard = self._variables.read(path), {}
-        for label, text in (variable.items or {}).items() if variable else ():
+        variable, shard = parts.read(self._variables, path), {}
+        items = (variable and variable.items) or {}
+        version = items.get("format", "")
+        for label, text in items.items():
             if found := _LABEL.fullmatch(label):
                 key = Key(
                     "csi" if found[1] == "csi" else "host", found[2], found[3], found[4] or ""
                 )
-                shard[key] = _disk_name(text) if key.type == "csi" else None
+                shard[key] = _disk_name(text, version) if key.type == "csi" else None
         return shard
 
     def save(self, changes: Mapping[Key, Entry | None]) -> None:
@@ -188,7 +185,7 @@ class LedgerStore:
         self._snapshots.save(changes)
 
     def save_pin(self, pin: Pin) -> None:
-        items = {"format": "1", "source": msgspec.json.encode(pin).decode()}
+        items = with_format({"source": msgspec.json.encode(pin).decode()})
         self._pin_index = self._variables.write(
             self._variables.path("source"), items, self._pin_index
         )

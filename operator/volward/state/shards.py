@@ -12,58 +12,14 @@ from typing import Generic, TypeVar
 import msgspec
 
 from volward.cluster.client import in_parallel
-from volward.cluster.variables import MAX_BYTES, Items, Variables
+from volward.cluster.variables import MAX_BYTES, Variables
 from volward.model.errors import VolwardError
-from volward.model.ledger import MAX_ENTRY_BYTES
+from volward.state import parts
+from volward.state.format import Format, with_format
 
 K = TypeVar("K", bound=Hashable)
 V = TypeVar("V")
 _FILL_TO = MAX_BYTES * 3 // 4  # leaves room for the records in a shard to grow
-
-
-class DamagedError(VolwardError):
-    pass
-
-
-@dataclass(frozen=True)
-class Format(Generic[V]):
-    """How the items of a Variable are read. Each error says that nothing was written."""
-
-    what: str
-    shape: type[V]
-    newest: int
-    advice: Callable[[str], str]  # for damage at a path
-
-    def texts(self, path: str, items: Items | None) -> Items:
-        texts = dict(items or {})
-        version = texts.pop("format", "")
-        if version.isdecimal() and len(version) < 9 and int(version) > self.newest:
-            raise VolwardError(
-                f"{self.what} at {path} has format {version}, from a newer volward; this one "
-                f"reads up to {self.newest}. Nothing was written. Upgrade volward"
-            )
-        if version not in map(str, range(1, self.newest + 1)):  # guard: damaged-ledger
-            raise self._damaged(path, "it has no format version")
-        return texts
-
-    def decode(self, path: str, text: str) -> V:
-        try:
-            return msgspec.json.decode(text, type=self.shape)
-        except msgspec.DecodeError as error:
-            if "unknown field" in str(error):
-                message = f"{self.what} at {path} may be from a newer volward ({error})"
-                raise VolwardError(f"{message}. Nothing was written. Upgrade volward") from None
-            raise self._damaged(path, str(error)) from None
-
-    def vanished(self, path: str) -> VolwardError:
-        return VolwardError(
-            f"{self.what} at {path} vanished while volward was at work, so it stopped"
-        )
-
-    def _damaged(self, path: str, cause: str) -> DamagedError:
-        return DamagedError(
-            f"{self.what} at {path} is damaged ({cause}). Nothing was written. {self.advice(path)}"
-        )
 
 
 @dataclass(frozen=True)
@@ -82,11 +38,9 @@ class Shards(Generic[K, V]):
         *,
         key: Callable[[V], K],
         label: Callable[[K], str],
-        version: Callable[[V], int] = lambda record: 1,
     ) -> None:
-        """A shard is written in the highest `version` that one of its records needs."""
         self._variables, self._folder, self._format = variables, folder, form
-        self._key, self._label, self._version = key, label, version
+        self._key, self._label = key, label
         self._pattern = re.compile(re.escape(variables.path(folder)) + "/([0-9]+)")
         self._shards: dict[int, _Shard[K, V]] = {}
         self.records: Mapping[K, V] = {}  # the same object for as long as nothing changes
@@ -100,10 +54,14 @@ class Shards(Generic[K, V]):
         if self._path(0) not in listing:  # guard: forbidden-ledger-is-not-empty
             self._variables.read(self._path(0))
 
+    def listed(self, listing: Mapping[str, int]) -> dict[int, int]:
+        """Return the index of each shard in `listing`, by the shard's number."""
+        found = ((self._pattern.fullmatch(path), index) for path, index in listing.items())
+        return {int(match[1]): index for match, index in found if match}
+
     def load(self, listing: Mapping[str, int], *, must_persist: bool) -> None:
         """Reads the shards whose index in `listing` is new."""
-        found = ((self._pattern.fullmatch(path), index) for path, index in listing.items())
-        listed = {int(match[1]): index for match, index in found if match}
+        listed = self.listed(listing)
         gone = self._shards.keys() - listed.keys()
         if gone and must_persist:  # guard: vanished-ledger-is-an-error
             raise self._format.vanished(self._path(min(gone)))
@@ -144,7 +102,7 @@ class Shards(Generic[K, V]):
         )
 
     def _weight(self, key: K, text: str) -> int:
-        return len(self._label(key).encode()) + len(text.encode())
+        return parts.weight(self._label(key), text)
 
     def _place(self, changes: Mapping[K, V | None]) -> dict[int, dict[K, str]]:
         """The new content of each shard that changes."""
@@ -179,11 +137,11 @@ class Shards(Generic[K, V]):
                 continue
             text = msgspec.json.encode(record).decode()
             needed = self._weight(key, text)
-            if needed > MAX_ENTRY_BYTES:
+            if needed > parts.ROOM:
                 raise VolwardError(f"{key} does not fit in {self._format.what}: {needed:,} bytes")
             if (
                 home is None
-                or weight(home) + needed - self._weight(key, texts(home)[key]) > MAX_ENTRY_BYTES
+                or weight(home) + needed - self._weight(key, texts(home)[key]) > parts.ROOM
             ):
                 number = cursor if home is None else max(cursor, home + 1)
                 while texts(number) and weight(number) + needed > _FILL_TO:
@@ -201,10 +159,9 @@ class Shards(Generic[K, V]):
                 else msgspec.json.decode(text, type=self._format.shape)
                 for key, text in texts.items()
             }
-            version = max(map(self._version, records.values()), default=1)
-            items = {"format": str(version)} | {self._label(k): text for k, text in texts.items()}
+            items = with_format({self._label(key): text for key, text in texts.items()})
             expected = before.cas  # guard: check-and-set
-            cas = self._variables.write(self._path(number), items, expected)
+            cas = parts.write(self._variables, self._path(number), items, expected)
             self._shards[number] = _Shard(cas, texts, records)
 
         in_parallel(write, drafts)
@@ -213,8 +170,8 @@ class Shards(Generic[K, V]):
         return self._variables.path(self._folder, str(number))
 
     def _read(self, number: int) -> _Shard[K, V]:
-        path = self._path(number)
-        variable = self._variables.read(path)
+        path, before = self._path(number), self._shards.get(number)
+        variable = parts.read(self._variables, path, before.texts.values() if before else ())
         if variable is None:
             raise self._format.vanished(path)
         texts = self._format.texts(path, variable.items).values()

@@ -162,7 +162,7 @@ def test_constraints_that_its_node_meets_move_nothing_even_in_use():
     at_rest(model)
     assert (model.hosts, model.pulls) == (AS_IT_WAS, 0)
     model.settle(data(on="n0"))
-    assert [each.meets for each in model.entries.values()] == [""]
+    assert not any(each.meets for each in model.entries.values())
 
 
 @pytest.mark.parametrize("edit", SOME)

@@ -19,6 +19,11 @@ class _NodeVolume(Wire):
     path: str = ""
 
 
+class _Driver(Wire):
+    detected: bool = False
+    healthy: bool = False
+
+
 class _Node(_NodeStub):
     status: str
     scheduling_eligibility: str
@@ -29,10 +34,12 @@ class _Node(_NodeStub):
     attributes: dict[str, str] | None = None
     meta: dict[str, str] | None = None
     host_volumes: dict[str, _NodeVolume] | None = None
+    drivers: dict[str, _Driver] | None = None
 
     def node(self) -> Node:
         attributes = self.attributes or {}
         steady = {name: value for name, value in attributes.items() if "bytesfree" not in name}
+        drivers = (self.drivers or {}).items()
         return Node(
             id=self.id,
             name=self.name,
@@ -48,6 +55,13 @@ class _Node(_NodeStub):
             volumes={name: each.id for name, each in (self.host_volumes or {}).items()},
             folders={name: each.path for name, each in (self.host_volumes or {}).items()},
             traits=digest(self.name, self.datacenter, self.node_class, steady, self.meta),
+            datacenter=self.datacenter,
+            attributes={
+                "node.class": self.node_class,
+                **{f"attr.{name}": value for name, value in steady.items()},
+                **{f"meta.{name}": value for name, value in (self.meta or {}).items()},
+            },
+            drivers=frozenset(name for name, each in drivers if each.detected and each.healthy),
         )
 
 

@@ -25,12 +25,25 @@ from volward.model.usage import (
     Usage,
     split_index,
 )
-from volward.model.volume import Capability
+from volward.model.volume import Capability, Constraint
 
 T = TypeVar("T")
 _ENDED = ("complete", "failed", "lost")
 _NOT_ENDED = " and ".join(f'ClientStatus != "{status}"' for status in _ENDED)
 _HAS_VOLUMES = "(any {}TaskGroups as g {{ g.Volumes is not empty }})"
+
+
+class _Constraint(Wire):
+    l_target: str = ""
+    operand: str = ""
+    r_target: str = ""
+
+    def constraint(self) -> Constraint:
+        return Constraint(self.l_target, self.operand, self.r_target)
+
+
+class _MountOptions(Wire):
+    fs_type: str = ""
 
 
 class _Mount(Wire):
@@ -40,6 +53,8 @@ class _Mount(Wire):
     sticky: bool = False
     access_mode: str = ""
     attachment_mode: str = ""
+    read_only: bool = False
+    mount_options: _MountOptions | None = None
 
 
 class _Plugin(Wire):
@@ -50,6 +65,8 @@ class _Task(Wire):
     kill_timeout: int | None = None  # in nanoseconds
     shutdown_delay: int | None = None
     csi_plugin_config: _Plugin | None = None
+    driver: str = ""
+    constraints: list[_Constraint] | None = None
 
 
 class _EphemeralDisk(Wire):
@@ -64,6 +81,7 @@ class _Group(Wire):
     volumes: dict[str, _Mount] | None = None
     shutdown_delay: int | None = None
     ephemeral_disk: _EphemeralDisk | None = None
+    constraints: list[_Constraint] | None = None
 
     @property
     def seconds_to_stop(self) -> float:
@@ -80,11 +98,17 @@ class _Group(Wire):
                 each.per_alloc,
                 each.sticky,
                 Capability(each.access_mode, each.attachment_mode),
+                each.read_only,
+                each.mount_options.fs_type if each.mount_options else "",
             )
             for label, each in (self.volumes or {}).items()
         )
-        disk = self.ephemeral_disk or _EphemeralDisk()
-        return Group(self.name, self.count, mounts, disk.sticky or disk.migrate)
+        disk, tasks = self.ephemeral_disk or _EphemeralDisk(), self.tasks or ()
+        lists = self.constraints, *(task.constraints for task in tasks)
+        constraints = tuple(each.constraint() for some in lists for each in some or ())
+        drivers = frozenset(task.driver for task in tasks if task.driver)
+        keeps_disk = disk.sticky or disk.migrate
+        return Group(self.name, self.count, mounts, keeps_disk, constraints, drivers)
 
 
 class _Tag(Wire):
@@ -96,6 +120,9 @@ class _Job(Wire):
     task_groups: list[_Group]
     version: int = 0
     version_tag: _Tag | None = None
+    datacenters: list[str] | None = None
+    node_pool: str = ""
+    constraints: list[_Constraint] | None = None
 
     @property
     def has_own_tag(self) -> bool:
@@ -282,6 +309,9 @@ class UsageReader:
                 job.create_index,
                 job.plugins,
                 stub.stop and job.has_own_tag,
+                tuple(job.datacenters or ("*",)),
+                job.node_pool or "default",
+                tuple(each.constraint() for each in job.constraints or ()),
             )
             for stub, job in current
         ]

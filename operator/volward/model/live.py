@@ -70,6 +70,9 @@ class Node(Struct, frozen=True):
     volumes: dict[str, str] = {}  # name to ID, which is empty for a static volume
     traits: str = ""  # a digest of all that a constraint can test
     folders: dict[str, str] = {}  # name to path
+    datacenter: str = ""
+    attributes: dict[str, str] = {}  # as a constraint names them: attr.*, meta.* and node.class
+    drivers: frozenset[str] = frozenset({"docker"})  # the healthy ones
 
 
 class Inventory:

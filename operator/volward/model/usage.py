@@ -8,7 +8,7 @@ from typing import Literal, NamedTuple
 
 from msgspec import Struct
 
-from volward.model.volume import Capability, Key, Volume
+from volward.model.volume import Capability, Constraint, Key, Volume
 
 _INDEX = re.compile(r"\[(0|[1-9][0-9]{0,8})\]\Z")
 
@@ -33,6 +33,15 @@ class Mount(Struct, frozen=True):
     per_alloc: bool = False
     sticky: bool = False
     capability: Capability = Capability("", "")
+    read_only: bool = False
+    fs_type: str = ""  # from the block's own mount_options, which override the volume's
+
+    @property
+    def effective_capability(self) -> Capability:
+        """The modes with Nomad's defaults for those that a host volume's block leaves out."""
+        access, attachment = self.capability
+        default = "single-node-reader-only" if self.read_only else "single-node-writer"
+        return Capability(access or default, attachment or "file-system")
 
     def volume_for(self, index: int | None) -> str:
         return f"{self.source}[{index}]" if self.per_alloc else self.source
@@ -43,6 +52,8 @@ class Group(Struct, frozen=True):
     count: int
     mounts: tuple[Mount, ...]
     keeps_ephemeral_disk: bool = False  # through a deploy, by `sticky` or `migrate`
+    constraints: tuple[Constraint, ...] = ()  # its own and its tasks'
+    drivers: frozenset[str] = frozenset()
 
 
 class Job(Struct, frozen=True):
@@ -56,6 +67,9 @@ class Job(Struct, frozen=True):
     created: int = 0  # its CreateIndex
     plugins: tuple[str, ...] = ()  # the CSI plugins that its tasks run
     is_restarting: bool = False  # it is stopped, and has the tag of a volward of any name
+    datacenters: tuple[str, ...] = ("*",)
+    node_pool: str = "default"
+    constraints: tuple[Constraint, ...] = ()
 
     def requests(self) -> Iterator[tuple[Mount, str]]:
         """Each mount with each volume that it names at the job's present size."""

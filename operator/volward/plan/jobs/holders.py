@@ -16,11 +16,10 @@ from volward.model.errors import Fault
 from volward.model.live import Observed, Unknown
 from volward.model.spec import Spec
 from volward.model.usage import Claim, Job
-from volward.model.volume import Key
+from volward.model.volume import Key, Volume
 from volward.plan import reasons
 from volward.plan.inputs import PlanInputs
 from volward.plan.jobs import obstacles
-from volward.plan.jobs.obstacles import Moved
 
 Planner = Callable[[PlanInputs, list[Spec]], Iterator[Decision]]
 _NEED_IT_FREE = ("recreate", "expand", "update")
@@ -45,8 +44,15 @@ def with_job_stops(
         return decisions
     specs = [inputs.specs[key] for key in due]
     free = {each.key: each for each in plan_again(_as_if_stopped(inputs, due.values()), specs)}
-    moved = {key[:3] for key, each in free.items() if each.action == "recreate"}
-    return [_with_stop(inputs, d, free[d.key], moved) if d.key in free else d for d in decisions]
+    after = {key._replace(node=""): _afterwards(inputs, each) for key, each in free.items()}
+    return [_with_stop(inputs, d, free[d.key], after) if d.key in free else d for d in decisions]
+
+
+def _afterwards(inputs: PlanInputs, free: Decision) -> Volume:
+    want = inputs.specs[free.key].volume
+    moves = any(each.setting in ("constraint", "node_pool") for each in free.changes)
+    stays_on = "" if free.action == "recreate" and moves else free.node
+    return replace(want, node_id=free.key.node or stays_on)
 
 
 def _told(inputs: PlanInputs, decision: Decision) -> Decision:
@@ -164,7 +170,9 @@ def _released(found: Observed) -> Observed:
     return tuple(replace(live, allocations=(), in_use_as=None) for live in found)
 
 
-def _with_stop(inputs: PlanInputs, waiting: Decision, free: Decision, moved: Moved) -> Decision:
+def _with_stop(
+    inputs: PlanInputs, waiting: Decision, free: Decision, after: dict[Key, Volume]
+) -> Decision:
     """What the change will be, with the ops that it can have while it is held."""
     usage = inputs.usage(waiting.key.namespace)
     running = [job for job in waiting.stops if not usage.is_let_go(waiting.key, job)]
@@ -177,8 +185,10 @@ def _with_stop(inputs: PlanInputs, waiting: Decision, free: Decision, moved: Mov
     shown = replace(free, notes=notes, **kept)
     if free.state != "ready":
         return shown if free.state == "waiting" else replace(shown, notes=free.notes, stops=())
+    spec, new = inputs.specs[waiting.key], after[waiting.key._replace(node="")]
+    copy_nodes = {free.node, new.node_id} - {""} if free.means == "job" else None
     for job in running:
-        if obstacle := obstacles.first(inputs, inputs.specs[waiting.key], job, moved):
+        if obstacle := obstacles.before_stop(inputs, spec, job, after, copy_nodes):
             return replace(shown, notes=free.notes).because(obstacle)
     return replace(shown, once_free=free.ops)
 

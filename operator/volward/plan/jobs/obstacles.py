@@ -1,41 +1,61 @@
-"""Why a job that is named, and could be stopped, is not stopped now."""
+"""Why a job that `restart_jobs` names is not stopped now.
 
-from collections.abc import Collection
+Above all, a job is stopped only if it could start afterwards.
+"""
+
+from collections.abc import Collection, Iterator, Mapping
+
+from msgspec import Struct
 
 from volward.model.copy_job import JobKey
 from volward.model.decision import Reason
 from volward.model.errors import Fault
+from volward.model.live import Node, Plugin
 from volward.model.ops import StopJob, VetCopy, VetJob
 from volward.model.restart import step_key
 from volward.model.spec import Spec
-from volward.model.usage import Allocation
-from volward.model.volume import Key
+from volward.model.usage import Allocation, Group, Job, Mount
+from volward.model.volume import Key, Volume
 from volward.plan import reasons
 from volward.plan.inputs import PlanInputs
-from volward.plan.jobs import setbacks
-
-Moved = Collection[tuple[str, str, str]]  # the volumes that the same stop replaces, without nodes
+from volward.plan.jobs import placement, setbacks
 
 
-def first(inputs: PlanInputs, spec: Spec, job_id: str, moved: Moved) -> Reason | None:
-    job = JobKey(spec.key.namespace, job_id)
-    if loss := _would_lose_ephemeral_disk(inputs, spec, job_id):  # guard: ephemeral-disk-is-kept
+def before_stop(
+    inputs: PlanInputs,
+    spec: Spec,
+    job_id: str,
+    after: Mapping[Key, Volume],
+    copy_nodes: Collection[str] | None,
+) -> Reason | None:
+    """Return the first reason not to stop this job for the volume that `spec` declares.
+
+    `after` has each volume that the same stop changes, by its key without a node, as it will be.
+    A host volume's `node_id` is empty there while Nomad has yet to choose among other nodes.
+    `copy_nodes` must each be able to run a copy job. If it is empty any one node will do, and it
+    is None where the change needs no copy job.
+    """
+    key = JobKey(spec.key.namespace, job_id)
+    job = inputs.usage(key.namespace).jobs[job_id]
+    if loss := _would_lose_ephemeral_disk(spec, job):  # guard: ephemeral-disk-is-kept
         return loss
     if setback := setbacks.standing(inputs, spec, job_id):  # guard: no-stop-at-each-retry
         return reasons.jobs.not_again(job_id, setback)
-    stop, timeout = inputs.stop_of(job), inputs.policy.job_timeout
+    stop, timeout = inputs.stop_of(key), inputs.policy.job_timeout
     if stop and stop.starting and inputs.now < stop.starting + timeout:
         return reasons.jobs.starting(job_id, stop.starting + timeout)
-    return _refused(inputs, job) or _would_stay_down(inputs, job, moved)  # guard: could-come-back
+    if refusal := _refused(inputs, key) or _no_node_for_copy(inputs, job_id, copy_nodes):
+        return refusal
+    restart = _Restart(inputs, job, after, is_copied=copy_nodes is not None)
+    return next(restart.obstacles(), None)  # guard: could-come-back
 
 
-def _would_lose_ephemeral_disk(inputs: PlanInputs, spec: Spec, job_id: str) -> Reason | None:
-    """A deploy hands such a disk on to the next allocation. A stop and a start do not."""
-    job = inputs.usage(spec.key.namespace).jobs[job_id]
+def _would_lose_ephemeral_disk(spec: Spec, job: Job) -> Reason | None:
+    """A deploy hands a sticky disk on to the next allocation. A stop and a start do not."""
     keeping = [group.name for group in job.groups if group.keeps_ephemeral_disk and group.count]
     if spec.settings.discard_ephemeral_disk or job.parent or not keeping:
         return None
-    return reasons.jobs.would_lose_ephemeral_disk(job_id, keeping[0])
+    return reasons.jobs.would_lose_ephemeral_disk(job.id, keeping[0])
 
 
 def _refused(inputs: PlanInputs, job: JobKey) -> Reason | None:
@@ -48,29 +68,134 @@ def _refused(inputs: PlanInputs, job: JobKey) -> Reason | None:
     return None
 
 
-def _would_stay_down(inputs: PlanInputs, job: JobKey, moved: Moved) -> Reason | None:
-    """What runs now, and could not be started again as it is."""
-    usage = inputs.usage(job.namespace)
-    for each in usage.allocations:
-        if each.job != job.id or each.version is None:
-            continue
-        if each.version < usage.jobs[job.id].version:
-            return reasons.jobs.runs_older_version(job.id, each.version)
-        if trouble := _cannot_mount(inputs, job, each, moved):
-            return trouble
-    return None
+def _no_node_for_copy(
+    inputs: PlanInputs, job_id: str, copy_nodes: Collection[str] | None
+) -> Reason | None:
+    nodes = inputs.cluster.nodes
+    if copy_nodes is None or not nodes:
+        return None
+    able = {each.id for each in nodes.values() if _takes_jobs(each) and "docker" in each.drivers}
+    unable = sorted(map(inputs.node_name, set(copy_nodes) - able))
+    return reasons.jobs.no_node_for_copy(job_id, unable) if unable or not able else None
 
 
-def _cannot_mount(inputs: PlanInputs, job: JobKey, own: Allocation, moved: Moved) -> Reason | None:
-    node = inputs.cluster.nodes.get(own.node)
-    for mount in own.mounts:
-        name = mount.volume_for(own.index)
-        if mount.type == "csi":
-            live = inputs.cluster.one(Key("csi", job.namespace, name))
-            plugin = live.volume.plugin_id if live else ""
-            if plugin in inputs.cluster.plugins and (trouble := inputs.plugin(plugin).trouble):
-                return reasons.jobs.could_not_start(job.id, "plugin_down", f"for {name}, {trouble}")
-        elif node and not node.eligible and ("host", job.namespace, name) not in moved:
-            why = f"{name} is on node {node.name}, which is drained or ineligible"
-            return reasons.jobs.could_not_start(job.id, "ineligible", why)
-    return None
+def _takes_jobs(node: Node) -> bool:
+    return node.ready and node.eligible
+
+
+class _Restart(Struct, frozen=True):
+    """One job, and the volumes that it would find when it is started again."""
+
+    inputs: PlanInputs
+    job: Job
+    after: Mapping[Key, Volume]
+    is_copied: bool
+
+    def obstacles(self) -> Iterator[Reason]:
+        for mount, name in self.job.requests():
+            if why := self._unmountable(mount, self._key(mount, name)):
+                yield reasons.jobs.could_not_mount(self.job.id, why)
+        for each in self.inputs.usage(self.job.namespace).allocations:
+            if each.job == self.job.id and each.version is not None:
+                if each.version < self.job.version:
+                    yield reasons.jobs.runs_older_version(self.job.id, each.version)
+                yield from self._outages(each)
+        for group in self.job.groups if self.inputs.cluster.nodes else ():
+            yield from self._unplaceable(group)
+
+    def _key(self, mount: Mount, name: str) -> Key:
+        return Key("csi" if mount.type == "csi" else "host", self.job.namespace, name)
+
+    def _unmountable(self, mount: Mount, key: Key) -> str:
+        """Say what the change takes away that the job's `volume` block asks for."""
+        new, live = self.after.get(key), self.inputs.cluster.one(key)
+        if new is None or live is None:
+            return ""
+        old, mode = live.volume, mount.effective_capability
+        if new.capabilities and mode not in new.capabilities:
+            # Nomad lets a job claim a CSI volume in a mode that the volume never listed.
+            has_writer = not all(each.is_read_only for each in new.capabilities)
+            if mode in old.capabilities or not (has_writer or mount.read_only):
+                return reasons.jobs.mode_is_dropped(key.id, mode)
+        is_formatted_anew = self.is_copied or new.fs_type != old.fs_type
+        if is_formatted_anew and mount.fs_type and new.fs_type not in ("", mount.fs_type):
+            return reasons.jobs.other_fs_type(key.id, mount.fs_type, new.fs_type)
+        return ""
+
+    def _outages(self, allocation: Allocation) -> Iterator[Reason]:
+        """Yield the troubles that a running allocation survives, and a new one would not."""
+        inputs, job = self.inputs, self.job.id
+        node = inputs.cluster.nodes.get(allocation.node)
+        for mount in allocation.mounts:
+            key = self._key(mount, mount.volume_for(allocation.index))
+            if key.type == "csi":
+                live = inputs.cluster.one(key)
+                plugin = live.volume.plugin_id if live else ""
+                if plugin in inputs.cluster.plugins and (trouble := inputs.plugin(plugin).trouble):
+                    why = f"for {key.id}, {trouble}"
+                    yield reasons.jobs.could_not_start(job, "plugin_down", why)
+            elif node and not node.eligible and self._will_reach(key, node):
+                why = f"{key.id} is on node {node.name}, which is drained or ineligible"
+                yield reasons.jobs.could_not_start(job, "ineligible", why)
+
+    def _unplaceable(self, group: Group) -> Iterator[Reason]:
+        """Yield a reason for each allocation that has a node now, and would have none."""
+        job, nodes = self.job, self.inputs.cluster.nodes.values()
+        suited = [node for node in nodes if not placement.mismatch(job, group, node)]
+        is_per_alloc = any(mount.per_alloc for mount in group.mounts)
+        taken: set[str] = set()
+        for index in range(group.count if is_per_alloc else min(group.count, 1)):
+            keys = [self._key(mount, mount.volume_for(index)) for mount in group.mounts]
+            now = [node for node in suited if all(self._reaches(key, node) for key in keys)]
+            if not now:
+                continue  # it cannot run as things are, so the change takes nothing from it
+            homes = [node for node in suited if all(self._will_reach(key, node) for key in keys)]
+            if not homes:
+                yield reasons.jobs.could_not_be_placed(job.id, self._why_nowhere(group, keys))
+            elif any(map(_takes_jobs, now)) and not any(map(_takes_jobs, homes)):
+                why = f"node {homes[0].name} is down, drained or ineligible"
+                yield reasons.jobs.could_not_start(job.id, "ineligible", why)
+            elif len(homes) == 1 and placement.needs_distinct_hosts(job, group):
+                if homes[0].id in taken:
+                    why = f"it has distinct_hosts, and two allocations need node {homes[0].name}"
+                    yield reasons.jobs.could_not_be_placed(job.id, why)
+                taken.add(homes[0].id)
+
+    def _why_nowhere(self, group: Group, keys: list[Key]) -> str:
+        nodes = self.inputs.cluster.nodes
+        for key in filter(self.after.__contains__, keys):
+            if node := nodes.get(self.after[key].node_id):
+                absent = (f"lacks its volume {k.id}" for k in keys if not self._will_reach(k, node))
+                why = placement.mismatch(self.job, group, node) or next(absent)
+                return f"{key.id} would be on node {node.name}, which {why}"
+        return f"no node that suits the job would have {' and '.join(key.id for key in keys)}"
+
+    def _reaches(self, key: Key, node: Node) -> bool:
+        """Whether an allocation on this node can mount the volume now."""
+        cluster = self.inputs.cluster
+        if key.type == "csi":
+            live = cluster.one(key)
+            return live is None or self._has_plugin(node, live.volume.plugin_id)
+        if node.volumes.get(key.id) == "":
+            return True  # a static volume
+        listed = (v for v in cluster.hosts.named(key.id) if v.namespace == key.namespace)
+        # A node goes on reporting the old name of a renamed volume, so the servers' list wins.
+        is_unlisted = key.id in node.volumes and not cluster.hosts.with_id(node.volumes[key.id])
+        return is_unlisted or any(each.node_id == node.id for each in listed)
+
+    def _will_reach(self, key: Key, node: Node) -> bool:
+        """Whether an allocation on this node can mount the volume after the change."""
+        new = self.after.get(key)
+        if new is None:
+            return self._reaches(key, node)
+        if key.type == "csi":
+            return self._has_plugin(node, new.plugin_id)
+        namesakes = self.inputs.cluster.observed(key)
+        if isinstance(namesakes, tuple) and len(namesakes) > 1 and self._reaches(key, node):
+            return True  # one of several moves at most
+        return node.id == new.node_id if new.node_id else not self._reaches(key, node)
+
+    def _has_plugin(self, node: Node, name: str) -> bool:
+        """True also where the plugin's nodes are not known."""
+        plugin = self.inputs.cluster.plugins.get(name)
+        return not (isinstance(plugin, Plugin) and plugin.nodes) or node.id in plugin.nodes

@@ -12,7 +12,7 @@ from volward.model.restart import Setback
 from volward.model.spec import Spec
 from volward.model.units import duration, moment
 from volward.model.usage import Claim, in_use_by
-from volward.model.volume import Key
+from volward.model.volume import Capability, Key
 
 # Before the stop
 
@@ -73,6 +73,33 @@ def would_lose_ephemeral_disk(job: str, group: str) -> Reason:
 
 def could_not_start(job: str, cause: Cause, why: str) -> Reason:
     return Reason("waiting", cause, f"job {job} is not stopped, since it could not start: {why}")
+
+
+def could_not_mount(job: str, why: str) -> Reason:
+    text = f"job {job} is not stopped, since it could not start: {why}"
+    advice = "Keep what the job asks for in this file, or change the job's volume block first."
+    return Reason("blocked", "in_use", text, advice)
+
+
+def mode_is_dropped(volume: str, mode: Capability) -> str:
+    return f"it mounts {volume} as {mode}, which that volume would no longer offer"
+
+
+def other_fs_type(volume: str, jobs: str, volumes: str) -> str:
+    return f"its own mount_options mount {volume} as {jobs}, and that volume would be {volumes}"
+
+
+def could_not_be_placed(job: str, why: str) -> Reason:
+    text = f"job {job} is not stopped, since it could not start: {why}"
+    advice = "Give all of the job's volumes a node that suits the job, or change the job first."
+    return Reason("blocked", "no_node", text, advice)
+
+
+def no_node_for_copy(job: str, nodes: Sequence[str]) -> Reason:
+    where = f"node {nodes[0]} cannot" if nodes else "no node can"
+    text = f"job {job} is not stopped, since {where} run the copy job"
+    advice = "A copy job needs an eligible node with a healthy docker driver."
+    return Reason("waiting", "no_node", text, advice)
 
 
 def not_again(job: str, setback: Setback) -> Reason:

@@ -4,7 +4,7 @@ from pathlib import Path
 
 from support import stories
 from support.command import finish
-from support.hosts import ELSEWHERE
+from support.model import ELSEWHERE
 from support.proxy import DROP
 
 DISCARD, IN_PLACE = {"recreate": "discard"}, {"copy": "in-place"}

@@ -5,8 +5,7 @@ import re
 import pytest
 from msgspec.structs import replace
 
-from support.hosts import Hosts, data
-from support.model import Disk
+from support.model import Disk, data, host_cluster
 from support.snapshots import ABLE, Database
 
 pytestmark = pytest.mark.usefixtures("files_at_rest")
@@ -75,7 +74,7 @@ def test_volwards_own_register_is_not_taken_for_somebody_elses_create(site):
 
 
 def test_a_host_volume_that_was_made_again_by_hand_is_blocked_until_it_is_accepted():
-    model = Hosts().with_data(node_id="n0")
+    model = host_cluster().with_data(node_id="n0")
     old = model.deregister("data")
     model.disks["/new"] = Disk("", 1)
     model.volumes["other"] = replace(old, id="other", host_path="/new")

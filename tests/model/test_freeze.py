@@ -3,8 +3,7 @@
 import pytest
 
 from support.files import GIB
-from support.model import SNAPSHOTTING, spec
-from support.model_jobs import JobModel
+from support.model import SNAPSHOTTING, Model, spec
 from volward.model.freeze import Freeze
 from volward.model.schedule import Schedule
 from volward.model.spec import Snapshots
@@ -32,7 +31,7 @@ CHANGES = {
 
 @pytest.mark.parametrize("change", CHANGES.values(), ids=CHANGES)
 def test_nothing_begins_until_the_freeze_ends_by_itself(change):
-    model = JobModel()
+    model = Model()
     model.plugin = SNAPSHOTTING
     model.settle(spec(settings=DELETE), spec("kept"))
     change(model)
@@ -49,7 +48,7 @@ def test_nothing_begins_until_the_freeze_ends_by_itself(change):
 
 
 def test_a_growth_beside_an_edit_that_a_shared_folder_blocks_waits_too():
-    model, share = JobModel(), {"server": "nas", "share": "/data", "subDir": "db"}
+    model, share = Model(), {"server": "nas", "share": "/data", "subDir": "db"}
     model.settle(spec(capacity_min=GIB, parameters=share))
     model.declare(spec(capacity_min=2 * GIB, parameters=share | TWO))
     model.freeze = FROZEN
@@ -64,7 +63,7 @@ def test_a_growth_beside_an_edit_that_a_shared_folder_blocks_waits_too():
     ("freeze", "paused"), [(None, False), (FROZEN, False), (None, True)], ids=str
 )
 def test_a_growth_is_said_to_go_ahead_only_if_it_does(freeze, paused):
-    model = JobModel()
+    model = Model()
     model.settle(spec(capacity_min=GIB))
     settings = {"recreate": "never", "paused": paused}
     model.declare(spec(settings=settings, capacity_min=2 * GIB, parameters=TWO))
@@ -76,7 +75,7 @@ def test_a_growth_is_said_to_go_ahead_only_if_it_does(freeze, paused):
 
 @pytest.mark.parametrize("writes", range(1, 8))
 def test_a_swap_under_way_ends(writes):
-    model = JobModel()
+    model = Model()
     model.settle(spec())
     model.declare(spec(parameters=TWO))
     assert model.apply(crash_after=writes) is None
@@ -85,7 +84,7 @@ def test_a_swap_under_way_ends(writes):
 
 
 def test_consent_is_still_taken_back():
-    model = JobModel()
+    model = Model()
     model.settle(spec(settings=DELETE))
     model.freeze = FROZEN
     model.declare(spec(capacity_min=GIB))

@@ -7,8 +7,7 @@ import pytest
 from msgspec.structs import replace
 
 import volward
-from support.hosts import Hosts, data
-from support.model import Disk, Model, spec
+from support.model import Disk, Model, data, host_cluster, spec
 from volward.model.decision import Reason
 from volward.model.live import Live
 from volward.model.ops import Delete
@@ -104,7 +103,7 @@ def test_a_set_is_not_removed_while_its_copy_has_no_member_yet():
 
 
 def test_a_source_is_emptied_only_once_its_copy_has_the_data():
-    model = Hosts().with_data()
+    model = host_cluster().with_data()
     model.policy = Policy(prune=True, copy_image="volward")
     model.declare(data({"recreate": "discard"}, plugin_id="q"))
     model.declare(data({"clone_from": "data"}, name="saved"))
@@ -116,7 +115,7 @@ def test_a_source_is_emptied_only_once_its_copy_has_the_data():
 @pytest.mark.parametrize("setting", ["clone_from", "renamed_from"])
 @pytest.mark.parametrize("is_one_commit", [True, False])
 def test_a_host_volume_outlasts_its_grace_while_a_blocked_file_names_it(setting, is_one_commit):
-    model = Hosts().with_data(DELETE)
+    model = host_cluster().with_data(DELETE)
     model.remove("data")
     if not is_one_commit:
         model.apply()
@@ -154,7 +153,7 @@ def test_which_host_path_lies_in_another(outer, inner, is_inside):
 
 
 def test_a_static_volume_inside_a_retired_one_keeps_it_from_its_purge():
-    model = Hosts().with_data(DELETE, node_id="n0")
+    model = host_cluster().with_data(DELETE, node_id="n0")
     inner = f"{model.live('data').host_path}/logs"
     model.remove("data")
     model.apply()
@@ -169,7 +168,7 @@ def test_a_static_volume_inside_a_retired_one_keeps_it_from_its_purge():
 
 @pytest.mark.parametrize("edit", ["removal", "discard"])
 def test_changes_on_a_node_that_is_down_count_towards_the_limit(edit):
-    model = Hosts()
+    model = host_cluster()
     nodes = {f"v{number}": f"n{number % 2}" for number in range(10)}
     model.settle(*(data(DELETE, name=name, node_id=node) for name, node in nodes.items()))
     model.set_node("n1", ready=False)
@@ -184,7 +183,7 @@ def test_changes_on_a_node_that_is_down_count_towards_the_limit(edit):
 
 
 def test_removals_that_wait_for_a_plugin_count_towards_the_limit():
-    model = Hosts()
+    model = host_cluster()
     files = [spec(f"c{n}", settings=DELETE) for n in range(3)]
     files += [data(DELETE, name=f"h{n}") for n in range(3)]
     model.settle(*files)
@@ -195,7 +194,7 @@ def test_removals_that_wait_for_a_plugin_count_towards_the_limit():
 
 
 def test_the_plan_tells_that_a_host_volume_which_comes_back_is_then_emptied():
-    model = Hosts().with_data(DELETE, node_id="n0")
+    model = host_cluster().with_data(DELETE, node_id="n0")
     model.declare(spec("kept"))
     model.remove("data")
     model.apply()

@@ -6,8 +6,7 @@ from itertools import count
 import pytest
 from msgspec.structs import replace
 
-from support.hosts import Hosts, data
-from support.model import RefusedError, job
+from support.model import Model, RefusedError, data, host_cluster, job
 from volward.checks.audit import audit
 from volward.model.errors import Fault
 from volward.model.ops import Create, Delete, Rename, StartCopy, Update
@@ -39,7 +38,7 @@ SOME = ["node_id", "constraint", "plugin_id"]
 
 
 def cluster():
-    model = Hosts()
+    model = host_cluster()
     model.policy = Policy(prune=True, copy_image="volward")
     model.set_node("n1", pool="fast", plugins=frozenset("pqr"))
     return model
@@ -497,7 +496,7 @@ def no_image(model):
 @pytest.mark.parametrize(
     ("trouble", "cause"),
     [
-        (Hosts.submit, "in_use"),
+        (Model.submit, "in_use"),
         (twin, "ambiguous"),
         (no_image, "cannot_copy"),
         (lambda model: model.set_node("n0", ready=False), "no_node"),

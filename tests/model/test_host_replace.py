@@ -6,8 +6,7 @@ from itertools import count
 import pytest
 from msgspec.structs import replace
 
-from support.hosts import ELSEWHERE, Hosts, data
-from support.model import Disk
+from support.model import ELSEWHERE, Disk, data, host_cluster
 from volward.apply.steps import Outcome
 from volward.model.ops import Create
 from volward.model.probes import is_probe
@@ -42,7 +41,7 @@ def limit(model):
 )
 @pytest.mark.parametrize("action", ["recreate", "delete"])
 def test_the_plan_says_retired_whatever_holds_it(action, hold, state):
-    model = Hosts().with_data(DISCARD | DELETE)
+    model = host_cluster().with_data(DISCARD | DELETE)
     if action == "recreate":
         model.declare(data(DISCARD, plugin_id="q"))
     else:
@@ -53,7 +52,7 @@ def test_the_plan_says_retired_whatever_holds_it(action, hold, state):
 
 
 def test_the_plan_says_kept_of_a_folder_that_was_only_registered():
-    model = Hosts()
+    model = host_cluster()
     model.disks["/srv"] = Disk("", 1)
     model.with_data(DELETE, node_id="n0", host_path="/srv")
     model.declare(data(DELETE, node_id="n1", host_path="/srv"))
@@ -66,7 +65,7 @@ def test_the_plan_says_kept_of_a_folder_that_was_only_registered():
 
 
 def test_the_plan_offers_a_takeover_only_where_it_would_do():
-    model = Hosts().with_data()
+    model = host_cluster().with_data()
     model.declare(data(plugin_id="q"))
     assert outcome(model) == ("recreate", "blocked", "kept")
     assert 'volward { copy = "in-place" }' in model.diff().words("data")
@@ -101,7 +100,7 @@ def stale_checkout(model):
     ],
 )
 def test_a_takeover_waits_and_does_not_fall_back_on_erasing(hold, cause):
-    model = Hosts().with_data()
+    model = host_cluster().with_data()
     model.declare(data(IN_PLACE | DISCARD, plugin_id="q"))
     hold(model)
     model.apply()
@@ -111,13 +110,13 @@ def test_a_takeover_waits_and_does_not_fall_back_on_erasing(hold, cause):
 
 
 def test_a_plugin_that_differs_without_an_edit_is_not_taken_over():
-    model = Hosts().with_data(IN_PLACE)
+    model = host_cluster().with_data(IN_PLACE)
     model.volumes[model.live("data").id] = replace(model.live("data"), plugin_id="q")
     assert outcome(model) == ("recreate", "blocked", "kept")
 
 
 def test_after_another_path_the_volume_still_grows_and_the_plugin_is_not_asked_again():
-    model = Hosts().with_data(capacity_min=1, capacity_max=1)
+    model = host_cluster().with_data(capacity_min=1, capacity_max=1)
     for size in (1, 2):
         sizes = {"capacity_min": size, "capacity_max": size}
         model.declare(data(IN_PLACE, plugin_id="q", parameters=ELSEWHERE, **sizes))
@@ -133,7 +132,7 @@ def test_after_another_path_the_volume_still_grows_and_the_plugin_is_not_asked_a
 
 def crashed(edit):
     for writes in count():
-        model = Hosts().with_data(on="n0")
+        model = host_cluster().with_data(on="n0")
         model.declare(edit)
         if model.apply(crash_after=writes):
             assert writes > 2
@@ -182,7 +181,7 @@ PURGE_FIRST = DISCARD | {"grace": 0.0}
 
 def keyed_by_name():
     """Its plugin gives a volume the folder of its name, so no new one can be built beside it."""
-    model = Hosts()
+    model = host_cluster()
     model.folder_of = model.first_folder = lambda v: v.id if is_probe(v) else f"{v.name}.d"
     return model.with_data(on="n0")
 
@@ -239,7 +238,7 @@ def test_a_purge_before_the_new_volume_that_is_cut_off_ends_or_is_undone(is_reve
 
 
 def test_a_created_volume_is_retired_for_one_that_is_registered():
-    model = Hosts().with_data(node_id="n0")
+    model = host_cluster().with_data(node_id="n0")
     model.disks["/srv"] = Disk("", 1, "other rows")
     model.settle(data(DISCARD, node_id="n1", host_path="/srv", plugin_id=""))
     assert model.hosts == [("data", "n1", "other rows"), ("retired", "n0", "rows")]
@@ -280,7 +279,7 @@ def test_the_probe_of_a_volume_that_these_files_never_had_is_left_alone():
 
 
 def test_constraints_that_fit_nowhere_are_asked_again_once_a_node_joins():
-    model = Hosts().with_data(on="n0")
+    model = host_cluster().with_data(on="n0")
     model.declare(data(DISCARD, on="n7"))
     model.apply()
     assert (outcome(model), model.plan().has_work) == (("recreate", "waiting", "retired"), False)
@@ -291,7 +290,7 @@ def test_constraints_that_fit_nowhere_are_asked_again_once_a_node_joins():
 
 @pytest.mark.parametrize("members", [{"per_node": True}, {"per_alloc": PerAlloc(3)}])
 def test_a_member_that_starts_empty_stays_on_its_node(members):
-    model = Hosts()
+    model = host_cluster()
     model.settle(data(members))
     homes = sorted(each.node_id for each in model.volumes.values() if each.type == "host")
     model.declare(data(members | DISCARD, plugin_id="q", on="n1 n2"))

@@ -5,8 +5,8 @@ from itertools import count
 import pytest
 from msgspec.structs import replace
 
-from support.hosts import Hosts, data
-from support.model import WRITER, Disk
+from support.model import WRITER, Disk, data, host_cluster
+from support.model.jobs import Placed
 from volward.model.ops import Delete, Rename
 from volward.model.spec import PerAlloc
 
@@ -17,7 +17,7 @@ KEEP = {"on_remove": "delete", "grace": HOUR}
 
 
 def removed(settings=KEEP, **fields):
-    model = Hosts().with_data(settings, **({"node_id": "n0"} | fields))
+    model = host_cluster().with_data(settings, **({"node_id": "n0"} | fields))
     model.remove("data")
     model.apply()
     return model
@@ -38,7 +38,7 @@ def later(model, seconds=HOUR + 1):
     ],
 )
 def test_a_removal_goes_by_its_settings(settings, fate, left):
-    model = Hosts().with_data(settings, node_id="n0")
+    model = host_cluster().with_data(settings, node_id="n0")
     model.remove("data")
     assert model.decision("data").data == fate
     model.apply()
@@ -77,7 +77,7 @@ def test_declared_again_for_another_node_it_comes_back_first():
 
 @pytest.mark.parametrize("kind", [{"per_alloc": PerAlloc(2)}, {"per_node": True}])
 def test_the_members_of_a_set_come_back(kind):
-    model = Hosts()
+    model = host_cluster()
     model.settle(data(KEEP | kind))
     for number, disk in enumerate(model.disks.values()):
         disk.data = str(number)
@@ -102,7 +102,7 @@ def test_the_last_version_of_its_file_takes_consent_back(settings, kept_for):
 
 
 def test_a_grace_written_into_a_paused_file_counts_at_once():
-    model = Hosts().with_data({"on_remove": "delete"}, node_id="n0")
+    model = host_cluster().with_data({"on_remove": "delete"}, node_id="n0")
     model.declare(data(KEEP | {"paused": True}, node_id="n0"))
     model.apply()
     model.remove("data")
@@ -122,7 +122,7 @@ def test_a_broken_file_keeps_it_beyond_its_grace():
 @pytest.mark.parametrize("is_declared", [True, False])
 def test_a_pass_that_is_cut_off_ends_as_the_files_say(change, steps, is_declared):
     file = data(KEEP, node_id="n0")
-    model = Hosts().with_data(KEEP, node_id="n0") if change == "removed" else removed()
+    model = host_cluster().with_data(KEEP, node_id="n0") if change == "removed" else removed()
     model.files.pop("data.hcl", None)
     model.declare(*[file] * (change == "back"))
     model.now += 2 * HOUR * (change == "due")
@@ -142,7 +142,7 @@ def test_a_pass_that_is_cut_off_ends_as_the_files_say(change, steps, is_declared
 
 @pytest.mark.parametrize("step", range(4))
 def test_a_job_that_arrives_between_any_two_steps_keeps_its_data(step):
-    model, steps = Hosts().with_data(KEEP, node_id="n0"), count()
+    model, steps = host_cluster().with_data(KEEP, node_id="n0"), count()
     model.remove("data")
     model.before_write = lambda op: model.submit() if next(steps) == step else None
     model.apply()
@@ -199,8 +199,8 @@ def registered_twice(model, have):
 
 
 def mounted_by_its_old_name(model, have):
-    model.submit()
-    model.mounted["app"] = "n0", model.disks[have.host_path]
+    disks = {"data": model.disks[have.host_path]}
+    model.submit().placed[0] = Placed("n0", (have.id,), disks)
 
 
 @pytest.mark.parametrize("trouble", [given_capabilities, registered_twice, mounted_by_its_old_name])

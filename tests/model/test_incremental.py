@@ -10,7 +10,6 @@ from msgspec.structs import replace
 
 from model import test_planner_properties, test_rename_properties, test_snapshot_properties
 from support.model import PLUGIN, Model, spec
-from support.model_jobs import JobModel
 from volward.model.freeze import Freeze
 from volward.model.schedule import Schedule
 from volward.model.spec import Origin, PerAlloc, Snapshots
@@ -45,7 +44,7 @@ class Story:
     """Each event is a method, which takes a volume's name."""
 
     def __init__(self):
-        self.model, self.serial = JobModel(), count(2)
+        self.model, self.serial = Model(), count(2)
         self.model.plugin = replace(PLUGIN, can_snapshot=True)
         self.model.settle(
             spec("a", capacity_min=1, settings={"restart_jobs": ("app",)}),

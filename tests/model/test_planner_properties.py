@@ -164,7 +164,7 @@ class Story(RuleBasedStateMachine):
     @rule(name=names, with_disk=st.booleans())
     def delete_by_hand(self, name, with_disk):
         if (live := self.model.live(name)) and name not in self.model.claimed:
-            self.model.loses_its_id(self.model.volumes.pop(live.id))
+            self.model.loses_its_id(self.model.deregister(name))
             if with_disk or live.type == "host":
                 self.model.disks.pop(live.storage[1], None)
             if (

@@ -8,8 +8,7 @@ from hypothesis import strategies as st
 from msgspec.structs import replace
 
 from support.files import GIB
-from support.model import PLUGIN, spec
-from support.model_jobs import JobModel
+from support.model import PLUGIN, Model, spec
 from volward.model.errors import Fault
 from volward.model.freeze import Freeze
 from volward.model.ops import OpFailure, StartJob, Update
@@ -29,7 +28,7 @@ def file(name="db", tier="1", **settings):
 
 
 def edited(*others, volumes=("db",), job=None, **settings):
-    model = JobModel()
+    model = Model()
     model.settle(file(**settings), *others)
     model.disk("db").data = "rows"
     app = model.run(volumes=volumes, **(job or {}))
@@ -100,7 +99,7 @@ def test_no_job_is_stopped_while_anything_else_holds_the_change(hold, state, cau
 
 
 def test_what_only_shows_on_a_free_volume_is_found_before_the_stop():
-    model = JobModel()
+    model = Model()
     model.settle(spec(kind="host", settings=NAMED, capacity_min=GIB, capacity_max=GIB))
     app = model.run(kind="host")
     model.declare(spec(kind="host", settings=NAMED | {"recreate": "discard"}, plugin_id="q"))
@@ -115,7 +114,7 @@ def test_what_only_shows_on_a_free_volume_is_found_before_the_stop():
 @pytest.mark.parametrize("trouble", ["plugin_down", "ineligible"])
 def test_a_job_that_could_not_mount_its_other_volume_again_is_not_stopped(trouble):
     kind, other = ("csi", "host") if trouble == "ineligible" else ("host", "csi")
-    model = JobModel()
+    model = Model()
     model.settle(spec(kind=kind, settings=NAMED), spec("log", other))
     model.run(kind=kind)
     model.declare(spec(kind=kind, settings=NAMED, parameters={"tier": "2"}))
@@ -204,7 +203,7 @@ def attached_disk(inputs, refusal):
 
 @pytest.mark.parametrize("left", [pending_allocation, attached_disk])
 def test_a_job_stays_stopped_for_a_growth_while_it_lets_go_of_a_volume_without_claims(left):
-    model = JobModel()
+    model = Model()
     model.settle(spec(settings=NAMED, capacity_min=GIB))
     app = model.run()
     model.declare(spec(settings=NAMED, capacity_min=2 * GIB))
@@ -346,7 +345,7 @@ def test_after_any_history_the_job_runs_on_its_data_unless_a_person_stopped_it(e
 
 @pytest.mark.parametrize(("waited", "state"), [(1, "waiting"), (DETACHED_WITHIN, "failed")])
 def test_a_plugin_that_refuses_a_free_volume_gets_a_moment_to_detach_it(waited, state):
-    model = JobModel()
+    model = Model()
     model.settle(spec(capacity_min=1))
     model.declare(spec(capacity_min=2))
     while not isinstance(model.decision().ops[0], Update):

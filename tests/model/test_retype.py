@@ -5,8 +5,7 @@ from itertools import count
 import pytest
 from msgspec.structs import replace
 
-from support.hosts import Hosts
-from support.model import spec
+from support.model import host_cluster, spec
 from volward.plan.inputs import Policy
 
 WAYS = pytest.mark.parametrize(("old", "new"), [("host", "csi"), ("csi", "host")])
@@ -14,7 +13,7 @@ NAMES = pytest.mark.parametrize("name", ["db", "pg"])
 
 
 def edited(old, new, name="pg", **fields):
-    model = Hosts()
+    model = host_cluster()
     model.policy = Policy(prune=True, copy_image="volward")
     model.settle(spec("db", old, {"on_remove": "delete", "grace": 0.0}, **fields))
     model.disk("db").data = "rows"

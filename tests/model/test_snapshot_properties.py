@@ -10,7 +10,7 @@ from msgspec.structs import replace
 
 from support.files import HOUR
 from support.model import SNAPSHOTTING, spec
-from support.model_snapshots import DENIED, INTERNAL, INVALID, Habits
+from support.model.snapshots import DENIED, INTERNAL, INVALID, Habits
 from support.watched_snapshots import Watched, stem
 from volward.model.decision import Exit
 from volward.model.schedule import Schedule

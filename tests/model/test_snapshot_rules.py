@@ -7,7 +7,7 @@ from msgspec.structs import replace
 
 from support.files import HOUR
 from support.model import SNAPSHOTTING, Model, spec
-from support.model_snapshots import DENIED, INTERNAL, INVALID, Habits
+from support.model.snapshots import DENIED, INTERNAL, INVALID, Habits
 from volward.apply.steps import Outcome
 from volward.model.decision import Exit
 from volward.model.errors import Fault

@@ -8,7 +8,6 @@ from typing import Any
 import msgspec
 from msgspec import Struct
 
-from support.model import plan
 from volward.model import ops
 from volward.model.errors import Fault
 from volward.model.ledger import Entry, Ledger, Pin
@@ -17,6 +16,7 @@ from volward.model.secrets import Reference, SecretResolver
 from volward.model.spec import Desired
 from volward.model.usage import Allocation, Job, PurgedJob, StickyClaim, Usage
 from volward.model.volume import Constraint, Key
+from volward.plan import plan
 from volward.plan.inputs import PlanInputs, Policy
 from volward.plan.sets import expand
 from volward.report import data

@@ -4,7 +4,7 @@ import re
 from collections import defaultdict
 
 from support.model import OWN_IDS, Model
-from support.model_snapshots import HALF
+from support.model.snapshots import HALF
 from volward.model.ops import (
     Create,
     DeleteSnapshot,

@@ -3,6 +3,7 @@
 from dataclasses import dataclass
 from itertools import count
 
+from support.model.refusals import RefusedError
 from volward.cluster.snapshots import Answer
 from volward.model.errors import Fault
 
@@ -12,12 +13,6 @@ INVALID = Fault.REFUSED, "InvalidArgument"
 PINNED = Fault.REFUSED, "FailedPrecondition"
 DENIED = Fault.DENIED, ""
 HALF = "half of the data"
-
-
-class RefusedError(Exception):
-    def __init__(self, fault, code=""):
-        super().__init__(fault, code)
-        self.fault, self.code = fault, code
 
 
 @dataclass

@@ -1,0 +1,68 @@
+"""The model's copy jobs."""
+
+from msgspec.structs import replace
+
+from volward.model.copy_job import CopyRun
+
+
+class Copies:
+    def __init__(self):
+        super().__init__()
+        self.runs = {}  # by the job's key
+        self.copies_end = "succeeded"  # the state in which a job that pulls is found
+        self.failing_copies = set()  # the names of volumes from which every copy fails
+        self.pulls = 0
+        self._sources = {}  # the volume that each job reads, by the job's key
+        self._targets = {}  # the volume that each job fills
+
+    def finish_copies(self):
+        """Ends the jobs that `copies_end = "running"` has kept at work."""
+        self.copies_end = "succeeded"
+        for key, run in list(self.runs.items()):
+            if key in self._targets and run.state == "running":
+                self._pull(key)
+
+    def _start_copy(self, job):
+        source = self._attach(job.source.volume) if job.source else self._sources[job.server]
+        self._sources[job.key] = source
+        if job.target is None:
+            self.runs[job.key] = CopyRun(job.key, "running", address="somewhere")
+            return
+        self._targets[job.key] = self._attach(job.target.volume)
+        self.pulls += 1
+        self._pull(job.key)
+
+    def _pull(self, key):
+        source, target = self._sources[key], self._targets[key]
+        state = "failed" if source.key.id in self.failing_copies else self.copies_end
+        if is_whole := state == "succeeded":
+            self.disks[target.storage[1]].data = self.disks[source.storage[1]].data
+        self.runs[key] = CopyRun(key, state, is_fresh=is_whole)
+
+    def _attach(self, asked):
+        if asked.type == "csi":
+            return self.volumes[asked.id]
+        volume = self._mountable(asked.node_id, asked.name)
+        assert volume, "Nomad would not place the copy job"
+        return volume
+
+    def _end_copy(self, op):
+        if op.purge:
+            del self.runs[op.job]
+        else:
+            self.runs[op.job] = CopyRun(op.job, "failed", is_stopped=True)
+
+    def _copies_go_stale(self, source_id=None):
+        """All of them, or those that have read this volume."""
+        for key, run in self.runs.items():
+            if source_id is None or self._sources[key].id == source_id:
+                self.runs[key] = replace(run, is_fresh=False)
+
+    def _copy_runs(self):
+        return {
+            key: tuple(
+                run for run in self.runs.values() if run.key.id.startswith(entry.copy_family)
+            )
+            for key, entry in self.entries.items()
+            if entry.intent and entry.intent.by_job
+        }

@@ -230,8 +230,8 @@ GUARDS = {
     "skipped-link-is-unread": ("()", "symlinks: breaks_behind"),
     "behind-a-link-is-kept": ("{}", "symlinks: moves_behind"),
     # What is used again
-    "unchanged-is-as-recorded": ("False", "unchanged: two_changes"),
-    "changed-is-planned-again": ("set()", "incremental: any_history"),
+    "alike-only-as-recorded": ("False", "plan_cache_key: any_one_change"),
+    "changed-is-planned-again": ("[]", "plan_cache: one_edit"),
     "changed-is-read-again": ("self._seen", "loop: drift_and"),
     # The gate, and what is held before it
     "delete-needs-consent": ("False", "gate: borne_out"),

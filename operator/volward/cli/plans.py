@@ -48,14 +48,14 @@ def diff(paths: tuple[str, ...], form: str, **flags: Any) -> None:
       volward diff volumes/ --prune --format markdown > comment.md
     """
     from volward.commands.diff import with_prune_warning
-    from volward.plan.incremental import Memo, replan
+    from volward.reconcile.cache import PlanCache
     from volward.report import markdown
     from volward.report.phrases import printable
 
     try:
         tree = options.tree(paths, flags)
         reader = options.state_reader(flags, dry_run=True)
-        plan, _ = replan(reader.read(lambda _: tree), Memo())
+        plan = PlanCache().plan(reader.read(lambda _: tree), to_carry_out=False)
         plan = with_prune_warning(reader, plan)
     except VolwardError as error:
         if form == "markdown" and (name := flags["environment"]):  # the comment has others too

@@ -97,12 +97,11 @@ class Inventory:
         """For host volumes, whose IDs do not repeat across namespaces."""
         return self._by_id.get(volume_id)
 
-    def new_since(self, earlier: "Inventory") -> list[Volume]:
-        """Those that may be new or changed."""
-        if earlier is self:
-            return []
-        known = set(map(id, earlier.volumes))
-        return [each for each in self.volumes if id(each) not in known]
+    @cached_property
+    def on_shared_storage(self) -> list[Key]:
+        """The volumes whose storage Nomad lists under more than one ID."""
+        shared = (same for at, same in self._by_storage.items() if len(same) > 1 and all(at))
+        return [each.key for same in shared for each in same]
 
     def named(self, name: str) -> list[Volume]:
         return self._by_name.get(name, [])

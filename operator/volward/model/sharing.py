@@ -1,6 +1,6 @@
 """Which volumes keep their data inside another volume's disk."""
 
-from collections import defaultdict
+from collections import Counter, defaultdict
 from collections.abc import Iterable, Iterator, Mapping
 
 from msgspec.structs import replace
@@ -34,6 +34,16 @@ class DiskIndex:
         """The volumes in whose folders this disk lies."""
         for depth in range(_ABOVE_FOLDERS + 1, len(disk.folder)):
             yield from self._at.get(disk.folder[:depth], ())
+
+
+def crowded(disks: Mapping[Key, Volume]) -> list[Key]:
+    """Return the disks that may have another inside, for less than a `DiskIndex` costs."""
+    places = Counter(disk.folder for disk in disks.values())
+    places.update(disk.storage for disk in disks.values() if all(disk.storage))
+    taken = {place for place, count in places.items() if count > 1}
+    for parent in {disk.folder[:-1] for disk in disks.values()}:
+        taken.update(parent[: depth + 1] for depth in range(_ABOVE_FOLDERS, len(parent)))
+    return [key for key, disk in disks.items() if disk.folder in taken or disk.storage in taken]
 
 
 def with_host_paths(listed: Iterable[Volume], nodes: Mapping[str, Node]) -> Iterator[Volume]:

@@ -300,15 +300,17 @@ class PlanInputs:
 
     @cached_property
     def _csi_folders(self) -> DiskIndex:
+        return DiskIndex(self.csi_folder_disks.items())
+
+    @cached_property
+    def csi_folder_disks(self) -> dict[Key, Volume]:
         """The CSI disks that are folders on a share. For one not read, only its ID can tell."""
         disks = {each.key: each for each in self.cluster.csi.volumes if "#" in each.external_id}
         entries = self.ledger.entries.items()
         disks |= {k: e.disk for k, e in entries if e.disk and not (e.retirement and e.is_attempt)}
         read = self.cluster.volumes.items()
         disks |= {key: found[0].volume for key, found in read if isinstance(found, tuple) and found}
-        return DiskIndex(
-            (key, disk) for key, disk in disks.items() if key.type == "csi" and disk.folder
-        )
+        return {key: disk for key, disk in disks.items() if key.type == "csi" and disk.folder}
 
     def in_service_on(self, disk: Volume) -> list[Key]:
         """The volumes that have this CSI disk by the ledger, whether or not Nomad lists them."""

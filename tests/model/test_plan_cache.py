@@ -1,5 +1,6 @@
-"""Planning only what may have changed gives the full plan, after any history."""
+"""The plan cache plans only what has changed, and gives the full plan, after any history."""
 
+import dataclasses
 from itertools import count, product
 
 import pytest
@@ -9,28 +10,33 @@ from hypothesis.stateful import run_state_machine_as_test
 from msgspec.structs import replace
 
 from model import test_planner_properties, test_rename_properties, test_snapshot_properties
-from support.model import PLUGIN, Model, spec
+from support.model import PLUGIN, SNAPSHOTTING, Model, job, spec
 from volward.model.freeze import Freeze
+from volward.model.history import Commit
 from volward.model.schedule import Schedule
 from volward.model.spec import Origin, PerAlloc, Snapshots
-from volward.plan import plan, planner
-from volward.plan.incremental import Memo, replan
+from volward.model.usage import Claim
+from volward.plan import plan
+from volward.reconcile import cache
+from volward.reconcile.cache import PlanCache
 
 HOURLY = Snapshots(Schedule(every=3600.0), keep=2)
+CLAIM = Claim("allocation", "app")
+COMMIT = Commit("abc")
 
 
 class Compared:
-    """A planner that keeps its memo, also from one model to the next."""
+    """A planner that keeps its cache, also from one model to the next."""
 
     def __init__(self):
-        self.memo, self.spared = Memo(), 0
+        self.cache, self.spared, self._earlier = PlanCache(), 0, {}
 
     def __call__(self, inputs):
-        earlier = self.memo.decisions
-        partial, self.memo = replan(inputs, self.memo)
-        assert partial == plan(inputs) == replan(inputs, Memo())[0]
-        self.spared += sum(earlier.get(each.key) is each for each in partial.decisions)
-        return partial
+        cached = self.cache.plan(inputs, to_carry_out=True)
+        assert cached == plan(inputs) == PlanCache().plan(inputs, to_carry_out=True)
+        self.spared += sum(self._earlier.get(each.key) is each for each in cached.decisions)
+        self._earlier = {each.key: each for each in cached.decisions}
+        return cached
 
 
 @pytest.fixture
@@ -50,6 +56,7 @@ class Story:
             spec("a", capacity_min=1, settings={"restart_jobs": ("app",)}),
             spec("b", capacity_min=1, settings={"snapshots": HOURLY, "on_remove": "delete"}),
             spec("c", capacity_min=1, settings={"recreate": "discard", "grace": 5000.0}),
+            spec("like-c", capacity_min=7, settings={"recreate": "discard", "grace": 5000.0}),
             spec("set", settings={"per_alloc": PerAlloc(2)}),
         )
 
@@ -162,15 +169,69 @@ def test_it_does_so_through_the_histories_of_snapshots(compared):
     check()
 
 
-def test_one_edit_among_many_plans_one_volume(compared, monkeypatch):
-    model, planned, declared = Model(), [], planner._declared
-    model.settle(*(spec(f"v{number}", capacity_min=1) for number in range(20)))
-    model.declare(spec("v7", capacity_min=2))
+@pytest.fixture
+def planned(monkeypatch):
+    """The IDs of the volumes that the cache has handed to the rules."""
+    ids = []
 
-    def watched(inputs, file, *others):
-        planned.append(file.key.id)
-        return declared(inputs, file, *others)
+    def watched(inputs):
+        ids.extend(each.key.id for each in inputs.to_plan)
+        return plan(inputs)
 
-    monkeypatch.setattr(planner, "_declared", watched)
-    replan(model.world(), compared.memo)
+    monkeypatch.setattr(cache, "plan", watched)
+    return ids
+
+
+def many_in_sync(**rules):
+    """No two have the same size or parameters."""
+    model = Model()
+    model.plugin = SNAPSHOTTING
+    model.settle(
+        *(
+            spec(f"v{n}", capacity_min=n + 1, parameters={"n": str(n)}, settings=rules)
+            for n in range(20)
+        )
+    )
+    return model
+
+
+def test_a_first_plan_hands_the_rules_one_of_many_alike_volumes(planned):
+    inputs = many_in_sync().world()
+    assert PlanCache().plan(inputs, to_carry_out=False) == plan(inputs)
+    assert planned == ["v0"]
+
+
+@pytest.mark.parametrize("rules", [{}, {"snapshots": HOURLY}], ids=["plain", "scheduled"])
+def test_one_edit_among_many_plans_one_volume(planned, rules):
+    model, compared = many_in_sync(**rules), Compared()
+    compared(model.world())
+    model.declare(spec("v7", capacity_min=50, parameters={"n": "7"}, settings=rules))
+    model.jobs.append(job(1, "other"))
+    model.pin = replace(model.pin, commit="newer")
+    model.now += 60
+    planned.clear()
+    assert compared.cache.plan(model.world(), to_carry_out=True) == plan(model.world())
     assert planned == ["v7"]
+
+
+@pytest.mark.parametrize("seconds", [4000, -500], ids=["a snapshot is due", "clock set back"])
+def test_time_alone_outdates_the_decision_of_a_volume_with_snapshots(seconds):
+    model, compared = many_in_sync(snapshots=HOURLY), Compared()
+    before = compared(model.world())
+    model.now += seconds
+    assert compared(model.world()).snapshot_steps != before.snapshot_steps
+
+
+@pytest.mark.parametrize(
+    "news",
+    [
+        {"lost_claims": {spec("v7").key: (CLAIM,)}},
+        {"unrecorded_edits": {spec("v7").key: COMMIT}},
+    ],
+    ids=["lost claim", "unrecorded edit"],
+)
+def test_news_of_a_volume_from_outside_its_facts_outdates_its_decision(news):
+    inputs, compared = many_in_sync().world(), Compared()
+    before = compared(inputs)
+    assert compared(dataclasses.replace(inputs, **news)).decisions != before.decisions
+    assert compared(inputs) == before

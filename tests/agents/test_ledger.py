@@ -1,9 +1,5 @@
 """The ledger in Nomad's Variables."""
 
-import json
-from pathlib import Path
-
-import msgspec
 import pytest
 
 from volward.cluster.client import Nomad
@@ -66,27 +62,6 @@ def test_a_writer_that_is_behind_overwrites_nothing(site):
     with pytest.raises(VolwardError, match="another writer"):
         second.save(keyed([entry(2)]))
     assert store(site).load().entries == keyed([entry(1)])
-
-
-@pytest.mark.parametrize("version", [1, 2, 3, 4])
-def test_a_ledger_of_each_format_opens_whole(site, version):
-    recorded = json.loads(
-        (Path(__file__).parents[1] / "ledgers" / f"format-{version}.json").read_text()
-    )
-    for path, items in recorded.items():
-        texts = {
-            key: value if key == "format" else json.dumps(value) for key, value in items.items()
-        }
-        site.cluster.api("PUT", f"var/volward/{site.ns}/{path}", {"Items": texts})
-    ledger = store(site).load()
-    written = [value for key, value in recorded["ledger/0"].items() if key != "format"]
-    assert sorted(
-        json.loads(msgspec.json.encode(list(ledger.entries.values()))), key=str
-    ) == sorted(written, key=str)
-    assert json.loads(msgspec.json.encode(ledger.pin)) == recorded["source"]["source"]
-    jobs = [value for key, value in recorded.get("jobs/0", {}).items() if key != "format"]
-    assert json.loads(msgspec.json.encode(list(ledger.restarts.values()))) == jobs
-    assert msgspec.to_builtins(ledger.freeze) == recorded.get("freeze", {}).get("freeze")
 
 
 @pytest.mark.parametrize(

@@ -2,10 +2,8 @@
 
 import json
 import threading
-from pathlib import Path
 from types import SimpleNamespace
 
-import msgspec
 import pytest
 from msgspec.structs import replace
 
@@ -133,15 +131,6 @@ def test_a_token_that_cannot_see_the_records_exports_the_rest_and_says_so(site):
     blind = site.run("state", "export", NOMAD_TOKEN=older_token(site)).expect(0)
     assert (blind.out, without.err) == (without.out, "")
     assert "may not read" in blind.err
-
-
-def test_the_first_format_of_the_records_opens_whole(site):
-    recorded = json.loads((Path(__file__).parents[1] / "ledgers" / "snapshots-1.json").read_text())
-    items = recorded["snapshots/0"]
-    texts = {key: value if key == "format" else json.dumps(value) for key, value in items.items()}
-    site.cluster.api("PUT", f"var/volward/{site.ns}/snapshots/0", {"Items": texts})
-    named = store(site).load_snapshots().named
-    assert json.loads(msgspec.json.encode(named)) | {"format": "1"} == items
 
 
 # The state branch

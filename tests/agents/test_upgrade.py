@@ -1,9 +1,10 @@
-"""The first release, installed from git, hands over to this version and takes over from it."""
+"""Earlier releases, installed from git, are killed in mid-change, and this version takes over."""
 
-import os
 import subprocess
 import sys
 from concurrent.futures import ThreadPoolExecutor
+from contextlib import ExitStack, closing
+from functools import cache
 from itertools import count
 from pathlib import Path
 
@@ -11,100 +12,191 @@ import pytest
 
 from sandbox.cluster import eventually
 from support.command import finish
-from support.files import GIB
+from support.copies import Copies
+from support.forks import Forks
 from support.proxy import DROP, Proxy
-from support.repository import Repository
+from support.service import RESTARTS, Service
+from support.site import Site
 from volward.model.ops import LONGEST_CALL
 
 pytestmark = pytest.mark.upgrade
-RELEASE = "e4167b8"
+VERSIONS = {"e4167b8": "0.1.0", "06d4c9a": "0.2.0"}
+ONE, TWO = {"v": "1"}, {"v": "2"}
 
 
 @pytest.fixture(scope="module")
-def released(tmp_path_factory):
-    """The variables with which `python -m volward` is that release, with its own libraries."""
-    folder = tmp_path_factory.mktemp("released")
-    project, pins = Path(__file__).parents[2], folder / "constraints.txt"
-    pinned = ["git", "-C", project, "show", f"{RELEASE}:constraints.txt"]
-    pins.write_bytes(subprocess.check_output(pinned))
-    pip = [sys.executable, "-m", "pip", "install", "--quiet", "-c", pins, "--target", folder]
-    subprocess.run([*pip, f"git+{project.as_uri()}@{RELEASE}"], check=True)
-    env = {"PYTHONPATH": str(folder)}
-    program = [sys.executable, "-m", "volward", "--version"]
-    assert subprocess.check_output(program, env=os.environ | env) == b"volward 0.1.0\n"
-    return env
+def installed(tmp_path_factory):
+    """Gives the folder that has a release, with its own libraries."""
+
+    @cache
+    def install(release):
+        folder = tmp_path_factory.mktemp(release)
+        project, pins = Path(__file__).parents[2], folder / "constraints.txt"
+        pinned = ["git", "-C", project, "show", f"{release}:constraints.txt"]
+        pins.write_bytes(subprocess.check_output(pinned))
+        pip = [sys.executable, "-m", "pip", "install", "--quiet", "-c", pins, "--target", folder]
+        subprocess.run([*pip, f"git+{project.as_uri()}@{release}"], check=True)
+        return str(folder)
+
+    return install
 
 
-def expect_order(site, version):
-    assert (site.volume()["Parameters"], site.has_data()) == ({"v": version}, True)
-    named = sorted(site.disk(each).folder for each in site.ids())
-    assert named == sorted(disk.folder for disk in site.disks()), "each disk has one ID"
-    assert site.ids() == ["db", *site.retired()]
-    assert all(map(site.has_data, site.retired()))
+def run(forks, site, *arguments):
+    with forks.borrow() as fork:
+        return fork.run(site, *arguments)
 
 
-def test_this_version_ends_a_recreate_that_the_release_was_killed_in(
-    cluster, new_site, released, record_property
-):
-    def killed_at(at):
-        site, writes = new_site(cluster), count()
-        site.csi(parameters={"v": "1"})
-        finish(site.spawn("apply", site.folder, **released)).expect(0)
-        site.mark()
-        site.csi(parameters={"v": "2"})
+def apply(forks, site):
+    return run(forks, site, "apply", site.folder, "--format=json")
+
+
+def apply_until(forks, site, is_last):
+    """Kills `apply` once Nomad has done the write that `is_last` picks."""
+    with Proxy(site.cluster.address) as proxy, forks.borrow() as fork:
 
         def strike(request):
-            if request.is_write and request.lock != "renew" and next(writes) == at:
-                process.kill()
+            if request.is_write and request.lock != "renew" and is_last(request):
+                fork.kill()
                 return DROP
             return None
 
-        with Proxy(cluster.address) as proxy:
-            proxy.after = strike
-            process = site.spawn("apply", site.folder, NOMAD_ADDR=proxy.address, **released)
-            assert (finish(process).code < 0) == (at is not None)
-        return site, next(writes)
+        proxy.after = strike
+        result = fork.run(site, "apply", site.folder, NOMAD_ADDR=proxy.address)
+    if result:
+        result.expect(0)
 
-    _, total = killed_at(None)
-    with ThreadPoolExecutor(4) as pool:
-        sites = [site for site, _ in pool.map(killed_at, range(total))]
-    for site in sites:
-        site.free_write_lock()
-        site.skip(LONGEST_CALL)
-        site.apply().expect(0)
-        expect_order(site, "2")
-        assert len(site.retired()) == 1
-        finish(site.spawn("diff", site.folder, **released)).expect(0)
+
+class Recreate:
+    """A CSI volume gets other parameters, and the plugin clones it."""
+
+    settings = None
+
+    def __init__(self, site):
+        self.site = site
+
+    def declare(self):
+        self.site.csi(parameters=ONE, volward=self.settings)
+
+    def edit(self):
+        self.site.mark()
+        self.site.csi(parameters=TWO, volward=self.settings)
+
+    def folders(self):
+        return {disk.folder for disk in self.site.disks()}
+
+    def expect_done(self):
+        site = self.site
+        assert (site.volume()["Parameters"], len(site.retired())) == (TWO, 1)
+        assert site.ids() == ["db", *site.retired()]
+        assert {site.disk(each).folder for each in site.ids()} == self.folders()
+        assert all(map(site.has_data, site.ids()))
+
+
+class PluginMove(Recreate):
+    """A CSI volume goes to another plugin, by a copy job."""
+
+    def edit(self):
+        self.site.mark()
+        self.site.csi(parameters=TWO, plugin_id="offline")
+
+
+class JobStop(Recreate):
+    """A recreate for which a job is stopped."""
+
+    settings = RESTARTS
+
+    def edit(self):
+        self.app = Service(self.site).start()
+        super().edit()
+
+    def expect_done(self):
+        super().expect_done()
+        self.app.expect_back()
+        assert (self.app.stops, bool(self.site.disk().mounts)) == (1, True)
+
+
+class HostMove:
+    """A host volume goes to another node, by two copy jobs."""
+
+    def __init__(self, site):
+        self.site = site
+
+    def declare(self, node="n1"):
+        self.site.host(plugin_id="mkdir", node_id=self.site.cluster.node_id(node))
+
+    def edit(self):
+        (self.site.host_folder() / "rows").write_text("41")
+        self.declare("n2")
+
+    def folders(self):
+        self.site.await_hosts()
+        return {Path(each["HostPath"]) for each in self.site.hosts()}
+
+    def expect_done(self):
+        (moved,) = self.site.hosts("data")
+        assert moved["NodeID"] == self.site.cluster.node_id("n2")
+        assert [(each / "rows").read_text() for each in self.folders()] == ["41", "41"]
+
+
+@pytest.mark.parametrize(
+    ("release", "story"),
+    [("e4167b8", Recreate), *(("06d4c9a", e) for e in (Recreate, PluginMove, HostMove, JobStop))],
+)
+def test_this_version_ends_a_change_that_a_release_was_killed_in(
+    cluster, forks, installed, tmp_path, record_property, release, story
+):
+    def trial(old, at):
+        """Gives the numbers of writes by the release, and of copies by both versions."""
+        with ExitStack() as stack:
+            site = stack.enter_context(closing(Site(cluster, tmp_path / str(at))))
+            assert run(old, site, "--version").out == f"volward {VERSIONS[release]}\n"
+            copies, writes = stack.enter_context(Copies(site)), count()
+            change = story(site)
+            change.declare()
+            apply(old, site).expect(0)
+            change.edit()
+            apply_until(old, site, lambda _: next(writes) == at)
+            begun = change.folders()
+            site.free_write_lock()
+            site.skip(LONGEST_CALL)
+            apply(forks, site).expect(0)
+            change.expect_done()
+            assert begun <= change.folders(), "the new disk was made anew"
+            assert copies.left() == []
+            run(forks, site, "diff", site.folder).expect(0)
+            return next(writes), len(copies.pulls)
+
+    with Forks(installed(release)) as old, ThreadPoolExecutor(4) as pool:
+        total, pulls = trial(old, None)
+        trials = {at: pool.submit(trial, old, at) for at in range(total)}
+        failed = {at: each.exception() for at, each in trials.items() if each.exception()}
+    for at, error in failed.items():
+        error.add_note(f"after a kill at write {at} of {total}")
+    if failed:
+        raise ExceptionGroup(f"{len(failed)} of {total} trials failed", list(failed.values()))
+    assert {each.result()[1] for each in trials.values()} == {pulls}, "a copy was run again"
     record_property("kills", total)
 
 
-def test_a_copy_of_each_runs_side_by_side_and_either_can_lead(site, released):
-    repo, versions = Repository(site), count(1)
+@pytest.mark.parametrize("release", VERSIONS)
+def test_a_release_refuses_the_new_format_and_changes_nothing(site, installed, release):
+    old = {"PYTHONPATH": installed(release)}
 
-    def start(env):
-        return site.loop("--path=volumes", "--interval=500ms", source=repo.url, **env)
+    def stored():
+        variables = site.variables().items()
+        return {p: v["ModifyIndex"] for p, v in variables if not p.endswith(("/leader", "/status"))}
 
-    def recreate():
-        version = next(versions)
-        site.csi(parameters={"v": str(version)}, capacity_min=f"{version}GiB")
-        commit = repo.push()
-        for env in (released, {}):
-            finish(site.spawn("status", "--wait", commit, **env)).expect(0)
-        assert site.disk().size == version * GIB
-        return str(version)
+    site.csi(parameters=ONE)
+    finish(site.spawn("apply", site.folder, **old)).expect(0)
+    before = stored()
+    site.diff().expect(0)
+    assert stored() == before
+    site.csi(parameters=ONE, capacity_min="1GiB")
+    site.apply().expect(0)
 
-    site.csi(parameters={"v": "0"}, capacity_min="1GiB")
-    repo.push()
-    leader = start(released)
-    leader.until("db", "in_sync")
-    site.mark()
-    for env in ({}, released, {}):
-        standby = start(env)
-        expect_order(site, recreate())
-        assert (leader.metric("volward_leader"), standby.metric("volward_leader")) == (1, 0)
-        standby.until("db", "in_sync")
-        assert leader.stop() == 0
-        leader = standby
-        eventually(lambda leader=leader: leader.metric("volward_leader"), "the standby to lead")
-    expect_order(site, recreate())
-    assert len(site.retired()) == 4
+    site.csi(parameters=TWO, capacity_min="1GiB")
+    before, calls = stored(), site.calls()
+    assert "Upgrade volward" in finish(site.spawn("apply", site.folder, **old)).expect(2).err
+    loop = site.loop(**old)
+    eventually(lambda: "Upgrade volward" in loop.status["error"], "the loop's refusal")
+    assert (stored(), site.calls()) == (before, calls)

@@ -56,10 +56,15 @@ class Fork:
 class Forks(ExitStack):
     """Their commands take the files as settled, with no pause before a removal."""
 
+    def __init__(self, *first_on_path):
+        """A folder with another release in it makes the forks run that release."""
+        super().__init__()
+        self._path = [*first_on_path, *sys.path]
+
     def __enter__(self):
         root = self.enter_context(tempfile.TemporaryDirectory(prefix="vw", dir="/tmp"))
         self._address, self._idle = f"{root}/forks.sock", []
-        env = {"PATH": os.environ["PATH"], "PYTHONPATH": os.pathsep.join(sys.path)}
+        env = {"PATH": os.environ["PATH"], "PYTHONPATH": os.pathsep.join(self._path)}
         program = [sys.executable, "-m", "support.forks", self._address]
         pipes = {"stdin": subprocess.PIPE, "stdout": subprocess.PIPE}
         server = self.enter_context(subprocess.Popen(program, env=env, **pipes))

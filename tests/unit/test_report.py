@@ -2,6 +2,7 @@
 
 import json
 
+import msgspec
 import pytest
 from click import unstyle
 from markdown_it import MarkdownIt
@@ -110,6 +111,19 @@ def test_a_large_status_fits_in_a_variable_and_admits_what_it_leaves_out():
     assert len(json.dumps(json.loads(data.dumps(brief)), separators=(",", ":"))) < 65_536
     assert (brief.volumes[0].id, len(brief.volumes) + brief.omitted) == ("bad", 1001)
     assert status_store.in_full(brief, Ledger()) == brief
+
+
+def test_one_long_definition_or_error_crowds_no_volume_out_of_the_status():
+    long = "日" * 70_000
+    changes = (Change(f"parameters.{long}", long, long),) * 100
+    rows = (
+        Row("csi", "prod", "a", "failed", reason=long, changes=changes),
+        Row("csi", "prod", "b", "ready"),
+    )
+    problems = (Problem("error", "a.hcl", 1, 1, long),) * 30
+    brief = status_store.brief(Status(volumes=rows, problems=problems, error=long))
+    assert len(msgspec.json.encode(brief)) < 65_000
+    assert [row.id for row in brief.volumes] == ["a", "b"]
 
 
 @pytest.mark.parametrize(

@@ -433,3 +433,9 @@ def test_each_schedule_is_shown_once_with_its_next_three_times(check):
         "files": ["a.hcl", "b.hcl", "c.hcl"],
     }
     assert (interval["cron"], interval["every"], interval["files"]) == (None, 5400, ["v.hcl"])
+
+
+@pytest.mark.parametrize("key", ["id", "name", "plugin_id"])
+def test_a_name_that_would_not_fit_in_the_state_is_an_error(check, key):
+    check(csi_file(**{key: "é" * 250})).expect(0)
+    assert f"{key} ends at 500 bytes" in check(csi_file(**{key: "é" * 251})).expect(2).out

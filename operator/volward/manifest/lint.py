@@ -41,6 +41,8 @@ _UUID = re.compile(r"[0-9a-f]{8}(-[0-9a-f]{4}){3}-[0-9a-f]{12}")
 _VARIABLE = re.compile(r"[a-zA-Z0-9_~/-]{1,128}#.+")
 _ALMOST_A_REFERENCE = re.compile(r"\$\{ ?(?:nomad|env|vault) ?[:.]", re.IGNORECASE)
 _ENV_NAME = re.compile(r"[A-Za-z_][A-Za-z0-9_]*")
+# These are in the labels of records and in the list of slow calls, which must each fit a Variable.
+_NAMES, _LONGEST_NAME = ("id", "name", "plugin_id"), 500
 
 
 class Lint:
@@ -124,6 +126,9 @@ class Lint:
             self._error(field, f"{STAGING_PREFIX}… is kept for volumes that volward is preparing")
         elif not value.isprintable():
             self._error(field, f"{field} holds a character that cannot be printed; remove it")
+        for name in _NAMES:
+            if len(getattr(volume, name).encode()) > _LONGEST_NAME:
+                self._error(name, f"{name} ends at {_LONGEST_NAME} bytes")
         if volume.namespace and not self.is_template and not NAMESPACE.fullmatch(volume.namespace):
             self._error("namespace", "a namespace has only letters, digits and -")
 

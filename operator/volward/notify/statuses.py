@@ -22,6 +22,7 @@ from volward.report import phrases
 MOST_OVERTAKEN = 20  # that were never seen, as in one push of many commits
 _MOST_PENDING = 200
 _MOST_UPDATES = 50  # GitHub takes 1,000 for a commit
+_LONGEST_TEXT = 500  # more than a forge shows; the text is also stored
 
 
 class Verdict(NamedTuple):
@@ -46,11 +47,11 @@ def verdict(plan: Plan) -> Verdict:
     lines = [*errors, *(f"{phrases.name(d)}: {why}" for d, why in zip(ranked, whys, strict=True))]
     more = f"{len(lines)} to resolve, first " if len(lines) > 1 else ""
     if plan.exit in (Exit.ERROR, Exit.BLOCKED):
-        return Verdict("failure", phrases.printable(more + lines[0]))
+        return Verdict("failure", phrases.printable(more + lines[0])[:_LONGEST_TEXT])
     if ranked and ranked[0].state == "ready":
         return Verdict("pending", "being applied")
     if ranked:
-        return Verdict("pending", phrases.printable(more + lines[0]))
+        return Verdict("pending", phrases.printable(more + lines[0])[:_LONGEST_TEXT])
     return Verdict("success", phrases.tally(plan))
 
 

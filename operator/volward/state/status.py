@@ -10,16 +10,24 @@ from volward.cluster import nodes
 from volward.cluster.client import Nomad
 from volward.cluster.errors import NomadError
 from volward.cluster.variables import MAX_BYTES, TAKEOVER, Variables
+from volward.model.decision import Change
 from volward.model.errors import Fault, VolwardError
 from volward.model.ledger import Ledger
 from volward.model.snapshot import Catalog
 from volward.model.status import RetiredDisk, Row, Status
 from volward.model.volume import digest
 
+_MOST_PROBLEMS, _MOST_CHANGES = 20, 20
+_LONGEST_TEXT, _LONGEST_VALUE = 2000, 200  # in bytes
+
 
 def brief(status: Status) -> Status:
-    """As much as fits, trouble first."""
-    status = replace(status, problems=status.problems[:20], error=status.error[:2000], retired=())
+    """Return as much of the status as fits in a Variable, trouble first."""
+    problems = tuple(
+        replace(each, message=_cut(each.message, _LONGEST_TEXT // 2))
+        for each in status.problems[:_MOST_PROBLEMS]
+    )
+    status = replace(status, problems=problems, error=_cut(status.error, _LONGEST_TEXT), retired=())
     room = MAX_BYTES - 100 - len(msgspec.json.encode(replace(status, volumes=())))
     notable = [
         row
@@ -28,13 +36,31 @@ def brief(status: Status) -> Status:
     ]
     rows = []
     notable.sort(key=lambda row: row.rank)
-    for row in notable:
+    for row in map(_brief_row, notable):
         room -= len(msgspec.json.encode(row)) + 1
         if room < 0:
             break
         rows.append(row)
     omitted = sum(row.is_in_trouble for row in notable[len(rows) :])
     return replace(status, volumes=tuple(rows), omitted=omitted)
+
+
+def _brief_row(row: Row) -> Row:
+    """Shorten a row, so that one volume's definition or error cannot crowd out the others."""
+
+    def short(value: str | int | None) -> str | int | None:
+        return _cut(value, _LONGEST_VALUE) if isinstance(value, str) else value
+
+    changes = tuple(
+        Change(_cut(each.field, _LONGEST_VALUE), short(each.old), short(each.new))
+        for each in row.changes[:_MOST_CHANGES]
+    )
+    return replace(row, reason=_cut(row.reason, _LONGEST_TEXT), changes=changes)
+
+
+def _cut(text: str, limit: int) -> str:
+    data = text.encode()
+    return text if len(data) <= limit else data[:limit].decode(errors="ignore") + "…"
 
 
 def publish(variables: Variables, status: Status) -> None:

@@ -6,6 +6,8 @@ from functools import cached_property
 from itertools import combinations
 
 import pytest
+from hypothesis import given
+from hypothesis import strategies as st
 from msgspec.structs import replace
 
 from support.model import PLUGIN, SNAPSHOTTING, Model, spec
@@ -14,6 +16,7 @@ from volward.model.live import ClusterState, Inventory, Live, Unknown
 from volward.model.ops import Call
 from volward.model.schedule import Schedule, Window
 from volward.model.secrets import Seal, SecretResolver, masked
+from volward.model.sharing import DiskIndex, crowded
 from volward.model.snapshot import Catalog, Snapshot
 from volward.model.spec import Desired, PerAlloc, Settings, Snapshots
 from volward.model.volume import Capability, Constraint, TopologyRequest, Volume
@@ -25,6 +28,7 @@ from volward.reconcile.cache import PlanCache
 
 DB = spec().key
 WINDOW = Window(Schedule(cron="0 2 * * 6"), 3600.0)
+FOLDERS = ["a", "b", "a/a", "a/b", "b/a/a", "ab"]
 FILES = {
     "bare": {},
     "sized": {"capacity_min": 5, "capacity_max": 9, "parameters": {"a": "1"}, "fs_type": "xfs"},
@@ -230,6 +234,17 @@ def test_any_one_change_and_its_revert_give_the_full_plan(file):
 def test_a_first_plan_after_any_two_changes_equals_the_full_plan(file):
     for names, inputs in changed(applied(file), 2):
         assert PlanCache().plan(inputs, to_carry_out=True) == plan(inputs), names
+
+
+@given(st.lists(st.tuples(st.sampled_from("123456"), st.sampled_from(FOLDERS)), max_size=4))
+def test_the_crowded_folders_are_those_with_another_disk_inside(places):
+    volumes = (
+        spec(f"v{n}", external_id=disk, context={"server": "s", "subdir": path}).volume
+        for n, (disk, path) in enumerate(places)
+    )
+    disks = {each.key: each for each in volumes}
+    index = DiskIndex(disks.items())
+    assert crowded(disks) == [key for key, disk in disks.items() if len(index.inside(disk)) > 1]
 
 
 # What the rules read

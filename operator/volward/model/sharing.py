@@ -37,13 +37,18 @@ class DiskIndex:
 
 
 def crowded(disks: Mapping[Key, Volume]) -> list[Key]:
-    """Return the disks that may have another inside, for less than a `DiskIndex` costs."""
-    places = Counter(disk.folder for disk in disks.values())
-    places.update(disk.storage for disk in disks.values() if all(disk.storage))
-    taken = {place for place, count in places.items() if count > 1}
-    for parent in {disk.folder[:-1] for disk in disks.values()}:
+    """Return the disks that have another disk inside, without the cost of a `DiskIndex`."""
+    folders = [disk.folder for disk in disks.values()]
+    storages = [disk.storage for disk in disks.values()]
+    taken = _repeated(folders) | set(filter(all, _repeated(storages)))
+    for parent in {folder[:-1] for folder in folders}:
         taken.update(parent[: depth + 1] for depth in range(_ABOVE_FOLDERS, len(parent)))
-    return [key for key, disk in disks.items() if disk.folder in taken or disk.storage in taken]
+    places = zip(disks, folders, storages, strict=True)
+    return [key for key, folder, storage in places if folder in taken or storage in taken]
+
+
+def _repeated(places: Iterable[tuple[str, ...]]) -> set[tuple[str, ...]]:
+    return {place for place, count in Counter(places).items() if count > 1}
 
 
 def with_host_paths(listed: Iterable[Volume], nodes: Mapping[str, Node]) -> Iterator[Volume]:

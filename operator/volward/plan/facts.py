@@ -93,6 +93,13 @@ def common_facts(inputs: PlanInputs) -> object:
     return remainder, inputs.stale_checkout
 
 
+def sources_of_facts(inputs: PlanInputs) -> object:
+    """Return all that `facts_by_volume` reads. Jobs change often, and leave all of it equal."""
+    cluster, ledger = inputs.cluster, inputs.ledger
+    tables = inputs.specs, ledger.entries, cluster.volumes, cluster.csi.volumes, inputs.snapshots
+    return tables, ledger.pin, set(_in_motion(inputs))
+
+
 def facts_by_volume(inputs: PlanInputs) -> dict[Key, Facts]:
     """Return the facts of each volume that no call, job or other volume has a hold on."""
     if inputs.ledger.pin is None:

@@ -28,6 +28,7 @@ def _fields_except(kind: type[Struct], *left_out: str) -> Callable[[Struct], obj
     return attrgetter(*(name for name in kind.__struct_fields__ if name not in left_out))
 
 
+_WHICH_ARE_SET = ("both", "the file"), ("Nomad", "neither")
 _OF_SPEC = _fields_except(Spec, "key", "volume", "file", "path", "index", "lines", "overlaid")
 _OF_ENTRY = _fields_except(Entry, "key", "path", "applied", "seal", "disk", "index")
 _OF_LIVE = _fields_except(Live, "volume", "index", "created_index", "modified", "allocations")
@@ -65,7 +66,7 @@ def decision_for(facts: Facts, alike: Decision) -> Decision:
 def _compared(want: Volume, have: Volume) -> list[object]:
     """Return, for each field, which sides set it. Two values that conflict are kept whole."""
     return [
-        (asked, held) if asked and held and asked != held else (not asked, not held)
+        (asked, held) if asked and held and asked != held else _WHICH_ARE_SET[not asked][not held]
         for asked, held in zip(astuple(want), astuple(have), strict=True)
     ]
 

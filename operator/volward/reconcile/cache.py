@@ -11,7 +11,13 @@ from msgspec.structs import replace
 from volward.model.decision import Decision, Plan
 from volward.model.snapshot import Standing
 from volward.model.volume import Key
-from volward.plan.facts import Facts, common_facts, facts_by_volume, is_self_contained
+from volward.plan.facts import (
+    Facts,
+    common_facts,
+    facts_by_volume,
+    is_self_contained,
+    sources_of_facts,
+)
 from volward.plan.inputs import PlanInputs
 from volward.plan.likeness import decision_for, likeness
 from volward.plan.planner import plan
@@ -36,6 +42,7 @@ class PlanCache:
         self._plan = Plan()
         self.inputs: PlanInputs | None = None  # that the plan was made from
         self._common_facts: object = None
+        self._sources: object = None
         self._facts: dict[Key, Facts] = {}
         self._at_rest: dict[Key, Decision] = {}
         self._standings: dict[Key, Standing] = {}
@@ -56,7 +63,8 @@ class PlanCache:
         return dataclasses.replace(inputs, now=before.now) == before
 
     def _plan_changed_volumes(self, inputs: PlanInputs) -> Plan:
-        changed = self._drop_outdated(inputs)
+        changed, now = self._renew_facts(inputs), inputs.now
+        self._forget([key for key, at in self._spans.items() if not at.since <= now < at.until])
         self._at_rest |= _decide_by_likeness(inputs, changed)
         narrowed = dataclasses.replace(inputs, at_rest=self._at_rest)
         partial = plan(narrowed)
@@ -64,31 +72,33 @@ class PlanCache:
         whole = replace(
             partial,
             standings=self._standings | partial.standings,
-            recheck_at=min(partial.recheck_at, max(next_snapshot, inputs.now + AGAIN_IN)),
+            recheck_at=min(partial.recheck_at, max(next_snapshot, now + AGAIN_IN)),
         )
         for decision in _come_to_rest(narrowed, partial, self._facts):
             self._at_rest[decision.key] = decision
             if standing := partial.standings.get(decision.key):
                 self._standings[decision.key] = standing
-                self._spans[decision.key] = _Span(inputs.now, _due(standing))
+                self._spans[decision.key] = _Span(now, _due(standing))
         return whole
 
-    def _drop_outdated(self, inputs: PlanInputs) -> list[Facts]:
-        """Forget each decision whose key has changed or whose time is over. Return new facts."""
-        common, known = common_facts(inputs), facts_by_volume(inputs)
+    def _renew_facts(self, inputs: PlanInputs) -> list[Facts]:
+        """Forget each decision whose key has changed, and return the facts that are new."""
+        common, sources = common_facts(inputs), sources_of_facts(inputs)
+        if (common, sources) == (self._common_facts, self._sources):
+            return []
+        known = facts_by_volume(inputs)
         earlier = self._facts if common == self._common_facts else {}
-        self._common_facts, self._facts = common, known
         changed = [facts for key, facts in known.items() if earlier.get(key) != facts]
         outdated = [facts.spec.key for facts in changed]  # guard: changed-is-planned-again
-        outdated += self._at_rest.keys() - known.keys()
-        outdated += (
-            k for k, span in self._spans.items() if not span.since <= inputs.now < span.until
-        )
-        for key in outdated if self._at_rest else ():
+        self._forget([*outdated, *(self._at_rest.keys() - known.keys())])
+        self._common_facts, self._sources, self._facts = common, sources, known
+        return changed
+
+    def _forget(self, keys: list[Key]) -> None:
+        for key in keys if self._at_rest else ():
             self._at_rest.pop(key, None)
             self._standings.pop(key, None)
             self._spans.pop(key, None)
-        return changed
 
 
 def _decide_by_likeness(inputs: PlanInputs, volumes: list[Facts]) -> dict[Key, Decision]:

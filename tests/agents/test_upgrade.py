@@ -146,7 +146,7 @@ def test_this_version_ends_a_change_that_a_release_was_killed_in(
     cluster, forks, installed, tmp_path, record_property, release, story
 ):
     def trial(old, at):
-        """Gives the numbers of writes by the release, and of copies by both versions."""
+        """Gives the number of writes by the release."""
         with ExitStack() as stack:
             site = stack.enter_context(closing(Site(cluster, tmp_path / str(at))))
             assert run(old, site, "--version").out == f"volward {VERSIONS[release]}\n"
@@ -164,18 +164,37 @@ def test_this_version_ends_a_change_that_a_release_was_killed_in(
             assert begun <= change.folders(), "the new disk was made anew"
             assert copies.left() == []
             run(forks, site, "diff", site.folder).expect(0)
-            return next(writes), len(copies.pulls)
+            # A copy that ended while nobody watched gets a second pass, on the same disk.
+            assert len(copies.pulls) <= 2
+            return next(writes)
 
     with Forks(installed(release)) as old, ThreadPoolExecutor(4) as pool:
-        total, pulls = trial(old, None)
+        total = trial(old, None)
         trials = {at: pool.submit(trial, old, at) for at in range(total)}
         failed = {at: each.exception() for at, each in trials.items() if each.exception()}
     for at, error in failed.items():
         error.add_note(f"after a kill at write {at} of {total}")
     if failed:
         raise ExceptionGroup(f"{len(failed)} of {total} trials failed", list(failed.values()))
-    assert {each.result()[1] for each in trials.values()} == {pulls}, "a copy was run again"
     record_property("kills", total)
+
+
+@pytest.mark.parametrize("story", [PluginMove, HostMove])
+def test_a_copy_job_that_a_release_started_runs_on(site, forks, copies, installed, story):
+    change, at_once = story(site), ("apply", site.folder, "--copy-wait=0s")
+    change.declare()
+    with Forks(installed("06d4c9a")) as old:
+        apply(old, site).expect(0)
+        change.edit()
+        copies.hold_at = "after"
+        eventually(lambda: run(old, site, *at_once) and copies.pulls, "the copy job", pause=0.25)
+    pull = copies.held()
+    run(forks, site, *at_once).expect(1)
+    assert (copies.pulls, pull.running) == ([pull], True)
+    assert not site.get(f"job/{pull.job}")["Stop"]
+    copies.let_go()
+    apply(forks, site).expect(0)
+    change.expect_done()
 
 
 @pytest.mark.parametrize("release", VERSIONS)

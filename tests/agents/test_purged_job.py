@@ -1,5 +1,8 @@
 """`nomad job stop -purge` makes Nomad forget a job's claims while its tasks still write."""
 
+import threading
+from contextlib import contextmanager
+
 import pytest
 
 from sandbox import jobs
@@ -74,6 +77,72 @@ def test_the_purge_of_a_job_that_never_had_the_csi_volume_holds_nothing(site):
     purge(site, "other")
     site.csi(parameters={"v": "2"})
     assert site.diff().expect(1).of("db") == ("recreate", "ready")
+
+
+@contextmanager
+def purges_of_other_jobs(site):
+    """Jobs with no volume or another one come and go, too fast for any list to show them."""
+    over = threading.Event()
+
+    def churn():
+        while not over.wait(0.3):
+            for job, mounts in (("plain", {}), ("mounts", {"m": jobs.mount("absent", "host")})):
+                site.cluster.submit(jobs.user(job, mounts, node="none"), site.ns)
+                purge(site, job)
+
+    thread = threading.Thread(target=churn)
+    thread.start()
+    try:
+        yield
+    finally:
+        over.set()
+        thread.join()
+
+
+def test_purges_of_other_jobs_neither_hold_a_host_volume_nor_spoil_its_copy(site, copies):
+    site.host(plugin_id="mkdir", node_id=site.cluster.node_id("n1"))
+    site.apply().expect(0)
+    (site.host_folder() / "rows").write_text("1")
+    site.host(plugin_id="mkdir", node_id=site.cluster.node_id("n2"))
+
+    with purges_of_other_jobs(site):
+        site.apply().expect(0)
+
+    assert ((site.host_folder() / "rows").read_text(), len(copies.pulls)) == ("1", 1)
+
+
+@pytest.mark.parametrize("then", ["purged", "deployed without it", "replaced without it"])
+def test_a_purged_job_that_no_list_has_shown_still_counts_for_the_volume_that_it_had(site, then):
+    site.csi()
+    site.apply().expect(0)
+    index = site.volume()["ModifyIndex"]
+    site.submit(node="none")
+    if then == "replaced without it":
+        purge(site)
+    if then != "purged":
+        site.cluster.submit(jobs.user("app", {}, node="none"), site.ns)
+    purge(site)
+
+    with Nomad(site.env) as nomad:
+        reader = UsageReader(nomad, site.now)
+        used = [reader.was_used_since(site.ns, each, index) for each in ("db", "other")]
+        assert used == [True, False]
+        assert {each.sources for each in reader.read(site.ns).purged} == {frozenset({"db"})}
+
+
+def test_a_purged_job_counts_for_every_volume_once_nomad_has_forgotten_its_older_versions(site):
+    site.csi()
+    site.apply().expect(0)
+    index = site.volume()["ModifyIndex"]
+    site.submit(node="none")
+    for number in range(120):  # Nomad keeps the events of 100 writes
+        site.cluster.submit(jobs.user("app", {}, node=f"none-{number}"), site.ns)
+    purge(site)
+
+    with Nomad(site.env) as nomad:
+        reader = UsageReader(nomad, site.now)
+        assert reader.was_used_since(site.ns, "db", index)
+        assert [each.sources for each in reader.read(site.ns).purged] == [None]
 
 
 def test_a_job_that_was_seen_to_stop_slowly_is_waited_for_that_long(site):

@@ -8,7 +8,7 @@ import requests
 from sandbox import jobs
 from sandbox.cluster import eventually
 from support import drivers
-from support.command import finish
+from support.command import finish, git
 from support.files import GIB
 from support.hanging import Hang
 from support.repository import Repository
@@ -375,9 +375,10 @@ def test_a_job_that_does_not_come_up_fails_the_volume_and_auto_revert_does_not_s
     app.poison.touch()
     edit(site)
 
-    failed = site.apply("--job-timeout=12s").expect(2)
+    failed = site.apply("--job-timeout=1m").expect(2)
 
     assert (failed["db"]["state"], failed["db"]["cause"]) == ("failed", "job_failed")
+    assert "task run: Terminated: Exit Code: 1" in failed["db"]["reason"]
     eventually(lambda: all(d["Status"] != "running" for d in site.get("job/app/deployments")), "it")
     assert (is_stopped(site), site.disk().parameters) == (False, TWO)
 
@@ -389,6 +390,69 @@ def test_a_job_that_does_not_come_up_fails_the_volume_and_auto_revert_does_not_s
     edit(site, parameters=ONE)
     site.apply().expect(0)
     assert site.disk() is old
+    expect_no_trace(site)
+
+
+def test_a_refused_mount_fails_the_start_without_the_plugins_words(site):
+    settled(site)
+    Service(site).start()
+    edit(site)
+    site.fail("NodePublishVolume", "INVALID_ARGUMENT", detail="bad password hunter2")
+
+    failed = site.apply("--job-timeout=1m").expect(2)
+
+    assert "the plugin answered InvalidArgument" in failed.words("db")
+    assert "hunter2" not in repr(failed) + str(site.variables())
+
+
+def crashing_on_its_new_disk(site):
+    """Return a loop whose swap has left the job in a crash loop, and the file that causes it."""
+    settled(site)
+    poison = site.cluster.root / f"{site.ns}.poison"
+    job = jobs.user("app", {"data": jobs.mount("db")})
+    (group,) = job["TaskGroups"]
+    group["Update"] = {"MinHealthyTime": 10**9, "HealthCheck": "task_states"}
+    group["RestartPolicy"] = {"Attempts": 500, "Delay": 10**9, "Interval": 10**12, "Mode": "delay"}
+    group["Tasks"][0]["Config"]["args"] = ["-c", f"test -e {poison} && exit 7; exec sleep 86400"]
+    group["Tasks"][1]["RestartPolicy"] = {"Attempts": 0, "Mode": "fail"}
+    site.cluster.submit(job, site.ns)
+    eventually(lambda: site.get("job/app")["Stable"], "the first deployment")
+    poison.touch()
+    edit(site)
+    loop = site.loop("--interval=1s")
+    assert "Exit Code: 7" in loop.until("db", "failed")["reason"]
+    return loop, poison
+
+
+def swaps(site):
+    events = site.run("history", "db", "--format=json").expect(0).json
+    return [(each["state"], each["disk"]) for each in events if each["action"] == "recreate"]
+
+
+def test_a_crash_loop_needs_a_person_at_once_and_heals_without_a_push(site):
+    loop, poison = crashing_on_its_new_disk(site)
+    new = site.volume()["ExternalID"]
+    assert "Needs a person" in loop.get("/").text
+    assert eventually(lambda: swaps(site), "the history") == [("failed", new)]
+
+    poison.unlink()
+
+    loop.until("db", "in_sync")
+    eventually(lambda: set(swaps(site)) == {("failed", new), ("done", new)}, "the history")
+    assert stops(site) == 1
+
+
+def test_a_newer_edit_does_not_wait_for_a_job_that_crash_loops(site):
+    loop, poison = crashing_on_its_new_disk(site)
+    second = site.volume()["ExternalID"]
+    site.intercept("CreateVolume", lambda _: poison.unlink(missing_ok=True))
+
+    edit(site, parameters={"tier": "3"})
+
+    eventually(lambda: len(swaps(site)) == 2, "the second swap")
+    loop.until("db", "in_sync")
+    assert set(swaps(site)) == {("failed", second), ("done", site.volume()["ExternalID"])}
+    assert (site.has_data(), stops(site), site.get("job/app")["Stable"]) == (True, 2, True)
     expect_no_trace(site)
 
 
@@ -545,6 +609,61 @@ def test_the_job_comes_back_to_its_old_disk_whatever_becomes_of_the_file(site, t
     assert result.code == {"reverted": 0, "broken": 2}.get(then, 1), result
     assert (site.disk(), runs_on(site), site.retired()) == (run.old, True, [])
     run.app.expect_back()
+
+
+@pytest.mark.parametrize("by", ["apply", "loop"])
+def test_the_job_is_started_although_the_file_that_names_the_environment_is_broken(site, by):
+    site.env["VOLWARD_ENVIRONMENT"] = "prod"
+    site.write("volward.hcl", 'volward {\n  environment "prod" {}\n}\n')
+    with Stopped(site) as run:
+        run.kill()
+    site.write("volward.hcl", "volward {")
+
+    for command in (site.diff(), site.apply("--environment=prd")):
+        assert "job app was STOPPED" in command.expect(2).err
+    assert is_stopped(site)
+
+    if by == "loop":
+        site.loop()
+    else:
+        assert "job app is no longer stopped" in site.apply().expect(2).err
+    site.running()
+    assert site.disk() is run.old
+
+
+@pytest.mark.usefixtures("files_at_rest")
+def test_diff_names_a_stopped_job_whose_volume_has_lost_its_file(site):
+    with Stopped(site) as run:
+        run.kill()
+    site.remove("db")
+    assert "job app is stopped" in site.run("diff", site.folder).expect(1).out
+
+
+def test_only_the_ledgers_own_files_at_their_newest_commit_end_a_stop(site):
+    repo = Repository(site)
+    site.csi(parameters=ONE)
+    site.csi("other")
+    first = repo.commit()
+    run = Stopped(site)
+    repo.commit()
+    with run:
+        run.kill()
+    records = {path: each for path, each in site.variables().items() if "/jobs/" in path}
+
+    def expect_left_alone(result, why):
+        assert f"This run leaves the job alone, since {why}" in result.out, result
+        assert is_stopped(site)
+        assert records.items() <= site.variables().items()
+
+    other = site.run("apply", site.folder / "other.hcl", "--format=json")
+    expect_left_alone(other, "the ledger is pinned to")
+    expect_left_alone(site.apply("--exclude=db.hcl"), "volumes/db.hcl is excluded")
+    git(repo.work, "checkout", "-q", first)
+    expect_left_alone(site.apply(), "this checkout lacks commit")
+
+    git(repo.work, "checkout", "-q", "main")
+    site.apply().expect(0)
+    assert (site.disk().parameters, site.has_data(), run.app.stops) == (TWO, True, 1)
 
 
 def test_a_new_leader_that_cannot_read_the_source_still_starts_the_job(site):

@@ -248,6 +248,15 @@ def test_a_start_that_is_refused_fails_the_volume_and_is_tried_by_each_pass():
     assert app.is_up
 
 
+def test_a_stopped_job_is_named_and_is_a_difference_though_no_volume_tells_of_it():
+    model, _ = edited()
+    until_stopped(model)
+    model.files.clear()
+    last = model.plan()
+    assert (last.decisions, last.exit) == ((), 1)
+    assert "job app is still STOPPED" in str(last.problems)
+
+
 def test_a_job_that_was_scaled_to_nothing_meanwhile_is_not_started():
     model, app = edited()
     until_stopped(model)

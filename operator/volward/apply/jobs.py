@@ -38,7 +38,8 @@ def _send(nomad: Nomad, op: JobOp, is_permitted: Callable[[], bool]) -> None:
     match op:
         case VetJob():
             job_rights.vet(nomad, op.job)
-            if jobs.is_being_updated(nomad, op.job, op.version):  # guard: deployment-ends-first
+            is_deploying = op.awaits_deployment and jobs.is_being_updated(nomad, op.job, op.version)
+            if is_deploying:  # guard: deployment-ends-first
                 raise NomadError(Fault.WAITING, "it is in the middle of a deployment")
         case StopJob():
             jobs.tag(nomad, op.job, op.version)

@@ -3,7 +3,7 @@
 import signal
 import threading
 from collections.abc import Iterator
-from contextlib import ExitStack, contextmanager
+from contextlib import ExitStack, contextmanager, suppress
 from typing import TYPE_CHECKING, Any
 
 import click
@@ -13,6 +13,7 @@ from volward.model.errors import VolwardError
 
 if TYPE_CHECKING:
     from volward.model.decision import Plan
+    from volward.reconcile.state import StateReader
 
 _DELIVER_WITHIN = 10.0
 
@@ -113,6 +114,26 @@ def apply(paths: tuple[str, ...], form: str, plan_id: str, **flags: Any) -> None
         output.conclude(plan, form)
     except VolwardError as error:
         notifier.after_error(str(error), commits)
+        if reader.lost_its_environment:  # guard: only-own-files-start-a-job
+            _start_stopped_jobs(reader, flags["lock_wait"])
         raise
     finally:
         notifier.finish(_DELIVER_WITHIN)
+
+
+def _start_stopped_jobs(reader: "StateReader", lock_wait: float) -> None:
+    """No job stays stopped because the files no longer give the ledger's environment."""
+    from volward.model.restart import step_key
+    from volward.plan.planner import only_job_starts
+    from volward.reconcile.reconciler import PassOptions, Reconciler
+    from volward.source.tree import NO_FILES
+
+    stopped = {job for job, each in reader.ledger.current.restarts.items() if each.stop}
+    if not stopped:
+        return
+    with suppress(VolwardError):  # the error that led here names the jobs
+        reconciler = Reconciler(reader, planner=only_job_starts)
+        left = reconciler.apply(lambda _: NO_FILES, PassOptions(lock_wait=lock_wait)).job_steps
+        told = {step.key: step.reason for step in left}
+        for job in sorted(stopped):
+            output.warn(told.get(step_key(job)) or f"job {job.id} is no longer stopped by volward")

@@ -4,7 +4,8 @@ import json
 import os
 import ssl
 import threading
-from collections.abc import Callable, Iterable, Mapping
+import time
+from collections.abc import Callable, Generator, Iterable, Mapping
 from concurrent.futures import ThreadPoolExecutor
 from functools import partial, wraps
 from typing import Any, NamedTuple, Self, TypeVar, cast
@@ -47,6 +48,7 @@ FIRST_PAUSE = 0.1
 RETRY_FOR = 8
 MAX_VOLUME_CALLS = MAX_CONNECTIONS - 16  # the rest is for watches, reads and leases
 _LOG_TIMEOUT = 3.0  # it comes from the node
+_PIECE_BYTES = 1 << 16
 _ONE_ATTEMPT = urllib3.Retry(False)
 _JSON = {"Content-Type": "application/json"}
 
@@ -245,6 +247,22 @@ class Nomad:
             raise _error(self._connection, response.status, response.data)
         return response.data.decode(errors="replace")
 
+    def lines(self, path: str, seconds: float, **params: Any) -> Generator[bytes, None, None]:
+        """Yield the whole lines of an endless answer that come within about that time."""
+        deadline, rest = time.monotonic() + seconds, b""
+        response = self._request("GET", path, params, seconds, is_endless=True)
+        try:
+            while response.status == 200 and (piece := response.read1(_PIECE_BYTES)):
+                *whole, rest = (rest + piece).split(b"\n")
+                yield from whole
+                if time.monotonic() > deadline:
+                    return
+        except urllib3.exceptions.HTTPError as error:
+            raise self._unreachable(error) from None
+        finally:
+            response.close()
+            response.release_conn()
+
     def _request(
         self,
         method: str,
@@ -253,6 +271,8 @@ class Nomad:
         timeout: float,
         headers: Mapping[str, Any] | None = None,
         body: bytes | None = None,
+        *,
+        is_endless: bool = False,
     ) -> urllib3.BaseHTTPResponse:
         """Straight to the pool, since requests would triple the cost of a call for each volume."""
         connection = self._connection
@@ -267,6 +287,7 @@ class Nomad:
                     headers={**connection.headers, **(headers or {})},
                     retries=_ONE_ATTEMPT,
                     redirect=False,
+                    preload_content=not is_endless,
                     assert_same_host=False,
                     timeout=urllib3.Timeout(connect=CONNECT_TIMEOUT, read=timeout),
                 )
@@ -274,7 +295,7 @@ class Nomad:
             raise self._unreachable(error) from None
         except UnicodeEncodeError:
             raise _not_utf8() from None
-        if is_success(response.status, response.data):
+        if not is_endless and is_success(response.status, response.data):
             self.clock.note_date_header(response.headers.get("Date", ""))
         return response
 

@@ -11,11 +11,13 @@ from volward.model.copy_job import JobKey
 from volward.model.errors import Fault
 from volward.model.live import Unknown
 from volward.model.restart import TAG_PREFIX, JobState, Version
+from volward.model.secrets import without_plugins_words
 
 T = TypeVar("T")
 # A stop has no check-and-set and no author. The priority of its evaluation tells volward's own.
 _MARKS = 97, 96
 _DEPLOYING = ("initializing", "pending", "running", "paused", "blocked", "unblocking")
+_CAUSES = ("Terminated", "Driver Failure", "Setup Failure", "Task hook failed")
 
 
 class _Tag(Wire):
@@ -52,9 +54,48 @@ class _Evaluation(Wire):
     job_modify_index: int = 0
 
 
+class _Event(Wire):
+    type: str
+    time: int = 0  # in nanoseconds
+    display_message: str = ""
+
+    def __str__(self) -> str:
+        return f"{self.type}: {self.display_message}"
+
+
+class _Task(Wire):
+    state: str = ""
+    failed: bool = False
+    restarts: int = 0
+    events: list[_Event] | None = None
+
+    def last(self, *types: str) -> _Event | None:
+        return next((each for each in reversed(self.events or ()) if each.type in types), None)
+
+    @property
+    def has_crashed(self) -> bool:
+        """A restart that a template or a person asked for is no crash."""
+        return self.failed or (self.restarts > 0 and not self.last("Restart Signaled"))
+
+
 class _Allocation(Wire):
     client_status: str
     desired_status: str
+    job_version: int = 0
+    task_states: dict[str, _Task] | None = None
+
+    @property
+    def tasks(self) -> dict[str, _Task]:
+        return self.task_states or {}
+
+    @property
+    def runs(self) -> bool:
+        """Nomad calls it running while a sidecar runs, though the main task awaits a restart."""
+        is_between_crashes = any(
+            t.has_crashed and t.state == "pending" for t in self.tasks.values()
+        )
+        is_running = (self.desired_status, self.client_status) == ("run", "running")
+        return is_running and not is_between_crashes
 
 
 class _Deployment(Wire):
@@ -91,8 +132,32 @@ def _read(nomad: Nomad, job: JobKey) -> JobState | None:
     if current.stop:
         return JobState(current.create_index, versions)
     allocations = _list(nomad, job, "allocations", list[_Allocation])
-    running = sum((a.desired_status, a.client_status) == ("run", "running") for a in allocations)
-    return JobState(current.create_index, versions, running, _deployment(nomad, job, current))
+    running = [each for each in allocations if each.runs]
+    starts = (task.last("Started") for each in running for task in each.tasks.values())
+    # After a failed start, auto_revert adds a version and may leave the allocations as they are.
+    last_stop = max((each.number for each in versions if each.is_stopped), default=-1)
+    return JobState(
+        current.create_index,
+        versions,
+        len(running),
+        _deployment(nomad, job, current),
+        _first_failure([each for each in allocations if each.job_version > last_stop]),
+        max((each.time / 1e9 for each in starts if each), default=0.0),
+    )
+
+
+def _first_failure(allocations: list[_Allocation]) -> str:
+    """Tell of the task that failed first, since that one takes the others down with it."""
+    found = []
+    for name, task in (pair for each in allocations for pair in each.tasks.items()):
+        if task.has_crashed and task.events:
+            cause, last = task.last(*_CAUSES) or task.events[-1], task.events[-1]
+            told = ", then ".join(dict.fromkeys(map(str, (cause, last))))
+            found.append((cause.time, f"task {name}: {told}"))
+    if not found:
+        return "an allocation failed" * any(each.client_status == "failed" for each in allocations)
+    # A plugin that refuses a mount may echo the volume's secrets.
+    return tidy(without_plugins_words(min(found)[1]))  # guard: task-events-hide-secrets
 
 
 def _version(job: _Job, evaluations: list[_Evaluation]) -> Version:

@@ -1,11 +1,29 @@
-"""The purged jobs whose tasks may still be stopping, with what earlier reads knew of them."""
+"""What is known of purged jobs: which volumes they had, and whose tasks may still be stopping."""
 
 from collections.abc import Collection, Iterable, Mapping
+from itertools import islice
 
-from volward.model.usage import PurgedJob
+from msgspec import Struct
+
+from volward.cluster.job_events import Mounted
+from volward.model.usage import Allocation, PurgedJob, could_name
 
 _SPARE_SECONDS = 15  # for a client to hear of a stop, and to unmount
 STOPPING_FOR = 30 + _SPARE_SECONDS  # by default a client kills any task after 30 s
+_MOST_REMEMBERED = 10_000
+
+
+class Purge(Struct, frozen=True):
+    job: str
+    index: int
+    time: float
+
+
+class _Look(Struct, frozen=True):
+    """The allocations with volumes that one read found, and a Raft index from before that read."""
+
+    index: int
+    allocations: Collection[Allocation]
 
 
 class Purges:
@@ -13,29 +31,59 @@ class Purges:
 
     def __init__(self) -> None:
         self._slow: dict[str, float] = {}  # how long the jobs take that need over STOPPING_FOR
-        self._known: dict[str, PurgedJob] = {}
+        self._stopping: dict[tuple[str, int | None], PurgedJob] = {}
+        self._look = _Look(0, ())
+        self.mounted: dict[int, Mounted | None] = {}  # by the index of each purge; None: not known
+        self.newest_index = 0  # of Raft, as far as the last list of evaluations told
 
     def note_jobs(self, seconds_to_stop: Mapping[str, float]) -> None:
         spared = ((job, seconds + _SPARE_SECONDS) for job, seconds in seconds_to_stop.items())
         self._slow = self._slow | {job: each for job, each in spared if each > STOPPING_FOR}
 
+    def note_mounted(self, found: Mapping[int, Mounted | None]) -> None:
+        known = {**found, **self.mounted}  # the newest first
+        self.mounted = dict(islice(known.items(), _MOST_REMEMBERED))
+
+    def note_allocations(self, index: int, allocations: Collection[Allocation]) -> None:
+        self._look = _Look(index, allocations)
+
     @property
     def longest(self) -> float:
         return max((STOPPING_FOR, *self._slow.values()))
 
-    def at(
-        self,
-        now: float,
-        recorded: Iterable[tuple[str, int, float]],
-        erased: Iterable[str],
-        present: Collection[str],
+    def may_hide_a_use(self, volume_id: str, since: int, listed: Iterable[int]) -> bool:
+        """Whether a job that was purged after a Raft index may have got the volume after it.
+
+        `listed` are the indexes of the purges that Nomad still has a record of.
+        """
+        known = self.mounted
+        for mounted in (known.get(each) for each in {*known, *listed} if each > since):
+            if mounted is None or mounted.since > since or could_name(mounted.sources, volume_id):
+                return True
+        return False
+
+    def still_stopping(
+        self, now: float, recorded: Iterable[Purge], erased: Iterable[str], present: Collection[str]
     ) -> list[PurgedJob]:
-        """`recorded` has the job, index and time of each purge. `erased` jobs left no record."""
-        known = {job: self._purged(job, None, now) for job in erased} | self._known
-        known |= {each[0]: self._purged(*each) for each in sorted(recorded)}
-        known = self._known = {job: each for job, each in known.items() if now < each.until}
-        self._slow = {job: s for job, s in self._slow.items() if job in present or job in known}
-        return list(known.values())
+        """Return the purged jobs that may still write. `erased` jobs have left no record."""
+        jobs = {job for job, _ in self._stopping}
+        unseen = (each for each in recorded if (each.job, each.index) not in self._stopping)
+        new = [
+            *(self._purged(job, None, now) for job in erased if job not in jobs),
+            *(self._purged(p.job, p.index, p.time) for p in unseen),
+        ]
+        every = (*self._stopping.values(), *new)
+        self._stopping = {(each.id, each.index): each for each in every if now < each.until}
+        jobs = {*present, *(job for job, _ in self._stopping)}
+        self._slow = {job: seconds for job, seconds in self._slow.items() if job in jobs}
+        return [each for each in self._stopping.values() if each.sources != frozenset()]
 
     def _purged(self, job: str, index: int | None, time: float) -> PurgedJob:
-        return PurgedJob(job, index, time, time + self._slow.get(job, STOPPING_FOR))
+        until = time + self._slow.get(job, STOPPING_FOR)
+        mounted = self.mounted.get(index or 0)
+        if mounted is None or mounted.since > self._look.index:  # guard: older-versions-count
+            return PurgedJob(job, index, time, until)
+        # Whatever still ran of its older versions was there at the last look.
+        own = (each for each in self._look.allocations if each.job == job)
+        seen = {mount.source for each in own for mount in each.mounts}
+        return PurgedJob(job, index, time, until, mounted.sources | seen)

@@ -2,13 +2,14 @@
 
 import json
 import threading
-from collections.abc import Collection
+from collections.abc import Collection, Container, Iterable
 from functools import partial
 from typing import Any, TypeVar
 
+from volward.cluster import job_events
 from volward.cluster.client import Method, Nomad, in_parallel, job_route, repeatable, route
 from volward.cluster.errors import EmptyAnswerError, NomadError, UnreachableError
-from volward.cluster.purges import Purges
+from volward.cluster.purges import Purge, Purges
 from volward.cluster.volumes import predates_host_volumes
 from volward.cluster.wire import Wire
 from volward.model.copy_job import COPY_PREFIX
@@ -30,6 +31,7 @@ from volward.model.volume import Capability, Constraint
 T = TypeVar("T")
 _ENDED = ("complete", "failed", "lost")
 _NOT_ENDED = " and ".join(f'ClientStatus != "{status}"' for status in _ENDED)
+_LISTINGS = 3  # of the jobs, while some are purged before they can be read
 _HAS_VOLUMES = "(any {}TaskGroups as g {{ g.Volumes is not empty }})"
 
 
@@ -208,7 +210,9 @@ class UsageReader:
     def __init__(self, nomad: Nomad, clock: Clock | None = None) -> None:
         self._nomad, self._clock = nomad, clock or nomad.clock
         self._purges: dict[str, Purges] = {}
-        self._is_purge: dict[str, dict[int, bool]] = {}  # by the index of each recent stop
+        self._plain_stops: dict[
+            str, set[int]
+        ] = {}  # the indexes of recent ones that purged nothing
         self._can_filter = True
         self._jobs: dict[str, dict[tuple[str, int], _Job]] = {}
         self._mounts: dict[str, dict[str, tuple[Mount, ...]]] = {}
@@ -217,6 +221,8 @@ class UsageReader:
 
     def read(self, namespace: str, node: str = "") -> Usage:
         """With a node, the allocations are that node's, from every namespace."""
+        purges = self._purges.setdefault(namespace, Purges())
+        earlier_index = purges.newest_index
         try:
             # Jobs first: one that is stopped meanwhile then still shows, by its allocations.
             jobs, unread = self._read_jobs(namespace)
@@ -232,6 +238,7 @@ class UsageReader:
             return usage()
         found = jobs, allocations, sticky, purged, unread
         with self._lock:
+            purges.note_allocations(earlier_index, allocations)
             if self._latest.get(namespace, (None,))[0] != found:
                 self._latest[namespace] = found, usage()
             return self._latest[namespace][1]
@@ -244,7 +251,7 @@ class UsageReader:
                 self._mounts,
                 self._latest,
                 self._purges,
-                self._is_purge,
+                self._plain_stops,
             ):
                 for namespace in set(known).difference(namespaces):
                     del known[namespace]
@@ -252,7 +259,7 @@ class UsageReader:
     def was_used_since(self, namespace: str, volume_id: str, index: int) -> bool:
         """Whether an allocation that names this volume may have begun after a Raft index.
 
-        Ended ones count too. A purge erases them, so any purge since then counts as well.
+        Ended ones count too. A purge erases them, so a purged job that may have named it counts.
         Copy jobs write nothing to their source, and are purged only once they have ended.
         """
         nomad, stem = self._nomad, split_index(volume_id)[0]
@@ -271,7 +278,9 @@ class UsageReader:
             if any(mount.volume_for(found.index) == volume_id for mount in found.mounts):
                 return True
         stops = (stop for stop in self._stops(namespace) if stop.create_index > index)
-        return any(self._was_purge(namespace, stop) for stop in stops)
+        purges = self._purges.setdefault(namespace, Purges())
+        listed = [each.index for each in self._purges_among(namespace, stops, ())]
+        return purges.may_hide_a_use(volume_id, index, listed)  # guard: purge-may-hide-a-use
 
     def _list(
         self, shape: type[T], method: Method, wanted: str, rough: str | None, **params: Any
@@ -288,6 +297,13 @@ class UsageReader:
 
     def _read_jobs(self, namespace: str) -> tuple[list[Job], list[str]]:
         """The jobs that name volumes, and the IDs of those that are listed but cannot be read."""
+        for _ in range(_LISTINGS):
+            jobs, unread = self._list_jobs(namespace)
+            if not unread:
+                break
+        return jobs, unread
+
+    def _list_jobs(self, namespace: str) -> tuple[list[Job], list[str]]:
         get_jobs, wanted = self._nomad.jobs.get_jobs, _HAS_VOLUMES.format("")
         listed = self._list(list[_JobStub], get_jobs, wanted, None, namespace=namespace)
         stubs = [stub for stub in listed if not stub.finished]
@@ -372,23 +388,30 @@ class UsageReader:
         purges.note_jobs(
             {at[0]: max(g.seconds_to_stop for g in job.task_groups) for at, job in read}
         )
-        stops = self._stops_since(namespace, now - purges.longest)
-        known = self._is_purge.get(namespace, {})
-        is_purge = self._is_purge[namespace] = {
-            stop.create_index: known[stop.create_index]
-            if stop.create_index in known
-            else self._was_purge(namespace, stop)
-            for stop in stops
-        }
-        recorded = [
-            (s.job_id, s.create_index, s.create_time / 1e9)
-            for s in stops
-            if is_purge[s.create_index]
-        ]
+        stops = self._stops_since(namespace, purges, now - purges.longest)
+        recorded = self._purges_among(namespace, stops, self._plain_stops.get(namespace, ()))
+        self._plain_stops[namespace] = {s.create_index for s in stops} - {p.index for p in recorded}
         present = {each.id for each in jobs}
         erased = self._erased(namespace, present.union(job for job, _, _ in recorded))
         with self._lock:
-            return purges.at(now, recorded, erased, present)
+            return purges.still_stopping(now, recorded, erased, present)
+
+    def _purges_among(
+        self, namespace: str, stops: Iterable[_Evaluation], plain: Container[int]
+    ) -> list[Purge]:
+        """Also learns what each new one's job mounted. The `plain` stops are known to be none."""
+        purges = self._purges.setdefault(namespace, Purges())
+        found = [
+            Purge(stop.job_id, stop.create_index, stop.create_time / 1e9)
+            for stop in stops
+            if stop.create_index not in plain
+            if stop.create_index in purges.mounted or self._was_purge(namespace, stop)
+        ]
+        if new := {each.index: each.job for each in found if each.index not in purges.mounted}:
+            mounted = job_events.of_purged(self._nomad, namespace, new)
+            with self._lock:
+                purges.note_mounted({index: mounted.get(index) for index in new})
+        return found
 
     def _erased(self, namespace: str, known_jobs: Collection[str]) -> list[str]:
         """The other jobs that ran at the last read, and whose allocations Nomad has forgotten."""
@@ -398,7 +421,7 @@ class UsageReader:
         get = nomad.allocation.get_allocation
         return [job for job in gone if nomad.find(_Allocation, get, route(ran[job])) is None]
 
-    def _stops_since(self, namespace: str, moment: float) -> list[_Evaluation]:
+    def _stops_since(self, namespace: str, purges: Purges, moment: float) -> list[_Evaluation]:
         """From the newest evaluations alone, since a filter would have Nomad go through all."""
         count = 20
         while True:
@@ -406,6 +429,7 @@ class UsageReader:
                 "evaluations", namespace=namespace, reverse="true", per_page=count
             )
             newest = reply.parse_list(list[_Evaluation])
+            purges.newest_index = reply.raft_index
             recent = [each for each in newest if each.create_time / 1e9 > moment]
             if len(recent) < count:
                 return [each for each in recent if each.is_users_stop]

@@ -1,6 +1,6 @@
 """Blocking queries. They only say that something may have changed.
 
-The event stream is no alternative: on Nomad 1.10.0 to 1.11.0 a subscriber erases volumes' secrets.
+Volumes' events are no alternative: on Nomad 1.10.0 to 1.11.0 a subscriber erases their secrets.
 """
 
 import threading

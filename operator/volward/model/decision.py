@@ -249,6 +249,7 @@ class Plan(Struct, frozen=True, dict=True):
             return Exit.ERROR
         if "blocked" in states or any(d.alarm and d.state != "ready" for d in self.decisions):
             return Exit.BLOCKED
+        states |= {step.state for step in self.job_steps if step.state == "waiting"}
         return Exit.DIFFERS if states & {"ready", "waiting"} else Exit.IN_SYNC
 
 

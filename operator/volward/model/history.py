@@ -61,6 +61,7 @@ class Begun(Struct, frozen=True, kw_only=True, omit_defaults=True):
     before: str  # a digest of the volume as it was
     path: str = ""  # of the file, if an edit of that is the cause
     has_failed: bool = False  # and the history says so
+    job_has_failed: bool = False  # after its start, and the history says so
 
 
 def is_named(key: Key, name: str) -> bool:

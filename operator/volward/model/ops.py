@@ -135,6 +135,7 @@ class VetJob(Struct, frozen=True):
 
     job: JobKey
     version: int
+    awaits_deployment: bool = True  # not one of a start that has failed
 
 
 class StopJob(Struct, frozen=True):

@@ -34,6 +34,13 @@ class JobState(Struct, frozen=True):
     versions: tuple[Version, ...]  # the newest first
     running: int = 0  # allocations that run, and are meant to
     deployment: str = ""  # the status of its present version's, if it has one
+    failure: str = ""  # what became of the first task that has failed since its last stop
+    last_start: float = 0.0  # of a task in the allocations that run
+
+    @property
+    def has_failed(self) -> bool:
+        """Whether the job has had a failure since its last stop, which it may have got over."""
+        return bool(self.failure) or self.deployment == "failed"
 
     @property
     def current(self) -> Version:

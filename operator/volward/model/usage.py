@@ -8,7 +8,7 @@ from typing import Literal, NamedTuple
 
 from msgspec import Struct
 
-from volward.model.volume import Capability, Constraint, Key, Volume
+from volward.model.volume import RETIRED_PREFIX, Capability, Constraint, Key, Volume, readable
 
 _INDEX = re.compile(r"\[(0|[1-9][0-9]{0,8})\]\Z")
 
@@ -22,6 +22,14 @@ def split_index(name: str) -> tuple[str, int | None]:
 def set_of(key: Key) -> Key:
     """The set that this volume is a member of, or else the volume itself."""
     return key._replace(id=split_index(key.id)[0])
+
+
+def could_name(sources: Collection[str], volume_id: str) -> bool:
+    """Whether volume blocks with these sources could have got this volume, per_alloc or not."""
+    if volume_id in sources or split_index(volume_id)[0] in sources:
+        return True
+    # A job that had a volume keeps its files open when that volume is retired.
+    return any(volume_id.startswith(RETIRED_PREFIX + readable(each)) for each in sources)
 
 
 class Mount(Struct, frozen=True):
@@ -99,12 +107,13 @@ class StickyClaim(Struct, frozen=True):
 
 
 class PurgedJob(Struct, frozen=True):
-    """A job whose tasks may still be stopping. Nomad has forgotten which volumes they have."""
+    """A job whose tasks may still be stopping, although Nomad has forgotten them."""
 
     id: str
     index: int | None  # the Raft index of the purge, unless Nomad has forgotten that too
     time: float
     until: float  # by then its tasks have ended
+    sources: frozenset[str] | None = None  # of its volume blocks; None if it may have had any
 
 
 class Claim(NamedTuple):
@@ -259,7 +268,9 @@ class Usage:
         since = max(stops, default=0.0)
         timely = (each for each in self.purged if each.index is None or each.index in indexes)
         recent = (each for each in timely if each.time > since)
-        return [Claim("purged", each.id, until=each.until) for each in recent]
+        users = (e for e in recent if e.sources is None or could_name(e.sources, key.id))
+        ends = {each.id: each.until for each in sorted(users, key=lambda each: each.until)}
+        return [Claim("purged", job, until=until) for job, until in ends.items()]
 
 
 def in_use_by(claims: Sequence[Claim]) -> str:

@@ -117,20 +117,27 @@ def _followed(
     """What is left of the record, and what it adds to the history."""
     event = record.event
     is_down = any(_is_stopped(inputs, record.key, each) for each in event.stops)
-    if decision and (_goes_on(record, decision) or decision.cause == "job_failed"):
+    if decision and decision.cause == "job_failed":
+        if record.job_has_failed:
+            return record, []
+        told = _ended(inputs, record, decision, decision.state, decision.reason)
+        event = replace(event, serial=digest(event.serial, length=12))
+        return replace(record, event=event, job_has_failed=True), [told]
+    if decision and _goes_on(record, decision):
         has_failed = decision.state in ("failed", "blocked") and not record.has_failed
         was_in_vain = bool(event.stops) and not is_down and not decision.underway
-        if (is_down and decision.cause != "job_failed") or not (has_failed or was_in_vain):
+        if is_down or not (has_failed or was_in_vain):
             return record, []
         told = _ended(inputs, record, decision, decision.state, decision.reason)
         if event.volume != record.key:
             return None, [told]  # a purge that is refused is withdrawn
-        event = replace(event, serial=digest(event.serial, length=12))
-        event = event if is_down else replace(event, stops=())
+        event = replace(event, serial=digest(event.serial, length=12), stops=())
         return replace(record, event=event, has_failed=record.has_failed or has_failed), [told]
     is_done = _is_done(inputs, record)
     if is_done is None or (is_down and (decision is None or decision.action == "none")):
         return record, []
+    if record.job_has_failed and decision and decision.action != "none":
+        return None, []  # a newer edit takes over, and the history has this one as failed
     if is_done:
         return None, [_ended(inputs, record, decision, "done", event.reason)]
     if event.stops:

@@ -99,7 +99,7 @@ def plan(inputs: PlanInputs) -> Plan:
 
 def only_job_starts(inputs: PlanInputs) -> Plan:
     """For a pass that has no files. No change can go on, so no job stays stopped for one."""
-    job_steps = tuple(steps.decide(inputs, ()))
+    job_steps = tuple(steps.starts_only(inputs))
     return Plan(job_steps=job_steps, recheck_at=timing.next_look(inputs, job_steps, ()))
 
 

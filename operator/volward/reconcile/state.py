@@ -26,7 +26,7 @@ from volward.model.spec import Desired, Spec
 from volward.model.units import Clock
 from volward.model.usage import Claim
 from volward.model.volume import STAGING_PREFIX, Key
-from volward.plan import sets
+from volward.plan import reasons, sets
 from volward.plan.inputs import PlanInputs, Policy
 from volward.plan.rules.other_environments import reaches_for_storage
 from volward.plan.snapshots import keep
@@ -101,6 +101,7 @@ class StateReader:
         self._lost_claims = LostClaimReader(nomad)
         self._unrecorded_edits = UnrecordedEdits(namespace, options.exclude, environment)
         self.has_wrong_environment = False  # in the last read
+        self.lost_its_environment = False  # that is so although the files are the ledger's own
         self._files: _Files | None = None
         self._wanted: _Wanted | None = None
         self._seen: _Seen | None = None
@@ -153,8 +154,10 @@ class StateReader:
         if tree is not NO_FILES:
             why = environments.wrong_environment(desired, ledger, self.options.policy)
             self.has_wrong_environment = bool(why)
+            self.lost_its_environment = bool(why) and _are_own_files(tree, desired, ledger)
             if why:
-                raise VolwardError(why)
+                stopped = [job.id for job, each in ledger.restarts.items() if each.stop]
+                raise VolwardError(why + reasons.jobs.stops_on_record(stopped))
         return desired
 
     def cluster_with(self, keys: Collection[Key], ledger: Ledger) -> ClusterState:
@@ -232,6 +235,14 @@ class StateReader:
             beyond = (any(keep.beyond(s.settings.snapshots, snapshots.of(s.key))) for s in specs)
             self._prunes = desired, snapshots, any(beyond)
         return self._prunes[2]
+
+
+def _are_own_files(tree: Tree, desired: Desired, ledger: Ledger) -> bool:
+    """Whether these are all of the ledger's files, at its commit or a later one."""
+    pin = ledger.pin
+    if pin is None or pin.environment != desired.environment:
+        return False
+    return desired.origin.covers(pin.origin) and (not pin.commit or tree.descends_from(pin.commit))
 
 
 def _reads_alike(files: _Files, known: set[str]) -> bool:

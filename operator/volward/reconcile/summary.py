@@ -77,7 +77,8 @@ class Summary:
         if last.settling:
             return replace(last, action=done.action, changes=done.changes, alarm=done.alarm)
         by_schedule = last.action == "none" and last.cause in ("snapshot", "cannot_snapshot")
-        finished = done.action in IN_PLACE or done.alarm or by_schedule
+        only_job_fails = (last.action, last.cause) == ("none", "job_failed")
+        finished = done.action in IN_PLACE or done.alarm or by_schedule or only_job_fails
         notes = (f"done meanwhile: {done.action} {done.reason}".strip(),) if finished else ()
         return replace(last, notes=(*last.notes, *notes), alarm=done.alarm)
 

@@ -18,7 +18,7 @@ from volward.model.usage import Allocation, Group, Job, Mount
 from volward.model.volume import Key, Volume
 from volward.plan import reasons
 from volward.plan.inputs import PlanInputs
-from volward.plan.jobs import placement, setbacks
+from volward.plan.jobs import placement, setbacks, stopped
 
 
 def before_stop(
@@ -42,7 +42,8 @@ def before_stop(
     if setback := setbacks.standing(inputs, spec, job_id):  # guard: no-stop-at-each-retry
         return reasons.jobs.not_again(job_id, setback)
     stop, timeout = inputs.stop_of(key), inputs.policy.job_timeout
-    if stop and stop.starting and inputs.now < stop.starting + timeout:
+    is_hopeless = stopped.start_has_failed(inputs, key)
+    if stop and stop.starting and inputs.now < stop.starting + timeout and not is_hopeless:
         return reasons.jobs.starting(job_id, stop.starting + timeout)
     if refusal := _refused(inputs, key) or _no_node_for_copy(inputs, job_id, copy_nodes):
         return refusal

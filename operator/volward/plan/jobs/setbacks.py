@@ -43,10 +43,10 @@ def standing(inputs: PlanInputs, spec: Spec, job: str) -> Setback | None:
 
 
 def without_spent(inputs: PlanInputs, restart: Restart, specs: dict[Key, list[Spec]]) -> Restart:
-    """One whose file cannot be read for now is kept."""
+    """Drop the setbacks that time or an edit has ended. An old or unread file is no edit."""
 
     def is_kept(setback: Setback) -> bool:
-        files = specs.get(setback.volume)
+        files = () if inputs.stale_checkout else specs.get(setback.volume)
         is_edited = files and not any(_stands(inputs, setback, spec) for spec in files)
         return inputs.now < setback.until and not is_edited
 

@@ -20,14 +20,24 @@ from volward.model.ops import (
     VetCopy,
     VetJob,
 )
-from volward.model.restart import JobState, Restart, Setback, Stop, WayBack, shared_key, step_key
+from volward.model.restart import (
+    TAG_PREFIX,
+    JobState,
+    Restart,
+    Setback,
+    Stop,
+    WayBack,
+    shared_key,
+    step_key,
+)
 from volward.model.spec import Spec
 from volward.model.volume import STAGING_PREFIX, Key
 from volward.plan import reasons
 from volward.plan.inputs import PlanInputs
-from volward.plan.jobs import setbacks
+from volward.plan.jobs import setbacks, stopped
 
 _VETTED_FOR = 60.0
+_STEADY_FOR = 10.0  # after a failure, as Nomad's default min_healthy_time
 _LONG_WORK = ("copying", "checking_copy", "snapshot")
 
 
@@ -45,11 +55,28 @@ def decide(inputs: PlanInputs, decisions: Sequence[Decision]) -> list[Decision]:
         specs[shared_key(each.key)] += filter(None, [inputs.specs.get(each.key)])
     steps = []
     for job in sorted({*asking, *restarts}):
-        restart = setbacks.without_spent(inputs, restarts.get(job, Restart(job)), specs)
+        restart = restarts.get(job, Restart(job))
+        if restart.stop and (why := stopped.why_left_alone(inputs, job, restart.stop)):
+            steps.append(_left_alone(inputs, job, restart.stop, why))
+            continue
+        restart = setbacks.without_spent(inputs, restart, specs)
         volumes = [d for key in (restart.stop.volumes if restart.stop else ()) for d in shared[key]]
         step = _Job(inputs, restart, volumes, asking[job]).next_step()
         steps.append(_unless_it_failed(inputs, step))
     return steps
+
+
+def starts_only(inputs: PlanInputs) -> list[Decision]:
+    """Return the steps of a pass that has no files, in which no change can go on."""
+    restarts = (restart for _, restart in sorted(inputs.ledger.restarts.items()))
+    return [_unless_it_failed(inputs, _Job(inputs, each, [], []).next_step()) for each in restarts]
+
+
+def _left_alone(inputs: PlanInputs, job: JobKey, stop: Stop, why: str) -> Decision:
+    """If even the loop has no say in a stop, it may be that nobody ends it."""
+    due = stop.since + inputs.policy.job_timeout if inputs.policy.unattended else math.inf
+    reason = reasons.jobs.left_alone(job, stop, why, is_overdue=inputs.now >= due)
+    return Decision(step_key(job), recheck_at=due if inputs.now < due else math.inf).because(reason)
 
 
 def _unless_it_failed(inputs: PlanInputs, step: Decision) -> Decision:
@@ -91,17 +118,21 @@ class _Job(Struct, frozen=True):
         is_news = restart != self.inputs.ledger.restarts.get(restart.job, restart)
         return self._step(replace(reasons.IN_SYNC, until=until), *[self._record(restart)] * is_news)
 
-    def _begin(self) -> Decision:
+    def _begin(self, running_before: int = 0) -> Decision:
         """A volume that several jobs hold gains nothing unless all of them can be stopped."""
         inputs, (namespace, job_id) = self.inputs, self.restart.job
         usage = inputs.usage(namespace)
         jobs = (usage.jobs[name] for name in sorted({j for d in self.asking for j in d.stops}))
-        vets: list[Op] = [VetJob(JobKey(namespace, j.id), j.version) for j in jobs if j.active]
+        versions = {JobKey(namespace, job.id): job.version for job in jobs if job.active}
+        vets: list[Op] = [
+            VetJob(key, version, awaits_deployment=not stopped.start_has_failed(inputs, key))
+            for key, version in versions.items()
+        ]
         copies = (op for each in self.asking for op in each.once_free if isinstance(op, VetCopy))
         vets += {op.volume.namespace: op for op in copies}.values()
         job = usage.jobs[job_id]
         own = (each for each in usage.allocations if each.job == job_id)
-        running = sum(each.version is not None and not each.pending for each in own)
+        running = max(running_before, sum(a.version is not None and not a.pending for a in own))
         stop = Stop(job.created, job.version, running, inputs.now, ()).also_for(self._asked_for)
         return self._step(self._stopping(stop), *vets, self._record(self.restart.at(stop)))
 
@@ -152,7 +183,7 @@ class _Job(Struct, frozen=True):
         is_own = current.number <= stop.started_over + len(stop.scaled)
         counts = stop.scaled.items() - current.counts.items() if is_own else ()
         scales = [ScaleJob(job, group, count) for group, count in sorted(counts)]
-        if not scales and _is_up(stop, state):
+        if not scales and _is_up(stop, state, self.inputs.now):
             told = self._reported(reasons.jobs.scaled(job.id)) if stop.scaled else ()
             note = reasons.jobs.restarted(
                 job.id, self.inputs.now - stop.since, ran=bool(state.running)
@@ -160,8 +191,12 @@ class _Job(Struct, frozen=True):
             return self._end(state, *told, note=note)
         # Nomad takes no scale during a deployment.
         due = scales[:1] if state.deployment != "running" else []
-        if self.asking and not due:  # it is overdue, and an edit may mend that
-            return self._end(state)
+        if self.asking and not due:  # it has failed or is overdue, and an edit may mend that
+            return self._begin(_expected(stop, state))
+        if state.has_failed and not due:
+            steady = state.last_start + _STEADY_FOR
+            until = steady if self.inputs.now < steady else math.inf
+            return self._step(reasons.jobs.start_failed(job, state.failure, until))
         return self._step(self._starting(starting), *due)
 
     def _touched(self, state: JobState | Unknown | None, how: str) -> Decision:
@@ -231,10 +266,24 @@ def _should_move_soon(inputs: PlanInputs, volume: Decision) -> bool:
     return volume.state == "waiting" and (volume.cause in ("restarting", "in_turn") or is_unplaced)
 
 
-def _is_up(stop: Stop, job: JobState) -> bool:
-    """As well as it ran before. One that was not healthy then need not be now."""
+def _is_up(stop: Stop, job: JobState, now: float) -> bool:
+    """Whether the job runs as well as before the stop. If it was not healthy, it need not be."""
+    expected = _expected(stop, job)
+    if job.running < expected:
+        return False
+    if not expected or job.deployment == "successful":
+        return True
+    if job.failure and now < job.last_start + _STEADY_FOR:
+        return False  # a task in a crash loop also runs now and then
+    if job.failure and job.deployment == "failed":
+        return True  # Nomad never takes that verdict back
+    # The tag of an earlier stop is still there if the start after it failed.
+    ran = (v for v in job.versions if v.number == stop.version or v.tag.startswith(TAG_PREFIX))
+    return not (job.deployment and any(each.is_stable for each in ran))
+
+
+def _expected(stop: Stop, job: JobState) -> int:
+    """Return how many allocations must run: as many as before, unless the job was scaled down."""
     before = next((each for each in job.versions if each.number == stop.version), job.current)
-    is_smaller = sum(job.current.counts.values()) < sum(before.counts.values())
-    expected = min(stop.running, sum(job.current.counts.values())) if is_smaller else stop.running
-    is_healthy = job.deployment in ("", "successful") or not (before.is_stable and expected)
-    return job.running >= expected and is_healthy
+    size = sum(job.current.counts.values())
+    return min(stop.running, size) if size < sum(before.counts.values()) else stop.running

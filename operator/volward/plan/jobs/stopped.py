@@ -6,6 +6,7 @@ from collections import defaultdict
 from msgspec.structs import replace
 
 from volward.model.copy_job import JobKey
+from volward.model.ledger import Entry
 from volward.model.live import Unknown
 from volward.model.restart import JobState, Stop, shared_key
 from volward.model.usage import LetGo
@@ -32,6 +33,43 @@ def counted(inputs: PlanInputs) -> PlanInputs:
     return dataclasses.replace(inputs, cluster=replace(inputs.cluster, usage=usage))
 
 
+def start_has_failed(inputs: PlanInputs, job: JobKey) -> bool:
+    """Whether volward has started the job, and its allocations have failed since."""
+    stop, state = inputs.stop_of(job), inputs.jobs.get(job)
+    is_started = stop is not None and stop.starting is not None
+    return is_started and isinstance(state, JobState) and state.has_failed
+
+
+def why_left_alone(inputs: PlanInputs, job: JobKey, stop: Stop) -> str:
+    """Say why this run's files have no say in a recorded stop, if so.
+
+    A file that is in error or gone does have a say: its change cannot go on, so the job is started.
+    """
+    pin, desired = inputs.ledger.pin, inputs.desired
+    if pin is None:
+        return ""  # no other files could have a better claim
+    if inputs.stale_checkout:  # guard: old-checkout-leaves-a-stop
+        return inputs.stale_checkout
+    declared = {shared_key(key) for key in inputs.specs}
+    unspoken = [each for each in _entries(inputs, stop) if shared_key(each.key) not in declared]
+    is_own_remote = desired.origin.remote == pin.origin.remote
+    elsewhere = any(not (is_own_remote and desired.origin.holds(each.path)) for each in unspoken)
+    if inputs.other_source and elsewhere:  # guard: other-paths-leave-a-stop
+        return inputs.other_source
+    state = inputs.jobs.get(job)
+    awaits_change = stop.starting is None and isinstance(state, JobState) and stop.way_back(state)
+    excluded = [each.path for each in unspoken if each.path in desired.paths & desired.unread]
+    if awaits_change and excluded:  # guard: excluded-file-leaves-a-stop
+        return f"{excluded[0]} is excluded"
+    return ""
+
+
+def _entries(inputs: PlanInputs, stop: Stop) -> list[Entry]:
+    """Return the entries of the volumes that a stop is for."""
+    volumes = set(stop.volumes)
+    return [entry for key, entry in inputs.ledger.entries.items() if shared_key(key) in volumes]
+
+
 def _comes_back(inputs: PlanInputs, job: JobKey, stop: Stop) -> bool:
     state = inputs.jobs.get(job)
     if not isinstance(state, JobState):
@@ -44,6 +82,9 @@ def _let_go(inputs: PlanInputs, job: JobKey, stop: Stop) -> set[Key]:
     is_stopped = isinstance(state, Unknown) or (state and stop.way_back(state))
     if not is_stopped or stop.starting is not None:
         return set()
+    if why_left_alone(inputs, job, stop):
+        # Were the job to count as a user here, this run would drop the copy that it is stopped for.
+        return {each.key._replace(node="") for each in _entries(inputs, stop) if each.intent}
     volumes = set(stop.volumes)
     return {
         key._replace(node="")

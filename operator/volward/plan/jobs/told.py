@@ -29,13 +29,14 @@ def volumes(
 
 def _volume(inputs: PlanInputs, decision: Decision, steps: Sequence[Decision]) -> Decision:
     for step in steps:
+        is_untold = step.underway or not decision.stops
         is_news = step.state == "failed" and decision.state != "failed" and not decision.once_free
         if decision.state == "in_sync" or (is_news and not decision.ops):
             is_down = is_news and not step.underway  # and not for want of a start
             advice = "\n".join([step.advice, *(_way_back(inputs, decision) if is_down else ())])
             said = {"state": step.state, "cause": step.cause, "reason": step.reason}
             decision = replace(decision, advice=advice, settling=step.settling, **said)
-        elif step.state == "failed" or (inputs.policy.dry_run and step.underway):
+        elif step.state == "failed" or (inputs.policy.dry_run and is_untold):
             decision = replace(decision, notes=(*decision.notes, step.reason))
     # The notes of a step that is carried out end up in the report of what was done.
     for job in decision.stops if inputs.policy.dry_run or decision.state != "ready" else ():
@@ -62,7 +63,8 @@ def _way_back(inputs: PlanInputs, decision: Decision) -> list[str]:
 
 
 def problems(steps: Sequence[Decision]) -> Iterator[Problem]:
-    """For a job whose volumes no longer have a file, or a line in the plan."""
+    """Name each stopped job that no volume's line in the plan tells of."""
     for step in steps:
-        if step.state == "failed" and not step.concerns:
-            yield Problem("error", "", 0, 0, " ".join(step.explanation.split("\n")))
+        if step.reason and not step.concerns:
+            message = " ".join(step.explanation.split("\n"))
+            yield Problem("error" if step.state == "failed" else "warning", "", 0, 0, message)

@@ -8,7 +8,7 @@ from volward.model.copy_job import JobKey
 from volward.model.decision import Cause, Reason
 from volward.model.errors import Fault
 from volward.model.ops import OpFailure, StartJob
-from volward.model.restart import Setback
+from volward.model.restart import Setback, Stop
 from volward.model.spec import Spec
 from volward.model.units import duration, moment
 from volward.model.usage import Claim, in_use_by
@@ -132,6 +132,24 @@ def letting_go(claims: Sequence[Claim]) -> Reason:
     return Reason("waiting", "restarting", text, claims=tuple(claims), settling=True)
 
 
+def left_alone(job: JobKey, stop: Stop, why: str, *, is_overdue: bool) -> Reason:
+    text = (
+        f"job {job.id} was STOPPED at {moment(stop.since)} for a change of {stop.volumes[0]}. "
+        f"This run leaves the job alone, since {why}"
+    )
+    advice = "Apply that volume's own file at its newest commit, which also starts the job."
+    if is_overdue:
+        return Reason("failed", "job_failed", f"{text}.", advice)
+    return Reason("paused", "restarting", text)
+
+
+def stops_on_record(jobs: Sequence[str]) -> str:
+    """Return what to add to an error that keeps any change from going on."""
+    return "".join(
+        f"\njob {job} was STOPPED for a change that this run cannot finish" for job in jobs
+    )
+
+
 def touched(job: str, how: str) -> str:
     return f"somebody {how} job {job} while volward had it stopped, and that stands"
 
@@ -171,8 +189,16 @@ def not_started(job: JobKey, failure: OpFailure) -> Reason:
 
 def not_up(job: JobKey, timeout: float) -> Reason:
     text = f"job {job.id} was started again, and has not come up within {duration(timeout)}"
-    advice = f"See why: nomad job status {shlex.join([f'-namespace={job.namespace}', job.id])}"
-    return Reason("failed", "job_failed", text, advice)
+    return Reason("failed", "job_failed", text, _see_why(job))
+
+
+def start_failed(job: JobKey, failure: str, until: float) -> Reason:
+    text = f"job {job.id} was started again, and fails: {failure or 'its deployment has failed'}"
+    return Reason("failed", "job_failed", text, _see_why(job), until=until)
+
+
+def _see_why(job: JobKey) -> str:
+    return f"See why: nomad job status {shlex.join([f'-namespace={job.namespace}', job.id])}"
 
 
 def way_back(retired: Key) -> str:

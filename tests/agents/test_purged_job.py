@@ -123,7 +123,8 @@ def test_a_purged_job_that_no_list_has_shown_still_counts_for_the_volume_that_it
         site.cluster.submit(jobs.user("app", {}, node="none"), site.ns)
     purge(site)
 
-    with Nomad(site.env) as nomad:
+    client = f"http://127.0.0.1:{site.cluster.clients[0].http}"
+    with Nomad({"NOMAD_ADDR": client, "NOMAD_TOKEN": site.token("diff")}) as nomad:
         reader = UsageReader(nomad, site.now)
         used = [reader.was_used_since(site.ns, each, index) for each in ("db", "other")]
         assert used == [True, False]
@@ -137,12 +138,15 @@ def test_a_purged_job_counts_for_every_volume_once_nomad_has_forgotten_its_older
     site.submit(node="none")
     for number in range(120):  # Nomad keeps the events of 100 writes
         site.cluster.submit(jobs.user("app", {}, node=f"none-{number}"), site.ns)
-    purge(site)
 
     with Nomad(site.env) as nomad:
-        reader = UsageReader(nomad, site.now)
+        reader, watcher = (UsageReader(nomad, site.now) for _ in range(2))
+        for _ in range(2):
+            watcher.read(site.ns)
+        purge(site)
         assert reader.was_used_since(site.ns, "db", index)
         assert [each.sources for each in reader.read(site.ns).purged] == [None]
+        assert watcher.read(site.ns).purged == (), "it has seen that nothing of those still ran"
 
 
 def test_a_job_that_was_seen_to_stop_slowly_is_waited_for_that_long(site):

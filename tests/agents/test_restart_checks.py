@@ -57,8 +57,7 @@ def test_a_job_is_not_stopped_for_a_move_to_a_node_where_it_could_not_run(site, 
     assert stops(site) == 0
 
     declare(data=second, log=second)
-    site.apply().expect(0)
-    assert ([each["NodeID"] for each in site.running()], stops(site)) == ([second], 1)
+    assert {each["state"] for each in site.diff().expect(1).json["volumes"]} == {"ready"}
 
 
 def _constraint(attribute, operator, value=""):

@@ -250,8 +250,10 @@ def test_a_start_that_is_refused_fails_the_volume_and_is_tried_by_each_pass():
 
 def test_a_stopped_job_is_named_and_is_a_difference_though_no_volume_tells_of_it():
     model, _ = edited()
-    until_stopped(model)
+    while not model.apps["app"].current.is_stopped:
+        model.carry_out(next(op for step in model.plan().job_steps for op in reversed(step.ops)))
     model.files.clear()
+    model.policy = dataclasses.replace(model.policy, prune=False)
     last = model.plan()
     assert (last.decisions, last.exit) == ((), 1)
     assert "job app is still STOPPED" in str(last.problems)

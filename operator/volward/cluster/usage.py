@@ -392,7 +392,7 @@ class UsageReader:
         recorded = self._purges_among(namespace, stops, self._plain_stops.get(namespace, ()))
         self._plain_stops[namespace] = {s.create_index for s in stops} - {p.index for p in recorded}
         present = {each.id for each in jobs}
-        erased = self._erased(namespace, present.union(job for job, _, _ in recorded))
+        erased = self._erased(namespace, present.union(each.job for each in recorded))
         with self._lock:
             return purges.still_stopping(now, recorded, erased, present)
 

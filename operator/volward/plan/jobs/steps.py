@@ -37,7 +37,8 @@ from volward.plan.inputs import PlanInputs
 from volward.plan.jobs import setbacks, stopped
 
 _VETTED_FOR = 60.0
-_STEADY_FOR = 10.0  # after a failure, as Nomad's default min_healthy_time
+# How long a job's tasks must have run, unless a deployment has found them healthy.
+_STEADY_FOR, _STEADY_AFTER_A_FAILURE = 1.0, 10.0
 _LONG_WORK = ("copying", "checking_copy", "snapshot")
 
 
@@ -193,11 +194,14 @@ class _Job(Struct, frozen=True):
         due = scales[:1] if state.deployment != "running" else []
         if self.asking and not due:  # it has failed or is overdue, and an edit may mend that
             return self._begin(_expected(stop, state))
-        if state.has_failed and not due:
-            steady = state.last_start + _STEADY_FOR
-            until = steady if self.inputs.now < steady else math.inf
-            return self._step(reasons.jobs.start_failed(job, state.failure, until))
-        return self._step(self._starting(starting), *due)
+        has_failed = state.has_failed and not due
+        reason = (
+            reasons.jobs.start_failed(job, state.failure)
+            if has_failed
+            else self._starting(starting)
+        )
+        until = min(reason.until, _unsteady_until(state, self.inputs.now) or math.inf)
+        return self._step(replace(reason, until=until), *due)
 
     def _touched(self, state: JobState | Unknown | None, how: str) -> Decision:
         message = reasons.jobs.touched(self.restart.job.id, how)
@@ -273,13 +277,20 @@ def _is_up(stop: Stop, job: JobState, now: float) -> bool:
         return False
     if not expected or job.deployment == "successful":
         return True
-    if job.failure and now < job.last_start + _STEADY_FOR:
-        return False  # a task in a crash loop also runs now and then
+    if _unsteady_until(job, now):
+        return False
     if job.failure and job.deployment == "failed":
         return True  # Nomad never takes that verdict back
     # The tag of an earlier stop is still there if the start after it failed.
     ran = (v for v in job.versions if v.number == stop.version or v.tag.startswith(TAG_PREFIX))
     return not (job.deployment and any(each.is_stable for each in ran))
+
+
+def _unsteady_until(job: JobState, now: float) -> float | None:
+    """A task that crashes runs for a moment too. Return when it has run for longer, if not yet."""
+    seconds = _STEADY_AFTER_A_FAILURE if job.failure else _STEADY_FOR
+    # A node whose clock is far ahead must not hold the job's start open.
+    return job.last_start + seconds if abs(now - job.last_start) < seconds else None
 
 
 def _expected(stop: Stop, job: JobState) -> int:

@@ -192,9 +192,9 @@ def not_up(job: JobKey, timeout: float) -> Reason:
     return Reason("failed", "job_failed", text, _see_why(job))
 
 
-def start_failed(job: JobKey, failure: str, until: float) -> Reason:
+def start_failed(job: JobKey, failure: str) -> Reason:
     text = f"job {job.id} was started again, and fails: {failure or 'its deployment has failed'}"
-    return Reason("failed", "job_failed", text, _see_why(job), until=until)
+    return Reason("failed", "job_failed", text, _see_why(job))
 
 
 def _see_why(job: JobKey) -> str:

@@ -2,11 +2,13 @@ import gc
 import os
 import pkgutil
 import signal
+import sys
 import zlib
 from contextlib import ExitStack
 from functools import partial
 from importlib import import_module
 from itertools import chain, count, zip_longest
+from pathlib import Path
 
 import pytest
 from hypothesis import HealthCheck, settings
@@ -19,6 +21,8 @@ from support import drivers
 from support.copies import Copies
 from support.forks import Forks
 from support.proxy import Proxy
+from support.receiver import Receiver
+from support.repository import Offline, Repository
 from support.site import Site
 
 os.environ.setdefault("GOGC", "400")  # spares the agents a third of their processor time
@@ -154,3 +158,26 @@ def proxy(site):
     with Proxy(site.cluster.address) as started:
         site.env["NOMAD_ADDR"] = started.address
         yield started
+
+
+@pytest.fixture
+def repo(tmp_path):
+    """A repository with one volume file, and no cluster."""
+    return Repository(Offline(tmp_path))
+
+
+@pytest.fixture
+def forge():
+    with Receiver() as started:
+        yield started
+
+
+@pytest.fixture
+def chat():
+    with Receiver() as started:
+        yield started
+
+
+@pytest.fixture
+def volward_on_path(monkeypatch):
+    monkeypatch.setenv("PATH", f"{Path(sys.executable).parent}:{os.environ['PATH']}")

@@ -1,4 +1,4 @@
-"""The command line as a whole."""
+"""The command line during an `apply`: progress, Ctrl-C and `--plan-id`."""
 
 import signal
 import time

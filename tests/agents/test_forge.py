@@ -5,22 +5,11 @@ from datetime import UTC, datetime, timedelta
 import pytest
 
 from sandbox.cluster import eventually
-from support.receiver import HANG, Receiver
+from support.forge import TOKEN, flags
+from support.receiver import HANG
 from support.repository import Repository
 
 ONE, TWO = {"tier": "1"}, {"tier": "2"}
-TOKEN = "s3cret-token"
-
-
-@pytest.fixture
-def forge():
-    with Receiver() as started:
-        yield started
-
-
-def flags(forge, kind="github"):
-    url = f"{forge.url}/ops/volumes"
-    return {"VOLWARD_FORGE": kind, "VOLWARD_FORGE_URL": url, "VOLWARD_FORGE_TOKEN": TOKEN}
 
 
 def closed_window():

@@ -6,16 +6,11 @@ from sandbox.agent import free_ports
 from sandbox.cluster import eventually
 from support.command import git
 from support.files import GIB
-from support.repository import Offline, Repository
+from support.repository import Repository
 
 pytestmark = pytest.mark.programs
 FAST = ("--path=volumes", "--interval=200ms")
 DELETE = {"on_remove": "delete", "grace": "0s"}
-
-
-@pytest.fixture
-def repo(tmp_path):
-    return Repository(Offline(tmp_path))
 
 
 def test_pushes_and_force_pushes_are_followed(site):

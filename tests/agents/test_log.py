@@ -1,15 +1,6 @@
-"""The log's two forms, its levels, and which commands load its library."""
+"""A `diff` on a cluster does not load the log's library."""
 
-import re
-import subprocess
-
-from support.command import PROGRAM
-
-
-def imported_by(*arguments, env=None):
-    command = [PROGRAM[0], "-X", "importtime", *PROGRAM[1:], *arguments]
-    report = subprocess.run(command, env=env, capture_output=True, text=True).stderr
-    return set(re.findall(r"\| +([\w.]+)$", report, re.M))
+from support.command import imported_by
 
 
 def test_diff_does_not_load_structlog(site):

@@ -5,8 +5,7 @@ import shutil
 import pytest
 
 from support.command import git
-from support.files import csi_file
-from support.repository import Offline, Repository
+from support.repository import Repository, with_a_history
 from support.snapshots import data_in
 
 pytestmark = pytest.mark.usefixtures("files_at_rest")
@@ -17,15 +16,7 @@ pytestmark = pytest.mark.usefixtures("files_at_rest")
 
 @pytest.fixture
 def repo(tmp_path):
-    made = Repository(site := Offline(tmp_path))
-    made.site = site
-    edit(made, "Create", v="1")
-    return made
-
-
-def edit(repo, message, file="db.hcl", *, v, **fields):
-    (repo.site.folder / file).write_text(csi_file(parameters={"v": v}, **fields))
-    repo.commit(message)
+    return with_a_history(tmp_path)
 
 
 # On real agents

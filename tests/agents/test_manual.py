@@ -1,4 +1,4 @@
-"""The manual, held against the code."""
+"""The tour and the how-to pages, typed on a cluster."""
 
 import os
 import re
@@ -13,13 +13,10 @@ from sandbox import demo
 from sandbox.agent import free_ports
 from sandbox.cluster import eventually
 from support.files import GIB
+from support.manual import blocks
 
 ROOT = Path(__file__).parents[2]
 DOCS = ROOT / "docs"
-
-
-def blocks(page):
-    return re.findall(r"^ *```(\w*)\n(.*?)^ *```", page.read_text(), re.M | re.S)
 
 
 class Reader:

@@ -12,12 +12,6 @@ ONE, TWO = {"tier": "1"}, {"tier": "2"}
 NEVER = {"recreate": "never"}
 
 
-@pytest.fixture
-def chat():
-    with Receiver() as started:
-        yield started
-
-
 @pytest.mark.long
 def test_one_message_sums_up_500_changes_and_a_quiet_pass_sends_none(own_cluster, new_site, chat):
     site = new_site(own_cluster(clients=1))

@@ -1,9 +1,8 @@
 """The sandbox's stand-in for Docker, as real Nomad drives it."""
 
-import psutil
-
 from sandbox import jobs
 from sandbox.cluster import eventually
+from support.containers import first_line, has_ended
 
 
 def submit(site, script, job="once", **mounts):
@@ -31,17 +30,6 @@ def outcome(site, job="once"):
     logs = ("alloc", "logs", f"-namespace={site.ns}")
     streams = (site.cluster.cli(*logs, each, allocation["ID"]) for each in ("-stdout", "-stderr"))
     return code, *(each.stdout for each in streams)
-
-
-def has_ended(pid):
-    try:
-        return psutil.Process(pid).status() == psutil.STATUS_ZOMBIE
-    except psutil.NoSuchProcess:
-        return True
-
-
-def first_line(container):
-    return next(container.follow()).data.decode().strip()
 
 
 def test_a_container_works_on_its_disk_and_nomad_has_its_output_and_code(site):

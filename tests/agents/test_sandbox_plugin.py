@@ -1,4 +1,4 @@
-"""Each switch of the sandbox's plugin does what it says, asked straight over gRPC."""
+"""The sandbox's plugins, as Nomad and a test's site see them."""
 
 import pytest
 import requests

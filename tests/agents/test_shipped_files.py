@@ -1,8 +1,6 @@
-"""The files in deploy/."""
+"""The jobs and the hook in deploy/, on real Nomad."""
 
-import os
 import shutil
-import sys
 from pathlib import Path
 
 import pytest
@@ -14,11 +12,6 @@ from support.repository import Repository
 ROOT = Path(__file__).parents[2]
 DEPLOY = ROOT / "deploy"
 NFS = ["-var=server=nas", "-var=export=/tank"]
-
-
-@pytest.fixture
-def volward_on_path(monkeypatch):
-    monkeypatch.setenv("PATH", f"{Path(sys.executable).parent}:{os.environ['PATH']}")
 
 
 @pytest.mark.parametrize(

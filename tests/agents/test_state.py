@@ -4,11 +4,9 @@ import json
 import subprocess
 
 from support import command
-from support.model import Model, spec
 from volward.cluster.client import Nomad
 from volward.cluster.variables import Variables
-from volward.model.ledger import Intent, Ledger
-from volward.state import export
+from volward.model.ledger import Intent
 from volward.state.ledger import LedgerStore
 
 V1, V2 = {"v": "1"}, {"v": "2"}
@@ -43,18 +41,6 @@ def lose_everything(site):
     for each in site.ids():
         site.deregister(each)
     site.lose_ledger()
-
-
-def model_export():
-    model = Model()
-    model.settle(spec())
-    return export.Export.of("default", Ledger(model.entries, model.pin)).text()
-
-
-def edited(change):
-    document = json.loads(model_export())
-    change(document)
-    return json.dumps(document).encode()
 
 
 # Export and import

@@ -13,27 +13,15 @@ from agents.test_state_branch import FLAGS, await_backup, saved
 from sandbox.cluster import eventually
 from support.files import HOUR
 from support.repository import Repository
-from support.snapshots import Database, data_in
+from support.snapshots import READY, Database, data_in
 from volward.cluster.client import Nomad
 from volward.cluster.variables import Variables
 from volward.daemon import backup
-from volward.model.snapshot import Snapshot
-from volward.model.volume import Key
 from volward.source.access import Access
 from volward.source.branch import Branch
 
 pytestmark = pytest.mark.usefixtures("files_at_rest")
 HOURLY = {"every": "1h", "keep": 2}
-READY = Snapshot(
-    name="db-1",
-    volume=Key("csi", "default", "db"),
-    kind="manual",
-    plugin_id="ebs",
-    disk="vol-1",
-    asked=1.0,
-    snapshot_id="snap-1",
-    ready=True,
-)
 
 
 def older_token(site):

@@ -1,4 +1,4 @@
-"""`window`: what waits for it, when it opens, and that the loop acts then."""
+"""`window` on a cluster: a removal keeps to it, and the loop acts when it opens."""
 
 import time
 from datetime import UTC, datetime, timedelta
@@ -7,15 +7,8 @@ import pytest
 
 from sandbox.cluster import eventually
 from support.files import HOUR, hcl
-from support.model import spec
-from volward.model.schedule import Schedule, Window
 
-NIGHTLY = Window(Schedule("0 2 * * *"), HOUR)  # the model's clock begins at 00:16
 ONE, TWO = {"tier": "1"}, {"tier": "2"}
-
-
-def file(name="db", window=NIGHTLY, **fields):
-    return spec(name, settings={"window": window, "on_remove": "delete"}, **fields)
 
 
 def daily(hours_ahead):

@@ -1,4 +1,4 @@
-"""`freeze` and `thaw`: nothing new begins, in any copy, and everybody can see why."""
+"""What the planner holds back during a freeze, and what goes on."""
 
 import pytest
 

@@ -1,11 +1,11 @@
-"""Without the ledger, or with an old one, git's history shows which volumes got another disk."""
+"""Finding the edits in git's history that gave a volume another disk."""
 
 import pytest
 
 from support.command import git
 from support.files import csi_file
 from support.model import spec
-from support.repository import Offline, Repository
+from support.repository import edit, with_a_history
 from volward.manifest.loader import Loader
 from volward.model.ledger import Ledger
 from volward.model.live import ClusterState
@@ -66,15 +66,7 @@ def found_in(site, environment="", **how):
 
 @pytest.fixture
 def repo(tmp_path):
-    made = Repository(site := Offline(tmp_path))
-    made.site = site
-    edit(made, "Create", v="1")
-    return made
-
-
-def edit(repo, message, file="db.hcl", *, v, **fields):
-    (repo.site.folder / file).write_text(csi_file(parameters={"v": v}, **fields))
-    repo.commit(message)
+    return with_a_history(tmp_path)
 
 
 @pytest.mark.programs

@@ -1,29 +1,15 @@
-"""`volward state export`, `import` and `forget`."""
-
-import json
+"""Reading an export, and what the planner makes of the entries that it brings."""
 
 import pytest
 from msgspec.structs import replace
 
 from support import command
+from support.exports import edited, model_export
 from support.model import Model, spec
-from volward.model.ledger import Ledger
 from volward.plan.csi import reregister
 from volward.state import export
 
 V1, V2 = {"v": "1"}, {"v": "2"}
-
-
-def model_export():
-    model = Model()
-    model.settle(spec())
-    return export.Export.of("default", Ledger(model.entries, model.pin)).text()
-
-
-def edited(change):
-    document = json.loads(model_export())
-    change(document)
-    return json.dumps(document).encode()
 
 
 def import_into(model):

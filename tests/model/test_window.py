@@ -1,4 +1,4 @@
-"""`window`: what waits for it, when it opens, and that the loop acts then."""
+"""`window`: what waits for it, and when it opens."""
 
 from datetime import UTC, datetime
 

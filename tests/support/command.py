@@ -3,6 +3,7 @@
 import json
 import os
 import pty
+import re
 import subprocess
 import sys
 from contextlib import suppress
@@ -79,3 +80,9 @@ def on_terminal(*arguments, env):
     process.wait()
     os.close(ours)
     return seen.decode()
+
+
+def imported_by(*arguments, env=None):
+    command = [PROGRAM[0], "-X", "importtime", *PROGRAM[1:], *arguments]
+    report = subprocess.run(command, env=env, capture_output=True, text=True).stderr
+    return set(re.findall(r"\| +([\w.]+)$", report, re.M))

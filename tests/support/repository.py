@@ -35,3 +35,17 @@ class Offline:
         self.folder = root / "volumes"
         self.folder.mkdir()
         (self.folder / "db.hcl").write_text(csi_file())
+
+
+def with_a_history(root):
+    """A repository without a cluster, whose first commit creates `db` with the parameter v=1."""
+    made = Repository(site := Offline(root))
+    made.site = site
+    edit(made, "Create", v="1")
+    return made
+
+
+def edit(repo, message, file="db.hcl", *, v, **fields):
+    """Commits a CSI volume's file with this value of the parameter `v`."""
+    (repo.site.folder / file).write_text(csi_file(parameters={"v": v}, **fields))
+    repo.commit(message)

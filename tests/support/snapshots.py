@@ -2,8 +2,20 @@
 
 from sandbox.habits import CLONE, CREATE_DELETE, EXPAND, LIST, LIST_SNAPSHOTS, SNAPSHOT
 from support import drivers
+from volward.model.snapshot import Snapshot
+from volward.model.volume import Key
 
 ABLE = (CREATE_DELETE, LIST, SNAPSHOT, LIST_SNAPSHOTS, CLONE, EXPAND)
+READY = Snapshot(
+    name="db-1",
+    volume=Key("csi", "default", "db"),
+    kind="manual",
+    plugin_id="ebs",
+    disk="vol-1",
+    asked=1.0,
+    snapshot_id="snap-1",
+    ready=True,
+)
 
 
 class Database:

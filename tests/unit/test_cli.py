@@ -1,4 +1,4 @@
-"""The command line as a whole."""
+"""The command line as a whole, without a cluster."""
 
 import re
 import subprocess

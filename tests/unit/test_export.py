@@ -1,4 +1,4 @@
-"""`export`: files that say what the cluster has, to volward and to the real CLI."""
+"""The files that `export` writes: their names, and that volward reads each volume back."""
 
 from pathlib import PurePosixPath
 

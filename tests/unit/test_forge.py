@@ -1,29 +1,16 @@
-"""Commit statuses and comments, against a stand-in that answers as each forge's API does."""
+"""The client of a forge: its URLs, its retries, and what it makes of each answer."""
 
 import time
 
 import pytest
 
 from support import command
-from support.receiver import Receiver
+from support.forge import TOKEN, flags
 from volward.model.errors import VolwardError
 from volward.notify import forge_url, statuses
 from volward.notify.forge import Forge
 from volward.notify.outbox import UndeliveredError
 from volward.notify.statuses import Sent, Verdict
-
-TOKEN = "s3cret-token"
-
-
-@pytest.fixture
-def forge():
-    with Receiver() as started:
-        yield started
-
-
-def flags(forge, kind="github"):
-    url = f"{forge.url}/ops/volumes"
-    return {"VOLWARD_FORGE": kind, "VOLWARD_FORGE_URL": url, "VOLWARD_FORGE_TOKEN": TOKEN}
 
 
 @pytest.mark.parametrize(

@@ -7,17 +7,11 @@ import pytest
 
 from support.command import git
 from support.files import csi_file
-from support.repository import Offline, Repository
 from volward.source import git as git_command
 from volward.source.git import GitError
 from volward.source.remote import Access, Remote
 
 pytestmark = pytest.mark.programs
-
-
-@pytest.fixture
-def repo(tmp_path):
-    return Repository(Offline(tmp_path))
 
 
 def remote(repo, ref="main"):

@@ -7,7 +7,6 @@ import pytest
 
 from support.command import git
 from support.files import MIB, csi_file
-from support.repository import Offline, Repository
 from volward.source import cache
 from volward.source import git as git_command
 from volward.source.git import NoAnswerError
@@ -23,11 +22,6 @@ while data := os.read(server.stdout.fileno(), 8192):
     left -= os.write(1, data)
     time.sleep(pause if left > 0 else 600)
 """
-
-
-@pytest.fixture
-def repo(tmp_path):
-    return Repository(Offline(tmp_path))
 
 
 def allow_filters(repo):

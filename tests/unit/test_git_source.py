@@ -1,4 +1,4 @@
-"""`volward run` on a git remote."""
+"""Reading volume files from a git remote: names, refs, signatures and errors."""
 
 import base64
 import re
@@ -15,7 +15,6 @@ from sandbox.agent import free_ports
 from support import tls
 from support.command import git
 from support.files import csi_file
-from support.repository import Offline, Repository
 from support.ssh import ssh_server
 from volward.manifest.loader import Loader
 from volward.model.errors import VolwardError
@@ -24,11 +23,6 @@ from volward.source.git import GitError, canonical
 from volward.source.remote import Access, Remote
 
 pytestmark = pytest.mark.programs
-
-
-@pytest.fixture
-def repo(tmp_path):
-    return Repository(Offline(tmp_path))
 
 
 def fetched(repo, url=None, ref="", path="volumes", **access):

@@ -5,7 +5,6 @@ import os
 import pytest
 
 from support.files import csi_file, hcl
-from support.repository import Offline, Repository
 from unit.test_missing_files import checkout, either
 from volward.manifest.hidden import HiddenFiles
 from volward.manifest.loader import Loader
@@ -16,11 +15,6 @@ PATH = "volumes/shop/orders.hcl"
 ORDERS = Key("csi", "default", "orders")
 ON_NODE = Key("host", "default", "orders", "0" * 8 + "-0000" * 3 + "-" + "0" * 12)
 HOST = {"type": "host", "name": "orders", "plugin_id": "mkdir"}
-
-
-@pytest.fixture
-def repo(tmp_path):
-    return Repository(Offline(tmp_path))
 
 
 def put(repo, path, text, encoding="utf-8"):

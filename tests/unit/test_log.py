@@ -9,7 +9,7 @@ import sys
 import pytest
 import structlog
 
-from support.command import PROGRAM
+from support.command import imported_by
 from support.files import csi_file
 from volward.cli import logs
 from volward.log import log
@@ -95,12 +95,6 @@ def test_an_unconfigured_log_goes_to_pythons_logging_and_never_to_stdout():
     script = "from volward.log import log; log.info('quiet'); log.warning('loud', name='db')"
     done = subprocess.run([sys.executable, "-c", script], capture_output=True, text=True)
     assert (done.returncode, done.stdout, done.stderr) == (0, "", "event='loud' name='db'\n")
-
-
-def imported_by(*arguments, env=None):
-    command = [PROGRAM[0], "-X", "importtime", *PROGRAM[1:], *arguments]
-    report = subprocess.run(command, env=env, capture_output=True, text=True).stderr
-    return set(re.findall(r"\| +([\w.]+)$", report, re.M))
 
 
 @pytest.mark.parametrize("command", ["--help", "validate"])

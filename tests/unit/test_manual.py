@@ -8,6 +8,7 @@ from typing import get_args
 import click
 import pytest
 
+from support.manual import blocks
 from volward.cli import volward
 from volward.daemon.metrics import Metrics
 from volward.daemon.poller import SourcePoller
@@ -48,10 +49,6 @@ def commands(group=volward, path=()):
 def flags():
     every = (each for _, command in commands() for each in command.params)
     return [each for each in every if isinstance(each, click.Option) and not each.hidden]
-
-
-def blocks(page):
-    return re.findall(r"^ *```(\w*)\n(.*?)^ *```", page.read_text(), re.M | re.S)
 
 
 def test_the_reference_has_each_setting_and_no_other():

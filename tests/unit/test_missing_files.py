@@ -9,17 +9,11 @@ import pytest
 
 from support.command import git
 from support.files import csi_file
-from support.repository import Offline, Repository
 from volward.manifest.loader import Loader
 from volward.model.spec import Unsettled
 from volward.source import folder
 from volward.source.git import GitError
 from volward.source.remote import Access, Remote
-
-
-@pytest.fixture
-def repo(tmp_path):
-    return Repository(Offline(tmp_path))
 
 
 @pytest.fixture

@@ -1,4 +1,4 @@
-"""Messages: one for a pass, one when trouble begins and ends, and never in a volume's way."""
+"""Messages without a cluster: their queue, their URLs, and the text that a chat gets."""
 
 import time
 
@@ -6,17 +6,10 @@ import pytest
 
 from sandbox.cluster import eventually
 from support import command
-from support.receiver import Receiver
 from volward.model.history import Event
 from volward.model.volume import Key
 from volward.notify import messages, outbox
 from volward.notify.troubles import Trouble
-
-
-@pytest.fixture
-def chat():
-    with Receiver() as started:
-        yield started
 
 
 def test_the_queue_is_bounded_and_keeps_the_newest(monkeypatch):

@@ -1,4 +1,4 @@
-"""With ACLs on, the page and the API need a token that could run `volward status`."""
+"""How long, and within which bounds, the page remembers tokens and sessions."""
 
 from types import SimpleNamespace
 

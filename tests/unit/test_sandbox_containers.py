@@ -1,4 +1,4 @@
-"""The sandbox's stand-in for Docker, as real Nomad drives it."""
+"""The sandbox's stand-in for Docker, driven without Nomad."""
 
 from pathlib import Path
 
@@ -8,13 +8,7 @@ import pytest
 from sandbox.cluster import eventually
 from sandbox.engine import Engine
 from sandbox.mounts import Mount, rewrite
-
-
-def has_ended(pid):
-    try:
-        return psutil.Process(pid).status() == psutil.STATUS_ZOMBIE
-    except psutil.NoSuchProcess:
-        return True
+from support.containers import first_line, has_ended
 
 
 @pytest.fixture
@@ -27,10 +21,6 @@ def run(engine, *command, node="n1"):
     container = engine.create(node, "main", {"Cmd": list(command)})
     engine.start(container)
     return container
-
-
-def first_line(container):
-    return next(container.follow()).data.decode().strip()
 
 
 @pytest.mark.parametrize("when", ["before", "after"])

@@ -1,4 +1,4 @@
-"""`volward run --state-branch`."""
+"""The values of `--state-branch` that `volward run` refuses."""
 
 import pytest
 

@@ -1,4 +1,4 @@
-"""The records of snapshots in `state export`, `state import` and the state branch."""
+"""The records of snapshots in the text of an export."""
 
 import json
 
@@ -6,24 +6,15 @@ import msgspec
 import pytest
 from msgspec.structs import replace
 
-from agents.test_state import edited, model_export
 from support import command
+from support.exports import edited, model_export
+from support.snapshots import READY
 from volward.model.ledger import Ledger
-from volward.model.snapshot import Catalog, Snapshot
+from volward.model.snapshot import Catalog
 from volward.model.volume import Key
 from volward.state import export
 
 pytestmark = pytest.mark.usefixtures("files_at_rest")
-READY = Snapshot(
-    name="db-1",
-    volume=Key("csi", "default", "db"),
-    kind="manual",
-    plugin_id="ebs",
-    disk="vol-1",
-    asked=1.0,
-    snapshot_id="snap-1",
-    ready=True,
-)
 
 
 def test_an_export_without_snapshots_has_no_key_for_them():

@@ -79,6 +79,12 @@ def test_the_purge_of_a_job_that_never_had_the_csi_volume_holds_nothing(site):
     assert site.diff().expect(1).of("db") == ("recreate", "ready")
 
 
+@pytest.fixture
+def purge_events(cluster):
+    if cluster.version < (1, 9):
+        pytest.skip("Nomad 1.6 has no event for a purge")
+
+
 @contextmanager
 def purges_of_other_jobs(site):
     """Jobs with no volume or another one come and go, too fast for any list to show them."""
@@ -111,6 +117,7 @@ def test_purges_of_other_jobs_neither_hold_a_host_volume_nor_spoil_its_copy(site
     assert ((site.host_folder() / "rows").read_text(), len(copies.pulls)) == ("1", 1)
 
 
+@pytest.mark.usefixtures("purge_events")
 @pytest.mark.parametrize("then", ["purged", "deployed without it", "replaced without it"])
 def test_a_purged_job_that_no_list_has_shown_still_counts_for_the_volume_that_it_had(site, then):
     site.csi()
@@ -131,6 +138,7 @@ def test_a_purged_job_that_no_list_has_shown_still_counts_for_the_volume_that_it
         assert {each.sources for each in reader.read(site.ns).purged} == {frozenset({"db"})}
 
 
+@pytest.mark.usefixtures("purge_events")
 def test_a_purged_job_counts_for_every_volume_once_nomad_has_forgotten_its_older_versions(site):
     site.csi()
     site.apply().expect(0)

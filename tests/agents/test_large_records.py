@@ -8,8 +8,8 @@ from support.proxy import Proxy
 from support.service import RESTARTS, Service, is_stopped, stops
 from volward.cluster.client import Nomad
 from volward.cluster.variables import MAX_BYTES, Variables
+from volward.model.entry import Creating, Entry, Managed
 from volward.model.errors import VolwardError
-from volward.model.ledger import Entry
 from volward.model.volume import Key, Volume
 from volward.state import migration
 from volward.state.ledger import LedgerStore
@@ -26,7 +26,7 @@ def store(site, name=None, **env):
 def large(letter, key=KEY):
     """Its two definitions take two parts, or more for a letter of several bytes."""
     volume = Volume(type="csi", id=key.id, name="disk", parameters={"p": letter * 40_000})
-    return {key: Entry(key, "create", volume, disk=volume)}
+    return {key: Managed(key=key, mode="create", applied=volume, disk=volume)}
 
 
 def parts(site):
@@ -63,7 +63,7 @@ def test_a_large_record_is_not_written_or_read_again_for_its_neighbours_sake(sit
     reader.load()
     proxy.requests.clear()
     small = KEY._replace(id="small")
-    writer.save({small: Entry(small, "create", Volume(type="csi", id="small"))})
+    writer.save({small: Creating(key=small, mode="create", applied=Volume(type="csi", id="small"))})
     assert reader.load().entries.keys() == {KEY, small}
     assert [each.path for each in proxy.requests if "/part/" in each.path] == []
 
@@ -116,7 +116,10 @@ def test_a_full_shard_of_an_older_format_is_written_again_although_its_records_g
     site, monkeypatch
 ):
     keys = [KEY._replace(id=f"v{number:02}") for number in range(64)]
-    entries = (Entry(k, "create", Volume(type="csi", id=k.id), note="x" * 890) for k in keys)
+    entries = (
+        Creating(key=k, mode="create", applied=Volume(type="csi", id=k.id), note="x" * 890)
+        for k in keys
+    )
     items = {f"csi {e.key}": msgspec.json.encode(e).decode() for e in entries}
     assert len("".join(map("".join, items.items()))) > MAX_BYTES - 2000
     site.cluster.api("PUT", f"var/volward/{site.ns}/ledger/0", {"Items": items | {"format": "1"}})

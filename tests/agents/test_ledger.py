@@ -4,8 +4,8 @@ import pytest
 
 from volward.cluster.client import Nomad
 from volward.cluster.variables import Variables
+from volward.model.entry import Creating
 from volward.model.errors import VolwardError
-from volward.model.ledger import Entry
 from volward.model.volume import Key, Volume
 from volward.state.ledger import LedgerStore
 
@@ -18,7 +18,7 @@ def store(site):
 
 def entry(number, weight=100):
     volume = Volume(type="csi", id=f"v{number}", parameters={"p": "é" * (weight // 2)})
-    return Entry(Key("csi", "default", volume.id), "create", volume)
+    return Creating(key=Key("csi", "default", volume.id), mode="create", applied=volume)
 
 
 def keyed(entries):

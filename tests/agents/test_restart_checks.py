@@ -8,7 +8,7 @@ from support.service import RESTARTS, stops
 from volward.cluster import nodes
 from volward.cluster.client import Nomad
 from volward.cluster.usage import UsageReader
-from volward.plan.jobs.placement import can_run_on
+from volward.plan.rules.scheduler import can_run_on
 
 SHARED = {"access_mode": "multi-node-multi-writer", "attachment_mode": "file-system"}
 NAME = "${node.unique.name}"

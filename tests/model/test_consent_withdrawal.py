@@ -6,7 +6,7 @@ import pytest
 from msgspec.structs import replace
 
 from support.model import Model, spec
-from volward.model.ledger import RemovalPolicy
+from volward.model.entry import RemovalPolicy
 from volward.model.live import Unknown
 from volward.model.ops import Delete
 from volward.model.spec import PerAlloc

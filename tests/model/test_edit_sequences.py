@@ -144,3 +144,19 @@ def test_a_job_past_the_limit_of_a_set_is_refused(model):
     (problem, *_) = model.diff().expect(2).json["problems"]
     assert "a set ends at 1,000 members" in problem["message"]
     assert model.ids() == ["kept"]
+
+
+def test_a_new_disk_that_has_had_the_id_outlasts_a_deregister_by_hand_and_a_revert():
+    model = Model()
+    model.settle(spec(parameters={"tier": "1"}))
+    model.declare(spec(parameters={"tier": "2"}))
+    for writes in range(10):
+        if (live := model.live("db")) and live.parameters == {"tier": "2"}:
+            break
+        model.apply(crash_after=min(writes, 3))
+    model.disk("db").data = "written since"
+    assert not model.retired("db"), "the ledger has yet to hear of the new disk"
+    model.deregister("db")
+
+    model.settle(spec(parameters={"tier": "1"}))
+    assert model.disk("db").data == "written since"

@@ -74,13 +74,17 @@ def test_a_growth_is_said_to_go_ahead_only_if_it_does(freeze, paused):
 
 
 @pytest.mark.parametrize("writes", range(1, 8))
-def test_a_swap_under_way_ends(writes):
+def test_a_swap_under_way_is_rolled_back_unless_its_old_disk_has_lost_the_id(writes):
     model = Model()
     model.settle(spec())
     model.declare(spec(parameters=TWO))
     assert model.apply(crash_after=writes) is None
+    goes_on = model.live("db") is None or model.live("db").parameters == TWO
     model.freeze = FROZEN
-    assert (model.apply().exit, model.live("db").parameters) == (0, TWO)
+    assert (model.apply().exit, model.live("db").parameters) == ((0, TWO) if goes_on else (1, {}))
+
+    model.freeze = None
+    assert (model.apply().exit, model.live("db").parameters, len(model.disks)) == (0, TWO, 2)
 
 
 def test_consent_is_still_taken_back():

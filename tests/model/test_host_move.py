@@ -8,6 +8,9 @@ from msgspec.structs import replace
 
 from support.model import Model, RefusedError, data, host_cluster, job
 from volward.checks.audit import audit
+from volward.model.entry import (
+    Abandoned,
+)
 from volward.model.errors import Fault
 from volward.model.ops import Create, Delete, Rename, StartCopy, Update
 from volward.model.spec import PerAlloc
@@ -57,7 +60,7 @@ def moved(node, content="rows"):
 
 def at_rest(model):
     """Nothing is under way or left over, and a further pass writes nothing."""
-    assert not any(each.intent or each.is_attempt for each in model.entries.values())
+    assert not any(each.intent or isinstance(each, Abandoned) for each in model.entries.values())
     assert (model.runs, len(model.entries)) == ({}, len(model.volumes))
     assert len(model.disks) == len(model.volumes)
     model.writes.clear()
@@ -186,7 +189,9 @@ def test_a_move_that_is_cut_off_at_any_step_ends_as_the_file_says(edit, then):
         on, disk = model.mounted["app"]
         assert disk.data == written, steps
         assert (model.runs, len(model.disks)) == ({}, len(model.volumes)), steps
-        assert not any(each.intent or each.is_attempt for each in model.entries.values()), steps
+        assert not any(
+            each.intent or isinstance(each, Abandoned) for each in model.entries.values()
+        ), steps
         if then == "kept":
             assert (on, len(model.hosts)) == (node, 2), steps
         if then == "reverted":
@@ -313,7 +318,7 @@ def test_a_new_node_that_goes_down_holds_up_no_job():
     assert model.decision("data").cause == "stranded"
     model.submit()
     model.apply()
-    (given_up,) = [each for each in model.entries.values() if each.is_attempt]
+    (given_up,) = [each for each in model.entries.values() if isinstance(each, Abandoned)]
     assert (model.mounted["app"][1].data, model.runs) == ("rows", {})
     assert model.purge(given_up).cause == "stranded"
     model.set_node("n1", ready=True)
@@ -327,7 +332,7 @@ def test_what_may_be_the_last_copy_is_kept_until_it_is_purged():
     model.declare(data({"recreate": "never"}, node_id="n1"))
     model.apply()
     assert model.hosts == [("next", "n1", "")]
-    model.purge(*[each for each in model.entries.values() if each.is_attempt])
+    model.purge(*[each for each in model.entries.values() if isinstance(each, Abandoned)])
     assert model.hosts == []
 
 
@@ -454,7 +459,7 @@ def test_no_member_is_left_behind_by_a_copy_that_is_slow_or_fails():
 
     model.before_write = hang
     model.apply()
-    assert (model.decision("data[0]").cause, nodes()) == ("in_turn", ["n0", "n0"])
+    assert (model.decision("data[0]").cause, nodes()) == ("together", ["n0", "n0"])
     model.now += 13 * HOUR
     model.apply()
     at_rest(model)

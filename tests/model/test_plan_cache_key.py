@@ -11,7 +11,8 @@ from hypothesis import strategies as st
 from msgspec.structs import replace
 
 from support.model import PLUGIN, SNAPSHOTTING, Model, spec
-from volward.model.ledger import Contents, Entry, Intent, Ledger, Pin, Refusal, Retirement
+from volward.model.entry import Contents, Managed, Refusal, Retired, Retirement
+from volward.model.ledger import Ledger, Pin
 from volward.model.live import ClusterState, Inventory, Live, Unknown
 from volward.model.ops import Call
 from volward.model.schedule import Schedule, Window
@@ -66,19 +67,17 @@ OF_SETTINGS = {
     "max_capacity": 1,
 }
 OF_AN_ENTRY = {
-    **dict.fromkeys(("path", "made_as", "placing", "lost", "note", "meets"), "other"),
+    **dict.fromkeys(("path", "made_as", "placing", "note", "meets"), "other"),
     **dict.fromkeys(("abandoned", "restored_from"), ("other",)),
-    **dict.fromkeys(("imported", "retires"), True),
+    "imported": True,
     "mode": "register",
     "applied": spec(parameters={"b": "2"}).volume,
     "seal": Seal("other"),
     "on_remove": "delete",
     "grace": 5.0,
-    "disk": None,
+    "disk": replace(spec().volume, external_id="other"),
     "index": 0,
     "restores": 1,
-    "intent": Intent("delete", spec().volume),
-    "retirement": Retirement("other", "recreate", 0.0),
     "refusal": Refusal("other", "refused"),
     "last_copy": Contents("other", 1, 1),
     "window": replace(WINDOW, duration=60.0),
@@ -140,9 +139,8 @@ def _sent(name, value):
 def _discarded(inputs):
     key, applied = DB._replace(id="volward-retired-db"), inputs.specs[DB].volume
     disk = replace(applied, id=key.id, external_id="old")
-    entry = Entry(
-        key, "create", applied, disk=disk, retirement=Retirement("db", "recreate", 0, 9e9)
-    )
+    retirement = Retirement("db", "recreate", 0, 9e9)
+    entry = Retired(key=key, mode="create", applied=applied, disk=disk, retirement=retirement)
     inputs = _with(inputs, "cluster", volumes=inputs.cluster.volumes | {key: (Live(disk),)})
     return _with(inputs, "ledger", entries=inputs.ledger.entries | {key: entry})
 
@@ -208,7 +206,7 @@ def changed(inputs, most):
 def test_every_field_has_a_change():
     assert {*OF_A_VOLUME, "type", "id", "namespace"} == set(Volume.__struct_fields__)
     assert {*OF_SETTINGS} == set(Settings.__struct_fields__)
-    assert {*OF_AN_ENTRY, "key"} == set(Entry.__struct_fields__)
+    assert {*OF_AN_ENTRY, "key"} == set(Managed.__struct_fields__)
 
 
 @pytest.mark.parametrize("file", FILES)

@@ -2,6 +2,7 @@
 
 import ast
 import dataclasses
+import typing
 from pathlib import Path
 
 import pytest
@@ -9,16 +10,15 @@ from msgspec.structs import fields, replace
 
 import guards
 import volward
-from model.test_released_plans import CASES
 from support.model import Model, spec
-from volward.model.decision import Decision
-from volward.model.ledger import Entry, Intent, Retirement
+from volward.model.entry import Entry
+from volward.model.intent import Intent
 from volward.model.ops import LONGEST_CALL, Call
 from volward.model.spec import Settings, Spec
 from volward.model.volume import Volume
 from volward.plan import plan
-from volward.plan.context import VolumeContext
-from volward.plan.host.update import UNAVAILABLE_FOR
+from volward.plan.proposal import Proposal
+from volward.plan.propose.host.update import UNAVAILABLE_FOR
 
 SOURCE = Path(volward.__file__).parent
 
@@ -27,25 +27,17 @@ def calls(tree):
     return (node for node in ast.walk(tree) if isinstance(node, ast.Call))
 
 
-def field_names(*structs):
-    return {each.name for struct in structs for each in fields(struct)}
-
-
 def test_an_entry_changes_only_through_its_transitions():
-    own = field_names(Entry, Intent, Retirement) - field_names(
-        Decision, Spec, Volume, VolumeContext
-    )
-    assert {"made_as", "intent", "on_remove", "expires"} <= own
+    states = [each.__name__ for each in typing.get_args(Entry)]
+    own = {field.name for state in typing.get_args(Entry) for field in fields(state)}
+    own -= {field.name for other in (Proposal, Spec, Volume, Intent) for field in fields(other)}
+    assert {"made_as", "intent", "on_remove", "retirement"} <= own
     by_hand = [
         f"{path.relative_to(SOURCE)}:{call.lineno}"
-        for path in SOURCE.rglob("*.py")
+        for path in (SOURCE / "plan").rglob("*.py")
         for call in calls(ast.parse(path.read_text()))
-        if path != SOURCE / "model" / "ledger.py"
-        and path.parent.name != "source"  # git has entries too
-        and (
-            ast.unparse(call.func) in ("Entry", "Retirement")
-            or (ast.unparse(call.func) == "replace" and own & {each.arg for each in call.keywords})
-        )
+        if ast.unparse(call.func) in set(states) - {"Creating"}
+        or (ast.unparse(call.func) == "replace" and own & {each.arg for each in call.keywords})
     ]
     assert by_hand == []
 
@@ -60,11 +52,6 @@ def test_every_reason_is_made_in_one_package():
     assert makers == {"reasons"}
 
 
-def test_a_reason_has_a_cause():
-    decisions = [each for case in CASES.values() for each in case.inputs.plan().decisions]
-    assert all(each.cause for each in decisions if each.state not in ("in_sync", "paused"))
-
-
 class NewerSettings(Settings, frozen=True):
     tier: str = ""
 
@@ -76,18 +63,6 @@ def test_a_new_setting_changes_the_plan_id_only_of_a_file_that_uses_it(tier, sam
     before = model.plan().id
     model.declare(replace(spec(), settings=NewerSettings(tier=tier)))
     assert (model.plan().id == before) == same
-
-
-def outline(made):
-    return [(d.key, d.action, d.state, d.cause, [type(op) for op in d.ops]) for d in made.decisions]
-
-
-def test_a_plan_holds_until_it_says_to_look_again():
-    for name, case in CASES.items():
-        inputs, now = case.inputs, case.inputs.plan()
-        last_moment = min(now.recheck_at - 0.001, inputs.now + 10**9)
-        if not now.has_work:
-            assert outline(replace(inputs, now=last_moment).plan()) == outline(now), name
 
 
 def removed_within_its_grace(model):

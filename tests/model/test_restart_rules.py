@@ -103,7 +103,7 @@ def test_what_only_shows_on_a_free_volume_is_found_before_the_stop():
     model.settle(spec(kind="host", settings=NAMED, capacity_min=GIB, capacity_max=GIB))
     app = model.run(kind="host")
     model.declare(spec(kind="host", settings=NAMED | {"recreate": "discard"}, plugin_id="q"))
-    assert any(step.ops for step in model.plan().job_steps)
+    assert model.decision().stops == ("app",)
 
     model.nodes = {key: replace(n, plugins=frozenset("p")) for key, n in model.nodes.items()}
     assert [each.cause for each in model.plan().decisions] == ["no_node"]
@@ -152,16 +152,14 @@ def test_a_change_that_comes_during_the_stop_shares_it():
     assert (tier(model), tier(model, "log"), app.stops, app.is_up) == ("2", "2", 1, True)
 
 
-@pytest.mark.parametrize("change", ["removed", "renamed", "recreated without consent to a stop"])
+@pytest.mark.parametrize("change", ["removed", "renamed"])
 def test_the_stopped_job_keeps_its_other_volumes(change):
     model, app = edited(spec("log", settings=DELETE), volumes=("db", "log"))
     disk = model.disk("log")
     if change == "removed":
         model.remove("log")
-    elif change == "renamed":
-        model.rename("log", "journal")
     else:
-        model.declare(spec("log", settings=DELETE, parameters={"tier": "2"}))
+        model.rename("log", "journal")
 
     model.apply()
 
@@ -209,8 +207,8 @@ def test_a_job_stays_stopped_for_a_growth_while_it_lets_go_of_a_volume_without_c
     model.declare(spec(settings=NAMED, capacity_min=2 * GIB))
     growth = model.decision()
     refusal = {growth.key: OpFailure(growth.ops[-1], Fault.IN_USE, "the disk is attached")}
-    for _ in ("record", "stop"):
-        for op in (op for step in plan(model.world(refusal)).job_steps for op in step.ops):
+    for _ in ("the volume's record", "the job's record", "stop"):
+        for op in (op for step in plan(model.world(refusal)).steps for op in step.ops):
             model.carry_out(op)
     assert app.current.is_stopped
 

@@ -15,7 +15,7 @@ from volward.model.ops import Delete, OpFailure
 from volward.model.schedule import Schedule
 from volward.model.snapshot import Snapshot
 from volward.model.spec import PerAlloc, Snapshots
-from volward.plan import plan
+from volward.plan import decide, plan
 from volward.plan.inputs import Policy
 from volward.plan.snapshots import steps
 from volward.reconcile.retries import Retries
@@ -159,7 +159,8 @@ def test_snapshots_that_fail_under_ever_new_names_are_tried_less_and_less_often(
     model, retries, waits = started(), Retries(first_delay=5, clock=lambda: 0), []
     live = model.live("db")
     for moment in range(8):
-        step = steps.take(model.world(), Snapshot.of(live.key, live, "scheduled", moment))
+        snapshot = Snapshot.of(live.key, live, "scheduled", moment)
+        step = decide.alone(model.world(), steps.take(model.world(), snapshot))
         failure = OpFailure(step.ops[-1], Fault.PASSING, "no", code="Internal")
         retries.note(Outcome(step, failure), None)
         waits.append(retries.failures(lambda _: None)[step.key].retry_at)

@@ -6,7 +6,8 @@ from msgspec.structs import replace
 from support import command
 from support.exports import edited, model_export
 from support.model import Model, spec
-from volward.plan.csi import reregister
+from volward.model.ledger import Ledger
+from volward.plan.propose.csi import reregister
 from volward.state import export
 
 V1, V2 = {"v": "1"}, {"v": "2"}

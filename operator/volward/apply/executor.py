@@ -15,8 +15,8 @@ from volward.apply.steps import SLOW_AFTER, Outcome, Steps
 from volward.cluster.client import Nomad
 from volward.cluster.usage import UsageReader
 from volward.model.decision import Decision, Plan
+from volward.model.entry import Entry
 from volward.model.errors import VolwardError
-from volward.model.ledger import Entry
 from volward.model.live import ClusterState
 from volward.model.ops import (
     CALLS_PER_PLUGIN,

@@ -42,6 +42,7 @@ from volward.model.ops import (
     TakeSnapshot,
     Update,
     VetCopy,
+    VetUnused,
     VolumeOp,
 )
 from volward.model.secrets import SecretResolver
@@ -207,6 +208,8 @@ class Steps:
                 if op.unused_since:  # guard: last-look-after-the-deregister
                     self._still_unused(volume, op.unused_since)
                 self._write(op, volumes.write, "register", volume)
+            case VetUnused():
+                self._still_unused(volume, op.since)
             case Update():
                 self._update(op)
             case Rename() | FreeName():

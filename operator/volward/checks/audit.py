@@ -4,6 +4,9 @@ from collections import defaultdict
 from collections.abc import Iterator, Mapping
 from typing import NamedTuple
 
+from volward.model.entry import (
+    Abandoned,
+)
 from volward.model.live import Live
 from volward.model.probes import is_probe
 from volward.model.volume import GROWTH_PREFIX, RETIRED_PREFIX, STAGING_PREFIX, Key
@@ -54,7 +57,7 @@ def _shared(inputs: PlanInputs, lives: list[Live]) -> Iterator[Finding]:
 
 def _attempts(inputs: PlanInputs) -> Iterator[Finding]:
     for entry in inputs.ledger.entries.values():
-        if entry.is_attempt:
+        if isinstance(entry, Abandoned):
             message = f"a new disk for {entry.former_key}, {entry.disk_name}, was given up"
             advice = "The loop or the next apply deletes it, once the plugin lets go of it."
             yield Finding("given_up_disk", str(entry.key), message, advice)
@@ -155,8 +158,7 @@ def _undeclared(inputs: PlanInputs, key: Key) -> Finding | None:
         return _of_an_unseen_ledger(key, "a retired disk")
     if key.id.startswith(STAGING_PREFIX) and any(
         own and key[:2] == own[:2] and own.id in (key.id, key.id.removesuffix("-0"))
-        for entry in inputs.ledger.entries.values()
-        for own in (entry.key, entry.staging_key)
+        for own in (*inputs.ledger.entries, *(each.staging_key for each in inputs.swaps.values()))
     ):
         return None
     if key.id.startswith(STAGING_PREFIX) and not inputs.owner(key):

@@ -1,5 +1,7 @@
 """`retired list`, `restore` and `purge`."""
 
+from functools import partial
+from pathlib import Path
 from typing import TYPE_CHECKING, Any
 
 import click
@@ -8,7 +10,8 @@ from volward.cli import options, output
 from volward.model.units import moment, size
 
 if TYPE_CHECKING:
-    from volward.model.ledger import Retirement
+    from volward.model.decision import Plan
+    from volward.model.entry import Retirement
     from volward.model.volume import Volume
 
 
@@ -20,6 +23,7 @@ def retired() -> None:
     Examples:
       volward retired list
       volward retired restore volward-retired-db-1a2b3c4d volumes/
+      volward retired restore db wal volumes/ --dry-run
       volward retired purge volward-retired-db-1a2b3c4d
     """
 
@@ -92,21 +96,29 @@ def _until(retirement: "Retirement", note: str, now: float) -> str:
     return moment(retirement.expires)
 
 
+dry_run = click.option("--dry-run", is_flag=True, help="Only show what would be done.")
+
+
 @retired.command()
-@click.argument("disk", metavar="ID")
-@options.paths
+@click.argument("arguments", metavar="ID... [PATH]...", nargs=-1, required=True)
 @options.form
 @options.reading
 @options.lock_wait
-def restore(disk: str, paths: tuple[str, ...], form: str, lock_wait: float, **flags: Any) -> None:
-    """Put a retired disk back under its volume's ID. The disk that is there is retired in turn.
+@dry_run
+def restore(arguments: tuple[str, ...], form: str, dry_run: bool, **flags: Any) -> None:
+    """Put retired disks back under their volumes' IDs. The disks there are retired in turn.
 
-    The volume's file, under PATH, must be paused or match that disk, or the loop would undo this.
+    Several IDs are restored together, or not at all. Each volume's file, under PATH, must be paused
+    or match its disk, or the loop would undo this.
     """
     from volward.commands import retired
 
-    reader = options.state_reader(flags, dry_run=False)
-    output.conclude(retired.restore(reader, disk, options.tree(paths, flags), lock_wait), form)
+    paths = tuple(each for each in arguments[1:] if Path(each).exists())
+    disks = [arguments[0], *(each for each in arguments[1:] if each not in paths)]
+    reader = options.state_reader(flags, dry_run=dry_run)
+    tree = options.tree(paths or (".",), flags)
+    done = retired.restore(reader, disks, tree, flags["lock_wait"], partial(_announce, form))
+    output.conclude(done, form)
 
 
 @retired.command()
@@ -114,15 +126,28 @@ def restore(disk: str, paths: tuple[str, ...], form: str, lock_wait: float, **fl
 @options.form
 @options.reading
 @options.lock_wait
+@dry_run
 @options.flag(
     "--despite-snapshots",
     is_flag=True,
     help="Also a disk that has snapshots, which some plugins delete with it.",
 )
-def purge(disks: tuple[str, ...], form: str, despite_snapshots: bool, **flags: Any) -> None:
+def purge(
+    disks: tuple[str, ...], form: str, dry_run: bool, despite_snapshots: bool, **flags: Any
+) -> None:
     """Delete retired disks now. This cannot be undone."""
     from volward.commands import retired
 
-    reader = options.state_reader(flags, dry_run=False)
-    done = retired.purge(reader, disks, flags["lock_wait"], despite_snapshots=despite_snapshots)
+    reader, announce = options.state_reader(flags, dry_run=dry_run), partial(_announce, form)
+    lock_wait = flags["lock_wait"]
+    done = retired.purge(reader, disks, lock_wait, announce, despite_snapshots=despite_snapshots)
     output.conclude(done, form)
+
+
+def _announce(form: str, plan: "Plan") -> None:
+    """Tells a person what is about to be done. Programs get only the result."""
+    from volward.report import phrases
+
+    for each in (each for each in plan.decisions if form == "text" and each.state == "ready"):
+        told = "; ".join(filter(None, (each.reason, *each.notes)))
+        click.echo(phrases.printable(f"About to {each.action} {each.key}: {told}"), err=True)

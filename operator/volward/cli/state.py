@@ -12,7 +12,7 @@ from volward.cli.options import flag
 from volward.model.errors import VolwardError
 
 if TYPE_CHECKING:
-    from volward.model.ledger import Entry
+    from volward.model.entry import Entry
     from volward.state.export import Merged
 
 

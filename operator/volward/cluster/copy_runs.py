@@ -15,7 +15,9 @@ from volward.cluster.usage import UsageReader
 from volward.cluster.variables import Variable
 from volward.cluster.wire import Wire
 from volward.model.copy_job import CopyRun, JobKey
-from volward.model.ledger import Entry
+from volward.model.entry import (
+    Entry,
+)
 from volward.model.live import Unknown
 from volward.model.progress import Progress
 from volward.model.volume import Key, Volume

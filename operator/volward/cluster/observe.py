@@ -12,8 +12,8 @@ from volward.cluster.nodes import NodeReader
 from volward.cluster.plugins import read_plugin
 from volward.cluster.usage import UsageReader
 from volward.cluster.wire import Stub, Wire
+from volward.model.entry import Entry, InService
 from volward.model.errors import Fault
-from volward.model.ledger import Entry
 from volward.model.live import ClusterState, Inventory, Live, Node, Observed, Unknown
 from volward.model.units import Clock
 from volward.model.volume import Key, Volume, VolumeType
@@ -130,7 +130,7 @@ class _Table:
         if not stubs:
             # What the ledger knows is called absent only after a read of its own.
             return None if entry and self._kind == "csi" else ()
-        if self._kind == "csi" and entry and entry.disk:
+        if self._kind == "csi" and isinstance(entry, InService) and entry.disk:
             (stub,) = stubs
             same = stub.modify_index == entry.index and stub.external_id == entry.disk.external_id
             if same and not stub.current_readers + stub.current_writers:

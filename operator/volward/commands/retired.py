@@ -3,95 +3,95 @@
 import math
 from collections.abc import Callable, Iterable, Sequence
 
-from msgspec.structs import replace
-
 from volward.commands import snapshot
 from volward.model.decision import Decision, Plan
+from volward.model.entry import (
+    Abandoned,
+    Retired,
+    SetAside,
+)
 from volward.model.errors import VolwardError
-from volward.model.ledger import Entry, Ledger
-from volward.plan import limits, plan, reasons
-from volward.plan.csi import attempt, retired, unretire
-from volward.plan.host import attempt as host_attempt
-from volward.plan.host import identity
-from volward.plan.host import retired as host_retired
-from volward.plan.host import unretire as host_unretire
+from volward.model.ledger import Ledger
+from volward.model.volume import Key
+from volward.plan import by_hand
 from volward.plan.inputs import PlanInputs
-from volward.plan.jobs import stopped
 from volward.reconcile.reconciler import PassOptions, Reconciler
 from volward.reconcile.state import StateReader
 from volward.source.tree import NO_FILES, Tree
 
+Announce = Callable[[Plan], None]  # is told what a command is about to do
+
 
 def purge(
-    reader: StateReader, names: Sequence[str], lock_wait: float, *, despite_snapshots: bool = False
+    reader: StateReader,
+    names: Sequence[str],
+    lock_wait: float,
+    announce: Announce,
+    *,
+    despite_snapshots: bool = False,
 ) -> Plan:
     ledger = reader.ledger.load()
-    keys = {_find(ledger, name).key for name in names}
+    named = [_find(ledger, name) for name in names]
+    keys = {each.key for each in named}
 
-    def decide(inputs: PlanInputs) -> Iterable[Decision]:
-        for entry in filter(None, map(inputs.ledger.entries.get, sorted(keys))):
-            if entry.key.type == "host":
-                yield (host_attempt if entry.is_attempt else host_retired).purge(inputs, entry)
-            elif entry.is_attempt:
-                yield attempt.purge(inputs, entry)
-            else:
-                yield retired.purge(inputs, entry, despite_snapshots=despite_snapshots)
+    def decide(inputs: PlanInputs) -> list[Decision]:
+        return by_hand.purge(inputs, keys, despite_snapshots=despite_snapshots)
 
-    done = _carry_out(reader, NO_FILES, decide, lock_wait)
+    done = _carry_out(reader, NO_FILES, decide, lock_wait, announce)
     if despite_snapshots:
-        purged = [ledger.entries[key] for key in keys - reader.ledger.current.entries.keys()]
+        purged = [each for each in named if each.key not in reader.ledger.current.entries]
         snapshot.forget_deleted(reader, purged, PassOptions(lock_wait=lock_wait))
     return done
 
 
-def restore(reader: StateReader, name: str, tree: Tree, lock_wait: float) -> Plan:
-    wanted = _find(reader.ledger.load(), name)
-    if wanted.is_attempt:
-        raise VolwardError(f"{wanted.key} is a new disk that was given up, and may lack data")
-    is_host, begun = wanted.key.type == "host", False
+def restore(
+    reader: StateReader, names: Sequence[str], tree: Tree, lock_wait: float, announce: Announce
+) -> Plan:
+    ledger = reader.ledger.load()
+    wanted = _restorable(_find(ledger, name) for name in names)
+    was_begun = False
 
-    def decide(inputs: PlanInputs) -> Iterable[Decision]:
-        nonlocal begun
-        spec = identity.declaring(inputs, wanted) if is_host else None
-        former = spec.key if spec else wanted.former_key
-        parent = identity.entry_of(inputs, spec) if spec else inputs.ledger.entries.get(former)
-        if parent and parent.intent:
-            begun = begun or parent.intent.action == "restore"
-            return [each for each in plan(inputs).decisions if each.key == former]
-        entry = inputs.ledger.entries.get(wanted.key)
-        if entry is None:
-            return []
-        if not is_host and retired.is_back(inputs, entry):
-            return [retired.release(inputs, entry)]
-        if begun and parent and parent.refusal:
-            return [Decision(former, "restore").because(reasons.csi.swap_refused(parent.refusal))]
-        return [(host_unretire.by_hand if is_host else unretire.decide)(inputs, entry)]
+    def decide(inputs: PlanInputs) -> list[Decision]:
+        nonlocal was_begun
+        parents = filter(None, (by_hand.volume_of(inputs, each) for each in wanted))
+        was_begun |= any(each.intent and each.intent.action == "restore" for each in parents)
+        return by_hand.restore(inputs, wanted, was_begun=was_begun)
 
-    done = _carry_out(reader, tree, decide, lock_wait)
-    if not (wanted.retirement and wanted.retirement.moved_to):
-        return done
-    note = reasons.retype.stays_after_restore(wanted)
-    noted = (replace(each, notes=(*each.notes, note)) for each in done.decisions)
-    return replace(done, decisions=tuple(noted))
+    return _carry_out(reader, tree, decide, lock_wait, announce)
+
+
+def _restorable(named: Iterable[SetAside]) -> list[Retired]:
+    by_volume: dict[Key, Retired] = {}
+    for entry in named:
+        if isinstance(entry, Abandoned):
+            raise VolwardError(f"{entry.key} is a new disk that was given up, and may lack data")
+        other = by_volume.setdefault(entry.former_key, entry)
+        if other.key != entry.key:
+            both = f"{other.key.id} and {entry.key.id}"
+            raise VolwardError(f"{both} are both disks of {entry.former_key}; give one of them")
+    return list(by_volume.values())
 
 
 def _carry_out(
     reader: StateReader,
     tree: Tree,
-    decide: Callable[[PlanInputs], Iterable[Decision]],
+    decide: Callable[[PlanInputs], list[Decision]],
     lock_wait: float,
+    announce: Announce,
 ) -> Plan:
     def planner(inputs: PlanInputs) -> Plan:
-        inputs = stopped.counted(inputs)
-        decisions = tuple(limits.when_due(inputs, each) for each in decide(inputs))
+        decisions = tuple(decide(inputs))
         return Plan(decisions, recheck_at=min((d.recheck_at for d in decisions), default=math.inf))
 
-    return Reconciler(reader, planner=planner).apply(
-        lambda _: tree, PassOptions(lock_wait=lock_wait)
-    )
+    reconciler = Reconciler(reader, planner=planner)
+    first = reconciler.plan(lambda _: tree)
+    if reader.options.policy.dry_run:
+        return first
+    announce(first)
+    return reconciler.apply(lambda _: tree, PassOptions(lock_wait=lock_wait))
 
 
-def _find(ledger: Ledger, name: str) -> Entry:
+def _find(ledger: Ledger, name: str) -> SetAside:
     """By its retired ID or, if that leaves no doubt, by the ID that it had."""
     found = [
         entry
@@ -99,7 +99,7 @@ def _find(ledger: Ledger, name: str) -> Entry:
         if entry.retirement
         and name in (key.id, str(key), entry.retirement.former_id, str(entry.former_key))
     ]
-    found = [entry for entry in found if not entry.is_attempt] or found
+    found = [entry for entry in found if not isinstance(entry, Abandoned)] or found
     if len(found) > 1:
         meant = ", ".join(str(entry.key) for entry in found)
         raise VolwardError(f"{name} could be any of {meant}; give one. See volward retired list")

@@ -8,17 +8,18 @@ from msgspec.structs import replace
 from volward.cluster import snapshots
 from volward.cluster.errors import NomadError
 from volward.model.decision import Decision, Plan
+from volward.model.entry import SetAside
 from volward.model.errors import VolwardError
 from volward.model.history import is_named
-from volward.model.ledger import Entry
 from volward.model.snapshot import REFUSALS, Snapshot
 from volward.model.spec import Spec
 from volward.model.spelling import hint
 from volward.model.usage import set_of
 from volward.model.volume import Key, Volume
-from volward.plan import limits, reasons
-from volward.plan.csi import disks
+from volward.plan import decide, reasons
+from volward.plan.backends.csi import disks
 from volward.plan.inputs import PlanInputs
+from volward.plan.proposal import Proposal
 from volward.plan.rules import timing
 from volward.plan.snapshots import steps
 from volward.reconcile.reconciler import PassOptions, Reconciler
@@ -47,11 +48,11 @@ def create(
         for key, source in _sources(before, volume)
     ]
 
-    def decide(inputs: PlanInputs) -> Iterator[Decision]:
+    def propose(inputs: PlanInputs) -> Iterator[Proposal]:
         known = (inputs.snapshots.named.get(each.name, each) for each in new)
         return (steps.take(inputs, each) for each in known if not each.ready)
 
-    left = _carry_out(reader, tree, decide, options)
+    left = _carry_out(reader, tree, propose, options)
     return [(reader.ledger.snapshots.named.get(s.name, s), left.get(s.key)) for s in new]
 
 
@@ -65,19 +66,19 @@ def delete(
         raise VolwardError(f"volward knows no snapshot {name}; see volward snapshot list")
     last = known[name]
 
-    def decide(inputs: PlanInputs) -> Iterator[Decision]:
+    def propose(inputs: PlanInputs) -> Iterator[Proposal]:
         nonlocal last
         if snapshot := inputs.snapshots.named.get(name):
             last = snapshot
             yield _take_away(inputs, snapshot)
 
-    step = _carry_out(reader, tree, decide, options).get(last.key)
+    step = _carry_out(reader, tree, propose, options).get(last.key)
     if step and step.cause == "in_use":  # by a disk that was made from it; no pass asks again
         step = replace(step, state="blocked")
     return last, step
 
 
-def _take_away(inputs: PlanInputs, snapshot: Snapshot) -> Decision:
+def _take_away(inputs: PlanInputs, snapshot: Snapshot) -> Proposal:
     if snapshot.snapshot_id:
         return steps.delete(inputs, snapshot)
     # Only a create tells its ID, and the plugin may have taken it without a word.
@@ -89,7 +90,7 @@ def _take_away(inputs: PlanInputs, snapshot: Snapshot) -> Decision:
     return asking
 
 
-def forget_deleted(reader: StateReader, purged: Sequence[Entry], options: PassOptions) -> None:
+def forget_deleted(reader: StateReader, purged: Sequence[SetAside], options: PassOptions) -> None:
     """Drops the records of the snapshots that went with these disks, if their plugin can tell."""
     reader.ledger.load()
     catalog = reader.ledger.load_snapshots(needed=False)
@@ -105,10 +106,10 @@ def forget_deleted(reader: StateReader, purged: Sequence[Entry], options: PassOp
             there = snapshots.listed(reader.nomad, steps.as_far_as_known(inputs, alike))
             gone += (s for s in theirs if s.storage == alike.storage and s.snapshot_id not in there)
 
-    def decide(inputs: PlanInputs) -> Iterator[Decision]:
+    def propose(inputs: PlanInputs) -> Iterator[Proposal]:
         return (steps.rewrite(each, None) for each in gone if each.name in inputs.snapshots.named)
 
-    _carry_out(reader, NO_FILES, decide, options)
+    _carry_out(reader, NO_FILES, propose, options)
 
 
 def _sources(inputs: PlanInputs, volume: str) -> Iterator[tuple[Key, Volume]]:
@@ -143,13 +144,13 @@ def _unknown(volume: str, specs: Sequence[Spec]) -> str:
 def _carry_out(
     reader: StateReader,
     tree: Tree,
-    decide: Callable[[PlanInputs], Iterable[Decision]],
+    propose: Callable[[PlanInputs], Iterable[Proposal]],
     options: PassOptions,
 ) -> dict[Key, Decision]:
     """Gives the steps that are left."""
 
     def planner(inputs: PlanInputs) -> Plan:
-        due = tuple(limits.when_due(inputs, each) for each in decide(inputs))
+        due = tuple(decide.alone(inputs, each) for each in propose(inputs))
         return Plan(snapshot_steps=due, recheck_at=timing.next_look(inputs, due, ()))
 
     last = Reconciler(reader, planner=planner).apply(lambda _: tree, options)

@@ -6,8 +6,9 @@ from contextlib import contextmanager
 from msgspec.structs import replace
 
 from volward.cluster.errors import NomadError
+from volward.model.entry import Entry, Retired
 from volward.model.errors import Fault, VolwardError
-from volward.model.ledger import Entry, Ledger
+from volward.model.ledger import Ledger
 from volward.model.usage import set_of
 from volward.model.volume import Key
 from volward.reconcile.state import StateReader
@@ -76,7 +77,9 @@ def forget(reader: StateReader, name: str, kind: str, node: str, lock_wait: floa
 def _step_under_way(entry: Entry) -> str:
     if entry.imported:
         return ""  # whatever it was in the middle of, this ledger has sent nothing for it
-    return entry.intent.action if entry.intent else "delete" if entry.is_doomed else ""
+    if entry.intent:
+        return entry.intent.action
+    return "delete" if isinstance(entry, Retired) and entry.is_doomed else ""
 
 
 def _named(ledger: Ledger, name: str, kind: str, node: str) -> list[Entry]:

@@ -8,11 +8,13 @@ from typing import Literal
 from msgspec import Struct
 from msgspec.structs import replace
 
+from volward.model.entry import Entry
 from volward.model.freeze import Freeze
-from volward.model.ledger import Entry, Pin
-from volward.model.ops import Create, Op, Record, RecordOp, is_build
+from volward.model.ledger import Pin
+from volward.model.ops import Op, Record, RecordOp, subject_of
 from volward.model.progress import Progress
 from volward.model.snapshot import Standing
+from volward.model.sources import Means
 from volward.model.spec import Problem
 from volward.model.usage import Claim
 from volward.model.volume import Key, digest
@@ -66,6 +68,7 @@ Cause = Literal[
     "unavailable",
     "no_room",
     "in_turn",
+    "together",
     "unsettled",
     "in_progress",
     "locked",
@@ -101,7 +104,6 @@ Cause = Literal[
 ]
 # What becomes of the data. With "retired" the ID gets an empty disk or none, and the old is kept.
 Data = Literal["kept", "copied", "retired", "erased"]
-Means = Literal["", "clone", "snapshot", "job"]  # by which a new disk gets its data
 UNCHECKED = "secrets not checked: "  # how that note begins
 REMOVALS = ("retain", "deregister", "delete")
 IN_PLACE = ("expand", "update")
@@ -165,7 +167,6 @@ class Decision(Struct, frozen=True):
     node: str = ""
     size: int = 0
     jobs: tuple[str, ...] = ()
-    destroys: bool = False  # counts towards --max-destroy
     underway: bool = False  # a swap that has begun, and should not be left half done
     settling: bool = False  # will be in sync in a moment, with no step of ours
     alarm: bool = False  # data was found lost
@@ -174,16 +175,13 @@ class Decision(Struct, frozen=True):
     claims: tuple[Claim, ...] = ()  # those that the reason or a note names
     recheck_at: float = math.inf  # when to plan again, even if nothing else has changed
     undo: tuple[RecordOp, ...] = ()  # saved if the last volume op surely did not happen
-    meanwhile: "Decision | None" = None  # a harmless change that goes ahead if this one is held
-    goes_ahead: str = ""  # `ahead` in words
     means: Means = ""
     progress: Progress | None = None  # while a copy job is at work
     snapshots: tuple[str, ...] = ()  # the names of those that it waits for or builds on
-    held_by: tuple[Claim, ...] = ()  # those that must end before the whole edit can be made
     stops: tuple[str, ...] = ()  # the jobs that are stopped for it, or will be
     once_free: tuple[Op, ...] = ()  # its first ops, where nothing but that stop comes before them
     concerns: tuple[Key, ...] = ()  # of a job's step: the volumes that get its notes
-    ahead: "Decision | None" = None  # `meanwhile`, once the ops are its own
+    ahead: "Decision | None" = None  # the growth or new secret whose ops go ahead of a held edit
     plugin: str = ""
 
     def because(self, reason: Reason) -> "Decision":
@@ -196,14 +194,11 @@ class Decision(Struct, frozen=True):
             claims=reason.claims,
             recheck_at=min(self.recheck_at, reason.until),
             settling=reason.settling,
-            held_by=reason.claims if reason.needs_it_free else self.held_by,
         )
 
     @property
     def subject(self) -> Key:
-        """What its ops keep busy. A build leaves the volume itself free for other steps."""
-        last = self.ops[-1] if self.ops else None
-        return last.volume.key if isinstance(last, Create) and is_build(last) else self.key
+        return subject_of(self.key, self.ops)
 
     @property
     def explanation(self) -> str:

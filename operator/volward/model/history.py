@@ -5,8 +5,9 @@ from typing import NamedTuple
 
 from msgspec import Struct
 
-from volward.model.decision import Action, Change, Data, Means, State
-from volward.model.ledger import Contents
+from volward.model.decision import Action, Change, Data, State
+from volward.model.entry import Contents
+from volward.model.sources import Means
 from volward.model.usage import split_index
 from volward.model.volume import Key
 

@@ -6,8 +6,8 @@ from typing import Literal
 from msgspec import Struct
 
 from volward.model.copy_job import CopyJob, JobKey
+from volward.model.entry import Entry
 from volward.model.errors import Fault
-from volward.model.ledger import Entry
 from volward.model.restart import Restart
 from volward.model.snapshot import Snapshot
 from volward.model.volume import STAGING_PREFIX, Key, Mode, Volume
@@ -111,6 +111,13 @@ class VetCopy(Struct, frozen=True):
     volume: Volume
 
 
+class VetUnused(Struct, frozen=True):
+    """Fails if a job may have had this CSI volume's ID since a Raft index. Writes nothing."""
+
+    volume: Volume
+    since: int
+
+
 class StartCopy(Struct, frozen=True):
     volume: Volume  # the new one
     job: CopyJob
@@ -168,7 +175,9 @@ class UntagJob(Struct, frozen=True):
 SnapshotOp = TakeSnapshot | DeleteSnapshot
 CopyOp = VetCopy | StartCopy | EndCopy
 NameOp = Rename | FreeName
-VolumeOp = Create | Register | Update | Deregister | Delete | NameOp | SnapshotOp | CopyOp
+VolumeOp = (
+    Create | Register | Update | Deregister | Delete | VetUnused | NameOp | SnapshotOp | CopyOp
+)
 JobOp = VetJob | StopJob | StartJob | ScaleJob | UntagJob
 RecordOp = Record | RecordSnapshot | RecordRestart
 Op = RecordOp | VolumeOp | JobOp | Evaluate
@@ -178,6 +187,12 @@ NOT_READY = "NotReady"  # stands in for a code where the plugin has a snapshot t
 def is_build(op: Op | None) -> bool:
     """Whether it makes a CSI disk under a staging ID."""
     return isinstance(op, Create) and op.volume.id.startswith(STAGING_PREFIX)
+
+
+def subject_of(key: Key, ops: tuple[Op, ...]) -> Key:
+    """The volume that these ops keep busy. A build leaves its volume free for other steps."""
+    last = ops[-1] if ops else None
+    return last.volume.key if isinstance(last, Create) and is_build(last) else key
 
 
 class OpFailure(Struct, frozen=True):

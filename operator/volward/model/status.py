@@ -5,8 +5,8 @@ from typing import Literal
 from msgspec import Struct
 
 from volward.model.decision import TROUBLE_FIRST, Action, Change, Data, Decision, State
+from volward.model.entry import Entry
 from volward.model.freeze import Freeze
-from volward.model.ledger import Entry
 from volward.model.progress import Progress
 from volward.model.spec import Problem
 from volward.model.units import moment

@@ -162,3 +162,8 @@ def readable(name: str) -> str:
 def digest(*values: object, length: int = 8) -> str:
     """A short, stable name for some values. Not for secrets: it has no key."""
     return hashlib.sha256(msgspec.json.encode(values, order="sorted")).hexdigest()[:length]
+
+
+def staging_id(key: Key, disk_name: str) -> str:
+    """The ID under which a CSI volume's new disk is built."""
+    return f"{STAGING_PREFIX}{readable(key.id)}-{digest(key, disk_name)}"

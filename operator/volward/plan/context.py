@@ -1,4 +1,4 @@
-"""One volume's file, ledger entry and live state, and how to make a decision about it."""
+"""One volume's file, ledger entry and live state, and how to propose an edit of it."""
 
 from collections.abc import Sequence
 
@@ -6,34 +6,48 @@ from msgspec import Struct
 from msgspec.structs import replace
 
 from volward.model.copy_job import COPY_PREFIX
-from volward.model.decision import Action, Change, Decision, Reason
+from volward.model.decision import Change, Reason
+from volward.model.entry import (
+    Creating,
+    Entry,
+    InService,
+    Managed,
+    RemovalPolicy,
+    SetAside,
+    differs,
+)
 from volward.model.errors import Fault
-from volward.model.ledger import Entry, RemovalPolicy
+from volward.model.intent import Intent, SwapAction
 from volward.model.live import Live
 from volward.model.ops import Evaluate, Op, OpFailure, Record
 from volward.model.secrets import Seal, masked
 from volward.model.snapshot import name_in
+from volward.model.sources import Empty, Source
 from volward.model.spec import Settings, Spec
 from volward.model.usage import Claim, Usage
 from volward.model.volume import Key, Mode, Volume, digest
 from volward.plan import reasons
+from volward.plan.edits import KEEP, Edit
 from volward.plan.inputs import PlanInputs
+from volward.plan.proposal import Proposal
 
+_EMPTY = Empty()
 _NO_CONSENT = RemovalPolicy("retain", 0.0)
 
 
 class VolumeContext(Struct, frozen=True):
     inputs: PlanInputs
     spec: Spec
-    entry: Entry | None
+    entry: InService | None
     live: Live | None
     mode: Mode
     seal: Seal | None  # None where the secrets are out of reach
     notes: tuple[str, ...] = ()
+    set_aside: SetAside | None = None  # in place of `entry`, for a retired or abandoned disk
 
     @classmethod
     def of(
-        cls, inputs: PlanInputs, spec: Spec, entry: Entry | None, live: Live | None = None
+        cls, inputs: PlanInputs, spec: Spec, entry: InService | None, live: Live | None = None
     ) -> "VolumeContext":
         notes = [entry.note] if entry and entry.note else []
         if _policy(inputs, spec, entry).on_remove != spec.settings.on_remove:
@@ -48,7 +62,10 @@ class VolumeContext(Struct, frozen=True):
         """With the last applied file standing in for the one that is gone."""
         settings = Settings(on_remove=entry.on_remove, grace=entry.grace)
         spec = Spec(entry.key, entry.applied, settings, entry.path, entry.path)
-        return cls.of(inputs, spec, entry, live)
+        if entry.retirement is None:
+            return cls.of(inputs, spec, entry, live)
+        seal = inputs.secrets.seal(spec.volume)
+        return cls(inputs, spec, None, live, entry.mode, seal, set_aside=entry)
 
     def noting(self, *notes: str) -> "VolumeContext":
         """Empty notes are left out."""
@@ -76,12 +93,18 @@ class VolumeContext(Struct, frozen=True):
     @property
     def disk(self) -> Volume | None:
         """As Nomad has it, or else as it last had it."""
-        return self.live.volume if self.live else self.entry.disk if self.entry else None
+        entry = self.entry or self.set_aside
+        return self.live.volume if self.live else entry.disk if entry else None
 
     @property
     def file_digest(self) -> str:
-        """Of the file and its settings, secrets apart."""
-        return digest(masked(self.want), self.settings.for_digest)
+        return file_digest(self.spec)
+
+    @property
+    def consent_digest(self) -> str:
+        """Of the settings that say what may become of the volume's data."""
+        settings = self.settings
+        return digest(settings.recreate, settings.discard_once, settings.copy)
 
     @property
     def restore_lines(self) -> list[str]:
@@ -99,54 +122,60 @@ class VolumeContext(Struct, frozen=True):
         found = self.inputs.failures.get(self.key)
         return found if found and found.fault in faults and found.op == op else None
 
-    # Decisions
+    def in_use(self, claims: Sequence[Claim]) -> Reason | None:
+        """The blocker for these claims, if there are any."""
+        return reasons.in_use(claims, self.key.namespace) if claims else None
 
-    def decide(
-        self, action: Action, reason: Reason, *ops: Op, changes: Sequence[Change] = ()
-    ) -> Decision:
-        have, acts = self.disk, action != "none"
-        jobs = (job.id for job in self.usage.jobs_naming(self.key)) if acts else ()
-        return Decision(
-            self.key,
-            action,
-            changes=tuple(changes),
-            notes=self.notes,
-            ops=ops,
-            file=self.spec.file,
-            line=self.spec.lines.get(changes[0].setting, 0) if changes else 0,
-            overlaid_at=self.spec.overlaid.get(changes[0].field, "") if changes else "",
-            mode=self.mode,
-            plugin=(have or self.want).plugin_id,
-            disk=have.disk_id if have else "",
-            asked=self.file_digest if acts else "",
-            node=have.node_id if have else self.key.node,
-            size=(have.capacity or have.capacity_min) if have else 0,
-            jobs=tuple(sorted(job for job in jobs if not job.startswith(COPY_PREFIX))),
-        ).because(reason)
-
-    def in_sync(self, *upkeep: Op) -> Decision:
-        return self.decide("none", reasons.IN_SYNC, *upkeep)
-
-    def wait_for(
-        self, claims: Sequence[Claim], action: Action, changes: Sequence[Change] = ()
-    ) -> Decision:
-        return self.decide(action, reasons.in_use(claims, self.key.namespace), changes=changes)
-
-    def wait_for_plugin(
-        self, plugin: str, action: Action, changes: Sequence[Change] = ()
-    ) -> Decision | None:
-        """None if that CSI plugin is healthy."""
+    def plugin_down(self, plugin: str) -> Reason | None:
+        """The blocker for a CSI plugin that is not healthy."""
         trouble = self.inputs.plugin(plugin).trouble
-        if not trouble:
-            return None
-        return self.decide(action, reasons.plugin_down(trouble), changes=changes)
+        return reasons.plugin_down(trouble) if trouble else None
+
+    # Proposals
+
+    def propose(self, edit: Edit, reason: Reason, *ops: Op) -> Proposal:
+        """A reason that holds the edit up, and comes with no step, is a blocker."""
+        have = self.disk
+        blocks = not ops and reason.state not in ("ready", "in_sync")
+        return Proposal(
+            self.key,
+            edit,
+            reasons.UPDATED if blocks else reason,
+            ops,
+            (reason,) if blocks else (),
+            notes=self.notes,
+            spec=self.spec,
+            entry=self.entry,
+            disk=have,
+            mode=self.mode,
+            size=(have.capacity or have.capacity_min) if have else 0,
+        )
+
+    def in_sync(self, *upkeep: Op) -> Proposal:
+        return self.propose(KEEP, reasons.IN_SYNC, *upkeep)
+
+    def followed_by(
+        self, proposal: Proposal, then: Edit | None, changes: Sequence[Change]
+    ) -> Proposal:
+        """Adds what the file asks for after this edit, and the jobs that will hold that."""
+        edit = replace(proposal.edit, changes=(*proposal.edit.changes, *changes), then=then)
+        naming = self.usage.jobs_naming(self.key) if then else ()
+        return replace(proposal, edit=edit, holders=tuple(Claim("job", job.id) for job in naming))
+
+    def after_swap(self, step: Proposal, foretold: Proposal) -> Proposal:
+        """A swap's step with its sequel, spelt out only in a dry run: a pass reports its steps."""
+        if self.inputs.policy.dry_run:
+            return foretold
+        return replace(
+            step, edit=replace(step.edit, then=foretold.edit.then), holders=foretold.holders
+        )
 
     # Ops
 
     def record(self, entry: Entry) -> tuple[Record, ...]:
         """Nothing, if that is already what the ledger says."""
         old = self.inputs.ledger.entries.get(self.key)
-        return (Record(self.key, entry),) if old is None or old.differs_from(entry) else ()
+        return (Record(self.key, entry),) if old is None or differs(old, entry) else ()
 
     def wake_jobs(self) -> tuple[Evaluate, ...]:
         """Nomad does not look at a blocked job again just because its volume has come."""
@@ -162,17 +191,24 @@ class VolumeContext(Struct, frozen=True):
 
     # Entries
 
-    def synced(self, live: Live | None) -> Entry:
+    def intent(
+        self, action: SwapAction, old: Volume, new: Volume | None = None, source: Source = _EMPTY
+    ) -> Intent:
+        """The start of a swap, with what later tells whether this file still asks for it."""
+        seal, request, consent = self.seal or Seal(), self.file_digest, self.consent_digest
+        return Intent(action, old, new, source, seal=seal, request=request, consent=consent)
+
+    def synced(self, live: Live | None) -> Creating | Managed:
         """The entry that says: this file has been applied, and this is its disk."""
         applied = masked(self.want)
-        entry = self.entry or Entry.new(self.key, self.mode, applied)
+        entry = self.entry or Creating(key=self.key, mode=self.mode, applied=applied)
         if self.entry is None and live:  # guard: adoption-spends-restore-from
             # Its ledger may have been lost, and with it the record that this was done long ago.
             earlier = self.inputs.ledger.entries.get(self.key)
             entry = entry.spent((*(earlier.restored_from if earlier else ()), *self.restore_lines))
         return self.declared(entry).synced(self.mode, applied, self.seal or entry.seal, live)
 
-    def declared(self, entry: Entry) -> Entry:
+    def declared(self, entry: InService) -> InService:
         """What a removal goes by follows the file, even while an edit is held up."""
         pin = self.inputs.ledger.pin
         elsewhere = self.inputs.other_source and not (pin and pin.origin.holds(self.spec.path))
@@ -180,7 +216,12 @@ class VolumeContext(Struct, frozen=True):
         return entry.declared(self.key, path, _policy(self.inputs, self.spec, entry))
 
 
-def _policy(inputs: PlanInputs, spec: Spec, entry: Entry | None) -> RemovalPolicy:
+def file_digest(spec: Spec) -> str:
+    """A digest of a file and its settings, secrets apart."""
+    return digest(masked(spec.volume), spec.settings.for_digest)
+
+
+def _policy(inputs: PlanInputs, spec: Spec, entry: InService | None) -> RemovalPolicy:
     """Files that may not prune can take consent back, but not give it."""
     asked = RemovalPolicy.of(spec.settings)
     if inputs.distrust(spec):  # guard: distrusted-gives-no-consent

@@ -10,7 +10,7 @@ from collections.abc import Iterator, Mapping, Sequence
 from msgspec import Struct
 from msgspec.structs import replace
 
-from volward.model.ledger import Entry
+from volward.model.entry import Entry, Managed
 from volward.model.live import Inventory, Live
 from volward.model.restart import shared_key
 from volward.model.sharing import crowded
@@ -27,7 +27,7 @@ class Facts(Struct, frozen=True, gc=False):
     """What is known of one CSI volume that has a file, an entry and a record in Nomad."""
 
     spec: Spec
-    entry: Entry
+    entry: Managed
     live: Live
     retired: Sequence[Entry]
     snapshots: Sequence[Snapshot]
@@ -110,7 +110,7 @@ def facts_by_volume(inputs: PlanInputs) -> dict[Key, Facts]:
         key: Facts(spec, entry, found[0], retired_from(key) or (), snapshots_of(key))
         for key, spec in inputs.specs.items()
         if key.type == "csi"
-        and (entry := entries.get(key))
+        and isinstance(entry := entries.get(key), Managed)
         and (found := observed.get(key))
         and isinstance(found, tuple)
     }
@@ -122,7 +122,7 @@ def facts_by_volume(inputs: PlanInputs) -> dict[Key, Facts]:
 def is_self_contained(facts: Facts) -> bool:
     """Whether the facts lead no rule on to another volume's file, entry or snapshots."""
     spec, settings = facts.spec, facts.spec.settings
-    if settings.renamed_from or settings.restore_from or facts.entry.intent:
+    if settings.renamed_from or settings.restore_from:
         return False
     if spec.member_of and settings.snapshots.schedule:
         return False  # the members of a set take their snapshots in one round

@@ -10,7 +10,7 @@ from typing import Literal, assert_never
 from msgspec.structs import replace
 
 from volward.model.decision import Reason
-from volward.model.ledger import Entry
+from volward.model.entry import Abandoned, SetAside
 from volward.model.live import Live
 from volward.model.ops import Delete, DeleteSnapshot
 from volward.model.probes import is_probe
@@ -29,7 +29,7 @@ Consent = Literal[
 
 
 def authorize(
-    inputs: PlanInputs, live: Live, consent: Consent, entry: Entry | None = None
+    inputs: PlanInputs, live: Live, consent: Consent, entry: SetAside | None = None
 ) -> Delete | Reason:
     """The op that erases this disk, or why it may not be erased. `entry` is the disk's own."""
     have = live.volume
@@ -63,10 +63,12 @@ def snapshot_is_needed(inputs: PlanInputs, snapshot: Snapshot) -> Reason | None:
     return None
 
 
-def _is_consented(inputs: PlanInputs, have: Volume, consent: Consent, entry: Entry | None) -> bool:
-    retirement = entry.retirement if entry else None
-    if entry is None or retirement is None:
+def _is_consented(
+    inputs: PlanInputs, have: Volume, consent: Consent, entry: SetAside | None
+) -> bool:
+    if entry is None:
         return consent == "probe" and is_probe(have)
+    retirement = entry.retirement
     match consent:
         case "grace_ended":
             has_ended = retirement.expires is not None and retirement.expires <= inputs.now
@@ -74,7 +76,7 @@ def _is_consented(inputs: PlanInputs, have: Volume, consent: Consent, entry: Ent
         case "purge_command":
             return entry.holds(have)
         case "given_up":
-            return entry.is_attempt
+            return isinstance(entry, Abandoned)
         case "probe":
             return False
         case _:
@@ -86,19 +88,19 @@ def _sharers(inputs: PlanInputs, have: Volume) -> list[Key]:
     return list(dict.fromkeys((*inputs.sharers(have), *vanished)))
 
 
-def _dependents(inputs: PlanInputs, have: Volume, entry: Entry | None) -> list[Key]:
+def _dependents(inputs: PlanInputs, have: Volume, entry: SetAside | None) -> list[Key]:
     """A volume that was removed is still known by its ID. One that was replaced is not."""
-    was_removed = entry and entry.retirement and entry.retirement.cause == "delete"
+    was_removed = entry and entry.retirement.cause == "delete"
     return inputs.dependents.of(have, entry.former_key if entry and was_removed else None)
 
 
-def _users(inputs: PlanInputs, live: Live, entry: Entry | None) -> list[Claim]:
+def _users(inputs: PlanInputs, live: Live, entry: SetAside | None) -> list[Claim]:
     have, usage = live.volume, inputs.usage(live.volume.namespace)
     if have.type == "csi" or entry is None:
         return live.claims(usage)
     # A node goes on reporting a retired volume under its old name, until another volume takes that.
     name = entry.former_key.id
     claims = replace(live, volume=replace(have, name=entry.key.id)).claims(usage)
-    if entry.is_attempt or inputs.is_name_taken(have, name):
+    if isinstance(entry, Abandoned) or inputs.is_name_taken(have, name):
         return claims
     return claims + usage.holders(replace(have, name=name))

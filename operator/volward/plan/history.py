@@ -12,8 +12,10 @@ from msgspec.structs import replace
 
 from volward.model.copy_job import JobKey
 from volward.model.decision import REMOVALS, Action, Change, Decision, Plan, State, follows
+from volward.model.entry import (
+    Entry,
+)
 from volward.model.history import Begun, Event, JobStop
-from volward.model.ledger import Entry
 from volward.model.secrets import masked
 from volward.model.volume import STAGING_PREFIX, Key, digest
 from volward.plan import reasons

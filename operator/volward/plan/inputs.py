@@ -9,9 +9,18 @@ from functools import cached_property
 from volward.model import probes
 from volward.model.copy_job import CopyRun, JobKey
 from volward.model.decision import Decision
+from volward.model.entry import (
+    Abandoned,
+    Contents,
+    Entry,
+    InService,
+    Replacing,
+    Retired,
+    SetAside,
+)
 from volward.model.freeze import Freeze
 from volward.model.history import Commit
-from volward.model.ledger import Contents, Entry, Ledger
+from volward.model.ledger import Ledger
 from volward.model.live import ClusterState, Node, Plugin, Unknown
 from volward.model.ops import Call, OpFailure
 from volward.model.restart import JobState, Stop
@@ -22,6 +31,7 @@ from volward.model.spec import Desired, Spec, Unsettled
 from volward.model.usage import Claim, Usage, set_of
 from volward.model.volume import GROWTH_PREFIX, RETIRED_PREFIX, Constraint, Key, Volume
 from volward.plan.dependents import Dependents
+from volward.plan.mounts import Mounts
 
 _NOBODY = Usage()
 
@@ -75,6 +85,11 @@ class PlanInputs:
     def freeze(self) -> Freeze | None:
         freeze = self.ledger.freeze
         return freeze if freeze and freeze.holds_at(self.now) else None
+
+    def entry(self, key: Key) -> InService | None:
+        """The ledger's entry of a volume. That of a retired or abandoned disk is none."""
+        found = self.ledger.entries.get(key)
+        return found if isinstance(found, InService) else None
 
     def stop_of(self, job: JobKey) -> Stop | None:
         restart = self.ledger.restarts.get(job)
@@ -145,14 +160,33 @@ class PlanInputs:
 
     def distrust(self, spec: Spec) -> str:
         """Why this file may not be the one that a later prune would miss, if so."""
-        pin, remote = self.ledger.pin, self.desired.origin.remote
         uncommitted = spec.path in self.desired.uncommitted  # guard: uncommitted-gives-no-consent
         if uncommitted and not self.policy.new_source:
             return "the file, or a volward.hcl above it, is not committed"
+        return self.not_the_newest(spec)
+
+    def not_the_newest(self, spec: Spec) -> str:
+        """Why this is not one of the ledger's own files at their newest commit, if so."""
+        pin, remote = self.ledger.pin, self.desired.origin.remote
         if not self.other_source:
             return self.stale_checkout
         is_pinned = pin and remote == pin.origin.remote and pin.origin.holds(spec.path)
         return self.stale_checkout if is_pinned else self.other_source
+
+    @cached_property
+    def mounts(self) -> Mounts:
+        return Mounts(job for usage in self.cluster.usage.values() for job in usage.jobs.values())
+
+    @cached_property
+    def swaps(self) -> dict[str, Replacing]:
+        """The entries that are in the middle of a swap, by its serial."""
+        return {e.intent.serial: e for e in self.entries_to_plan.values() if e.intent}
+
+    @cached_property
+    def committed(self) -> frozenset[str]:
+        """The serials of the swaps whose change is committed."""
+        changes = (entry.intent.change for entry in self.swaps.values())
+        return frozenset(s for each in changes if each and each.committed for s in each.members)
 
     def heir(self, entry: Entry) -> Key | None:
         """A declared volume that does not exist, and asks for the name of this entry's disk."""
@@ -170,7 +204,7 @@ class PlanInputs:
         }
 
     @cached_property
-    def _retired(self) -> dict[Key, list[Entry]]:
+    def _retired(self) -> dict[Key, list[SetAside]]:
         found = defaultdict(list)
         for entry in self.entries_to_plan.values():
             if entry.retirement:
@@ -201,19 +235,19 @@ class PlanInputs:
         return dict(found)
 
     @cached_property
-    def set_aside(self) -> dict[str, Entry]:
+    def set_aside(self) -> dict[str, SetAside]:
         """The entries of retired host volumes, by Nomad's ID. Their names can be any."""
         retired = (each for same in self._retired.values() for each in same)
         return {e.disk.id: e for e in retired if e.disk and e.key.type == "host"}
 
     @cached_property
-    def _set_aside_by_name(self) -> dict[str, list[Entry]]:
+    def _set_aside_by_name(self) -> dict[str, list[SetAside]]:
         found = defaultdict(list)
         for entry in self.set_aside.values():
             found[entry.former_key.id].append(entry)
         return dict(found)
 
-    def once_named(self, name: str) -> list[Entry]:
+    def once_named(self, name: str) -> list[SetAside]:
         """The retired host volumes that had this name, in any namespace."""
         return self._set_aside_by_name.get(name, [])
 
@@ -260,15 +294,15 @@ class PlanInputs:
         retired = (key for key in self.owners if key.id.startswith(RETIRED_PREFIX))
         return {key._replace(node=""): self.owners[key] for key in retired}
 
-    def retired_from(self, key: Key) -> list[Entry]:
+    def retired_from(self, key: Key) -> list[SetAside]:
         return self._retired.get(key, [])
 
-    def removed(self, key: Key) -> Entry | None:
+    def removed(self, key: Key) -> Retired | None:
         """The disk that this volume had when it was removed, if that is still retired."""
         found = (
             each
             for each in reversed(self.retired_from(key))
-            if each.retirement and each.retirement.cause == "delete"
+            if isinstance(each, Retired) and each.retirement.cause == "delete"
         )
         return min(found, key=lambda each: each.is_doomed, default=None)
 
@@ -307,7 +341,7 @@ class PlanInputs:
         """The CSI disks that are folders on a share. For one not read, only its ID can tell."""
         disks = {each.key: each for each in self.cluster.csi.volumes if "#" in each.external_id}
         entries = self.ledger.entries.items()
-        disks |= {k: e.disk for k, e in entries if e.disk and not (e.retirement and e.is_attempt)}
+        disks |= {k: e.disk for k, e in entries if e.disk and not isinstance(e, Abandoned)}
         read = self.cluster.volumes.items()
         disks |= {key: found[0].volume for key, found in read if isinstance(found, tuple) and found}
         return {key: disk for key, disk in disks.items() if key.type == "csi" and disk.folder}
@@ -360,7 +394,9 @@ class PlanInputs:
     def snapshots_being_restored(self) -> set[str]:
         """The IDs of those that a plugin may still be making a disk from."""
         entries = self.ledger.entries.values()
-        building = (e.applied if e.is_attempt else e.intent and e.intent.new for e in entries)
+        building = (
+            e.applied if isinstance(e, Abandoned) else e.intent and e.intent.new for e in entries
+        )
         return {new.snapshot_id for new in building if new and new.snapshot_id}
 
     @cached_property
@@ -414,8 +450,10 @@ class PlanInputs:
     @cached_property
     def _by_name(self) -> dict[Key, list[Entry]]:
         """The entries that have a disk, by the name that it has or had last, without a node."""
-        found = defaultdict(list)
-        entries = (e for e in self.ledger.entries.values() if e.disk and not e.is_attempt)
+        found: dict[Key, list[Entry]] = defaultdict(list)
+        entries = (
+            e for e in self.ledger.entries.values() if e.disk and not isinstance(e, Abandoned)
+        )
         for entry in sorted(
             entries, key=lambda e: -e.retirement.since if e.retirement else -math.inf
         ):
@@ -450,15 +488,13 @@ class PlanInputs:
             if not entry.retirement
         }
 
-    def retired_of(self, key: Key) -> list[Entry]:
+    def retired_of(self, key: Key) -> list[SetAside]:
         """The retired disks of a volume of either type."""
         retired = self.retired_from(key) if key.type == "csi" else self.once_named(key.id)
         return [each for each in retired if each.key.namespace == key.namespace]
 
-    def retired_by_a_move(self, key: Key) -> list[Entry]:
-        return [
-            each for each in self.retired_of(key) if each.retirement and each.retirement.moved_to
-        ]
+    def retired_by_a_move(self, key: Key) -> list[SetAside]:
+        return [each for each in self.retired_of(key) if each.retirement.moved_to]
 
     def is_name_taken(self, have: Volume, name: str) -> bool:
         """Whether another host volume on this one's node has this name now."""

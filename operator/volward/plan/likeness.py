@@ -14,7 +14,7 @@ from msgspec import Struct
 from msgspec.structs import astuple, replace
 
 from volward.model.decision import Decision
-from volward.model.ledger import Entry
+from volward.model.entry import Managed
 from volward.model.live import Live
 from volward.model.secrets import masked
 from volward.model.spec import Spec
@@ -30,7 +30,7 @@ def _fields_except(kind: type[Struct], *left_out: str) -> Callable[[Struct], obj
 
 _WHICH_ARE_SET = ("both", "the file"), ("Nomad", "neither")
 _OF_SPEC = _fields_except(Spec, "key", "volume", "file", "path", "index", "lines", "overlaid")
-_OF_ENTRY = _fields_except(Entry, "key", "path", "applied", "seal", "disk", "index")
+_OF_ENTRY = _fields_except(Managed, "key", "path", "applied", "seal", "disk", "index")
 _OF_LIVE = _fields_except(Live, "volume", "index", "created_index", "modified", "allocations")
 
 

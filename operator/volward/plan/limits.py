@@ -1,146 +1,173 @@
-"""Rules that can only hold back what the rules for one volume have decided."""
+"""The limits on what one plan may do at once, and on when it may."""
 
+import posixpath
 from collections import defaultdict
+from collections.abc import Iterable, Mapping
 
 from msgspec.structs import replace
 
-from volward.model.decision import Decision, Reason
-from volward.model.ledger import Entry
-from volward.model.ops import Create, Record
-from volward.plan import reasons
+from volward.model.decision import Reason
+from volward.model.ops import Create
+from volward.model.schedule import Window
+from volward.model.volume import Key
+from volward.plan import edits, reasons
 from volward.plan.inputs import PlanInputs
-from volward.plan.rules import meanwhile, timing
+from volward.plan.proposal import Proposal
 
 
-def hold(decision: Decision, reason: Reason) -> Decision:
-    return meanwhile.without_ops(decision).because(reason)
-
-
-def when_due(inputs: PlanInputs, decision: Decision) -> Decision:
-    """Holds a decision whose ops must wait. It still counts towards --max-destroy."""
-    if decision.meanwhile:
-        decision = replace(decision, meanwhile=when_due(inputs, decision.meanwhile))
-    reason = timing.not_yet(inputs, decision)
-    return hold(decision, reason) if reason else decision
-
-
-def paused(inputs: PlanInputs, decision: Decision, entry: Entry | None) -> Decision:
-    """Nothing is written for it, except that consent to delete it can be taken back."""
-    if entry and entry.intent and (entry.key.type == "csi" or entry.is_changing_names):
-        return decision  # a swap is undone, so that the volume has its ID, and a restore goes on
-    withdrawn = entry is not None and entry != inputs.ledger.entries[entry.key]
-    return replace(
-        meanwhile.without_ops(decision),
-        state="paused",
-        ops=(Record(decision.key, entry),) if withdrawn else (),
-        destroys=False,
-        underway=False,
-        settling=False,
-        held_by=(),
-    )
-
-
-def first_environment(inputs: PlanInputs, decisions: list[Decision]) -> list[Decision]:
+def first_environment(inputs: PlanInputs, proposals: list[Proposal]) -> list[Proposal]:
     """With no pin yet, a volume that differs may only show that the flag is wrong or forgotten."""
     if inputs.ledger.pin or inputs.policy.new_source or not inputs.desired.environments:
-        return decisions
-    differing = next((each for each in decisions if each.disk and each.changes), None)
+        return proposals
+    differing = next((each for each in proposals if each.disk and each.edit.changes), None)
     if differing is None:  # guard: first-environment
-        return decisions
+        return proposals
     reason = reasons.first_environment(differing.key, inputs.desired.environment)
+    idle = (replace(each, ops=(), upkeep=(), interim=None) for each in proposals)
     return [
-        replace(hold(each, reason), destroys=False, meanwhile=None, stops=(), once_free=())
-        if each.action != "none" and each.state != "paused"
-        else replace(each, ops=())
-        for each in decisions
+        each
+        if each.action == "none" or each.is_paused
+        else replace(each, why=reason, blockers=(reason,), stops=(), awaits_stop=False)
+        for each in idle
     ]
 
 
-def one_disk_each(decisions: list[Decision]) -> list[Decision]:
+def one_disk_each(proposals: list[Proposal]) -> list[Proposal]:
     """Two creates under one name would be handed one disk."""
     creators = defaultdict(list)
-    for decision in decisions:
-        for op in decision.ops:
+    for proposal in (each for each in proposals if not each.blockers):
+        for op in proposal.ops:
             if isinstance(op, Create) and op.volume.type == "csi":
-                creators[op.volume.plugin_id, op.volume.name].append(decision)
-    held = {}
+                creators[op.volume.plugin_id, op.volume.name].append(proposal)
+    clashes = {}
     for (plugin, name), same in creators.items():
         if len(same) > 1:  # guard: one-create-for-a-name
-            for decision in same:
-                other = next(each for each in same if each is not decision)
-                reason = reasons.csi.same_name(other.key, other.file, plugin, name)
-                held[decision.key] = hold(decision, reason)
-    return [held.get(decision.key, decision) for decision in decisions]
+            for proposal in same:
+                other = next(each for each in same if each is not proposal)
+                file = other.spec.file if other.spec else ""
+                clashes[proposal.key] = reasons.csi.same_name(other.key, file, plugin, name)
+    return [each.blocked_by(clashes.get(each.key)) for each in proposals]
 
 
-def _counted(inputs: PlanInputs, decision: Decision) -> Decision:
-    """Marks a removal or a recreate as one for --max-destroy, whatever it is waiting for."""
-    if decision.destroys or decision.underway or decision.state == "in_sync":
-        return decision
-    entry = inputs.ledger.entries.get(decision.key)
-    if decision.key in inputs.specs:
-        is_replaced = decision.action == "recreate" and inputs.cluster.one(decision.key)
-        counts = bool(is_replaced) and decision.state == "waiting"
-    else:
-        has_a_disk = entry and entry.disk and not entry.retirement and entry.on_remove == "delete"
-        is_meant = decision.cause not in ("untrusted_source", "ambiguous")
-        counts = (
-            bool(has_a_disk) and is_meant and decision.action in ("none", "delete", "deregister")
-        )
-    return replace(decision, destroys=True) if counts else decision  # guard: waiting-still-counts
-
-
-def max_destroy(inputs: PlanInputs, decisions: list[Decision]) -> list[Decision]:
-    decisions = [_counted(inputs, each) for each in decisions]
-    count, limit = sum(decision.destroys for decision in decisions), inputs.policy.max_destroy
+def max_destroy(inputs: PlanInputs, proposals: list[Proposal]) -> list[Proposal]:
+    count, limit = sum(map(_counts, proposals)), inputs.policy.max_destroy
     if count <= limit:  # guard: max-destroy
-        return decisions
+        return proposals
     reason = reasons.over_the_limit(count, limit)
-    return [
-        replace(hold(each, reason), destroys=False)
-        if each.destroys and _would_go_ahead(each)
-        else each
-        for each in decisions
-    ]
+    return [p.blocked_by(reason) if _counts(p) and _destroys_now(p) else p for p in proposals]
 
 
-def _would_go_ahead(decision: Decision) -> bool:
-    """A change that is blocked anyway keeps its own reason, and a growth beside it goes on."""
-    return decision.state != "blocked" and decision.action not in ("none", "expand", "update")
+def _counts(proposal: Proposal) -> bool:
+    """Whether the edit counts towards --max-destroy, which it does whatever it is waiting for."""
+    if proposal.is_underway or proposal.is_paused or not proposal.edit.destroys:
+        return False
+    if isinstance(proposal.edit.then or proposal.edit, edits.Remove):
+        return proposal.cause not in ("untrusted_source", "ambiguous")
+    return proposal.state in ("ready", "waiting")  # guard: waiting-still-counts
 
 
-def member_by_member(inputs: PlanInputs, decisions: list[Decision]) -> list[Decision]:
-    """A set's members are recreated in turn, and none after one that failed."""
-    by_set = defaultdict(list)
-    for decision in decisions:
-        spec = inputs.specs.get(decision.key)
-        in_motion = decision.action == "recreate" or decision.underway or decision.settling
-        if spec and spec.member_of and in_motion:
-            by_set[spec.member_of].append(decision)
-    held = {}
-    for members in by_set.values():
-        due = [m for m in members if m.action == "recreate" and m.state == "ready" and m.destroys]
-        failed = next((m for m in members if _has_failed(inputs, m)), None)
-        busy = next(
-            (m for m in members if m.underway or m.settling or (m.ops and m not in due)), None
+def _destroys_now(proposal: Proposal) -> bool:
+    """Whether the next step begins a recreate or a removal. A repair or a probe waits for none."""
+    edit = proposal.edit
+    is_a_probe = isinstance(edit, edits.Replace) and edit.is_tentative
+    return edit.destroys and edit.then is None and not (is_a_probe or proposal.is_underway)
+
+
+def in_window(inputs: PlanInputs, proposal: Proposal) -> Proposal:
+    """Recreates, removals and job stops begin only inside their window. What has begun goes on."""
+    begins = _destroys_now(proposal) or proposal.awaits_stop
+    if not (begins or proposal.stops) or proposal.state not in ("ready", "waiting"):
+        return proposal
+    window = _window(inputs, proposal.key)
+    if window is None or _is_stopped_for(inputs, proposal) or _heals(inputs, proposal):
+        return proposal
+    opens = window.opening(inputs.now)
+    if opens <= inputs.now:  # guard: window
+        return replace(proposal, recheck_at=opens + window.duration)
+    closed = reasons.outside_window(window, opens)
+    if begins:
+        return proposal.blocked_by(closed)
+    return replace(proposal, recheck_at=opens).noting(closed.text)
+
+
+def _window(inputs: PlanInputs, key: Key) -> Window | None:
+    """For a removal, a volward.hcl that is still there counts, unless the file had its own."""
+    if spec := inputs.specs.get(key):
+        return spec.settings.window
+    entry = inputs.entry(key)
+    assert entry
+    if entry.window and not entry.window.inherited:
+        return entry.window
+    folder = entry.path
+    while folder != (folder := posixpath.dirname(folder)):
+        if folder in inputs.desired.windows:
+            return inputs.desired.windows[folder]
+    return entry.window
+
+
+def _is_stopped_for(inputs: PlanInputs, proposal: Proposal) -> bool:
+    usage = inputs.usage(proposal.key.namespace)
+    return any(usage.is_let_go(proposal.key, job) for job in proposal.stops)
+
+
+def _heals(inputs: PlanInputs, proposal: Proposal) -> bool:
+    """Whether the edit replaces a disk that no job can have any more."""
+    key, disk = proposal.key, proposal.disk
+    if key not in inputs.specs or not inputs.has_disk(key) or disk is None:
+        return False
+    return not inputs.cluster.one(key) or (key.type == "host" and not inputs.is_up(disk.node_id))
+
+
+def member_by_member(
+    inputs: PlanInputs, proposals: Mapping[Key, Proposal], changes: Iterable[list[Key]]
+) -> dict[Key, Proposal]:
+    """Blocks the changes that must wait their turn in a set, or follow a member that failed."""
+    failed: dict[Key, list[Key]] = defaultdict(list)  # by set
+    ahead: dict[Key, list[Proposal]] = defaultdict(list)
+    for each in proposals.values():
+        if (its_set := each.spec and each.spec.member_of) and _is_in_motion(each):
+            failed[its_set] += [each.key] * _has_failed(each)
+            ahead[its_set] += [each] * _is_busy(each)
+    held: dict[Key, Proposal] = {}
+    for change in changes:
+        members = [proposals[key] for key in change]
+        due = [each for each in members if _destroys_now(each) and each.state == "ready"]
+        if any(each.is_underway or each.is_stuck for each in members):
+            continue
+        sets = {each.spec.member_of: each for each in due if each.spec and each.spec.member_of}
+        # With their job stopped, turns would only make the outage longer.
+        in_turn = [key for key, each in sets.items() if not each.stops]
+        blocker = _behind(
+            [key for each in sets for key in failed[each] if key not in change],
+            [other for each in in_turn for other in ahead[each] if other.key not in change],
         )
-        for member in due:
-            # With their job stopped, turns would only make the outage longer.
-            ahead = failed or (member if member.stops else busy or due[0])
-            if ahead is not member:  # guard: member-by-member
-                held[member.key] = replace(
-                    hold(member, _behind(ahead, failed=ahead is failed)), destroys=False
-                )
-    return [held.get(decision.key, decision) for decision in decisions]
+        if blocker:  # guard: member-by-member
+            held |= {each.key: each.blocked_by(blocker) for each in due}
+        else:
+            for key, each in sets.items():
+                ahead[key].append(each)
+    return held
 
 
-def _has_failed(inputs: PlanInputs, member: Decision) -> bool:
-    entry = inputs.ledger.entries.get(member.key)
-    was_refused = entry is not None and entry.refusal is not None and bool(entry.refusal.obstacle)
+def _is_in_motion(member: Proposal) -> bool:
+    return member.action == "recreate" or member.is_underway or member.reason.settling
+
+
+def _is_busy(member: Proposal) -> bool:
+    is_probing = member.ops and not (member.blockers or _destroys_now(member))
+    return bool(member.is_underway or member.reason.settling or is_probing)
+
+
+def _has_failed(member: Proposal) -> bool:
+    refusal = member.entry.refusal if member.entry else None
+    was_refused = refusal is not None and bool(refusal.obstacle)
     return member.state == "failed" or (member.state == "blocked" and was_refused)
 
 
-def _behind(ahead: Decision, *, failed: bool) -> Reason:
+def _behind(failed: list[Key], ahead: list[Proposal]) -> Reason | None:
     if failed:
-        return reasons.after_failed_member(ahead.key)
-    return reasons.after_member(ahead.key, "waiting" if ahead.cause == "in_progress" else "ready")
+        return reasons.after_failed_member(failed[0])
+    if not ahead:
+        return None
+    first = ahead[0]
+    return reasons.after_member(first.key, "waiting" if first.cause == "in_progress" else "ready")

@@ -5,42 +5,42 @@ from itertools import pairwise
 
 from msgspec.structs import replace
 
-from volward.model.decision import Decision
 from volward.model.ops import CALLS_PER_PLUGIN, Create
 from volward.model.volume import STAGING_PREFIX, Volume
-from volward.plan.csi.drivers import SHORTEST_CUT
+from volward.plan.backends.csi.drivers import SHORTEST_CUT
 from volward.plan.inputs import PlanInputs
+from volward.plan.proposal import Proposal
 
 COPIES_PER_PLUGIN = CALLS_PER_PLUGIN // 2  # so that other changes always find a worker
 
 
-def few_copies(inputs: PlanInputs, decisions: list[Decision]) -> list[Decision]:
+def few_copies(inputs: PlanInputs, proposals: list[Proposal]) -> list[Proposal]:
     calls = (call for call in inputs.open_calls if call.target.id.startswith(STAGING_PREFIX))
     copies = Counter(call.plugin_id for call in calls)
     paced = []
-    for decision in decisions:
-        new = _created(decision) if decision.cause == "copying" else None
+    for proposal in proposals:
+        new = _created(proposal) if proposal.cause == "copying" else None
         copies.update([new.plugin_id] if new else ())
         too_many = new and copies[new.plugin_id] > COPIES_PER_PLUGIN
-        paced.append(replace(decision, ops=()) if too_many else decision)
+        paced.append(replace(proposal, ops=()) if too_many else proposal)
     return paced
 
 
-def names_apart(inputs: PlanInputs, decisions: list[Decision]) -> list[Decision]:
+def names_apart(inputs: PlanInputs, proposals: list[Proposal]) -> list[Proposal]:
     """A plugin that cuts names gives like names one disk. Made in turn, that is seen at once."""
-    creates = [(each, new) for each in decisions if (new := _created(each))]
+    creates = [(each, new) for each in proposals if (new := _created(each))]
     long = [(each, new) for each, new in creates if len(new.name) >= SHORTEST_CUT]
     if not long:
-        return decisions
+        return proposals
     kept = _characters_kept(inputs)
     taken = {(c.plugin_id, c.disk_name[: kept[c.plugin_id]]) for c in inputs.open_calls}
     later = set()
-    for decision, new in long:
+    for proposal, new in long:
         start = new.plugin_id, new.name[: kept[new.plugin_id]]
         if start in taken:  # guard: like-names-in-turn
-            later.add(decision.key)
+            later.add(proposal.key)
         taken.add(start)
-    return [replace(each, ops=()) if each.key in later else each for each in decisions]
+    return [replace(each, ops=()) if each.key in later else each for each in proposals]
 
 
 def _characters_kept(inputs: PlanInputs) -> dict[str, int]:
@@ -62,6 +62,6 @@ def _common_length(one: str, other: str) -> int:
     return next((at for at, (own, its) in pairs if own != its), min(len(one), len(other)))
 
 
-def _created(decision: Decision) -> Volume | None:
-    last = decision.ops[-1] if decision.ops else None
+def _created(proposal: Proposal) -> Volume | None:
+    last = proposal.ops[-1] if proposal.ops and not proposal.blockers else None
     return last.volume if isinstance(last, Create) and last.volume.type == "csi" else None

@@ -11,7 +11,7 @@ from volward.model.spec import MAX_MEMBERS, Desired, PerAlloc, Problem, Spec
 from volward.model.usage import split_index
 from volward.model.volume import Key
 from volward.plan import reasons
-from volward.plan.host.placement import fitness, suits
+from volward.plan.backends.host.placement import fitness, suits
 
 
 def expand(desired: Desired, survey: ClusterState, ledger: Ledger) -> Desired:

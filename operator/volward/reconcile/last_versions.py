@@ -7,7 +7,10 @@ from pathlib import PurePosixPath
 from msgspec.structs import replace
 
 from volward.manifest.loader import Loader
-from volward.model.ledger import Entry, Ledger
+from volward.model.entry import (
+    Entry,
+)
+from volward.model.ledger import Ledger
 from volward.model.spec import Desired, Settings, Spec
 from volward.source.tree import DEFAULTS_FILE, Tree
 

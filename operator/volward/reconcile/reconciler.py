@@ -149,6 +149,7 @@ class Reconciler:
             "in_progress": min(options.lock_wait, AWAIT_OTHERS),
             "copying": options.copy_wait,
             "snapshot": options.copy_wait,
+            "together": 0.0,  # the volume that it waits for sets the limit
         }
         causes = {each.cause for each in plan.steps if each.settling}
         return max((by_cause.get(cause, options.settle_wait) for cause in causes), default=0)

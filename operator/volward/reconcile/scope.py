@@ -3,7 +3,10 @@
 from collections.abc import Collection, Iterable, Iterator
 from typing import NamedTuple
 
-from volward.model.ledger import Entry, Ledger
+from volward.model.entry import (
+    Entry,
+)
+from volward.model.ledger import Ledger
 from volward.model.secrets import Reference, has_hidden, references
 from volward.model.spec import Desired, Settings, Spec
 from volward.model.usage import split_index

@@ -18,8 +18,11 @@ from volward.cluster.variables import Variables
 from volward.cluster.volumes import backing
 from volward.manifest.hidden import HiddenFiles
 from volward.manifest.loader import Loader
+from volward.model.entry import (
+    Entry,
+)
 from volward.model.errors import VolwardError
-from volward.model.ledger import Entry, Ledger
+from volward.model.ledger import Ledger
 from volward.model.live import ClusterState, Plugin, Unknown
 from volward.model.snapshot import Catalog
 from volward.model.spec import Desired, Spec

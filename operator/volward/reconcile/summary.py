@@ -6,7 +6,7 @@ from msgspec.structs import replace
 
 from volward.apply.steps import Outcome
 from volward.model.decision import IN_PLACE, Decision, Plan, follows
-from volward.model.ledger import Contents
+from volward.model.entry import Contents
 from volward.model.ops import Create, Record, SnapshotOp
 from volward.model.probes import is_probe
 from volward.model.volume import Key
@@ -28,10 +28,10 @@ class Summary:
             self._notes.setdefault(decision.key, []).append(f"the job copied {copied}")
         for key in decision.concerns:
             self._notes.setdefault(key, []).extend(decision.notes)
-        if decision.goes_ahead:
-            self._notes.setdefault(decision.key, []).append(
-                f"done meanwhile: {decision.goes_ahead}"
-            )
+        if interim := decision.ahead:
+            what = interim.reason or ", ".join(change.field for change in interim.changes)
+            note = f"done meanwhile: {interim.action} {what}"
+            self._notes.setdefault(decision.key, []).append(note)
         if decision.action == "delete" and decision.state == "failed":
             self._done[decision.key] = decision  # a refused purge is withdrawn, and told only once
         if decision.action == "none" or decision.state != "ready" or decision.once_free:

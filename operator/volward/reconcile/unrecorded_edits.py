@@ -12,8 +12,11 @@ from operator import attrgetter
 from typing import NamedTuple
 
 from volward.manifest.loader import Loader
+from volward.model.entry import (
+    Entry,
+)
 from volward.model.history import Commit
-from volward.model.ledger import Entry, Ledger
+from volward.model.ledger import Ledger
 from volward.model.live import ClusterState
 from volward.model.spec import Desired, Spec
 from volward.model.usage import set_of, split_index

@@ -17,8 +17,8 @@ from volward.model.snapshot import Snapshot
 from volward.model.status import RetiredDisk, Row
 from volward.model.units import moment, size
 from volward.model.volume import Key, Volume
+from volward.plan import fields
 from volward.plan.inputs import PlanInputs
-from volward.plan.rules import fields
 from volward.report import history, snapshots, text
 from volward.report.phrases import printable
 

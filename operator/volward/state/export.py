@@ -8,9 +8,10 @@ import msgspec
 from msgspec import Struct
 from msgspec.structs import replace
 
+from volward.model.entry import Entry, Managed
 from volward.model.errors import VolwardError
 from volward.model.freeze import Freeze
-from volward.model.ledger import Entry, Ledger, Pin
+from volward.model.ledger import Ledger, Pin
 from volward.model.live import ClusterState, Unknown
 from volward.model.restart import Restart
 from volward.model.secrets import masked
@@ -168,7 +169,7 @@ def to_compare(export: Export, ledger: Ledger) -> list[Key]:
     return [
         each.key
         for each in export.entries
-        if each.disk and not (each.retirement or each.intent or each.lost)
+        if isinstance(each, Managed)
         if not (own := ledger.entries.get(each.key)) or not own.holds(each.disk)
     ]
 

@@ -3,6 +3,7 @@
 import re
 from collections.abc import Callable, Iterator, Mapping
 from contextlib import contextmanager
+from typing import cast
 
 import msgspec
 from msgspec.structs import replace
@@ -10,7 +11,10 @@ from msgspec.structs import replace
 from volward.cluster.client import in_parallel
 from volward.cluster.variables import ROOT, Variables
 from volward.model.copy_job import JobKey
-from volward.model.ledger import Entry, Ledger, Pin
+from volward.model.entry import (
+    Entry,
+)
+from volward.model.ledger import Ledger, Pin
 from volward.model.restart import Restart
 from volward.model.snapshot import Catalog, Snapshot
 from volward.model.volume import Key
@@ -65,7 +69,9 @@ class LedgerStore:
         self._entries = Shards[Key, Entry](
             variables,
             "ledger",
-            Format("the ledger", Entry, or_drop("its volumes are adopted again")),
+            Format(
+                "the ledger", cast("type[Entry]", Entry), or_drop("its volumes are adopted again")
+            ),
             key=lambda entry: entry.key,
             label=_label,
         )

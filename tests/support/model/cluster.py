@@ -10,24 +10,22 @@ from support.model.files import Files, data, spec
 from support.model.jobs import Jobs
 from support.model.nodes import Nodes
 from support.model.refusals import RefusedError
-from support.model.snapshots import Store
+from support.model.snapshots import TICK, Store
 from support.model.volumes import Volumes
 from volward.apply.steps import Outcome
 from volward.model import ops
+from volward.model.entry import (
+    Abandoned,
+)
 from volward.model.errors import Fault
 from volward.model.ledger import Ledger
 from volward.model.live import ClusterState, Inventory, Live
 from volward.model.secrets import SecretResolver
 from volward.model.snapshot import Catalog, Snapshot
-from volward.plan import plan, sets
-from volward.plan.csi import unretire
-from volward.plan.host import attempt, retired
-from volward.plan.host import unretire as host_unretire
+from volward.plan import by_hand, plan, sets
 from volward.plan.inputs import PlanInputs, Policy
 from volward.plan.snapshots import steps
 from volward.report.data import plan as plan_as_json
-
-TICK = 0.001
 
 
 class CrashError(Exception):
@@ -78,7 +76,7 @@ class Model(Nodes, Files, Volumes, Jobs, Copies):
         return [
             e
             for e in self.entries.values()
-            if e.retirement and e.former_key.id == name and not e.is_attempt
+            if e.retirement and e.former_key.id == name and not isinstance(e, Abandoned)
         ]
 
     @property
@@ -170,19 +168,18 @@ class Model(Nodes, Files, Volumes, Jobs, Copies):
         with suppress(CrashError):
             self._run(steps.delete(self.world(), self.records[snapshot]), _crashing(crash_after))
 
-    def restore(self, entry):
+    def restore(self, entry, *others):
         """The first step of `retired restore`. A pass takes the others."""
-        decide = unretire.decide if entry.key.type == "csi" else host_unretire.by_hand
-        decision = decide(self.world(), entry)
-        for op in decision.ops:
+        decisions = by_hand.restore(self.world(), [entry, *others], was_begun=False)
+        for op in (op for each in decisions for op in each.ops):
             self.carry_out(op)
-        return decision
+        return decisions[0]
 
     def purge(self, entry):
-        """As `retired purge` does for a host volume. Gives its last decision."""
-        decide, failures = (attempt if entry.is_attempt else retired).purge, {}
+        """As `retired purge` does. Gives its last decision."""
+        failures = {}
         while entry.key in self.entries:
-            decision = decide(self.world(failures), self.entries[entry.key])
+            (decision,) = by_hand.purge(self.world(failures), [entry.key])
             if not decision.ops:
                 break
             if failure := self._run(decision, _crashing(None)):
@@ -195,6 +192,7 @@ class Model(Nodes, Files, Volumes, Jobs, Copies):
         for _ in range(rounds):
             inputs = dataclasses.replace(self.world(failures), just_recorded=frozenset(recorded))
             current = self.planner(inputs)
+            assert all(d.cause for d in current.decisions if d.state not in ("in_sync", "paused"))
             self.pin = current.pin or self.pin
             self.entries |= {each.key: each.entry for each in current.withdrawals}
             due = [each for each in current.steps if each.ops]
@@ -267,7 +265,10 @@ class Model(Nodes, Files, Volumes, Jobs, Copies):
             case ops.Create(volume):
                 self._create(volume)
             case ops.Register(volume):
+                self._expect_unused(volume.id, op.unused_since)
                 self._register(volume)
+            case ops.VetUnused(volume, since):
+                self._expect_unused(volume.id, since)
             case ops.Update() if op.from_plugin:
                 self._hand_to_another_plugin(op)
             case ops.Update(volume):

@@ -83,6 +83,7 @@ class Jobs:
         self.apps = {}  # by name
         self.jobs = []  # further jobs, which Nomad has and never places
         self.claimed = set()  # the names of volumes that an allocation of no known job holds
+        self.last_mounted = {}  # by volume ID, the index at which an allocation last began on it
         self.stuck = False
         self.may_start = True  # whether the token has the right to
 
@@ -138,6 +139,11 @@ class Jobs:
         """A test overrides this to see on which disks each allocation starts."""
         app.placed[index] = placed
         self._note_use(placed)
+        self.last_mounted |= {each: self.indexes[each][1] for each in placed.volume_ids}
+
+    def _expect_unused(self, volume_id, since):
+        if since and self.last_mounted.get(volume_id, 0) > since:
+            raise RefusedError(Fault.IN_USE)
 
     def _note_use(self, placed):
         for volume_id in filter(self.volumes.get, placed.volume_ids):

@@ -3,10 +3,12 @@
 from msgspec.structs import replace
 
 from support.model.refusals import RefusedError
+from support.model.snapshots import TICK
 from support.model.volumes import Disk
 from volward.model.errors import Fault
 from volward.model.live import Node
 from volward.model.probes import is_probe
+from volward.model.volume import STAGING_PREFIX
 
 ELSEWHERE = {"place": "elsewhere"}
 
@@ -57,6 +59,7 @@ class Nodes:
         return volume if volume and volume.capabilities else None
 
     def _create_on_a_node(self, volume, nodes):
+        self.now += TICK * volume.name.startswith(STAGING_PREFIX)  # such a name comes from the time
         fit = [node for node in nodes if all(node in each.value for each in volume.constraints)]
         tried = nodes[: nodes.index(fit[0])] if fit else nodes
         self.unfit.update((volume.constraints, node) for node in tried)

@@ -12,6 +12,7 @@ INTERNAL = Fault.PASSING, "Internal"
 INVALID = Fault.REFUSED, "InvalidArgument"
 PINNED = Fault.REFUSED, "FailedPrecondition"
 DENIED = Fault.DENIED, ""
+TICK = 0.001  # the time that a step takes whose result is named for the moment
 HALF = "half of the data"
 
 

@@ -1,32 +1,28 @@
-"""Whether the jobs that hold a change back are to be stopped for it.
+"""Whether the jobs whose claims block an edit are to be stopped for it.
 
-The change is planned once more, as if they had stopped. Whatever would hold it back then is found
-before the outage, and not during it.
+The rules give every blocker, so whatever else would hold the edit back is known before the outage.
 """
 
-import dataclasses
-from collections.abc import Callable, Collection, Iterator
+from collections import defaultdict
+from collections.abc import Collection, Iterable, Mapping
 from typing import NamedTuple
 
 from msgspec.structs import replace
 
 from volward.model.copy_job import COPY_PREFIX, JobKey
-from volward.model.decision import Decision
-from volward.model.errors import Fault
-from volward.model.live import Observed, Unknown
+from volward.model.decision import Reason
+from volward.model.sources import FilesOf
 from volward.model.spec import Spec
 from volward.model.usage import Claim, Job
 from volward.model.volume import Key, Volume
-from volward.plan import reasons
+from volward.plan import edits, fields, reasons
 from volward.plan.inputs import PlanInputs
 from volward.plan.jobs import obstacles
-
-Planner = Callable[[PlanInputs, list[Spec]], Iterator[Decision]]
-_NEED_IT_FREE = ("recreate", "expand", "update")
+from volward.plan.proposal import Proposal
 
 
 class _Holders(NamedTuple):
-    """Those of one volume, by what is to become of them."""
+    """The jobs that hold one volume, by what is to become of them."""
 
     stopped: list[str]  # by volward, for this volume
     named: list[str]
@@ -35,69 +31,47 @@ class _Holders(NamedTuple):
     others: list[Claim]  # which must end by themselves
 
 
-def with_job_stops(
-    inputs: PlanInputs, decisions: list[Decision], plan_again: Planner
-) -> list[Decision]:
-    decisions = [_while_detaching(inputs, _told(inputs, each)) for each in decisions]
-    due = {each.key: each for each in decisions if _waits_only_for_its_stops(inputs, each)}
-    if not due:
-        return decisions
-    specs = [inputs.specs[key] for key in due]
-    free = {each.key: each for each in plan_again(_as_if_stopped(inputs, due.values()), specs)}
-    after = {key._replace(node=""): _afterwards(inputs, each) for key, each in free.items()}
-    return [_with_stop(inputs, d, free[d.key], after) if d.key in free else d for d in decisions]
+def with_stops(inputs: PlanInputs, proposal: Proposal) -> Proposal:
+    """Names the jobs that the edit stops, and lifts the blocker that their claims are."""
+    spec = inputs.specs.get(proposal.key)
+    if spec is None or not _may_stop_jobs(inputs, spec, proposal):
+        return proposal
+    holders = _holders(inputs, spec, proposal.held_by or proposal.claims or proposal.reason.claims)
+    if proposal.action == "expand" and not proposal.held_by:
+        is_told = inputs.policy.dry_run or proposal.state != "ready"
+        maybe = map(reasons.jobs.stopped_if_offline, holders.named if is_told else ())
+        proposal = replace(proposal, stops=tuple(holders.stopped)).noting(*maybe)
+    else:
+        stops = tuple(sorted((*holders.stopped, *holders.named)))
+        proposal = replace(proposal, stops=stops, holders=proposal.held_by)
+        proposal = proposal.noting(*holders.objections)
+    blockers = (_after_stops(spec, each, holders) for each in proposal.blockers)
+    left = tuple(filter(None, blockers))
+    return replace(proposal, blockers=left, awaits_stop=len(left) < len(proposal.blockers))
 
 
-def _afterwards(inputs: PlanInputs, free: Decision) -> Volume:
-    want = inputs.specs[free.key].volume
-    moves = any(each.setting in ("constraint", "node_pool") for each in free.changes)
-    stays_on = "" if free.action == "recreate" and moves else free.node
-    return replace(want, node_id=free.key.node or stays_on)
+def _may_stop_jobs(inputs: PlanInputs, spec: Spec, proposal: Proposal) -> bool:
+    if not (proposal.held_by or spec.settings.restart_jobs) or proposal.is_paused:
+        return False
+    is_of_its_disk = isinstance(proposal.edit.then or proposal.edit, edits.Replace | edits.Update)
+    # After a change of type, the job as it is would not find the new volume.
+    is_retyped = inputs.formers_of_other_type(spec)
+    return is_of_its_disk and proposal.state in ("ready", "waiting") and not is_retyped
 
 
-def _told(inputs: PlanInputs, decision: Decision) -> Decision:
-    """With the jobs that it is going to stop, or else what would let it."""
-    spec = inputs.specs.get(decision.key)
-    if spec is None or not (decision.held_by or spec.settings.restart_jobs):
-        return decision
-    if decision.action not in _NEED_IT_FREE or decision.state not in ("ready", "waiting"):
-        return decision
-    if inputs.formers_of_other_type(spec):
-        return decision  # the job as it is would not find the new volume
-    holders = _holders(inputs, spec, _claims(inputs, decision))
-    # The notes of a step that is carried out end up in the report of what was done.
-    foretold = holders.named if inputs.policy.dry_run or decision.state != "ready" else []
-    if decision.action == "expand" and not decision.held_by:
-        maybe = map(reasons.jobs.stopped_if_offline, foretold)
-        return replace(decision, notes=(*decision.notes, *maybe), stops=tuple(holders.stopped))
-    notes = (reasons.jobs.will_be_stopped(job) for job in foretold)
-    told = replace(
-        decision,
-        notes=(*decision.notes, *holders.objections, *notes),
-        stops=tuple(sorted((*holders.stopped, *holders.named))),
-    )
-    if holders.unnamed and decision.held_by and decision.state == "waiting":
+def _after_stops(spec: Spec, blocker: Reason, holders: _Holders) -> Reason | None:
+    """What is left of a blocker, given the jobs that are stopped or will be."""
+    if (blocker.state, blocker.cause) != ("waiting", "in_use"):
+        return blocker
+    if holders.unnamed and blocker.needs_it_free:
         offer = reasons.jobs.offer(spec, holders.unnamed)
-        return replace(told, advice="\n".join(filter(None, (decision.advice, offer))))
-    return told
-
-
-def _while_detaching(inputs: PlanInputs, decision: Decision) -> Decision:
-    """Nomad may drop a stopped job's claim before its allocation ends or its disk is detached."""
-    is_in_use = (decision.state, decision.cause) == ("waiting", "in_use")
-    if not (is_in_use and decision.stops) or decision.held_by:
-        return decision
-    holders = _holders(inputs, inputs.specs[decision.key], decision.claims)
-    if holders.named or holders.unnamed or holders.others or not holders.stopped:
-        return decision
-    return decision.because(reasons.jobs.letting_go(decision.claims))
-
-
-def _claims(inputs: PlanInputs, decision: Decision) -> tuple[Claim, ...]:
-    """Those that it waits for, or will once what it waits for now is over."""
-    if decision.held_by or decision.action != "recreate":
-        return decision.held_by or decision.claims
-    return tuple(Claim("job", job) for job in decision.jobs if decision.state == "waiting")
+        return replace(blocker, advice="\n".join(filter(None, (blocker.advice, offer))))
+    if holders.unnamed or holders.others:
+        return blocker
+    if holders.named:
+        return None if blocker.needs_it_free else blocker
+    # Nomad may drop a stopped job's claim before its allocation ends or its disk is detached.
+    return reasons.jobs.letting_go(blocker.claims) if holders.stopped else blocker
 
 
 def _holders(inputs: PlanInputs, spec: Spec, claims: Collection[Claim]) -> _Holders:
@@ -140,68 +114,63 @@ def _objection(inputs: PlanInputs, spec: Spec, job: Job) -> str:
     return ""
 
 
-def _waits_only_for_its_stops(inputs: PlanInputs, decision: Decision) -> bool:
-    if not (decision.stops and decision.held_by and decision.state == "waiting"):
-        return False
-    holders = _holders(inputs, inputs.specs[decision.key], decision.held_by)
-    return not (holders.unnamed or holders.others)
+# Whether they could start again
 
 
-def _as_if_stopped(inputs: PlanInputs, due: Collection[Decision]) -> PlanInputs:
-    cluster, keys = inputs.cluster, {each.key for each in due}
-    jobs = {JobKey(each.key.namespace, job) for each in due for job in each.stops}
-    usage = {
-        namespace: each.without({job.id for job in jobs if job.namespace == namespace})
-        for namespace, each in cluster.usage.items()
+def unable_to_restart(
+    inputs: PlanInputs, proposals: Mapping[Key, Proposal], changes: Iterable[list[Key]]
+) -> dict[Key, Proposal]:
+    """The proposals whose jobs must not be stopped after all, each with that blocker."""
+    held = {key for keys in changes if any(proposals[k].is_stuck for k in keys) for key in keys}
+    going = [p for p in proposals.values() if p.stops and not (p.is_stuck or p.key in held)]
+    after: dict[JobKey, dict[Key, Volume]] = defaultdict(dict)
+    for each in going:
+        for job in each.stops:
+            after[JobKey(each.key.namespace, job)][each.key._replace(node="")] = _afterwards(each)
+    return {
+        each.key: replace(each, awaits_stop=False, holders=()).blocked_by(obstacle)
+        for each in going
+        if each.awaits_stop and (obstacle := _obstacle(inputs, each, after))
     }
-    released = {key: _released(cluster.observed(key)) for key in keys if key.type == "csi"}
-    failures = {
-        key: failure
-        for key, failure in inputs.failures.items()
-        if key not in keys or failure.fault is not Fault.IN_USE
-    }
-    cluster = replace(cluster, usage=usage, volumes={**cluster.volumes, **released})
-    return dataclasses.replace(inputs, cluster=cluster, failures=failures)
 
 
-def _released(found: Observed) -> Observed:
-    if isinstance(found, Unknown):
-        return found
-    return tuple(replace(live, allocations=(), in_use_as=None) for live in found)
+def _afterwards(proposal: Proposal) -> Volume:
+    """The volume as the edit leaves it. A host volume has no node while several may get it."""
+    spec, have, edit = proposal.spec, proposal.disk, proposal.edit
+    assert spec
+    if have is None:
+        return spec.volume
+    want = fields.ignoring(spec.volume, have, spec.settings.ignore)
+    nodes = edit.nodes if isinstance(edit, edits.Replace) and edit.nodes else (have.node_id,)
+    node = nodes[0] if len(nodes) == 1 else ""
+    return replace(want, capabilities=want.capabilities or have.capabilities, node_id=node)
 
 
-def _with_stop(
-    inputs: PlanInputs, waiting: Decision, free: Decision, after: dict[Key, Volume]
-) -> Decision:
-    """What the change will be, with the ops that it can have while it is held."""
-    usage = inputs.usage(waiting.key.namespace)
-    running = [job for job in waiting.stops if not usage.is_let_go(waiting.key, job)]
-    if not running:
-        return waiting.because(reasons.jobs.letting_go(waiting.held_by))
-    if free.state == "in_sync" or (free.state == "ready" and not free.ops):
-        return waiting
-    notes = tuple(dict.fromkeys((*free.notes, *waiting.notes)))
-    kept = {name: getattr(waiting, name) for name in _OF_THE_PRESENT}
-    shown = replace(free, notes=notes, **kept)
-    if free.state != "ready":
-        return shown if free.state == "waiting" else replace(shown, notes=free.notes, stops=())
-    spec, new = inputs.specs[waiting.key], after[waiting.key._replace(node="")]
-    copy_nodes = {free.node, new.node_id} - {""} if free.means == "job" else None
-    for job in running:
-        if obstacle := obstacles.before_stop(inputs, spec, job, after, copy_nodes):
-            return replace(shown, notes=free.notes).because(obstacle)
-    return replace(shown, once_free=free.ops)
+def _obstacle(
+    inputs: PlanInputs, proposal: Proposal, after: Mapping[JobKey, Mapping[Key, Volume]]
+) -> Reason | None:
+    spec, edit, copy_nodes = inputs.specs[proposal.key], proposal.edit, None
+    if isinstance(edit, edits.Replace) and isinstance(edit.source, FilesOf) and proposal.disk:
+        copy_nodes = {proposal.disk.node_id, _afterwards(proposal).node_id} - {""}
+    for job in _still_running(inputs, proposal):
+        if why := inputs.not_the_newest(spec):  # guard: only-own-files-stop-a-job
+            return reasons.stop_needs_newest_files(job, why)
+        its_volumes = after[JobKey(spec.key.namespace, job)]
+        if found := obstacles.before_stop(inputs, spec, job, its_volumes, copy_nodes):
+            return found
+    return None
 
 
-_OF_THE_PRESENT = (
-    "ops",
-    "undo",
-    "meanwhile",
-    "goes_ahead",
-    "ahead",
-    "snapshots",
-    "jobs",
-    "claims",
-    "held_by",
-    "stops",
-)
+def _still_running(inputs: PlanInputs, proposal: Proposal) -> list[str]:
+    usage = inputs.usage(proposal.key.namespace)
+    return [job for job in proposal.stops if not usage.is_let_go(proposal.key, job)]
+
+
+def foretold(inputs: PlanInputs, proposal: Proposal) -> Proposal:
+    """Notes each stop to come, except on a step whose notes end up in the report of a pass."""
+    is_carried_out = proposal.state == "ready" and not (
+        proposal.awaits_stop or inputs.policy.dry_run
+    )
+    if not proposal.holders or is_carried_out:
+        return proposal
+    return proposal.noting(*map(reasons.jobs.will_be_stopped, _still_running(inputs, proposal)))

@@ -18,7 +18,9 @@ from volward.model.usage import Allocation, Group, Job, Mount
 from volward.model.volume import Key, Volume
 from volward.plan import reasons
 from volward.plan.inputs import PlanInputs
-from volward.plan.jobs import placement, setbacks, stopped
+from volward.plan.jobs import setbacks, stopped
+from volward.plan.jobs import setbacks
+from volward.plan.rules import scheduler
 
 
 def before_stop(
@@ -142,7 +144,7 @@ class _Restart(Struct, frozen=True):
     def _unplaceable(self, group: Group) -> Iterator[Reason]:
         """Yield a reason for each allocation that has a node now, and would have none."""
         job, nodes = self.job, self.inputs.cluster.nodes.values()
-        suited = [node for node in nodes if not placement.mismatch(job, group, node)]
+        suited = [node for node in nodes if not scheduler.mismatch(job, group, node)]
         is_per_alloc = any(mount.per_alloc for mount in group.mounts)
         taken: set[str] = set()
         for index in range(group.count if is_per_alloc else min(group.count, 1)):
@@ -156,7 +158,7 @@ class _Restart(Struct, frozen=True):
             elif any(map(_takes_jobs, now)) and not any(map(_takes_jobs, homes)):
                 why = f"node {homes[0].name} is down, drained or ineligible"
                 yield reasons.jobs.could_not_start(job.id, "ineligible", why)
-            elif len(homes) == 1 and placement.needs_distinct_hosts(job, group):
+            elif len(homes) == 1 and scheduler.needs_distinct_hosts(job, group):
                 if homes[0].id in taken:
                     why = f"it has distinct_hosts, and two allocations need node {homes[0].name}"
                     yield reasons.jobs.could_not_be_placed(job.id, why)
@@ -167,7 +169,7 @@ class _Restart(Struct, frozen=True):
         for key in filter(self.after.__contains__, keys):
             if node := nodes.get(self.after[key].node_id):
                 absent = (f"lacks its volume {k.id}" for k in keys if not self._will_reach(k, node))
-                why = placement.mismatch(self.job, group, node) or next(absent)
+                why = scheduler.mismatch(self.job, group, node) or next(absent)
                 return f"{key.id} would be on node {node.name}, which {why}"
         return f"no node that suits the job would have {' and '.join(key.id for key in keys)}"
 

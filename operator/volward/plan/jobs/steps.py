@@ -267,7 +267,9 @@ def _should_move_soon(inputs: PlanInputs, volume: Decision) -> bool:
         # A swap that was cut off has left its staging ID, which the same plan drops.
         return all(key.id.startswith(STAGING_PREFIX) for key in inputs.sharers(live.volume))
     is_unplaced = volume.means == "job" and volume.settling and volume.progress is None
-    return volume.state == "waiting" and (volume.cause in ("restarting", "in_turn") or is_unplaced)
+    is_queued = volume.cause in ("restarting", "in_turn")
+    is_ahead = volume.cause == "together" and volume.settling
+    return volume.state == "waiting" and (is_queued or is_ahead or is_unplaced)
 
 
 def _is_up(stop: Stop, job: JobState, now: float) -> bool:

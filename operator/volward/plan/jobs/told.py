@@ -7,6 +7,9 @@ from msgspec.structs import replace
 
 from volward.model.copy_job import JobKey
 from volward.model.decision import Decision
+from volward.model.entry import (
+    Abandoned,
+)
 from volward.model.spec import Problem
 from volward.model.volume import Key
 from volward.plan import reasons
@@ -57,7 +60,7 @@ def _way_back(inputs: PlanInputs, decision: Decision) -> list[str]:
     old = (
         each.key
         for each in inputs.retired_of(decision.key)
-        if each.retirement and each.retirement.since >= since and not each.is_attempt
+        if each.retirement and each.retirement.since >= since and not isinstance(each, Abandoned)
     )
     return [reasons.jobs.way_back(each) for each in old][:1]
 

@@ -8,22 +8,25 @@ import shlex
 from collections.abc import Sequence
 from datetime import datetime
 
-from volward.model.decision import Cause, Change, Decision, Reason, State
+from volward.model.decision import Cause, Change, Reason, State
+from volward.model.entry import Refusal
 from volward.model.errors import Fault
 from volward.model.freeze import Freeze
 from volward.model.history import Commit
-from volward.model.ledger import MAX_VOLUME_BYTES, Refusal
+from volward.model.ledger import MAX_VOLUME_BYTES
 from volward.model.ops import Call, OpFailure
 from volward.model.schedule import Window
+from volward.model.sources import Empty, Source
 from volward.model.spec import Spec, Unsettled
 from volward.model.units import duration, exact_size, moment, size
 from volward.model.usage import Claim, in_use_by
-from volward.model.volume import Key, Mode, Volume
-from volward.plan.reasons import copy_job, csi, host, jobs, retype, snapshots
+from volward.model.volume import Key, Volume
+from volward.plan.reasons import change, copy_job, csi, host, jobs, retype, snapshots
 
-__all__ = ["copy_job", "csi", "host", "jobs", "retype", "snapshots"]
+__all__ = ["change", "copy_job", "csi", "host", "jobs", "retype", "snapshots"]
 
 IN_SYNC = Reason("in_sync", "", "")
+PAUSED = Reason("paused", "", "")
 GIVEN_UP = "no file asks for it any more, and the volume is as it was"
 NEW_SOURCE = "If these files are the right ones, run once with --new-source."
 NEW_ENVIRONMENT = "If this run's is right, read diff --new-source, and then apply once with that."
@@ -216,8 +219,8 @@ def _match_or_ignore(changes: Sequence[Change]) -> str:
     return f"Make the file match, or add ignore = [{names}]."
 
 
-def then_recreated(spec: Spec, mode: Mode) -> str:
-    is_empty = mode == "create" and spec.settings.recreate == "discard"
+def then_recreated(source: Source | None) -> str:
+    is_empty = isinstance(source, Empty)
     return "then a recreate, which starts empty" if is_empty else "then a recreate is due"
 
 
@@ -314,6 +317,7 @@ def starts_empty(lost: str) -> Reason:
 
 # Removal
 
+NO_GRACE = "its grace is 0, so the old disk is DELETED as soon as it is retired"
 RETAINED = Reason("ready", "removed", "leaves the ledger; it stays as it is")
 
 
@@ -399,9 +403,9 @@ def not_grown_though_free(failure: OpFailure) -> Reason:
     return Reason("failed", "cannot_expand", text, advice, until=failure.retry_at)
 
 
-def unanswered(call: Call, decision: Decision) -> Reason:
-    if decision.cause == "copying":
-        return Reason("waiting", "copying", decision.reason, until=call.until, settling=True)
+def unanswered(call: Call, step: Reason) -> Reason:
+    if step.cause == "copying":
+        return Reason("waiting", "copying", step.text, until=call.until, settling=True)
     text = f"the {call.op} of {call.target}, sent at {moment(call.sent)}, has no answer yet"
     return Reason("waiting", "in_progress", text, until=call.until, settling=True)
 
@@ -448,3 +452,7 @@ def after_failed_member(ahead: Key) -> Reason:
 
 
 LOCKED = Reason("waiting", "locked", "another volward holds the write lock")
+
+
+def stop_needs_newest_files(job: str, why: str) -> Reason:
+    return stale_checkout(f"job {job} is not stopped: {why}")

@@ -6,7 +6,8 @@ from datetime import timedelta
 
 from volward.model.copy_job import CopyRun
 from volward.model.decision import Reason
-from volward.model.ledger import Build, Contents, Refusal
+from volward.model.entry import Contents, Refusal
+from volward.model.intent import Build
 from volward.model.ops import OpFailure
 from volward.model.progress import Progress
 from volward.model.units import moment, size

@@ -5,9 +5,14 @@ from collections.abc import Sequence
 from datetime import timedelta
 
 from volward.model.decision import Cause, Reason
-from volward.model.ledger import Entry, Intent, Refusal
+from volward.model.entry import (
+    Entry,
+    Refusal,
+    SetAside,
+)
+from volward.model.intent import Intent
 from volward.model.ops import OpFailure
-from volward.model.units import moment, size
+from volward.model.units import age, moment, size
 from volward.model.usage import Claim, in_use_by
 from volward.model.volume import Key, Mode, Volume
 
@@ -260,7 +265,7 @@ def after_attempt(given_up: Entry) -> Reason:
 
 def copying(intent: Intent, failure: OpFailure | None) -> Reason:
     assert intent.build
-    work = "copying" if intent.fills else "making the new disk"
+    work = "copying" if intent.source.means else "making the new disk"
     said = f"; {failure.message}" if failure and failure.is_busy else ""
     meanwhile = "" if intent.vacant else ", while the old disk keeps its ID"
     text = f"{work} since {moment(intent.build.since)}{meanwhile}{said}"
@@ -294,6 +299,11 @@ RESTORE_WOULD_BE_UNDONE = Reason(
     "the file differs from that disk, so the loop would undo this",
     "Make the file match it, or add volward { paused = true }.",
 )
+
+
+def age_of(retired: SetAside, now: float) -> str:
+    since = retired.retirement.since
+    return f"{retired.key.id} was set aside at {moment(since)}, {age(now - since)} ago"
 
 
 def purged(former: Key) -> Reason:

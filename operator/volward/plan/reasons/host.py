@@ -3,7 +3,8 @@
 from collections.abc import Iterable, Sequence
 
 from volward.model.decision import Cause, Reason
-from volward.model.ledger import Intent, Refusal
+from volward.model.entry import Refusal
+from volward.model.intent import Intent
 from volward.model.live import Live, Node
 from volward.model.ops import OpFailure
 from volward.model.spelling import hint
@@ -247,7 +248,7 @@ def swap(intent: Intent, node: str = "") -> Reason:
 
 def purged_first(intent: Intent, until: float) -> Reason:
     text = f"the new volume is made once {intent.retired_id} is purged, since it may get its folder"
-    return Reason("waiting", "in_turn", text, until=until)
+    return Reason("waiting", "in_turn", text, until=until, settling=True)
 
 
 def path_follows_name(have: Volume) -> str:
@@ -296,13 +297,8 @@ def companion_stays(other: Key, node: str) -> Reason:
     return Reason("blocked", "no_node", text, "Make the same edit there, or revert this one.")
 
 
-def after_companion(other: Key) -> Reason:
-    return Reason("waiting", "in_turn", f"goes to the node that {other} gets")
-
-
-def awaits_companion(other: Key, until: float) -> Reason:
-    text = f"its new volume is ready, and takes over together with that of {other}"
-    return Reason("waiting", "in_turn", text, until=until)
+def after_companion(other: Key, *, settling: bool) -> Reason:
+    return Reason("waiting", "in_turn", f"goes to the node that {other} gets", settling=settling)
 
 
 def answered_with(have: Volume, other: str) -> str:

@@ -3,7 +3,7 @@
 import json
 
 from volward.model.decision import Cause, Reason
-from volward.model.ledger import Entry
+from volward.model.entry import SetAside
 from volward.model.usage import split_index
 from volward.model.volume import Key
 
@@ -25,8 +25,7 @@ def no_csi_volume(former: str) -> str:
     return f"renamed_from has no effect: the ledger has no csi volume {former}"
 
 
-def stays_after_restore(retired: Entry) -> str:
-    assert retired.retirement
+def stays_after_restore(retired: SetAside) -> str:
     other, heir = retired.key.other_type, retired.retirement.moved_to
     return f"{other} volume {heir}, to which it was moved, stays as it is, and jobs can mount it"
 
@@ -79,8 +78,7 @@ def literal_secrets(former: Key) -> Reason:
     return _cannot("secret_missing", former, why, advice)
 
 
-def moved_away(retired: Entry) -> Reason:
-    assert retired.retirement
+def moved_away(retired: SetAside) -> Reason:
     heir, name = retired.retirement.moved_to, retired.key.id
     advice = (
         f"To move it back, add:\nvolward {{ renamed_from = {json.dumps(heir)} }}\n"

@@ -4,7 +4,7 @@ import json
 from collections.abc import Sequence
 
 from volward.model.decision import Reason
-from volward.model.ledger import Refusal
+from volward.model.entry import Refusal
 from volward.model.snapshot import Snapshot, name_in
 from volward.model.units import age, moment, size
 from volward.model.volume import Key

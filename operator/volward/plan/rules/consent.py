@@ -2,20 +2,21 @@
 
 from typing import NamedTuple
 
-from msgspec.structs import astuple, replace
+from msgspec.structs import astuple
 
-from volward.model.decision import Change, Decision, Reason
+from volward.model.decision import Change, Reason
+from volward.model.sources import Empty
 from volward.model.spec import Settings
 from volward.model.volume import Volume, digest
-from volward.plan import reasons
+from volward.plan import edits, fields, reasons
 from volward.plan.context import VolumeContext
-from volward.plan.rules import fields
+from volward.plan.proposal import Proposal
 
 
 class Conflict(NamedTuple):
     """Why a live volume cannot become what its file says."""
 
-    changes: list[Change]
+    changes: tuple[Change, ...]
     token: str
     too_large: bool = False
     discarded: str = ""  # the retired ID of the discarded disk that the file now describes
@@ -28,7 +29,7 @@ def conflict(
         changes = [*changes, Change("capacity_max", have.capacity_max, ctx.want.capacity_max)]
     if not changes:
         return None
-    return Conflict(changes, token(ctx, have.disk_id, changes), too_large, discarded)
+    return Conflict(tuple(changes), token(ctx, have.disk_id, changes), too_large, discarded)
 
 
 def token(ctx: VolumeContext, disk: str, changes: list[Change] | None = None) -> str:
@@ -68,16 +69,16 @@ def allows_a_discard(settings: Settings) -> bool:
     return settings.recreate == "discard"
 
 
-def objection(ctx: VolumeContext, have: Volume, found: Conflict) -> Decision | None:
+def objection(ctx: VolumeContext, have: Volume, found: Conflict) -> Proposal | None:
     """What stands against replacing it, whatever the plugin can do."""
     reason = None if has_token(ctx, found.token) else _needs_token(ctx, have, found)
     reason = reason or despite_token(ctx, have)
     if reason:
-        return ctx.decide("recreate", reason, changes=found.changes)
+        return ctx.propose(edits.Replace(changes=found.changes), reason)
     dependents = ctx.inputs.dependents.of(have, ctx.key) if discards(ctx, found) else ()
     if waiting := [key for key in dependents if key != ctx.key]:  # guard: source-is-not-discarded
-        held = ctx.decide("recreate", reasons.source_of(waiting[0]), changes=found.changes)
-        return replace(held, data="retired")
+        discard = edits.Replace(Empty(), changes=found.changes)
+        return ctx.propose(discard, reasons.source_of(waiting[0]))
     return None
 
 

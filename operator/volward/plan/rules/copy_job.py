@@ -11,18 +11,23 @@ from msgspec import Struct
 from msgspec.structs import replace
 
 from volward.model.copy_job import COPY_PREFIX, Attachment, CopyJob, CopyRun, JobKey, Role
-from volward.model.decision import Decision, Reason
+from volward.model.decision import Reason
+from volward.model.entry import (
+    Contents,
+    Replacing,
+)
 from volward.model.errors import Fault
-from volward.model.ledger import Build, Contents, Entry, Intent, Obstacle
+from volward.model.intent import Build, Intent, Obstacle
 from volward.model.live import Live, Unknown
 from volward.model.ops import EndCopy, Op, Record, StartCopy, VetCopy
 from volward.model.progress import TOO_SMALL, Progress
 from volward.model.secrets import is_masked, without_plugins_words
 from volward.model.usage import Claim
 from volward.model.volume import Capability, Volume, digest
-from volward.plan import reasons
+from volward.plan import edits, reasons
 from volward.plan.context import VolumeContext
 from volward.plan.inputs import PlanInputs
+from volward.plan.proposal import Proposal
 
 FAILURES = 3  # of runs, before the build is given up
 _LOOK_EVERY = 3.0
@@ -53,8 +58,8 @@ def objection(ctx: VolumeContext, source: Volume, new: Volume) -> str:
     return ""
 
 
-def vetted(ctx: VolumeContext, source: Volume, begin: Decision) -> Decision:
-    """The decision that begins a build, which waits until the token has shown its rights."""
+def vetted(ctx: VolumeContext, source: Volume, begin: Proposal) -> Proposal:
+    """The proposal that begins a build, which waits until the token has shown its rights."""
     if not begin.ops:
         return begin
     namespaces = sorted({source.namespace, ctx.key.namespace})
@@ -62,9 +67,15 @@ def vetted(ctx: VolumeContext, source: Volume, begin: Decision) -> Decision:
     vets = [VetCopy(replace(about, namespace=each)) for each in namespaces]
     for vet in vets:
         if denied := ctx.failure(vet, Fault.DENIED):
-            blocked = replace(begin, ops=(), destroys=False)
-            return blocked.because(reasons.copy_job.may_not_submit(denied))
+            return begin.blocked_by(reasons.copy_job.may_not_submit(denied))
     return replace(begin, ops=(*vets, *begin.ops))
+
+
+def vetted_if_free(ctx: VolumeContext, source: Live, begin: Proposal) -> Proposal:
+    """The same for a new volume, whose source no job is ever stopped for."""
+    if claims := users(ctx, source):
+        return replace(begin, ops=()).blocked_by(reasons.in_use(claims, source.volume.namespace))
+    return vetted(ctx, source.volume, begin)
 
 
 def asked(ctx: VolumeContext, file_digest: str, obstacle: Obstacle) -> str:
@@ -82,40 +93,36 @@ def users(ctx: VolumeContext, live: Live) -> list[Claim]:
     return [claim for claim in claims if not claim.job.startswith(COPY_PREFIX)]
 
 
-def advance(ctx: VolumeContext, entry: Entry, source: Live, target: Live) -> Decision | None:
+def advance(ctx: VolumeContext, entry: Replacing, source: Live, target: Live) -> Proposal | None:
     """None once the copy is verified and fresh, and nothing holds either volume."""
     runs = ctx.inputs.copy_runs.get(entry.key, ())
-    assert entry.intent
     assert entry.intent.build
     if isinstance(runs, Unknown):
-        return ctx.decide(entry.intent.action, reasons.unreadable(runs.reason))
+        return ctx.propose(edits.of_swap(entry.intent), reasons.unreadable(runs.reason))
     return _Copy(ctx, entry, entry.intent, entry.intent.build, runs, source, target).next_step()
 
 
-def has_fresh_copy(inputs: PlanInputs, entry: Entry) -> bool:
+def has_fresh_copy(inputs: PlanInputs, entry: Replacing) -> bool:
     runs = inputs.copy_runs.get(entry.key, ())
-    assert entry.intent
     assert entry.intent.build
     pull = f"{entry.copy_family}pull{entry.intent.build.run}"
     return not isinstance(runs, Unknown) and any(r.key.id == pull and r.is_fresh for r in runs)
 
 
-def end(ctx: VolumeContext, entry: Entry) -> Decision | None:
+def end(ctx: VolumeContext, entry: Replacing) -> Proposal | None:
     """Stops and purges the build's jobs. None once nothing is left of them, nor of their claims."""
     runs = ctx.inputs.copy_runs.get(entry.key, ())
-    assert entry.intent
     if isinstance(runs, Unknown):
-        return ctx.decide(entry.intent.action, reasons.unreadable(runs.reason))
+        return ctx.propose(edits.of_swap(entry.intent), reasons.unreadable(runs.reason))
     if not runs:
         return None
     reason = reasons.copy_job.ending(ctx.inputs.now + _LOOK_EVERY)
-    ending = ctx.decide(entry.intent.action, reason, *_ending(ctx.inputs, entry, runs))
+    ending = ctx.propose(edits.of_swap(entry.intent), reason, *_ending(ctx.inputs, entry, runs))
     return replace(ending, progress=Progress("done"))
 
 
-def _ending(inputs: PlanInputs, entry: Entry, runs: Sequence[CopyRun]) -> list[Op]:
+def _ending(inputs: PlanInputs, entry: Replacing, runs: Sequence[CopyRun]) -> list[Op]:
     """A job that waits for the source is woken after this, which is in vain before its release."""
-    assert entry.intent
     about = entry.intent.old
     going = [run for run in runs if not run.has_ended]
     if going and _are_shut_out(inputs.cluster.one(about.key), runs, going):
@@ -139,14 +146,14 @@ def _are_shut_out(source: Live | None, runs: Sequence[CopyRun], going: Sequence[
 
 class _Copy(Struct, frozen=True):
     ctx: VolumeContext
-    entry: Entry
+    entry: Replacing
     intent: Intent
     build: Build
     runs: Sequence[CopyRun]
     source: Live
     target: Live
 
-    def next_step(self) -> Decision | None:
+    def next_step(self) -> Proposal | None:
         ctx, entry = self.ctx, self.entry
         pull, serve = self._run("pull"), self._run("serve")
         is_done = pull is not None and pull.state == "succeeded"
@@ -154,8 +161,8 @@ class _Copy(Struct, frozen=True):
         stays_good = is_done and not self.intent.replaces_source
         claims = users(ctx, self.source)
         if claims and not stays_good:  # guard: users-job-comes-first
-            stale = self._step(Record(ctx.key, entry.copy_went_stale()))
-            return stale.because(reasons.copy_job.makes_way(claims, self._next_look))
+            stale = self._step(Record(ctx.key, entry.called_off()))
+            return replace(stale, why=reasons.copy_job.makes_way(claims, self._next_look))
         if earlier := [run for run in self.runs if run not in (pull, serve)]:
             return self._step(*_ending(ctx.inputs, entry, earlier))
         if pull and is_done:
@@ -174,12 +181,12 @@ class _Copy(Struct, frozen=True):
             return self._step(progress=pull.progress)
         return self._start(serve if serve and serve.state != "gone" else None)
 
-    def _start(self, serve: CopyRun | None) -> Decision:
+    def _start(self, serve: CopyRun | None) -> Proposal:
         inputs, source, target = self.ctx.inputs, self.source.volume, self.target.volume
         if not inputs.policy.copy_image:
             return self._wait(reasons.copy_job.IMAGE_IS_GONE)
         if (first := inputs.first_to_copy(source.key)) != self.entry.key:
-            return self._step().because(reasons.copy_job.after_copy(first, self._next_look))
+            return self._step().instead(reasons.copy_job.after_copy(first, self._next_look))
         job = CopyJob(self._key("pull"), inputs.policy.copy_image, verified=self.build.verified)
         if serve:
             job = replace(job, target=_attachment(target), server=serve.key, address=serve.address)
@@ -200,7 +207,7 @@ class _Copy(Struct, frozen=True):
             return self._wait(reasons.copy_job.may_not_submit(denied))
         return self._step(start)
 
-    def _count(self, pull: CopyRun) -> Decision | None:
+    def _count(self, pull: CopyRun) -> Proposal | None:
         """Records what a run has copied. A mount that is missing looks like an empty volume."""
         source, told = self.source.volume, pull.progress
         known = self.ctx.inputs.last_contents(source)
@@ -217,7 +224,7 @@ class _Copy(Struct, frozen=True):
             return None
         return self._step(Record(self.ctx.key, self.entry.copied(found)), progress=told)
 
-    def _release(self, pull: CopyRun, serve: CopyRun | None, *, is_good: bool) -> Decision | None:
+    def _release(self, pull: CopyRun, serve: CopyRun | None, *, is_good: bool) -> Proposal | None:
         if not is_good:  # guard: copy-is-fresh
             verified = pull.progress.fingerprint if pull.progress else ""
             return self._step(Record(self.ctx.key, self.entry.run_again(verified=verified)))
@@ -228,7 +235,7 @@ class _Copy(Struct, frozen=True):
         )
         return self._step(progress=pull.progress) if is_held else None
 
-    def _failed(self, run: CopyRun) -> Decision:
+    def _failed(self, run: CopyRun) -> Proposal:
         if run.exit_code == TOO_SMALL:
             message = reasons.copy_job.does_not_fit(run.progress)
             return self._step(
@@ -238,7 +245,7 @@ class _Copy(Struct, frozen=True):
             return self._give_up(reasons.copy_job.run_failed(run, FAILURES))
         return self._step(Record(self.ctx.key, self.entry.run_again(failed=True)))
 
-    def _give_up(self, message: str) -> Decision:
+    def _give_up(self, message: str) -> Proposal:
         scrubbed = self._scrubbed(message)  # guard: copy-errors-are-scrubbed
         # Only now is it cut, since half a secret could not have been found.
         message = reasons.copy_job.shortened(scrubbed)
@@ -269,16 +276,16 @@ class _Copy(Struct, frozen=True):
     def _next_look(self) -> float:
         return self.ctx.inputs.now + _LOOK_EVERY
 
-    def _step(self, *ops: Op, progress: Progress | None = None) -> Decision:
+    def _step(self, *ops: Op, progress: Progress | None = None) -> Proposal:
         ctx = self.ctx.noting(progress.text) if progress else self.ctx
         reason = reasons.copy_job.copying(self.build, self._next_look)
         if self.build.verified and not (progress and progress.text):
             reason = reasons.copy_job.checking(self._next_look)
-        decision = ctx.decide(self.intent.action, reason, *ops)
-        return replace(decision, progress=progress or Progress("measuring"))
+        proposal = ctx.propose(edits.of_swap(self.intent), reason, *ops)
+        return replace(proposal, progress=progress or Progress("measuring"))
 
-    def _wait(self, reason: Reason) -> Decision:
-        return self.ctx.decide(self.intent.action, reason)
+    def _wait(self, reason: Reason) -> Proposal:
+        return self.ctx.propose(edits.of_swap(self.intent), reason)
 
 
 def _has_known_secrets(inputs: PlanInputs, volume: Volume) -> bool:

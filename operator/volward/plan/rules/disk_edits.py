@@ -2,9 +2,11 @@
 
 from msgspec.structs import replace
 
-from volward.model.ledger import Entry
+from volward.model.entry import (
+    Entry,
+)
 from volward.model.spec import Spec
-from volward.plan.rules import fields
+from volward.plan import fields
 
 
 def gave_another_disk(old: Spec, new: Spec, *, knows_first_name: bool) -> bool:

@@ -2,40 +2,39 @@
 
 from msgspec.structs import replace
 
-from volward.model.decision import Decision, Reason
+from volward.model.decision import Reason
 from volward.model.ops import Create
 from volward.model.spec import Spec
 from volward.plan import reasons
 from volward.plan.inputs import PlanInputs
-from volward.plan.rules.meanwhile import without_ops
+from volward.plan.proposal import Proposal
 
 _SUSPECT = 10  # times the present size
 _SMALLEST = 1000**2  # below it, the slip was the earlier size
 _COSTLY = 1024**4  # a suspect growth by more than this is blocked
 
 
-def checked(inputs: PlanInputs, spec: Spec, decision: Decision) -> Decision:
+def checked(inputs: PlanInputs, spec: Spec, proposal: Proposal) -> Proposal:
     """A volume that is larger already may stay so."""
     asked, limit = spec.asked_size, spec.settings.max_capacity
-    if "capacity_min" in spec.settings.ignore and decision.size:
-        return decision
-    if asked <= decision.size or decision.action == "none" or decision.underway:
-        return decision
-    only_heals = decision.action == "restore" and not any(
-        isinstance(o, Create) for o in decision.ops
+    if "capacity_min" in spec.settings.ignore and proposal.size:
+        return proposal
+    if asked <= proposal.size or proposal.action == "none" or proposal.is_underway:
+        return proposal
+    only_heals = proposal.action == "restore" and not any(
+        isinstance(o, Create) for o in proposal.ops
     )
     if limit:
         if asked <= limit or only_heals:  # guard: max-capacity
-            return decision
-        return _blocked(spec, decision, reasons.over_max_capacity(asked, limit))
+            return proposal
+        return _blocked(spec, proposal, reasons.over_max_capacity(asked, limit))
     least = spec.volume.capacity_min
-    have = decision.size or (_size_of_its_kin(inputs, spec) if least > _COSTLY else 0)
+    have = proposal.size or (_size_of_its_kin(inputs, spec) if least > _COSTLY else 0)
     if not 0 < have * _SUSPECT < least:
-        return decision
+        return proposal
     if least - have > _COSTLY and not only_heals:  # guard: costly-slip
-        return _blocked(spec, decision, reasons.costly_growth(have, least))
-    note = (reasons.large_growth(have, least),) if have >= _SMALLEST else ()
-    return replace(decision, notes=(*decision.notes, *note))
+        return _blocked(spec, proposal, reasons.costly_growth(have, least))
+    return proposal.noting(reasons.large_growth(have, least) if have >= _SMALLEST else "")
 
 
 def _size_of_its_kin(inputs: PlanInputs, spec: Spec) -> int:
@@ -47,7 +46,7 @@ def _size_of_its_kin(inputs: PlanInputs, spec: Spec) -> int:
     return max((each.capacity or each.capacity_min for each in disks), default=0)
 
 
-def _blocked(spec: Spec, decision: Decision, reason: Reason) -> Decision:
+def _blocked(spec: Spec, proposal: Proposal, reason: Reason) -> Proposal:
     line = spec.lines.get("capacity_min" if spec.volume.capacity_min else "capacity_max", 0)
-    held = replace(without_ops(decision), meanwhile=None, snapshots=())
-    return replace(held, notes=(), line=line, destroys=False, held_by=()).because(reason)
+    held = replace(proposal, ops=(), upkeep=(), interim=None, snapshots=(), notes=(), holders=())
+    return replace(held, line=line, blockers=(reason, *proposal.blockers))

@@ -4,25 +4,25 @@ import posixpath
 from collections import defaultdict
 from collections.abc import Callable, Iterator
 
-from msgspec.structs import replace
-
-from volward.model.decision import Action, Data, Decision, Reason
-from volward.model.ledger import Entry
-from volward.model.live import Live
+from volward.model.decision import Reason
+from volward.model.entry import Entry, InService
+from volward.model.live import Live, Unknown
 from volward.model.ops import Record
 from volward.model.spec import Problem
 from volward.model.volume import Key
-from volward.plan import reasons
+from volward.plan import edits, reasons
 from volward.plan.context import VolumeContext
+from volward.plan.edits import KEEP
 from volward.plan.inputs import PlanInputs
+from volward.plan.proposal import Proposal
 from volward.plan.rules import retype
 
 _MOST_WARNINGS = 10
 # Deletes or deregisters a volume of one type.
-TakeAway = Callable[[VolumeContext, Entry, Live, Action], Decision]
+TakeAway = Callable[[VolumeContext, InService, Live, edits.Remove], Proposal]
 
 
-def prunes(inputs: PlanInputs, entry: Entry) -> bool:
+def prunes(inputs: PlanInputs, entry: InService) -> bool:
     """Whether this pass looks at the absence of the entry's file at all."""
     if not inputs.policy.prune:  # guard: only-with-prune
         return False
@@ -53,14 +53,14 @@ def unpruned(inputs: PlanInputs) -> Iterator[Problem]:
         )
 
 
-def is_meant(inputs: PlanInputs, entry: Entry) -> bool:
+def is_meant(inputs: PlanInputs, entry: InService) -> bool:
     """Whether setting it aside, which has begun, may go on."""
     if entry.intent and entry.intent.moved_to:
         return retype.is_copied(inputs, entry)
     return entry.on_remove == "delete" and prunes(inputs, entry) and not doubt(inputs, entry)
 
 
-def doubt(inputs: PlanInputs, entry: Entry) -> Reason | None:
+def doubt(inputs: PlanInputs, entry: InService) -> Reason | None:
     """Why the absence of the entry's file may not be meant, if so."""
     if why := inputs.other_source:  # guard: other-source-prunes-nothing
         return reasons.removed_by_other_source(why)
@@ -85,8 +85,8 @@ def doubt(inputs: PlanInputs, entry: Entry) -> Reason | None:
 
 
 def decide(
-    inputs: PlanInputs, entry: Entry, found: tuple[Live, ...], take_away: TakeAway
-) -> Decision | None:
+    inputs: PlanInputs, entry: InService, found: tuple[Live, ...], take_away: TakeAway
+) -> Proposal | None:
     """For a pass that `prunes`. `found` are the live volumes of the entry's key."""
     disk, doubtful, forget = entry.disk, doubt(inputs, entry), Record(entry.key, None)
     if disk is None:
@@ -94,7 +94,7 @@ def decide(
         return None if still_speaks else _never_made(inputs, entry, found)
     own = (each for each in found if entry.holds(each.volume) and each.volume.id == disk.id)
     live = next(own, None)
-    ctx, action = VolumeContext.without_file(inputs, entry, live), _action(entry, live)
+    ctx, edit = VolumeContext.without_file(inputs, entry, live), _edit(entry, live)
     if skipped := inputs.skipped.get(entry.path):
         line = skipped.lines.get("skip")
         place = skipped.overlaid.get("skip") or (
@@ -102,36 +102,54 @@ def decide(
         )
         ctx = ctx.noting(f"removed by skip = true in {place}")
     if doubtful:
-        return ctx.decide(action, doubtful)
+        return ctx.propose(edit, doubtful)
     if live is None and found and (waiting := inputs.dependents.of(disk, entry.key)):
         # Only the entry tells that the disk which has its ID now is another.
-        return ctx.decide(action, reasons.source_of(waiting[0]))
+        return ctx.propose(edit, reasons.source_of(waiting[0]))
     if live is None:
-        return ctx.decide("retain", reasons.already_gone(disk), forget)
-    if action == "retain":
-        return ctx.decide("retain", reasons.RETAINED, forget)
+        return ctx.propose(edits.Remove("retain"), reasons.already_gone(disk), forget)
+    if edit.how == "retain":
+        return ctx.propose(edits.Remove("retain"), reasons.RETAINED, forget)
     if len(found) > 1 and not entry.key.node:
-        return ctx.decide(action, reasons.host.SEVERAL_TO_REMOVE)
-    if action == "delete" and (others := inputs.sharers(live.volume)):
-        return ctx.decide(action, reasons.shared_disk(others, reasons.take_one_away(live.volume)))
+        return ctx.propose(edit, reasons.host.SEVERAL_TO_REMOVE)
+    if edit.how == "delete" and (others := inputs.sharers(live.volume)):
+        return ctx.propose(edit, reasons.shared_disk(others, reasons.take_one_away(live.volume)))
     if waiting := inputs.dependents.of(live.volume, entry.key):  # guard: source-is-not-removed
-        data: Data = "retired" if action == "delete" else "kept"
-        return replace(ctx.decide(action, reasons.source_of(waiting[0])), data=data)
-    return take_away(ctx, entry, live, action)
+        return ctx.propose(edit, reasons.source_of(waiting[0]))
+    return take_away(ctx, entry, live, edit)
 
 
-def _never_made(inputs: PlanInputs, entry: Entry, found: tuple[Live, ...]) -> Decision:
+def unreadable(inputs: PlanInputs, entry: InService, found: Unknown) -> Proposal:
+    """A removal counts towards --max-destroy, even if its volume cannot be read."""
+    is_due = entry.disk and entry.on_remove == "delete" and prunes(inputs, entry)
+    edit = edits.Edit(then=edits.Remove()) if is_due else KEEP
+    return VolumeContext.without_file(inputs, entry).propose(edit, reasons.unreadable(found.reason))
+
+
+def _never_made(inputs: PlanInputs, entry: InService, found: tuple[Live, ...]) -> Proposal:
     """Its create may have reached the plugin, where the name can be an older disk's as well."""
     ctx, forget = VolumeContext.without_file(inputs, entry), Record(entry.key, None)
     if entry.key.type == "host" or entry.mode == "register" or entry.refusal or found:
         return ctx.in_sync(forget)
-    return ctx.decide("retain", reasons.csi.create_unfinished(entry.applied), forget)
+    return ctx.propose(edits.Remove("retain"), reasons.csi.create_unfinished(entry.applied), forget)
+
+
+def may_have_a_file(inputs: PlanInputs, entry: InService) -> bool:
+    """Whether a volume that this run does not declare may have a file that it has not read."""
+    if entry.key in inputs.specs or inputs.host_specs(entry.key):
+        return False
+    is_in_error = inputs.desired.has_errors and entry.path in inputs.desired.paths
+    return bool(is_in_error or inputs.other_source or _is_unread(inputs, entry))
+
+
+def is_excluded(inputs: PlanInputs, entry: Entry) -> bool:
+    return _is_in(entry.path, inputs.desired.unread)
 
 
 def _is_unread(inputs: PlanInputs, entry: Entry) -> bool:
     stem = entry.key._replace(id=entry.key.id.partition("[")[0], node="")
     is_held = not inputs.desired.held.isdisjoint((entry.key, stem))
-    return is_held or _is_in(entry.path, inputs.desired.unread)
+    return is_held or is_excluded(inputs, entry)
 
 
 def _is_in(path: str, paths: frozenset[str]) -> bool:
@@ -141,11 +159,11 @@ def _is_in(path: str, paths: frozenset[str]) -> bool:
     return path in paths
 
 
-def _action(entry: Entry, live: Live | None) -> Action:
+def _edit(entry: InService, live: Live | None) -> edits.Remove:
     if live is None:
-        return "retain"
+        return edits.Remove("retain")
     if entry.on_remove == "retain":  # guard: retain
-        return "retain"
+        return edits.Remove("retain")
     if entry.mode == "register":  # guard: registered-is-not-deleted
-        return "deregister"
-    return "delete"
+        return edits.Remove("deregister")
+    return edits.Remove("delete")

@@ -7,27 +7,31 @@ name both.
 
 from msgspec.structs import replace
 
-from volward.model.decision import Change, Decision, Reason
-from volward.model.ledger import Entry, Intent
+from volward.model.decision import Change, Reason
+from volward.model.entry import Entry, InService, Replacing
+from volward.model.intent import Intent
 from volward.model.live import Live, Unknown
 from volward.model.ops import Record
 from volward.model.secrets import is_masked
+from volward.model.sources import Source
 from volward.model.volume import Key
-from volward.plan import reasons
+from volward.plan import edits, reasons
 from volward.plan.context import VolumeContext
+from volward.plan.edits import KEEP
 from volward.plan.inputs import PlanInputs
+from volward.plan.proposal import Proposal
 from volward.plan.rules import copy_job
 
 # The new volume
 
 
-def source(ctx: VolumeContext) -> Live | Decision | None:
+def source(ctx: VolumeContext) -> Live | Proposal | None:
     """For a volume with no disk: the one that it is to take the place of, or why it cannot."""
     formers = ctx.inputs.formers_of_other_type(ctx.spec)
     if not formers:
         return None
     found = _as_source(ctx.inputs, formers)
-    return found if isinstance(found, Live) else told(ctx, ctx.decide("recreate", found))
+    return found if isinstance(found, Live) else noted(ctx, ctx.propose(edit(ctx), found))
 
 
 def _as_source(inputs: PlanInputs, formers: list[Entry]) -> Live | Reason:
@@ -53,25 +57,25 @@ def _as_source(inputs: PlanInputs, formers: list[Entry]) -> Live | Reason:
     return reasons.retype.literal_secrets(key) if is_masked(entry.applied) else live
 
 
-def moved_away(ctx: VolumeContext) -> Decision | None:
+def moved_away(ctx: VolumeContext) -> Proposal | None:
     """The revert of such an edit must give neither an empty disk nor the stale one."""
     retired = ctx.inputs.retired_by_a_move(ctx.key)  # guard: moved-is-not-made-anew
     if not retired or ctx.inputs.formers_of_other_type(ctx.spec):
         return None
-    return ctx.decide("create", reasons.retype.moved_away(retired[-1]))
+    return ctx.propose(edits.Create(), reasons.retype.moved_away(retired[-1]))
 
 
-def not_asked_for(ctx: VolumeContext) -> Decision | None:
+def not_asked_for(ctx: VolumeContext) -> Proposal | None:
     """An edit of `type` alone must not give an empty disk, nor `renamed_from` between hosts."""
     inputs, named = ctx.inputs, ctx.settings.renamed_from
     if ctx.settings.recreate == "discard" or ctx.spec.declared_mode != "create" or ctx.disk:
         return None
     if former := inputs.left_by_its_file(ctx.spec):  # guard: new-type-is-not-empty
-        return ctx.decide("create", reasons.retype.needs_renamed_from(former.key))
+        return ctx.propose(edits.Create(), reasons.retype.needs_renamed_from(former.key))
     former_host = Key("host", ctx.key.namespace, named)
     is_known = inputs.namesakes(former_host) or inputs.retired_of(former_host)
     if ctx.key.type == "host" and named not in ("", ctx.key.id) and is_known:
-        return ctx.decide("create", reasons.retype.host_is_not_renamed(named))
+        return ctx.propose(edits.Create(), reasons.retype.host_is_not_renamed(named))
     return None
 
 
@@ -86,32 +90,26 @@ def idle_note(ctx: VolumeContext) -> str:
     return reasons.retype.no_csi_volume(named) if is_new_host else ""
 
 
-def told(ctx: VolumeContext, decision: Decision) -> Decision:
-    """As the recreate that it is to a person."""
-    other = ctx.key.other_type
-    change = Change("type", other, ctx.key.type)
-    note = reasons.retype.replaces(other, ctx.settings.renamed_from)
-    return replace(
-        decision,
-        action="recreate",
-        changes=(change,),
-        notes=(*decision.notes, note),
-        destroys=decision.state in ("ready", "waiting") and not (ctx.entry and ctx.entry.intent),
-    )
+def edit(ctx: VolumeContext, source: Source | None = None) -> edits.Replace:
+    """The change of type, as the recreate that it is to a person."""
+    return edits.Replace(source, changes=(Change("type", ctx.key.other_type, ctx.key.type),))
 
 
-def advance(ctx: VolumeContext, entry: Entry, old: Live | None, new: Live) -> Decision | None:
+def noted(ctx: VolumeContext, proposal: Proposal) -> Proposal:
+    return proposal.noting(reasons.retype.replaces(ctx.key.other_type, ctx.settings.renamed_from))
+
+
+def advance(ctx: VolumeContext, entry: Replacing, old: Live | None, new: Live) -> Proposal | None:
     """None once the former volume is retired. `old` is that, while it has its name."""
     intent, inputs = entry.intent, ctx.inputs
-    assert intent
     former = next((e for e in inputs.formers_of_other_type(ctx.spec) if e.holds(intent.old)), None)
     if former and former.retirement and former.retirement.moved_to:
         return None
     if former and former.intent:
-        return ctx.decide(intent.action, reasons.retype.after_former(inputs.now))
+        return ctx.propose(edits.of_swap(intent), reasons.retype.after_former(inputs.now))
     if former is None or former.retirement or old is None:
-        return ctx.in_sync(Record(ctx.key, entry.copy_went_stale()))
-    waiting = ctx.decide(intent.action, reasons.retype.after_former(inputs.now))
+        return ctx.in_sync(Record(ctx.key, entry.called_off()))
+    waiting = ctx.propose(edits.of_swap(intent), reasons.retype.after_former(inputs.now))
     return copy_job.advance(ctx, entry, old, new) or waiting
 
 
@@ -124,11 +122,11 @@ def is_copied(inputs: PlanInputs, former: Entry) -> bool:
     heir = inputs.ledger.entries.get(spec.key) if spec and not spec.settings.paused else None
     if heir is None or heir.intent is None or not heir.intent.retypes:
         return False
-    is_wanted = bool(heir.intent.request) and not heir.intent.failure
+    is_wanted = not (heir.intent.called_off or heir.intent.failure)
     return is_wanted and former.holds(heir.intent.old) and copy_job.has_fresh_copy(inputs, heir)
 
 
-def retire(inputs: PlanInputs, former: Entry, retired_id: str) -> Decision | None:
+def retire(inputs: PlanInputs, former: InService, retired_id: str) -> Proposal | None:
     """Begins that, once it is copied and free."""
     if former.intent or not is_copied(inputs, former):  # guard: retired-only-once-copied
         return None
@@ -139,12 +137,14 @@ def retire(inputs: PlanInputs, former: Entry, retired_id: str) -> Decision | Non
     if live is None or ctx.claims(live):
         return None
     heir = inputs.retyped[former.key].key.id
-    intent = Intent("delete", live.volume, retired_id=retired_id, moved_to=heir)
+    intent = Intent(
+        "delete", live.volume, retired_id=retired_id, request=ctx.file_digest, moved_to=heir
+    )
     return ctx.in_sync(Record(former.key, former.swap_begun(intent)))
 
 
-def quietly(entry: Entry, decision: Decision | None) -> Decision | None:
-    """The new volume's decision tells of it. Here it would read as a deletion."""
-    if decision and entry.intent and entry.intent.moved_to and decision.state == "ready":
-        return replace(decision, action="none", data="kept").because(reasons.retype.SET_ASIDE)
-    return decision
+def quietly(entry: Entry, proposal: Proposal | None) -> Proposal | None:
+    """The new volume's proposal tells of it. Here it would read as a deletion."""
+    if proposal and entry.intent and entry.intent.moved_to and proposal.state == "ready":
+        return replace(proposal, edit=KEEP, why=reasons.retype.SET_ASIDE)
+    return proposal

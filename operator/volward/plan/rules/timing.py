@@ -6,85 +6,89 @@ from collections.abc import Iterable
 from msgspec.structs import replace
 
 from volward.model.decision import REMOVALS, Decision, Reason
+from volward.model.entry import Entry, SetAside
 from volward.model.errors import Fault
-from volward.model.ledger import Entry
-from volward.model.ops import CALLS_PER_PLUGIN, LONGEST_CALL, Create, Delete, VolumeOp
+from volward.model.ops import CALLS_PER_PLUGIN, LONGEST_CALL, Create, Delete, VolumeOp, subject_of
 from volward.model.volume import STAGING_PREFIX
 from volward.plan import reasons
 from volward.plan.inputs import PlanInputs
+from volward.plan.proposal import Proposal
 
 _LOOK_AT_FILES_EVERY = 1.0
 DETACHED_WITHIN = 5.0  # Nomad may drop a claim a moment before the plugin has detached the disk
 
 
-def not_yet(inputs: PlanInputs, decision: Decision) -> Reason | None:
-    """Why the decision's ops must wait, if so."""
-    if not decision.ops:
-        return _open_call(inputs, decision) if decision.state == "in_sync" else None
-    return (
-        _open_call(inputs, decision)
-        or _after_failure(inputs, decision)
-        or _unsettled(inputs, decision)
+def checked(inputs: PlanInputs, proposal: Proposal) -> Proposal:
+    """Adds the blocker, if any, for which the proposal's very ops must wait."""
+    if not proposal.ops:
+        is_idle = inputs.open_calls and proposal.state == "in_sync"
+        return proposal.blocked_by(_open_call(inputs, proposal)) if is_idle else proposal
+    return proposal.blocked_by(
+        _open_call(inputs, proposal)
+        or _after_failure(inputs, proposal)
+        or _unsettled(inputs, proposal)
     )
 
 
-def _open_call(inputs: PlanInputs, decision: Decision) -> Reason | None:
+def _open_call(inputs: PlanInputs, proposal: Proposal) -> Reason | None:
     """A call that has no answer may still land, so nothing is built on its outcome."""
     if not inputs.open_calls:  # guard: no-second-send
         return None
-    spec = inputs.specs.get(decision.key)
-    ops = [op for op in decision.ops if isinstance(op, VolumeOp)]
-    keys = {decision.key, decision.subject, spec.former_key if spec else None}
+    spec = inputs.specs.get(proposal.key)
+    ops = [op for op in proposal.ops if isinstance(op, VolumeOp)]
+    keys = {proposal.key, subject_of(proposal.key, proposal.ops), spec.former_key if spec else None}
     names = {(op.volume.plugin_id, op.volume.name) for op in ops if isinstance(op, Create)}
     for call in inputs.open_calls:
         if call.key in keys or call.target in keys or (call.plugin_id, call.disk_name) in names:
-            return reasons.unanswered(call, decision)
+            return reasons.unanswered(call, proposal.why)
     plugins = {(op.volume.type, op.volume.plugin_id) for op in ops}
     ahead = [call for call in inputs.open_calls if (call.key.type, call.plugin_id) in plugins]
     return reasons.plugin_busy(ahead) if len(ahead) >= CALLS_PER_PLUGIN else None
 
 
-def _after_failure(inputs: PlanInputs, decision: Decision) -> Reason | None:
+def _after_failure(inputs: PlanInputs, proposal: Proposal) -> Reason | None:
     """An op that has just failed is not sent again."""
-    failure = inputs.failures.get(decision.key)
-    if failure is None or not any(failure.op in (op, None) for op in decision.ops):
+    failure = inputs.failures.get(proposal.key)
+    if failure is None or not any(failure.op in (op, None) for op in proposal.ops):
         return None
-    live = inputs.cluster.one(decision.key)
-    if failure.fault is Fault.IN_USE and live and decision.action == "expand":
-        holders = inputs.usage(decision.key.namespace).holders(live.volume, live.allocations)
+    if failure.fault is Fault.IN_USE and any(each.needs_it_free for each in proposal.blockers):
+        return None  # the claims tell it better
+    live = inputs.cluster.one(proposal.key)
+    if failure.fault is Fault.IN_USE and live and proposal.action == "expand":
+        holders = inputs.usage(proposal.key.namespace).holders(live.volume, live.allocations)
         if holders:
             return reasons.not_grown_in_use(failure, holders)
         detached = failure.first_at + DETACHED_WITHIN
         if inputs.now >= detached:  # guard: free-and-refused
             return reasons.not_grown_though_free(failure)
-        waiting = reasons.op_failed(failure, underway=decision.underway)
+        waiting = reasons.op_failed(failure, underway=proposal.is_underway)
         return replace(waiting, until=min(waiting.until, detached))
-    return reasons.op_failed(failure, underway=decision.underway)
+    return reasons.op_failed(failure, underway=proposal.is_underway)
 
 
-def _unsettled(inputs: PlanInputs, decision: Decision) -> Reason | None:
+def _unsettled(inputs: PlanInputs, proposal: Proposal) -> Reason | None:
     """While git rewrites a folder, a file or its volward.hcl can be missing for a moment."""
     files = inputs.unsettled
     if files is None or (inputs.policy.dry_run and files.cause == "read_once"):
         return None
-    removes = decision.action in REMOVALS
-    deletes = (op.volume.key.id for op in decision.ops if isinstance(op, Delete))
+    removes = proposal.action in REMOVALS
+    deletes = (op.volume.key.id for op in proposal.ops if isinstance(op, Delete))
     erases = any(not each.startswith(STAGING_PREFIX) for each in deletes)
     if removes or erases:  # guard: files-have-settled
         return reasons.unsettled(files, inputs.now + _LOOK_AT_FILES_EVERY)
     return None
 
 
-def open_delete(inputs: PlanInputs, retired: Entry) -> Reason | None:
+def open_delete(inputs: PlanInputs, retired: SetAside) -> Reason | None:
     """A retired disk is not handed out while a delete of it may still land."""
     if not retired.is_doomed:  # guard: doomed-is-not-handed-out
         return None
     return reasons.csi.delete_unanswered(retired.key, delete_lands_by(inputs, retired))
 
 
-def delete_lands_by(inputs: PlanInputs, retired: Entry) -> float:
+def delete_lands_by(inputs: PlanInputs, retired: SetAside) -> float:
     """The ledger has no time for the delete, so this counts from when the disk was wanted again."""
-    held_since = retired.retirement and retired.retirement.held_since
+    held_since = retired.retirement.held_since
     return (held_since or inputs.now) + LONGEST_CALL
 
 

@@ -3,7 +3,11 @@
 from collections import defaultdict
 from collections.abc import Iterable
 
-from volward.model.ledger import Entry, RemovalPolicy
+from volward.model.entry import (
+    Abandoned,
+    Entry,
+    RemovalPolicy,
+)
 from volward.model.spec import Spec
 from volward.model.usage import split_index
 from volward.model.volume import Key
@@ -30,11 +34,13 @@ def stricter_entries(inputs: PlanInputs) -> dict[Key, Entry]:
 
 
 def _after_reading(spec: Spec, entry: Entry, now: float) -> Entry:
-    settings, retirement = spec.settings, entry.retirement
-    if retirement and retirement.expires is None:
-        return entry  # only a person deletes it
+    settings = spec.settings
+    if entry.retirement is None:
+        return entry.tightened(RemovalPolicy.of(settings))
+    if isinstance(entry, Abandoned) or entry.retirement.expires is None:
+        return entry  # no grace ends in its delete
+    was_discarded = entry.retirement.cause == "recreate"
     entry = entry.tightened(RemovalPolicy.of(settings))
-    was_discarded = retirement is not None and retirement.cause == "recreate"
     if was_discarded and not consent.allows_a_discard(settings):  # guard: discard-withdrawn
         return entry.grace_held(now)
     return entry

@@ -53,7 +53,7 @@ def by_rule(inputs: PlanInputs, spec: Spec, awaited: Collection[str]) -> set[str
 
 def _has_its_own_disk(inputs: PlanInputs, key: Key) -> bool:
     """If somebody has put another disk in its place, the snapshots may be all that is left."""
-    entry, live = inputs.ledger.entries.get(key), inputs.cluster.one(key)
+    entry, live = inputs.entry(key), inputs.cluster.one(key)
     if entry is None or live is None:
         return False
     return entry.holds(live.volume) and not replaced.may_be_made_anew(entry, live)

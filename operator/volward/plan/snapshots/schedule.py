@@ -7,7 +7,7 @@ from typing import NamedTuple
 from volward.model.schedule import Schedule
 from volward.model.snapshot import Snapshot
 from volward.model.volume import Key, Volume
-from volward.plan.csi import disks
+from volward.plan.backends.csi import disks
 from volward.plan.inputs import PlanInputs
 
 

@@ -2,17 +2,19 @@
 
 from msgspec.structs import replace
 
-from volward.model.decision import Action, Decision, Reason
+from volward.model.decision import Reason
 from volward.model.ops import Op, RecordSnapshot, TakeSnapshot
 from volward.model.secrets import MASK
 from volward.model.snapshot import Snapshot
 from volward.model.volume import Volume
-from volward.plan import gate, reasons
-from volward.plan.csi import drivers
+from volward.plan import edits, gate, reasons
+from volward.plan.backends.csi import drivers
+from volward.plan.edits import KEEP
 from volward.plan.inputs import PlanInputs
+from volward.plan.proposal import Proposal
 
 
-def take(inputs: PlanInputs, snapshot: Snapshot) -> Decision:
+def take(inputs: PlanInputs, snapshot: Snapshot) -> Proposal:
     """Never for one that was ready, which some plugins would take again."""
     assert not snapshot.ready
     plugin, failure = inputs.plugin(snapshot.plugin_id), inputs.failures.get(snapshot.key)
@@ -38,11 +40,11 @@ def take(inputs: PlanInputs, snapshot: Snapshot) -> Decision:
     op = TakeSnapshot(source, snapshot.name, awaited, own is not None, is_clean, parameters)
     is_new = snapshot.name not in inputs.snapshots.named  # guard: recorded-before-it-is-asked
     first = (RecordSnapshot(snapshot.name, snapshot),) if is_new else ()
-    action: Action = "delete" if snapshot.spoiled else "none"
-    return _step(snapshot, reasons.snapshots.STEP, *first, op, action=action)
+    edit = edits.Purge() if snapshot.spoiled else KEEP
+    return _step(snapshot, reasons.snapshots.STEP, *first, op, edit=edit)
 
 
-def delete(inputs: PlanInputs, snapshot: Snapshot) -> Decision:
+def delete(inputs: PlanInputs, snapshot: Snapshot) -> Proposal:
     """It is marked first, so that nothing is restored from one whose delete may still land."""
     assert snapshot.snapshot_id
     if trouble := inputs.plugin(snapshot.plugin_id).trouble:
@@ -58,13 +60,13 @@ def delete(inputs: PlanInputs, snapshot: Snapshot) -> Decision:
     if isinstance(op, Reason):
         return _step(snapshot, op)
     if snapshot.deleting:
-        return _step(snapshot, reasons.snapshots.STEP, op, action="delete")
+        return _step(snapshot, reasons.snapshots.STEP, op, edit=edits.Purge())
     mark = RecordSnapshot(snapshot.name, snapshot.being_deleted())
-    decision = _step(snapshot, reasons.snapshots.STEP, mark, op, action="delete")
-    return replace(decision, undo=(RecordSnapshot(snapshot.name, snapshot),))
+    proposal = _step(snapshot, reasons.snapshots.STEP, mark, op, edit=edits.Purge())
+    return replace(proposal, undo=(RecordSnapshot(snapshot.name, snapshot),))
 
 
-def rewrite(snapshot: Snapshot, record: Snapshot | None) -> Decision:
+def rewrite(snapshot: Snapshot, record: Snapshot | None) -> Proposal:
     return _step(snapshot, reasons.snapshots.STEP, RecordSnapshot(snapshot.name, record))
 
 
@@ -113,5 +115,5 @@ def _plugin_is_slow(inputs: PlanInputs, snapshot: Snapshot) -> bool:
     return any(call.plugin_id == snapshot.plugin_id for call in calls)
 
 
-def _step(snapshot: Snapshot, reason: Reason, *ops: Op, action: Action = "none") -> Decision:
-    return Decision(snapshot.key, action, ops=ops).because(reason)
+def _step(snapshot: Snapshot, reason: Reason, *ops: Op, edit: edits.Edit = KEEP) -> Proposal:
+    return Proposal(snapshot.key, edit, reason, ops)

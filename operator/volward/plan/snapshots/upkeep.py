@@ -10,13 +10,14 @@ from volward.model.snapshot import REFUSALS, Snapshot
 from volward.model.spec import Spec
 from volward.model.volume import Key
 from volward.plan.inputs import PlanInputs
+from volward.plan.proposal import Proposal
 from volward.plan.snapshots import keep, owners, schedule, steps
 
 AGAIN_IN = 0.25  # for a round that is due already, and falls to the next pass
 
 
 class Upkeep(NamedTuple):
-    steps: list[Decision]
+    steps: list[Proposal]
     recheck_at: float
 
 
@@ -25,7 +26,7 @@ def decide(inputs: PlanInputs, decisions: Sequence[Decision]) -> Upkeep:
     awaited = {name for each in decisions for name in each.snapshots}
     active = (s for s in inputs.to_plan if s.key.type == "csi" and not s.settings.paused)
     specs = [present for spec in active if (present := owners.under_present_id(inputs, spec))]
-    found: list[Decision] = []
+    found: list[Proposal] = []
     recheck_at = math.inf
     for spec in (*specs, *owners.without_file(inputs)) if inputs.snapshots.named else ():
         found += _recorded(inputs, spec, awaited)
@@ -43,7 +44,7 @@ def decide(inputs: PlanInputs, decisions: Sequence[Decision]) -> Upkeep:
     return Upkeep(found, recheck_at)
 
 
-def _recorded(inputs: PlanInputs, spec: Spec, awaited: Collection[str]) -> Iterator[Decision]:
+def _recorded(inputs: PlanInputs, spec: Spec, awaited: Collection[str]) -> Iterator[Proposal]:
     own, entry = inputs.snapshots.of(spec.key), inputs.ledger.entries.get(spec.key)
     if entry and entry.intent:  # what served to begin it serves until its end
         awaited = {each.name for each in own if each.change}

@@ -1,0 +1,457 @@
+"""What the ledger has of one volume or one disk: a class for each state that it can be in.
+
+The class names and fields here are the ledger's format. An entry changes only through its methods,
+each of which keeps every field that it does not name.
+"""
+
+from collections.abc import Iterable
+from typing import Any, ClassVar, Literal, NamedTuple, Self, TypeVar
+
+from msgspec import Struct
+from msgspec.structs import replace
+
+from volward.model import copy_job
+from volward.model.intent import Build, Change, Intent, Obstacle
+from volward.model.live import Live
+from volward.model.schedule import Window
+from volward.model.secrets import Seal
+from volward.model.spec import OnRemove, Settings
+from volward.model.units import size
+from volward.model.volume import Key, Mode, Volume
+
+MAX_RESTORES = 50  # spent `restore_from` lines that an entry remembers
+_State = TypeVar("_State", bound="_Entry")
+
+
+class Retirement(Struct, frozen=True, omit_defaults=True, forbid_unknown_fields=True):
+    former_id: str
+    # "lost" has no ID in Nomad. "attempt" is a build that was given up, under its staging ID.
+    cause: Literal["recreate", "delete", "restore", "lost", "attempt"]
+    since: float
+    expires: float | None = None  # None: only a person deletes it
+    held_since: float | None = None  # the grace stands still from this moment
+    doomed: bool = False  # its delete was sent, so its absence is no surprise
+    moved_to: str = ""  # the ID of the volume of the other type that has its data
+
+
+class Refusal(Struct, frozen=True, omit_defaults=True, forbid_unknown_fields=True):
+    """A request that failed for good, kept so that it is not tried for ever."""
+
+    request: str
+    message: str
+    seal: Seal = Seal()
+    until: float | None = None  # from then on it is tried again
+    obstacle: Obstacle = ""
+
+
+class Contents(Struct, frozen=True, forbid_unknown_fields=True):
+    """What a copy job found on its source, and so put on the new volume."""
+
+    source: str  # the external ID, or a host volume's ID
+    files: int
+    size: int
+
+    def __str__(self) -> str:
+        return f"{self.files:,} file{'s' * (self.files != 1)}, {size(self.size)}"
+
+
+class RemovalPolicy(NamedTuple):
+    """What happens to a volume when its file is removed."""
+
+    on_remove: OnRemove
+    grace: float
+    window: Window | None = None
+
+    @classmethod
+    def of(cls, settings: Settings) -> "RemovalPolicy":
+        return cls(settings.on_remove, settings.grace, settings.window)
+
+    def at_least(self, other: "RemovalPolicy") -> "RemovalPolicy":
+        """The stricter of the two in each respect. Of two windows, the other's counts."""
+        on_remove = self.on_remove if self.on_remove == other.on_remove else "retain"
+        return RemovalPolicy(on_remove, max(self.grace, other.grace), other.window or self.window)
+
+
+class _Entry(
+    Struct,
+    frozen=True,
+    kw_only=True,
+    omit_defaults=True,
+    forbid_unknown_fields=True,
+    tag_field="state",
+    tag=str.lower,
+):
+    """What an entry has in every state."""
+
+    key: Key
+    mode: Mode
+    applied: Volume  # the last applied file, masked
+    disk: Volume | None = None  # as Nomad last had it
+    path: str = ""
+    seal: Seal = Seal()
+    on_remove: OnRemove = "retain"
+    grace: float = 0.0
+    note: str = ""
+    imported: bool = False  # from an export, and Nomad may not have its ID yet
+    # The volume's past
+    made_as: str = ""  # the plugin's name for a disk that was renamed, or that a job filled
+    restores: int = 0  # of a retired disk, by hand; each spends all earlier tokens
+    restored_from: tuple[str, ...] = ()  # the `restore_from` lines that are spent
+    abandoned: tuple[str, ...] = ()  # IDs of stranded host volumes that were given up
+    meets: str = ""  # a digest of constraints that its node meets, and Nomad's record lacks
+    last_copy: Contents | None = None  # by a job, from or to its disk
+
+    def _become(self, state: type[_State], **changed: Any) -> _State:
+        """The entry in another state, without the fields that this state has no use for."""
+        shared = (name for name in state.__struct_fields__ if name in self.__struct_fields__)
+        return state(**{name: getattr(self, name) for name in shared} | changed)
+
+    @property
+    def disk_name(self) -> str:
+        """The name under which the plugin knows the disk."""
+        return self.made_as or (self.disk.name if self.disk else "")
+
+    @property
+    def node(self) -> str:
+        """Of a host volume."""
+        return self.disk.node_id if self.disk else self.key.node
+
+    @property
+    def is_swapping(self) -> bool:
+        """Whether the steps of `plan.replace` decide what happens to the volume next."""
+        return False
+
+    def holds(self, disk: Volume | None) -> bool:
+        return bool(self.disk and disk and self.disk.storage == disk.storage)
+
+    def sent(self, applied: Volume, seal: Seal | None = None) -> Self:
+        """Nomad has this much of the file."""
+        return replace(self, applied=applied, seal=seal or self.seal)
+
+    def spent(self, lines: Iterable[str]) -> Self:
+        """These `restore_from` lines do nothing from now on."""
+        spent = dict.fromkeys(filter(None, (*self.restored_from, *lines)))
+        return replace(self, restored_from=tuple(spent)[-MAX_RESTORES:])
+
+    def for_export(self) -> Self:
+        return replace(self, imported=False)
+
+    def from_export(self) -> Self:
+        return replace(self.for_export(), imported=self.key.type == "csi")
+
+    def import_settled(self) -> Self:
+        """Nomad has its ID, or is not to get it. Secrets may not have been sent with it."""
+        return replace(self, imported=False, seal=Seal())
+
+
+class _InService(_Entry, frozen=True, kw_only=True):
+    """The entry of a volume, under the ID that jobs name."""
+
+    retirement: ClassVar[None] = None
+
+    index: int = 0  # Nomad's ModifyIndex of `disk`
+    window: Window | None = None  # that a removal waits for
+    refusal: Refusal | None = None
+    placing: str = ""  # the node that a host volume's create goes to first
+
+    @property
+    def policy(self) -> RemovalPolicy:
+        return RemovalPolicy(self.on_remove, self.grace, self.window)
+
+    def declared(self, key: Key, path: str, policy: RemovalPolicy) -> Self:
+        """This file speaks for the volume from now on."""
+        on_remove, grace, window = policy
+        window = window if on_remove == "delete" else None
+        return replace(self, key=key, path=path, on_remove=on_remove, grace=grace, window=window)
+
+    def tightened(self, policy: RemovalPolicy) -> Self:
+        """Consent to a deletion is taken back, or put off."""
+        return self.declared(self.key, self.path, self.policy.at_least(policy))
+
+    def synced(
+        self, mode: Mode, applied: Volume, seal: Seal, live: Live | None
+    ) -> "Creating | Managed":
+        """The file has been applied, this is its disk, and nothing is under way."""
+        entry: Creating | Managed
+        if live is None:
+            entry = self._become(Creating, disk=None, index=0)
+        elif isinstance(self, Managed):
+            entry = replace(self, disk=live.volume, index=live.index)
+        else:
+            entry = self._become(Managed, disk=live.volume, index=live.index)
+        return replace(
+            entry, mode=mode, applied=applied, seal=seal, refusal=None, placing="", imported=False
+        )
+
+    def took_over(self, live: Live, note: str) -> "Managed":
+        """Somebody else has given the volume this record, perhaps without its secrets."""
+        made_as = self.disk_name if self.holds(live.volume) else live.volume.name
+        entry = self._become(Managed, disk=live.volume, index=live.index, made_as=made_as)
+        return replace(entry, note=note, seal=Seal(), refusal=None, last_copy=None)
+
+    def registered_again(self) -> Self:
+        """volward has given the disk a new record in Nomad, whose index it has yet to read."""
+        return replace(self, index=0)
+
+    def seen_again(self) -> Self:
+        """A new record's indexes would make the disk look as if it had never been mounted."""
+        return replace(self, made_as=self.disk_name)
+
+    def renamed(self, key: Key, name: str, disk: Volume) -> "Managed":
+        """The plugin still knows the disk by its first name, which no other volume may take."""
+        return self._become(
+            Managed,
+            key=key,
+            applied=replace(self.applied, id=key.id, name=name),
+            disk=replace(disk, id=key.id, name=name or disk.name),
+            index=0,
+            made_as=self.made_as or disk.name,
+        )
+
+    def for_export(self) -> Self:
+        """Without Nomad's indexes, which mean nothing to servers that start again."""
+        return replace(self, index=0, imported=False)
+
+    def placed_on(self, node_id: str) -> Self:
+        return replace(self, placing=node_id)
+
+    def refused(self, refusal: Refusal | None) -> Self:
+        return replace(self, refusal=refusal)
+
+    def judged(self, meets: str) -> Self:
+        return replace(self, meets=meets)
+
+    def gave_up(self, volume_id: str) -> Self:
+        """A stranded host volume is no longer this entry's."""
+        return replace(self, abandoned=(*self.abandoned, volume_id))
+
+    def lost_disk(self, mode: Mode | None = None) -> "Lost":
+        """An empty disk is about to be made in place of the volume's own."""
+        return self._become(Lost, mode=mode or self.mode)
+
+    def started_empty(self, note: str) -> Self:
+        return replace(self, note=note, made_as="", last_copy=None)
+
+    def swap_begun(self, intent: Intent) -> "Replacing":
+        return self._become(Replacing, intent=intent, refusal=None, imported=False)
+
+    def swap_undone(self) -> "Creating | Managed":
+        """The old disk may have lost its ID, and been registered again."""
+        return self._become(Managed, index=0) if self.disk else self._become(Creating, index=0)
+
+    def missed(self, retired_id: str, now: float) -> "Retired":
+        """The entry of a disk that seems gone, so that it can still come back."""
+        retirement = Retirement(self.key.id, "lost", now)
+        return self._become(Retired, key=self.key._replace(id=retired_id), retirement=retirement)
+
+    def attempt_given_up(self, new: Volume, now: float) -> "Abandoned":
+        """The entry of a new disk that is not wanted. It has its staging ID, and may not exist."""
+        retirement = Retirement(self.key.id, "attempt", now)
+        return Abandoned(
+            key=new.key, mode="create", applied=new, disk=new, path=self.path, retirement=retirement
+        )
+
+
+class Creating(_InService, frozen=True, kw_only=True):
+    """A volume whose first disk has been asked for, or refused."""
+
+    intent: ClassVar[None] = None
+    disk: None = None
+
+
+class Managed(_InService, frozen=True, kw_only=True):
+    """A volume that has its disk, as far as volward knows."""
+
+    intent: ClassVar[None] = None
+    disk: Volume
+
+
+class Lost(_InService, frozen=True, kw_only=True):
+    """A volume whose disk is gone, until an empty one stands in."""
+
+    intent: ClassVar[None] = None
+    disk: Volume
+
+    @property
+    def lost(self) -> str:
+        """The external ID or the path of the disk that is gone."""
+        return self.disk.storage[1]
+
+
+class Replacing(_InService, frozen=True, kw_only=True):
+    """A volume in the middle of a swap. It has no disk if the swap brings its first."""
+
+    intent: Intent
+
+    @property
+    def is_swapping(self) -> bool:
+        """A host volume that keeps its name, or has lost it for good, has rules of its own."""
+        return self.key.type == "csi" or bool(self.intent.retired_id or self.intent.build)
+
+    @property
+    def build(self) -> Build:
+        assert self.intent.build
+        return self.intent.build
+
+    @property
+    def staging_key(self) -> Key | None:
+        return self.key._replace(id=self.build.staging_id) if self.intent.build else None
+
+    @property
+    def copy_family(self) -> str:
+        """How the IDs of its build's jobs begin."""
+        return copy_job.family(self.key, self.build.staging_id)
+
+    def for_export(self) -> Self:
+        build = replace(self.build, source_index=0) if self.intent.build else None
+        return replace(super().for_export(), intent=replace(self.intent, build=build))
+
+    def swap_failed(self, message: str, *, passing: bool = False, obstacle: Obstacle = "") -> Self:
+        return self._intended(failure=message, passing=passing, obstacle=obstacle)
+
+    def called_off(self) -> Self:
+        """The swap is to be undone, after which another attempt can begin."""
+        return self._intended(called_off=True)
+
+    def cutting_over(self) -> Self:
+        return self._intended(cuts_over=True)
+
+    def part_of(self, change: Change) -> Self:
+        return self._intended(change=change)
+
+    def new_volume_is(self, volume: Volume) -> Self:
+        """From now on the swap knows this host volume by its ID, whatever its name."""
+        return self._intended(new_id=volume.id, new_path=volume.host_path)
+
+    def nothing_built(self) -> Self:
+        """The plugin refused the new disk outright, so there is nothing to clean up."""
+        return self._intended(build=None)
+
+    def run_again(self, *, failed: bool = False, verified: str = "") -> Self:
+        build = self.build
+        again = replace(build, run=build.run + 1, failures=build.failures + failed)
+        return self._intended(build=replace(again, verified=verified or build.verified))
+
+    def copied(self, contents: Contents) -> Self:
+        return replace(self, last_copy=contents)
+
+    def nothing_to_retire(self) -> Self:
+        """The old disk is lost, or the old host volume is out of the way by now."""
+        return self._intended(retired_id="")
+
+    def swap_finished(self, applied: Volume, live: Live, made_as: str) -> "Creating | Managed":
+        intent = self.intent
+        if intent.by_job and self.key.type == "csi":
+            made_as = live.volume.name  # nothing else tells it from a disk that was never mounted
+        return replace(
+            self.synced(intent.mode, applied, intent.seal, live).spent([intent.restore_from]),
+            made_as=made_as,
+            restores=self.restores + (intent.action == "restore"),
+            note="",
+            last_copy=self.last_copy if intent.by_job else None,
+        )
+
+    def set_aside(self, now: float, *, expires: bool) -> "Retired":
+        """The entry of the disk that this entry's swap has retired."""
+        intent = self.intent
+        assert intent.action != "create"
+        retirement = Retirement(self.key.id, intent.action, now)
+        if intent.moved_to:
+            retirement = replace(retirement, cause="recreate", moved_to=intent.moved_to)
+        elif expires:
+            retirement = replace(retirement, expires=now + self.grace)
+        key = self.key._replace(id=intent.retired_id)
+        return self._become(Retired, key=key, disk=intent.old, retirement=retirement)
+
+    def _intended(self, **changed: object) -> Self:
+        return replace(self, intent=replace(self.intent, **changed))
+
+
+class _SetAside(_Entry, frozen=True, kw_only=True):
+    """The entry of a disk, under an ID that no job names."""
+
+    intent: ClassVar[None] = None
+    refusal: ClassVar[None] = None
+    disk: Volume
+    retirement: Retirement
+
+    @property
+    def former_key(self) -> Key:
+        """The key of the volume that the disk belonged to, or was made for."""
+        return self.key._replace(id=self.retirement.former_id)
+
+    @property
+    def is_doomed(self) -> bool:
+        return self.retirement.doomed
+
+    @property
+    def is_missed(self) -> bool:
+        return self.retirement.cause == "lost"
+
+    def purge_refused(self, note: str) -> Self:
+        """From now on only a person deletes the disk."""
+        return replace(self._retired(doomed=False, expires=None, held_since=None), note=note)
+
+    def followed_rename(self, volume_id: str) -> Self:
+        return self._retired(former_id=volume_id)
+
+    def _retired(self, **changed: object) -> Self:
+        return replace(self, retirement=replace(self.retirement, **changed))
+
+
+class Retired(_SetAside, frozen=True, kw_only=True):
+    """A disk that a volume has had, and that can still come back."""
+
+    def tightened(self, policy: RemovalPolicy) -> Self:
+        """Consent to a deletion is taken back, or put off, so that a running grace gets longer."""
+        on_remove, grace, _ = RemovalPolicy(self.on_remove, self.grace).at_least(policy)
+        retirement, expires = self.retirement, self.retirement.expires
+        if expires is not None and retirement.cause == "delete" and on_remove == "retain":
+            retirement = replace(retirement, expires=None, held_since=None)
+        elif expires is not None and grace > self.grace:
+            retirement = replace(retirement, expires=expires + grace - self.grace)
+        return replace(self, on_remove=on_remove, grace=grace, retirement=retirement)
+
+    def grace_held(self, now: float) -> Self:
+        return self._retired(held_since=self.retirement.held_since or now)
+
+    def grace_resumed(self, now: float) -> Self:
+        expires, held_since = self.retirement.expires, self.retirement.held_since
+        assert expires is not None
+        assert held_since is not None
+        return self._retired(expires=expires + now - held_since, held_since=None)
+
+    def doomed(self) -> Self:
+        """The disk's delete is about to be sent."""
+        return self._retired(doomed=True, held_since=None)
+
+    def spared(self) -> Self:
+        """No delete of the disk can land any more."""
+        return self._retired(doomed=False, held_since=None)
+
+    def brought_back(self) -> Managed:
+        """The entry of its volume, once that has this disk again."""
+        return self._become(Managed, key=self.former_key)
+
+    def restored_by_hand(self, earlier: "Entry") -> Managed:
+        """`earlier` is the entry that this replaces, whose tokens are spent with that."""
+        back = self.brought_back().spent(earlier.restored_from)
+        return replace(back, restores=earlier.restores + 1)
+
+
+class Abandoned(_SetAside, frozen=True, kw_only=True):
+    """A new disk that was given up. It is deleted as soon as its plugin lets go of it."""
+
+
+InService = Creating | Managed | Lost | Replacing
+SetAside = Retired | Abandoned
+Entry = InService | SetAside
+
+
+def differs(entry: Entry, other: Entry) -> bool:
+    """Whether two entries differ in more than the index, which every claim moves."""
+    if entry == other:
+        return False
+    if isinstance(entry, InService) and isinstance(other, InService):
+        return replace(entry, index=other.index) != other
+    return True

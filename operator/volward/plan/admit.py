@@ -1,0 +1,79 @@
+"""Adds the blockers that no single volume's rules can see: limits, windows, jobs and the freeze."""
+
+from collections import defaultdict
+from collections.abc import Sequence
+
+from msgspec.structs import replace
+
+from volward.model.freeze import Freeze
+from volward.model.ops import Op, RecordSnapshot, VolumeOp
+from volward.model.volume import Key
+from volward.plan import commit, edits, group, limits, pacing, reasons
+from volward.plan.inputs import PlanInputs
+from volward.plan.jobs import holders
+from volward.plan.proposal import Proposal
+
+
+def admit(inputs: PlanInputs, proposals: Sequence[Proposal]) -> list[Proposal]:
+    unplanned = {p.key for p in proposals if p.action == "none" and p.state == "failed"}
+    found = [holders.with_stops(inputs, each) for each in proposals]
+    found = limits.one_disk_each(limits.first_environment(inputs, found))
+    found = pacing.names_apart(inputs, pacing.few_copies(inputs, found))
+    found = [limits.in_window(inputs, each) for each in limits.max_destroy(inputs, found)]
+    found = [commit.with_unread_sibling(inputs, each, unplanned) for each in found]
+    if freeze := inputs.freeze:
+        found = [_frozen(freeze, each) for each in found]
+
+    changes, by_key = group.changes(inputs, found), {each.key: each for each in found}
+    by_key |= holders.unable_to_restart(inputs, by_key, changes)
+    by_key |= limits.member_by_member(inputs, by_key, changes)
+    for change in changes:
+        members = commit.in_step(inputs, [by_key[key] for key in change])
+        by_key |= {each.key: each for each in members}
+    return [
+        holders.foretold(inputs, each) for each in _built_before_the_stop(list(by_key.values()))
+    ]
+
+
+def _frozen(freeze: Freeze, proposal: Proposal) -> Proposal:
+    """Under a freeze nothing new begins. Records are still kept."""
+    gives_back_a_disk = (proposal.action, proposal.cause) == ("create", "shared_disk")
+    if (proposal.is_underway and not proposal.awaits_stop) or gives_back_a_disk:
+        return proposal
+    interim = proposal.interim
+    proposal = replace(
+        proposal,
+        interim=interim if interim and interim.state == "in_sync" else None,
+        upkeep=() if _writes(proposal.upkeep) else proposal.upkeep,
+    )
+    if proposal.state == "ready":  # guard: freeze
+        return proposal.blocked_by(reasons.frozen(freeze))
+    return replace(proposal, ops=()) if _writes(proposal.ops) else proposal
+
+
+def _writes(ops: Sequence[Op]) -> bool:
+    return any(isinstance(op, VolumeOp | RecordSnapshot) for op in ops)
+
+
+def _built_before_the_stop(proposals: list[Proposal]) -> list[Proposal]:
+    """A job runs on while a new disk that needs nothing of its old one is built."""
+    builders: dict[tuple[str, str], list[Key]] = defaultdict(list)
+    for each in filter(_builds_in_service, proposals):
+        for job in () if each.is_stuck else each.stops:
+            builders[each.key.namespace, job].append(each.key)
+
+    def admitted(proposal: Proposal) -> Proposal:
+        if not proposal.awaits_stop:
+            return proposal
+        if _builds_in_service(proposal):
+            return replace(proposal, awaits_stop=False)
+        first = (key for job in proposal.stops for key in builders[proposal.key.namespace, job])
+        key = next(first, None)  # guard: built-before-the-stop
+        return proposal.blocked_by(key and reasons.change.after(key))
+
+    return list(map(admitted, proposals))
+
+
+def _builds_in_service(proposal: Proposal) -> bool:
+    edit, is_unbuilt = proposal.edit, proposal.stage in ("proposed", "building")
+    return is_unbuilt and isinstance(edit, edits.Replace) and edit.builds_in_service

@@ -1,0 +1,1 @@
+"""How Nomad and its plugins treat a CSI disk."""

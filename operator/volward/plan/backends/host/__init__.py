@@ -1,0 +1,1 @@
+"""How Nomad and its nodes treat a host volume."""

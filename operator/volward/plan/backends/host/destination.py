@@ -1,0 +1,115 @@
+"""Choosing the node for a host volume that takes another's place."""
+
+from collections import Counter
+
+from msgspec.structs import replace
+
+from volward.model.decision import Reason
+from volward.model.live import Node
+from volward.model.ops import Create
+from volward.model.usage import split_index
+from volward.model.volume import Volume, digest
+from volward.plan import fields, reasons
+from volward.plan.backends.host import fit, together
+from volward.plan.backends.host.placement import fitness, suits
+from volward.plan.context import VolumeContext
+from volward.plan.rules import sizes
+from volward.plan.rules.scheduler import can_run_on
+
+
+def choose(ctx: VolumeContext, have: Volume, *, discard: bool) -> Create | Reason:
+    """The new volume, and the nodes to try."""
+    new, inputs = _request(ctx, have), ctx.inputs
+    if new.node_id == have.node_id or fit.must_leave(ctx, have) is False:
+        # Constraints that ask nothing of it must not keep it from the node that it has.
+        are_idle = ctx.spec.member_of or "constraint" in ctx.settings.ignore
+        pool = new.node_pool if new.node_id else ""
+        here = replace(new, constraints=() if are_idle else new.constraints, node_pool=pool)
+        return _on(ctx, have, here, have.node_id)
+    beside = together.companions_of(ctx)
+    if stays := together.staying(beside, have):  # guard: companions-stay-together
+        return reasons.host.companion_stays(stays, inputs.node_name(have.node_id))
+    ahead = (each.node for each in beside if each.node not in ("", have.node_id))
+    if pinned := new.node_id or next(ahead, ""):
+        return _on(ctx, have, new, pinned)
+    has_begun = ctx.entry is not None and ctx.entry.intent is not None
+    for other in beside:
+        if other.leaves is None or (has_begun and other.spec.key < ctx.key):
+            return reasons.host.after_companion(other.spec.key, settling=other.leaves is not None)
+    extra = (each for other in beside for each in other.spec.volume.constraints)
+    new = replace(new, constraints=tuple(dict.fromkeys((*new.constraints, *extra))))
+    wanted = new, *(each.spec.volume for each in beside)
+    nodes = [
+        node.id
+        for node in inputs.cluster.nodes.values()
+        if all(suits(node, each) for each in wanted) and (discard or node.id != have.node_id)
+        if not _obstacle(ctx, have, new, node) and _suits_its_jobs(ctx, node)
+    ]
+    if not nodes:
+        return reasons.host.no_node(new, inputs.cluster.nodes.values())
+    # Where a create may already have gone, a second one fails instead of making a twin.
+    first, load = ctx.entry and ctx.entry.placing, _load(ctx)
+    nodes.sort(key=lambda node: (node != first, load[node], digest(ctx.key, node)))
+    return Create(new, tuple(nodes))
+
+
+def _suits_its_jobs(ctx: VolumeContext, node: Node) -> bool:
+    """Whether each job that is not stopped for good could follow the volume to this node."""
+    following = {job.id for job in ctx.usage.jobs_naming(ctx.key)}
+    groups = (each for each in ctx.inputs.mounts.groups(ctx.key) if each[0].id in following)
+    return all(can_run_on(job, group, node) for job, group in groups)
+
+
+def question(ctx: VolumeContext) -> str:
+    """Changes whenever it could change which nodes meet the constraints."""
+    want, cluster = ctx.want, ctx.inputs.cluster
+    nodes = sorted((n.id, fitness(want, n), suits(n, want)) for n in cluster.nodes.values())
+    beside = [(each.spec.volume.constraints, each.node) for each in together.companions_of(ctx)]
+    taken = sorted(each.node_id for each in cluster.hosts.named(want.name))
+    return digest(ctx.file_digest, nodes, beside, taken)
+
+
+def _request(ctx: VolumeContext, have: Volume) -> Volume:
+    """What the file leaves out or ignores stays as it is, and so does a larger size."""
+    ignored = ctx.settings.ignore
+    want = fields.ignoring(ctx.want, have, ignored)
+    sized = sizes.host(want, have, None)
+    least, most = want.sizes if sized.too_large else sized.sizes
+    return replace(
+        want,
+        id="",
+        host_path="",
+        capacity=0,
+        capacity_min=least,
+        capacity_max=most,
+        capabilities=want.capabilities or have.capabilities,
+        plugin_id=have.plugin_id if "plugin_id" in ignored else want.plugin_id or have.plugin_id,
+        node_id=have.node_id if "node_id" in ignored and want.node_id else ctx.key.node,
+    )
+
+
+def _on(ctx: VolumeContext, have: Volume, new: Volume, node_id: str) -> Create | Reason:
+    node = ctx.inputs.cluster.nodes.get(node_id)
+    if node is None or not node.ready:
+        return reasons.host.node_not_ready(ctx.inputs.node_name(node_id))
+    return _obstacle(ctx, have, new, node) or Create(new, (node_id,))
+
+
+def _obstacle(ctx: VolumeContext, have: Volume, new: Volume, node: Node) -> Reason | None:
+    if node.volumes.get(new.name) == "":
+        return reasons.host.shadows_static(node)
+    if ctx.inputs.is_name_taken(replace(have, node_id=node.id), new.name):
+        return reasons.host.name_taken(node)
+    if node.id != have.node_id and (anothers := ctx.inputs.retired_by_another(node, new.name)):
+        return reasons.host.retired_by_another(node, anothers, ctx.inputs.owner(anothers))
+    if new.plugin_id not in node.plugins:
+        return reasons.host.node_lacks_plugin(node, new)
+    return None if new.node_pool in ("", node.pool) else reasons.host.node_in_other_pool(node)
+
+
+def _load(ctx: VolumeContext) -> Counter[str]:
+    """How many members of its set each node has, those with a file of their own too."""
+    stem, index = split_index(ctx.key.id)
+    entries = ctx.inputs.ledger.entries.items() if index is not None else ()
+    own = ctx.key._replace(id=stem)[:3]
+    return Counter(e.node for k, e in entries if (*k[:2], split_index(k.id)[0]) == own)

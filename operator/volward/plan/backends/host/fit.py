@@ -1,0 +1,89 @@
+"""Whether a host volume's node still fits its file. Of constraints only a probe can tell."""
+
+from collections.abc import Sequence
+
+from volward.model.decision import Change
+from volward.model.entry import Refusal
+from volward.model.intent import Intent
+from volward.model.ops import Op, Record
+from volward.model.sources import FilesOf
+from volward.model.volume import Volume, digest
+from volward.plan import edits, fields, reasons
+from volward.plan.backends.host import probe
+from volward.plan.backends.host.placement import fitness
+from volward.plan.context import VolumeContext
+from volward.plan.proposal import Proposal
+
+PLACE = ("constraint", "node_pool")
+
+
+def skipped(ctx: VolumeContext, have: Volume) -> set[str]:
+    """The fixed keys of the file that ask nothing of this volume."""
+    found, settings = set(ctx.settings.ignore), ctx.settings
+    if ctx.mode == "register":
+        found |= {"plugin_id", "constraint"}
+    members_move = settings.copy == "job" and settings.recreate != "discard"
+    if ctx.spec.member_of and (settings.per_node or not members_move):  # guard: members-stay
+        found.update(PLACE)  # they only say where new members go
+    if ctx.entry and ctx.entry.meets == met(ctx, have):
+        found.add("constraint")
+    return found
+
+
+def changes(ctx: VolumeContext, have: Volume) -> list[Change]:
+    left_out = skipped(ctx, have)
+    return [each for each in fields.fixed_changes(have, ctx.want) if each.setting not in left_out]
+
+
+def met(ctx: VolumeContext, have: Volume) -> str:
+    """Stands for this volume's node meeting the file's constraints."""
+    return digest(have.id, ctx.want.constraints)
+
+
+def known_to_meet(intent: Intent, new: Volume) -> str:
+    """The same for one that was just built, if Nomad's record of it has other constraints."""
+    assert intent.new
+    differs = any(each.field == "constraint" for each in fields.fixed_changes(new, intent.new))
+    was_judged = set(intent.new.constraints) <= set(new.constraints) or not intent.build
+    return digest(new.id, intent.new.constraints) if differs and was_judged else ""
+
+
+def must_leave(ctx: VolumeContext, have: Volume) -> bool | None:
+    """None while Nomad has not judged the node."""
+    changed, node = {each.field for each in changes(ctx, have)}, ctx.inputs.cluster.nodes
+    if changed & {"node_id", "node_pool"}:
+        return True
+    if have.node_id not in node:
+        return None
+    if "plugin_id" in changed and ctx.want.plugin_id not in node[have.node_id].plugins:
+        return True
+    if "constraint" not in changed:
+        return False
+    had = ctx.entry and ctx.entry.refusal
+    return True if had and had.request == _question(ctx, have) else None
+
+
+def judge(ctx: VolumeContext, have: Volume, changed: Sequence[Change]) -> Proposal:
+    """Asks Nomad, or records its answer. A probe changes nothing, so the volume may be in use."""
+    entry, question, node = ctx.entry, _question(ctx, have), have.node_id
+    assert entry
+    if probe.answer(ctx, question, [node]):
+        stays = Record(ctx.key, ctx.declared(entry).judged(met(ctx, have)))
+        own = tuple(each for each in changed if each.field == "constraint")
+        reason = reasons.host.stays(ctx.inputs.node_name(node))
+        return ctx.propose(edits.Update(changes=own), reason, stays)
+    step: Op
+    if (ctx.want.constraints, node) in ctx.inputs.unfit:
+        unfit = ctx.declared(entry).refused(Refusal(question, "its node does not meet them"))
+        step = Record(ctx.key, unfit)
+    else:
+        ctx, step = (
+            ctx.noting(reasons.host.moves_only_if_unmet(ctx.inputs.node_name(node))),
+            probe.ask(ctx, question, ctx.want, [node]),
+        )
+    edit = edits.Replace(FilesOf(), is_tentative=True, changes=tuple(changed))
+    return ctx.propose(edit, reasons.host.MOVES_UNLESS_MET, step)
+
+
+def _question(ctx: VolumeContext, have: Volume) -> str:
+    return digest(have.id, fitness(ctx.want, ctx.inputs.cluster.nodes[have.node_id]))

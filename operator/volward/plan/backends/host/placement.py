@@ -1,0 +1,186 @@
+"""Choosing nodes for host volumes.
+
+Left to itself Nomad picks the first node that fits, up or down, and makes another volume on the
+next node whenever a create is repeated. Constraints are still Nomad's to judge, so this gives an
+order of nodes to try.
+"""
+
+from collections import Counter, defaultdict
+
+from msgspec.structs import replace
+
+from volward.model.decision import Reason
+from volward.model.live import Live, Node
+from volward.model.ops import Create
+from volward.model.spec import Spec
+from volward.model.volume import Key, Volume, digest
+from volward.plan import reasons
+from volward.plan.context import VolumeContext
+from volward.plan.inputs import PlanInputs
+
+
+def fitness(volume: Volume, node: Node) -> str:
+    """Changes when Nomad's verdict on the volume's constraints for this node could."""
+    return digest(volume.constraints, node.traits)
+
+
+def suits(node: Node, volume: Volume) -> bool:
+    """All that can be told without Nomad's judgement of the constraints."""
+    in_pool = volume.node_pool in ("", node.pool)
+    has_plugin = bool(volume.host_path) or volume.plugin_id in node.plugins
+    return node.ready and node.eligible and in_pool and has_plugin
+
+
+class Placer:
+    """Lives for one plan, and counts each choice towards the next."""
+
+    def __init__(self, inputs: PlanInputs) -> None:
+        self._inputs = inputs
+        self._load: dict[Key, Counter[str]] = defaultdict(Counter)
+        self._proven: dict[Key, set[str]] = defaultdict(set)
+        self._probing: set[Key] = set()
+        self._placed: set[Key] = set()
+        for spec in inputs.desired.specs:
+            if spec.key.type == "host" and spec.member_of and spec.index is not None:
+                entry = inputs.entry(spec.key)
+                if node := self._home(spec.key):
+                    self._proven[spec.member_of].add(node)
+                if node := node or (entry.placing if entry else ""):
+                    self._load[spec.member_of][node] += 1
+
+    def place(
+        self,
+        ctx: VolumeContext,
+        replacing: Volume | None = None,
+        *,
+        in_turn: bool = True,
+        staged: bool = False,
+    ) -> Create | Reason:
+        """A reason in state `ready` means: not in this round. Only `in_turn` gives such a one.
+
+        A `staged` volume gets its name by a rename, so a retired namesake is not in its way.
+        """
+        spec, want = ctx.spec, ctx.want
+        unlisted = node_with_unlisted(ctx, replacing)
+        beside = mounted_beside(self._inputs, spec)
+        homes = [home for other in beside if (home := self._home(other.key) or other.key.node)]
+        if pinned := spec.key.node or (unlisted.id if unlisted else next(iter(homes), "")):
+            return self._obstacle(ctx, pinned, replacing, staged) or Create(want, (pinned,))
+        if in_turn and any(other.key in self._placed for other in beside):
+            return reasons.host.beside(beside[0].key)
+
+        extra = tuple(each for other in beside for each in other.volume.constraints)
+        want = replace(want, constraints=want.constraints + extra)
+        nodes = [
+            node.id
+            for node in self._inputs.cluster.nodes.values()
+            if all(suits(node, each.volume) for each in (spec, *beside))
+            and (want.constraints, node.id) not in self._inputs.unfit
+            and not self._taken(node, want.name, replacing)
+            and (staged or not self._retired_on(node, want.name, replacing))
+            and not self._inputs.retired_by_another(node, want.name)
+        ]
+        if not nodes:
+            return self._why_nowhere(want)
+        # Where a create may already have gone, a second one fails instead of making a twin.
+        first = ctx.entry and (ctx.entry.placing or (ctx.entry.disk and ctx.entry.disk.node_id))
+        if spec.member_of is None:
+            self._placed.add(spec.key)
+            nodes.sort(key=lambda node: (node != first, digest(spec.key, node)))
+            return Create(want, tuple(nodes))
+        if in_turn and spec.member_of in self._probing:
+            return reasons.host.after_member_before(want)
+        if in_turn and want.constraints and not self._proven[spec.member_of].issuperset(nodes):
+            self._probing.add(spec.member_of)  # an even spread needs to know which nodes fit
+        load = self._load[spec.member_of]
+        nodes.sort(key=lambda node: (node != first, load[node], node))
+        load[nodes[0]] += nodes[0] != (ctx.entry and ctx.entry.placing)
+        self._placed.add(spec.key)
+        return Create(want, tuple(nodes))
+
+    def _why_nowhere(self, want: Volume) -> Reason:
+        inputs = self._inputs
+        for node in inputs.cluster.nodes.values():
+            may_fit = suits(node, want) and (want.constraints, node.id) not in inputs.unfit
+            if may_fit and (anothers := inputs.retired_by_another(node, want.name)):
+                return reasons.host.retired_by_another(node, anothers, inputs.owner(anothers))
+        return reasons.host.no_node(want, inputs.cluster.nodes.values())
+
+    def _home(self, key: Key) -> str:
+        found = self._inputs.cluster.observed(key)
+        entry = self._inputs.entry(key)
+        given_up = entry.abandoned if entry else ()
+        lives = found if isinstance(found, tuple) else ()
+        volumes = (each.volume for each in lives if each.volume.id not in self._inputs.set_aside)
+        return next((each.node_id for each in volumes if each.id not in given_up), "")
+
+    def _taken(self, node: Node, name: str, replacing: Volume | None) -> bool:
+        leaving = replacing.id if replacing else None
+        namesakes = self._inputs.cluster.hosts.named(name)
+        is_static = node.volumes.get(name) == ""
+        return is_static or any(
+            each.node_id == node.id and each.id != leaving for each in namesakes
+        )
+
+    def _retired_on(self, node: Node, name: str, replacing: Volume | None) -> Key | None:
+        """A retired volume keeps its name locked on its node, and a plugin may key it by that."""
+        if replacing and replacing.node_id == node.id:
+            return None
+        own = (each.key for each in self._inputs.once_named(name) if each.node == node.id)
+        return next(own, None)
+
+    def _obstacle(
+        self, ctx: VolumeContext, node_id: str, replacing: Volume | None, staged: bool
+    ) -> Reason | None:
+        node, want = self._inputs.cluster.nodes.get(node_id), ctx.want
+        if node is None or not node.ready:
+            return reasons.host.node_not_ready(self._inputs.node_name(node_id))
+        if node.volumes.get(want.name) == "":
+            return reasons.host.shadows_static(node)
+        if self._taken(node, want.name, replacing):
+            return reasons.host.name_taken(node)
+        if not staged and (retired := self._retired_on(node, want.name, replacing)):
+            return reasons.host.name_was_retired(node, retired)
+        if anothers := self._inputs.retired_by_another(node, want.name):
+            return reasons.host.retired_by_another(node, anothers, self._inputs.owner(anothers))
+        if ctx.mode == "create" and want.plugin_id not in node.plugins:
+            return reasons.host.node_lacks_plugin(node, want)
+        if want.node_pool not in ("", node.pool):
+            return reasons.host.node_in_other_pool(node)
+        return None
+
+
+def node_with_unlisted(ctx: VolumeContext, replacing: Volume | None = None) -> Node | None:
+    """A node that reports a volume of this name which the servers do not list.
+
+    Either it was deleted seconds ago, or the servers have lost it and the data is still there.
+    Only that node can tell which, by taking or refusing the name, so no other is tried.
+    """
+    name, cluster = ctx.want.name, ctx.inputs.cluster
+    known = {"", *(each.id for each in cluster.hosts.named(name))}
+    known.update(each.disk.id for each in ctx.inputs.once_named(name) if each.disk)
+    known.update([replacing.id] if replacing else [], ctx.entry.abandoned if ctx.entry else ())
+    nodes = (node for node in cluster.nodes.values() if ctx.key.node in ("", node.id))
+    reporting = (node for node in nodes if node.volumes.get(name, "") not in known)
+    # A node goes on reporting the name of a volume that was renamed, as by its retirement.
+    return next((n for n in reporting if not cluster.hosts.with_id(n.volumes[name])), None)
+
+
+def mounted_beside(inputs: PlanInputs, spec: Spec) -> list[Spec]:
+    """The declared host volumes that must be on this one's node, since an allocation mounts both.
+
+    A name that is declared for several nodes says nothing of where the job runs.
+    """
+    if spec.settings.per_node or len(inputs.host_specs(spec.key)) > 1:
+        return []
+    named = (inputs.host_specs(key) for key in inputs.mounts.beside(spec.key))
+    return [specs[0] for specs in named if len(specs) == 1 and not specs[0].settings.per_node]
+
+
+def node_down(inputs: PlanInputs, *lives: Live | None) -> Reason | None:
+    """The blocker for the first of these host volumes whose node is not up."""
+    for have in (each.volume for each in lives if each and each.volume.type == "host"):
+        if not inputs.is_up(have.node_id):
+            node = inputs.cluster.nodes.get(have.node_id)
+            return reasons.host.stranded(have, node, reasons.host.give_up_advice(have))
+    return None

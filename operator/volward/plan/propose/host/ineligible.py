@@ -1,0 +1,20 @@
+"""A host volume on a node that is up and takes no new allocations."""
+
+from msgspec.structs import replace
+
+from volward.plan import reasons
+from volward.plan.context import VolumeContext
+from volward.plan.proposal import Proposal
+
+
+def told(ctx: VolumeContext, proposal: Proposal) -> Proposal:
+    """No job can start with the volume, which is no reason to hold back a change to it."""
+    node = ctx.inputs.cluster.nodes.get(ctx.live.volume.node_id) if ctx.live else None
+    if node is None or node.eligible or not node.ready:
+        return proposal
+    reason = reasons.host.ineligible(node)
+    # Jobs find a per_node volume on the other nodes, and none asks for a spare member.
+    is_needed = not (ctx.settings.per_node or ctx.spec.spare)
+    if is_needed and proposal.state == "in_sync":
+        return replace(proposal, why=reason)
+    return proposal.noting(reason.text)

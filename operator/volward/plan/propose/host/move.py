@@ -1,0 +1,89 @@
+"""Replacing a host volume by one that is built first, while the old one is kept."""
+
+from msgspec.structs import replace
+
+from volward.model.decision import Reason
+from volward.model.intent import Build
+from volward.model.live import Live
+from volward.model.ops import Record
+from volward.model.secrets import masked
+from volward.model.sources import Empty, Source
+from volward.plan import edits, reasons
+from volward.plan.backends.host import destination, fit, names
+from volward.plan.context import VolumeContext
+from volward.plan.proposal import Proposal
+from volward.plan.rules import consent, copy_job, refusals
+
+
+def objection(ctx: VolumeContext, live: Live) -> str:
+    """Why its data cannot be moved, if so."""
+    are_created = ctx.mode == ctx.spec.declared_mode == "create"
+    if not are_created or ctx.settings.copy not in ("auto", "job"):
+        return reasons.host.NOT_COPIED
+    why = copy_job.objection(ctx, live.volume, ctx.want)
+    return why and reasons.host.no_clone(why)
+
+
+def can_build_first(ctx: VolumeContext) -> bool:
+    """Whether an empty volume can be made beside the one that it replaces.
+
+    Not by a plugin that keys its folders by name, where the old volume has to be purged first.
+    """
+    had = refusals.remembered(ctx)
+    keys_by_name = had is not None and had.obstacle in ("not_copied", "not_new")
+    is_purged_first = keys_by_name and not ctx.settings.grace  # guard: purged-first-by-consent
+    return ctx.mode == ctx.spec.declared_mode == "create" and not is_purged_first
+
+
+def judge_first(ctx: VolumeContext, live: Live, found: consent.Conflict) -> Proposal | None:
+    """New constraints move nothing if its node meets them."""
+    have = live.volume
+    if consent.discards(ctx, found) or objection(ctx, live) or ctx.entry is None:
+        return None
+    if fit.must_leave(ctx, have) is not None or refusal(ctx):
+        return None
+    is_unedited = not ctx.spec.member_of and ctx.entry.applied.constraints == ctx.want.constraints
+    return None if is_unedited or ctx.inputs.stale_checkout else fit.judge(ctx, have, found.changes)
+
+
+def begin(ctx: VolumeContext, live: Live, found: consent.Conflict, source: Source) -> Proposal:
+    have, now, discard = live.volume, ctx.inputs.now, isinstance(source, Empty)
+    edit = edits.Replace(source, changes=found.changes)
+    advice = reasons.host.PURGE_FIRST if discard else reasons.token_offer(ctx.spec, found.token)
+    target = refusal(ctx, advice) or destination.choose(ctx, have, discard=discard)
+    if isinstance(target, Reason):
+        return ctx.propose(edit, target).blocked_by(ctx.in_use(ctx.claims(live)))
+    intent = replace(
+        ctx.intent("recreate", have, masked(ctx.want), source),
+        retired_id=names.retired(have),
+        discard=discard,
+        build=Build(names.staging(ctx.key, have.id, now), now, live.index),
+    )
+    entry = ctx.declared(ctx.entry or ctx.synced(live).sent(have))
+    record = Record(ctx.key, entry.swap_begun(intent).placed_on(target.nodes[0]))
+    reason = reasons.host.swap(intent, _where(ctx, target.volume.constraints, target.nodes))
+    in_use = ctx.in_use(ctx.claims(live))  # guard: claimed-host-is-not-moved
+    unable = None if discard else no_job_can_run(ctx, have.node_id, target.nodes[0])
+    proposal = ctx.propose(replace(edit, nodes=target.nodes), reason, record)
+    proposal = proposal.blocked_by(unable, in_use)
+    return proposal if discard else copy_job.vetted(ctx, have, proposal)
+
+
+def refusal(ctx: VolumeContext, offer: str = "") -> Reason | None:
+    """Why this very file is not tried again yet, if so."""
+    last, had = ctx.entry and ctx.entry.refusal, refusals.remembered(ctx)
+    if had is None:
+        is_nowhere = last and last.request == destination.question(ctx)
+        return reasons.host.fits_nowhere(ctx.want) if is_nowhere else None
+    if had.obstacle in ("not_copied", "not_new"):
+        return reasons.host.not_built(had, offer)
+    return reasons.refused_before(had, offer)
+
+
+def no_job_can_run(ctx: VolumeContext, *node_ids: str) -> Reason | None:
+    nodes = (ctx.inputs.cluster.nodes.get(each) for each in node_ids)
+    return next((reasons.host.takes_no_job(n) for n in nodes if n and not n.eligible), None)
+
+
+def _where(ctx: VolumeContext, constraints: object, nodes: tuple[str, ...]) -> str:
+    return "" if constraints and len(nodes) > 1 else ctx.inputs.node_name(nodes[0])

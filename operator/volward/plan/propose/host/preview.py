@@ -1,0 +1,43 @@
+"""What follows once a host volume is back. A plan holds only next steps, but tells of it."""
+
+from msgspec.structs import replace
+
+from volward.model.entry import Entry, InService
+from volward.model.sources import Empty, Existing, FilesOf, InPlace, Source
+from volward.model.volume import Volume
+from volward.plan import edits, fields, reasons
+from volward.plan.backends.host import fit
+from volward.plan.context import VolumeContext
+from volward.plan.proposal import Proposal
+from volward.plan.rules import consent, sizes
+
+
+def with_sequel(ctx: VolumeContext, past: InService, proposal: Proposal) -> Proposal:
+    """Adds the recreate and the growth that the file will ask of this entry's volume."""
+    have, later = as_declared(past), replace(ctx, entry=past, mode=past.mode)
+    want, notes, then = fields.ignoring(ctx.want, have, ctx.settings.ignore), [], None
+    changes = fit.changes(later, have)
+    is_too_large = past.mode == "create" and sizes.host(want, have, past.applied).too_large
+    if conflict := consent.conflict(later, have, changes, is_too_large):
+        then = edits.Replace(_source(later, conflict))
+        changes, notes = list(conflict.changes), [reasons.then_recreated(then.source)]
+    if want.capacity_min > max(have.capacity, have.capacity_min):
+        notes.append(f"then {reasons.grows(have, want.capacity_min).text}")
+        changes += fields.size_changes(have.sizes, want.sizes)
+    return ctx.followed_by(proposal, then, changes).noting(*notes)
+
+
+def _source(ctx: VolumeContext, conflict: consent.Conflict) -> Source | None:
+    if ctx.settings.recreate == "never":
+        return None
+    if ctx.mode == "register" and ctx.want.host_path:
+        return Existing()
+    if ctx.settings.copy == "in-place" and [c.field for c in conflict.changes] == ["plugin_id"]:
+        return InPlace()
+    return Empty() if consent.discards(ctx, conflict) else FilesOf()
+
+
+def as_declared(entry: Entry) -> Volume:
+    """The entry's volume, with the constraints that its file had last."""
+    assert entry.disk
+    return replace(entry.disk, constraints=entry.applied.constraints)

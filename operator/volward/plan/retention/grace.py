@@ -1,0 +1,87 @@
+"""How long a retired disk is kept: its grace runs, stands still, or has ended."""
+
+from msgspec import Struct
+
+from volward.model.entry import Retired
+from volward.model.ops import Record
+from volward.model.sources import Empty
+from volward.model.spec import Spec
+from volward.plan import edits, reasons
+from volward.plan.context import VolumeContext
+from volward.plan.edits import KEEP
+from volward.plan.inputs import PlanInputs
+from volward.plan.proposal import Proposal
+from volward.plan.rules import consent, timing
+
+
+class Grace(Struct, frozen=True):
+    ctx: VolumeContext  # of the retired disk
+    entry: Retired
+    spec: Spec | None  # of the volume that it belonged to
+    wanted_back: bool  # that file has no disk, or describes this one
+
+    @property
+    def is_due(self) -> bool:
+        """Whether it is to be deleted now."""
+        now, retirement = self.ctx.inputs.now, self.entry.retirement
+        if retirement.doomed:
+            in_grace = retirement.expires and now < retirement.expires  # guard: longer-grace
+            return not (self.ctx.live and (in_grace or self._keeps))
+        if retirement.expires is None or retirement.held_since is not None or self._keeps:
+            return False
+        in_grace = now < retirement.expires  # guard: grace
+        return not in_grace
+
+    def kept(self) -> Proposal | None:
+        """For one that is not due. None if its entry stays as it is."""
+        ctx, entry, retirement = self.ctx, self.entry, self.entry.retirement
+        if retirement.doomed:
+            return spare(ctx.inputs, entry)
+        if retirement.expires is not None and self.wanted_back:
+            entry = entry.grace_held(ctx.inputs.now)
+        elif retirement.expires is not None and retirement.held_since and not self._keeps:
+            entry = entry.grace_resumed(ctx.inputs.now)
+        changed = ctx.record(entry)
+        return ctx.in_sync(*changed) if changed else None
+
+    @property
+    def _keeps(self) -> bool:
+        """Whether this pass cannot tell that the disk is still unwanted."""
+        inputs, entry, spec = self.ctx.inputs, self.entry, self.spec
+        former, desired = entry.former_key, inputs.desired
+        if inputs.stale_checkout or (inputs.other_source and not spec) or inputs.heir(entry):
+            return True
+        if self._consent_is_withdrawn or former in inputs.renamed:
+            return True
+        if spec:
+            return spec.settings.paused or self.wanted_back
+        unsure = desired.has_errors or not desired.specs or former in desired.held
+        return unsure or entry.path in desired.unread
+
+    @property
+    def _consent_is_withdrawn(self) -> bool:
+        """The grace of a discarded disk goes on only once a file consents again."""
+        if self.entry.retirement.cause == "delete":
+            return self.entry.on_remove == "retain"
+        consents = self.spec is not None and consent.allows_a_discard(self.spec.settings)
+        return self.entry.retirement.held_since is not None and not consents
+
+
+def spare(inputs: PlanInputs, entry: Retired) -> Proposal:
+    """A disk whose delete was sent is wanted again. It is kept once that can no longer land."""
+    ctx, held = VolumeContext.without_file(inputs, entry), entry.grace_held(inputs.now)
+    until = timing.delete_lands_by(inputs, held)
+    if inputs.now < until:  # guard: unanswered-delete-is-waited-out
+        reason = reasons.csi.delete_unanswered(entry.key, until)
+        return ctx.propose(KEEP, reason, *ctx.record(held))
+    return ctx.in_sync(Record(entry.key, entry.spared()))
+
+
+def noted(proposal: Proposal) -> Proposal:
+    """Says so where the disk that an edit retires has no grace, and is deleted by the same pass."""
+    if proposal.spec is None or proposal.spec.settings.grace:
+        return proposal
+    edit = proposal.edit.then or proposal.edit
+    is_discard = isinstance(edit, edits.Replace) and isinstance(edit.source, Empty)
+    is_given_up = is_discard or (isinstance(edit, edits.Remove) and edit.how == "delete")
+    return proposal.noting(reasons.NO_GRACE if is_given_up else "")

@@ -1,0 +1,97 @@
+"""A host volume that was set aside: kept, or deleted after its grace."""
+
+from msgspec.structs import replace
+
+from volward.model.decision import Reason
+from volward.model.entry import (
+    Retired,
+)
+from volward.model.errors import Fault
+from volward.model.live import Unknown
+from volward.model.ops import Delete, Deregister, Op, Record, Rename
+from volward.model.volume import Volume
+from volward.plan import edits, gate, reasons
+from volward.plan.backends.host import identity, names
+from volward.plan.context import VolumeContext
+from volward.plan.inputs import PlanInputs
+from volward.plan.proposal import Proposal
+from volward.plan.retention import grace
+
+
+def decide(inputs: PlanInputs, entry: Retired) -> Proposal | None:
+    """None for a volume that simply stays where it is."""
+    ctx = context(inputs, entry)
+    if ctx is None or identity.in_swap(inputs, entry):
+        return None
+    spec = identity.declaring(inputs, entry)
+    wanted_back = spec is not None and identity.wants_back(inputs, spec, entry)
+    retired = grace.Grace(ctx, entry, spec, wanted_back)
+    if retired.is_due:
+        return purge(inputs, entry, "grace_ended") if ctx.live or entry.is_doomed else None
+    return retired.kept() or _hidden_again(ctx, entry)
+
+
+def context(inputs: PlanInputs, entry: Retired) -> VolumeContext | None:
+    """None if it could not be read."""
+    live = names.find(inputs, entry.key, entry.disk.id, entry.former_key.id)
+    if isinstance(live, Unknown):
+        return None
+    return VolumeContext.without_file(inputs, entry, live)
+
+
+def _hidden_again(ctx: VolumeContext, entry: Retired) -> Proposal | None:
+    """A purge that was cut off, and is no longer due, has left it under its old name."""
+    have = ctx.live.volume if ctx.live else None
+    if have is None or have.name == entry.key.id or not ctx.inputs.is_up(have.node_id):
+        return None
+    return ctx.in_sync(names.out_of_reach(have, entry.key.id))
+
+
+def purge(inputs: PlanInputs, entry: Retired, consent: gate.Consent = "purge_command") -> Proposal:
+    """Deletes a retired volume, if it is still as the ledger set it aside."""
+    ctx, disk = context(inputs, entry), entry.disk
+    if ctx is None:
+        return VolumeContext.without_file(inputs, entry).propose(edits.Purge(), reasons.csi.HIDDEN)
+    if parent := identity.in_swap(inputs, entry):
+        return ctx.propose(edits.Purge(), reasons.csi.still_needed(parent.key))
+    if ctx.live is None:
+        gone = reasons.csi.DELETED if entry.is_doomed else reasons.host.forgotten(disk)
+        return ctx.propose(edits.Purge(only_forgets=True), gone, Record(entry.key, None))
+    have = ctx.live.volume
+    if have.capabilities or not entry.holds(have):  # guard: purge-only-what-was-set-aside
+        return ctx.propose(edits.Purge(), reasons.host.changed_by_hand(entry.key))
+    verdict = gate.authorize(inputs, ctx.live, consent, entry)
+    if isinstance(verdict, Reason) and verdict.state == "blocked" and have.plugin_id:
+        return ctx.propose(edits.Purge(), verdict)
+    proposal = _delete(ctx, entry, have, verdict)
+    return replace(proposal, edit=edits.Purge(only_forgets=not have.plugin_id))
+
+
+def _delete(ctx: VolumeContext, entry: Retired, have: Volume, verdict: Delete | Reason) -> Proposal:
+    """A volume with no plugin is only deregistered, so of the gate's objections only use counts."""
+    reason = reasons.csi.purged(entry.former_key)
+    if not ctx.inputs.is_up(have.node_id):
+        node = ctx.inputs.cluster.nodes.get(have.node_id)
+        advice = reasons.host.purge_stranded_advice(have, entry.key)
+        return ctx.propose(edits.Purge(), reasons.host.stranded(have, node, advice))
+    if isinstance(verdict, Reason) and verdict.claims:
+        return ctx.propose(edits.Purge(), verdict)
+    if back := _old_name(ctx, entry, have):
+        return ctx.propose(edits.Purge(), reason, back)
+    take_away: Op = Deregister(have, "listed")
+    if have.plugin_id:
+        assert isinstance(verdict, Delete)
+        take_away = verdict
+    ops = *ctx.record(entry.doomed()), take_away, Record(entry.key, None)
+    proposal = ctx.propose(edits.Purge(), reason, *ops)
+    return proposal if entry.is_doomed else replace(proposal, undo=(Record(entry.key, entry),))
+
+
+def _old_name(ctx: VolumeContext, entry: Retired, have: Volume) -> Rename | None:
+    """Deleted under that name, it is the one that its plugin knows, and its node frees the name."""
+    name, node = entry.former_key.id, ctx.inputs.cluster.nodes[have.node_id]
+    has_passed_on = node.volumes.get(name, have.id) != have.id
+    if have.name == name or has_passed_on or ctx.inputs.is_name_taken(have, name):
+        return None
+    back = names.out_of_reach(have, name)
+    return None if ctx.failure(back, Fault.STALE, Fault.GONE) else back

@@ -1,0 +1,515 @@
+"""The volumes of a job change together or not at all: short stories on the model cluster."""
+
+import dataclasses
+import math
+from itertools import count
+
+import pytest
+
+from support.model import SNAPSHOTTING, Model, mount, spec
+from volward.model.freeze import Freeze
+from volward.model.schedule import Schedule, Window
+from volward.model.spec import Origin, PerAlloc
+from volward.model.usage import Group, Job
+from volward.plan.inputs import Policy
+from volward.plan.reasons import NO_GRACE
+
+DAY = 24 * 3600.0
+CLOSED = Window(Schedule("0 2 * * *"), 3600.0)  # the model's clock begins at 00:16
+FREEZE = Freeze("ops", "", 0.0)
+TOGETHER = "waiting", "together"
+PAIRS = [("csi", "csi"), ("host", "host"), ("csi", "host")]
+each_pair = pytest.mark.parametrize("kinds", PAIRS, ids="+".join)
+each_type = pytest.mark.parametrize("kind", ["csi", "host"])
+
+
+class Database(Model):
+    """The job `app` on `db` and `wal`, which hold "friday". CSI snapshots have "monday"."""
+
+    def __init__(self, kinds=("csi", "csi"), members=0):
+        super().__init__(nodes=3)
+        self.plugin = SNAPSHOTTING
+        self.policy = Policy(prune=True, copy_image="volward")
+        self.kinds, self.members = dict(zip(("db", "wal"), kinds, strict=True)), members
+        self.starts = []  # the disks of each allocation, in the order in which they started
+        self.edit("db", "wal", version=0)
+        self.settle(spec("other"))
+        mounts = [mount(name, kind, bool(members)) for name, kind in self.kinds.items()]
+        self.app = self.run(volumes=mounts, count=members or 1)
+        self.write("monday")
+        csi = (name for name, kind in self.kinds.items() if kind == "csi")
+        self.monday = {name: tuple(map(self.take, self.names(name))) for name in csi}
+        self.settle()
+        self.write("friday")
+        self.old = set(self.disks.values())
+
+    def start_allocation(self, app, index, placed):
+        self.starts.append(tuple(placed.disks.values()))
+        super().start_allocation(app, index, placed)
+
+    def names(self, *stems):
+        indexes = [f"[{index}]" for index in range(self.members)] or [""]
+        return [stem + index for stem in stems or self.kinds for index in indexes]
+
+    def edit(self, *names, version=1, node="n0", fields=None, **settings):
+        """Any other `version` or `node` needs another disk."""
+        for name in names:
+            kind, is_set = self.kinds[name.partition("[")[0]], self.members and "[" not in name
+            own = {"restart_jobs": ("app",), "on_remove": "delete"} | settings
+            own |= {"per_alloc": PerAlloc(self.members)} if is_set else {}
+            host = {"plugin_id": "pq"[version], "node_id": "" if self.members else node}
+            given = host if kind == "host" else {"parameters": {"v": str(version)}}
+            self.declare(spec(name, kind, own, **given | (fields or {})))
+
+    def go_back(self, *names):
+        for name in names:
+            self.edit(name, version=0, restore_from=self.monday[name])
+
+    def mistype(self, name):
+        *others, last = self.monday[name]
+        self.edit(name, version=0, restore_from=(*others, last[:-1]))
+
+    def told(self, name, *keys):
+        row = self.diff()[name]
+        return tuple(row[key] for key in keys or ("state", "cause"))
+
+    @property
+    def replaced(self):
+        return [name for name in self.names() if self.disk(name) not in self.old]
+
+    @property
+    def contents(self):
+        return {self.disk(name).data for name in self.names()}
+
+    def expect_no_mix(self):
+        ages = [{"old" if disk in self.old else "new" for disk in each} for each in self.starts]
+        assert {"old", "new"} not in ages, "an allocation has started on a mix"
+
+    def expect_untouched(self):
+        assert (self.replaced, self.contents) == ([], {"friday"})
+        assert (self.app.stops, self.app.is_up) == (0, True)
+
+    def expect_rolled_back(self):
+        assert (self.replaced, self.contents, self.app.is_up) == ([], {"friday"}, True)
+        self.expect_no_mix()
+
+    def expect_done(self, content="friday"):
+        assert (self.replaced, self.contents, self.app.is_up) == (self.names(), {content}, True)
+        self.expect_no_mix()
+
+
+# Which edits are one change
+
+HOLDS = {
+    "a mistyped snapshot": (lambda m: m.mistype("wal"), ("blocked", "no_source")),
+    "no consent": (lambda m: m.edit("wal", recreate="never"), ("blocked", "no_consent")),
+    "a closed window": (lambda m: m.edit("wal", window=CLOSED), ("waiting", "window")),
+    "no leave to stop the job": (lambda m: m.edit("wal", restart_jobs=()), ("waiting", "in_use")),
+    "another job": (lambda m: (m.edit("wal"), m.run("reader", ["wal"])), ("waiting", "in_use")),
+}
+
+
+@pytest.mark.parametrize(("hold", "told"), HOLDS.values(), ids=HOLDS)
+def test_what_holds_one_edit_holds_the_whole_change_and_no_job_is_stopped(hold, told):
+    model = Database()
+    model.go_back("db")
+    hold(model)
+    assert (model.told("db"), model.told("wal")) == (TOGETHER, told)
+    assert model.told("db", "action", "data") == ("recreate", "retired")
+
+    model.apply()
+
+    model.expect_untouched()
+    assert (model.told("db"), model.told("wal")) == (TOGETHER, told)
+
+
+def test_a_mended_name_lets_both_volumes_go_back_in_one_stop():
+    model = Database()
+    model.go_back("db")
+    model.mistype("wal")
+    model.apply()
+    model.go_back("wal")
+    assert [model.told(name, "stops") for name in model.names()] == [(["app"],)] * 2
+
+    model.settle()
+
+    model.expect_done("monday")
+    assert model.app.stops == 1
+
+
+@each_pair
+def test_a_job_that_a_person_has_stopped_still_binds_its_volumes(kinds):
+    model = Database(kinds)
+    model.stop()
+    model.edit("db")
+    model.edit("wal", recreate="never")
+    model.apply()
+    assert (model.told("db"), model.replaced) == (TOGETHER, [])
+
+
+def test_volumes_of_two_task_groups_are_two_changes():
+    model = Database()
+    model.stop()
+    model.collect()
+    groups = tuple(Group(name, 1, (mount(name),)) for name in ("db", "wal"))
+    model.jobs.append(Job("default", "app", groups, active=False))
+    model.go_back("db")
+    model.mistype("wal")
+    model.apply()
+    assert model.replaced == ["db"]
+
+
+def test_a_held_change_holds_neither_another_volume_nor_a_growth():
+    model = Database()
+    model.mistype("wal")
+    model.edit("db", version=0, fields={"capacity_min": 5})
+    model.declare(spec("other", parameters={"v": "1"}))
+    model.apply()
+    model.expect_untouched()
+    assert (model.disk("db").size, model.disk("other") in model.old) == (5, False)
+
+
+def test_a_restore_of_one_volume_alone_leaves_the_other_as_it_is():
+    model = Database()
+    model.go_back("db")
+    model.settle()
+    assert (model.replaced, model.disk("db").data, model.app.is_up) == (["db"], "monday", True)
+
+
+def test_a_recreate_of_sets_is_one_change_for_each_index():
+    model = Database(members=2)
+    model.stop()
+    model.edit("db", "wal")
+    model.edit("wal[1]", recreate="never", fields={"disk_name": "wal-1"})
+    model.apply()
+    assert (model.replaced, model.told("db[1]")) == (["db[0]", "wal[0]"], TOGETHER)
+
+
+def test_a_restore_of_sets_takes_all_indexes_together():
+    model = Database(members=2)
+    model.stop()
+    model.go_back("db")
+    model.edit("wal[1]", recreate="never", fields={"disk_name": "wal-1"})
+    model.apply()
+    assert (model.replaced, model.told("db[0]"), model.told("db[1]")) == ([], TOGETHER, TOGETHER)
+
+
+# All new disks first, then one commit
+
+
+@pytest.mark.parametrize("room", [1, 2, 3])
+def test_a_pool_that_fills_restores_no_member_and_the_change_heals_by_itself(room):
+    model = Database(members=2)
+    model.go_back("db", "wal")
+    model.room = room
+    model.apply()
+    model.expect_untouched()
+
+    model.room, model.now = math.inf, model.now + DAY
+    model.settle()
+    model.expect_done("monday")
+
+
+@each_pair
+@pytest.mark.parametrize("trouble", ["pool", "copy"])
+def test_a_failure_of_one_new_disk_rolls_the_whole_change_back(kinds, trouble):
+    model = Database(kinds)
+    model.edit("db", "wal", copy="job")
+    if trouble == "pool":
+        model.room = 1
+    else:
+        model.failing_copies = {"wal"}
+    model.apply()
+    model.expect_rolled_back()
+
+    model.room, model.failing_copies, model.now = math.inf, set(), model.now + DAY + 1
+    model.settle()
+    model.expect_done()
+    assert len(model.disks) == len(model.old) + 2
+
+
+CHANGES = {
+    "restore": (PAIRS[0], 0, lambda m: m.go_back("db", "wal"), "monday"),
+    "restore of sets": (PAIRS[0], 2, lambda m: m.go_back("db", "wal"), "monday"),
+    "clone": (PAIRS[0], 0, lambda m: m.edit("db", "wal"), "friday"),
+    "move": (PAIRS[1], 0, lambda m: m.edit("db", "wal", version=0, node="n1"), "friday"),
+    "clone and copy": (PAIRS[2], 0, lambda m: m.edit("db", "wal"), "friday"),
+    "discard": (PAIRS[2], 0, lambda m: m.edit("db", "wal", recreate="discard"), None),
+}
+each_change = pytest.mark.parametrize("change", CHANGES)
+
+
+def killed_at_each_write(change, stopped_by_hand=False):
+    """Yields a model for each write, whose pass was killed there."""
+    kinds, members, edit, _ = CHANGES[change]
+    for writes in count():
+        model = Database(kinds, members)
+        if stopped_by_hand:
+            model.stop()
+        edit(model)
+        if model.apply(crash_after=writes):
+            assert writes > 10
+            return
+        yield model
+
+
+@each_change
+def test_after_a_kill_at_any_write_the_next_pass_ends_the_change(change):
+    for model in killed_at_each_write(change):
+        model.settle()
+        model.expect_done(CHANGES[change][-1])
+        assert (model.app.stops, len(model.disks)) == (1, len(model.old) + len(model.names()))
+
+
+@each_change
+def test_a_job_that_a_person_deploys_after_any_write_gets_no_mix(change):
+    for model in killed_at_each_write(change):
+        model.deploy()
+        model.apply()
+        model.expect_no_mix()
+        assert model.app.is_up
+
+
+@each_change
+@pytest.mark.parametrize("stopped_by_hand", [False, True])
+def test_a_freeze_after_any_write_leaves_all_disks_old_or_all_new(change, stopped_by_hand):
+    ends = []
+    for model in killed_at_each_write(change, stopped_by_hand):
+        model.freeze = FREEZE
+        model.apply()
+        if stopped_by_hand:
+            model.deploy()
+        ends.append(bool(model.replaced))
+        model.expect_done(CHANGES[change][-1]) if model.replaced else model.expect_rolled_back()
+    assert ends == sorted(ends), "there is no single write from which on the change goes forward"
+    assert (ends[0], ends[-1]) == (False, True)
+
+
+@pytest.mark.parametrize("change", ["restore", "restore of sets"])
+def test_a_revert_after_any_write_leaves_all_disks_old_or_all_new(change):
+    ends = []
+    for model in killed_at_each_write(change):
+        model.edit("db", "wal", version=0)
+        model.settle()
+        ends.append(bool(model.replaced))
+        model.expect_done("monday") if model.replaced else model.expect_rolled_back()
+        assert len(model.disks) == len(model.old) + len(model.replaced)
+    assert ends == sorted(ends), "there is no single write from which on the change goes forward"
+    assert (ends[0], ends[-1]) == (False, True)
+
+
+def test_a_new_disk_that_a_job_has_written_to_outlives_a_revert_and_the_loss_of_its_id():
+    for model in killed_at_each_write("clone"):
+        if (disk := model.disk("db")) and disk not in model.old:
+            model.stop()
+            disk.data = "saturday"
+            model.deregister("db")
+            model.edit("db", "wal", version=0)
+            model.apply()
+            assert disk in model.disks.values()
+
+
+def test_a_host_volume_whose_copy_was_given_up_can_move_again():
+    model = Database(PAIRS[1])
+    model.stop()
+    model.edit("db", "wal")
+    model.copies_end = "running"
+    model.apply()
+    model.edit("db", "wal", version=0)
+    model.settle()
+    model.finish_copies()
+
+    model.edit("db", "wal")
+    model.settle()
+
+    model.deploy()
+    model.expect_done()
+
+
+# A job is stopped only if it could start afterwards
+
+
+def test_a_snapshot_that_the_plugin_has_lost_is_missed_before_the_stop():
+    model = Database()
+    del model.store.named[model.monday["wal"][0]]
+    model.go_back("db", "wal")
+    model.apply()
+    model.expect_untouched()
+    assert (model.told("db"), model.told("wal", "state")) == (TOGETHER, ("blocked",))
+
+
+def test_a_copy_that_has_no_image_stops_no_job_for_the_clone_beside_it():
+    model = Database(PAIRS[2])
+    model.policy = dataclasses.replace(model.policy, copy_image="")
+    model.edit("db", "wal")
+    model.apply()
+    model.expect_untouched()
+    assert (model.told("db"), model.told("wal", "state")) == (TOGETHER, ("blocked",))
+
+
+@pytest.mark.parametrize("wal_node", ["n0", "n2"])
+@pytest.mark.parametrize("recreate", ["safe", "discard"])
+def test_no_job_is_stopped_to_put_its_host_volumes_on_two_nodes(wal_node, recreate):
+    model = Database(PAIRS[1])
+    model.edit("db", version=0, node="n1", recreate=recreate)
+    model.edit("wal", version=0, node=wal_node, recreate=recreate)
+    assert model.told("db", "state")[0] in ("blocked", "waiting")
+    model.apply()
+    model.expect_untouched()
+
+    model.edit("wal", version=0, node="n1", recreate=recreate)
+    model.settle()
+    assert (model.mounted["app"][0], model.app.stops) == ("n1", 1)
+
+
+@pytest.mark.parametrize("failing", ["db", "wal"])
+@pytest.mark.parametrize("stopped_by_hand", [False, True])
+def test_a_copy_that_fails_leaves_both_host_volumes_on_their_node(failing, stopped_by_hand):
+    model = Database(PAIRS[1])
+    if stopped_by_hand:
+        model.stop()
+    model.edit("db", "wal", version=0, node="n1")
+    model.failing_copies = {failing}
+    model.apply()
+    assert [model.live(name).node_id for name in model.names()] == ["n0", "n0"]
+    assert model.app.is_up != stopped_by_hand
+
+
+# Only the ledger's own files, at their newest commit
+
+UPDATES = {"csi": {"mount_flags": ("noatime",)}, "host": {"parameters": {"mode": "0700"}}}
+
+
+@each_type
+def test_an_old_checkout_stops_no_job(kind):
+    model = Database((kind, kind))
+    model.edit("db", version=0, fields=UPDATES[kind])
+    allowed = model.commit()
+    assert model.told("db", "action", "stops") == ("update", ["app"])
+    model.edit("db", version=0, fields=UPDATES[kind], restart_jobs=())
+    model.commit()
+    model.apply()
+
+    with model.checkout(allowed):
+        model.apply()
+        model.expect_untouched()
+        assert model.told("db", "state")[0] in ("blocked", "waiting")
+
+
+@each_type
+def test_the_files_of_another_repository_stop_no_job(kind):
+    model = Database((kind, kind))
+    model.edit("db", version=0, fields=UPDATES[kind])
+    model.origin = Origin("https://example.invalid/fork.git", (".",))
+    model.apply()
+    model.expect_untouched()
+
+
+def from_an_old_checkout(model, first):
+    with model.checkout(first):
+        model.apply()
+
+
+def of_another_file(model, _first):
+    with model.only("other.hcl"):
+        model.apply()
+
+
+def with_the_files_excluded(model, _first):
+    model.excluded = {"db.hcl", "wal.hcl"}
+    model.apply()
+    model.excluded = set()
+
+
+@each_type
+@pytest.mark.parametrize(
+    ("apply", "stops"),
+    [
+        (from_an_old_checkout, 0),
+        (from_an_old_checkout, 1),
+        (of_another_file, 0),
+        (of_another_file, 1),
+        (with_the_files_excluded, 0),
+    ],
+)
+def test_a_run_that_lacks_the_newest_files_leaves_a_running_copy_alone(kind, apply, stops):
+    model = Database((kind, kind))
+    if not stops:
+        model.stop()
+    first = model.commit()
+    model.edit("db", "wal", copy="job")
+    model.commit()
+    model.copies_end = "running"
+    model.apply()
+    under_way = dict(model.runs), set(model.disks.values())
+    assert model.runs
+
+    apply(model, first)
+
+    assert (model.runs, set(model.disks.values())) == under_way
+    assert not model.app.is_up
+    model.finish_copies()
+    model.settle()
+    assert (model.replaced, model.contents) == (model.names(), {"friday"})
+    assert (model.app.stops, model.app.is_up) == (stops, bool(stops))
+
+
+# The plan tells the whole truth
+
+
+def removed(kind):
+    model = Database((kind, kind))
+    model.stop()
+    model.collect()
+    model.remove("db")
+    model.apply()
+    assert model.live("db") is None
+    return model
+
+
+@each_type
+@pytest.mark.parametrize(
+    ("recreate", "data", "content"), [("discard", "retired", None), ("safe", "copied", "friday")]
+)
+def test_the_plan_for_a_volume_that_is_declared_again_names_its_edit(kind, recreate, data, content):
+    model = removed(kind)
+    model.edit("db", version=int(kind == "csi"), node="n1", recreate=recreate)
+    told = model.told("db", "data")
+
+    model.settle()
+
+    assert (model.replaced, model.disk("db").data) == (["db"], content)
+    assert told == (data,)
+
+
+@each_type
+def test_a_volume_that_is_declared_again_as_it_was_keeps_its_data(kind):
+    model = removed(kind)
+    model.edit("db", version=0)
+    assert model.told("db", "action", "data") == ("restore", "kept")
+    model.settle()
+    assert (model.replaced, model.contents) == ([], {"friday"})
+
+
+@each_type
+def test_the_plan_for_a_discard_without_a_grace_says_that_the_disk_is_deleted(kind):
+    model = Database((kind, kind))
+    old = model.disk("db")
+    for snapshot in model.monday.get("db", ()):  # which would keep the disk beyond its grace
+        model.delete(snapshot)
+    model.edit("db", recreate="discard", grace=0.0)
+    data, notes = model.told("db", "data", "notes")
+    model.settle()
+    assert (old in model.disks.values(), data, NO_GRACE in notes) == (False, "retired", True)
+
+
+@each_type
+def test_the_plan_for_an_edit_during_a_copy_names_the_new_edit(kind):
+    model = Database((kind, kind))
+    model.edit("db", copy="job")
+    model.copies_end = "running"
+    model.apply()
+    model.edit("db", recreate="discard", fields={"parameters": {"v": "2"}})
+    told = model.told("db", "data", "stops")
+    model.apply()
+    assert (model.disk("db").data, told) == (None, ("retired", ["app"]))

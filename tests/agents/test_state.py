@@ -7,8 +7,6 @@ from support import command
 from volward.cluster.client import Nomad
 from volward.cluster.variables import Variables
 from volward.model.intent import Intent
-from volward.model.ledger import Ledger
-from volward.state import export
 from volward.state.ledger import LedgerStore
 
 V1, V2 = {"v": "1"}, {"v": "2"}

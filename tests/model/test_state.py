@@ -6,7 +6,6 @@ from msgspec.structs import replace
 from support import command
 from support.exports import edited, model_export
 from support.model import Model, spec
-from volward.model.ledger import Ledger
 from volward.plan.propose.csi import reregister
 from volward.state import export
 

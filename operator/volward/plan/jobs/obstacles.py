@@ -19,7 +19,6 @@ from volward.model.volume import Key, Volume
 from volward.plan import reasons
 from volward.plan.inputs import PlanInputs
 from volward.plan.jobs import setbacks, stopped
-from volward.plan.jobs import setbacks
 from volward.plan.rules import scheduler
 
 

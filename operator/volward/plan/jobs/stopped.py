@@ -6,7 +6,7 @@ from collections import defaultdict
 from msgspec.structs import replace
 
 from volward.model.copy_job import JobKey
-from volward.model.ledger import Entry
+from volward.model.entry import Entry
 from volward.model.live import Unknown
 from volward.model.restart import JobState, Stop, shared_key
 from volward.model.usage import LetGo

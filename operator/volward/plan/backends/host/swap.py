@@ -67,12 +67,14 @@ class HostSwap(Swap):
             return (old is None and not (intent.retypes and new)) or self._has_a_twin
         if old is None:
             return not self.is_committed
-        if not self._has_name(old):  # guard: job-gets-its-host-volume-back
-            return not self.is_committed and self._was_claimed(old)
+        if not self._has_name(old):
+            was_claimed = self._was_claimed(old)  # guard: job-gets-its-host-volume-back
+            return was_claimed and not self.is_committed
         if self._has_name(new):
             return True  # a rollback has come that far
-        if (intent.copies or not intent.build) and copy_job.users(self.ctx, old):
-            return True  # guard: job-comes-before-a-move
+        must_be_free = intent.copies or not intent.build
+        if must_be_free and copy_job.users(self.ctx, old):  # guard: job-comes-before-a-move
+            return True
         return new is not None and self._leaves_one_behind(old, new)
 
     def _was_claimed(self, old: Live) -> bool:

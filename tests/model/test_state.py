@@ -77,6 +77,10 @@ def test_a_lost_given_up_or_deleted_disk_is_not_registered_again(kind):
     (retired,) = model.retired("db")
     if kind == "doomed":
         model.entries[retired.key] = retired.doomed()
+    elif kind == "attempt":
+        volume = model.entries[retired.former_key]
+        disk = replace(retired.disk, id=retired.key.id)
+        model.entries[retired.key] = volume.attempt_given_up(disk, model.now)
     else:
         cause = replace(retired.retirement, cause=kind)
         model.entries[retired.key] = replace(retired, retirement=cause)

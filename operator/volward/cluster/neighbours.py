@@ -4,7 +4,7 @@ import json
 from collections.abc import Iterator
 
 from volward.cluster import nodes, volumes
-from volward.cluster.client import Nomad, in_parallel
+from volward.cluster.client import Nomad, in_parallel, is_addressable
 from volward.cluster.errors import NomadError
 from volward.cluster.wire import Stub
 from volward.model.errors import Fault
@@ -44,6 +44,8 @@ def _whole(nomad: Nomad, stub: Stub, disk: Volume, known: ClusterState) -> Volum
     for live in earlier if isinstance(earlier, tuple) else ():
         if (live.volume.id, live.index) == (stub.id, stub.modify_index):
             return live.volume
+    if not is_addressable(stub.id):
+        return listed  # a stranger's odd ID must not hold up every delete
     try:
         read = volumes.read(nomad, disk.type, stub.namespace, stub.id)
     except NomadError as error:

@@ -177,8 +177,8 @@ def _why_leave_alone(
 ) -> str:
     """Only the ledger's own files, at their newest commit, may roll a change back."""
     inputs = ctx.inputs
-    if intent.action == "restore":
-        return ""  # a person's own command, which no file asks for
+    if intent.action == "restore" or inputs.ledger.pin is None:
+        return ""  # a person's own command needs no file, and with no pin no files are the newest
     if ctx.key not in inputs.specs:
         excluded = "its file is excluded" if removal.is_excluded(inputs, entry) else ""
         return "" if is_asked_for else inputs.other_source or inputs.stale_checkout or excluded

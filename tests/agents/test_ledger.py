@@ -42,16 +42,9 @@ def test_entries_that_outgrow_their_shard_move_and_never_come_back_stale(site):
     assert store(site).load().entries == {}
 
 
-def test_a_definition_that_is_too_large_is_refused(site):
-    site.csi("large", parameters={"p": "x" * 13_000})
-    site.csi("small")
-    assert "the ledger takes 12,288" in site.apply().expect(2).words("large")
-    assert site.ids() == ["small"]
-
-
-def test_the_largest_volume_that_is_allowed_can_be_recreated(site):
+def test_a_volume_whose_definition_is_larger_than_a_variable_can_be_recreated(site):
     for letter in "xyz":
-        site.csi(parameters={"p": letter * 12_000})
+        site.csi(parameters={"p": letter * 70_000})
         site.apply().expect(0)
     assert len(site.retired()) == 2
 

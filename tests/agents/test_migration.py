@@ -55,7 +55,8 @@ def expect_kept(old_entries, entries):
             "intent" in old,
             "retirement" in old,
         )
-        assert values_in(old) <= values_in(as_json(entry))
+        # A lost disk is now told by the state, and named by `disk`.
+        assert values_in(old | {"lost": ""}) <= values_in(as_json(entry))
 
 
 @pytest.mark.parametrize("file", LEDGERS, ids=lambda file: file.stem)

@@ -2,14 +2,11 @@
 
 from collections.abc import Iterator, Mapping
 
-import msgspec
 from msgspec.structs import replace
 
 from volward.model.decision import UNCHECKED
 from volward.model.entry import Entry, InService
-from volward.model.ledger import MAX_VOLUME_BYTES
 from volward.model.live import Unknown
-from volward.model.secrets import masked
 from volward.model.spec import Spec
 from volward.model.volume import Key
 from volward.plan import edits, reasons
@@ -94,10 +91,6 @@ def _obstacle(ctx: VolumeContext) -> Proposal | None:
         return ctx.propose(edits.Recover() if is_imported else edits.Create(), reason)
     if shared := other_environments.objection(inputs, ctx.spec):
         return ctx.propose(edits.Create(ctx.mode), shared)
-    if ctx.entry is None or ctx.entry.applied != ctx.want:
-        weight = len(msgspec.json.encode(masked(ctx.want)))
-        if weight > MAX_VOLUME_BYTES:
-            return ctx.propose(KEEP, reasons.too_large_for_ledger(weight))
     unresolved = inputs.secrets.unresolved(ctx.want) if ctx.seal is None else ""
     if unresolved and not inputs.policy.dry_run:
         return ctx.propose(KEEP, reasons.cannot_resolve(unresolved))

@@ -13,7 +13,6 @@ from volward.model.entry import Refusal
 from volward.model.errors import Fault
 from volward.model.freeze import Freeze
 from volward.model.history import Commit
-from volward.model.ledger import MAX_VOLUME_BYTES
 from volward.model.ops import Call, OpFailure
 from volward.model.schedule import Window
 from volward.model.sources import Empty, Source
@@ -90,11 +89,6 @@ def despite_unrecorded_edit(edit: Commit) -> str:
 
 def _commit(edit: Commit) -> str:
     return f"commit {edit.id[:12]}" + (f" ({edit.subject})" if edit.subject else "")
-
-
-def too_large_for_ledger(weight: int) -> Reason:
-    text = f"its definition has {weight:,} bytes, and the ledger takes {MAX_VOLUME_BYTES:,}"
-    return Reason("failed", "invalid", text)
 
 
 def cannot_resolve(references: str) -> Reason:

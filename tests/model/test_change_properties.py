@@ -1,6 +1,7 @@
 """Histories of a job with several volumes: it never runs on a mix, and each plan tells all.
 
-`Watched` checks both at every write. FAULTS=all draws twenty times as many histories.
+`Watched` checks both at every write. At the end, `volward history` must have each new disk once.
+FAULTS=all draws twenty times as many histories.
 """
 
 import math
@@ -13,7 +14,7 @@ from msgspec.structs import replace
 
 from support.model import SNAPSHOTTING, mount, spec
 from support.trial import EVERY_TRIAL
-from support.watched_changes import Watched
+from support.watched_history import WatchedWithHistory
 from volward.model.freeze import Freeze
 from volward.model.spec import PerAlloc
 from volward.plan.inputs import Policy
@@ -47,7 +48,7 @@ STEPS = st.tuples(
 
 class History:
     def __init__(self, kinds, members, restarts):
-        self.model = model = Watched()
+        self.model = model = WatchedWithHistory()
         model.plugin = SNAPSHOTTING
         model.policy = Policy(prune=True, copy_image="volward", max_destroy=20)
         self._kinds, self._members = dict(zip(NAMES, kinds, strict=False)), members
@@ -155,6 +156,7 @@ class History:
         self.apply()
         assert model.live("lone").parameters == {"v": "1"}
         assert self.app.current.is_stopped == self.is_stopped_by_hand
+        model.expect_each_disk_told_once()
 
 
 @pytest.mark.parametrize("layout", LAYOUTS)

@@ -61,6 +61,7 @@ class Begun(Struct, frozen=True, kw_only=True, omit_defaults=True):
     asked: str  # a digest of the file
     before: str  # a digest of the volume as it was
     path: str = ""  # of the file, if an edit of that is the cause
+    swap: str = ""  # the serial by which a change of several volumes names this one's swap
     has_failed: bool = False  # and the history says so
     job_has_failed: bool = False  # after its start, and the history says so
 

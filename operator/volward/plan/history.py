@@ -1,8 +1,8 @@
-"""What a plan adds to the history.
+"""The events that a plan begins and ends.
 
-An event is recorded as begun before its first step. It ends when a later plan no longer has that
-change, and counts as done if the volume is no longer as it was. So it is written once, by whichever
-process sees the end.
+An event is recorded as begun before its first step, and whichever process sees its end writes it.
+The ledger tells the end of a removal, and of an edit that brings another disk. An edit that keeps
+the disk leaves no sure trace there after a kill, so Nomad's record of the volume tells its end.
 """
 
 from collections.abc import Collection, Iterator, Mapping
@@ -12,10 +12,9 @@ from msgspec.structs import replace
 
 from volward.model.copy_job import JobKey
 from volward.model.decision import REMOVALS, Action, Change, Decision, Plan, State, follows
-from volward.model.entry import (
-    Entry,
-)
+from volward.model.entry import Entry, Managed
 from volward.model.history import Begun, Event, JobStop
+from volward.model.ops import Record
 from volward.model.secrets import masked
 from volward.model.volume import STAGING_PREFIX, Key, digest
 from volward.plan import reasons
@@ -23,6 +22,7 @@ from volward.plan.inputs import PlanInputs
 from volward.plan.jobs import stopped
 
 _MOST_CHANGES, _LONGEST_VALUE, _LONGEST_REASON = 10, 100, 500
+_BRING_A_DISK = ("create", "register", "recreate")
 
 
 class News(NamedTuple):
@@ -44,7 +44,8 @@ def advance(
         if record is None and decision and _begins(decision):
             record = _begun(inputs, decision, plan.revision, by)
         if record and decision:
-            record = replace(record, event=_refreshed(inputs, record.event, decision))
+            event = _refreshed(inputs, record.event, decision)
+            record = replace(record, event=event, swap=next(_swaps(decision), record.swap))
         if record != begun.get(key):
             news.begun[key] = record
     return news
@@ -95,8 +96,14 @@ def _edited_file(inputs: PlanInputs, decision: Decision, entry: Entry | None) ->
     return path
 
 
+def _swaps(decision: Decision) -> Iterator[str]:
+    """The serial of the swap that the decision's step writes to the ledger, if any."""
+    entries = (op.entry for op in decision.ops if isinstance(op, Record) and op.key == decision.key)
+    return (each.intent.serial for each in entries if each and each.intent)
+
+
 def _refreshed(inputs: PlanInputs, event: Event, decision: Decision) -> Event:
-    """With what has shown since it began: a job's stop, another means, a disk that is lost."""
+    """The event with what has shown since it began: a job's stop, another means, a lost disk."""
     stops, namespace = {each.job: each for each in event.stops}, decision.key.namespace
     for job in decision.stops:
         stop = inputs.stop_of(JobKey(namespace, job))
@@ -104,55 +111,70 @@ def _refreshed(inputs: PlanInputs, event: Event, decision: Decision) -> Event:
             stops[job] = JobStop(job, stop.since)
     event = replace(event, stops=tuple(stops.values()))
     is_moving = decision.state == "ready" or decision.settling
-    if decision.action != event.action or not is_moving:
+    if decision.action != event.action or decision.cause == "undone" or not is_moving:
         return event
-    is_better = not event.reason or decision.alarm or decision.means != event.means
+    # The plan of a restore or a growth also tells what a later recreate will do to the data.
+    is_own = event.action in (*_BRING_A_DISK, *REMOVALS) or decision.data == "erased"
+    is_better = not event.reason or decision.alarm or (is_own and decision.means != event.means)
     if decision.state == "ready" and is_better and decision.cause != "copying":
         event = replace(event, cause=decision.cause, reason=decision.reason[:_LONGEST_REASON])
-    is_less_known = decision.data == "kept" and not decision.underway
-    return event if is_less_known else replace(event, data=decision.data, means=decision.means)
+    is_known = is_own and (decision.data != "kept" or decision.underway)
+    return replace(event, data=decision.data, means=decision.means) if is_known else event
 
 
 def _followed(
     inputs: PlanInputs, record: Begun, decision: Decision | None
 ) -> tuple[Begun | None, list[Begun]]:
     """What is left of the record, and what it adds to the history."""
-    event = record.event
+    event, is_done = record.event, _is_done(inputs, record)
     is_down = any(_is_stopped(inputs, record.key, each) for each in event.stops)
     if decision and decision.cause == "job_failed":
-        if record.job_has_failed:
-            return record, []
-        told = _ended(inputs, record, decision, decision.state, decision.reason)
-        event = replace(event, serial=digest(event.serial, length=12))
-        return replace(record, event=event, job_has_failed=True), [told]
-    if decision and _goes_on(record, decision):
-        has_failed = decision.state in ("failed", "blocked") and not record.has_failed
-        was_in_vain = bool(event.stops) and not is_down and not decision.underway
-        if is_down or not (has_failed or was_in_vain):
-            return record, []
-        told = _ended(inputs, record, decision, decision.state, decision.reason)
-        if event.volume != record.key:
-            return None, [told]  # a purge that is refused is withdrawn
-        event = replace(event, serial=digest(event.serial, length=12), stops=())
-        return replace(record, event=event, has_failed=record.has_failed or has_failed), [told]
-    is_done = _is_done(inputs, record)
-    if is_done is None or (is_down and (decision is None or decision.action == "none")):
+        told = [] if record.job_has_failed else [_ended(inputs, record, decision, "failed")]
+        return replace(_next_try(record) if told else record, job_has_failed=True), told
+    if decision and _goes_on(inputs, record, decision):
+        return (record, []) if is_down else _after_a_setback(inputs, record, decision)
+    has_newer_edit = decision is not None and decision.action != "none"
+    # The volumes of a change end as one: when their job runs again, and the last has its disk.
+    awaits_others = is_down or record.swap in inputs.committed
+    if is_done is None or (awaits_others and not has_newer_edit):
         return record, []
-    if record.job_has_failed and decision and decision.action != "none":
-        return None, []  # a newer edit takes over, and the history has this one as failed
-    if is_done:
-        return None, [_ended(inputs, record, decision, "done", event.reason)]
-    if event.stops:
-        return None, [_ended(inputs, record, decision, "in_sync", reasons.GIVEN_UP)]
+    if record.job_has_failed and has_newer_edit:
+        return None, []  # the history has this edit as failed
+    if is_done or event.stops:
+        return None, [_ended(inputs, record, decision, "done" if is_done else "in_sync")]
     return (record if decision is None and record.key in inputs.ledger.entries else None), []
 
 
-def _goes_on(record: Begun, decision: Decision) -> bool:
+def _goes_on(inputs: PlanInputs, record: Begun, decision: Decision) -> bool:
+    """Whether the decision is still about this event, and not about a newer edit."""
     if decision.underway or decision.cause in ("unreadable", "secret_missing"):
         return True
-    action = record.event.action
-    is_next_step = decision.state == "ready" and follows(decision.action, action)
-    return decision.asked == record.asked and (decision.action == action or is_next_step)
+    if decision.asked != record.asked:
+        return False
+    if decision.action == record.event.action:
+        return not _has_new_disk(inputs, record)
+    return decision.state == "ready" and follows(decision.action, record.event.action)
+
+
+def _after_a_setback(
+    inputs: PlanInputs, record: Begun, decision: Decision
+) -> tuple[Begun | None, list[Begun]]:
+    """Tells of an edit's first failure, and of each stop of a job that did not end the edit."""
+    is_trouble = decision.state in ("failed", "blocked")
+    was_in_vain = bool(record.event.stops) and not decision.underway
+    if not was_in_vain and (record.has_failed or not is_trouble):
+        return record, []
+    told = _ended(inputs, record, decision, decision.state if is_trouble else "in_sync")
+    if record.event.purged:
+        return None, [told]  # a purge that is refused is withdrawn
+    record = replace(record, event=replace(record.event, stops=()))
+    return replace(_next_try(record), has_failed=record.has_failed or is_trouble), [told]
+
+
+def _next_try(record: Begun) -> Begun:
+    """The record under a new serial, since the history now has an event with the old one."""
+    serial = digest(record.event.serial, length=12)
+    return replace(record, event=replace(record.event, serial=serial))
 
 
 def _is_stopped(inputs: PlanInputs, key: Key, stop: JobStop) -> bool:
@@ -160,11 +182,20 @@ def _is_stopped(inputs: PlanInputs, key: Key, stop: JobStop) -> bool:
     return recorded is not None and recorded.since == stop.since
 
 
+def _has_new_disk(inputs: PlanInputs, record: Begun) -> bool:
+    """Whether the ledger has the volume at rest, on the disk that the event was to bring."""
+    entry = inputs.ledger.entries.get(record.key)
+    is_other = isinstance(entry, Managed) and entry.disk.disk_id != record.event.old_disk
+    return is_other and record.event.action in _BRING_A_DISK
+
+
 def _is_done(inputs: PlanInputs, record: Begun) -> bool | None:
-    """None while that cannot be told."""
+    """Whether the edit has been made, or None while that cannot be told."""
     key, entry = record.key, inputs.ledger.entries.get(record.key)
     if record.event.action in REMOVALS:
         return entry is None
+    if _has_new_disk(inputs, record):
+        return True
     now = _appearance(inputs, key, record.event.action)
     if now is None or (entry and entry.intent):
         return None if entry else False
@@ -186,18 +217,21 @@ def _appearance(inputs: PlanInputs, key: Key, action: Action) -> str | None:
     return digest(disks) if disks else ""
 
 
-def _ended(
-    inputs: PlanInputs, record: Begun, decision: Decision | None, state: State, reason: str
-) -> Begun:
+def _ended(inputs: PlanInputs, record: Begun, decision: Decision | None, state: State) -> Begun:
+    """The record with its event as the history is to have it. "in_sync" stands for undone."""
     event, entry = record.event, inputs.ledger.entries.get(record.key)
     disk = entry.disk.disk_id if entry and entry.disk else ""
+    if decision and state == "done":
+        disk = disk or decision.disk  # the ledger learns of a first disk a moment later
+    elif decision and (state != "in_sync" or decision.asked == record.asked):
+        event = replace(event, cause=decision.cause, reason=decision.reason[:_LONGEST_REASON])
+    elif state != "done":
+        event = replace(event, cause="undone", reason=reasons.GIVEN_UP)
     is_replaced = disk != event.old_disk
     left = decision.changes if decision and state == "done" else ()
     ended = replace(
         event,
         state=state,
-        cause=decision.cause if decision and state != "done" else event.cause,
-        reason=reason[:_LONGEST_REASON],
         changes=tuple(each for each in event.changes if each not in left),
         data=event.data if state == "done" or is_replaced else "kept",
         time=inputs.now,

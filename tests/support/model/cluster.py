@@ -187,11 +187,14 @@ class Model(Nodes, Files, Volumes, Jobs, Copies):
                 failures[entry.key] = failure
         return decision
 
+    def plan_to_carry_out(self, inputs):
+        return self.planner(inputs)
+
     def _pass(self, go_on, rounds):
         failures, recorded = {}, set()
         for _ in range(rounds):
             inputs = dataclasses.replace(self.world(failures), just_recorded=frozenset(recorded))
-            current = self.planner(inputs)
+            current = self.plan_to_carry_out(inputs)
             assert all(d.cause for d in current.decisions if d.state not in ("in_sync", "paused"))
             self.pin = current.pin or self.pin
             self.entries |= {each.key: each.entry for each in current.withdrawals}

@@ -1,5 +1,5 @@
 # `make image` builds this. For two platforms, from the repository's root:
-#   docker buildx build -f deploy/Dockerfile --platform linux/amd64,linux/arm64 -t volward:0.3.0 .
+#   docker buildx build -f deploy/Dockerfile --platform linux/amd64,linux/arm64 -t volward:0.4.0 .
 FROM python:3.11-slim-bookworm AS build
 COPY pyproject.toml constraints.txt README.md LICENSE /src/
 COPY operator /src/operator

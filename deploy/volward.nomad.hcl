@@ -67,7 +67,7 @@ variable "port" {
 variable "image" {
   description = "Built from deploy/Dockerfile, and pushed where the clients can pull it."
   type        = string
-  default     = "volward:0.3.0"
+  default     = "volward:0.4.0"
 }
 
 locals {

@@ -1,4 +1,4 @@
-# Builds the image on every change, and publishes it for a tag such as v0.3.0.
+# Builds the image on every change, and publishes it for a tag such as v0.4.0.
 #
 # Variables: IMAGE_REGISTRY (the registry's host), IMAGE_NAME (such as ops/volward) and
 #            IMAGE_USER. Without IMAGE_REGISTRY nothing is published.

@@ -6,8 +6,10 @@ from itertools import count
 
 import pytest
 
-from support.model import SNAPSHOTTING, Model, mount, spec
+from support.model import SNAPSHOTTING, Model, RefusedError, mount, spec
+from volward.model.errors import Fault
 from volward.model.freeze import Freeze
+from volward.model.ops import Register, Rename, StopJob
 from volward.model.schedule import Schedule, Window
 from volward.model.spec import Origin, PerAlloc
 from volward.model.usage import Group, Job
@@ -513,3 +515,100 @@ def test_the_plan_for_an_edit_during_a_copy_names_the_new_edit(kind):
     told = model.told("db", "data", "stops")
     model.apply()
     assert (model.disk("db").data, told) == (None, ("retired", ["app"]))
+
+
+# The order of the steps
+
+
+@each_type
+def test_a_disk_that_needs_nothing_of_the_old_one_is_built_before_the_stop(kind):
+    model = Database((kind, kind))
+    model.edit("db", recreate="discard")
+    model.edit("wal", copy="job")
+    disks_at_the_stop = []
+    model.before_write = lambda op: (
+        isinstance(op, StopJob) and disks_at_the_stop.append(len(model.disks))
+    )
+    model.settle()
+    assert (disks_at_the_stop, model.replaced) == ([len(model.old) + 1], ["db", "wal"])
+
+
+@each_type
+def test_a_slow_copy_leaves_the_volume_beside_it_in_service(kind):
+    model = Database((kind, kind))
+    model.stop()
+    model.edit("db", recreate="discard")
+    model.edit("wal", copy="job")
+    model.copies_end = "running"
+    model.apply()
+    assert (model.told("db"), model.contents) == (("waiting", "together"), {"friday"})
+
+
+@each_type
+def test_a_committed_disk_that_cannot_take_over_is_tried_again_even_after_a_revert(kind):
+    model = Database((kind, kind))
+    model.stop()
+    model.edit("db", "wal", recreate="discard")
+
+    def refuse_wal(op):
+        if isinstance(op, Register | Rename) and op.volume.key.id == "wal":
+            raise RefusedError(Fault.REFUSED)
+
+    model.before_write = refuse_wal
+    failed = {each.key.id: each.state for each in model.apply().decisions}["wal"]
+    assert (failed, model.live("wal"), model.disk("db").data) == ("failed", None, None)
+
+    model.before_write = lambda op: None
+    model.edit("db", "wal", version=0)
+    model.apply()
+    assert (model.replaced, model.contents) == (["db", "wal"], {None})
+
+
+@pytest.mark.parametrize("unread", ["broken", "excluded"])
+def test_a_restore_waits_while_the_file_of_the_volume_beside_it_is_not_read(unread):
+    model = Database()
+    model.go_back("db", "wal")
+    getattr(model, unread).add("wal.hcl")
+    model.apply()
+    assert model.told("db") == ("waiting", "together")
+    model.expect_untouched()
+
+
+@each_type
+@pytest.mark.parametrize("edit", [{"exclude": ("old/",)}, {"grace": 60.0}], ids=str)
+def test_a_copy_goes_on_through_an_edit_that_it_does_not_depend_on(kind, edit):
+    model = Database((kind, kind))
+    model.edit("db", copy="job")
+    model.copies_end = "running"
+    model.apply()
+    under_way = dict(model.runs), set(model.disks.values())
+    model.edit("db", copy="job", **edit)
+    model.apply()
+    assert (model.runs, set(model.disks.values())) == under_way
+
+
+@each_pair
+def test_retired_disks_that_are_restored_in_one_command_come_back_together(kinds):
+    for writes in count():
+        model = Database(kinds)
+        model.stop()
+        model.edit("db", "wal", recreate="discard")
+        model.settle()
+        model.edit("db", "wal", version=0)
+        model.restore(*model.retired("db"), *model.retired("wal"))
+        has_ended = model.apply(crash_after=writes)
+        model.deploy()
+        model.apply()
+        model.expect_no_mix()
+        assert len(model.contents) == 1
+        if has_ended:
+            assert model.contents == {"friday"}
+            return
+
+
+def test_the_new_host_volumes_of_one_job_are_made_on_one_node():
+    for names in (("a", "b"), ("c", "d"), ("e", "f"), ("g", "h")):
+        model = Model(nodes=3)
+        app = model.run(volumes=[mount(name, "host") for name in names])
+        model.settle(*(spec(name, "host") for name in names))
+        assert app.is_up, names

@@ -51,7 +51,7 @@ def environment(text: str) -> str:
 
 def image(text: str) -> str:
     if not re.fullmatch(r"[A-Za-z0-9_.:/@+\[\]-]{0,500}", text):
-        raise ValueError("an image is named like registry.example.com/volward:0.3.0")
+        raise ValueError("an image is named like registry.example.com/volward:0.4.0")
     return text
 
 

@@ -28,12 +28,12 @@ _BEGUN = ("building", "built", "out")
 def in_step(inputs: PlanInputs, members: Sequence[Proposal]) -> list[Proposal]:
     """The members' proposals, each held or called off as the others make necessary."""
     if why := _why_call_off(inputs, members):  # guard: change-rolls-back-whole
-        return [_called_off(m, why) if m.stage in _BEGUN else _held(m, members) for m in members]
+        return [_called_off(m, why) if m.stage in _BEGUN else m for m in _held(members)]
     if len(members) == 1:
         return [_alone(members[0])]
     if all(each.stage == "out" and not each.blockers for each in members):
         return _commit(inputs, members)
-    return [_held(each, members) for each in members]
+    return _held(members)
 
 
 def with_unread_sibling(inputs: PlanInputs, proposal: Proposal, failed: set[Key]) -> Proposal:
@@ -92,28 +92,32 @@ def _called_off(member: Proposal, why: Reason) -> Proposal:
     return replace(undone, edit=edits.Recover(then=member.edit), stage="undoing")
 
 
-def _held(member: Proposal, members: Sequence[Proposal]) -> Proposal:
-    """Blocks a member's step until the others have come as far."""
-    if member.stage == "undoing" or member.is_stuck or _is_tentative(member):
-        return member
-    others = [each for each in members if each is not member]
-    stuck = next((each for each in others if each.is_stuck), None)
-    if stuck and member.stage != "building":  # guard: one-blocked-edit-holds-all
-        return member.blocked_by(reasons.change.waits_for(stuck.key, stuck.reason))
-    behind = next((each for each in others if _is_behind(each, member)), None)
-    return member.blocked_by(reasons.change.after(behind.key)) if behind else member
+def _held(members: Sequence[Proposal]) -> list[Proposal]:
+    """Blocks each member's step until the others have come as far."""
+    stuck = next((each for each in members if each.is_stuck), None)
+    undecided = next(filter(_is_undecided, members), None)
+    unbuilt = next((each for each in members if not _is_built(each)), None)
+    in_service = next((each for each in members if each.stage != "out"), None)
+
+    def blocker(member: Proposal) -> Reason | None:
+        if member.is_stuck or _is_undecided(member) or member.stage == "building":
+            return None
+        if stuck:  # guard: one-blocked-edit-holds-all
+            return reasons.change.waits_for(stuck.key, stuck.reason)
+        behind = undecided
+        if _takes_out(member) and not member.awaits_stop:  # guard: all-are-built-first
+            behind = undecided or unbuilt
+        if member.stage == "out":  # guard: no-new-disk-before-the-commit
+            behind = in_service or unbuilt
+        return reasons.change.after(behind.key) if behind and behind is not member else None
+
+    return [each.blocked_by(blocker(each)) for each in members]
 
 
-def _is_behind(other: Proposal, member: Proposal) -> bool:
-    """Whether `other` has yet to do something before `member` may take its next step."""
-    if member.stage == "out":  # guard: no-new-disk-before-the-commit
-        return True
-    if other.stage == "undoing" or _is_tentative(other):
-        return member.stage != "building"
-    if member.awaits_stop or not _takes_out(member):
-        return False
-    is_as_far = other.stage == "out" or _takes_out(other)
-    return not is_as_far or other.awaits_stop or bool(other.blockers)  # guard: all-are-built-first
+def _is_built(member: Proposal) -> bool:
+    """Whether nothing but the other members keeps this one from its cut-over."""
+    has_its_disk = member.stage == "out" or _takes_out(member)
+    return has_its_disk and not (member.awaits_stop or member.blockers)
 
 
 def _takes_out(member: Proposal) -> bool:
@@ -127,10 +131,11 @@ def _is_unstaged(edit: edits.Edit) -> bool:
     return isinstance(edit, edits.Replace) and not edit.is_staged
 
 
-def _is_tentative(member: Proposal) -> bool:
-    """Whether the member's step only leads up to its new disk, as a probe or a rename does."""
+def _is_undecided(member: Proposal) -> bool:
+    """Whether a rollback, a probe or a rename has to end before the member's new disk is begun."""
     edit = member.edit
-    return edit.then is not None or (isinstance(edit, edits.Replace) and edit.is_tentative)
+    is_a_probe = isinstance(edit, edits.Replace) and edit.is_tentative
+    return member.stage == "undoing" or edit.then is not None or is_a_probe
 
 
 def _commit(inputs: PlanInputs, members: Sequence[Proposal]) -> list[Proposal]:

@@ -7,9 +7,7 @@ from msgspec.structs import replace
 
 from volward.model.copy_job import JobKey
 from volward.model.decision import Decision
-from volward.model.entry import (
-    Abandoned,
-)
+from volward.model.entry import Retired
 from volward.model.spec import Problem
 from volward.model.volume import Key
 from volward.plan import reasons
@@ -36,7 +34,9 @@ def _volume(inputs: PlanInputs, decision: Decision, steps: Sequence[Decision]) -
         is_news = step.state == "failed" and decision.state != "failed" and not decision.once_free
         if decision.state == "in_sync" or (is_news and not decision.ops):
             is_down = is_news and not step.underway  # and not for want of a start
-            advice = "\n".join([step.advice, *(_way_back(inputs, decision) if is_down else ())])
+            advice = "\n".join(
+                [step.advice, *(_way_back(inputs, step.concerns) if is_down else ())]
+            )
             said = {"state": step.state, "cause": step.cause, "reason": step.reason}
             decision = replace(decision, advice=advice, settling=step.settling, **said)
         elif step.state == "failed" or (inputs.policy.dry_run and is_untold):
@@ -55,14 +55,16 @@ def _volume(inputs: PlanInputs, decision: Decision, steps: Sequence[Decision]) -
     return decision
 
 
-def _way_back(inputs: PlanInputs, decision: Decision) -> list[str]:
+def _way_back(inputs: PlanInputs, volumes: Sequence[Key]) -> list[str]:
+    """The command that restores every disk that the stop has retired, since one alone is a mix."""
     since = min((r.stop.since for r in inputs.ledger.restarts.values() if r.stop), default=0.0)
-    old = (
+    old = [
         each.key
-        for each in inputs.retired_of(decision.key)
-        if each.retirement and each.retirement.since >= since and not isinstance(each, Abandoned)
-    )
-    return [reasons.jobs.way_back(each) for each in old][:1]
+        for key in volumes
+        for each in inputs.retired_of(key)
+        if isinstance(each, Retired) and each.retirement.since >= since
+    ]
+    return [reasons.jobs.way_back(list(dict.fromkeys(old)))] if old else []
 
 
 def problems(steps: Sequence[Decision]) -> Iterator[Problem]:

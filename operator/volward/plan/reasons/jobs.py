@@ -201,9 +201,9 @@ def _see_why(job: JobKey) -> str:
     return f"See why: nomad job status {shlex.join([f'-namespace={job.namespace}', job.id])}"
 
 
-def way_back(retired: Key) -> str:
+def way_back(retired: Sequence[Key]) -> str:
     return (
         "volward does not swap back by itself, in case the job has written. If the new disk is "
         "the cause: stop the job, merge a revert of the edit with paused = true, and run:\n"
-        f"volward retired restore {shlex.quote(str(retired))}"
+        f"volward retired restore {shlex.join(map(str, retired))}"
     )

@@ -115,7 +115,8 @@ class History:
             "erase": {"recreate": "discard", "grace": 0.0},
         }.get(edit, {})
         volume = replace(file.volume, **fields)
-        return replace(file, volume=volume, settings=replace(self._first[name].settings, **chosen))
+        settings = replace(self._first[name].settings, **chosen)
+        return replace(file, key=volume.key, volume=volume, settings=settings)
 
     def act(self, deed):
         model = self.model

@@ -11,9 +11,6 @@ from volward.model.restart import Restart
 from volward.model.spec import Origin
 from volward.model.volume import Key
 
-# In the middle of a recreate an entry holds a volume's definition four times.
-MAX_VOLUME_BYTES = 12 * 1024
-
 
 class Pin(Struct, frozen=True, forbid_unknown_fields=True, omit_defaults=True):
     """Where the files came from when they were last applied."""

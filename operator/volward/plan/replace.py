@@ -45,7 +45,9 @@ def next_step(ctx: VolumeContext) -> Proposal | None:
     if step.stage == "undoing":
         return step
     step = retype.noted(ctx, step) if intent.retypes else step
-    return step.at("committed") if swap.is_committed else step
+    if swap.is_committed:
+        return step.at("committed")
+    return replace(step, holders=tuple(swap.claims)) if step.stage == "building" else step
 
 
 def outcome(ctx: VolumeContext, step: Proposal) -> InService | None:
@@ -70,7 +72,7 @@ def _step(swap: Swap, *, is_wanted: bool) -> Proposal:
     if not is_wanted or swap.is_spoiled:
         return _roll_back(swap).at("undoing")
     if swap.is_preparing and (step := swap.stage() or _fill(swap)):
-        return replace(step, stage="building", holders=tuple(swap.claims))
+        return step.at("building")
     if swap.is_preparing and not swap.intent.vacant:
         return swap.take_out().at("built")
     return swap.put_in() or _finish(swap).at("committed")

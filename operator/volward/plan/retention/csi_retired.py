@@ -3,9 +3,7 @@
 from msgspec.structs import replace
 
 from volward.model.decision import Reason
-from volward.model.entry import (
-    Retired,
-)
+from volward.model.entry import Replacing, Retired
 from volward.model.errors import Fault
 from volward.model.live import Unknown
 from volward.model.ops import Delete, Deregister, Op, Record, Update
@@ -22,8 +20,10 @@ from volward.plan.retention import grace
 def decide(inputs: PlanInputs, entry: Retired) -> Proposal | None:
     """None for a disk that simply stays where it is."""
     ctx, parent = _context(inputs, entry), inputs.entry(entry.former_key)
-    if ctx is None or (parent and parent.intent):
+    if ctx is None:
         return None
+    if isinstance(parent, Replacing):
+        return grace.behind_a_swap(ctx, entry, parent) if ctx.live else None
     if is_back(inputs, entry):
         return release(inputs, entry)
     if parent and parent.holds(entry.disk):

@@ -2,7 +2,7 @@
 
 from msgspec import Struct
 
-from volward.model.entry import Retired
+from volward.model.entry import Replacing, Retired
 from volward.model.ops import Record
 from volward.model.sources import Empty
 from volward.model.spec import Spec
@@ -65,6 +65,15 @@ class Grace(Struct, frozen=True):
             return self.entry.on_remove == "retain"
         consents = self.spec is not None and consent.allows_a_discard(self.spec.settings)
         return self.entry.retirement.held_since is not None and not consents
+
+
+def behind_a_swap(ctx: VolumeContext, entry: Retired, parent: Replacing) -> Proposal | None:
+    """Tells of a purge that is due, and follows as soon as the volume's swap has ended."""
+    expires, is_held = entry.retirement.expires, entry.retirement.held_since is not None
+    may_come_back = parent.intent.action in ("restore", "delete")
+    if expires is None or ctx.inputs.now < expires or is_held or may_come_back:
+        return None
+    return ctx.propose(edits.Purge(), reasons.after_member(parent.key, "waiting"))
 
 
 def spare(inputs: PlanInputs, entry: Retired) -> Proposal:

@@ -21,8 +21,10 @@ from volward.plan.retention import grace
 def decide(inputs: PlanInputs, entry: Retired) -> Proposal | None:
     """None for a volume that simply stays where it is."""
     ctx = context(inputs, entry)
-    if ctx is None or identity.in_swap(inputs, entry):
+    if ctx is None:
         return None
+    if parent := identity.in_swap(inputs, entry):
+        return grace.behind_a_swap(ctx, entry, parent) if ctx.live else None
     spec = identity.declaring(inputs, entry)
     wanted_back = spec is not None and identity.wants_back(inputs, spec, entry)
     retired = grace.Grace(ctx, entry, spec, wanted_back)

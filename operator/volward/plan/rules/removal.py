@@ -4,6 +4,8 @@ import posixpath
 from collections import defaultdict
 from collections.abc import Callable, Iterator
 
+from msgspec.structs import replace
+
 from volward.model.decision import Reason
 from volward.model.entry import Entry, InService
 from volward.model.live import Live, Unknown
@@ -117,6 +119,15 @@ def decide(
     if waiting := inputs.dependents.of(live.volume, entry.key):  # guard: source-is-not-removed
         return ctx.propose(edit, reasons.source_of(waiting[0]))
     return take_away(ctx, entry, live, edit)
+
+
+def after_swap(inputs: PlanInputs, entry: InService, step: Proposal) -> Proposal:
+    """Adds the removal that follows the end of a swap whose file is gone."""
+    is_due = entry.on_remove == "delete" and prunes(inputs, entry) and not doubt(inputs, entry)
+    if not is_due or step.action == "delete" or (entry.intent and entry.intent.moved_to):
+        return step
+    how = edits.Remove("delete" if entry.mode == "create" else "deregister")
+    return replace(step, edit=replace(step.edit, then=how))
 
 
 def unreadable(inputs: PlanInputs, entry: InService, found: Unknown) -> Proposal:

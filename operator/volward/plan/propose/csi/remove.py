@@ -30,7 +30,7 @@ def decide(inputs: PlanInputs, entry: InService) -> Proposal | None:
         return removal.unreadable(inputs, entry, found)
     ctx = VolumeContext.without_file(inputs, entry, found[0] if found else None)
     if resumed := lifecycle.next_step(ctx):
-        return retype.quietly(entry, _if_resolved(ctx, resumed))
+        return retype.quietly(entry, removal.after_swap(inputs, entry, _if_resolved(ctx, resumed)))
     step = removal.decide(inputs, entry, found, _take_away)
     return foreign.before_it_leaves(inputs, entry, found[0], step) if step and found else step
 

@@ -20,8 +20,8 @@ def decide(inputs: PlanInputs, entry: InService) -> Proposal | None:
     if identity.is_declared_otherwise(inputs, entry):
         return VolumeContext.without_file(inputs, entry).in_sync(Record(entry.key, None))
     prunes, found = removal.prunes(inputs, entry), inputs.cluster.observed(entry.key)
-    if entry.is_swapping:
-        return retype.quietly(entry, lifecycle.next_step(VolumeContext.without_file(inputs, entry)))
+    if resumed := lifecycle.next_step(VolumeContext.without_file(inputs, entry)):
+        return retype.quietly(entry, removal.after_swap(inputs, entry, resumed))
     if entry.disk and (retiring := retype.retire(inputs, entry, names.retired(entry.disk))):
         return retiring
     if not isinstance(found, Unknown):

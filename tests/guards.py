@@ -283,6 +283,11 @@ GUARDS = {
     "environments-share-no-storage": ("False", "shared_storage: each_route"),
     # Changes
     "mounted-together-change-together": ("()", "changes: holds_the_whole_change"),
+    "change-outlasts-its-job": ("False", "changes: purged_job"),
+    "unread-sibling-holds": ("False", "changes: some_of_its_files"),
+    "committed-is-rebuilt": ("False", "changes: loses_its_staging_id"),
+    "distinct-hosts-stay-distinct": ("None", "changes: distinct_hosts"),
+    "served-disk-is-kept": ("False", "edit_sequences: either_disk"),
     "set-is-restored-whole": ("False", "changes: all_indexes_together"),
     "one-blocked-edit-holds-all": ("False", "changes: holds_the_whole_change"),
     "built-before-the-stop": ("None", "changes: built_before"),

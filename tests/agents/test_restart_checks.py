@@ -50,7 +50,7 @@ def test_a_job_is_not_stopped_for_a_move_to_a_node_where_it_could_not_run(site, 
 
     declare(data=second)
     refused = site.apply().expect(3).words(site.name("data"))
-    assert f"node n2, which lacks its volume {site.name('log')}" in refused
+    assert f"{site.name('log')}, which stays on node n1" in refused
 
     declare(data=third, log=third)
     assert "does not meet the job's constraint" in site.apply().expect(3).words(site.name("data"))

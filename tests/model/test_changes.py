@@ -5,6 +5,7 @@ import math
 from itertools import count
 
 import pytest
+from msgspec.structs import replace
 
 from support.model import SNAPSHOTTING, Model, RefusedError, mount, spec
 from volward.model.errors import Fault
@@ -13,6 +14,7 @@ from volward.model.ops import Register, Rename, StopJob
 from volward.model.schedule import Schedule, Window
 from volward.model.spec import Origin, PerAlloc
 from volward.model.usage import Group, Job
+from volward.model.volume import Constraint
 from volward.plan.inputs import Policy
 from volward.plan.reasons import NO_GRACE
 
@@ -611,4 +613,172 @@ def test_the_new_host_volumes_of_one_job_are_made_on_one_node():
         model = Model(nodes=3)
         app = model.run(volumes=[mount(name, "host") for name in names])
         model.settle(*(spec(name, "host") for name in names))
+        assert app.is_up, names
+
+
+# A change stays one once it has begun
+
+
+def half_built(kinds):
+    """`db` is to start empty, and waits for the copy of `wal`."""
+    model = Database(kinds)
+    model.commit()
+    model.edit("db", recreate="discard")
+    model.edit("wal", copy="job")
+    model.commit()
+    model.copies_end = "running"
+    model.apply()
+    assert model.told("db") == ("waiting", "together")
+    return model
+
+
+@each_pair
+@pytest.mark.parametrize("unread", ["other paths", "excluded", "broken"])
+def test_a_run_that_reads_only_some_of_its_files_lets_no_member_go_ahead(kinds, unread):
+    model = half_built(kinds)
+    if unread == "other paths":
+        with model.only("db.hcl"):
+            model.apply()
+    else:
+        getattr(model, unread).add("wal.hcl")
+        model.apply()
+    assert (model.replaced, model.contents) == ([], {"friday"})
+
+    model.excluded, model.broken, model.now = set(), set(), model.now + 2 * 3600
+    model.finish_copies()
+    model.settle()
+    assert (model.replaced, model.app.is_up) == (["db", "wal"], True)
+    model.expect_no_mix()
+
+
+def test_a_file_that_breaks_in_mid_move_leaves_both_volumes_on_their_node():
+    model = Database(PAIRS[1])
+    model.edit("db", "wal", version=0, node="n1")
+    model.copies_end = "running"
+    model.apply()
+    model.broken.add("wal.hcl")
+    model.finish_copies()
+    model.apply()
+    model.expect_rolled_back()
+
+
+@each_pair
+def test_a_purged_job_does_not_split_its_change(kinds):
+    model = half_built(kinds)
+    del model.apps["app"]
+    model.now += DAY  # the copy times out
+    model.apply()
+    assert (model.replaced, model.told("db")) == ([], ("waiting", "together"))
+
+    model.edit("wal", version=0)
+    model.settle()
+    assert model.replaced == ["db"]
+    assert not any(model.entries[each.key].change for each in model.files.values())
+
+
+def test_a_volume_that_is_renamed_stays_in_its_change_and_stops_no_job():
+    model = Database()
+    model.go_back("db", "wal")
+    model.rename("wal", "log")
+    model.apply()
+    assert (model.told("db"), model.told("log")) == (("waiting", "together"), ("waiting", "in_use"))
+    model.expect_untouched()
+
+
+def test_a_committed_disk_that_loses_its_staging_id_is_asked_for_again():
+    model = Database()
+    model.stop()
+    model.go_back("db", "wal")
+
+    def refuse_wal(op):
+        if isinstance(op, Register) and op.volume.id == "wal":
+            raise RefusedError(Fault.REFUSED)
+
+    model.before_write = refuse_wal
+    model.apply()
+    (staged,) = [each for each in model.volumes if each.startswith("volward-next-wal")]
+    model.deregister(staged)
+    model.before_write, model.refuses_creates = lambda op: None, True
+    model.apply()
+    assert model.live("wal") is None
+
+    model.refuses_creates = False
+    model.settle()
+    assert model.contents == {"monday"}
+
+
+def test_an_edit_of_the_member_that_failed_tries_the_whole_change_again():
+    model = Database()
+    model.edit("db", "wal", copy="job")
+    model.failing_copies = {"wal"}
+    model.apply()
+    model.failing_copies = set()
+    model.edit("wal", copy="job", fields={"parameters": {"v": "2"}})
+    model.settle()
+    model.expect_done()
+
+
+def test_a_restore_of_one_disk_of_a_change_names_the_others():
+    model = Database()
+    model.edit("db", "wal", recreate="discard")
+    model.settle()
+    model.stop()
+    model.edit("db", "wal", version=0)
+    (db,), (wal,) = model.retired("db"), model.retired("wal")
+    assert f"retired restore {db.key.id} {wal.key.id}" in model.told("db", "reason")[0]
+    assert any(wal.key.id in note for note in model.restore(db).notes)
+
+
+# Where host volumes go
+
+
+def test_a_discard_and_a_copy_move_together_while_the_job_runs():
+    model = Database(PAIRS[1])
+    model.edit("db", version=0, node="n1", recreate="discard")
+    model.edit("wal", version=0, node="n1")
+    model.settle()
+    assert [model.live(name).node_id for name in model.names()] == ["n1", "n1"]
+    assert model.app.stops == 1
+
+
+def test_the_volumes_of_a_stopped_job_are_not_sent_to_two_nodes():
+    model = Database(PAIRS[1])
+    model.stop()
+    model.edit("db", version=0, node="n1")
+    model.edit("wal", version=0, node="n2")
+    model.apply()
+    assert (model.replaced, model.told("db")) == ([], ("blocked", "no_node"))
+
+
+def on(nodes):
+    return {"constraints": (Constraint("${node.unique.id}", "set_contains_any", nodes),)}
+
+
+def test_a_move_by_a_constraint_names_its_stop_and_keeps_to_the_nodes_of_the_jobs_plugin():
+    for with_plugin in ("n1", "n2"):
+        model = Database(("host", "csi"))
+        model.plugin = replace(model.plugin, nodes={"n0": {}, with_plugin: {}})
+        model.edit("db", version=0, node="", fields=on("n1,n2"))
+        assert model.told("db", "stops") == (["app"],)
+        model.settle()
+        assert model.live("db").node_id == with_plugin
+
+
+def test_members_whose_job_needs_distinct_hosts_are_not_moved_to_one_node():
+    model = Database(("host", "csi"), members=2)
+    model.nodes["n3"] = replace(model.nodes["n2"], id="n3")  # so that only Nomad can tell
+    model.app.fields |= {"constraints": (Constraint("", "distinct_hosts", "true"),)}
+    model.edit("db", version=0, copy="job", fields=on("n2"))
+    model.apply()
+    nodes = [model.live(name).node_id for name in model.names("db")]
+    assert (len(set(nodes)), "n2" in nodes) == (2, True)
+
+
+def test_the_clones_that_one_job_mounts_are_made_on_one_node():
+    for names in (("a", "b"), ("c", "d"), ("e", "f"), ("g", "h")):
+        model = Database(PAIRS[1])
+        model.stop()
+        app = model.run("copy", [mount(name, "host") for name in names])
+        sources = zip(names, model.names(), strict=True)
+        model.settle(*(spec(name, "host", {"clone_from": source}) for name, source in sources))
         assert app.is_up, names

@@ -160,3 +160,19 @@ def test_a_new_disk_that_has_had_the_id_outlasts_a_deregister_by_hand_and_a_reve
 
     model.settle(spec(parameters={"tier": "1"}))
     assert model.disk("db").data == "written since"
+
+
+def test_the_new_disk_is_kept_where_a_job_may_have_written_to_either_disk():
+    model = Model()
+    model.settle(spec(parameters={"tier": "1"}))
+    model.declare(spec(parameters={"tier": "2"}))
+    model.apply(crash_after=6)
+    model.run()
+    model.write("written since")
+    served = model.disk("db")
+    assert (model.live("db").parameters, model.retired("db")) == ({"tier": "2"}, [])
+    model.stop()
+    model.deregister("db")
+
+    model.apply()
+    assert served in model.disks.values()

@@ -67,7 +67,7 @@ OF_SETTINGS = {
     "max_capacity": 1,
 }
 OF_AN_ENTRY = {
-    **dict.fromkeys(("path", "made_as", "placing", "note", "meets"), "other"),
+    **dict.fromkeys(("path", "change", "made_as", "placing", "note", "meets"), "other"),
     **dict.fromkeys(("abandoned", "restored_from"), ("other",)),
     "imported": True,
     "mode": "register",

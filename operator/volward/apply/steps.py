@@ -278,7 +278,7 @@ class Steps:
             answer = call(self._nomad, *arguments)
         except NomadError as error:
             self._error = error
-            self.outcome.may_have_happened |= is_last and _may_land(error)
+            self.outcome.may_have_happened |= is_last and _may_land(op, error)
             was_slow = self._clock() - self.sent >= SLOW_AFTER
             self.outcome.was_cut_off = (
                 was_slow and error.fault is Fault.UNCLEAR and not error.status
@@ -351,9 +351,10 @@ class Steps:
             )
 
 
-def _may_land(error: NomadError) -> bool:
+def _may_land(op: VolumeOp, error: NomadError) -> bool:
     """Whether a write can have happened, or still can. A plugin's own error ends its call."""
-    if grpc_code(str(error)) in ("Internal", "Unknown"):
+    code = grpc_code(str(error))
+    if code in ("Internal", "Unknown") or (code and isinstance(op, Register)):
         return False
     return error.fault in (Fault.UNCLEAR, Fault.PASSING, Fault.STALE)
 

@@ -96,7 +96,7 @@ def _until(retirement: "Retirement", note: str, now: float) -> str:
     return moment(retirement.expires)
 
 
-dry_run = click.option("--dry-run", is_flag=True, help="Only show what would be done.")
+dry_run = options.flag("--dry-run", is_flag=True, help="Only show what would be done.")
 
 
 @retired.command()

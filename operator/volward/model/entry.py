@@ -11,7 +11,7 @@ from msgspec import Struct
 from msgspec.structs import replace
 
 from volward.model import copy_job
-from volward.model.intent import Build, Change, Intent, Obstacle
+from volward.model.intent import Build, Commit, Intent, Obstacle
 from volward.model.live import Live
 from volward.model.schedule import Window
 from volward.model.secrets import Seal
@@ -93,6 +93,9 @@ class _Entry(
     grace: float = 0.0
     note: str = ""
     imported: bool = False  # from an export, and Nomad may not have its ID yet
+    # Shared by the volumes whose edits must happen together, until each is made or taken back. A
+    # retired disk keeps it. Their job may be purged meanwhile, or one of their files may break.
+    change: str = ""
     # The volume's past
     made_as: str = ""  # the plugin's name for a disk that was renamed, or that a job filled
     restores: int = 0  # of a retired disk, by hand; each spends all earlier tokens
@@ -212,6 +215,9 @@ class _InService(_Entry, frozen=True, kw_only=True):
         """Without Nomad's indexes, which mean nothing to servers that start again."""
         return replace(self, index=0, imported=False)
 
+    def bound_to(self, change: str) -> Self:
+        return replace(self, change=change)
+
     def placed_on(self, node_id: str) -> Self:
         return replace(self, placing=node_id)
 
@@ -316,8 +322,8 @@ class Replacing(_InService, frozen=True, kw_only=True):
     def cutting_over(self) -> Self:
         return self._intended(cuts_over=True)
 
-    def part_of(self, change: Change) -> Self:
-        return self._intended(change=change)
+    def part_of(self, commit: Commit) -> Self:
+        return self._intended(commit=commit)
 
     def new_volume_is(self, volume: Volume) -> Self:
         """From now on the swap knows this host volume by its ID, whatever its name."""
@@ -348,6 +354,7 @@ class Replacing(_InService, frozen=True, kw_only=True):
             made_as=made_as,
             restores=self.restores + (intent.action == "restore"),
             note="",
+            change="",
             last_copy=self.last_copy if intent.by_job else None,
         )
 
@@ -431,7 +438,7 @@ class Retired(_SetAside, frozen=True, kw_only=True):
 
     def brought_back(self) -> Managed:
         """The entry of its volume, once that has this disk again."""
-        return self._become(Managed, key=self.former_key)
+        return self._become(Managed, key=self.former_key, change="")
 
     def restored_by_hand(self, earlier: "Entry") -> Managed:
         """`earlier` is the entry that this replaces, whose tokens are spent with that."""

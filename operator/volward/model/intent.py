@@ -27,11 +27,11 @@ class Build(Struct, frozen=True, omit_defaults=True, forbid_unknown_fields=True)
     verified: str = ""  # the source's fingerprint, when a run last verified the copy
 
 
-class Change(Struct, frozen=True, omit_defaults=True, forbid_unknown_fields=True):
+class Commit(Struct, frozen=True, omit_defaults=True, forbid_unknown_fields=True):
     """The swaps that must all happen, or none. One member's intent holds this for all of them."""
 
     members: tuple[str, ...]  # each as `Intent.serial` gives it
-    committed: bool = False  # from then on, every member goes forward
+    is_made: bool = False  # from then on, every member goes forward
 
 
 class Intent(Struct, frozen=True, omit_defaults=True, forbid_unknown_fields=True):
@@ -57,7 +57,7 @@ class Intent(Struct, frozen=True, omit_defaults=True, forbid_unknown_fields=True
     new_path: str = ""  # where that volume's data is, under whatever name
     retypes: bool = False  # `old` is of the other type, and is retired before the new one is named
     moved_to: str = ""  # of that removal: the ID of the volume that has its data
-    change: Change | None = None
+    commit: Commit | None = None
     cuts_over: bool = False  # a new CSI disk, alone in its change, may have had the ID
 
     @property

@@ -28,11 +28,10 @@ def admit(inputs: PlanInputs, proposals: Sequence[Proposal]) -> list[Proposal]:
     by_key |= holders.unable_to_restart(inputs, by_key, changes)
     by_key |= limits.member_by_member(inputs, by_key, changes)
     for change in changes:
-        members = commit.in_step(inputs, [by_key[key] for key in change])
+        members = group.recorded(commit.in_step(inputs, [by_key[key] for key in change]))
         by_key |= {each.key: each for each in members}
-    return [
-        holders.foretold(inputs, each) for each in _built_before_the_stop(list(by_key.values()))
-    ]
+    found = _built_before_the_stop(list(by_key.values()))
+    return [group.released(holders.foretold(inputs, each)) for each in found]
 
 
 def _frozen(freeze: Freeze, proposal: Proposal) -> Proposal:

@@ -6,7 +6,7 @@ from msgspec.structs import replace
 
 from volward.model.decision import Decision
 from volward.model.entry import Abandoned, InService, Replacing, Retired, SetAside
-from volward.model.intent import Change
+from volward.model.intent import Commit
 from volward.model.ops import Record
 from volward.model.volume import Key
 from volward.plan import decide, edits, reasons
@@ -48,7 +48,9 @@ def restore(inputs: PlanInputs, wanted: Sequence[Retired], *, was_begun: bool) -
     inputs = stopped.counted(inputs)
     left = (e for e in map(inputs.ledger.entries.get, parents) if isinstance(e, Retired))
     proposals = [_restore(inputs, each, parents[each.key] if was_begun else None) for each in left]
-    return [decide.alone(inputs, each) for each in _as_one_change(inputs, proposals)]
+    left_out = {e.key for each in wanted for e in inputs.bound_with(each)} - parents.keys()
+    warning = reasons.change.retired_together(sorted(left_out)) if left_out else ""
+    return [decide.alone(inputs, p.noting(warning)) for p in _as_one_change(inputs, proposals)]
 
 
 def volume_of(inputs: PlanInputs, retired_disk: Retired) -> InService | None:
@@ -82,7 +84,7 @@ def _as_one_change(inputs: PlanInputs, proposals: list[Proposal]) -> list[Propos
     swaps = {each.key: begun for each in proposals if (begun := _swap_begun_by(each))}
     if not swaps or len(proposals) == 1:
         return proposals
-    change = Change(tuple(each.intent.serial for each in swaps.values()))
+    change = Commit(tuple(each.intent.serial for each in swaps.values()))
     later = None if inputs.policy.dry_run else reasons.change.after(min(swaps))
     return [
         replace(each, ops=(Record(each.key, swaps[each.key].part_of(change)),))

@@ -11,9 +11,9 @@ from collections.abc import Sequence
 from msgspec.structs import replace
 
 from volward.model.decision import Reason
-from volward.model.entry import Replacing
+from volward.model.entry import InService, Replacing
 from volward.model.errors import Fault
-from volward.model.intent import Change, Intent
+from volward.model.intent import Commit, Intent
 from volward.model.ops import Record, Register, VetUnused
 from volward.model.sources import Empty, FromSnapshot
 from volward.model.volume import Key
@@ -28,7 +28,7 @@ _BEGUN = ("building", "built", "out")
 def in_step(inputs: PlanInputs, members: Sequence[Proposal]) -> list[Proposal]:
     """The members' proposals, each held or called off as the others make necessary."""
     if why := _why_call_off(inputs, members):  # guard: change-rolls-back-whole
-        return [_called_off(m, why) if m.stage in _BEGUN else m for m in _held(members)]
+        return [_called_off(inputs, m, why) if m.stage in _BEGUN else m for m in _held(members)]
     if len(members) == 1:
         return [_alone(members[0])]
     if all(each.stage == "out" and not each.blockers for each in members):
@@ -37,34 +37,48 @@ def in_step(inputs: PlanInputs, members: Sequence[Proposal]) -> list[Proposal]:
 
 
 def with_unread_sibling(inputs: PlanInputs, proposal: Proposal, failed: set[Key]) -> Proposal:
-    """Blocks a restore or a discard while the file of a volume beside it may ask for one too.
+    """Blocks an edit while this run cannot tell what another volume of its change asks for.
 
     `failed` has the keys of the volumes for which no rule could be asked.
     """
     edit = group.new_data(proposal)
-    if proposal.is_underway or not (edit and isinstance(edit.source, Empty | FromSnapshot)):
+    if edit is None or proposal.stage in ("committed", "undoing"):
         return proposal
-    for name in inputs.mounts.beside(proposal.key):
-        for key in inputs.namesakes(name) if name.type == "host" else [name]:
-            entry = inputs.entry(key)
-            if key in failed or (entry and entry.disk and removal.may_have_a_file(inputs, entry)):
-                return proposal.blocked_by(reasons.change.unread_sibling(key))
+    siblings = inputs.bound_with(proposal.entry) if proposal.entry else []
+    if proposal.stage != "out" and _would_be_a_mix(proposal, edit):
+        names = group.mounted_beside(inputs, proposal)
+        keys = (k for name in names for k in (inputs.namesakes(name) or [name]))
+        siblings += filter(None, map(inputs.entry, keys))
+    for each in siblings:
+        has_a_file = isinstance(each, InService) and removal.may_have_a_file(inputs, each)
+        if each.key in failed or has_a_file:  # guard: unread-sibling-holds
+            return proposal.blocked_by(reasons.change.unread_sibling(each.key))
     return proposal
+
+
+def _would_be_a_mix(proposal: Proposal, edit: edits.Create | edits.Replace) -> bool:
+    """Whether the edit, made alone, leaves a job with data of two times or disks on two nodes."""
+    nodes = edit.nodes if isinstance(edit, edits.Replace) else ()
+    moves = proposal.disk is not None and bool(set(nodes) - {proposal.disk.node_id})
+    return moves or isinstance(edit.source, Empty | FromSnapshot)
 
 
 def _alone(only: Proposal) -> Proposal:
     """A lone CSI disk gets the ID in the step that takes it from the old one, to be quick."""
     if only.key.type == "host" or not (only.sequel or only.stage == "out"):
         return only
-    intent = _intent(only)
-    is_news = intent.build and not (intent.cuts_over or intent.vacant)
-    first = (Record(only.key, _entry(only).cutting_over()),) if is_news else ()
-    return replace(only, ops=(*first, *only.ops, *only.sequel))
+    entry, intent = _entry(only), _intent(only)
+    if not intent.build or intent.cuts_over or intent.vacant:
+        return replace(only, ops=(*only.ops, *only.sequel))
+    ops = Record(only.key, entry.cutting_over()), *only.ops, *only.sequel
+    return replace(only, ops=ops, undo=(Record(only.key, entry),))
 
 
 def _why_call_off(inputs: PlanInputs, members: Sequence[Proposal]) -> Reason | None:
     begun = [each for each in members if each.stage in _BEGUN]
-    if not begun or any(each.cause == "untrusted_source" for each in begun):
+    is_undoing = any(each.stage == "undoing" for each in members)
+    is_partly_read = any(each.cause in ("untrusted_source", "together") for each in members)
+    if not begun or (is_partly_read and not is_undoing):
         return None
     is_alone = len(members) == 1
     # A freeze lets a swap end that is one call from its end, or is a person's own command.
@@ -84,12 +98,13 @@ def _why_call_off(inputs: PlanInputs, members: Sequence[Proposal]) -> Reason | N
 
 def _lacks_a_member(inputs: PlanInputs, intent: Intent) -> bool:
     """Whether a command that was to begin several swaps at once was cut off in between."""
-    return intent.change is not None and not inputs.swaps.keys() >= set(intent.change.members)
+    return intent.commit is not None and not inputs.swaps.keys() >= set(intent.commit.members)
 
 
-def _called_off(member: Proposal, why: Reason) -> Proposal:
+def _called_off(inputs: PlanInputs, member: Proposal, why: Reason) -> Proposal:
     undone = member.instead(why, Record(member.key, _entry(member).called_off()))
-    return replace(undone, edit=edits.Recover(then=member.edit), stage="undoing")
+    undone = replace(undone, edit=edits.Recover(then=member.edit), stage="undoing")
+    return undone.noting(reasons.change.BEGINS_AGAIN if inputs.policy.dry_run else "")
 
 
 def _held(members: Sequence[Proposal]) -> list[Proposal]:
@@ -144,10 +159,10 @@ def _commit(inputs: PlanInputs, members: Sequence[Proposal]) -> list[Proposal]:
     failure = inputs.failures.get(first.key)
     if failure and isinstance(failure.op, VetUnused) and failure.fault is Fault.IN_USE:
         why = reasons.change.called_off(failure.op.volume.key)
-        return [_called_off(each, why) for each in members]
+        return [_called_off(inputs, each, why) for each in members]
     arrivals = (op for each in members for op in each.ops if isinstance(op, Register))
     looks = [VetUnused(op.volume, op.unused_since) for op in arrivals if op.unused_since]
-    change = Change(tuple(_intent(each).serial for each in members), committed=True)
+    change = Commit(tuple(_intent(each).serial for each in members), is_made=True)
     commit = first.instead(first.why, *looks, Record(first.key, _entry(first).part_of(change)))
     waiting = reasons.change.after(first.key)
     return [timing.checked(inputs, commit), *(each.blocked_by(waiting) for each in others)]

@@ -23,7 +23,8 @@ def decide(inputs: PlanInputs, proposal: Proposal) -> Decision:
     if proposal.is_paused:
         others = tuple(each for each in proposal.blockers if each != reasons.PAUSED)
         line = _line(inputs, replace(proposal, blockers=others, stage="proposed"), ())
-        return replace(line, state="paused", settling=False)
+        advice = "" if line.cause == "in_use" else line.advice  # a stop would gain nothing
+        return replace(line, state="paused", settling=False, advice=advice)
     if proposal.interim and _is_held_for_long(proposal):  # guard: harmless-goes-ahead
         return _with_interim(inputs, proposal, timing.checked(inputs, proposal.interim))
     return _line(inputs, proposal, _upkeep(inputs, proposal))

@@ -1,14 +1,19 @@
 """Sorts the proposals for new disks into changes, each of which happens whole or not at all.
 
 Volumes that one allocation mounts belong to one change. So do the members of a set that is
-restored, and the retired disks that a person restores in one command.
+restored, and the retired disks that a person restores in one command. The entries of a change's
+volumes then record it.
 """
 
 from collections import defaultdict
-from collections.abc import Collection, Iterator
+from collections.abc import Collection, Iterator, Sequence
 
+from msgspec.structs import replace
+
+from volward.model.entry import InService
+from volward.model.ops import Op, Record
 from volward.model.sources import FromSnapshot
-from volward.model.volume import Key
+from volward.model.volume import Key, digest
 from volward.plan import edits
 from volward.plan.inputs import PlanInputs
 from volward.plan.proposal import Proposal
@@ -30,6 +35,42 @@ def changes(inputs: PlanInputs, proposals: Collection[Proposal]) -> list[list[Ke
             seen |= new
         found.append(sorted(change))
     return found
+
+
+def recorded(members: Sequence[Proposal]) -> list[Proposal]:
+    """Has each member's next write note the change in its entry, where there are several."""
+    if len(members) == 1:
+        return list(members)
+    known = (each.entry.change for each in members if each.entry and each.entry.change)
+    disks = [(each.key, each.disk and each.disk.storage) for each in members]
+    change = next(known, "") or digest(disks)
+    return [_bound(each, change) for each in members]
+
+
+def released(proposal: Proposal) -> Proposal:
+    """Takes a volume out of its change, once its file asks for no other disk any more."""
+    entry = proposal.entry
+    if not (entry and entry.change) or proposal.state != "in_sync" or proposal.ops or entry.intent:
+        return proposal
+    return replace(proposal, ops=(Record(proposal.key, entry.bound_to("")),))
+
+
+def _bound(member: Proposal, change: str) -> Proposal:
+    entry = member.entry
+    if entry is None or entry.change == change or entry.key != member.key:
+        return member
+
+    def with_change(ops: tuple[Op, ...]) -> tuple[Op, ...]:
+        if not any(isinstance(op, Record) and op.key == member.key for op in ops):
+            ops = Record(member.key, entry), *ops
+        return tuple(
+            Record(op.key, op.entry.bound_to(change))
+            if isinstance(op, Record) and op.key == member.key and isinstance(op.entry, InService)
+            else op
+            for op in ops
+        )
+
+    return replace(member, ops=with_change(member.ops), upkeep=with_change(member.upkeep))
 
 
 def new_data(proposal: Proposal) -> edits.Create | edits.Replace | None:
@@ -61,19 +102,33 @@ def _is_member(proposal: Proposal) -> bool:
 
 def _links(inputs: PlanInputs, members: dict[Key, Proposal]) -> Iterator[tuple[Key, Key]]:
     by_name: dict[Key, list[Proposal]] = defaultdict(list)
+    for each in members.values():
+        for name in _names(each):
+            by_name[name].append(each)
+    firsts: dict[object, Key] = {}  # of each set that is restored, and each recorded change
     for key, each in members.items():
-        by_name[key._replace(node="")] += [] if is_by_hand(each) else [each]
-    restored_sets: dict[Key, Key] = {}
-    for key, each in members.items():
-        beside = inputs.mounts.beside(key)  # guard: mounted-together-change-together
-        for name in () if is_by_hand(each) else beside:
+        beside = mounted_beside(inputs, each)  # guard: mounted-together-change-together
+        for name in beside:
             yield from ((key, o.key) for o in by_name.get(name, ()) if _share_a_node(each, o))
-        spec, intent = each.spec, each.entry and each.entry.intent
+        spec, entry = each.spec, each.entry
         if spec and spec.member_of and inputs.unspent(spec):  # guard: set-is-restored-whole
-            yield key, restored_sets.setdefault(spec.member_of, key)
-        for serial in intent.change.members if intent and intent.change else ():
-            if (other := inputs.swaps.get(serial)) and other.key in members:
-                yield key, other.key
+            yield key, firsts.setdefault(spec.member_of, key)
+        if entry and entry.change and not is_by_hand(each):  # guard: change-outlasts-its-job
+            yield key, firsts.setdefault(entry.change, key)
+        if entry and entry.intent and entry.intent.commit:
+            yield key, firsts.setdefault(entry.intent.commit.members, key)
+
+
+def mounted_beside(inputs: PlanInputs, proposal: Proposal) -> list[Key]:
+    """The volumes that an allocation mounts with this one, also by the ID that it had."""
+    return [other for name in _names(proposal) for other in inputs.mounts.beside(name)]
+
+
+def _names(proposal: Proposal) -> list[Key]:
+    """The names by which jobs may know the volume. They have no say in a person's own restore."""
+    former = proposal.spec.former_key if proposal.spec else None
+    names = filter(None, (proposal.key._replace(node=""), former))
+    return [] if is_by_hand(proposal) else list(names)
 
 
 def _share_a_node(one: Proposal, other: Proposal) -> bool:

@@ -182,11 +182,24 @@ class PlanInputs:
         """The entries that are in the middle of a swap, by its serial."""
         return {e.intent.serial: e for e in self.entries_to_plan.values() if e.intent}
 
+    def bound_with(self, entry: Entry) -> list[Entry]:
+        """The other volumes of the entry's change, or the disks that were retired with it."""
+        same = self._by_change.get(entry.change, ()) if entry.change else ()
+        is_retired = isinstance(entry, Retired)
+        return [e for e in same if isinstance(e, Retired) == is_retired and e.key != entry.key]
+
+    @cached_property
+    def _by_change(self) -> dict[str, list[Entry]]:
+        found = defaultdict(list)
+        for entry in self.entries_to_plan.values():
+            found[entry.change].append(entry)
+        return found
+
     @cached_property
     def committed(self) -> frozenset[str]:
         """The serials of the swaps whose change is committed."""
-        changes = (entry.intent.change for entry in self.swaps.values())
-        return frozenset(s for each in changes if each and each.committed for s in each.members)
+        commits = (entry.intent.commit for entry in self.swaps.values())
+        return frozenset(s for each in commits if each and each.is_made for s in each.members)
 
     def heir(self, entry: Entry) -> Key | None:
         """A declared volume that does not exist, and asks for the name of this entry's disk."""

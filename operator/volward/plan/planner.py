@@ -49,7 +49,7 @@ def plan(inputs: PlanInputs) -> Plan:
     decided, frozen = set(map(_KEY, ordered)), inputs.freeze
     return Plan(
         tuple(sorted((*inputs.at_rest.values(), *ordered), key=_KEY)),
-        problems=(*_problems(inputs), *told.problems(job_steps)),
+        problems=(*_problems(inputs), *told.problems(inputs, job_steps)),
         revision=inputs.desired.revision,
         pin=source.next_pin(inputs, ordered),
         plugins={name: not inputs.plugin(name).trouble for name in inputs.cluster.plugins},

@@ -39,7 +39,8 @@ def next_step(ctx: VolumeContext) -> Proposal | None:
         return _left_alone(swap, why)
     # A job may have written to the new disk, before somebody took the ID from that again.
     may_have_served = intent.cuts_over and ctx.live is None  # guard: served-disk-outlasts-a-revert
-    is_meant = (is_asked_for or may_have_served) and not (intent.failure or intent.called_off)
+    can_end = may_have_served and ctx.key not in ctx.inputs.failures
+    is_meant = (is_asked_for or can_end) and not (intent.failure or intent.called_off)
     is_wanted = swap.is_committed or is_meant
     step = _step(swap, is_wanted=is_wanted)
     if step.stage == "undoing":
@@ -121,7 +122,7 @@ def _before_the_intent_goes(swap: Swap) -> Proposal | None:
     """Only the intent tells of a swap's copy jobs, and of the commit that others go by."""
     ctx, intent = swap.ctx, swap.intent
     ending = copy_job.end(ctx, swap.entry) if intent.by_job else None  # guard: copy-job-is-ended
-    members = intent.change.members if intent.change and intent.change.committed else ()
+    members = intent.commit.members if intent.commit and intent.commit.is_made else ()
     others = (ctx.inputs.swaps.get(each) for each in members if each != intent.serial)
     if not ending and (behind := next(filter(None, others), None)):  # guard: commit-is-kept
         return ctx.propose(swap.edit, reasons.change.after(behind.key))

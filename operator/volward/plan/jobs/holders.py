@@ -36,6 +36,10 @@ def with_stops(inputs: PlanInputs, proposal: Proposal) -> Proposal:
     spec = inputs.specs.get(proposal.key)
     if spec is None or not _may_stop_jobs(inputs, spec, proposal):
         return proposal
+    if not isinstance(proposal.edit, edits.Replace | edits.Update):
+        # No job is stopped for this edit, such as a rename, but one may be for the edit after it.
+        later = _holders(inputs, spec, proposal.holders)
+        return replace(proposal, stops=tuple(sorted((*later.stopped, *later.named))))
     holders = _holders(inputs, spec, proposal.held_by or proposal.claims or proposal.reason.claims)
     if proposal.action == "expand" and not proposal.held_by:
         is_told = inputs.policy.dry_run or proposal.state != "ready"
@@ -71,7 +75,8 @@ def _after_stops(spec: Spec, blocker: Reason, holders: _Holders) -> Reason | Non
     if holders.named:
         return None if blocker.needs_it_free else blocker
     # Nomad may drop a stopped job's claim before its allocation ends or its disk is detached.
-    return reasons.jobs.letting_go(blocker.claims) if holders.stopped else blocker
+    letting_go = replace(reasons.jobs.letting_go(blocker.claims), until=blocker.until)
+    return letting_go if holders.stopped else blocker
 
 
 def _holders(inputs: PlanInputs, spec: Spec, claims: Collection[Claim]) -> _Holders:
@@ -127,11 +132,21 @@ def unable_to_restart(
     for each in going:
         for job in each.stops:
             after[JobKey(each.key.namespace, job)][each.key._replace(node="")] = _afterwards(each)
+    # Until a new host volume is made, its node is not known. No job is stopped before that.
+    too_soon = {(p.key.namespace, job) for p in going if _has_no_node_yet(p) for job in p.stops}
+    going = [p for p in going if too_soon.isdisjoint((p.key.namespace, job) for job in p.stops)]
     return {
         each.key: replace(each, awaits_stop=False, holders=()).blocked_by(obstacle)
         for each in going
         if each.awaits_stop and (obstacle := _obstacle(inputs, each, after))
     }
+
+
+def _has_no_node_yet(proposal: Proposal) -> bool:
+    edit = proposal.edit
+    if proposal.key.type != "host" or not isinstance(edit, edits.Replace):
+        return False
+    return proposal.stage == "building" and edit.builds_in_service and not edit.nodes
 
 
 def _afterwards(proposal: Proposal) -> Volume:

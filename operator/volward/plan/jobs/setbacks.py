@@ -20,7 +20,9 @@ def of_change(inputs: PlanInputs, decision: Decision) -> Iterator[Setback]:
     """For a change that is left undone as its job is started again."""
     is_undone = decision.action != "none" or decision.state == "failed"
     is_held_by_a_person = decision.state == "paused" or inputs.freeze
-    if is_undone and not is_held_by_a_person and (spec := inputs.specs.get(decision.key)):
+    # The member that holds a change has a setback of its own, which an edit of its file ends.
+    is_own = is_undone and not is_held_by_a_person and decision.cause != "together"
+    if is_own and (spec := inputs.specs.get(decision.key)):
         kind: SetbackKind = "failed" if decision.state in ("failed", "blocked") else "interrupted"
         yield _new(inputs, spec, kind, decision.reason)
 

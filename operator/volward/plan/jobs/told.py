@@ -8,6 +8,7 @@ from msgspec.structs import replace
 from volward.model.copy_job import JobKey
 from volward.model.decision import Decision
 from volward.model.entry import Retired
+from volward.model.restart import step_key
 from volward.model.spec import Problem
 from volward.model.volume import Key
 from volward.plan import reasons
@@ -67,9 +68,10 @@ def _way_back(inputs: PlanInputs, volumes: Sequence[Key]) -> list[str]:
     return [reasons.jobs.way_back(list(dict.fromkeys(old)))] if old else []
 
 
-def problems(steps: Sequence[Decision]) -> Iterator[Problem]:
+def problems(inputs: PlanInputs, steps: Sequence[Decision]) -> Iterator[Problem]:
     """Name each stopped job that no volume's line in the plan tells of."""
+    recorded = {step_key(job) for job, restart in inputs.ledger.restarts.items() if restart.stop}
     for step in steps:
-        if step.reason and not step.concerns:
+        if step.key in recorded and step.reason and not step.concerns:
             message = " ".join(step.explanation.split("\n"))
             yield Problem("error" if step.state == "failed" else "warning", "", 0, 0, message)

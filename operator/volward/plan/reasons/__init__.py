@@ -192,9 +192,9 @@ def cannot_shrink(have: Volume, offer: str) -> Reason:
     return Reason("blocked", "cannot_shrink", f"the disk has {real} and cannot shrink", advice)
 
 
-def describes_discarded(retired_id: str, offer: str) -> Reason:
+def describes_discarded(retired_ids: str, offer: str) -> Reason:
     text = "the file describes a disk that was discarded, and is still kept"
-    advice = f"To get it back, run:\nvolward retired restore {retired_id}\n {offer}"
+    advice = f"To get it back, run:\nvolward retired restore {retired_ids}\n {offer}"
     return Reason("blocked", "no_consent", text, advice)
 
 

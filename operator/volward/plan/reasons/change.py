@@ -1,10 +1,13 @@
 """The reasons of a volume whose edit belongs to a change with other volumes, or is left alone."""
 
+from collections.abc import Sequence
+
 from volward.model.decision import Reason
 from volward.model.intent import Intent
 from volward.model.volume import Key
 
 CALLED_OFF_BY_FREEZE = Reason("ready", "undone", "the change is undone, since a freeze has begun")
+BEGINS_AGAIN = "then its own edit begins again, with those of the change that the files still have"
 NEVER_WHOLE = Reason("ready", "undone", "the restore is undone, since it began for only some disks")
 
 
@@ -42,3 +45,8 @@ def left_alone(intent: Intent, why: str) -> Reason:
     text = f"its {intent.action} is under way, and this run leaves that alone: {why}"
     advice = "A run on all of the ledger's own files, at their newest commit, goes on with it."
     return Reason("waiting", "untrusted_source", text, advice)
+
+
+def retired_together(others: Sequence[Key]) -> str:
+    ids = ", ".join(each.id for each in others)
+    return f"WARNING: it was retired together with {ids}; restored alone, a job gets a mix of disks"

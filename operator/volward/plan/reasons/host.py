@@ -271,6 +271,7 @@ def name_back_taken(node: Node, have: Volume) -> Reason:
 NOT_COPIED = "a host volume cannot be copied"
 PURGE_FIRST = 'With grace = "0s", the old volume is purged first, and the new one made after it.'
 MOVES_UNLESS_MET = Reason("ready", "edited", "a copy with the data, on a node that fits")
+NEW_ONE_IS_GONE = "somebody has deleted it; the old volume is kept under its retired name"
 MAY_BE_THE_LAST_COPY = "its source was out of reach, so it is kept until purged; it may lack data"
 
 
@@ -295,6 +296,15 @@ def takes_no_job(node: Node) -> Reason:
 def companion_stays(other: Key, node: str) -> Reason:
     text = f"a job mounts it together with {other}, which stays on node {node}"
     return Reason("blocked", "no_node", text, "Make the same edit there, or revert this one.")
+
+
+def companion_goes_elsewhere(other: Key, node: str) -> Reason:
+    text = f"a job mounts it together with {other}, whose place is node {node}"
+    return Reason("blocked", "no_node", text, "Give both the same node.")
+
+
+def shares_a_node(other: Key) -> str:
+    return f"its job needs distinct hosts, and the only node that fits has {other}"
 
 
 def after_companion(other: Key, *, settling: bool) -> Reason:

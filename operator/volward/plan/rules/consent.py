@@ -88,7 +88,9 @@ def _needs_token(ctx: VolumeContext, have: Volume, found: Conflict) -> Reason | 
     if found.too_large and ctx.settings.copy != "job":  # guard: no-shrink
         return reasons.cannot_shrink(have, offer)
     if found.discarded:  # guard: revert-after-discard
-        return reasons.describes_discarded(found.discarded, offer)
+        own = [each for each in ctx.inputs.retired_of(ctx.key) if each.key.id == found.discarded]
+        disks = sorted(e.key.id for each in own for e in (each, *ctx.inputs.bound_with(each)))
+        return reasons.describes_discarded(" ".join(disks), offer)
     if ctx.entry is None:
         return reasons.differed_at_adoption(found.changes, offer)
     fixed = [change for change in found.changes if change.field != "capacity_max"]

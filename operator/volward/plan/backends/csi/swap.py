@@ -63,12 +63,21 @@ class CsiSwap(Swap):
     def is_spoiled(self) -> bool:
         intent, live = self.intent, self.ctx.live
         if intent.vacant:
-            return live is not None or (self.is_committed and self.new is None)
+            return live is not None or (self.is_committed and not self._can_go_on)
         if live:
             return self._is_stale(live) or (bool(self.claims) and not intent.build)
         if intent.retired_id and not self.aside:  # guard: id-taken-away-by-hand
             return True  # somebody else took the ID, before the disk had its second one
-        return self._arrival is None
+        return not self._can_go_on
+
+    @property
+    def _can_go_on(self) -> bool:
+        """After a commit, a new disk that has lost its staging ID is asked for again by its name.
+
+        Not one that a job filled, which could come back empty. The old disk has the same data.
+        """
+        is_made_again = self.is_committed and not self.intent.by_job  # guard: committed-is-rebuilt
+        return is_made_again or self._arrival is not None
 
     def _is_stale(self, old: Live) -> bool:
         """Whether a job may have written to the old disk since the plugin began to copy it."""
@@ -159,6 +168,8 @@ class CsiSwap(Swap):
     def _after_failed_create(self, failure: OpFailure, since: float) -> Proposal | None:
         """Gives the build up, unless the plugin may yet make the disk."""
         ctx, entry, timeout = self.ctx, self.entry, self.ctx.inputs.policy.copy_timeout
+        if self.is_committed:
+            return None if failure.is_busy else self.fail(failure.message)
         if failure.fault is Fault.REFUSED and self._source_has_grown:
             return self.step(Record(ctx.key, entry.called_off().nothing_built()))
         timed_out = failure.is_busy and ctx.inputs.now >= since + timeout
@@ -249,7 +260,8 @@ class CsiSwap(Swap):
 
     def put_in(self) -> Proposal:
         arrival = self._arrival
-        assert arrival
+        if arrival is None:
+            return self._create()
         failure = self.ctx.failure(arrival, *Fault)
         if failure and failure.fault is Fault.IN_USE and arrival.unused_since:
             return self.call_off().at("undoing")
@@ -289,7 +301,12 @@ class CsiSwap(Swap):
         new: Volume | None = self.intent.new
         if key is None or new is None or key in inputs.ledger.entries:
             return None
-        return self.entry.attempt_given_up(replace(new, id=key.id), inputs.now)
+        given_up = self.entry.attempt_given_up(replace(new, id=key.id), inputs.now)
+        old = self._old
+        has_lost_its_id = old is None or old.created_index > self.entry.build.source_index
+        if self.intent.cuts_over and has_lost_its_id:  # guard: served-disk-is-kept
+            return given_up.purge_refused(reasons.csi.MAY_HAVE_SERVED)
+        return given_up
 
     @property
     def why(self) -> Reason:

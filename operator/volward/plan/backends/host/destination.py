@@ -7,14 +7,15 @@ from msgspec.structs import replace
 from volward.model.decision import Reason
 from volward.model.live import Node
 from volward.model.ops import Create
-from volward.model.usage import split_index
-from volward.model.volume import Volume, digest
+from volward.model.usage import Group, Job, set_of, split_index
+from volward.model.volume import Key, Volume, digest
 from volward.plan import fields, reasons
 from volward.plan.backends.host import fit, together
 from volward.plan.backends.host.placement import fitness, suits
 from volward.plan.context import VolumeContext
+from volward.plan.inputs import PlanInputs
 from volward.plan.rules import sizes
-from volward.plan.rules.scheduler import can_run_on
+from volward.plan.rules.scheduler import can_run_on, needs_distinct_hosts
 
 
 def choose(ctx: VolumeContext, have: Volume, *, discard: bool) -> Create | Reason:
@@ -31,6 +32,10 @@ def choose(ctx: VolumeContext, have: Volume, *, discard: bool) -> Create | Reaso
         return reasons.host.companion_stays(stays, inputs.node_name(have.node_id))
     ahead = (each.node for each in beside if each.node not in ("", have.node_id))
     if pinned := new.node_id or next(ahead, ""):
+        settled = (each for each in beside if each.node and each.leaves is False)
+        if apart := next((each for each in settled if each.node != pinned), None):
+            node = inputs.node_name(apart.node)
+            return reasons.host.companion_goes_elsewhere(apart.spec.key, node)
         return _on(ctx, have, new, pinned)
     has_begun = ctx.entry is not None and ctx.entry.intent is not None
     for other in beside:
@@ -55,9 +60,41 @@ def choose(ctx: VolumeContext, have: Volume, *, discard: bool) -> Create | Reaso
 
 def _suits_its_jobs(ctx: VolumeContext, node: Node) -> bool:
     """Whether each job that is not stopped for good could follow the volume to this node."""
+    groups = _groups_in_use(ctx)
+    if not all(can_run_on(job, group, node) for job, group in groups):
+        return False
+    others = ctx.inputs.mounts.beside(ctx.key) if groups else ()
+    return all(_is_there(ctx.inputs, key, node) for key in others) and not member_on(ctx, node.id)
+
+
+def _groups_in_use(ctx: VolumeContext) -> list[tuple[Job, Group]]:
     following = {job.id for job in ctx.usage.jobs_naming(ctx.key)}
-    groups = (each for each in ctx.inputs.mounts.groups(ctx.key) if each[0].id in following)
-    return all(can_run_on(job, group, node) for job, group in groups)
+    return [each for each in ctx.inputs.mounts.groups(ctx.key) if each[0].id in following]
+
+
+def _is_there(inputs: PlanInputs, key: Key, node: Node) -> bool:
+    """Whether a node can mount another volume of the job. A declared host volume can come along."""
+    if key.type == "host":
+        return bool(inputs.host_specs(key)) or key.id in node.volumes
+    live = inputs.cluster.one(key)
+    nodes = inputs.plugin(live.volume.plugin_id).nodes if live else {}
+    return not nodes or node.id in nodes
+
+
+def member_on(ctx: VolumeContext, node_id: str) -> Key | None:
+    """Another member of the volume's set that has this node, if their job needs distinct hosts."""
+    inputs, its_set = ctx.inputs, set_of(ctx.key)[:3]
+    if not any(needs_distinct_hosts(*each) for each in _groups_in_use(ctx)):
+        return None
+    for key, entry in inputs.ledger.entries.items():
+        if set_of(key)[:3] != its_set or key[:3] == ctx.key[:3]:
+            continue
+        new = inputs.cluster.hosts.with_id(entry.intent.new_id) if entry.intent else None
+        # Of two that are built on one node, the first keeps it.
+        is_there = new.node_id == node_id and key < ctx.key if new else entry.node == node_id
+        if is_there:
+            return key
+    return None
 
 
 def question(ctx: VolumeContext) -> str:

@@ -2,6 +2,8 @@
 
 from collections.abc import Sequence
 
+from msgspec.structs import replace
+
 from volward.model.decision import Change
 from volward.model.entry import Refusal
 from volward.model.intent import Intent
@@ -82,7 +84,8 @@ def judge(ctx: VolumeContext, have: Volume, changed: Sequence[Change]) -> Propos
             probe.ask(ctx, question, ctx.want, [node]),
         )
     edit = edits.Replace(FilesOf(), is_tentative=True, changes=tuple(changed))
-    return ctx.propose(edit, reasons.host.MOVES_UNLESS_MET, step)
+    holders = tuple(ctx.claims(ctx.live)) if ctx.live else ()
+    return replace(ctx.propose(edit, reasons.host.MOVES_UNLESS_MET, step), holders=holders)
 
 
 def _question(ctx: VolumeContext, have: Volume) -> str:

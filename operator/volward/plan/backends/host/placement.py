@@ -10,6 +10,7 @@ from collections import Counter, defaultdict
 from msgspec.structs import replace
 
 from volward.model.decision import Reason
+from volward.model.entry import Replacing
 from volward.model.live import Live, Node
 from volward.model.ops import Create
 from volward.model.spec import Spec
@@ -66,6 +67,9 @@ class Placer:
         homes = [home for other in beside if (home := self._home(other.key) or other.key.node)]
         if pinned := spec.key.node or (unlisted.id if unlisted else next(iter(homes), "")):
             return self._obstacle(ctx, pinned, replacing, staged) or Create(want, (pinned,))
+        for other in (each for each in beside if not staged or each.key < spec.key):
+            if isinstance(self._inputs.entry(other.key), Replacing):  # a clone with no node yet
+                return reasons.host.after_companion(other.key, settling=True)
         if in_turn and any(other.key in self._placed for other in beside):
             return reasons.host.beside(beside[0].key)
 
@@ -109,6 +113,9 @@ class Placer:
     def _home(self, key: Key) -> str:
         found = self._inputs.cluster.observed(key)
         entry = self._inputs.entry(key)
+        new_id = entry.intent.new_id if entry and entry.intent else ""
+        if new := self._inputs.cluster.hosts.with_id(new_id):
+            return new.node_id
         given_up = entry.abandoned if entry else ()
         lives = found if isinstance(found, tuple) else ()
         volumes = (each.volume for each in lives if each.volume.id not in self._inputs.set_aside)

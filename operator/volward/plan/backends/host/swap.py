@@ -62,7 +62,7 @@ class HostSwap(Swap):
     def is_spoiled(self) -> bool:
         intent, old, new = self.intent, self.old, self.new
         if intent.new_id and new is None:
-            return True
+            return intent.copies or not self.is_committed  # the old volume of a copy is no mix
         if intent.vacant:
             return (old is None and not (intent.retypes and new)) or self._has_a_twin
         if old is None:
@@ -170,6 +170,8 @@ class HostSwap(Swap):
         others = [intent.old.key] if intent.old.contains(have) else ctx.inputs.sharers(have)
         if others:  # guard: new-folder-is-new
             return self.fail(reasons.host.answered_with(have, others[0].id), obstacle="not_new")
+        if other := destination.member_on(ctx, have.node_id):  # guard: distinct-hosts-stay-distinct
+            return self.fail(reasons.host.shares_a_node(other), passing=True)
         # A name that shows in the path spares the trial, which would leave a folder behind.
         follows_its_name = have.host_path != intent.new_path or have.name in have.host_path
         if follows_its_name:  # guard: folder-outlasts-a-rename
@@ -194,7 +196,7 @@ class HostSwap(Swap):
     def put_in(self) -> Proposal | None:
         ctx, intent, new = self.ctx, self.intent, self.new
         if new is None:
-            return None
+            return self.fail(reasons.host.NEW_ONE_IS_GONE) if intent.new_id else None
         if intent.retypes and (waiting := retype.advance(ctx, self.entry, self.source, new)):
             return waiting.at("building")
         if self._may_be_stale(new):  # guard: last-look-after-retiring

@@ -9,7 +9,6 @@ from volward.plan.backends.host import fit, identity
 from volward.plan.backends.host.placement import mounted_beside
 from volward.plan.context import VolumeContext
 from volward.plan.inputs import PlanInputs
-from volward.plan.rules import refusals
 
 
 class Companion(NamedTuple):
@@ -38,9 +37,7 @@ def _companion(inputs: PlanInputs, spec: Spec) -> Companion | None:
     ctx, _ = identity.as_found(VolumeContext.of(inputs, spec, entry), found)
     if ctx.live is None:
         return None
-    have, settings = ctx.live.volume, spec.settings
-    if settings.paused or settings.recreate == "never" or entry is None or refusals.remembered(ctx):
-        return Companion(spec, have.node_id, False)
+    have = ctx.live.volume
     if spec.key.node:
         return Companion(spec, spec.key.node, False)
     return Companion(spec, have.node_id, fit.must_leave(ctx, have))

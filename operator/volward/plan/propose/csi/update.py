@@ -18,6 +18,7 @@ from volward.plan.context import VolumeContext
 from volward.plan.proposal import Proposal
 from volward.plan.rules import sizes
 
+_HELD_BY_CLAIMS = "mount_options", "capability"
 _FLAGS = "mount_options.mount_flags"
 
 
@@ -70,8 +71,12 @@ def _decide(
         proposal = ctx.noting(trouble).in_sync()
     else:
         held = _held_by_claims(live, want, changes)
-        unchanged = unchanged | {change.setting for change in held}
-        request = _request(ctx, have, want, sizing, unchanged)
+        for_now = unchanged | {change.setting for change in held}
+        request = _request(ctx, have, want, sizing, for_now)
+        if held and (request is None or held == changes):
+            request, held = _request(ctx, have, want, sizing, unchanged), changes
+        else:
+            unchanged = for_now
         edit = edits.Update(sizing.grows, changes=tuple(changes))
         proposal = _update(ctx, live, edit, request, held)
         after = _entry(ctx, live, unchanged, harmless_only)
@@ -95,24 +100,25 @@ def _update(
     request: Volume | None,
     held: list[Change],
 ) -> Proposal:
-    """`request` has all but the changes that are `held` by claims."""
+    """`request` has all but the changes that are `held` by claims, unless that leaves none."""
     have, grows = live.volume, edit.grows
     holders = ctx.usage.holders(have, live.allocations)
+    in_use = reasons.in_use(holders, ctx.key.namespace) if len(held) == len(edit.changes) else None
     if down := ctx.plugin_down(have.plugin_id):
-        return ctx.propose(edit, down).blocked_by(ctx.in_use(holders if held else ()))
-    if request is None and not held:
+        return ctx.propose(edit, down).blocked_by(in_use)
+    if request is None:
         return ctx.propose(edit, reasons.csi.UNKNOWN_FLAGS)
-    if request is None or len(held) == len(edit.changes):
-        if len(held) < len(edit.changes):
+    # A register also asks the plugin to validate, which may fail after the disk has grown.
+    can_create = ctx.mode == "create" and ctx.inputs.plugin(have.plugin_id).can_create
+    update = Update(request, "create" if can_create else "register")
+    if in_use:
+        if any(change.setting not in _HELD_BY_CLAIMS for change in held):
             ctx = ctx.noting("the rest waits too: Nomad would want the old, secret mount flags")
-        return ctx.propose(edit, reasons.in_use(holders, ctx.key.namespace))
+        return ctx.propose(edit, reasons.UPDATED, update).blocked_by(in_use)
     if grows and (starting := [claim for claim in holders if claim.kind == "pending"]):
         # Nomad writes back the record that it read before the expansion, and would drop the claim.
         return ctx.propose(edit, reasons.csi.job_is_starting(starting))
 
-    # A register also asks the plugin to validate, which may fail after the disk has grown.
-    can_create = ctx.mode == "create" and ctx.inputs.plugin(have.plugin_id).can_create
-    update = Update(request, "create" if can_create else "register")
     note = ""
     if held:
         note = f"{', '.join(change.field for change in held)} must wait: {in_use_by(holders)}"

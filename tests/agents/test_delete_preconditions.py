@@ -236,7 +236,7 @@ class TestTheNewestPlanRules:
         sent, answered = [], threading.Event()
 
         def hold_deletes(request):
-            if request.path.endswith("/delete"):
+            if request.deletes_csi_disk:
                 sent.append(re.search(r"db\d\d", request.path)[0])
                 answered.wait(100)
 
@@ -267,7 +267,7 @@ class TestTheNewestPlanRules:
         sent, answered = threading.Event(), threading.Event()
 
         def hold_the_delete(request):
-            if request.method == "DELETE" and (kind == "host" or request.path.endswith("/delete")):
+            if request.method == "DELETE" and (kind == "host" or request.deletes_csi_disk):
                 sent.set()
                 answered.wait(100)
 
@@ -288,14 +288,9 @@ class TestTheNewestPlanRules:
         site.apply().expect(0)
         disk = site.mark()
         site.remove("db")
-        proxy.before = lambda request: DROP if request.path.endswith("/delete") else None
-
-        def was_sent():
-            """A pass that fails before it gets that far has doomed nothing."""
-            site.apply("--prune").expect(2)
-            return any(each.path.endswith("/delete") for each in proxy.writes)
-
-        eventually(was_sent, "the delete")
+        proxy.before = lambda request: DROP if request.deletes_csi_disk else None
+        site.apply("--prune").expect(2)
+        assert any(each.deletes_csi_disk for each in proxy.writes)
         proxy.before = lambda request: None
         return disk
 

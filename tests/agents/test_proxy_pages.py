@@ -138,7 +138,7 @@ def test_a_recreate_heals_after_a_page(site, proxy, page):
 def test_a_delete_that_only_a_proxy_accepts_leaves_no_stray(site, proxy):
     stories.begin(site)
     stories.remove(site)
-    struck = answer(proxy, (200, b""), lambda request: request.path.endswith("/delete"), 1)
+    struck = answer(proxy, (200, b""), lambda request: request.deletes_csi_disk, 1)
     site.apply("--prune").expect(0)
     assert struck
     assert [disk.name for disk in site.disks()] == [site.name("kept")]

@@ -32,6 +32,11 @@ class Request:
         return self.method != "GET"
 
     @property
+    def deletes_csi_disk(self):
+        """The path alone would also match the read of a volume whose ID is `delete`."""
+        return self.method == "DELETE" and self.path.endswith("/delete")
+
+    @property
     def lock(self):
         """acquire, renew or release. Before Nomad 1.7 the body tells."""
         found = re.search("lock-(acquire|renew|release)", f"{self.target} {self.body!r}")
@@ -109,6 +114,8 @@ class _Handler(BaseHTTPRequestHandler):
 
     def _forward(self, request):
         headers = {"X-Nomad-Token": self.headers.get("X-Nomad-Token", "")}
+        if request.path == "event/stream":
+            return DROP  # this proxy passes on whole answers, and a stream has no end
         with closing(http.client.HTTPConnection(self.server.upstream)) as upstream:
             upstream.request(request.method, request.target, request.body or None, headers)
             reply = upstream.getresponse()

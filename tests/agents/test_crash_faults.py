@@ -86,7 +86,7 @@ def test_a_disturbed_apply_ends_as_an_undisturbed_one(cluster, new_site, record_
     assert calm.state == calm.after_first
     faults = [(fault, at) for at in range(calm.writes) for fault in ("kill", "drop")]
     if not EVERY_TRIAL:
-        faults = random.Random(story.__name__).sample(faults, 2)
+        faults = [random.Random(story.__name__).choice(faults)]
 
     def disturb(fault, at):
         trial = Trial(new_site(cluster)).tell(story, fault, at)

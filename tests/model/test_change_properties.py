@@ -19,7 +19,7 @@ from volward.model.freeze import Freeze
 from volward.model.spec import PerAlloc
 from volward.plan.inputs import Policy
 
-EXAMPLES = settings().max_examples // 4 * (20 if EVERY_TRIAL else 1)  # for each layout
+EXAMPLES = settings().max_examples // 8 * (40 if EVERY_TRIAL else 1)  # for each layout
 DAY = 24 * 3600.0
 NAMES = "db", "wal", "logs"
 # The types of the job's volumes, and the size of its sets, or 0 for plain volumes.

@@ -11,6 +11,7 @@ from hypothesis import strategies as st
 from msgspec.structs import replace
 
 from support.model import PLUGIN, SNAPSHOTTING, Model, spec
+from support.trial import EVERY_TRIAL
 from volward.model.entry import Contents, Managed, Refusal, Retired, Retirement
 from volward.model.ledger import Ledger, Pin
 from volward.model.live import ClusterState, Inventory, Live, Unknown
@@ -228,7 +229,7 @@ def test_any_one_change_and_its_revert_give_the_full_plan(file):
 
 
 @pytest.mark.long
-@pytest.mark.parametrize("file", FILES)
+@pytest.mark.parametrize("file", FILES if EVERY_TRIAL else ["sized"])
 def test_a_first_plan_after_any_two_changes_equals_the_full_plan(file):
     for names, inputs in changed(applied(file), 2):
         assert PlanCache().plan(inputs, to_carry_out=True) == plan(inputs), names

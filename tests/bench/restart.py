@@ -1,4 +1,4 @@
-"""The outage of a recreate that stops a job, beside a script that makes the same calls."""
+"""The outage of a change that stops a job, beside a script that makes the same calls."""
 
 import time
 from contextlib import closing
@@ -11,19 +11,21 @@ from sandbox.cluster import eventually
 from support.repository import Repository
 from support.service import RESTARTS
 from support.site import Site
+from support.two_volumes import TwoVolumes
 
 RUNS = 5
 SLACK = 2.0
+RESTORE_TAKES = 1.0  # the plugin, for one disk
 _KEPT = ("Name", "PluginID", "ExternalID", "Capacity", "RequestedCapabilities", "Parameters")
 
 
 class Outages:
     """From the plugin's call that unmounts the old disk to the one that mounts the new."""
 
-    def __init__(self, site):
+    def __init__(self, site, plugin="folders"):
         self._site, self._at = site, {}
         for method in ("NodeUnpublishVolume", "NodePublishVolume"):
-            site.intercept(method, self._note)
+            site.intercept(method, self._note, plugin)
 
     def _note(self, call):
         self._at.setdefault(call.method, time.perf_counter())
@@ -38,8 +40,11 @@ class Outages:
         return self._at["NodePublishVolume"] - self._at["NodeUnpublishVolume"]
 
 
-def _by_script(site, number):
-    """It waits by a blocking query, and checks and records nothing."""
+def _by_script(site, number, sources):
+    """It waits by a blocking query, and checks and records nothing.
+
+    `sources` has the ID of each volume, with that of a snapshot or, for a clone, none.
+    """
 
     def call(method, path, body=None, **params):
         return site.cluster.api(method, path, body, namespace=site.ns, **params)
@@ -49,21 +54,27 @@ def _by_script(site, number):
 
     version = site.get("job/app")["Version"]
     call("DELETE", "job/app")
-    while (volume := site.volume())["AccessMode"] or volume["WriteAllocs"]:
-        call("GET", "volume/csi/db", index=volume["ModifyIndex"])
-    old = {key: volume[key] for key in _KEPT}
-    clone = old | {"ID": "next", "Name": site.name(f"db-{number}"), "CloneID": old["ExternalID"]}
-    (new,) = call("PUT", "volume/csi/next/create", {"Volumes": [clone | {"ExternalID": ""}]})[
-        "Volumes"
-    ]
-    register(f"retired-{number}", old)
-    call("DELETE", "volume/csi/db")
-    register("db", {key: new[key] for key in _KEPT})
-    call("DELETE", "volume/csi/next")
+    for volume_id, snapshot_id in sources.items():
+        while (volume := site.volume(volume_id))["AccessMode"] or volume["WriteAllocs"]:
+            call("GET", f"volume/csi/{volume_id}", index=volume["ModifyIndex"])
+        old = {key: volume[key] for key in _KEPT}
+        source = {"SnapshotID": snapshot_id} if snapshot_id else {"CloneID": old["ExternalID"]}
+        name = site.name(f"{volume_id}-{number}")
+        request = old | source | {"ID": "next", "Name": name, "ExternalID": ""}
+        (new,) = call("PUT", "volume/csi/next/create", {"Volumes": [request]})["Volumes"]
+        register(f"retired-{volume_id}-{number}", old)
+        call("DELETE", f"volume/csi/{volume_id}")
+        register(volume_id, {key: new[key] for key in _KEPT})
+        call("DELETE", "volume/csi/next")
     call("PUT", "job/app/revert", {"JobID": "app", "JobVersion": version})
 
 
 def rows(cluster, folder):
+    yield _recreate(cluster, folder / "recreate")
+    yield _restore_of_two(cluster, folder / "restore")
+
+
+def _recreate(cluster, folder):
     with closing(Site(cluster, folder)) as site:
         repo, numbers, outages = Repository(site), count(), Outages(site)
 
@@ -85,14 +96,48 @@ def rows(cluster, folder):
             own.append(outages.of(by_volward))
             loop.until("db", "in_sync")
         loop.stop()
-        bare = [outages.of(lambda: _by_script(site, next(numbers))) for _ in range(RUNS)]
-        site.release()
-        for volume_id in site.ids():  # which the next part would list
-            site.deregister(volume_id)
-        site.lose_ledger()
+        bare = [outages.of(lambda: _by_script(site, next(numbers), {"db": ""})) for _ in own]
+        _clear(site)
+    return _row("A recreate that stops a job: off the old disk to on the new", own, bare)
+
+
+def _restore_of_two(cluster, folder):
+    def restore_slowly(call):
+        time.sleep(RESTORE_TAKES)
+
+    with closing(Site(cluster, folder)) as site:
+        pair, numbers = TwoVolumes(site), count()
+        site.mark()
+        site.run("snapshot", "create", "db", site.folder).expect(0)
+        wal, db = site.snapshots()[-2:]
+        outages = Outages(site, pair.plugin_id)
+        site.intercept("CreateVolume", restore_slowly, pair.plugin_id)
+        pair.start()
+
+        def by_volward():
+            number = next(numbers)
+            for stem, snapshot in (("db", db), ("wal", wal)):
+                pair.declare(stem, restore_from=f"{snapshot.name}#{number}")
+            site.apply().expect(0)
+
+        own = [outages.of(by_volward) for _ in range(RUNS)]
+        sources = {"db": db.id, "wal": wal.id}
+        bare = [outages.of(lambda: _by_script(site, next(numbers), sources)) for _ in own]
+        _clear(site)
+    work = f"A restore of a job's two volumes, at {RESTORE_TAKES:g} s each: the same"
+    return _row(work, own, bare)
+
+
+def _clear(site):
+    site.release()
+    for volume_id in site.ids():  # which the next part would list
+        site.deregister(volume_id)
+    site.lose_ledger()
+
+
+def _row(work, own, bare):
     took, floor = median(own), median(bare)
-    work = "A recreate that stops a job: off the old disk to on the new"
-    yield Row(
+    return Row(
         work,
         seconds(took),
         f"{SLACK:g} s more",

@@ -536,6 +536,28 @@ def test_a_disk_that_needs_nothing_of_the_old_one_is_built_before_the_stop(kind)
 
 
 @each_type
+def test_a_disk_that_cannot_be_built_beforehand_stops_no_job_for_the_copy_beside_it(kind):
+    model = Database((kind, kind))
+    model.edit("db", copy="job")
+    model.edit("wal", recreate="discard")
+    model.room = 0
+    model.apply()
+    model.expect_untouched()
+
+
+def test_no_new_disk_gets_its_id_while_an_old_disk_of_its_change_has_one():
+    for model in killed_at_each_write("restore"):
+
+        def look(op, model=model):
+            ages = {disk in model.old for name in model.names() if (disk := model.disk(name))}
+            assert len(ages) < 2
+
+        model.before_write = look
+        model.settle()
+        model.expect_done("monday")
+
+
+@each_type
 def test_a_slow_copy_leaves_the_volume_beside_it_in_service(kind):
     model = Database((kind, kind))
     model.stop()

@@ -212,6 +212,7 @@ def test_a_job_that_arrives_after_the_plan_keeps_its_host_volume(site, proxy, st
     site.apply("--prune").expect(1)
     assert [each["ID"] for each in site.hosts("data")] == [volume_id]
     assert (site.host_folder() / "marker").exists()
+    assert not [each for each in proxy.volume_writes if volume_id.encode() in each.body]
 
 
 def due_for_deletion(site):

@@ -6,11 +6,11 @@ By default each story gets a seeded sample. FAULTS=all runs every trial.
 import threading
 
 import pytest
-from support.two_volumes import STEMS, TwoVolumes
 
 from support.site import Site
 from support.snapshots import ABLE, data_in
 from support.trial import KILL, Trial, try_each
+from support.two_volumes import STEMS, TwoVolumes
 
 
 def goes_on(trial, pair):

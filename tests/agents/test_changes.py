@@ -5,7 +5,6 @@ import re
 from pathlib import Path
 
 import pytest
-from support.two_volumes import STEMS, TwoVolumes
 
 from sandbox import jobs
 from sandbox.cluster import eventually
@@ -14,6 +13,7 @@ from support.command import finish, git
 from support.files import MIB
 from support.repository import Repository
 from support.service import RESTARTS, is_stopped, stops
+from support.two_volumes import STEMS, TwoVolumes
 
 TOGETHER = "waiting", "together"
 HOUR = 3600

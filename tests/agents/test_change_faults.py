@@ -3,11 +3,8 @@
 By default each story gets a seeded sample. FAULTS=all runs every trial.
 """
 
-import threading
-
 import pytest
 
-from support.site import Site
 from support.snapshots import ABLE, data_in
 from support.trial import KILL, Trial, try_each
 from support.two_volumes import STEMS, TwoVolumes
@@ -45,16 +42,13 @@ def _day(site, volume_id):
 @pytest.mark.long
 @pytest.mark.parametrize("story", [goes_on, reverted_after_the_kill, deployed_after_the_kill])
 def test_both_volumes_are_of_one_day_after_a_kill_at_any_write(
-    cluster, forks, tmp_path, record_property, story
+    cluster, forks, new_site, record_property, story
 ):
     if cluster.version < (1, 9):
         pytest.skip("version tags came with Nomad 1.9")
-    numbers, counting = iter(range(1000)), threading.Lock()
 
     def new_trial(fault, at):
-        with counting:
-            folder = tmp_path / str(next(numbers))
-        return Trial(Site(cluster, folder), forks, "folders", fault, at, abilities=ABLE)
+        return Trial(new_site(cluster), forks, "folders", fault, at, abilities=ABLE)
 
     def told(trial):
         site = trial.site

@@ -1,8 +1,6 @@
 """`history` and `show`: each thing done is on record once, with what an incident asks."""
 
 import json
-import threading
-from itertools import count
 
 import pytest
 
@@ -12,7 +10,6 @@ from support.command import git
 from support.files import GIB
 from support.repository import Repository
 from support.service import RESTARTS
-from support.site import Site
 from support.trial import KILL, Trial, try_each
 from volward.cluster.client import Nomad
 from volward.cluster.variables import Variables
@@ -220,14 +217,11 @@ def test_an_adoption_and_a_file_that_is_not_committed_name_no_commit(site):
     [("create", "create"), ("expand", "expand"), ("clone", "recreate"), ("remove", "delete")],
 )
 def test_a_kill_at_any_write_loses_no_event_and_doubles_none(
-    cluster, forks, tmp_path, story, action
+    cluster, forks, new_site, story, action
 ):
-    numbers, counting = count(), threading.Lock()
 
     def new_trial(fault, at):
-        with counting:
-            folder = tmp_path / str(next(numbers))
-        return Trial(Site(cluster, folder), forks, "folders", fault, at)
+        return Trial(new_site(cluster), forks, "folders", fault, at)
 
     def told(trial):
         site = trial.site

@@ -3,12 +3,9 @@
 By default each story gets a seeded sample. FAULTS=all runs every trial.
 """
 
-import threading
-
 import pytest
 
 from support.service import RESTARTS, Service
-from support.site import Site
 from support.trial import KILL, Trial, try_each
 
 ONE, TWO = {"tier": "1"}, {"tier": "2"}
@@ -50,16 +47,13 @@ def reverted_after_the_kill(trial):
 @pytest.mark.long
 @pytest.mark.parametrize("story", [recreate, refused, reverted_after_the_kill])
 def test_the_job_comes_back_after_a_kill_at_any_write(
-    cluster, forks, tmp_path, record_property, story
+    cluster, forks, new_site, record_property, story
 ):
     if cluster.version < (1, 9):
         pytest.skip("version tags came with Nomad 1.9")
-    numbers, counting = iter(range(1000)), threading.Lock()
 
     def new_trial(fault, at):
-        with counting:
-            folder = tmp_path / str(next(numbers))
-        return Trial(Site(cluster, folder), forks, "folders", fault, at)
+        return Trial(new_site(cluster), forks, "folders", fault, at)
 
     def told(trial):
         story(trial).expect_back()

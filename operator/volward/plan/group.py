@@ -76,10 +76,9 @@ def _bound(member: Proposal, change: str) -> Proposal:
 def new_data(proposal: Proposal) -> edits.Create | edits.Replace | None:
     """The edit, now or later, that gives the volume a disk with data from elsewhere or none."""
     edit = proposal.edit.then or proposal.edit
-    is_restore = isinstance(edit, edits.Create) and isinstance(edit.source, FromSnapshot)
-    if isinstance(edit, edits.Replace) or (is_restore and isinstance(edit, edits.Create)):
+    if isinstance(edit, edits.Create) and isinstance(edit.source, FromSnapshot):
         return edit
-    return None
+    return edit if isinstance(edit, edits.Replace) else None
 
 
 def is_by_hand(proposal: Proposal) -> bool:

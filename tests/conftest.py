@@ -25,7 +25,9 @@ from support.receiver import Receiver
 from support.repository import Offline, Repository
 from support.site import Site
 
-os.environ.setdefault("GOGC", "400")  # spares the agents a third of their processor time
+# Each of the two spares the agents about a third of their processor time.
+os.environ.setdefault("GOGC", "400")
+os.environ.setdefault("GOMAXPROCS", "1")
 # A run in a shell's background ignores Ctrl-C, and so would the commands that the tests interrupt.
 signal.signal(signal.SIGINT, signal.default_int_handler)
 

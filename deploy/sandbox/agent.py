@@ -62,6 +62,7 @@ class Agent:
             disable_update_check = true
             ports     {{ http = {self.http}  rpc = {self.rpc}  serf = {self.serf} }}
             advertise {{ http = "127.0.0.1"  rpc = "127.0.0.1"  serf = "127.0.0.1" }}
+            telemetry {{ collection_interval = "1m" }}  # each second, it keeps idle agents busy
             consul {{
               auto_advertise   = false
               server_auto_join = false
@@ -76,7 +77,7 @@ class Agent:
         env = {
             "PATH": "/usr/sbin:/usr/bin:/sbin:/bin",
             "CHECKPOINT_DISABLE": "1",
-            "GOGC": os.environ.get("GOGC", ""),
+            **{name: os.environ.get(name, "") for name in ("GOGC", "GOMAXPROCS")},
             "TMPDIR": str(self.folder),  # each task has a socket there, which a kill leaves behind
         }
         with self.log.open("ab") as log:

@@ -23,11 +23,12 @@ from sandbox.habits import HABITS, Habits
 from sandbox.plugin import Plugin
 
 T = TypeVar("T")
+_LONGEST_PAUSE = 0.3
 
 
 def eventually(probe: Callable[[], T], what: str, timeout: float = 90, pause: float = 0.05) -> T:
-    """Polls until the probe gives something true."""
-    deadline = time.monotonic() + timeout
+    """Polls until the probe gives something true, and less often the longer that takes."""
+    began = time.monotonic()
     while True:
         try:
             if result := probe():
@@ -35,9 +36,9 @@ def eventually(probe: Callable[[], T], what: str, timeout: float = 90, pause: fl
             cause = None
         except requests.RequestException as error:
             cause = error
-        if time.monotonic() > deadline:
+        if (waited := time.monotonic() - began) > timeout:
             raise TimeoutError(f"waited {timeout} s for {what}") from cause
-        time.sleep(pause)
+        time.sleep(max(pause, min(waited / 8, _LONGEST_PAUSE)))
 
 
 class Cluster:
@@ -57,6 +58,8 @@ class Cluster:
         self.plugins: dict[str, Plugin] = {}
         self.engine = Engine(self.plugins)
         self.token = str(uuid.uuid4())
+        self._session = self._stack.enter_context(requests.Session())
+        self._session.trust_env = False
 
     def __enter__(self) -> Self:
         try:
@@ -80,10 +83,9 @@ class Cluster:
 
     def api(self, method: str, path: str, body: object = None, **params: Any) -> Any:
         """The decoded reply, or None for a 404."""
-        with requests.Session() as session:
-            session.trust_env = False
-            url, headers = f"{self.address}/v1/{path}", {"X-Nomad-Token": self.token}
-            reply = session.request(method, url, params, json=body, headers=headers, timeout=60)
+        url = f"{self.address}/v1/{path}"
+        headers = {"X-Nomad-Token": self.token, "Accept-Encoding": "identity"}
+        reply = self._session.request(method, url, params, json=body, headers=headers, timeout=60)
         if reply.status_code == 404:
             return None
         if not reply.ok:

@@ -4,7 +4,6 @@ By default most stories get a seeded sample of their writes. FAULTS=all gives ea
 """
 
 import random
-import threading
 import time
 from concurrent.futures import ThreadPoolExecutor
 from itertools import count
@@ -26,24 +25,15 @@ def counts(request):
 
 
 class Trial:
-    """One telling of a story. The apply that is disturbed has a process of its own."""
+    """One telling of a story. Its commands run in forks, so that trials can run side by side."""
 
-    _in_process = threading.Lock()  # that runner takes over the environment and the streams
-
-    def __init__(self, site):
-        self.site = site
-        self._run_here, site.run = site.run, self._run
+    def __init__(self, site, forks):
+        self.site, self._forks = site, forks
+        site.run = self._run
 
     def _run(self, *arguments, **env):
-        """A process costs more than a turn, unless it waits seconds for a host volume."""
-        if (self.site.folder / "data.hcl").exists():
-            return finish(self._spawn(*arguments, **env))
-        with self._in_process:
-            return self._run_here(*arguments, **env)
-
-    def _spawn(self, *arguments, **env):
-        with self._in_process:
-            return self.site.spawn(*arguments, **env)
+        with self._forks.borrow() as fork:
+            return fork.run(self.site, *arguments, **env)
 
     def tell(self, story, fault=None, at=None):
         site = self.site
@@ -57,13 +47,12 @@ class Trial:
                 return None
             self.struck = True
             if fault == "kill":
-                process.kill()
+                fork.kill()
             return DROP
 
-        with Proxy(site.cluster.address) as proxy:
+        with Proxy(site.cluster.address) as proxy, self._forks.borrow() as fork:
             proxy.after = strike
-            process = self._spawn("apply", site.folder, "--prune", NOMAD_ADDR=proxy.address)
-            self.first = finish(process)
+            self.first = fork.run(site, "apply", site.folder, "--prune", NOMAD_ADDR=proxy.address)
         self.writes = sum(map(counts, proxy.requests))
         self.after_first = stories.state(site) if fault != "kill" else None
         site.free_write_lock()
@@ -81,15 +70,17 @@ SLOW = () if EVERY_TRIAL else (stories.host_expand, stories.host_restore, storie
 
 
 @pytest.mark.parametrize("story", [case(each) for each in stories.STORIES if each not in SLOW])
-def test_a_disturbed_apply_ends_as_an_undisturbed_one(cluster, new_site, record_property, story):
-    calm = Trial(new_site(cluster)).tell(story)
+def test_a_disturbed_apply_ends_as_an_undisturbed_one(
+    cluster, new_site, forks, record_property, story
+):
+    calm = Trial(new_site(cluster), forks).tell(story)
     assert calm.state == calm.after_first
     faults = [(fault, at) for at in range(calm.writes) for fault in ("kill", "drop")]
     if not EVERY_TRIAL:
         faults = [random.Random(story.__name__).choice(faults)]
 
     def disturb(fault, at):
-        trial = Trial(new_site(cluster)).tell(story, fault, at)
+        trial = Trial(new_site(cluster), forks).tell(story, fault, at)
         assert trial.writes
         # The count of writes varies, with the nodes that are tried and the records that share one.
         return trial if trial.struck else disturb(fault, trial.writes - 1)

@@ -78,6 +78,8 @@ if EVERY_TRIAL:
 
 
 @pytest.mark.parametrize("story", list(map(test_crash_faults.case, STORIES)))
-def test_a_disturbed_apply_ends_as_an_undisturbed_one(cluster, new_site, record_property, story):
+def test_a_disturbed_apply_ends_as_an_undisturbed_one(
+    cluster, new_site, forks, record_property, story
+):
     trials = test_crash_faults.test_a_disturbed_apply_ends_as_an_undisturbed_one
-    trials(cluster, new_site, record_property, story)
+    trials(cluster, new_site, forks, record_property, story)

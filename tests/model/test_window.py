@@ -92,3 +92,15 @@ def test_a_volume_in_use_tells_of_its_window_too():
     model.claim("db")
     model.declare(file(capacity_min=GIB, parameters=TWO))
     assert "its window opens at" in model.diff().words("db")
+
+
+@pytest.mark.parametrize(
+    ("other", "state"), [("30 2 * * 6", "waiting"), ("0 3 * * *", "blocked")], ids=["meet", "apart"]
+)
+def test_a_change_whose_windows_never_meet_is_blocked(other, state):
+    model, windows = Model(), {"db": NIGHTLY, "log": Window(Schedule(other), HOUR)}
+    model.settle(*(file(name, window, parameters=ONE) for name, window in windows.items()))
+    model.run(volumes=("db", "log"))
+    model.stop()
+    model.declare(*(file(name, window, parameters=TWO) for name, window in windows.items()))
+    assert {(each.state, each.cause) for each in model.plan().decisions} == {(state, "window")}

@@ -136,13 +136,13 @@ class Nomad:
         self.clock = NomadClock()
         self._prefix = urlsplit(connection.base).path + "/v1/"
         # If asked, Nomad compresses any answer. That pays only for a large one, over a network.
-        self._for_large = {} if connection.is_local else {"Accept-Encoding": "gzip"}
+        self._for_large = {"Accept-Encoding": "identity" if connection.is_local else "gzip"}
         self._in_flight = threading.Semaphore(MAX_CONNECTIONS)
         # Held around a volume's last checks and its write, so that no wait comes between them.
         self.volume_calls = threading.Semaphore(MAX_VOLUME_CALLS)
         session = requests.Session()
         session.trust_env = False
-        session.headers.update(connection.headers)
+        session.headers.update({**connection.headers, **self._for_large})
         # Raising there also keeps python-nomad from taking the token along on a redirect.
         session.hooks["response"].append(partial(_check_response, connection))
         for scheme in ("http://", "https://"):

@@ -1,11 +1,13 @@
 """Times that recur: a cron expression in a time zone or an interval, and windows."""
 
 import math
+from collections.abc import Collection
 from datetime import UTC, datetime, timedelta, tzinfo
 from functools import lru_cache
 
 from msgspec import Struct
 
+_OPENINGS = 400
 SHORTHANDS = {
     "@yearly": "0 0 1 1 *",
     "@annually": "0 0 1 1 *",
@@ -46,6 +48,17 @@ class Window(Struct, frozen=True, omit_defaults=True, forbid_unknown_fields=True
     def opening(self, now: float) -> float:
         """When the window opened if it is open, or else when it opens next."""
         return self.schedule.after(now - self.duration)
+
+
+def ever_open_together(windows: Collection[Window], now: float) -> bool:
+    """Whether all of the windows are open at once, now or within their next few hundred times."""
+    for _ in range(_OPENINGS):
+        last_to_open = max(each.opening(now) for each in windows)
+        if last_to_open <= now:
+            return True
+        if math.isinf(now := last_to_open):
+            break
+    return False
 
 
 def plain_cron(cron: str) -> str:

@@ -25,6 +25,7 @@ def admit(inputs: PlanInputs, proposals: Sequence[Proposal]) -> list[Proposal]:
         found = [_frozen(freeze, each) for each in found]
 
     changes, by_key = group.changes(inputs, found), {each.key: each for each in found}
+    by_key |= limits.windows_apart(inputs, by_key, changes)
     by_key |= holders.unable_to_restart(inputs, by_key, changes)
     by_key |= limits.member_by_member(inputs, by_key, changes)
     for change in changes:

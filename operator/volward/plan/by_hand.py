@@ -101,4 +101,4 @@ def _swap_begun_by(proposal: Proposal) -> Replacing | None:
 
 
 def _with_age(inputs: PlanInputs, entry: SetAside, proposal: Proposal) -> Proposal:
-    return proposal.noting(reasons.csi.age_of(entry, inputs.now))
+    return proposal.noting(reasons.retired.age_of(entry, inputs.now))

@@ -8,7 +8,7 @@ from msgspec.structs import replace
 
 from volward.model.decision import Reason
 from volward.model.ops import Create
-from volward.model.schedule import Window
+from volward.model.schedule import Window, ever_open_together
 from volward.model.volume import Key
 from volward.plan import edits, reasons
 from volward.plan.inputs import PlanInputs
@@ -88,6 +88,20 @@ def in_window(inputs: PlanInputs, proposal: Proposal) -> Proposal:
     if begins:
         return proposal.blocked_by(closed)
     return replace(proposal, recheck_at=opens).noting(closed.text)
+
+
+def windows_apart(
+    inputs: PlanInputs, proposals: Mapping[Key, Proposal], changes: Iterable[list[Key]]
+) -> dict[Key, Proposal]:
+    """Blocks the changes that would wait for ever, since their windows are never open at once."""
+    held: dict[Key, Proposal] = {}
+    for change in changes:
+        waiting = [proposals[key] for key in change if proposals[key].cause == "window"]
+        windows = {_window(inputs, key) for key in change if waiting}
+        if len(windows) > 1 and not ever_open_together(list(filter(None, windows)), inputs.now):
+            reason = reasons.change.windows_apart(change)
+            held |= {each.key: each.blocked_by(reason) for each in waiting}
+    return held
 
 
 def _window(inputs: PlanInputs, key: Key) -> Window | None:

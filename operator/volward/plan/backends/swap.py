@@ -121,7 +121,8 @@ class Swap(ABC):
         return self.ctx.propose(self.edit, self.why, *ops)
 
     def back(self, *ops: Op) -> Proposal:
-        return self.ctx.propose(self.undoing, reasons.csi.undone(self.intent), *ops).at("undoing")
+        undone = reasons.change.undone(self.intent)
+        return self.ctx.propose(self.undoing, undone, *ops).at("undoing")
 
     def call_off(self) -> Proposal:
         return self.step(Record(self.ctx.key, self.entry.called_off()))

@@ -20,9 +20,9 @@ from volward.model.spec import Spec, Unsettled
 from volward.model.units import duration, exact_size, moment, size
 from volward.model.usage import Claim, in_use_by
 from volward.model.volume import Key, Volume
-from volward.plan.reasons import change, copy_job, csi, host, jobs, retype, snapshots
+from volward.plan.reasons import change, copy_job, csi, host, jobs, retired, retype, snapshots
 
-__all__ = ["change", "copy_job", "csi", "host", "jobs", "retype", "snapshots"]
+__all__ = ["change", "copy_job", "csi", "host", "jobs", "retired", "retype", "snapshots"]
 
 IN_SYNC = Reason("in_sync", "", "")
 PAUSED = Reason("paused", "", "")
@@ -281,7 +281,7 @@ def refused_before(refusal: Refusal, offer: str = "") -> Reason:
     if refusal.until is None:
         advice = "The old disk is back in place. Revert the edit; any other change tries again."
         return Reason("failed", "call_failed", refusal.message, advice)
-    advice = "The old disk is in place. This is tried every hour; revert the edit to stop that."
+    advice = f"The old disk is in place. {copy_job.TRIED_AGAIN}; revert the edit to stop that."
     return Reason("blocked", "call_failed", refusal.message, advice, until=refusal.until)
 
 

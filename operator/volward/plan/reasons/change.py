@@ -11,6 +11,10 @@ BEGINS_AGAIN = "then its own edit begins again, with those of the change that th
 NEVER_WHOLE = Reason("ready", "undone", "the restore is undone, since it began for only some disks")
 
 
+def undone(intent: Intent) -> Reason:
+    return Reason("ready", "undone", f"the {intent.action} is undone")
+
+
 def called_off(by: Key) -> Reason:
     return Reason("ready", "undone", f"the change is undone, since {by} cannot go on with it")
 
@@ -25,6 +29,12 @@ def waits_for(other: Key, its_reason: Reason) -> Reason:
 def after(other: Key) -> Reason:
     text = f"it changes together with {other}, which is on its way"
     return Reason("waiting", "together", text, settling=True)
+
+
+def windows_apart(members: Sequence[Key]) -> Reason:
+    names = ", ".join(map(str, members))
+    text = f"{names} change together, and their windows are never open at the same time"
+    return Reason("blocked", "window", text, "Give them one window.")
 
 
 def unread_sibling(other: Key) -> Reason:

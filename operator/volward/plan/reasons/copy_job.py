@@ -16,6 +16,7 @@ from volward.model.volume import Key, Volume
 
 NO_IMAGE = "no copy job can run until --copy-image names volward's own image"
 IMAGE_IS_GONE = Reason("blocked", "cannot_copy", NO_IMAGE, "Set it again, or revert the edit.")
+TRIED_AGAIN = "This is tried every hour (every day, if it has had a job stopped)"
 RESULT_UNREAD = "its log could not be read, so nothing shows that it copied any file"
 BLOCK_DEVICE = "a copy job copies files, and this is a block device"
 READ_ONLY = "a copy job needs a capability that lets it write to the new volume"
@@ -98,7 +99,7 @@ def refused_before(refusal: Refusal, offer: str = "") -> Reason:
     if refusal.obstacle == "empty_source":
         advice = (
             "The old volume is in place. Check that its storage is mounted on its node. "
-            f"This is tried every hour, and when any value in the file changes. {offer}"
+            f"{TRIED_AGAIN}, and when any value in the file changes. {offer}"
         )
         until = refusal.until or math.inf
         return Reason("blocked", "no_source", refusal.message, advice.strip(), until=until)
@@ -111,6 +112,6 @@ def refused_before(refusal: Refusal, offer: str = "") -> Reason:
     assert refusal.until is not None
     advice = (
         "The old volume is in place. "
-        "This is tried every hour, and when --copy-image or any value in the file changes."
+        f"{TRIED_AGAIN}, and when --copy-image or any value in the file changes."
     )
     return Reason("failed", "copy_failed", refusal.message, advice, until=refusal.until)

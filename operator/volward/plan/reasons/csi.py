@@ -1,4 +1,4 @@
-"""The reasons about disks, their swap and their retirement. Host volumes share some of them."""
+"""The reasons about CSI volumes: their create, growth, loss, rename and swap."""
 
 import shlex
 from collections.abc import Sequence
@@ -8,13 +8,13 @@ from volward.model.decision import Cause, Reason
 from volward.model.entry import (
     Entry,
     Refusal,
-    SetAside,
 )
 from volward.model.intent import Intent
 from volward.model.ops import OpFailure
-from volward.model.units import age, moment, size
+from volward.model.units import moment, size
 from volward.model.usage import Claim, in_use_by
 from volward.model.volume import Key, Mode, Volume
+from volward.plan.reasons import retired
 
 # Create and register
 
@@ -233,7 +233,7 @@ def swap(intent: Intent) -> Reason:
         return Reason("ready", "removed", f"its disk {kept} until its grace ends, then deleted")
     if intent.action == "restore":
         other = f"; the one in its place {kept}" if intent.retired_id else ""
-        return Reason("ready", "restored", RESTORED.text + other)
+        return Reason("ready", "restored", retired.RESTORED.text + other)
     if intent.restore_from:
         present = f"; the present disk {kept}" if intent.retired_id else ""
         return Reason("ready", "edited", f"a new disk from the snapshot{present}")
@@ -256,14 +256,6 @@ def folder_taken(holder: Key) -> Reason:
     return Reason("blocked", "shared_disk", text, advice)
 
 
-def after_attempt(given_up: Entry) -> Reason:
-    text = f"the plugin may confuse a new disk with {given_up.key.id}, which was given up"
-    if given_up.note:
-        advice = f"Delete that by hand if it exists, and run: volward retired purge {given_up.key}"
-        return Reason("blocked", "shared_disk", text, advice)
-    return Reason("waiting", "copying", f"{text} and is deleted first", settling=True)
-
-
 def copying(intent: Intent, failure: OpFailure | None) -> Reason:
     assert intent.build
     work = "copying" if intent.source.means else "making the new disk"
@@ -281,72 +273,5 @@ def not_set_aside(failure: OpFailure) -> str:
     return f"the disk cannot be set aside under a second ID: {failure.message}"
 
 
-def undone(intent: Intent) -> Reason:
-    return Reason("ready", "undone", f"the {intent.action} is undone")
-
-
 def swap_refused(refusal: Refusal) -> Reason:
     return Reason("failed", "call_failed", refusal.message)
-
-
-# Retired disks
-
-RESTORED = Reason("ready", "restored", "a retired disk comes back")
-DELETED = Reason("ready", "retired", "deleted")
-HIDDEN = Reason("failed", "unreadable", "Nomad does not show it to this token")
-RESTORE_WOULD_BE_UNDONE = Reason(
-    "blocked",
-    "ambiguous",
-    "the file differs from that disk, so the loop would undo this",
-    "Make the file match it, or add volward { paused = true }.",
-)
-
-
-def age_of(retired: SetAside, now: float) -> str:
-    since = retired.retirement.since
-    return f"{retired.key.id} was set aside at {moment(since)}, {age(now - since)} ago"
-
-
-def purged(former: Key) -> Reason:
-    return Reason("ready", "retired", f"the retired disk of {former}, cannot be undone")
-
-
-def purge_refused(failure: OpFailure) -> Reason:
-    text = f"the plugin refuses to delete it, so it is kept until purged: {failure.message}"
-    advice = "A clone or a snapshot may depend on it. Purge it once those are gone."
-    return Reason("failed", "call_failed", text, advice)
-
-
-def attempt_purged(former: Key) -> Reason:
-    return Reason("ready", "retired", f"an unwanted new disk of {former}")
-
-
-def attempt_forgotten(entry: Entry) -> Reason:
-    text = f"forgotten; if the plugin has a disk named {entry.applied.name}, delete that by hand"
-    return Reason("ready", "retired", text)
-
-
-def forgotten(disk: Volume) -> Reason:
-    return Reason("ready", "retired", f"no longer in Nomad; {disk.external_id} is left as it is")
-
-
-def still_needed(by: Key) -> Reason:
-    return Reason("blocked", "in_progress", f"{by} may still need it", "Run volward apply first.")
-
-
-def holds_another_disk(have: Volume, disk: Volume) -> Reason:
-    text = f"it now holds disk {have.external_id}, and {disk.external_id} was set aside"
-    return Reason("blocked", "ambiguous", text, "Deregister it by hand.")
-
-
-def not_declared(key: Key) -> Reason:
-    text = f"no file declares {key}, so the next prune would remove it again"
-    return Reason("blocked", "removed", text, "Bring its file back.")
-
-
-def delete_unanswered(retired: Key, until: float) -> Reason:
-    text = (
-        f"the delete of {retired.id} was not answered, and may still land; "
-        f"if the disk is there at {moment(until)}, it is kept"
-    )
-    return Reason("waiting", "in_progress", text, until=until)

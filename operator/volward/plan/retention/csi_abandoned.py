@@ -43,10 +43,12 @@ def purge(inputs: PlanInputs, entry: Abandoned) -> Proposal:
     """A person's own command: if the plugin does not hand the disk over, it is forgotten."""
     found = inputs.cluster.observed(entry.key)
     if isinstance(found, Unknown):
-        return VolumeContext.without_file(inputs, entry).propose(edits.Purge(), reasons.csi.HIDDEN)
+        return VolumeContext.without_file(inputs, entry).propose(
+            edits.Purge(), reasons.retired.HIDDEN
+        )
     ctx = VolumeContext.without_file(inputs, entry, found[0] if found else None)
     if _is_being_undone(inputs, entry):
-        return ctx.propose(edits.Purge(), reasons.csi.still_needed(entry.former_key))
+        return ctx.propose(edits.Purge(), reasons.retired.still_needed(entry.former_key))
     claims = ctx.claims(ctx.live) if ctx.live else ()
     if blocker := ctx.plugin_down(entry.applied.plugin_id) or ctx.in_use(claims):
         return ctx.propose(edits.Purge(), blocker)
@@ -54,11 +56,13 @@ def purge(inputs: PlanInputs, entry: Abandoned) -> Proposal:
     ops = _next_ops(ctx, entry, failure)
     if not ctx.live and (not ops or (failure and failure.op in ops)):
         return ctx.propose(
-            edits.Remove("retain"), reasons.csi.attempt_forgotten(entry), Record(entry.key, None)
+            edits.Remove("retain"),
+            reasons.retired.attempt_forgotten(entry),
+            Record(entry.key, None),
         )
     if not ctx.live:
         return ctx.in_sync(*ops)
-    return ctx.propose(edits.Purge(), reasons.csi.attempt_purged(entry.former_key), *ops)
+    return ctx.propose(edits.Purge(), reasons.retired.attempt_purged(entry.former_key), *ops)
 
 
 def unrecorded(inputs: PlanInputs) -> Iterator[Proposal]:

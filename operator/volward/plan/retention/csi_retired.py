@@ -80,16 +80,18 @@ def purge(
     """Deletes a retired disk, if it is still the one that the ledger set aside."""
     ctx, disk, forget = _context(inputs, entry), entry.disk, Record(entry.key, None)
     if ctx is None:
-        return VolumeContext.without_file(inputs, entry).propose(edits.Purge(), reasons.csi.HIDDEN)
+        return VolumeContext.without_file(inputs, entry).propose(
+            edits.Purge(), reasons.retired.HIDDEN
+        )
     parent = inputs.entry(entry.former_key)
     if parent and (parent.intent or parent.holds(disk)):
-        return ctx.propose(edits.Purge(), reasons.csi.still_needed(parent.key))
+        return ctx.propose(edits.Purge(), reasons.retired.still_needed(parent.key))
     if ctx.live is None:
-        gone = reasons.csi.DELETED if entry.is_doomed else reasons.csi.forgotten(disk)
+        gone = reasons.retired.DELETED if entry.is_doomed else reasons.retired.forgotten(disk)
         return ctx.propose(edits.Purge(only_forgets=True), gone, forget)
     have = ctx.live.volume
     if not entry.holds(have):  # guard: purge-only-the-same-disk
-        return ctx.propose(edits.Purge(), reasons.csi.holds_another_disk(have, disk))
+        return ctx.propose(edits.Purge(), reasons.retired.holds_another_disk(have, disk))
     delete = gate.authorize(inputs, ctx.live, consent, entry)
     if isinstance(delete, Reason):
         return ctx.propose(edits.Purge(), delete)
@@ -104,12 +106,12 @@ def _delete(ctx: VolumeContext, entry: Retired, delete: Delete) -> Proposal:
     failure = ctx.failure(delete, *Fault)
     if failure and failure.code == "FailedPrecondition":  # guard: refused-purge-is-withdrawn
         kept = entry.purge_refused("the plugin has refused to delete it, and may have unshared it")
-        refused = reasons.csi.purge_refused(failure)
+        refused = reasons.retired.purge_refused(failure)
         return ctx.propose(edits.Purge(only_forgets=True), refused, *ctx.record(kept))
     if down := ctx.plugin_down(have.plugin_id):
         return ctx.propose(edits.Purge(), down)
     first: tuple[Op, ...] = *ctx.record(entry.doomed()), *_new_secrets(inputs, entry, have)
-    reason = reasons.csi.purged(entry.former_key)
+    reason = reasons.retired.purged(entry.former_key)
     proposal = ctx.propose(edits.Purge(), reason, *first, delete, forget)
     return proposal if entry.is_doomed else replace(proposal, undo=(Record(entry.key, entry),))
 

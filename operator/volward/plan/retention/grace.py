@@ -81,7 +81,7 @@ def spare(inputs: PlanInputs, entry: Retired) -> Proposal:
     ctx, held = VolumeContext.without_file(inputs, entry), entry.grace_held(inputs.now)
     until = timing.delete_lands_by(inputs, held)
     if inputs.now < until:  # guard: unanswered-delete-is-waited-out
-        reason = reasons.csi.delete_unanswered(entry.key, until)
+        reason = reasons.retired.delete_unanswered(entry.key, until)
         return ctx.propose(KEEP, reason, *ctx.record(held))
     return ctx.in_sync(Record(entry.key, entry.spared()))
 

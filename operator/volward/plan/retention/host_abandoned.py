@@ -35,12 +35,14 @@ def purge(inputs: PlanInputs, entry: Abandoned) -> Proposal:
     """A person's own command, which also deletes one that was kept."""
     live = _find(inputs, entry)
     if isinstance(live, Unknown):
-        return VolumeContext.without_file(inputs, entry).propose(edits.Purge(), reasons.csi.HIDDEN)
+        return VolumeContext.without_file(inputs, entry).propose(
+            edits.Purge(), reasons.retired.HIDDEN
+        )
     ctx = VolumeContext.without_file(inputs, entry, live)
     if parent := identity.in_swap(inputs, entry):
-        return ctx.propose(edits.Purge(), reasons.csi.still_needed(parent.key))
+        return ctx.propose(edits.Purge(), reasons.retired.still_needed(parent.key))
     if ops := _next_ops(ctx, entry):
-        return ctx.propose(edits.Purge(), reasons.csi.attempt_purged(entry.former_key), *ops)
+        return ctx.propose(edits.Purge(), reasons.retired.attempt_purged(entry.former_key), *ops)
     assert live
     have = live.volume
     if isinstance(refusal := gate.authorize(inputs, live, "given_up", entry), Reason):

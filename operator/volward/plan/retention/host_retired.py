@@ -53,11 +53,13 @@ def purge(inputs: PlanInputs, entry: Retired, consent: gate.Consent = "purge_com
     """Deletes a retired volume, if it is still as the ledger set it aside."""
     ctx, disk = context(inputs, entry), entry.disk
     if ctx is None:
-        return VolumeContext.without_file(inputs, entry).propose(edits.Purge(), reasons.csi.HIDDEN)
+        return VolumeContext.without_file(inputs, entry).propose(
+            edits.Purge(), reasons.retired.HIDDEN
+        )
     if parent := identity.in_swap(inputs, entry):
-        return ctx.propose(edits.Purge(), reasons.csi.still_needed(parent.key))
+        return ctx.propose(edits.Purge(), reasons.retired.still_needed(parent.key))
     if ctx.live is None:
-        gone = reasons.csi.DELETED if entry.is_doomed else reasons.host.forgotten(disk)
+        gone = reasons.retired.DELETED if entry.is_doomed else reasons.host.forgotten(disk)
         return ctx.propose(edits.Purge(only_forgets=True), gone, Record(entry.key, None))
     have = ctx.live.volume
     if have.capabilities or not entry.holds(have):  # guard: purge-only-what-was-set-aside
@@ -71,7 +73,7 @@ def purge(inputs: PlanInputs, entry: Retired, consent: gate.Consent = "purge_com
 
 def _delete(ctx: VolumeContext, entry: Retired, have: Volume, verdict: Delete | Reason) -> Proposal:
     """A volume with no plugin is only deregistered, so of the gate's objections only use counts."""
-    reason = reasons.csi.purged(entry.former_key)
+    reason = reasons.retired.purged(entry.former_key)
     if not ctx.inputs.is_up(have.node_id):
         node = ctx.inputs.cluster.nodes.get(have.node_id)
         advice = reasons.host.purge_stranded_advice(have, entry.key)

@@ -83,7 +83,7 @@ def open_delete(inputs: PlanInputs, retired: SetAside) -> Reason | None:
     """A retired disk is not handed out while a delete of it may still land."""
     if not retired.is_doomed:  # guard: doomed-is-not-handed-out
         return None
-    return reasons.csi.delete_unanswered(retired.key, delete_lands_by(inputs, retired))
+    return reasons.retired.delete_unanswered(retired.key, delete_lands_by(inputs, retired))
 
 
 def delete_lands_by(inputs: PlanInputs, retired: SetAside) -> float:

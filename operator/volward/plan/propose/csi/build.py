@@ -76,7 +76,7 @@ def obstacle(ctx: VolumeContext, intent: Intent) -> Reason | None:
     others = [old.key] if new.overlaps(old) else inputs.sharers(replace(new, id=""))
     earlier = [each for each in inputs.retired_from(ctx.key) if _may_be_the_same(ctx, each, new)]
     if earlier:  # guard: earlier-attempt-goes-first
-        return reasons.csi.after_attempt(earlier[0])
+        return reasons.retired.after_attempt(earlier[0])
     if others:  # guard: another-folder
         return reasons.csi.folder_taken(others[0])
     return None

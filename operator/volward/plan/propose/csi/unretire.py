@@ -22,12 +22,12 @@ def decide(inputs: PlanInputs, entry: Retired) -> Proposal:
     spec, parent = inputs.specs.get(key), inputs.entry(key)
     if spec is None:
         ctx = VolumeContext.without_file(inputs, entry)
-        return ctx.propose(edits.Recover(), reasons.csi.not_declared(key))
+        return ctx.propose(edits.Recover(), reasons.retired.not_declared(key))
     live = inputs.cluster.one(key)
     ctx = VolumeContext.of(inputs, spec, parent, live)
     ctx = ctx.noting(entry.note and f"the disk that comes back: {entry.note}")
     if not spec.settings.paused and disks.fixed_changes(ctx, entry.disk):
-        return ctx.propose(edits.Recover(), reasons.csi.RESTORE_WOULD_BE_UNDONE)
+        return ctx.propose(edits.Recover(), reasons.retired.RESTORE_WOULD_BE_UNDONE)
     own = disks.file_for(ctx, entry.disk)
     if unresolved := inputs.secrets.unresolved(ctx.want) or inputs.secrets.unresolved(own):
         return ctx.propose(edits.Recover(), reasons.secret_missing(unresolved))
@@ -39,7 +39,7 @@ def decide(inputs: PlanInputs, entry: Retired) -> Proposal:
         back = ctx.declared(entry.restored_by_hand(parent or entry)).sent(entry.applied, seal)
         again = Register(disks.registration(ctx, disk))
         return ctx.propose(
-            edits.Recover(), reasons.csi.RESTORED, again, *ctx.wake_jobs(), Record(key, back)
+            edits.Recover(), reasons.retired.RESTORED, again, *ctx.wake_jobs(), Record(key, back)
         )
     if in_use := ctx.in_use(ctx.claims(live)):
         return ctx.propose(edits.Recover(), in_use)

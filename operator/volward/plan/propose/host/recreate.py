@@ -101,7 +101,7 @@ def _take_away(ctx: VolumeContext, live: Live, placer: Placer, edit: edits.Repla
     entry = ctx.declared(ctx.entry or ctx.synced(live).sent(have))
     given_up = (each for each in ctx.inputs.once_named(ctx.key.id) if isinstance(each, Abandoned))
     if trial := next((each for each in given_up if each.former_key[:3] == ctx.key[:3]), None):
-        return ctx.propose(edit, reasons.csi.after_attempt(trial))
+        return ctx.propose(edit, reasons.retired.after_attempt(trial))
     must_ask = ctx.mode == "create" and bool(ctx.want.constraints)
     question = _question(ctx, have) if must_ask else ""
     target = placer.place(ctx, replacing=have, in_turn=not must_ask)

@@ -25,7 +25,7 @@ def declared_again(ctx: VolumeContext, _placer: object = None) -> Proposal | Non
         return None
     aside = host_retired.context(ctx.inputs, removed)
     if aside is None:
-        return ctx.propose(edits.Recover(), reasons.csi.HIDDEN)
+        return ctx.propose(edits.Recover(), reasons.retired.HIDDEN)
     if aside.live and (waiting := timing.open_delete(ctx.inputs, removed)):
         return ctx.propose(edits.Recover(), waiting)
     reason, back = reasons.csi.declared_again(removed.key), removed.brought_back()
@@ -45,14 +45,14 @@ def by_hand(inputs: PlanInputs, entry: Retired) -> Proposal:
     disk, spec = entry.disk, identity.declaring(inputs, entry)
     if spec is None:
         ctx = VolumeContext.without_file(inputs, entry)
-        return ctx.propose(edits.Recover(), reasons.csi.not_declared(entry.former_key))
+        return ctx.propose(edits.Recover(), reasons.retired.not_declared(entry.former_key))
     ctx = VolumeContext.of(inputs, spec, identity.entry_of(inputs, spec))
     found, aside = inputs.cluster.observed(spec.key), host_retired.context(inputs, entry)
     if aside is None or isinstance(found, Unknown):
-        return ctx.propose(edits.Recover(), reasons.csi.HIDDEN)
+        return ctx.propose(edits.Recover(), reasons.retired.HIDDEN)
     ctx, matches = identity.as_found(ctx, found)
     if not spec.settings.paused and fields.fixed_changes(preview.as_declared(entry), ctx.want):
-        return ctx.propose(edits.Recover(), reasons.csi.RESTORE_WOULD_BE_UNDONE)
+        return ctx.propose(edits.Recover(), reasons.retired.RESTORE_WOULD_BE_UNDONE)
     if aside.live is None:
         return ctx.propose(edits.Recover(), reasons.host.retired_is_gone(disk))
     if entry.is_doomed:
@@ -63,7 +63,7 @@ def by_hand(inputs: PlanInputs, entry: Retired) -> Proposal:
         return ctx.propose(edits.Recover(), down)
     if ctx.live is None:
         back = entry.restored_by_hand(ctx.entry or entry)
-        return _name_back(ctx, entry, back, reasons.csi.RESTORED)
+        return _name_back(ctx, entry, back, reasons.retired.RESTORED)
     if in_use := ctx.in_use(ctx.claims(ctx.live)):
         return ctx.propose(edits.Recover(), in_use)
     old, new = ctx.live.volume, replace(entry.applied, capabilities=disk.capabilities)

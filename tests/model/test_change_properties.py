@@ -167,6 +167,73 @@ class History:
     steps=st.lists(STEPS, min_size=1, max_size=6),
 )
 def test_no_job_runs_on_a_mix_and_apply_does_only_what_diff_named(layout, restarts, steps):
+    tell(layout, restarts, steps)
+
+
+def step(edits, deed="nothing", trouble="none", at=0, kill=None):
+    return (edits,) * len(NAMES) if edits in EDITS else edits, deed, trouble, at, kill
+
+
+RARE = {
+    "the plugin refuses each means for both": (
+        "csi",
+        [step("copy", "stop", kill=23), step("revert", trouble="refusal", at=5)],
+    ),
+    "a new disk is left its staging ID": ("csi sets", [step("move", kill=40), step("move")]),
+    "a disk that is back is left its retired ID": (
+        "csi",
+        [step("remove", "stop"), step("recreate", kill=4)],
+    ),
+    "a swap is under two keys as its file is removed": (
+        "host",
+        [step("discard", kill=18), step("revert", kill=2), step(("remove", "erase", "keep"))],
+    ),
+    "a volume without a file would stay behind": (
+        "host",
+        [step("erase", kill=23), step(("move", "remove", "keep"))],
+    ),
+    "a grace ends in the middle of a removal": (
+        "both types",
+        [
+            step(("erase", "recreate", "discard"), "stop", kill=12),
+            step("remove", kill=18),
+            step("remove", "wait"),
+        ],
+    ),
+    "a move is undone under another key": (
+        "host",
+        [
+            step(("recreate", "discard", "keep")),
+            step("move", trouble="slow copy"),
+            step(("restore", "discard", "keep")),
+        ],
+    ),
+    "a copy is checked again before the change is undone": (
+        "sets of both types",
+        [
+            step("copy", "stop", "full pool", 35),
+            step(("move", "keep", "keep"), kill=29),
+            step("revert", "deploy"),
+        ],
+    ),
+    "a grace is held only after its end": (
+        "host",
+        [
+            step("discard"),
+            step(("recreate", "discard", "keep"), "write", "slow copy"),
+            step("move", "wait", "slow copy", kill=33),
+            step(("recreate", "discard", "keep"), "write", "slow copy"),
+        ],
+    ),
+}
+
+
+@pytest.mark.parametrize(("layout", "steps"), RARE.values(), ids=RARE)
+def test_the_same_holds_in_histories_that_are_rarely_drawn(layout, steps):
+    tell(layout, True, steps)
+
+
+def tell(layout, restarts, steps):
     history = History(*LAYOUTS[layout], restarts)
     for edits, deed, *pass_with in steps:
         history.commit(edits)

@@ -5,7 +5,7 @@ from itertools import count
 import pytest
 
 from support.model import SNAPSHOTTING, Model, mount, spec
-from support.watched_history import KeepsHistory
+from support.watched_history import KeepsHistory, WatchedWithHistory
 from volward.plan.inputs import Policy
 
 GIB = 2**30
@@ -106,3 +106,21 @@ def test_a_disk_that_comes_back_keeps_its_data_whatever_the_file_asks_for_next()
         ("db", "restore", "declared_again", "kept"),
         ("db", "recreate", "edited", "retired"),
     ]
+
+
+def test_a_move_that_is_reverted_after_any_write_is_told_once_at_most():
+    def on(node):
+        return (spec(name, "host", {"recreate": "discard"}, node_id=node) for name in NAMES)
+
+    for writes in count():
+        model = WatchedWithHistory()
+        model.settle(*on("n0"))
+        model.run(volumes=[mount(name, "host", False) for name in NAMES])
+        model.stop()
+        model.declare(*on("n1"))
+        was_done = model.apply(crash_after=writes)
+        model.declare(*on("n0"))
+        model.apply()
+        model.expect_each_disk_told_once()
+        if was_done:
+            break

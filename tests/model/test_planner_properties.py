@@ -18,7 +18,7 @@ from msgspec.structs import replace
 
 from support.model import PLUGIN, Model, spec
 from support.trial import EVERY_TRIAL
-from volward.model.ops import Create, Deregister, Rename
+from volward.model.ops import LONGEST_CALL, Create, Deregister, Rename
 
 GRACE = 100.0
 KINDS = {"a": "csi", "b": "csi", "h": "host"}
@@ -241,6 +241,8 @@ class Story(RuleBasedStateMachine):
         model = self.model
         model.plugin, model.refuses_creates = PLUGIN, False
         model.claimed, model.broken = set(), set()
+        self._apply(None)
+        model.now += LONGEST_CALL  # in which a delete that had no answer may still land
         last = self._apply(None)
         # A literal secret is gone with its file, so a swap that needs it cannot end.
         stuck = {

@@ -46,7 +46,7 @@ class Watched(Model):
         self._replaced_with = {}  # for each disk that has served: the old disks of its change
         self._names = {}  # under which each disk has served
         self._told = None  # the rows of the `diff` from just before the pass that is under way
-        self._ids = {}  # each disk's IDs at that `diff`
+        self._ids = {}  # the IDs that each disk has had at any `diff`
         self._ran = set()  # the jobs that were not stopped at that `diff`
         self._stopped = set()  # those among them that the pass has stopped
         self._contents = count()
@@ -54,7 +54,7 @@ class Watched(Model):
     def apply(self, crash_after=None, rounds=120):
         self._told = self.diff().json["volumes"]
         self._look()
-        self._ids, self._stopped = {}, set()
+        self._stopped = set()
         self._ran = {name for name, app in self.apps.items() if not app.current.is_stopped}
         for volume in self.volumes.values():
             self._ids.setdefault(volume.storage[1], set()).add(volume.key.id)

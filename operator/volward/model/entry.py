@@ -43,6 +43,11 @@ class Refusal(Struct, frozen=True, omit_defaults=True, forbid_unknown_fields=Tru
     until: float | None = None  # from then on it is tried again
     obstacle: Obstacle = ""
 
+    @property
+    def is_of_the_means(self) -> bool:
+        """Whether a clone or a restore was refused, and not the new disk as such."""
+        return self.obstacle in ("not_copied", "not_restored")
+
 
 class Contents(Struct, frozen=True, forbid_unknown_fields=True):
     """What a copy job found on its source, and so put on the new volume."""
@@ -239,7 +244,9 @@ class _InService(_Entry, frozen=True, kw_only=True):
         return replace(self, note=note, made_as="", last_copy=None)
 
     def swap_begun(self, intent: Intent) -> "Replacing":
-        return self._become(Replacing, intent=intent, refusal=None, imported=False)
+        """A means that the plugin has refused stays refused, in case this swap is called off."""
+        refusal = self.refusal if self.refusal and self.refusal.is_of_the_means else None
+        return self._become(Replacing, intent=intent, refusal=refusal, imported=False)
 
     def swap_undone(self) -> "Creating | Managed":
         """The old disk may have lost its ID, and been registered again."""

@@ -144,6 +144,15 @@ class ClusterState(Struct, frozen=True):
         found = self.observed(key)
         return found[0] if isinstance(found, tuple) and found else None
 
+    def has_host_volume(self, node: Node, key: Key) -> bool:
+        """Whether an allocation on this node can mount a host volume of that name now."""
+        if node.volumes.get(key.id) == "":
+            return True  # a static volume
+        listed = (each for each in self.hosts.named(key.id) if each.namespace == key.namespace)
+        # A node goes on reporting the old name of a renamed volume, so the servers' list wins.
+        is_unlisted = key.id in node.volumes and not self.hosts.with_id(node.volumes[key.id])
+        return is_unlisted or any(each.node_id == node.id for each in listed)
+
     def fingerprint(self, key: Key) -> str:
         """Changes when a write to the volume lands, and not with its claims."""
         found = self.observed(key)

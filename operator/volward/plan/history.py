@@ -5,7 +5,7 @@ The ledger tells the end of a removal, and of an edit that brings another disk. 
 the disk leaves no sure trace there after a kill, so Nomad's record of the volume tells its end.
 """
 
-from collections.abc import Collection, Iterator, Mapping
+from collections.abc import Collection, Iterable, Iterator, Mapping
 from typing import NamedTuple
 
 from msgspec.structs import replace
@@ -35,9 +35,10 @@ def advance(
 ) -> News:
     """`busy` are the volumes with a call under way."""
     inputs, news = stopped.counted(inputs), News({}, [])
-    decisions = {d.key: d.ahead or d for d in plan.decisions if d.key in begun or _begins(d)}
-    for key in {**begun, **decisions}:
-        decision, record = decisions.get(key), begun.get(key)
+    records = _under_present_keys(inputs, begun, plan.decisions)
+    decisions = {d.key: d.ahead or d for d in plan.decisions if d.key in records or _begins(d)}
+    for key in {**begun, **records, **decisions}:
+        decision, record = decisions.get(key), records.get(key)
         if record and key not in busy:
             record, ended = _followed(inputs, record, decision)
             news.ended.extend(ended)
@@ -49,6 +50,24 @@ def advance(
         if record != begun.get(key):
             news.begun[key] = record
     return news
+
+
+def _under_present_keys(
+    inputs: PlanInputs, begun: Mapping[Key, Begun], decisions: Iterable[Decision]
+) -> dict[Key, Begun]:
+    """An edit of `node_id` in mid-swap changes a host volume's key, and the event goes with it."""
+    keys = {serial: each.key for each in decisions if each.ops for serial in _swaps(each)}
+    moved = (replace(e, key=keys.get(e.swap) or _entry_key(inputs, e)) for e in begun.values())
+    return {each.key: each for each in moved}
+
+
+def _entry_key(inputs: PlanInputs, record: Begun) -> Key:
+    """The key under which the ledger has the volume of a swap by now."""
+    entries = inputs.ledger.entries
+    if not record.swap or record.key in entries:
+        return record.key
+    files = (each for each in inputs.host_specs(record.key) if not each.settings.per_node)
+    return next((each.key for each in files if each.key in entries), record.key)
 
 
 def _begins(decision: Decision) -> bool:
@@ -196,7 +215,8 @@ def _is_done(inputs: PlanInputs, record: Begun) -> bool | None:
         return entry is None
     if _has_new_disk(inputs, record):
         return True
-    now = _appearance(inputs, key, record.event.action)
+    has_another_key = key.node != record.event.volume.node and not record.event.purged
+    now = "" if has_another_key else _appearance(inputs, key, record.event.action)
     if now is None or (entry and entry.intent):
         return None if entry else False
     return now not in ("", record.before)

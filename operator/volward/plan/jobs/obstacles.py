@@ -178,12 +178,7 @@ class _Restart(Struct, frozen=True):
         if key.type == "csi":
             live = cluster.one(key)
             return live is None or self._has_plugin(node, live.volume.plugin_id)
-        if node.volumes.get(key.id) == "":
-            return True  # a static volume
-        listed = (v for v in cluster.hosts.named(key.id) if v.namespace == key.namespace)
-        # A node goes on reporting the old name of a renamed volume, so the servers' list wins.
-        is_unlisted = key.id in node.volumes and not cluster.hosts.with_id(node.volumes[key.id])
-        return is_unlisted or any(each.node_id == node.id for each in listed)
+        return cluster.has_host_volume(node, key)
 
     def _will_reach(self, key: Key, node: Node) -> bool:
         """Whether an allocation on this node can mount the volume after the change."""

@@ -272,7 +272,7 @@ def stale_checkout(why: str) -> Reason:
 
 
 def refused_before(refusal: Refusal, offer: str = "") -> Reason:
-    if refusal.obstacle in ("not_copied", "not_restored"):
+    if refusal.is_of_the_means:
         return cannot_copy("disk", f"its copy failed: {refusal.message}", offer)
     if refusal.obstacle in ("too_small", "job_failed", "empty_source"):
         return copy_job.refused_before(refusal, offer)

@@ -256,6 +256,10 @@ def folder_taken(holder: Key) -> Reason:
     return Reason("blocked", "shared_disk", text, advice)
 
 
+def spare_id_goes_first(spare: Key) -> Reason:
+    return Reason("ready", "in_turn", f"after its disk has lost the second ID {spare.id}")
+
+
 def copying(intent: Intent, failure: OpFailure | None) -> Reason:
     assert intent.build
     work = "copying" if intent.source.means else "making the new disk"

@@ -27,9 +27,10 @@ class Grace(Struct, frozen=True):
         if retirement.doomed:
             in_grace = retirement.expires and now < retirement.expires  # guard: longer-grace
             return not (self.ctx.live and (in_grace or self._keeps))
-        if retirement.expires is None or retirement.held_since is not None or self._keeps:
+        if retirement.expires is None or self._keeps:
             return False
-        in_grace = now < retirement.expires  # guard: grace
+        # A grace that was held goes on from where it stood, which may be past its end.
+        in_grace = (retirement.held_since or now) < retirement.expires  # guard: grace
         return not in_grace
 
     def kept(self) -> Proposal | None:
@@ -70,7 +71,9 @@ class Grace(Struct, frozen=True):
 def behind_a_swap(ctx: VolumeContext, entry: Retired, parent: Replacing) -> Proposal | None:
     """Tells of a purge that is due, and follows as soon as the volume's swap has ended."""
     expires, is_held = entry.retirement.expires, entry.retirement.held_since is not None
-    may_come_back = parent.intent.action in ("restore", "delete")
+    intent = parent.intent
+    is_swapped = any(each and entry.holds(each) for each in (intent.old, intent.new))
+    may_come_back = is_swapped and intent.action in ("restore", "delete")
     if expires is None or ctx.inputs.now < expires or is_held or may_come_back:
         return None
     return ctx.propose(edits.Purge(), reasons.after_member(parent.key, "waiting"))

@@ -7,7 +7,7 @@ from msgspec.structs import astuple
 from volward.model.decision import Change, Reason
 from volward.model.sources import Empty
 from volward.model.spec import Settings
-from volward.model.volume import Volume, digest
+from volward.model.volume import Key, Volume, digest, staging_id
 from volward.plan import edits, fields, reasons
 from volward.plan.context import VolumeContext
 from volward.plan.proposal import Proposal
@@ -103,6 +103,16 @@ def despite_token(ctx: VolumeContext, have: Volume) -> Reason | None:
     """What no line in the file can overrule."""
     if why := ctx.inputs.stale_checkout:  # guard: stale-checkout-recreates-nothing
         return reasons.stale_checkout(why)
-    if ctx.mode == "create" and (others := ctx.inputs.sharers(have)):  # guard: shared-not-recreated
+    others = [key for key in ctx.inputs.sharers(have) if key not in spare_ids(ctx, have)]
+    if ctx.mode == "create" and others:  # guard: shared-not-recreated
         return reasons.shared_disk(others, reasons.take_one_away(have))
     return None
+
+
+def spare_ids(ctx: VolumeContext, have: Volume) -> list[Key]:
+    """The staging or retired ID that a killed pass has left on a CSI disk. The next drops it."""
+    if have.type != "csi" or ctx.entry is None or not ctx.entry.holds(have):
+        return []
+    own = {each.key.id for each in ctx.inputs.retired_of(ctx.key) if each.holds(have)}
+    own.add(staging_id(ctx.key, have.name))
+    return [key for key in ctx.inputs.sharers(have) if key.id in own]

@@ -11,7 +11,7 @@ RETRY_AFTER = 3600.0  # for a failure that may end by itself
 def of_failed(ctx: VolumeContext, intent: Intent) -> Refusal | None:
     """What to remember of a swap that has been undone."""
     if not intent.failure:
-        return None
+        return ctx.entry.refusal if ctx.entry else None
     until = ctx.inputs.now + RETRY_AFTER if intent.passing else None
     asked = copy_job.asked(ctx, intent.request, intent.obstacle)
     return Refusal(asked, intent.failure, intent.seal, until, intent.obstacle)

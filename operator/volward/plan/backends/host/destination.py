@@ -14,7 +14,7 @@ from volward.plan.backends.host import fit, together
 from volward.plan.backends.host.placement import fitness, suits
 from volward.plan.context import VolumeContext
 from volward.plan.inputs import PlanInputs
-from volward.plan.rules import sizes
+from volward.plan.rules import removal, sizes
 from volward.plan.rules.scheduler import can_run_on, needs_distinct_hosts
 
 
@@ -36,6 +36,8 @@ def choose(ctx: VolumeContext, have: Volume, *, discard: bool) -> Create | Reaso
         if apart := next((each for each in settled if each.node != pinned), None):
             node = inputs.node_name(apart.node)
             return reasons.host.companion_goes_elsewhere(apart.spec.key, node)
+        if undeclared := _left_behind(ctx, have, pinned):
+            return reasons.host.companion_stays(undeclared, inputs.node_name(have.node_id))
         return _on(ctx, have, new, pinned)
     has_begun = ctx.entry is not None and ctx.entry.intent is not None
     for other in beside:
@@ -67,6 +69,23 @@ def _suits_its_jobs(ctx: VolumeContext, node: Node) -> bool:
     return all(_is_there(ctx.inputs, key, node) for key in others) and not member_on(ctx, node.id)
 
 
+def _left_behind(ctx: VolumeContext, have: Volume, node_id: str) -> Key | None:
+    """A host volume without a file, which a job mounts too and would not find on that node."""
+    inputs = ctx.inputs
+    here, there = (inputs.cluster.nodes.get(each) for each in (have.node_id, node_id))
+    if not (here and there and _groups_in_use(ctx)):
+        return None
+    beside = (key for key in inputs.mounts.beside(ctx.key) if key.type == "host")
+    local = (key for key in beside if inputs.cluster.has_host_volume(here, key))
+    left = (key for key in local if not _is_there(inputs, key, there))
+    return next((key for key in left if not _has_unread_file(inputs, key)), None)
+
+
+def _has_unread_file(inputs: PlanInputs, key: Key) -> bool:
+    entries = filter(None, map(inputs.entry, inputs.namesakes(key)))
+    return any(removal.may_have_a_file(inputs, each) for each in entries)
+
+
 def _groups_in_use(ctx: VolumeContext) -> list[tuple[Job, Group]]:
     following = {job.id for job in ctx.usage.jobs_naming(ctx.key)}
     return [each for each in ctx.inputs.mounts.groups(ctx.key) if each[0].id in following]
@@ -75,7 +94,7 @@ def _groups_in_use(ctx: VolumeContext) -> list[tuple[Job, Group]]:
 def _is_there(inputs: PlanInputs, key: Key, node: Node) -> bool:
     """Whether a node can mount another volume of the job. A declared host volume can come along."""
     if key.type == "host":
-        return bool(inputs.host_specs(key)) or key.id in node.volumes
+        return bool(inputs.host_specs(key)) or inputs.cluster.has_host_volume(node, key)
     live = inputs.cluster.one(key)
     nodes = inputs.plugin(live.volume.plugin_id).nodes if live else {}
     return not nodes or node.id in nodes

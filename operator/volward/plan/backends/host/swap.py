@@ -21,6 +21,7 @@ from volward.model.errors import Fault
 from volward.model.intent import Intent
 from volward.model.live import Live, Unknown
 from volward.model.ops import Create, Evaluate, Op, Record
+from volward.model.usage import Claim
 from volward.model.volume import Capability
 from volward.plan import edits, fields, reasons
 from volward.plan.backends.host import destination, fit, identity, names, together
@@ -103,6 +104,11 @@ class HostSwap(Swap):
     def is_to_retire(self) -> bool:
         return self.old is not None and self.intent.old.id not in self.ctx.inputs.set_aside
 
+    @property
+    def claims(self) -> list[Claim]:
+        """Jobs ask for the old volume by its own name, also while it has its retired one."""
+        return self.ctx.claims(self.source) if self.source and not self.intent.vacant else []
+
     # The steps
 
     def catch_up(self, *, is_wanted: bool) -> Proposal | None:
@@ -115,9 +121,11 @@ class HostSwap(Swap):
         ctx, entry, entries = self.ctx, self.entry, self.ctx.inputs.ledger.entries
         if ctx.key not in entries:
             return [Record(ctx.key, entry)]
-        others = (key for key in ctx.inputs.namesakes(ctx.key) if key != ctx.key)
-        if stale := [Record(key, None) for key in others if entries[key].holds(entry.disk)]:
-            return stale
+        keys = (key for key in ctx.inputs.namesakes(ctx.key) if entries[key].holds(entry.disk))
+        # With no file, each of two such entries gets here, and both must keep the same one.
+        _, *stale = sorted({ctx.key, *keys}, key=lambda key: (key not in ctx.inputs.specs, key))
+        if stale:
+            return [Record(key, None) for key in stale]
         if self.new and not self.intent.new_id:
             return [Record(ctx.key, entry.new_volume_is(self.new.volume))]
         return []
@@ -200,7 +208,10 @@ class HostSwap(Swap):
         if intent.retypes and (waiting := retype.advance(ctx, self.entry, self.source, new)):
             return waiting.at("building")
         if self._may_be_stale(new):  # guard: last-look-after-retiring
-            return self._name_back().at("building")
+            back = self._name_back()
+            return replace(back, edit=self.edit, why=self.why if back.ops else back.why).at(
+                "building"
+            )
         step = self._give_name(new)
         return step.at("building" if Record in map(type, step.ops) else "out")
 

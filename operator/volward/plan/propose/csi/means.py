@@ -67,11 +67,6 @@ def mode_of_new(ctx: VolumeContext, have: Volume) -> Mode:
     return ctx.mode if have.plugin_id == ctx.want.plugin_id else disks.inferred_mode(ctx)
 
 
-def falls_to_the_next(refusal: Refusal) -> bool:
-    """Whether it is the means that was refused, and not the new disk as such."""
-    return refusal.obstacle in ("not_copied", "not_restored")
-
-
 def against_any(changes: Sequence[Change]) -> str:
     edited = {change.field for change in changes}
     if "plugin_id" in edited:

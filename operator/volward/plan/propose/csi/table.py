@@ -6,6 +6,7 @@ from msgspec.structs import replace
 
 from volward.model.entry import Abandoned, Entry, Retired
 from volward.model.live import Live
+from volward.plan import reasons
 from volward.plan import replace as lifecycle
 from volward.plan.context import VolumeContext
 from volward.plan.inputs import PlanInputs
@@ -24,6 +25,7 @@ from volward.plan.propose.csi import (
     update,
 )
 from volward.plan.retention import csi_abandoned, csi_retired
+from volward.plan.rules import consent
 
 
 def _in_swap(ctx: VolumeContext) -> Proposal | None:
@@ -60,6 +62,8 @@ def declared(ctx: VolumeContext, found: tuple[Live, ...]) -> Proposal:
     ctx = ctx.noting(*restore_from.spent_notes(ctx))
     for live_action in _LIVE_ACTIONS:
         if proposal := live_action(ctx, live):
+            spare = consent.spare_ids(ctx, live.volume)
+            proposal = proposal.blocked_by(*map(reasons.csi.spare_id_goes_first, spare))
             break
     return foreign.at_adoption(ctx, live, proposal or update.decide(ctx, live))
 

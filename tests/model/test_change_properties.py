@@ -200,6 +200,23 @@ RARE = {
             step("remove", "wait"),
         ],
     ),
+    "a move follows a swap whose job is still stopped": (
+        "both types",
+        [step(("keep", "copy", "remove"), kill=18), step("move")],
+    ),
+    "consent returns in the middle of a swap": (
+        "host",
+        [step("discard"), step("mistype", "wait", kill=30), step(("mistype", "discard", "keep"))],
+    ),
+    "a delete that had no answer is waited out": (
+        "host",
+        [
+            step(("remove", "erase", "keep"), kill=14),
+            step("discard"),
+            step("remove"),
+            step("none", "wait"),
+        ],
+    ),
     "a move is undone under another key": (
         "host",
         [

@@ -441,7 +441,7 @@ class Retired(_SetAside, frozen=True, kw_only=True):
 
     def spared(self) -> Self:
         """No delete of the disk can land any more."""
-        return self._retired(doomed=False, held_since=None)
+        return self._retired(doomed=False)
 
     def brought_back(self) -> Managed:
         """The entry of its volume, once that has this disk again."""

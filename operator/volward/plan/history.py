@@ -18,6 +18,7 @@ from volward.model.ops import Record
 from volward.model.secrets import masked
 from volward.model.volume import STAGING_PREFIX, Key, digest
 from volward.plan import reasons
+from volward.plan.backends.host import identity
 from volward.plan.inputs import PlanInputs
 from volward.plan.jobs import stopped
 
@@ -57,17 +58,21 @@ def _under_present_keys(
 ) -> dict[Key, Begun]:
     """An edit of `node_id` in mid-swap changes a host volume's key, and the event goes with it."""
     keys = {serial: each.key for each in decisions if each.ops for serial in _swaps(each)}
-    moved = (replace(e, key=keys.get(e.swap) or _entry_key(inputs, e)) for e in begun.values())
+    moved = (replace(e, key=keys.get(e.swap) or _key_in_file(inputs, e)) for e in begun.values())
     return {each.key: each for each in moved}
 
 
-def _entry_key(inputs: PlanInputs, record: Begun) -> Key:
-    """The key under which the ledger has the volume of a swap by now."""
-    entries = inputs.ledger.entries
-    if not record.swap or record.key in entries:
-        return record.key
-    files = (each for each in inputs.host_specs(record.key) if not each.settings.per_node)
-    return next((each.key for each in files if each.key in entries), record.key)
+def _key_in_file(inputs: PlanInputs, record: Begun) -> Key:
+    """The key that the file which began a swap has by now."""
+    files = inputs.host_specs(record.key) if record.swap else ()
+    own = (each for each in files if each.path == record.path and not each.settings.per_node)
+    return next((each.key for each in own), record.key)
+
+
+def _entry(inputs: PlanInputs, key: Key) -> Entry | None:
+    """The ledger takes a step to follow a file's new key."""
+    spec = inputs.specs.get(key)
+    return inputs.ledger.entries.get(key) or (identity.inherited(inputs, spec) if spec else None)
 
 
 def _begins(decision: Decision) -> bool:
@@ -203,14 +208,14 @@ def _is_stopped(inputs: PlanInputs, key: Key, stop: JobStop) -> bool:
 
 def _has_new_disk(inputs: PlanInputs, record: Begun) -> bool:
     """Whether the ledger has the volume at rest, on the disk that the event was to bring."""
-    entry = inputs.ledger.entries.get(record.key)
+    entry = _entry(inputs, record.key)
     is_other = isinstance(entry, Managed) and entry.disk.disk_id != record.event.old_disk
     return is_other and record.event.action in _BRING_A_DISK
 
 
 def _is_done(inputs: PlanInputs, record: Begun) -> bool | None:
     """Whether the edit has been made, or None while that cannot be told."""
-    key, entry = record.key, inputs.ledger.entries.get(record.key)
+    key, entry = record.key, _entry(inputs, record.key)
     if record.event.action in REMOVALS:
         return entry is None
     if _has_new_disk(inputs, record):
@@ -239,7 +244,7 @@ def _appearance(inputs: PlanInputs, key: Key, action: Action) -> str | None:
 
 def _ended(inputs: PlanInputs, record: Begun, decision: Decision | None, state: State) -> Begun:
     """The record with its event as the history is to have it. "in_sync" stands for undone."""
-    event, entry = record.event, inputs.ledger.entries.get(record.key)
+    event, entry = record.event, _entry(inputs, record.key)
     disk = entry.disk.disk_id if entry and entry.disk else ""
     if decision and state == "done":
         disk = disk or decision.disk  # the ledger learns of a first disk a moment later

@@ -52,29 +52,29 @@ class Grace(Struct, frozen=True):
         former, desired = entry.former_key, inputs.desired
         if inputs.stale_checkout or (inputs.other_source and not spec) or inputs.heir(entry):
             return True
-        if self._consent_is_withdrawn or former in inputs.renamed:
+        if _consent_is_withdrawn(entry, spec) or former in inputs.renamed:
             return True
         if spec:
             return spec.settings.paused or self.wanted_back
         unsure = desired.has_errors or not desired.specs or former in desired.held
         return unsure or entry.path in desired.unread
 
-    @property
-    def _consent_is_withdrawn(self) -> bool:
-        """The grace of a discarded disk goes on only once a file consents again."""
-        if self.entry.retirement.cause == "delete":
-            return self.entry.on_remove == "retain"
-        consents = self.spec is not None and consent.allows_a_discard(self.spec.settings)
-        return self.entry.retirement.held_since is not None and not consents
+
+def _consent_is_withdrawn(entry: Retired, spec: Spec | None) -> bool:
+    """The grace of a discarded disk goes on only once a file consents again."""
+    if entry.retirement.cause == "delete":
+        return entry.on_remove == "retain"
+    consents = spec is not None and consent.allows_a_discard(spec.settings)
+    return entry.retirement.held_since is not None and not consents
 
 
 def behind_a_swap(ctx: VolumeContext, entry: Retired, parent: Replacing) -> Proposal | None:
     """Tells of a purge that is due, and follows as soon as the volume's swap has ended."""
-    expires, is_held = entry.retirement.expires, entry.retirement.held_since is not None
-    intent = parent.intent
+    inputs, expires, intent = ctx.inputs, entry.retirement.expires, parent.intent
     is_swapped = any(each and entry.holds(each) for each in (intent.old, intent.new))
     may_come_back = is_swapped and intent.action in ("restore", "delete")
-    if expires is None or ctx.inputs.now < expires or is_held or may_come_back:
+    is_kept = may_come_back or _consent_is_withdrawn(entry, inputs.specs.get(parent.key))
+    if expires is None or (entry.retirement.held_since or inputs.now) < expires or is_kept:
         return None
     return ctx.propose(edits.Purge(), reasons.after_member(parent.key, "waiting"))
 

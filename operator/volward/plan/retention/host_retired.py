@@ -3,9 +3,7 @@
 from msgspec.structs import replace
 
 from volward.model.decision import Reason
-from volward.model.entry import (
-    Retired,
-)
+from volward.model.entry import Replacing, Retired
 from volward.model.errors import Fault
 from volward.model.live import Unknown
 from volward.model.ops import Delete, Deregister, Op, Record, Rename
@@ -27,6 +25,10 @@ def decide(inputs: PlanInputs, entry: Retired) -> Proposal | None:
         return grace.behind_a_swap(ctx, entry, parent) if ctx.live else None
     spec = identity.declaring(inputs, entry)
     wanted_back = spec is not None and identity.wants_back(inputs, spec, entry)
+    own = identity.entry_of(inputs, spec) if spec and wanted_back and ctx.live else None
+    # In mid-swap a file has no volume for a moment, which does not make it want this one.
+    if isinstance(own, Replacing) and (due := grace.behind_a_swap(ctx, entry, own)):
+        return due
     retired = grace.Grace(ctx, entry, spec, wanted_back)
     if retired.is_due:
         return purge(inputs, entry, "grace_ended") if ctx.live or entry.is_doomed else None

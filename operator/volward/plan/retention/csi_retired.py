@@ -22,15 +22,15 @@ def decide(inputs: PlanInputs, entry: Retired) -> Proposal | None:
     ctx, parent = _context(inputs, entry), inputs.entry(entry.former_key)
     if ctx is None:
         return None
+    spec = inputs.specs.get(entry.former_key)
     if isinstance(parent, Replacing):
-        return grace.behind_a_swap(ctx, entry, parent) if ctx.live else None
+        return grace.behind_a_swap(ctx, entry, parent, spec) if ctx.live else None
     if is_back(inputs, entry):
         return release(inputs, entry)
     if parent and parent.holds(entry.disk):
         return None  # on its way back
     if entry.former_key in inputs.renamed and not entry.is_doomed:
         return None  # the rename writes its entry
-    spec = inputs.specs.get(entry.former_key)
     retired = grace.Grace(ctx, entry, spec, _is_wanted_back(inputs, entry))
     if not retired.is_due:
         return retired.kept()

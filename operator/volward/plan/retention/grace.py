@@ -68,12 +68,14 @@ def _consent_is_withdrawn(entry: Retired, spec: Spec | None) -> bool:
     return entry.retirement.held_since is not None and not consents
 
 
-def behind_a_swap(ctx: VolumeContext, entry: Retired, parent: Replacing) -> Proposal | None:
+def behind_a_swap(
+    ctx: VolumeContext, entry: Retired, parent: Replacing, spec: Spec | None
+) -> Proposal | None:
     """Tells of a purge that is due, and follows as soon as the volume's swap has ended."""
     inputs, expires, intent = ctx.inputs, entry.retirement.expires, parent.intent
     is_swapped = any(each and entry.holds(each) for each in (intent.old, intent.new))
     may_come_back = is_swapped and intent.action in ("restore", "delete")
-    is_kept = may_come_back or _consent_is_withdrawn(entry, inputs.specs.get(parent.key))
+    is_kept = may_come_back or _consent_is_withdrawn(entry, spec)
     if expires is None or (entry.retirement.held_since or inputs.now) < expires or is_kept:
         return None
     return ctx.propose(edits.Purge(), reasons.after_member(parent.key, "waiting"))

@@ -21,13 +21,13 @@ def decide(inputs: PlanInputs, entry: Retired) -> Proposal | None:
     ctx = context(inputs, entry)
     if ctx is None:
         return None
-    if parent := identity.in_swap(inputs, entry):
-        return grace.behind_a_swap(ctx, entry, parent) if ctx.live else None
     spec = identity.declaring(inputs, entry)
+    if parent := identity.in_swap(inputs, entry):
+        return grace.behind_a_swap(ctx, entry, parent, spec) if ctx.live else None
     wanted_back = spec is not None and identity.wants_back(inputs, spec, entry)
     own = identity.entry_of(inputs, spec) if spec and wanted_back and ctx.live else None
     # In mid-swap a file has no volume for a moment, which does not make it want this one.
-    if isinstance(own, Replacing) and (due := grace.behind_a_swap(ctx, entry, own)):
+    if isinstance(own, Replacing) and (due := grace.behind_a_swap(ctx, entry, own, spec)):
         return due
     retired = grace.Grace(ctx, entry, spec, wanted_back)
     if retired.is_due:

@@ -281,6 +281,9 @@ GUARDS = {
     "export-of-another-environment": ("False", "ledger_choice: pin_of_the_export"),
     "import-into-another-ledger": ("False", "ledger_choice: pin_of_the_export"),
     "environments-share-no-storage": ("False", "shared_storage: each_route"),
+    "trial-is-no-copy": ("False", "copy_trial: keeps_running"),
+    "trial-before-the-stop": ("True", "copy_trial: stops_no_job"),
+    "job-contradicts-the-fs-type": ("False", "copy_mounts: contradicts"),
     # Changes
     "mounted-together-change-together": ("()", "changes: holds_the_whole_change"),
     "change-outlasts-its-job": ("False", "changes: purged_job"),

@@ -102,7 +102,7 @@ FRESH = ENDED | {"is_fresh": True}
     ("runs", "steps"),
     [
         ({}, ["start serve1"]),
-        ({"serve1": {"state": "gone", "has_key": True}}, ["start serve1"]),
+        ({"serve1": {"state": "gone", "has_variable": True}}, ["start serve1"]),
         ({"serve1": {"state": "starting"}}, []),
         ({"serve1": SERVING}, ["start pull1"]),
         ({"serve1": SERVING, "pull1": {"state": "running"}}, []),

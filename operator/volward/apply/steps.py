@@ -250,7 +250,7 @@ class Steps:
             case StartCopy():
                 self._call(op, copy_jobs.start, op.job)
             case EndCopy():
-                purge = partial(copy_jobs.purge, has_key=op.has_key)
+                purge = partial(copy_jobs.purge, has_variable=op.has_variable)
                 self._call(op, purge if op.purge else copy_jobs.stop, op.job)
             case _:
                 assert_never(op)

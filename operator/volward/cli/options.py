@@ -133,6 +133,12 @@ planning = together(
         help="volward's own image. With it, a job copies what a plugin cannot.",
     ),
     flag(
+        "--copy-image-auth",
+        default="",
+        metavar="PATH",
+        help="A Nomad Variable with the username and password for that image's registry.",
+    ),
+    flag(
         "--job-timeout",
         type=duration,
         default="10m",
@@ -191,8 +197,9 @@ def options(flags: dict[str, Any], *, dry_run: bool, unattended: bool = False) -
     from volward.plan.inputs import Policy
     from volward.reconcile.state import Options
 
-    names = "prune", "max_destroy", "new_source", "copy_timeout", "copy_image", "job_timeout"
-    rules = {name: flags[name] for name in names if name in flags}
+    names = "prune", "max_destroy", "new_source", "job_timeout"
+    copying = "copy_timeout", "copy_image", "copy_image_auth"
+    rules = {name: flags[name] for name in (*names, *copying) if name in flags}
     allocation = os.environ.get("NOMAD_ALLOC_ID", "")[:8]
     copy = f"in allocation {allocation}" if allocation else f"on {user().partition('@')[2]}"
     own_job = os.environ.get("NOMAD_JOB_ID", "")

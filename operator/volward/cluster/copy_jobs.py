@@ -1,13 +1,13 @@
-"""Starting and ending copy jobs, and the key that two of them share."""
+"""Starting and ending copy jobs, and the Variable that holds a job's secrets."""
 
 import secrets
 
 from volward.cluster import copy_spec
 from volward.cluster.client import Nomad, route
 from volward.cluster.errors import NomadError
-from volward.cluster.variables import Variables
+from volward.cluster.variables import Items, Variables
 from volward.cluster.wire import Wire
-from volward.model.copy_job import COPY_PREFIX, CopyJob, JobKey
+from volward.model.copy_job import COPY_PREFIX, CopyJob, Image, JobKey
 from volward.model.errors import Fault
 
 
@@ -28,8 +28,11 @@ def vet(nomad: Nomad, namespace: str) -> None:
 
 
 def start(nomad: Nomad, job: CopyJob) -> None:
-    if job.source is None or job.target is None:
-        _give_key(nomad, job)
+    items = _login(nomad, job.image) if job.image.auth else {}
+    if job.uses_network:
+        items[copy_spec.KEY_ITEM] = _key_for(nomad, job)
+    if items:
+        _variables(nomad, job.key).write(copy_spec.variable_path(job.key), items)
     body = {"Job": copy_spec.encode(job), "EnforceIndex": True, "JobModifyIndex": 0}
     nomad.send("put", "jobs", body, namespace=job.key.namespace).parse(_Answer)
 
@@ -38,27 +41,38 @@ def stop(nomad: Nomad, job: JobKey) -> None:
     nomad.send("delete", route("job", job.id), namespace=job.namespace)
 
 
-def purge(nomad: Nomad, job: JobKey, *, has_key: bool) -> None:
+def purge(nomad: Nomad, job: JobKey, *, has_variable: bool) -> None:
     """Only for one that has ended: a purge hides allocations whose tasks still run."""
     nomad.send("delete", route("job", job.id), namespace=job.namespace, purge="true")
-    if has_key:
-        _keys(nomad, job).delete(copy_spec.key_path(job))
+    if has_variable:
+        _variables(nomad, job).delete(copy_spec.variable_path(job))
 
 
-def _give_key(nomad: Nomad, job: CopyJob) -> None:
-    """It is made for this one run, and is in no job's specification."""
-    if _key_of(nomad, job.key):
-        return
-    key = _key_of(nomad, job.server) if job.server else secrets.token_hex(32)
-    if not key:
+def _login(nomad: Nomad, image: Image) -> Items:
+    """Read the registry's login, which the job gets in a Variable that it alone can read."""
+    found = Variables(nomad, image.auth_namespace, "").read(image.auth)
+    login = {name: found.item(name) if found else "" for name in copy_spec.LOGIN_ITEMS}
+    if not all(login.values()):
+        raise NomadError(
+            Fault.REFUSED,
+            f"--copy-image-auth needs the items {' and '.join(login)} "
+            f"in Variable {image.auth} of namespace {image.auth_namespace}",
+        )
+    return login
+
+
+def _key_for(nomad: Nomad, job: CopyJob) -> str:
+    """The key is made for this one run, and is in no job's specification."""
+    key = _key_of(nomad, job.server or job.key)
+    if job.server and not key:
         raise NomadError(Fault.STALE, "the key of the job that serves the source is gone")
-    _keys(nomad, job.key).write(copy_spec.key_path(job.key), {copy_spec.KEY_ITEM: key}, expected=0)
+    return key or secrets.token_hex(32)
 
 
 def _key_of(nomad: Nomad, job: JobKey) -> str:
-    found = _keys(nomad, job).read(copy_spec.key_path(job))
+    found = _variables(nomad, job).read(copy_spec.variable_path(job))
     return found.item(copy_spec.KEY_ITEM) if found else ""
 
 
-def _keys(nomad: Nomad, job: JobKey) -> Variables:
+def _variables(nomad: Nomad, job: JobKey) -> Variables:
     return Variables(nomad, job.namespace, "")

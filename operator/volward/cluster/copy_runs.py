@@ -59,6 +59,7 @@ class _Resources(Wire):
 
 class _Allocation(Wire):
     id: str
+    node_id: str
     client_status: str
     create_index: int
     task_states: dict[str, _Task] | None = None
@@ -114,13 +115,13 @@ class CopyRunReader:
         for each in sorted({namespace, source.namespace}):
             jobs = self._nomad.query("jobs", prefix=family, namespace=each).parse_list(list[_Job])
             runs = {job.id: self._run(JobKey(each, job.id), job, source) for job in jobs}
-            for job_id in self._with_key(JobKey(each, family)):
+            for job_id in self._with_variable(JobKey(each, family)):
                 run = runs.get(job_id) or CopyRun(JobKey(each, job_id), "gone")
-                runs[job_id] = replace(run, has_key=True)
+                runs[job_id] = replace(run, has_variable=True)
             yield from runs.values()
 
-    def _with_key(self, family: JobKey) -> list[str]:
-        prefix = copy_spec.key_path(family)
+    def _with_variable(self, family: JobKey) -> list[str]:
+        prefix = copy_spec.variable_path(family)
         reply = self._nomad.query("vars", prefix=prefix, namespace=family.namespace)
         return [each.path.rpartition("/")[2] for each in reply.parse_list(list[Variable])]
 
@@ -135,6 +136,7 @@ class CopyRunReader:
             return replace(run, state="unplaced", trouble=why) if why else run
         run = replace(run, allocations=tuple(a.id for a in every if a.client_status != "lost"))
         last = max(every, key=lambda each: each.create_index)
+        run = replace(run, node=last.node_id)
         if last.client_status == "pending":
             return run
         progress = self._progress(last)

@@ -1,4 +1,4 @@
-"""A copy job in the shape of Nomad's API."""
+"""A copy job in the shape of Nomad's API. The docker and podman drivers take the same settings."""
 
 from volward.cluster.wire import Json
 from volward.model.copy_job import Attachment, CopyJob, JobKey
@@ -6,11 +6,15 @@ from volward.model.volume import NODE_ID
 
 TASK = "copy"
 KEY_ITEM = "key"
+LOGIN_ITEMS = ("username", "password")
 _SOURCE, _TARGET, _KEY_FILE = "/volward/source", "/volward/target", "secrets/key"
-_TEMPLATE = '{{ with nomadVar "PATH" }}{{ .key }}{{ end }}'
+_PRIVILEGES: dict[str, Json] = {
+    "sys_admin": {"cap_add": ["SYS_ADMIN"]},
+    "privileged": {"privileged": True},
+}
 
 
-def key_path(job: JobKey) -> str:
+def variable_path(job: JobKey) -> str:
     """A job can read the Variable at this path with no policy, and no other job can."""
     return f"nomad/jobs/{job.id}"
 
@@ -19,7 +23,6 @@ def encode(job: CopyJob) -> Json:
     # Nomad's delete mistakes a label for a host volume's name, so these are names that none has.
     sides = {"volward-source": (job.source, _SOURCE), "volward-target": (job.target, _TARGET)}
     mounts = {label: (side, path) for label, (side, path) in sides.items() if side}
-    nodes = {side.volume.node_id for side, _ in mounts.values()} - {""}
     task = _task(job) | {
         "VolumeMounts": [
             {"Volume": label, "Destination": path, "ReadOnly": path == _SOURCE}
@@ -36,61 +39,96 @@ def encode(job: CopyJob) -> Json:
         "RestartPolicy": {"Attempts": 0, "Mode": "fail"},
         "ReschedulePolicy": {"Attempts": 0, "Unlimited": False},
     }
+    where = job.placement
     return {
         "ID": job.key.id,
         "Namespace": job.key.namespace,
         "Type": "batch",
         "Datacenters": ["*"],
-        "NodePool": "all",
-        "Constraints": [{"LTarget": NODE_ID, "Operand": "=", "RTarget": each} for each in nodes],
+        "NodePool": where.pool,
+        "Constraints": [_on_one_of(where.nodes)] if where.nodes else None,
+        "Affinities": [_on_one_of(where.preferred) | {"Weight": 100}] if where.preferred else None,
         "TaskGroups": [group],
     }
 
 
+def _on_one_of(nodes: tuple[str, ...]) -> Json:
+    operand = "=" if len(nodes) == 1 else "set_contains_any"
+    return {"LTarget": NODE_ID, "Operand": operand, "RTarget": ",".join(nodes)}
+
+
 def _request(label: str, side: Attachment) -> Json:
-    """The source too is claimed as by a writer if it can be, so that Nomad keeps another off."""
+    options = {"FSType": side.fs_type, "MountFlags": side.mount_flags or None}
     return {
         "Name": label,
         "Type": side.volume.type,
         "Source": side.volume.key.id,
         "AccessMode": side.capability.access_mode,
         "AttachmentMode": side.capability.attachment_mode,
-        "ReadOnly": side.capability.is_read_only,
+        "ReadOnly": side.read_only,
+        "MountOptions": options if any(options.values()) else None,
     }
 
 
 def _task(job: CopyJob) -> Json:
-    is_local = job.source is not None and job.target is not None
     config: Json = {
-        "image": job.image,
+        "image": job.image.name,
         "entrypoint": ["volward"],
-        "args": ["copier", *_arguments(job), *(() if is_local else ("--key", f"/{_KEY_FILE}"))],
+        "args": ["copier", *_arguments(job)],
         "readonly_rootfs": True,
     }
-    config |= {"network_mode": "none"} if is_local else {} if job.target else {"ports": [TASK]}
-    key = {
-        "EmbeddedTmpl": _TEMPLATE.replace("PATH", key_path(job.key)),
-        "DestPath": _KEY_FILE,
-        "Perms": "0600",
-        "ChangeMode": "noop",
-    }
+    config |= _network(job) | _PRIVILEGES.get(job.privilege, {})
+    templates = [_template(job, _KEY_FILE, "{{ .key }}")] if job.uses_network else []
+    if job.image.auth:
+        names = {item: f"REGISTRY_{item.upper()}" for item in LOGIN_ITEMS}
+        lines = "".join(f"{name}={{{{ toJSON .{item}.Value }}}}\n" for item, name in names.items())
+        templates.append(_template(job, "secrets/registry.env", lines) | {"Envvars": True})
+        config["auth"] = [{item: f"${{{name}}}" for item, name in names.items()}]
+    # A node may have room for a copy only once the job that has the source is stopped.
+    cpu, memory = (50, 128) if job.placement.is_beside_user else (200, 512)
     return {
         "Name": TASK,
-        "Driver": "docker",
+        "Driver": job.placement.driver,
         "User": "0",  # only root can read every file and keep its owner
         "Config": config,
-        "Templates": None if is_local else [key],
-        "Resources": {"CPU": 200, "MemoryMB": 512},
+        "Templates": templates or None,
+        "Resources": {"CPU": cpu, "MemoryMB": memory},
         "LogConfig": {"MaxFiles": 2, "MaxFileSizeMB": 5},
     }
 
 
+def _template(job: CopyJob, path: str, text: str) -> Json:
+    return {
+        "EmbeddedTmpl": f'{{{{ with nomadVar "{variable_path(job.key)}" }}}}{text}{{{{ end }}}}',
+        "DestPath": path,
+        "Perms": "0600",
+        "ChangeMode": "noop",
+    }
+
+
+def _network(job: CopyJob) -> Json:
+    if not job.uses_network:
+        return {"network_mode": "none"}
+    if _needs_ipv6(job):
+        return {"network_mode": "host"}  # an engine's default bridge carries IPv4 alone
+    return {} if job.target else {"ports": [TASK]}
+
+
+def _needs_ipv6(job: CopyJob) -> bool:
+    return job.address.startswith("[") if job.server else job.placement.has_ipv6
+
+
 def _arguments(job: CopyJob) -> list[str]:
+    source = f"tls://{job.address}" if job.server else _SOURCE if job.source else ""
+    flags = {"--source": source, "--key": f"/{_KEY_FILE}" if job.uses_network else ""}
     if job.target is None:
-        return ["serve", "--source", _SOURCE, "--port", f"${{NOMAD_PORT_{TASK}}}"]
-    source, room = _SOURCE if job.source else f"tls://{job.address}", job.target.volume.capacity
-    return [
-        *("pull", "--source", source, "--target", _TARGET),
-        *(("--room", str(room)) if room else ()),
-        *(("--verified", job.verified) if job.verified else ()),
-    ]
+        listen = f"${{NOMAD_IP_{TASK}}}" if _needs_ipv6(job) else ""
+        command, flags = (
+            ["serve"],
+            flags | {"--port": f"${{NOMAD_PORT_{TASK}}}", "--listen": listen},
+        )
+    else:
+        room = str(job.target.volume.capacity or "")
+        command = ["try" if job.is_trial else "pull"]
+        flags |= {"--target": _TARGET, "--room": room, "--verified": job.verified}
+    return [*command, *(word for flag, value in flags.items() if value for word in (flag, value))]

@@ -174,7 +174,11 @@ class Observer:
         return [each.name for each in found]
 
     def survey(
-        self, scopes: Collection[tuple[VolumeType, str]], plugins: Collection[str]
+        self,
+        scopes: Collection[tuple[VolumeType, str]],
+        plugins: Collection[str],
+        *,
+        with_nodes: bool = False,
     ) -> ClusterState:
         """The volume lists, plugins, nodes and jobs, for the given types and namespaces."""
         unseen: dict[tuple[str, str], Unknown] = {}
@@ -187,7 +191,7 @@ class Observer:
                 indexes[kind][namespace] = probe
         nodes: dict[str, Node] = {}
         try:
-            nodes = self._nodes.read() if indexes["host"] else {}
+            nodes = self._nodes.read() if with_nodes or indexes["host"] else {}
         except NomadError as error:
             if error.fault is not Fault.DENIED:
                 raise

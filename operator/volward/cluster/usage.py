@@ -4,7 +4,10 @@ import json
 import threading
 from collections.abc import Collection, Container, Iterable
 from functools import partial
+from itertools import starmap
 from typing import Any, TypeVar
+
+from msgspec import Struct
 
 from volward.cluster import job_events
 from volward.cluster.client import Method, Nomad, in_parallel, job_route, repeatable, route
@@ -21,9 +24,11 @@ from volward.model.usage import (
     Group,
     Job,
     Mount,
+    Privilege,
     PurgedJob,
     StickyClaim,
     Usage,
+    greatest,
     split_index,
 )
 from volward.model.volume import Capability, Constraint
@@ -46,6 +51,7 @@ class _Constraint(Wire):
 
 class _MountOptions(Wire):
     fs_type: str = ""
+    mount_flags: tuple[str, ...] | None = None
 
 
 class _Mount(Wire):
@@ -63,12 +69,34 @@ class _Plugin(Wire):
     id: str
 
 
+class _VolumeMount(Wire):
+    volume: str = ""
+
+
+class _Config(Struct):
+    """Nomad stores a driver's settings as they were written, so any type may come."""
+
+    privileged: object = False
+    cap_add: object = None
+
+
 class _Task(Wire):
     kill_timeout: int | None = None  # in nanoseconds
     shutdown_delay: int | None = None
     csi_plugin_config: _Plugin | None = None
     driver: str = ""
     constraints: list[_Constraint] | None = None
+    volume_mounts: list[_VolumeMount] | None = None
+    config: _Config | None = None
+
+    def privilege_on(self, label: str) -> Privilege:
+        if not self.config or all(each.volume != label for each in self.volume_mounts or ()):
+            return ""
+        if self.config.privileged in (True, "true"):
+            return "privileged"
+        added = self.config.cap_add if isinstance(self.config.cap_add, list) else ()
+        names = {str(each).lower().removeprefix("cap_") for each in added}
+        return "sys_admin" if names & {"sys_admin", "all"} else ""
 
 
 class _EphemeralDisk(Wire):
@@ -92,25 +120,28 @@ class _Group(Wire):
         return ((self.shutdown_delay or 0) + sum(tasks)) / 1e9
 
     def group(self) -> Group:
-        mounts = tuple(
-            Mount(
-                label,
-                each.type or "host",
-                each.source,
-                each.per_alloc,
-                each.sticky,
-                Capability(each.access_mode, each.attachment_mode),
-                each.read_only,
-                each.mount_options.fs_type if each.mount_options else "",
-            )
-            for label, each in (self.volumes or {}).items()
-        )
+        mounts = tuple(starmap(self._mount, (self.volumes or {}).items()))
         disk, tasks = self.ephemeral_disk or _EphemeralDisk(), self.tasks or ()
         lists = self.constraints, *(task.constraints for task in tasks)
         constraints = tuple(each.constraint() for some in lists for each in some or ())
         drivers = frozenset(task.driver for task in tasks if task.driver)
         keeps_disk = disk.sticky or disk.migrate
         return Group(self.name, self.count, mounts, keeps_disk, constraints, drivers)
+
+    def _mount(self, label: str, block: _Mount) -> Mount:
+        options = block.mount_options or _MountOptions()
+        return Mount(
+            label,
+            block.type or "host",
+            block.source,
+            block.per_alloc,
+            block.sticky,
+            Capability(block.access_mode, block.attachment_mode),
+            block.read_only,
+            options.fs_type,
+            options.mount_flags or (),
+            greatest(task.privilege_on(label) for task in self.tasks or ()),
+        )
 
 
 class _Tag(Wire):

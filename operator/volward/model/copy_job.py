@@ -5,6 +5,7 @@ from typing import Literal, NamedTuple
 from msgspec import Struct
 
 from volward.model.progress import Progress
+from volward.model.usage import Privilege
 from volward.model.volume import Capability, Key, Volume, digest, readable
 
 COPY_PREFIX = "volward-copy-"
@@ -22,30 +23,63 @@ class JobKey(NamedTuple):
 
 
 class Attachment(Struct, frozen=True):
+    """A copy job's `volume` block."""
+
     volume: Volume
     capability: Capability
+    read_only: bool = False
+    fs_type: str = ""
+    mount_flags: tuple[str, ...] = ()
+
+
+class Placement(Struct, frozen=True):
+    """Where a copy job may run, and what those nodes need of it."""
+
+    pool: str
+    driver: str
+    nodes: tuple[str, ...] = ()  # empty where the job's volumes narrow the pool down enough
+    preferred: tuple[str, ...] = ()
+    has_ipv6: bool = False  # a node advertises an IPv6 address
+    is_beside_user: bool = False  # it may have to fit beside the job that has the source
+
+
+class Image(NamedTuple):
+    name: str
+    auth: str = ""  # the path of the Variable with the login to its registry
+    auth_namespace: str = ""
 
 
 class CopyJob(Struct, frozen=True):
-    """With a source and a target it copies. With one of them, it serves or pulls over TLS."""
+    """With a target it pulls, from its own source or from `server`. Without one it serves.
+
+    A trial copies nothing. It lacks the source where that cannot be mounted beside its writer.
+    """
 
     key: JobKey
-    image: str
+    image: Image
+    placement: Placement
     source: Attachment | None = None
     target: Attachment | None = None
     server: JobKey | None = None  # the job that it pulls from
     address: str = ""  # of that job
     verified: str = ""  # the source's fingerprint, when an earlier run verified the copy
+    is_trial: bool = False
+    privilege: Privilege = ""
+
+    @property
+    def uses_network(self) -> bool:
+        return self.target is None or self.server is not None
 
 
 class CopyRun(Struct, frozen=True):
-    """One such job, as Nomad has it. With "gone", only its key is left."""
+    """One such job, as Nomad has it. With "gone", only its Variable is left."""
 
     key: JobKey
     state: Literal["gone", "unplaced", "starting", "running", "succeeded", "failed"]
     is_stopped: bool = False
     may_go_on: bool = False  # Nomad means to replace an allocation that has ended
-    has_key: bool = False
+    has_variable: bool = False
+    node: str = ""  # of its last allocation
     allocations: tuple[str, ...] = ()  # those that were not lost with their node
     address: str = ""  # where it serves
     progress: Progress | None = None

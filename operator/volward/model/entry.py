@@ -345,6 +345,15 @@ class Replacing(_InService, frozen=True, kw_only=True):
         again = replace(build, run=build.run + 1, failures=build.failures + failed)
         return self._intended(build=replace(again, verified=verified or build.verified))
 
+    def trial_passed(self, nodes: tuple[str, ...]) -> Self:
+        return self._intended(build=replace(self.build, tried_on=nodes))
+
+    def source_is_free(self, now: float) -> Self:
+        """The trial is over and the copy begins, with all its time and its tries."""
+        build = self.build
+        copying = replace(build, is_trial=False, run=build.run + 1, failures=0, since=now)
+        return self._intended(build=copying)
+
     def copied(self, contents: Contents) -> Self:
         return replace(self, last_copy=contents)
 

@@ -12,7 +12,14 @@ from volward.model.volume import Mode, Volume, digest
 SwapAction = Literal["recreate", "delete", "restore", "create"]
 # Why a request is blocked, where it did not simply fail.
 Obstacle = Literal[
-    "", "not_copied", "not_restored", "not_new", "too_small", "job_failed", "empty_source"
+    "",
+    "not_copied",
+    "not_restored",
+    "not_new",
+    "too_small",
+    "job_failed",
+    "empty_source",
+    "cannot_carry",
 ]
 
 
@@ -25,6 +32,8 @@ class Build(Struct, frozen=True, omit_defaults=True, forbid_unknown_fields=True)
     run: int = 1  # of the copy job, if one fills the disk
     failures: int = 0  # of its earlier runs
     verified: str = ""  # the source's fingerprint, when a run last verified the copy
+    is_trial: bool = False  # a job still has the source, so the copy job only tries things out
+    tried_on: tuple[str, ...] = ()  # the nodes on which that trial passed
 
 
 class Commit(Struct, frozen=True, omit_defaults=True, forbid_unknown_fields=True):
@@ -89,6 +98,11 @@ class Intent(Struct, frozen=True, omit_defaults=True, forbid_unknown_fields=True
     @property
     def by_job(self) -> bool:
         return self.build is not None and isinstance(self.source, FilesOf)
+
+    @property
+    def is_on_trial(self) -> bool:
+        """Whether the copy job has yet to copy, so that jobs may go on writing to the source."""
+        return self.build is not None and self.build.is_trial
 
     @property
     def replaces_source(self) -> bool:

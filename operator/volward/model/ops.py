@@ -124,12 +124,12 @@ class StartCopy(Struct, frozen=True):
 
 
 class EndCopy(Struct, frozen=True):
-    """Stops a copy job, or purges one that has ended, with its key."""
+    """Stops a copy job, or purges one that has ended, with its Variable."""
 
     volume: Volume  # its source
     job: JobKey
     purge: bool = False
-    has_key: bool = False
+    has_variable: bool = False
 
 
 class Evaluate(Struct, frozen=True):

@@ -4,7 +4,7 @@ import math
 import re
 from collections import defaultdict
 from collections.abc import Collection, Iterable, Iterator, Mapping, Sequence
-from typing import Literal, NamedTuple
+from typing import Literal, NamedTuple, get_args
 
 from msgspec import Struct
 
@@ -32,6 +32,14 @@ def could_name(sources: Collection[str], volume_id: str) -> bool:
     return any(volume_id.startswith(RETIRED_PREFIX + readable(each)) for each in sources)
 
 
+# What a task has beyond a container's defaults. Either lets it set `trusted.*` attributes.
+Privilege = Literal["", "sys_admin", "privileged"]
+
+
+def greatest(privileges: Iterable[Privilege]) -> Privilege:
+    return max(privileges, key=get_args(Privilege).index, default="")
+
+
 class Mount(Struct, frozen=True):
     """A group's `volume` block."""
 
@@ -42,7 +50,10 @@ class Mount(Struct, frozen=True):
     sticky: bool = False
     capability: Capability = Capability("", "")
     read_only: bool = False
-    fs_type: str = ""  # from the block's own mount_options, which override the volume's
+    # The block's own mount_options. Each of the two overrides the volume's.
+    fs_type: str = ""
+    mount_flags: tuple[str, ...] = ()  # which may hold a password
+    privilege: Privilege = ""  # the greatest among the tasks that mount the volume
 
     @property
     def effective_capability(self) -> Capability:

@@ -22,7 +22,7 @@ from volward.plan.inputs import PlanInputs
 from volward.plan.proposal import Proposal
 from volward.plan.rules import removal, timing
 
-_BEGUN = ("building", "built", "out")
+_BEGUN = ("building", "staged", "built", "out")
 
 
 def in_step(inputs: PlanInputs, members: Sequence[Proposal]) -> list[Proposal]:

@@ -92,6 +92,7 @@ class Replace(Edit, frozen=True):
     is_staged: bool = True  # the new disk is built before the old one is touched
     is_tentative: bool = False  # a probe may yet show that the volume can stay
     is_vacant: bool = False  # the volume's own disk is lost, so nothing is taken away
+    has_trial: bool = False  # the new disk is made, and the copy job tried, before the stop
 
     @property
     def action(self) -> Action:
@@ -113,8 +114,8 @@ class Replace(Edit, frozen=True):
 
     @property
     def builds_in_service(self) -> bool:
-        """Whether the new disk can be built while jobs still write to the old one."""
-        return self.is_staged and isinstance(self.source, Empty | FromSnapshot)
+        """Whether the work on the new disk begins while jobs still write to the old one."""
+        return self.has_trial or (self.is_staged and isinstance(self.source, Empty | FromSnapshot))
 
 
 class Recover(Edit, frozen=True):
@@ -177,7 +178,11 @@ def of_swap(intent: Intent) -> Edit:
         return Create(source=intent.source, changes=changes)
     is_vacant = intent.vacant and not intent.retypes
     return Replace(
-        intent.source, is_staged=bool(intent.build), is_vacant=is_vacant, changes=changes
+        intent.source,
+        is_staged=bool(intent.build),
+        is_vacant=is_vacant,
+        has_trial=intent.is_on_trial,
+        changes=changes,
     )
 
 

@@ -46,6 +46,7 @@ class Policy:
     copy_timeout: float = 12 * 3600.0
     unattended: bool = False  # the loop, where nobody has looked at the folder first
     copy_image: str = ""  # without one, no copy job is run
+    copy_image_auth: str = ""  # the path of a Variable in `namespace`
     job_timeout: float = 600.0
     own_job: str = ""  # the Nomad job that this process runs in
 

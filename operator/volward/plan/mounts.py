@@ -22,6 +22,16 @@ class Mounts:
         """The task groups that mount this volume, each with its job."""
         return [*self._by_name(key), *self._per_alloc(key)]
 
+    def blocks(self, key: Key) -> list[tuple[Job, Mount]]:
+        """The `volume` blocks that name this volume, each with its job."""
+        index = split_index(key.id)[1]
+        return [
+            (job, mount)
+            for job, group in self.groups(key)
+            for mount in group.mounts
+            if (mount.type, mount.volume_for(index)) == (key.type, key.id)
+        ]
+
     def beside(self, key: Key) -> list[Key]:
         """The other volumes of the allocations that mount this one, each without a node."""
         index = split_index(key.id)[1]

@@ -21,6 +21,7 @@ from volward.plan.edits import KEEP, Edit
 Stage = Literal[
     "proposed",  # nothing has begun
     "building",  # the new disk is being made, filled or checked
+    "staged",  # the new disk is there, and the next step needs the old one free to fill it
     "built",  # the next step takes the old disk out of service
     "out",  # the next step gives the new disk the volume's ID
     "committed",  # the edit goes forward, whatever else happens

@@ -73,7 +73,7 @@ def _step(swap: Swap, *, is_wanted: bool) -> Proposal:
     if not is_wanted or swap.is_spoiled:
         return _roll_back(swap).at("undoing")
     if swap.is_preparing and (step := swap.stage() or _fill(swap)):
-        return step.at("building")
+        return step if step.stage == "staged" else step.at("building")
     if swap.is_preparing and not swap.intent.vacant:
         return swap.take_out().at("built")
     return swap.put_in() or _finish(swap).at("committed")

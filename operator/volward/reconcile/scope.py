@@ -22,8 +22,14 @@ class Scope(NamedTuple):
     references: set[Reference]
     with_subdir: set[str]  # plugins on which an undeclared volume can have a declared one's folder
     uses_snapshots: bool
+    stops_jobs: bool
     may_destroy: bool = False  # only then is it worth reading a folder again
     copied_by_job: tuple[Entry, ...] = ()
+
+    @property
+    def places_jobs(self) -> bool:
+        """Whether a plan may have to judge where a job can run, for which it needs the nodes."""
+        return self.stops_jobs or bool(self.copied_by_job)
 
 
 def of_files(desired: Desired) -> Scope:
@@ -38,6 +44,7 @@ def of_files(desired: Desired) -> Scope:
         _references(volumes),
         _with_subdir(volumes),
         any(s.settings.restore_from or s.settings.snapshots != _NO_SNAPSHOTS for s in specs),
+        any(spec.settings.restart_jobs for spec in specs),
     )
 
 
@@ -67,6 +74,7 @@ def with_ledger(files: Scope, desired: Desired, ledger: Ledger, *, prune: bool) 
         files.references | _references(entry.applied for entry in in_play),
         files.with_subdir | _with_subdir(applied) | _in_folders(others),
         files.uses_snapshots,
+        files.stops_jobs,
         any(_is_at_stake(entry, desired) for entry in others),
         tuple(entry for entry, intent in in_swap if intent.by_job),
     )

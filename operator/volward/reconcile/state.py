@@ -201,7 +201,9 @@ class StateReader:
 
     def _see(self, wanted: _Wanted) -> _Seen:
         scope, ledger, pin = wanted.scope, wanted.ledger, wanted.ledger.pin
-        survey = self.observer.survey(sorted(scope.namespaces), sorted(scope.plugins))
+        survey = self.observer.survey(
+            sorted(scope.namespaces), sorted(scope.plugins), with_nodes=scope.places_jobs
+        )
         version = survey, self.observer.lists, pin and (pin.gap_after, pin.unrecovered)
         if self._seen and self._seen.version == version:  # guard: changed-is-read-again
             return self._seen

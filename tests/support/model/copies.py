@@ -11,7 +11,9 @@ class Copies:
         self.runs = {}  # by the job's key
         self.copies_end = "succeeded"  # the state in which a job that pulls is found
         self.failing_copies = set()  # the names of volumes from which every copy fails
+        self.trials_end = "succeeded"  # the same for a trial run
         self.pulls = 0
+        self.started = []  # every job
         self._sources = {}  # the volume that each job reads, by the job's key
         self._targets = {}  # the volume that each job fills
 
@@ -23,6 +25,13 @@ class Copies:
                 self._pull(key)
 
     def _start_copy(self, job):
+        self.started.append(job)
+        if job.is_trial:
+            state = self.trials_end if job.target else "running"
+            self.runs[job.key] = CopyRun(
+                job.key, state, address="somewhere", node=job.placement.nodes[0]
+            )
+            return
         source = self._attach(job.source.volume) if job.source else self._sources[job.server]
         self._sources[job.key] = source
         if job.target is None:
@@ -55,7 +64,7 @@ class Copies:
     def _copies_go_stale(self, source_id=None):
         """All of them, or those that have read this volume."""
         for key, run in self.runs.items():
-            if source_id is None or self._sources[key].id == source_id:
+            if source_id is None or (key in self._sources and self._sources[key].id == source_id):
                 self.runs[key] = replace(run, is_fresh=False)
 
     def _copy_runs(self):

@@ -164,14 +164,14 @@ def _afterwards(proposal: Proposal) -> Volume:
 def _obstacle(
     inputs: PlanInputs, proposal: Proposal, after: Mapping[JobKey, Mapping[Key, Volume]]
 ) -> Reason | None:
-    spec, edit, copy_nodes = inputs.specs[proposal.key], proposal.edit, None
-    if isinstance(edit, edits.Replace) and isinstance(edit.source, FilesOf) and proposal.disk:
-        copy_nodes = {proposal.disk.node_id, _afterwards(proposal).node_id} - {""}
+    spec, edit = inputs.specs[proposal.key], proposal.edit
+    is_copied = isinstance(edit, edits.Replace) and isinstance(edit.source, FilesOf)
+    copied = (proposal.disk, _afterwards(proposal)) if is_copied and proposal.disk else ()
     for job in _still_running(inputs, proposal):
         if why := inputs.not_the_newest(spec):  # guard: only-own-files-stop-a-job
             return reasons.stop_needs_newest_files(job, why)
         its_volumes = after[JobKey(spec.key.namespace, job)]
-        if found := obstacles.before_stop(inputs, spec, job, its_volumes, copy_nodes):
+        if found := obstacles.before_stop(inputs, spec, job, its_volumes, copied):
             return found
     return None
 

@@ -3,7 +3,7 @@
 Above all, a job is stopped only if it could start afterwards.
 """
 
-from collections.abc import Collection, Iterator, Mapping
+from collections.abc import Iterator, Mapping, Sequence
 
 from msgspec import Struct
 
@@ -19,7 +19,7 @@ from volward.model.volume import Key, Volume
 from volward.plan import reasons
 from volward.plan.inputs import PlanInputs
 from volward.plan.jobs import setbacks, stopped
-from volward.plan.rules import scheduler
+from volward.plan.rules import copy_job, scheduler
 
 
 def before_stop(
@@ -27,14 +27,13 @@ def before_stop(
     spec: Spec,
     job_id: str,
     after: Mapping[Key, Volume],
-    copy_nodes: Collection[str] | None,
+    copied: Sequence[Volume],
 ) -> Reason | None:
     """Return the first reason not to stop this job for the volume that `spec` declares.
 
     `after` has each volume that the same stop changes, by its key without a node, as it will be.
     A host volume's `node_id` is empty there while Nomad has yet to choose among other nodes.
-    `copy_nodes` must each be able to run a copy job. If it is empty any one node will do, and it
-    is None where the change needs no copy job.
+    `copied` has the old and the new volume, if the change needs a copy job.
     """
     key = JobKey(spec.key.namespace, job_id)
     job = inputs.usage(key.namespace).jobs[job_id]
@@ -46,10 +45,9 @@ def before_stop(
     is_hopeless = stopped.start_has_failed(inputs, key)
     if stop and stop.starting and inputs.now < stop.starting + timeout and not is_hopeless:
         return reasons.jobs.starting(job_id, stop.starting + timeout)
-    if refusal := _refused(inputs, key) or _no_node_for_copy(inputs, job_id, copy_nodes):
+    if refusal := _refused(inputs, key) or _no_node_for_copy(inputs, job_id, copied):
         return refusal
-    restart = _Restart(inputs, job, after, is_copied=copy_nodes is not None)
-    return next(restart.obstacles(), None)  # guard: could-come-back
+    return next(_Restart(inputs, job, after).obstacles(), None)  # guard: could-come-back
 
 
 def _would_lose_ephemeral_disk(spec: Spec, job: Job) -> Reason | None:
@@ -70,15 +68,9 @@ def _refused(inputs: PlanInputs, job: JobKey) -> Reason | None:
     return None
 
 
-def _no_node_for_copy(
-    inputs: PlanInputs, job_id: str, copy_nodes: Collection[str] | None
-) -> Reason | None:
-    nodes = inputs.cluster.nodes
-    if copy_nodes is None or not nodes:
-        return None
-    able = {each.id for each in nodes.values() if _takes_jobs(each) and "docker" in each.drivers}
-    unable = sorted(map(inputs.node_name, set(copy_nodes) - able))
-    return reasons.jobs.no_node_for_copy(job_id, unable) if unable or not able else None
+def _no_node_for_copy(inputs: PlanInputs, job_id: str, copied: Sequence[Volume]) -> Reason | None:
+    blocker = copy_job.no_node(inputs, *copied)
+    return blocker and reasons.jobs.no_node_for_copy(job_id, blocker)
 
 
 def _takes_jobs(node: Node) -> bool:
@@ -91,7 +83,6 @@ class _Restart(Struct, frozen=True):
     inputs: PlanInputs
     job: Job
     after: Mapping[Key, Volume]
-    is_copied: bool
 
     def obstacles(self) -> Iterator[Reason]:
         for mount, name in self.job.requests():
@@ -119,8 +110,7 @@ class _Restart(Struct, frozen=True):
             has_writer = not all(each.is_read_only for each in new.capabilities)
             if mode in old.capabilities or not (has_writer or mount.read_only):
                 return reasons.jobs.mode_is_dropped(key.id, mode)
-        is_formatted_anew = self.is_copied or new.fs_type != old.fs_type
-        if is_formatted_anew and mount.fs_type and new.fs_type not in ("", mount.fs_type):
+        if mount.fs_type and new.fs_type not in ("", old.fs_type, mount.fs_type):
             return reasons.jobs.other_fs_type(key.id, mount.fs_type, new.fs_type)
         return ""
 

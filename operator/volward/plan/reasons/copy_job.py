@@ -27,8 +27,12 @@ SECRETS_WOULD_BE_LOST = (
 )
 
 
+TRIAL_PASSED = Reason("ready", "edited", "its copy job has passed a trial run, and is to copy it")
+
+
 def copying(build: Build, until: float) -> Reason:
-    text = f"a job is copying it, since {moment(build.since)}"
+    work = "a trial run of its copy job comes first" if build.is_trial else "a job is copying it"
+    text = f"{work}, since {moment(build.since)}"
     return Reason("waiting", "copying", text, until=until, settling=True)
 
 
@@ -45,8 +49,17 @@ def still_claimed(claims: Sequence[Claim], until: float) -> Reason:
 
 def unplaced(run: CopyRun, until: float) -> Reason:
     text = f"Nomad cannot place job {run.key.id}: {run.trouble}"
-    advice = "It needs an eligible node that has the docker driver and can mount the volume."
+    advice = "It needs 200 MHz and 512 MB on a node that can mount the volume."
     return Reason("waiting", "copying", text, advice, until=until, settling=True)
+
+
+def no_node(volume: Volume, node: str, *, sees_nodes: bool) -> Reason:
+    where = f"node {node} cannot" if node else "no node can"
+    where = f"no node of plugin {volume.plugin_id} can" if volume.type == "csi" else where
+    advice = "A copy job needs an eligible node with a healthy docker or podman driver."
+    if not sees_nodes:
+        advice = 'The token sees no node. It needs node { policy = "read" }.'
+    return Reason("waiting", "no_node", f"{where} run the copy job", advice)
 
 
 def after_copy(other: Key, until: float) -> Reason:
@@ -69,8 +82,13 @@ def may_not_submit(failure: OpFailure) -> Reason:
     return Reason("blocked", "denied", text, advice, until=failure.retry_at)
 
 
-def run_failed(run: CopyRun, count: int) -> str:
-    return f"its copy job failed {count} times, the last with: {run.trouble}"
+def run_failed(run: CopyRun, count: int, build: Build) -> str:
+    what = "the trial run of its copy job" if build.is_trial else "its copy job"
+    return f"{what} failed {count} times, the last with: {run.trouble}"
+
+
+def cannot_carry(run: CopyRun) -> str:
+    return f"no true copy can be made: {(run.progress and run.progress.why) or run.trouble}"
 
 
 def timed_out(run: CopyRun | None, timeout: float) -> str:
@@ -110,8 +128,15 @@ def refused_before(refusal: Refusal, offer: str = "") -> Reason:
         )
         return Reason("blocked", "cannot_shrink", refusal.message, advice)
     assert refusal.until is not None
+    if refusal.obstacle == "cannot_carry":
+        advice = (
+            f"The old volume is in place. {TRIED_AGAIN}, and when any value in the file changes."
+        )
+        return Reason("blocked", "cannot_copy", refusal.message, advice, until=refusal.until)
     advice = (
         "The old volume is in place. "
         f"{TRIED_AGAIN}, and when --copy-image or any value in the file changes."
     )
+    if "failed to pull" in refusal.message.lower():
+        advice += " A private image needs --copy-image-auth."
     return Reason("failed", "copy_failed", refusal.message, advice, until=refusal.until)

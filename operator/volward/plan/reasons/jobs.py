@@ -4,6 +4,8 @@ import json
 import shlex
 from collections.abc import Sequence
 
+from msgspec.structs import replace
+
 from volward.model.copy_job import JobKey
 from volward.model.decision import Cause, Reason
 from volward.model.errors import Fault
@@ -95,11 +97,21 @@ def could_not_be_placed(job: str, why: str) -> Reason:
     return Reason("blocked", "no_node", text, advice)
 
 
-def no_node_for_copy(job: str, nodes: Sequence[str]) -> Reason:
-    where = f"node {nodes[0]} cannot" if nodes else "no node can"
-    text = f"job {job} is not stopped, since {where} run the copy job"
-    advice = "A copy job needs an eligible node with a healthy docker driver."
-    return Reason("waiting", "no_node", text, advice)
+def no_node_for_copy(job: str, blocker: Reason) -> Reason:
+    return replace(blocker, text=f"job {job} is not stopped, since {blocker.text}")
+
+
+def overrides_fs_type(job: str, jobs: str, files: str) -> Reason:
+    text = f"job {job} mounts it as {jobs} by its own mount_options, and could not mount {files}"
+    advice = (
+        "Take fs_type out of the job's volume block, and deploy the job. "
+        f'Or stop the job by hand, and run it with fs_type = "{files}" after the change.'
+    )
+    return Reason("blocked", "in_use", text, advice)
+
+
+def needs_new_fs_type(job: str, fs_type: str) -> str:
+    return f'before job {job} runs again, its own mount_options need fs_type = "{fs_type}"'
 
 
 def not_again(job: str, setback: Setback) -> Reason:

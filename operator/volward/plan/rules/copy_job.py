@@ -3,6 +3,8 @@
 A build runs its job as often as it takes. Each run has IDs of its own, goes on from what the last
 one copied, and ends with a check of every file. Its result counts only while it is fresh. After
 that, another run compares the source's fingerprint, and has nothing to copy if that is the same.
+
+Where a job must be stopped for the copy, a trial run comes first, while that job still runs.
 """
 
 from collections.abc import Sequence
@@ -10,7 +12,7 @@ from collections.abc import Sequence
 from msgspec import Struct
 from msgspec.structs import replace
 
-from volward.model.copy_job import COPY_PREFIX, Attachment, CopyJob, CopyRun, JobKey, Role
+from volward.model.copy_job import COPY_PREFIX, Attachment, CopyJob, CopyRun, Image, JobKey, Role
 from volward.model.decision import Reason
 from volward.model.entry import (
     Contents,
@@ -20,27 +22,18 @@ from volward.model.errors import Fault
 from volward.model.intent import Build, Intent, Obstacle
 from volward.model.live import Live, Unknown
 from volward.model.ops import EndCopy, Op, Record, StartCopy, VetCopy
-from volward.model.progress import TOO_SMALL, Progress
+from volward.model.progress import CANNOT_CARRY, TOO_SMALL, Progress
 from volward.model.secrets import is_masked, without_plugins_words
 from volward.model.usage import Claim
-from volward.model.volume import Capability, Volume, digest
+from volward.model.volume import Volume, digest
 from volward.plan import edits, reasons
 from volward.plan.context import VolumeContext
 from volward.plan.inputs import PlanInputs
 from volward.plan.proposal import Proposal
+from volward.plan.rules import copy_mounts, copy_nodes
 
 FAILURES = 3  # of runs, before the build is given up
 _LOOK_EVERY = 3.0
-# Those first under which Nomad lets no other job write.
-_ACCESS_MODES = (
-    "single-node-single-writer",
-    "single-node-writer",
-    "multi-node-single-writer",
-    "single-node-multi-writer",
-    "multi-node-multi-writer",
-    "single-node-reader-only",
-    "multi-node-reader-only",
-)
 
 
 def objection(ctx: VolumeContext, source: Volume, new: Volume) -> str:
@@ -48,7 +41,7 @@ def objection(ctx: VolumeContext, source: Volume, new: Volume) -> str:
     modes = (each.attachment_mode for each in (*source.capabilities, *new.capabilities))
     if "block-device" in modes:  # guard: only-file-systems-are-copied
         return reasons.copy_job.BLOCK_DEVICE
-    if _attachment(new).capability.is_read_only:
+    if copy_mounts.capability(new).is_read_only:
         return reasons.copy_job.READ_ONLY
     if not ctx.inputs.policy.copy_image:
         return reasons.copy_job.NO_IMAGE
@@ -56,6 +49,22 @@ def objection(ctx: VolumeContext, source: Volume, new: Volume) -> str:
     if is_move and ctx.entry and is_masked(ctx.entry.applied) and ctx.entry.seal != ctx.seal:
         return reasons.copy_job.SECRETS_WOULD_BE_LOST
     return ""
+
+
+def no_node(inputs: PlanInputs, *volumes: Volume) -> Reason | None:
+    """The blocker for the first of these volumes on which no node can run a copy job."""
+    unreached = next((each for each in volumes if not copy_nodes.able(inputs, each)), None)
+    if unreached is None:
+        return None
+    node = inputs.node_name(unreached.node_id)
+    return reasons.copy_job.no_node(unreached, node, sees_nodes=bool(inputs.cluster.nodes))
+
+
+def with_trial(intent: Intent, claims: Sequence[Claim]) -> Intent:
+    """Begin with a trial run, if a copy job is to read a volume that is not free yet."""
+    if not (claims and intent.build and intent.by_job):
+        return intent
+    return replace(intent, build=replace(intent.build, is_trial=True))
 
 
 def vetted(ctx: VolumeContext, source: Volume, begin: Proposal) -> Proposal:
@@ -80,8 +89,9 @@ def vetted_if_free(ctx: VolumeContext, source: Live, begin: Proposal) -> Proposa
 
 def asked(ctx: VolumeContext, file_digest: str, obstacle: Obstacle) -> str:
     """What a refusal is the answer to. A copy job may do better with another image."""
-    image = ctx.inputs.policy.copy_image
-    return digest(file_digest, image) if obstacle == "job_failed" else file_digest
+    policy = ctx.inputs.policy
+    image = filter(None, (policy.copy_image, policy.copy_image_auth))
+    return digest(file_digest, *image) if obstacle == "job_failed" else file_digest
 
 
 def users(ctx: VolumeContext, live: Live) -> list[Claim]:
@@ -126,7 +136,7 @@ def _ending(inputs: PlanInputs, entry: Replacing, runs: Sequence[CopyRun]) -> li
     about = entry.intent.old
     going = [run for run in runs if not run.has_ended]
     if going and _are_shut_out(inputs.cluster.one(about.key), runs, going):
-        return [EndCopy(about, run.key, purge=True, has_key=run.has_key) for run in going]
+        return [EndCopy(about, run.key, purge=True, has_variable=run.has_variable) for run in going]
     if going:
         return [EndCopy(about, run.key) for run in going if not run.is_stopped]
     keys = about.key, entry.staging_key
@@ -134,7 +144,7 @@ def _ending(inputs: PlanInputs, entry: Replacing, runs: Sequence[CopyRun]) -> li
     claiming = {allocation for live in lives if live for allocation in live.allocations}
     if any(claiming.intersection(run.allocations) for run in runs):
         return []
-    return [EndCopy(about, run.key, purge=True, has_key=run.has_key) for run in runs]
+    return [EndCopy(about, run.key, purge=True, has_variable=run.has_variable) for run in runs]
 
 
 def _are_shut_out(source: Live | None, runs: Sequence[CopyRun], going: Sequence[CopyRun]) -> bool:
@@ -155,6 +165,8 @@ class _Copy(Struct, frozen=True):
 
     def next_step(self) -> Proposal | None:
         ctx, entry = self.ctx, self.entry
+        if self.build.is_trial:  # guard: trial-is-no-copy
+            return self._try_out()
         pull, serve = self._run("pull"), self._run("serve")
         is_done = pull is not None and pull.state == "succeeded"
         # A new volume that only starts as a copy need not have what is written after it was made.
@@ -163,18 +175,46 @@ class _Copy(Struct, frozen=True):
         if claims and not stays_good:  # guard: users-job-comes-first
             stale = self._step(Record(ctx.key, entry.called_off()))
             return replace(stale, why=reasons.copy_job.makes_way(claims, self._next_look))
-        if earlier := [run for run in self.runs if run not in (pull, serve)]:
+        if earlier := self._earlier_runs:
             return self._step(*_ending(ctx.inputs, entry, earlier))
         if pull and is_done:
             is_good = stays_good or pull.is_fresh
             return self._count(pull) or self._release(pull, serve, is_good=is_good)
-        timeout = ctx.inputs.policy.copy_timeout
+        return self._until_it_ends(pull, serve)
+
+    def _try_out(self) -> Proposal:
+        """Run the job without copying, so that no job is stopped for a copy that cannot work."""
+        ctx, entry, claims = self.ctx, self.entry, users(self.ctx, self.source)
+        if claims and self._file_was_edited:
+            # Nothing is lost, and a growth can go ahead only while no swap is under way.
+            return self._step(Record(ctx.key, entry.called_off()))
+        is_over = bool(self.build.tried_on) or not claims
+        if ending := self.runs if is_over else self._earlier_runs:
+            return self._step(*_ending(ctx.inputs, entry, ending))
+        if is_over:
+            begin = Record(ctx.key, entry.source_is_free(ctx.inputs.now))
+            step = ctx.propose(edits.of_swap(self.intent), reasons.copy_job.TRIAL_PASSED, begin)
+            return step.blocked_by(ctx.in_use(claims)).at("staged")
+        pull, serve = self._run("pull"), self._run("serve")
+        if pull and pull.state == "succeeded":  # guard: trial-before-the-stop
+            nodes = tuple(run.node for run in (pull, serve) if run)
+            return self._step(Record(ctx.key, entry.trial_passed(nodes)))
+        return self._until_it_ends(pull, serve)
+
+    @property
+    def _file_was_edited(self) -> bool:
+        ctx, intent = self.ctx, self.intent
+        differs = intent.request != ctx.file_digest or ctx.seal not in (None, intent.seal)
+        return differs and not ctx.inputs.not_the_newest(ctx.spec)
+
+    def _until_it_ends(self, pull: CopyRun | None, serve: CopyRun | None) -> Proposal:
+        ctx, timeout = self.ctx, self.ctx.inputs.policy.copy_timeout
         if ctx.inputs.now >= self.build.since + timeout:
             return self._give_up(reasons.copy_job.timed_out(pull or serve, timeout))
         if failed := next((run for run in (pull, serve) if run and run.state == "failed"), None):
             return self._failed(failed)
         if serve and serve.state == "succeeded":  # it has waited in vain for the other
-            return self._step(Record(ctx.key, entry.run_again()))
+            return self._step(Record(ctx.key, self.entry.run_again()))
         if unplaced := next((r for r in (pull, serve) if r and r.state == "unplaced"), None):
             return self._wait(reasons.copy_job.unplaced(unplaced, self._next_look))
         if pull and pull.state != "gone":
@@ -182,30 +222,52 @@ class _Copy(Struct, frozen=True):
         return self._start(serve if serve and serve.state != "gone" else None)
 
     def _start(self, serve: CopyRun | None) -> Proposal:
-        inputs, source, target = self.ctx.inputs, self.source.volume, self.target.volume
+        inputs, source = self.ctx.inputs, self.source.volume
         if not inputs.policy.copy_image:
             return self._wait(reasons.copy_job.IMAGE_IS_GONE)
         if (first := inputs.first_to_copy(source.key)) != self.entry.key:
             return self._step().instead(reasons.copy_job.after_copy(first, self._next_look))
-        job = CopyJob(self._key("pull"), inputs.policy.copy_image, verified=self.build.verified)
-        if serve:
-            job = replace(job, target=_attachment(target), server=serve.key, address=serve.address)
-        elif _one_node_can_mount(inputs, source, target):
-            job = replace(job, source=_attachment(source), target=_attachment(target))
-        else:
-            job = CopyJob(self._key("serve"), job.image, source=_attachment(source))
         # Nomad does not try a job again just because a claim on its volume was released.
-        held = self._claims(self.target) or ([] if serve else self._claims(self.source))
+        needs_it_free = not (serve or self.build.is_trial)
+        held = self._claims(self.target) or (self._claims(self.source) if needs_it_free else [])
         if purged := [claim for claim in held if claim.kind == "purged"]:
             return self._wait(reasons.in_use(purged, source.namespace))
         if held and self.build.failures:
             return self._wait(reasons.copy_job.still_claimed(held, self._next_look))
         if held or self.target.state != "ready" or (serve and not serve.address):
             return self._step()
-        start = StartCopy(_bare(target), job)
+        job = self._job(serve)
+        if isinstance(job, Reason):
+            return self._wait(job)
+        start = StartCopy(replace(self.target.volume, secrets={}, mount_flags=()), job)
         if denied := self.ctx.failure(start, Fault.DENIED):
             return self._wait(reasons.copy_job.may_not_submit(denied))
         return self._step(start)
+
+    def _job(self, serve: CopyRun | None) -> CopyJob | Reason:
+        """Return the job that is due: one for both volumes, or else the next of two."""
+        inputs, build, policy = self.ctx.inputs, self.build, self.ctx.inputs.policy
+        source, target = self.source.volume, self.target.volume
+        if blocker := no_node(inputs, *((target,) if serve else (source, target))):
+            return blocker
+        pulls = serve is not None or copy_nodes.one_job_will_do(inputs, source, target)
+        volumes = [source] * (serve is None) + [target] * pulls
+        preferred = build.tried_on or copy_nodes.where_it_is_mounted(inputs, source)
+        reading: Attachment | None = copy_mounts.of_source(inputs, source)
+        if build.is_trial:
+            reading = copy_mounts.beside_its_writer(inputs, self.source)
+        return CopyJob(
+            self._key("pull" if pulls else "serve"),
+            Image(policy.copy_image, policy.copy_image_auth, policy.namespace),
+            copy_nodes.place(inputs, volumes, preferred, is_trial=build.is_trial),
+            source=None if serve else reading,
+            target=copy_mounts.of_target(self.ctx, source, target) if pulls else None,
+            server=serve.key if serve else None,
+            address=serve.address if serve else "",
+            verified=build.verified if pulls else "",
+            is_trial=build.is_trial,
+            privilege=copy_mounts.privilege(inputs, source),
+        )
 
     def _count(self, pull: CopyRun) -> Proposal | None:
         """Records what a run has copied. A mount that is missing looks like an empty volume."""
@@ -241,15 +303,17 @@ class _Copy(Struct, frozen=True):
             return self._step(
                 Record(self.ctx.key, self.entry.swap_failed(message, obstacle="too_small"))
             )
+        if run.exit_code == CANNOT_CARRY:
+            return self._give_up(reasons.copy_job.cannot_carry(run), "cannot_carry")
         if self.build.failures + 1 >= FAILURES:
-            return self._give_up(reasons.copy_job.run_failed(run, FAILURES))
+            return self._give_up(reasons.copy_job.run_failed(run, FAILURES, self.build))
         return self._step(Record(self.ctx.key, self.entry.run_again(failed=True)))
 
-    def _give_up(self, message: str) -> Proposal:
+    def _give_up(self, message: str, obstacle: Obstacle = "job_failed") -> Proposal:
         scrubbed = self._scrubbed(message)  # guard: copy-errors-are-scrubbed
         # Only now is it cut, since half a secret could not have been found.
         message = reasons.copy_job.shortened(scrubbed)
-        failed = self.entry.swap_failed(message, passing=True, obstacle="job_failed")
+        failed = self.entry.swap_failed(message, passing=True, obstacle=obstacle)
         return self._step(Record(self.ctx.key, failed))
 
     def _scrubbed(self, text: str) -> str:
@@ -257,6 +321,9 @@ class _Copy(Struct, frozen=True):
         inputs, source = self.ctx.inputs, self.source.volume
         for spec in filter(None, (self.ctx.spec, inputs.specs.get(source.key))):
             text = inputs.secrets.scrub(text, inputs.secrets.resolve(spec.volume))
+        for key in (self.ctx.key, source.key):
+            flags = copy_mounts.users_block(inputs, key).mount_flags
+            text = inputs.secrets.scrub(text, replace(source, secrets={}, mount_flags=flags))
         is_target_known = self.target.volume.type == "host" or self.intent.seal == self.ctx.seal
         if is_target_known and _has_known_secrets(inputs, source):  # guard: unknown-secrets
             return text
@@ -271,6 +338,10 @@ class _Copy(Struct, frozen=True):
 
     def _run(self, role: Role) -> CopyRun | None:
         return next((run for run in self.runs if run.key == self._key(role)), None)
+
+    @property
+    def _earlier_runs(self) -> list[CopyRun]:
+        return [run for run in self.runs if run.key not in (self._key("pull"), self._key("serve"))]
 
     @property
     def _next_look(self) -> float:
@@ -294,29 +365,3 @@ def _has_known_secrets(inputs: PlanInputs, volume: Volume) -> bool:
         return True
     spec, entry = inputs.specs.get(volume.key), inputs.ledger.entries.get(volume.key)
     return bool(spec and entry and inputs.secrets.seal(spec.volume) == entry.seal)
-
-
-def _attachment(volume: Volume) -> Attachment:
-    offered = {each.access_mode for each in volume.capabilities}
-    mode = next((each for each in _ACCESS_MODES if each in offered), "single-node-writer")
-    return Attachment(_bare(volume), Capability(mode, "file-system"))
-
-
-def _bare(volume: Volume) -> Volume:
-    return replace(volume, secrets={}, mount_flags=())
-
-
-def _one_node_can_mount(inputs: PlanInputs, source: Volume, target: Volume) -> bool:
-    """A job also mounts only the volumes of its own namespace."""
-    shared = _nodes(inputs, source) & _nodes(inputs, target)
-    return bool(shared) and source.namespace == target.namespace
-
-
-def _nodes(inputs: PlanInputs, volume: Volume) -> set[str]:
-    if volume.type == "host":
-        return {volume.node_id}
-    return {
-        node
-        for node, segments in inputs.plugin(volume.plugin_id).nodes.items()
-        if not volume.topologies or any(t.items() <= segments.items() for t in volume.topologies)
-    }

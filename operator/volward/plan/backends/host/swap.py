@@ -73,7 +73,7 @@ class HostSwap(Swap):
             return was_claimed and not self.is_committed
         if self._has_name(new):
             return True  # a rollback has come that far
-        must_be_free = intent.copies or not intent.build
+        must_be_free = (intent.copies and not intent.is_on_trial) or not intent.build
         if must_be_free and copy_job.users(self.ctx, old):  # guard: job-comes-before-a-move
             return True
         return new is not None and self._leaves_one_behind(old, new)

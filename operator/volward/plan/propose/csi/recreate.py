@@ -15,7 +15,7 @@ from volward.plan.backends.csi import disks, prior
 from volward.plan.context import VolumeContext
 from volward.plan.proposal import Proposal
 from volward.plan.propose.csi import build, means, update
-from volward.plan.rules import consent, copy_job, refusals
+from volward.plan.rules import consent, copy_job, copy_mounts, refusals
 
 
 def decide(ctx: VolumeContext, live: Live) -> Proposal | None:
@@ -55,6 +55,9 @@ def _begin(
     snapshot = prior.snapshot(ctx, live, kind) if isinstance(source, SnapshotOf) else None
     is_built = means.mode_of_new(ctx, have) == "create"
     intent = build.begin(ctx, live, source, snapshot) if is_built else _register(ctx, have, source)
+    intent = copy_job.with_trial(intent, ctx.claims(live))
+    contradiction, note = copy_mounts.contradiction(ctx, have)
+    ctx = ctx.noting(note)
     if (
         intent.discard
         and intent.retired_id
@@ -62,12 +65,15 @@ def _begin(
     ):
         ctx = ctx.noting(reasons.snapshots.may_die_with_disk(own))
     entry = ctx.declared(ctx.entry or ctx.synced(live).sent(have))
-    edit = edits.Replace(source, is_staged=is_built, changes=conflict.changes)
+    edit = edits.Replace(
+        source, is_staged=is_built, has_trial=intent.is_on_trial, changes=conflict.changes
+    )
     in_use = ctx.in_use(ctx.claims(live))  # guard: claimed-is-not-recreated
     proposal = ctx.propose(
         edit, reasons.csi.swap(intent), Record(ctx.key, entry.swap_begun(intent))
     )
-    proposal = proposal.blocked_by(down, build.obstacle(ctx, intent) if is_built else None, in_use)
+    obstacle = build.obstacle(ctx, intent) if is_built else None
+    proposal = proposal.blocked_by(down, obstacle, contradiction, in_use)
     if intent.by_job:
         proposal = copy_job.vetted(ctx, have, proposal)
     if snapshot and not proposal.blockers:

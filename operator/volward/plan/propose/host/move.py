@@ -59,12 +59,15 @@ def begin(ctx: VolumeContext, live: Live, found: consent.Conflict, source: Sourc
         discard=discard,
         build=Build(names.staging(ctx.key, have.id, now), now, live.index),
     )
+    intent = copy_job.with_trial(intent, ctx.claims(live))
     entry = ctx.declared(ctx.entry or ctx.synced(live).sent(have))
     record = Record(ctx.key, entry.swap_begun(intent).placed_on(target.nodes[0]))
     reason = reasons.host.swap(intent, _where(ctx, target.volume.constraints, target.nodes))
     in_use = ctx.in_use(ctx.claims(live))  # guard: claimed-host-is-not-moved
     unable = None if discard else no_job_can_run(ctx, have.node_id, target.nodes[0])
-    proposal = ctx.propose(replace(edit, nodes=target.nodes), reason, record)
+    proposal = ctx.propose(
+        replace(edit, nodes=target.nodes, has_trial=intent.is_on_trial), reason, record
+    )
     proposal = proposal.blocked_by(unable, in_use)
     return proposal if discard else copy_job.vetted(ctx, have, proposal)
 

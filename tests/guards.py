@@ -282,7 +282,7 @@ GUARDS = {
     "import-into-another-ledger": ("False", "ledger_choice: pin_of_the_export"),
     "environments-share-no-storage": ("False", "shared_storage: each_route"),
     "trial-is-no-copy": ("False", "copy_trial: keeps_running"),
-    "trial-before-the-stop": ("True", "copy_trial: stops_no_job"),
+    "trial-before-the-stop": ("True", "copy_trial: trial_that_fails"),
     "job-contradicts-the-fs-type": ("False", "copy_mounts: contradicts"),
     # Changes
     "mounted-together-change-together": ("()", "changes: holds_the_whole_change"),

@@ -10,7 +10,7 @@
 namespace "*" {
   capabilities = ["submit-job", "csi-mount-volume", "read-logs"]
 
-  # The key of a copy between two nodes.
+  # The key of a copy between two nodes, and the login to the image's registry.
   variables {
     path "nomad/jobs/volward-copy-*" { capabilities = ["read", "list", "write", "destroy"] }
   }

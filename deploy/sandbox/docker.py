@@ -1,5 +1,6 @@
 """As much of Docker's API as Nomad's driver uses, served for one node."""
 
+import base64
 import json
 import re
 import signal
@@ -19,6 +20,8 @@ from sandbox.container import Container
 from sandbox.engine import Engine
 
 IMAGE = "volward:sandbox"
+PRIVATE = "private/"  # any image whose name begins so is the same, and takes the login
+LOGIN = {"username": "puller", "password": 'a "pass" <word> $HOME # ü'}
 _IMAGE_ID = "sha256:" + "0" * 64
 _FIXED = {"_ping": "OK", "version": {"Version": "28.0.0"}, "networks": [], "info": {}}
 
@@ -26,8 +29,8 @@ _FIXED = {"_ping": "OK", "version": {"Version": "28.0.0"}, "networks": [], "info
 class _Handler(BaseHTTPRequestHandler):
     """Speaks HTTP/1.0, in which a reply lasts until the connection closes."""
 
-    def __init__(self, engine: Engine, node: str, *arguments: Any) -> None:
-        self._engine, self._node = engine, node
+    def __init__(self, engine: Engine, node: str, images: set[str], *arguments: Any) -> None:
+        self._engine, self._node, self._images = engine, node, images
         super().__init__(*arguments)
 
     def do_GET(self) -> None:
@@ -39,7 +42,7 @@ class _Handler(BaseHTTPRequestHandler):
                 self._reply(200, _FIXED[name])
             case ["images", "create"]:
                 self._pull()
-            case ["images", name, "json"] if name in (IMAGE, _IMAGE_ID):
+            case ["images", *name, "json"] if "/".join(name) in self._images:
                 self._reply(200, {"Id": _IMAGE_ID, "Config": {}})
             case ["images", _] if self.command == "DELETE":
                 self._reply(200, [])
@@ -56,8 +59,13 @@ class _Handler(BaseHTTPRequestHandler):
 
     def _pull(self) -> None:
         name = self._query.get("fromImage", "").removeprefix("docker.io/").removeprefix("library/")
-        if f"{name}:{self._query.get('tag')}" == IMAGE:
-            self._reply(200, {"status": f"Status: Image is up to date for {IMAGE}"})
+        image = f"{name}:{self._query.get('tag')}"
+        login = json.loads(
+            base64.urlsafe_b64decode(self.headers.get("X-Registry-Auth", "")) or "{}"
+        )
+        if image == IMAGE or (name.startswith(PRIVATE) and LOGIN.items() <= login.items()):
+            self._images.add(image)
+            self._reply(200, {"status": f"Status: Image is up to date for {image}"})
         else:
             cause = "repository does not exist or may require 'docker login'"
             self._refuse(404, f"pull access denied for {name}, {cause}")
@@ -195,7 +203,7 @@ class _Server(ThreadingUnixStreamServer):
 @contextmanager
 def serve(engine: Engine, node: str, socket: Path) -> Iterator[None]:
     """Each node needs its own socket, since a client removes containers that it does not know."""
-    with _Server(str(socket), partial(_Handler, engine, node)) as server:
+    with _Server(str(socket), partial(_Handler, engine, node, {IMAGE, _IMAGE_ID})) as server:
         socket.chmod(0o777)
         threading.Thread(target=server.serve_forever, args=(0.1,), daemon=True).start()
         try:

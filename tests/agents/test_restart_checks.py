@@ -30,7 +30,7 @@ def test_a_job_is_not_stopped_for_an_edit_that_it_could_not_mount(site):
     assert "mounts db as single-node-writer" in site.apply().expect(3).words("db")
 
     site.csi(mount_options={"fs_type": "xfs"}, volward=RESTARTS)
-    assert "mount db as ext4" in site.apply("--copy-image=any").expect(3).words("db")
+    assert "mounts it as ext4" in site.apply("--copy-image=any").expect(3).words("db")
     assert (stops(site), site.disk(), bool(disk.mounts)) == (0, disk, True)
 
 

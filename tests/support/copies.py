@@ -43,6 +43,10 @@ class Copies:
         return [each for each in list(self._engine.containers) if self._is_own(each, "pull")]
 
     @property
+    def trials(self):
+        return [each for each in list(self._engine.containers) if self._is_own(each, "try")]
+
+    @property
     def servers(self):
         return [each for each in list(self._engine.containers) if self._is_own(each, "serve")]
 

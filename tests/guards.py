@@ -29,6 +29,9 @@ GUARDS = {
     "one-task-for-a-volume": ("()", "slow_calls: ctrl_c or answers_nothing"),
     "calls-are-handed-over": ("False", "slow_calls: ctrl_c"),
     "no-second-send": ("True", "slow_calls: ctrl_c"),
+    # Inside a copy job
+    "dropped-attribute-blocks": ("False", "copier_trial: rsync_would_drop"),
+    "loss-in-the-target-blocks": ("False", "copier_trial: target_lacks"),
     # What counts as evidence
     "only-nomads-answer": ("True", "proxy_pages: any_page"),
     "addressable": ("False", "proxy_pages: address_another"),

@@ -22,6 +22,7 @@ from sandbox.agent import NOBODY, free_ports
 from sandbox.cluster import eventually
 from support import tls
 from support.command import finish, run, spawn
+from support.copier import BLOCK, ODD, Server, last, made, new_key, phases, progress, pull, spoil
 from support.trees import LONG_AGO, MIB, awkward, listing
 from volward.copier import meter, sources, tunnel
 from volward.copier.rsync import Rsync
@@ -29,8 +30,9 @@ from volward.copier.survey import survey
 from volward.model.progress import TOO_SMALL, Progress
 
 pytestmark = pytest.mark.programs
-BLOCK = 4096
-ODD = "a b:%HOME% '\"$x *\n# "  # as the name of a folder
+
+
+pytestmark = pytest.mark.programs
 
 
 @pytest.fixture(autouse=True)
@@ -69,68 +71,6 @@ def served(tmp_path_factory):
     server = Server(awkward(top / ODD), new_key(top))
     with server.running():
         yield server
-
-
-class Server:
-    def __init__(self, source, key):
-        self.source, self.key, self.port = source, key, free_ports(1)[0]
-        self.url = f"tls://127.0.0.1:{self.port}"
-        self.secrets = made(key.parent / f"secrets {ODD}")
-
-    def start(self):
-        env = {"VOLWARD_LISTEN": "127.0.0.1", "NOMAD_SECRETS_DIR": str(self.secrets)}
-        env["NOMAD_ADDR"] = f"unix://{self.key.parent}/nobody-listens"
-        flags = ("--source", self.source, "--port", self.port, "--key", self.key)
-        self.process = spawn("copier", "serve", *flags, env=env)
-        return self.process
-
-    @contextmanager
-    def running(self):
-        with self.start():
-            try:
-                assert progress(self.process.stdout.readline()) == [Progress("serving")]
-                yield self
-            finally:
-                self.process.terminate()
-
-    def children(self):
-        return psutil.Process(self.process.pid).children(recursive=True)
-
-
-def made(folder):
-    folder.mkdir(parents=True)
-    return folder
-
-
-def new_key(folder):
-    (folder / "key").write_text(secrets.token_hex(32) + "\n")
-    return folder / "key"
-
-
-def progress(text):
-    return [msgspec.json.decode(line, type=Progress) for line in text.splitlines()]
-
-
-def pull(source, target, *flags):
-    return run("copier", "pull", "--source", source, "--target", target, *flags)
-
-
-def last(result, code=0):
-    return progress(result.expect(code).out)[-1]
-
-
-def phases(result):
-    return list(dict.fromkeys(each.phase for each in progress(result.expect(0).out)))
-
-
-def spoil(path):
-    """Changes a byte, and neither the size nor the time."""
-    before = path.stat()
-    path.chmod(0o600)  # only root can write to a read-only file
-    with open(path, "r+b") as file:
-        file.write(bytes([path.read_bytes()[0] ^ 1]))
-    path.chmod(before.st_mode)
-    os.utime(path, ns=(before.st_atime_ns, before.st_mtime_ns))
 
 
 @pytest.fixture
@@ -271,7 +211,7 @@ def test_data_that_was_compressed_is_judged_by_what_it_takes_in_the_target(
     def compressed(*arguments):
         return msgspec.structs.replace(survey(*arguments), least=10)
 
-    monkeypatch.setattr(sources, "survey", compressed)
+    monkeypatch.setattr("volward.copier.inspection.survey", compressed)
     (source / "file").write_bytes(b"x" * 10 * BLOCK)
     result = pull(source, target, "--room", 5 * BLOCK)
     assert last(result, TOO_SMALL) == Progress("too_small", total=10 * BLOCK, room=5 * BLOCK)

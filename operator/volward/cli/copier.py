@@ -1,5 +1,8 @@
 """`volward copier`, which copy jobs run. It is not meant for people, so the help leaves it out."""
 
+from collections.abc import Iterator
+from contextlib import contextmanager
+
 import click
 
 from volward.cli.options import flag
@@ -28,43 +31,65 @@ def copier() -> None:
     metavar="FINGERPRINT",
     help="Of an earlier copy. If it is still fresh, no data is read.",
 )
-@click.pass_context
-def pull(
-    ctx: click.Context, source: str, target: str, key: str | None, room: int | None, verified: str
-) -> None:
+def pull(source: str, target: str, key: str | None, room: int | None, verified: str) -> None:
     """Make the target equal to the source, and verify it by checksum.
 
     \b
     Example:
       volward copier pull --source tls://node1:7000 --key /secrets/key --target /new
     """
-    from volward.copier import children, meter
     from volward.copier import pull as pulling
-    from volward.model.progress import TOO_SMALL
 
-    try:
-        with children.supervised():
-            pulling.pull(source, target, key, room, verified)
-    except pulling.TooSmallError as error:
-        meter.say(error.progress)
-        click.echo(f"volward: {error}", err=True)
-        ctx.exit(TOO_SMALL)
+    with _running():
+        pulling.pull(source, target, key, room, verified)
+
+
+@copier.command("try")
+@flag("--source", metavar="PATH|tls://HOST:PORT", help="What would be copied, if it can be seen.")
+@flag("--target", required=True, type=_FOLDER, help="Is left as it is.")
+@flag("--key", metavar="FILE", help="Holds the server's key, as 64 hex digits.")
+@flag("--room", type=click.IntRange(0), metavar="BYTES", help="The target's capacity.")
+def try_out(source: str | None, target: str, key: str | None, room: int | None) -> None:
+    """Check that a true copy can be made, and copy nothing. The source may be in use.
+
+    \b
+    Example:
+      volward copier try --source /old --target /new
+    """
+    from volward.copier import trial
+
+    with _running():
+        trial.try_out(source, target, key, room)
 
 
 @copier.command()
-@flag("--source", required=True, type=_FOLDER, help="What to offer.")
+@flag("--source", type=_FOLDER, help="What to offer. Without it, only a trial can connect.")
 @flag("--port", required=True, type=click.IntRange(1, 65535), help="Where to listen.")
 @flag("--key", required=True, metavar="FILE", help="Holds the key, as 64 hex digits.")
 @flag("--listen", default="", metavar="ADDRESS", help="All addresses by default.")
-def serve(source: str, port: int, key: str, listen: str) -> None:
+def serve(source: str | None, port: int, key: str, listen: str) -> None:
     """Offer the source read-only, over TLS, to the holder of the key.
 
     \b
     Example:
       volward copier serve --source /old --port 7000 --key /secrets/key
     """
-    from volward.copier import children
     from volward.copier import serve as serving
 
-    with children.supervised():
+    with _running():
         serving.serve(source, listen, port, key)
+
+
+@contextmanager
+def _running() -> Iterator[None]:
+    """Supervises the child processes, and gives a refusal its last line and exit code."""
+    from volward.copier import children, meter
+    from volward.copier.refusals import RefusalError
+
+    try:
+        with children.supervised():
+            yield
+    except RefusalError as error:
+        meter.say(error.progress)
+        click.echo(f"volward: {error}", err=True)
+        click.get_current_context().exit(error.code)

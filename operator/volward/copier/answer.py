@@ -1,7 +1,7 @@
 """What stunnel runs for each holder of the key, with the connection as standard input.
 
 rsync's greeting is handed to rsync's daemon, which so has no port of its own. Any other caller gets
-an empty line each second, as a sign of life, and a `Reply` for each `ASK`. rsync's own timeout
+a beat each second, as a sign of life, and a reply to each question. rsync's own timeout
 cannot do that job: it also strikes while a large file's checksum is taken.
 """
 
@@ -11,20 +11,16 @@ import sys
 import threading
 import time
 from contextlib import suppress
+from typing import assert_never
 
-import msgspec
-
-from volward.copier.survey import Survey, survey
+from volward.copier import wire
+from volward.copier.inspection import inspect
+from volward.copier.refusals import CannotCarryError
+from volward.copier.survey import survey
 from volward.model.errors import VolwardError
 
-ASK = b"survey\n"
 MODULE = "source"
 BEAT_EVERY = 1.0
-
-
-class Reply(msgspec.Struct, frozen=True, omit_defaults=True):
-    survey: Survey | None = None
-    error: str = ""
 
 
 def daemon_configuration() -> str:
@@ -43,33 +39,51 @@ refuse options = copy-links copy-unsafe-links copy-dirlinks
 """
 
 
-def answer(source: str, configuration: str) -> None:
+def answer(configuration: str, source: str | None = None) -> None:
     caller = socket.socket(fileno=0)
     if caller.recv(1, socket.MSG_PEEK) == b"@":
+        if source is None:
+            return
         command = ["rsync", "--daemon", f"--config={configuration}"]
         os.execvpe(command[0], command, os.environ | {"VOLWARD_SERVED": source})
     turn = threading.Lock()
 
-    def send(line: bytes) -> None:
+    def send(frame: bytes) -> None:
         with turn:
-            caller.sendall(line + b"\n")
+            caller.sendall(frame)
 
     def beat() -> None:
         with suppress(OSError):
             while True:
-                send(b"")
+                send(wire.BEAT)
                 os.utime(configuration)  # which tells `serve` that it has a caller
                 time.sleep(BEAT_EVERY)
         os._exit(0)  # the caller has gone, so a walk under way is of no use
 
     threading.Thread(target=beat, daemon=True).start()
-    with suppress(OSError), caller.makefile("rb") as questions:
-        while questions.readline(len(ASK)) == ASK:
-            try:
-                reply = Reply(survey(source))
-            except VolwardError as error:
-                reply = Reply(error=str(error))
-            send(msgspec.json.encode(reply))
+    frames = wire.Frames()
+    with suppress(OSError):
+        while chunk := caller.recv(65536):
+            frames.add(chunk)
+            while (question := frames.take()) is not None:
+                send(wire.frame(_reply(source, wire.question(question))))
+
+
+def _reply(source: str | None, question: wire.Question) -> wire.Reply[object]:
+    try:
+        return wire.Reply(_look_up(source, question) if source else None)
+    except VolwardError as error:
+        return wire.Reply(error=str(error), cannot_carry=isinstance(error, CannotCarryError))
+
+
+def _look_up(source: str, question: wire.Question) -> object:
+    match question:
+        case wire.AskSurvey():
+            return survey(source)
+        case wire.AskInspection():
+            return inspect(source, lambda _: None)
+        case _:
+            assert_never(question)
 
 
 if __name__ == "__main__":

@@ -3,6 +3,7 @@
 import ctypes
 import os
 import re
+import shutil
 import signal
 import subprocess
 from collections.abc import Iterator, Sequence
@@ -36,6 +37,11 @@ def supervised() -> Iterator[None]:
         prctl(_PR_SET_CHILD_SUBREAPER, 0, 0, 0, 0)
         for each, handler in before.items():
             signal.signal(each, handler)
+
+
+def require(program: str) -> None:
+    if not shutil.which(program):
+        raise VolwardError(f"cannot run {program}: it is not installed")
 
 
 @contextmanager

@@ -9,10 +9,12 @@ from contextlib import closing, suppress
 from dataclasses import dataclass
 from pathlib import Path
 
+from volward.copier.attributes import RSYNC_FILTERS
 from volward.copier.children import LastWords, child
+from volward.copier.probe import Abilities
 from volward.copier.sources import Source
 from volward.copier.survey import LOST_FOUND
-from volward.copier.target import make_writable
+from volward.copier.target import NoRoomError, make_writable
 from volward.model.errors import VolwardError
 
 # With --xattrs twice, the attributes that rsync's own --fake-super stores are data like any other.
@@ -24,6 +26,7 @@ _EQUAL = (
     "--xattrs",
     "--numeric-ids",
     "--delete",
+    *RSYNC_FILTERS,
 )
 # In place, half a file outlasts even SIGKILL, and finishing it takes no room for a second one.
 _WRITE = ("--inplace", "--sparse", "--no-whole-file", "--info=progress2", "--no-human-readable")
@@ -38,20 +41,20 @@ class RsyncError(VolwardError):
     pass
 
 
-class NoRoomError(VolwardError):
-    pass
-
-
 @dataclass(frozen=True)
 class Rsync:
     source: Source
     target: str
     skip_lost_found: bool
+    abilities: Abilities
 
     def copy(self, tick: Callable[[int], None], *, by_checksum: bool = False) -> None:
         """Makes the target equal, and tells `tick` how far it has come through the files sent."""
         # Patching a file in place, rsync can leave old bytes where the source ends in a hole.
         self._write(tick, *(["--checksum", "--whole-file"] if by_checksum else []))
+        if os.geteuid() == 0 and not self.abilities.obeys_root:
+            # As an ordinary user, rsync has set only the groups of this process.
+            self._write(lambda _: None, "--super")
 
     def finish_files(self, tick: Callable[[int], None]) -> None:
         """Deletes what the source lacks, and goes on with files that were cut short."""
@@ -66,12 +69,25 @@ class Rsync:
 
     def looks_equal(self) -> bool:
         """Compares all but the files' contents."""
-        return self._compare(lambda _: None, _NANOSECONDS) is None
+        return self._compare(lambda _: None, *self._times) is None
+
+    def rehearse(self) -> None:
+        """Raises unless rsync starts with these options at both ends. It reads no file."""
+        for _ in self._run("--dry-run", "--exclude=*"):
+            pass
+
+    @property
+    def _times(self) -> tuple[str, ...]:
+        return (_NANOSECONDS,) if self.abilities.has_nanoseconds else ()
 
     def _write(self, tick: Callable[[int], None], *options: str) -> None:
         sent = 0
-        make_writable(self.target)
-        with closing(self._run(*_WRITE, _NANOSECONDS, *options)) as run:
+        if not self.abilities.obeys_root:
+            # Some builds of rsync cannot write in place to a read-only file, and none opens up a
+            # read-only folder while it believes that it is root.
+            make_writable(self.target)
+            options = ("--no-super", *options)
+        with closing(self._run(*_WRITE, *self._times, *options)) as run:
             for _, lines in run:
                 for match in filter(None, map(_BYTES_SENT.match, lines)):
                     sent = int(match[1])

@@ -3,14 +3,13 @@
 import os
 import select
 import shlex
-import shutil
 import subprocess
 import sys
 import time
 from pathlib import Path
 
 from volward.copier import answer, tunnel
-from volward.copier.children import NOISE, LastWords, child
+from volward.copier.children import NOISE, LastWords, child, require
 from volward.copier.meter import say
 from volward.model.errors import VolwardError
 from volward.model.progress import Progress
@@ -18,14 +17,17 @@ from volward.model.progress import Progress
 LONGEST_IDLE = 300.0  # its claim keeps other jobs off the source
 
 
-def serve(source: str, host: str, port: int, key_file: str) -> None:
-    """Runs until a signal or a failure ends it, or it has had no caller for a while."""
-    if not shutil.which("rsync"):
-        raise VolwardError("cannot run rsync: it is not installed")
+def serve(source: str | None, host: str, port: int, key_file: str) -> None:
+    """Runs until a signal or a failure ends it, or it has had no caller for a while.
+
+    Without a source it only proves that it can be reached.
+    """
+    require("rsync")
     with tunnel.folder(key_file, tunnel.server(host, port)) as folder:
         daemon = folder / "rsyncd.conf"
         daemon.write_text(answer.daemon_configuration())
-        command = [sys.executable, "-m", answer.__name__, os.path.realpath(source), str(daemon)]
+        served = [os.path.realpath(source)] if source else []
+        command = [sys.executable, "-m", answer.__name__, str(daemon), *served]
         (folder / tunnel.SCRIPT).write_bytes(os.fsencode(f"exec {shlex.join(command)}\n"))
         with child(tunnel.COMMAND, cwd=folder, stderr=subprocess.PIPE) as stunnel:
             assert stunnel.stderr

@@ -10,18 +10,21 @@ import time
 from collections.abc import Callable, Iterator
 from contextlib import ExitStack, contextmanager, suppress
 from pathlib import Path
-from typing import Protocol
+from typing import Protocol, TypeVar
 from urllib.parse import urlsplit
 
 import msgspec
 
-from volward.copier import answer, tunnel
+from volward.copier import answer, tunnel, wire
 from volward.copier.children import LastWords, child
+from volward.copier.inspection import Inspection, inspect
+from volward.copier.refusals import CannotCarryError
 from volward.copier.survey import Survey, survey
 from volward.model.errors import VolwardError
 
 WAIT_FOR_SERVER = 60.0
 LONGEST_SILENCE = 60.0
+_T = TypeVar("_T")
 _TICK = 0.25
 _KEY_REFUSED = re.compile(rb"bad record mac|decrypt error|unknown psk identity|handshake failure")
 
@@ -29,6 +32,9 @@ _KEY_REFUSED = re.compile(rb"bad record mac|decrypt error|unknown psk identity|h
 class Source(Protocol):
     arguments: tuple[str, ...]  # that name it to rsync
     folder: Path | None  # in which rsync must run
+
+    def inspect(self, tick: Callable[[int], None]) -> Inspection | None:
+        """None from a server that has no source."""
 
     def survey(self, tick: Callable[[int], None]) -> Survey: ...
 
@@ -46,6 +52,12 @@ def opened(source: str, key_file: str | None, target: str) -> Iterator[Source]:
         raise VolwardError("a tls:// source needs --key")
     with tunnel.folder(key_file, tunnel.client(host, port)) as folder, ExitStack() as connection:
         yield _Remote(source, folder, connection)
+
+
+def present(reply: _T | None) -> _T:
+    if reply is None:
+        raise VolwardError("the server was started without --source")
+    return reply
 
 
 def _host_and_port(url: str) -> tuple[str, int]:
@@ -71,6 +83,9 @@ class _Local:
                     "the source and the target are one folder, or one holds the other"
                 )
 
+    def inspect(self, tick: Callable[[int], None]) -> Inspection:
+        return inspect(self._path, tick)
+
     def survey(self, tick: Callable[[int], None]) -> Survey:
         return survey(self._path, tick)
 
@@ -79,7 +94,7 @@ class _Local:
 
 
 class _Remote:
-    """Holds one connection open for surveys and signs of life. Each rsync makes its own."""
+    """Holds one connection open for questions and signs of life. Each rsync makes its own."""
 
     def __init__(self, url: str, folder: Path, connection: ExitStack) -> None:
         self.folder: Path | None = folder
@@ -87,31 +102,40 @@ class _Remote:
             f"--rsh=sh -c 'exec {shlex.join(tunnel.COMMAND)}'",
             f"server::{answer.MODULE}/",
         )
-        self._url, self._connection, self._unread = url, connection, b""
+        self._url, self._connection, self._frames = url, connection, wire.Frames()
         self._connected = False
 
+    def inspect(self, tick: Callable[[int], None]) -> Inspection | None:
+        return self._ask(wire.AskInspection(), wire.Reply[Inspection], tick)
+
     def survey(self, tick: Callable[[int], None]) -> Survey:
-        if self._connected:
-            self._ask()
-        else:
-            self._connect(tick)
-        while b"\n" not in self._unread:
-            self._listen(_TICK)
-            tick(0)
-        line, _, rest = self._unread.partition(b"\n")
-        self._unread = rest.lstrip()
-        reply = msgspec.json.decode(line, type=answer.Reply)
-        if reply.survey is None:
-            raise VolwardError(f"{self._url}: {reply.error}")
-        return reply.survey
+        return present(self._ask(wire.AskSurvey(), wire.Reply[Survey], tick))
 
     def check(self) -> None:
         self._listen(0)
 
-    def _connect(self, tick: Callable[[int], None]) -> None:
+    def _ask(
+        self, question: wire.Question, kind: type[wire.Reply[_T]], tick: Callable[[int], None]
+    ) -> _T | None:
+        if self._connected:
+            self._send(question)
+        else:
+            self._connect(question, tick)
+        while (frame := self._frames.take()) is None:
+            self._listen(_TICK)
+            tick(0)
+        reply = msgspec.msgpack.decode(frame, type=kind)
+        if reply.cannot_carry:
+            raise CannotCarryError(reply.error)
+        if reply.error:
+            raise VolwardError(f"{self._url}: {reply.error}")
+        return reply.value
+
+    def _connect(self, question: wire.Question, tick: Callable[[int], None]) -> None:
         deadline = time.monotonic() + WAIT_FOR_SERVER
         while not self._connected:
             self._dial()
+            self._send(question)
             try:
                 while not self._connected:
                     self._listen(_TICK)
@@ -134,11 +158,10 @@ class _Remote:
                 child(tunnel.COMMAND, cwd=self.folder, **streams)
             )
         self._heard = time.monotonic()
-        self._ask()
 
-    def _ask(self) -> None:
+    def _send(self, question: wire.Question) -> None:
         with suppress(ConnectionError):  # the next read tells why
-            self._socket.sendall(answer.ASK)
+            self._socket.sendall(wire.frame(question))
 
     def _listen(self, seconds: float) -> None:
         if not select.select([self._socket], [], [], seconds)[0]:
@@ -147,14 +170,14 @@ class _Remote:
             return
         chunk = b""
         with suppress(ConnectionError):
-            chunk = self._socket.recv(65536)
+            chunk = self._socket.recv(2**18)
         if not chunk:
             words = LastWords()
             assert self._stunnel.stderr
             words.drain(self._stunnel.stderr)
             raise _HungUpError(self._url, words)
         self._connected, self._heard = True, time.monotonic()
-        self._unread = (self._unread + chunk).lstrip()
+        self._frames.add(chunk)
 
 
 class _HungUpError(VolwardError):

@@ -13,6 +13,9 @@ from volward.model.errors import VolwardError
 
 LOST_FOUND = "lost+found"
 LostFound = Literal["absent", "unreadable", "empty", "filled"]
+# What a call says of a file that a writer has just deleted, or replaced by another kind.
+GONE = (errno.ENOENT, errno.ENOTDIR, errno.ELOOP, errno.ESTALE)
+Visit = Callable[[bytes, bytes, os.stat_result], None]  # is given a file's name, path and facts
 _DIGEST_BYTES = 16
 _BLOCK = 4096  # a small file takes a whole one; what is reserved beyond that is not copied
 
@@ -28,7 +31,15 @@ class Survey(Struct, frozen=True):
     fingerprint: str
 
 
-def survey(top: str, tick: Callable[[int], None] = lambda _: None) -> Survey:
+class UnreadableError(VolwardError):
+    def __init__(self, words: str, name: bytes) -> None:
+        super().__init__(words)
+        self.name = name
+
+
+def survey(
+    top: str, tick: Callable[[int], None] = lambda _: None, visit: Visit = lambda *_: None
+) -> Survey:
     """Walks `top`, and now and then tells `tick` the bytes found so far."""
     total = least = length = 0.0
     names = files = links = 0
@@ -36,8 +47,13 @@ def survey(top: str, tick: Callable[[int], None] = lambda _: None) -> Survey:
     try:
         # A sum of digests needs no order, so no folder's names have to be held and sorted.
         fingerprint = _stamp(b"", os.stat(top))
+        visit(b"", prefix, os.stat(top))
         for count, (path, found) in enumerate(walk(top)):
             name = path.removeprefix(prefix)
+            try:
+                visit(name, path, found)
+            except OSError as error:
+                _raise_unless_gone(error)
             fingerprint += _stamp(name, found)
             names += name != LOST_FOUND.encode()
             files += not stat.S_ISDIR(found.st_mode)
@@ -65,8 +81,16 @@ def survey(top: str, tick: Callable[[int], None] = lambda _: None) -> Survey:
             fingerprint=_hex(fingerprint),
         )
     except OSError as error:
-        where = os.fsdecode(error.filename or top)
-        raise VolwardError(f"cannot read {where!r}: {error.strerror}") from None
+        where = os.fsencode(error.filename or top)
+        words = f"cannot read {os.fsdecode(where)!r}: {error.strerror}"
+        if isinstance(error, PermissionError):
+            raise UnreadableError(words, where[len(prefix) :]) from None
+        raise VolwardError(words) from None
+
+
+def _raise_unless_gone(error: OSError) -> None:
+    if error.errno not in GONE:
+        raise error
 
 
 def walk(top: str) -> Iterator[tuple[bytes, os.stat_result]]:
@@ -75,15 +99,16 @@ def walk(top: str) -> Iterator[tuple[bytes, os.stat_result]]:
     folders = [os.scandir(os.fsencode(top))]
     try:
         while folders:
-            entry = next(folders[-1], None)
-            if entry is None:
-                folders.pop()
-                continue
             try:
+                entry = next(folders[-1], None)
+                if entry is None:
+                    folders.pop()
+                    continue
                 found = entry.stat(follow_symlinks=False)
                 if stat.S_ISDIR(found.st_mode) and entry.path != closed:
                     folders.append(os.scandir(entry.path))
-            except (FileNotFoundError, NotADirectoryError):
+            except OSError as error:
+                _raise_unless_gone(error)
                 continue
             yield entry.path, found
     finally:
@@ -108,7 +133,8 @@ def _data(path: bytes, size: int) -> int:
     data = end = 0
     try:
         file = os.open(path, os.O_RDONLY | os.O_NOFOLLOW | os.O_NONBLOCK)
-    except FileNotFoundError:
+    except OSError as error:
+        _raise_unless_gone(error)
         return 0
     try:
         while end < size:

@@ -1,15 +1,23 @@
 """What is asked of the target, and done to it, apart from rsync's work."""
 
+import errno
 import os
 import shutil
 import stat
 import subprocess
 from collections.abc import Iterator
 from contextlib import contextmanager, suppress
+from itertools import chain
 
 from volward.copier.children import LastWords, child
 from volward.copier.survey import LOST_FOUND, LostFound, lost_found, walk
 from volward.model.errors import VolwardError
+
+NO_ROOM = (errno.ENOSPC, errno.EDQUOT)
+
+
+class NoRoomError(VolwardError):
+    pass
 
 
 def free(target: str) -> int | None:
@@ -49,9 +57,10 @@ def drop_hard_links(target: str) -> None:
 
 
 def make_writable(target: str) -> None:
-    """Some builds of rsync cannot write in place to a read-only file. It sets each mode again."""
-    for path, found in walk(target) if os.geteuid() else ():
-        if stat.S_ISREG(found.st_mode) and not found.st_mode & stat.S_IWUSR:
+    """Lets the owner write to each file and folder. rsync sets each mode again."""
+    for path, found in chain([(os.fsencode(target), os.stat(target))], walk(target)):
+        has_content = stat.S_ISREG(found.st_mode) or stat.S_ISDIR(found.st_mode)
+        if has_content and not found.st_mode & stat.S_IWUSR:
             with suppress(OSError):  # rsync tells if that one mattered
                 os.chmod(path, found.st_mode | stat.S_IWUSR)
 

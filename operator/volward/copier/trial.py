@@ -1,0 +1,50 @@
+"""Finds out, while the source is still in use, whether a true copy can be made."""
+
+import os
+import stat
+import time
+
+from volward.copier import checks, sources, target
+from volward.copier.children import require
+from volward.copier.inspection import Sample
+from volward.copier.meter import Meter, say
+from volward.copier.probe import SOMEBODY, probe
+from volward.copier.refusals import CannotCarryError
+from volward.copier.survey import survey
+from volward.model.progress import Progress
+
+
+def try_out(origin: str | None, folder: str, key_file: str | None, room: int | None) -> None:
+    """Ends with the line `tried`, or raises. The target is left as it was."""
+    require("rsync")
+    folder = os.path.realpath(folder)
+    if origin is None or not _try_source(origin, folder, key_file, room):
+        _try_target_alone(folder)
+    say(Progress("tried"))
+
+
+def _try_source(origin: str, folder: str, key_file: str | None, room: int | None) -> bool:
+    """Returns whether the source could be seen."""
+    with sources.opened(origin, key_file, folder) as source:
+        inspection = source.inspect(Meter("measuring").reach)
+        if inspection is None:
+            return False
+        rsync = checks.must_carry(source, inspection, folder)
+        checks.must_fit(inspection.survey, survey(folder), target.free(folder), room)
+        rsync.rehearse()
+    return True
+
+
+def _try_target_alone(folder: str) -> None:
+    """Asks for what nearly every volume has: an owner, a mode and a time."""
+    # An ordinary user can give no file away, whatever the target.
+    owner = SOMEBODY if os.geteuid() == 0 else (os.geteuid(), os.getegid())
+    usual = Sample(b"", stat.S_IFREG | 0o640, owner, modified=int(time.time()) - 86400)
+    for loss in probe(folder, [usual]).losses:
+        on_nfs = "Export it with no_root_squash if it is NFS"
+        remedy = on_nfs if loss.trait == "owner" else "Choose other storage"
+        raise CannotCarryError(
+            f"the target cannot keep a file's {loss.trait} ({loss.cause}), and the source cannot "
+            f"be seen while its job runs. {remedy}; or stop the job by hand, after which the copy "
+            "runs without a trial."
+        )

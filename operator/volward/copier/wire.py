@@ -1,0 +1,63 @@
+"""What `pull` and `serve` say to each other beside rsync: MessagePack, each with its length first.
+
+Both ends run one image, so the format may change with any release.
+"""
+
+from typing import Generic, TypeVar
+
+import msgspec
+
+_T = TypeVar("_T")
+_HEADER = 4
+BEAT = bytes(_HEADER)  # an empty frame, as a sign of life
+
+
+class AskSurvey(msgspec.Struct, frozen=True, tag=True):
+    pass
+
+
+class AskInspection(msgspec.Struct, frozen=True, tag=True):
+    pass
+
+
+Question = AskSurvey | AskInspection
+
+
+class Reply(msgspec.Struct, Generic[_T], frozen=True, omit_defaults=True):
+    value: _T | None = None  # None from a server that has no source
+    error: str = ""
+    cannot_carry: bool = False
+
+
+def frame(message: msgspec.Struct) -> bytes:
+    body = msgspec.msgpack.encode(message)
+    return len(body).to_bytes(_HEADER) + body
+
+
+def question(body: bytes) -> Question:
+    decoded: Question = msgspec.msgpack.Decoder(Question).decode(body)
+    return decoded
+
+
+class Frames:
+    """Gathers what a connection gives, and hands out whole frames. Beats are dropped."""
+
+    def __init__(self) -> None:
+        self._unread = bytearray()
+
+    def add(self, chunk: bytes) -> None:
+        self._unread += chunk
+        self._drop_beats()
+
+    def take(self) -> bytes | None:
+        end = _HEADER + int.from_bytes(self._unread[:_HEADER])
+        if len(self._unread) < end:
+            return None
+        body = bytes(memoryview(self._unread)[_HEADER:end])
+        del self._unread[:end]
+        self._drop_beats()
+        return body
+
+    def _drop_beats(self) -> None:
+        while self._unread.startswith(BEAT):
+            del self._unread[:_HEADER]

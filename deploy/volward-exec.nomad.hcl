@@ -6,7 +6,7 @@
 #
 # No Nomad token is stored: the job's own identity gets the policy. Anything secret goes in the
 # Variable nomad/jobs/volward: git_token, webhook_secret, notify, forge_token, ssh_key, known_hosts,
-# allowed_signers. With -var name=NAME, the job and its Variable are volward-NAME.
+# allowed_signers, nomad_token. With -var name=NAME, the job and its Variable are volward-NAME.
 
 variable "repository" {
   type = string
@@ -53,6 +53,18 @@ variable "copy_image" {
   default     = ""
 }
 
+variable "copy_image_auth" {
+  description = "For a private copy_image: the path of a Variable with the items username and password."
+  type        = string
+  default     = ""
+}
+
+variable "node_pool" {
+  description = "Empty for the namespace's default pool. With ACLs, \"all\" stalls a client of Nomad 2.0.1."
+  type        = string
+  default     = ""
+}
+
 variable "settings" {
   description = "Any flag as VOLWARD_<FLAG>, such as { VOLWARD_FORGE = \"gitea\" }."
   type        = map(string)
@@ -87,6 +99,7 @@ job "volward" {
   name      = local.job
   type      = "system"
   namespace = var.namespace
+  node_pool = var.node_pool
 
   group "volward" {
     network {
@@ -147,7 +160,9 @@ job "volward" {
         VOLWARD_PRUNE       = "${var.prune}"
         VOLWARD_LISTEN      = "${NOMAD_ADDR_http}"
         VOLWARD_CACHE_DIR   = "${NOMAD_TASK_DIR}/cache"
-        VOLWARD_COPY_IMAGE  = var.copy_image
+
+        VOLWARD_COPY_IMAGE      = var.copy_image
+        VOLWARD_COPY_IMAGE_AUTH = var.copy_image_auth
 
         # git needs a temporary folder to check a signature.
         TMPDIR = "${NOMAD_TASK_DIR}"
@@ -160,6 +175,8 @@ job "volward" {
           {{ if nomadVarExists "${local.variable}" }}{{ with nomadVar "${local.variable}" }}{{ range $item, $value := . }}
           {{ if eq $item "git_token" "webhook_secret" "notify" "forge_token" }}
           VOLWARD_{{ toUpper $item }}={{ toJSON $value.Value }}
+          {{ else if eq $item "nomad_token" }}
+          NOMAD_TOKEN={{ toJSON $value.Value }}
           {{ else if eq $item "ssh_key" "known_hosts" "allowed_signers" }}
           VOLWARD_{{ toUpper $item }}={{ env "NOMAD_SECRETS_DIR" }}/{{ $item }}
           {{ end }}

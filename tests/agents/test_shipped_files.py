@@ -1,10 +1,13 @@
 """The jobs and the hook in deploy/, on real Nomad."""
 
+import json
 import shutil
 from pathlib import Path
 
 import pytest
 
+from sandbox import docker
+from sandbox.cluster import eventually
 from support.command import git
 from support.files import GIB
 from support.repository import Repository
@@ -26,6 +29,56 @@ NFS = ["-var=server=nas", "-var=export=/tank"]
 )
 def test_nomad_accepts_the_job(cluster, arguments):
     assert "successful" in cluster.cli("job", "validate", *arguments).stdout
+
+
+def shipped_job(site, *variables):
+    """The system job with a command that only waits, and so without its health check."""
+    given = ("repository=ops.git", "port=0", f"namespace={site.ns}", f"image={docker.IMAGE}")
+    flags = [f"-var={each}" for each in (*given, *variables)]
+    said = site.cluster.cli("job", "run", "-output", *flags, DEPLOY / "volward.nomad.hcl")
+    job = json.loads(said.stdout)["Job"]
+    for group in job["TaskGroups"]:
+        group |= {"Services": None, "Update": {"MinHealthyTime": 1, "MaxParallel": 3}}
+        group["Tasks"][0]["Config"] |= {"entrypoint": ["sleep"], "args": ["600"]}
+    return job
+
+
+@pytest.mark.parametrize(
+    ("drivers", "chosen"),
+    [
+        ('["docker", "podman"]', "volward"),
+        ('["podman", "docker"]', "volward"),
+        ('["docker", "raw_exec"]', "volward"),
+        ('["raw_exec", "docker"]', "volward-raw_exec"),
+    ],
+)
+def test_each_node_gets_one_copy_with_the_first_driver_that_it_has(site, drivers, chosen):
+    """The sandbox's nodes have docker and raw_exec, and no podman."""
+    job = shipped_job(site, f"drivers={drivers}")
+    plan = site.cluster.api("PUT", "job/volward/plan", {"Job": job}, namespace=site.ns)
+    groups = {each["Name"] for each in job["TaskGroups"]}
+    assert groups - set(plan["FailedTGAllocs"]) == {chosen}
+
+
+def test_the_job_for_two_drivers_runs_on_one_and_takes_its_login_from_its_variable(site, tmp_path):
+    if site.cluster.version < (1, 11, 3):
+        pytest.skip("a group that no node can run is safe from Nomad 1.11.3")
+    job = shipped_job(site, 'drivers=["docker", "podman"]')
+    job["Constraints"] = [{"LTarget": "${node.unique.name}", "Operand": "=", "RTarget": "n1"}]
+
+    def run(version):
+        (file := tmp_path / "job.json").write_text(json.dumps(job | {"Meta": {"v": version}}))
+        site.cluster.cli("job", "run", "-json", file)
+        (allocation,) = eventually(lambda: site.cluster.running("volward", site.ns), "a copy")
+        (container,) = [c for c in site.cluster.engine.on("n1") if allocation["ID"] in c.name]
+        return dict(each.split("=", 1) for each in container.config["Env"])
+
+    assert run("1")["REGISTRY_PASSWORD"] == ""
+    items = {"username": "ops", "password": 'a "${b}" #\\', "nomad_token": "own"}
+    site.cluster.api("PUT", "var/nomad/jobs/volward", {"Items": items}, namespace=site.ns)
+    environment = run("2")
+    names = ("REGISTRY_USERNAME", "REGISTRY_PASSWORD", "NOMAD_TOKEN")
+    assert [environment[name] for name in names] == list(items.values())
 
 
 def test_the_nfs_job_is_not_placed_on_a_client_that_forbids_docker_volumes(cluster):

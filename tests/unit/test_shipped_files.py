@@ -34,6 +34,7 @@ def without_its_driver(file, variables):
     (task,) = job["TaskGroups"][0]["Tasks"]
     del task["Driver"], task["User"], task["Env"]["VOLWARD_LISTEN"]
     task["Config"] = task["Config"]["args"]
+    task["Templates"] = [each for each in task["Templates"] if "registry" not in each["DestPath"]]
     return job
 
 
@@ -43,7 +44,7 @@ def variables_of(file):
 
 def test_the_two_job_files_differ_in_their_driver_alone():
     docker, plain = "volward.nomad.hcl", "volward-exec.nomad.hcl"
-    shared = variables_of(docker) - {"image"}
+    shared = variables_of(docker) - {"image", "drivers"}
     assert shared == variables_of(plain) - {"command", "user"}
     every = {name: name for name in shared} | {
         "port": 1,
@@ -52,6 +53,23 @@ def test_the_two_job_files_differ_in_their_driver_alone():
     }
     for variables in ({"repository": "ops.git"}, every):
         assert without_its_driver(docker, variables) == without_its_driver(plain, variables)
+
+
+def test_the_job_has_one_group_unless_it_is_given_two_drivers():
+    """A group that no node can run is safe only from Nomad 1.11.3."""
+    given = {"repository": "ops.git"}
+    (alone,) = parsed("volward.nomad.hcl", given)["TaskGroups"]
+    both = parsed("volward.nomad.hcl", given | {"drivers": '["docker", "podman"]'})
+    docker, podman = both["TaskGroups"]
+    assert (docker, docker["Name"], docker["Tasks"][0]["Driver"]) == (alone, "volward", "docker")
+    assert podman["Tasks"] == [docker["Tasks"][0] | {"Driver": "podman"}]
+
+
+@pytest.mark.parametrize("file", ["volward.nomad.hcl", "volward-exec.nomad.hcl"])
+def test_the_job_takes_a_node_pool_and_a_login_for_copy_jobs(file):
+    job = parsed(file, {"repository": "ops.git", "node_pool": "ops", "copy_image_auth": "a/b"})
+    environment = job["TaskGroups"][0]["Tasks"][0]["Env"]
+    assert (job["NodePool"], environment["VOLWARD_COPY_IMAGE_AUTH"]) == ("ops", "a/b")
 
 
 def test_each_name_has_a_job_a_service_and_a_variable_of_its_own():

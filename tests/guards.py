@@ -31,6 +31,8 @@ GUARDS = {
     "no-second-send": ("True", "slow_calls: ctrl_c"),
     # Inside a copy job
     "dropped-attribute-blocks": ("False", "copier_trial: rsync_would_drop"),
+    "sparse-files-are-verified": ("False", "copier_sparse: spoilt"),
+    "no-write-through-a-link": ("False", "copier_sparse: in_the_way"),
     "loss-in-the-target-blocks": ("False", "copier_trial: target_lacks"),
     # What counts as evidence
     "only-nomads-answer": ("True", "proxy_pages: any_page"),

@@ -84,7 +84,7 @@ def serve(source: str | None, port: int, key: str, listen: str) -> None:
 def _running() -> Iterator[None]:
     """Supervises the child processes, and gives a refusal its last line and exit code."""
     from volward.copier import children, meter
-    from volward.copier.refusals import RefusalError
+    from volward.copier.errors import RefusalError
 
     try:
         with children.supervised():

@@ -15,7 +15,7 @@ from typing import assert_never
 
 from volward.copier import wire
 from volward.copier.inspection import inspect
-from volward.copier.refusals import CannotCarryError
+from volward.copier.sparse_source import sparse_files, window
 from volward.copier.survey import survey
 from volward.model.errors import VolwardError
 
@@ -73,7 +73,7 @@ def _reply(source: str | None, question: wire.Question) -> wire.Reply[object]:
     try:
         return wire.Reply(_look_up(source, question) if source else None)
     except VolwardError as error:
-        return wire.Reply(error=str(error), cannot_carry=isinstance(error, CannotCarryError))
+        return wire.Reply(error=str(error), kind=type(error).__name__)
 
 
 def _look_up(source: str, question: wire.Question) -> object:
@@ -82,6 +82,10 @@ def _look_up(source: str, question: wire.Question) -> object:
             return survey(source)
         case wire.AskInspection():
             return inspect(source, lambda _: None)
+        case wire.AskSparseFiles():
+            return sparse_files(source)
+        case wire.AskWindow(file, start, with_data):
+            return window(source, file, start, with_data)
         case _:
             assert_never(question)
 

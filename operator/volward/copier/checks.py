@@ -1,9 +1,9 @@
 """What must hold before a copy writes anything. A trial makes the same checks."""
 
 from volward.copier import target
+from volward.copier.errors import CannotCarryError, TooSmallError
 from volward.copier.inspection import Inspection
 from volward.copier.probe import probe
-from volward.copier.refusals import CannotCarryError, TooSmallError
 from volward.copier.rsync import Rsync
 from volward.copier.sources import Source
 from volward.copier.survey import LOST_FOUND, Survey

@@ -9,7 +9,7 @@ from collections.abc import Callable, Hashable
 from msgspec import Struct
 
 from volward.copier import attributes
-from volward.copier.refusals import CannotCarryError, quoted
+from volward.copier.errors import CannotCarryError, quoted
 from volward.copier.survey import GONE, LOST_FOUND, Survey, UnreadableError, lost_found, survey
 
 _SAMPLES_OF_A_TRAIT = 64  # a loss that only a further sample would show fails the verification

@@ -11,9 +11,8 @@ from functools import partial
 from typing import Literal
 
 from volward.copier import attributes
+from volward.copier.errors import NO_ROOM, CannotCarryError, quoted
 from volward.copier.inspection import Sample
-from volward.copier.refusals import CannotCarryError, quoted
-from volward.copier.target import NO_ROOM
 from volward.model.errors import VolwardError
 
 Trait = Literal["kind", "owner", "links", "attribute", "time", "mode", "access"]

@@ -5,10 +5,11 @@ import sys
 from collections.abc import Callable
 
 from volward.copier import checks, sources, target
+from volward.copier.errors import NoRoomError, PassFailedError, TooSmallError
 from volward.copier.meter import Meter, say
-from volward.copier.refusals import TooSmallError
-from volward.copier.rsync import Rsync, RsyncError
+from volward.copier.rsync import Rsync
 from volward.copier.survey import LOST_FOUND, Survey, survey
+from volward.copier.transfer import Transfer
 from volward.model.errors import VolwardError
 from volward.model.progress import Progress
 
@@ -42,9 +43,9 @@ def _copy_at_rest(rsync: Rsync, found: Survey, room: int | None) -> Survey:
         failure = None
         try:
             _copy(rsync, found, room)
-        except RsyncError as error:
+        except PassFailedError as error:
             failure = error  # which a writer may have caused
-        except target.NoRoomError as error:
+        except NoRoomError as error:
             raise TooSmallError(found.total, survey(folder).total, str(error)) from None
         if source.survey(lambda _: None).fingerprint == found.fingerprint:
             if failure:
@@ -67,30 +68,24 @@ def _copy(rsync: Rsync, found: Survey, room: int | None) -> None:
     if found.lost_found == "absent":
         target.empty_lost_found(rsync.target)
 
-    meter = Meter("copying", found.total, held.total)
-    scale = found.total / (found.length or 1)
-
-    def copied(sent: int) -> None:
-        meter.reach(held.total + round(sent * scale))
-
+    transfer, meter = Transfer(rsync, found), Meter("copying", found.total, held.total)
     if held.names:
-        rsync.finish_files(lambda sent: meter.reach(round(sent * scale)))
+        transfer.resume(meter.reach)
         held = survey(rsync.target)
-    rsync.copy(copied)
+    transfer.copy(lambda done: meter.reach(held.total + done))
     if held.names and survey(rsync.target).links != found.links:
         target.drop_hard_links(rsync.target)
-        rsync.copy(copied)
-    if _difference(rsync, found):
-        meter = Meter("copying", found.total)
+        transfer.copy(meter.reach)
+    if _difference(transfer, rsync.target, found):
         target.drop_hard_links(rsync.target)
-        rsync.copy(lambda sent: meter.reach(round(sent * scale)), by_checksum=True)
-        if difference := _difference(rsync, found):
-            raise RsyncError(f"the copy still differs from the source: {difference}")
+        transfer.repair(Meter("copying", found.total).reach)
+        if difference := _difference(transfer, rsync.target, found):
+            raise PassFailedError(f"the copy still differs from the source: {difference}")
     if room is not None and found.total > room and survey(rsync.target).least > room:
         raise TooSmallError(found.total, room)
 
 
-def _difference(rsync: Rsync, found: Survey) -> str | None:
+def _difference(transfer: Transfer, folder: str, found: Survey) -> str | None:
     meter = Meter("verifying", found.total)
-    with target.flushing(rsync.target):
-        return rsync.difference(lambda read: meter.reach(read * found.total // (found.length or 1)))
+    with target.flushing(folder):
+        return transfer.difference(meter.reach)

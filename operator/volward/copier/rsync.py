@@ -4,18 +4,19 @@ import os
 import re
 import select
 import subprocess
-from collections.abc import Callable, Generator
-from contextlib import closing, suppress
+from collections.abc import Callable, Generator, Iterator, Sequence
+from contextlib import closing, contextmanager, suppress
 from dataclasses import dataclass
 from pathlib import Path
+from typing import IO
 
 from volward.copier.attributes import RSYNC_FILTERS
 from volward.copier.children import LastWords, child
+from volward.copier.errors import NoRoomError, PassFailedError
 from volward.copier.probe import Abilities
 from volward.copier.sources import Source
 from volward.copier.survey import LOST_FOUND
-from volward.copier.target import NoRoomError, make_writable
-from volward.model.errors import VolwardError
+from volward.copier.target import make_writable
 
 # With --xattrs twice, the attributes that rsync's own --fake-super stores are data like any other.
 _EQUAL = (
@@ -29,16 +30,13 @@ _EQUAL = (
     *RSYNC_FILTERS,
 )
 # In place, half a file outlasts even SIGKILL, and finishing it takes no room for a second one.
-_WRITE = ("--inplace", "--sparse", "--no-whole-file", "--info=progress2", "--no-human-readable")
+_WRITE = ("--inplace", "--no-whole-file", "--info=progress2", "--no-human-readable")
 _NANOSECONDS = "--modify-window=-1"
 _COMPARE = ("--dry-run", "--out-format=differs: %i %n")
 _BYTES_SENT = re.compile(rb" *(\d+) +\d+% ")
 _NO_ROOM = re.compile(rb"(No space left on device|[Qq]uota exceeded) \(\d+\)$", re.MULTILINE)
+_WILDCARD, _SPECIAL = re.compile(rb"[*?[]"), re.compile(rb"[*?[\\]")
 _TICK = 0.25
-
-
-class RsyncError(VolwardError):
-    pass
 
 
 @dataclass(frozen=True)
@@ -48,24 +46,36 @@ class Rsync:
     skip_lost_found: bool
     abilities: Abilities
 
-    def copy(self, tick: Callable[[int], None], *, by_checksum: bool = False) -> None:
+    def copy(
+        self, tick: Callable[[int], None], *, by_checksum: bool = False, skip: Sequence[bytes] = ()
+    ) -> None:
         """Makes the target equal, and tells `tick` how far it has come through the files sent."""
-        # Patching a file in place, rsync can leave old bytes where the source ends in a hole.
-        self._write(tick, *(["--checksum", "--whole-file"] if by_checksum else []))
+        self._write(tick, *(["--checksum", "--whole-file"] if by_checksum else []), skip=skip)
         if os.geteuid() == 0 and not self.abilities.obeys_root:
             # As an ordinary user, rsync has set only the groups of this process.
-            self._write(lambda _: None, "--super")
+            self._write(lambda _: None, "--super", skip=skip)
+
+    def delete_extras(self) -> None:
+        """Deletes what the source lacks, and writes no file, since none has such a size.
+
+        With --ignore-existing, rsync would delete through a link that stands in a folder's place.
+        """
+        self._write(lambda _: None, "--existing", "--min-size=1", "--max-size=0")
 
     def finish_files(self, tick: Callable[[int], None]) -> None:
         """Deletes what the source lacks, and goes on with files that were cut short."""
         self._write(tick, "--existing", "--append-verify")
 
-    def difference(self, tick: Callable[[int], None]) -> str | None:
+    def difference(self, tick: Callable[[int], None], skip: Sequence[bytes]) -> str | None:
         """The first difference, by checksum. `tick` is told the bytes read.
 
         Times count to the second, since the target may be unable to store them more finely.
         """
-        return self._compare(tick, "--checksum")
+        return self._compare(tick, "--checksum", skip=skip)
+
+    def outward_difference(self) -> str | None:
+        """The first difference apart from the files' contents, with times to the second."""
+        return self._compare(lambda _: None)
 
     def looks_equal(self) -> bool:
         """Compares all but the files' contents."""
@@ -80,21 +90,25 @@ class Rsync:
     def _times(self) -> tuple[str, ...]:
         return (_NANOSECONDS,) if self.abilities.has_nanoseconds else ()
 
-    def _write(self, tick: Callable[[int], None], *options: str) -> None:
+    def _write(
+        self, tick: Callable[[int], None], *options: str, skip: Sequence[bytes] = ()
+    ) -> None:
         sent = 0
         if not self.abilities.obeys_root:
             # Some builds of rsync cannot write in place to a read-only file, and none opens up a
             # read-only folder while it believes that it is root.
             make_writable(self.target)
             options = ("--no-super", *options)
-        with closing(self._run(*_WRITE, *self._times, *options)) as run:
+        with closing(self._run(*_WRITE, *self._times, *options, skip=skip)) as run:
             for _, lines in run:
                 for match in filter(None, map(_BYTES_SENT.match, lines)):
                     sent = int(match[1])
                 tick(sent)
 
-    def _compare(self, tick: Callable[[int], None], *options: str) -> str | None:
-        with closing(self._run(*_COMPARE, *options)) as run:
+    def _compare(
+        self, tick: Callable[[int], None], *options: str, skip: Sequence[bytes] = ()
+    ) -> str | None:
+        with closing(self._run(*_COMPARE, *options, skip=skip)) as run:
             for pid, lines in run:
                 for line in lines:
                     if line.startswith(b"differs: "):
@@ -102,13 +116,21 @@ class Rsync:
                 tick(_bytes_read(pid))
         return None
 
-    def _run(self, *options: str) -> Generator[tuple[int, list[bytes]], None, None]:
+    def _run(
+        self, *options: str, skip: Sequence[bytes] = ()
+    ) -> Generator[tuple[int, list[bytes]], None, None]:
         """Yields rsync's process ID and its new lines, several times a second."""
-        skip = [f"--exclude=/{LOST_FOUND}/"] if self.skip_lost_found else []
-        command = ["rsync", *_EQUAL, *options, *skip, *self.source.arguments, f"{self.target}/"]
+        options += (f"--exclude=/{LOST_FOUND}/",) if self.skip_lost_found else ()
+        options += ("--from0", "--exclude-from=-") if skip else ()
+        command = ["rsync", *_EQUAL, *options, *self.source.arguments, f"{self.target}/"]
         words, rest = LastWords(), b""
         pipe = subprocess.PIPE
-        with child(command, cwd=self.source.folder, stdout=pipe, stderr=pipe) as rsync:
+        with (
+            _patterns(skip) as patterns,
+            child(
+                command, cwd=self.source.folder, stdin=patterns, stdout=pipe, stderr=pipe
+            ) as rsync,
+        ):
             assert rsync.stdout
             assert rsync.stderr
             streams = [rsync.stdout, rsync.stderr]
@@ -126,7 +148,19 @@ class Rsync:
                 self.source.check()
                 yield rsync.pid, lines
             if code := rsync.wait():
-                raise RsyncError(f"rsync failed with code {code}: {words}")
+                raise PassFailedError(f"rsync failed with code {code}: {words}")
+
+
+@contextmanager
+def _patterns(names: Sequence[bytes]) -> Iterator[IO[bytes]]:
+    """A file of patterns that match these names alone. It is in memory: the image is read-only."""
+    with open(os.memfd_create("patterns"), "w+b") as file:
+        for name in names:
+            # rsync takes a backslash for an escape only in a pattern that has a wildcard.
+            exact = _SPECIAL.sub(rb"\\\g<0>", name) if _WILDCARD.search(name) else name
+            file.write(b"/%b\0" % exact)
+        file.seek(0)
+        yield file
 
 
 def _bytes_read(pid: int) -> int:

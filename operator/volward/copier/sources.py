@@ -17,8 +17,9 @@ import msgspec
 
 from volward.copier import answer, tunnel, wire
 from volward.copier.children import LastWords, child
+from volward.copier.errors import CannotCarryError, PassFailedError
 from volward.copier.inspection import Inspection, inspect
-from volward.copier.refusals import CannotCarryError
+from volward.copier.sparse_source import SparseFile, Window, sparse_files, window
 from volward.copier.survey import Survey, survey
 from volward.model.errors import VolwardError
 
@@ -37,6 +38,10 @@ class Source(Protocol):
         """None from a server that has no source."""
 
     def survey(self, tick: Callable[[int], None]) -> Survey: ...
+
+    def sparse_files(self) -> list[SparseFile]: ...
+
+    def window(self, file: SparseFile, start: int, with_data: bool) -> Window: ...
 
     def check(self) -> None:
         """Raises if it can no longer be reached."""
@@ -89,6 +94,12 @@ class _Local:
     def survey(self, tick: Callable[[int], None]) -> Survey:
         return survey(self._path, tick)
 
+    def sparse_files(self) -> list[SparseFile]:
+        return sparse_files(self._path)
+
+    def window(self, file: SparseFile, start: int, with_data: bool) -> Window:
+        return window(self._path, file, start, with_data)
+
     def check(self) -> None:
         pass
 
@@ -111,11 +122,20 @@ class _Remote:
     def survey(self, tick: Callable[[int], None]) -> Survey:
         return present(self._ask(wire.AskSurvey(), wire.Reply[Survey], tick))
 
+    def sparse_files(self) -> list[SparseFile]:
+        return present(self._ask(wire.AskSparseFiles(), wire.Reply[list[SparseFile]]))
+
+    def window(self, file: SparseFile, start: int, with_data: bool) -> Window:
+        return present(self._ask(wire.AskWindow(file, start, with_data), wire.Reply[Window]))
+
     def check(self) -> None:
         self._listen(0)
 
     def _ask(
-        self, question: wire.Question, kind: type[wire.Reply[_T]], tick: Callable[[int], None]
+        self,
+        question: wire.Question,
+        kind: type[wire.Reply[_T]],
+        tick: Callable[[int], None] = lambda _: None,
     ) -> _T | None:
         if self._connected:
             self._send(question)
@@ -125,8 +145,9 @@ class _Remote:
             self._listen(_TICK)
             tick(0)
         reply = msgspec.msgpack.decode(frame, type=kind)
-        if reply.cannot_carry:
-            raise CannotCarryError(reply.error)
+        for error in (CannotCarryError, PassFailedError):
+            if reply.kind == error.__name__:
+                raise error(reply.error)
         if reply.error:
             raise VolwardError(f"{self._url}: {reply.error}")
         return reply.value

@@ -9,6 +9,7 @@ from typing import Literal
 
 from msgspec import Struct
 
+from volward.copier.layout import measure
 from volward.model.errors import VolwardError
 
 LOST_FOUND = "lost+found"
@@ -17,15 +18,15 @@ LostFound = Literal["absent", "unreadable", "empty", "filled"]
 GONE = (errno.ENOENT, errno.ENOTDIR, errno.ELOOP, errno.ESTALE)
 Visit = Callable[[bytes, bytes, os.stat_result], None]  # is given a file's name, path and facts
 _DIGEST_BYTES = 16
-_BLOCK = 4096  # a small file takes a whole one; what is reserved beyond that is not copied
 
 
 class Survey(Struct, frozen=True):
-    total: int  # the bytes that the files take, without holes and with hard links once
+    total: int  # the bytes that the files take: with reserved space, no holes, and hard links once
     least: int  # the part of that which has blocks: less where the file system compresses
     length: int  # the bytes that rsync counts, which include holes
     names: int  # below the top folder, apart from lost+found itself
     files: int  # the names that are no folders
+    sparse: int  # the files with holes or reserved space
     lost_found: LostFound
     links: str  # a digest of which names are hard links, and of how many
     fingerprint: str
@@ -42,7 +43,7 @@ def survey(
 ) -> Survey:
     """Walks `top`, and now and then tells `tick` the bytes found so far."""
     total = least = length = 0.0
-    names = files = links = 0
+    names = files = sparse = links = 0
     prefix = os.fsencode(os.path.join(top, ""))
     try:
         # A sum of digests needs no order, so no folder's names have to be held and sorted.
@@ -52,21 +53,20 @@ def survey(
             name = path.removeprefix(prefix)
             try:
                 visit(name, path, found)
+                layout = measure(path, found) if stat.S_ISREG(found.st_mode) else None
             except OSError as error:
                 _raise_unless_gone(error)
+                continue
             fingerprint += _stamp(name, found)
             names += name != LOST_FOUND.encode()
             files += not stat.S_ISDIR(found.st_mode)
             if found.st_nlink > 1 and not stat.S_ISDIR(found.st_mode):
                 links += _digest(b"%d %b" % (found.st_nlink, name))
-            if stat.S_ISREG(found.st_mode):
-                blocks, shares = found.st_blocks * 512, found.st_nlink or 1
-                if blocks >= found.st_size:
-                    data = min(blocks, -(-found.st_size // _BLOCK) * _BLOCK)
-                else:
-                    data = _data(path, found.st_size)
-                total += data / shares
-                least += min(data, blocks) / shares
+            if layout:
+                shares = found.st_nlink or 1
+                sparse += layout.is_sparse
+                total += layout.taken / shares
+                least += min(layout.taken, found.st_blocks * 512) / shares
                 length += found.st_size / shares
             if count % 256 == 0:
                 tick(round(total))
@@ -76,6 +76,7 @@ def survey(
             length=round(length),
             names=names,
             files=files,
+            sparse=sparse,
             lost_found=lost_found(top),
             links=_hex(links),
             fingerprint=_hex(fingerprint),
@@ -126,29 +127,6 @@ def lost_found(top: str) -> LostFound:
             return "filled" if any(entries) else "empty"
     except PermissionError:
         return "unreadable"
-
-
-def _data(path: bytes, size: int) -> int:
-    """The bytes outside a file's holes. Its blocks do not tell holes from compression."""
-    data = end = 0
-    try:
-        file = os.open(path, os.O_RDONLY | os.O_NOFOLLOW | os.O_NONBLOCK)
-    except OSError as error:
-        _raise_unless_gone(error)
-        return 0
-    try:
-        while end < size:
-            start = os.lseek(file, end, os.SEEK_DATA)
-            end = os.lseek(file, start, os.SEEK_HOLE)
-            if end <= start:  # a file system that ignores seeks
-                return size
-            data += end - start
-    except OSError as error:
-        if error.errno != errno.ENXIO:  # which says that only a hole is left
-            return size
-    finally:
-        os.close(file)
-    return data
 
 
 def _stamp(name: bytes, of: os.stat_result) -> int:

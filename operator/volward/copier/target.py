@@ -1,6 +1,5 @@
 """What is asked of the target, and done to it, apart from rsync's work."""
 
-import errno
 import os
 import shutil
 import stat
@@ -12,12 +11,6 @@ from itertools import chain
 from volward.copier.children import LastWords, child
 from volward.copier.survey import LOST_FOUND, LostFound, lost_found, walk
 from volward.model.errors import VolwardError
-
-NO_ROOM = (errno.ENOSPC, errno.EDQUOT)
-
-
-class NoRoomError(VolwardError):
-    pass
 
 
 def free(target: str) -> int | None:

@@ -6,10 +6,10 @@ import time
 
 from volward.copier import checks, sources, target
 from volward.copier.children import require
+from volward.copier.errors import CannotCarryError
 from volward.copier.inspection import Sample
 from volward.copier.meter import Meter, say
 from volward.copier.probe import SOMEBODY, probe
-from volward.copier.refusals import CannotCarryError
 from volward.copier.survey import survey
 from volward.model.progress import Progress
 

@@ -7,6 +7,8 @@ from typing import Generic, TypeVar
 
 import msgspec
 
+from volward.copier.sparse_source import SparseFile
+
 _T = TypeVar("_T")
 _HEADER = 4
 BEAT = bytes(_HEADER)  # an empty frame, as a sign of life
@@ -20,13 +22,23 @@ class AskInspection(msgspec.Struct, frozen=True, tag=True):
     pass
 
 
-Question = AskSurvey | AskInspection
+class AskSparseFiles(msgspec.Struct, frozen=True, tag=True):
+    pass
+
+
+class AskWindow(msgspec.Struct, frozen=True, tag=True):
+    file: SparseFile
+    start: int
+    with_data: bool
+
+
+Question = AskSurvey | AskInspection | AskSparseFiles | AskWindow
 
 
 class Reply(msgspec.Struct, Generic[_T], frozen=True, omit_defaults=True):
     value: _T | None = None  # None from a server that has no source
     error: str = ""
-    cannot_carry: bool = False
+    kind: str = ""  # the name of the error's class
 
 
 def frame(message: msgspec.Struct) -> bytes:

@@ -1,15 +1,27 @@
-"""The failures that another run cannot mend. Each has its own exit code and last line."""
+"""The ways in which a copy fails."""
 
+import errno
 import os
 
 from volward.model.errors import VolwardError
 from volward.model.progress import CANNOT_CARRY, TOO_SMALL, Progress
 from volward.model.units import size
 
+NO_ROOM = (errno.ENOSPC, errno.EDQUOT)
 _LONGEST_NAME = 90
 
 
+class PassFailedError(VolwardError):
+    """A pass went wrong. If something wrote to the source meanwhile, the next may not."""
+
+
+class NoRoomError(VolwardError):
+    """The target filled up during a pass."""
+
+
 class RefusalError(VolwardError):
+    """Another run cannot mend this. Each kind has its own exit code and last line."""
+
     code: int
     progress: Progress
 

@@ -1,0 +1,81 @@
+"""Shares the work of a pass: sparse files go by their extents, and all else by rsync."""
+
+from collections.abc import Callable, Sequence
+
+from volward.copier import target
+from volward.copier.errors import quoted
+from volward.copier.rsync import Rsync
+from volward.copier.sparse_source import SparseFile
+from volward.copier.sparse_target import SparseTarget
+from volward.copier.survey import Survey
+
+Tick = Callable[[int], None]  # is told the bytes done, of the survey's total
+# For each name in the source, what else takes rsync as long as reading this many bytes:
+_A_RULE, _A_RUN = 32, 32 * 1024
+
+
+def not_for_rsync_to_read(files: Sequence[SparseFile], names: int) -> list[SparseFile]:
+    """The files with such large holes that it is quicker to keep them from rsync's checksum.
+
+    That takes a rule for each file, which rsync tries on every name, and one more run.
+    """
+    holes = {each.name: each.size - each.layout.data for each in files}
+    chosen = [each for each in files if holes[each.name] > max(each.layout.data, names * _A_RULE)]
+    return chosen if sum(holes[each.name] for each in chosen) > names * _A_RUN else []
+
+
+class Transfer:
+    def __init__(self, rsync: Rsync, found: Survey) -> None:
+        self._rsync, self._found = rsync, found
+        self._sparse = SparseTarget(rsync.source, rsync.target, rsync.abilities.has_nanoseconds)
+        self._files = rsync.source.sparse_files() if found.sparse else []
+        self._unread = not_for_rsync_to_read(self._files, found.names)
+
+    def resume(self, tick: Tick) -> None:
+        """Deletes what the source lacks, and goes on with files that were cut short."""
+        if self._files:
+            self._rsync.delete_extras()  # their room may be needed
+        done = self._copy_sparse(tick, by_checksum=False)
+        self._rsync.finish_files(self._scaled(tick, done, self._files))
+
+    def copy(self, tick: Tick) -> None:
+        """Writes the files whose length or time differs, and sets what else differs."""
+        done = self._copy_sparse(tick, by_checksum=False)
+        self._rsync.copy(self._scaled(tick, done, self._files))
+
+    def repair(self, tick: Tick) -> None:
+        """Writes the files whose checksum differs."""
+        done = self._copy_sparse(tick, by_checksum=True)
+        unread = [each.name for each in self._unread]
+        self._rsync.copy(self._scaled(tick, done, self._files), by_checksum=True, skip=unread)
+        if unread:
+            self._rsync.copy(lambda _: None)
+
+    def difference(self, tick: Tick) -> str | None:
+        """The first difference, with each file's content compared by checksum."""
+        if self._unread and (outward := self._rsync.outward_difference()):
+            return outward
+        done = 0
+        for file in (each for each in self._unread if not each.same_as):
+            for read, is_equal in self._sparse.compare(file):
+                if not is_equal:  # guard: sparse-files-are-verified
+                    return f"the content of {quoted(file.name)}"
+                tick(done := done + read)
+        unread = [each.name for each in self._unread]
+        return self._rsync.difference(self._scaled(tick, done, self._unread), unread)
+
+    def _copy_sparse(self, tick: Tick, *, by_checksum: bool) -> int:
+        if self._files and not self._rsync.abilities.obeys_root:
+            target.make_writable(self._rsync.target)
+        done = 0
+        for file in self._files:
+            for written in self._sparse.copy(file, by_checksum=by_checksum):
+                tick(done := done + written)
+        return done
+
+    def _scaled(self, tick: Tick, done: int, apart: Sequence[SparseFile]) -> Tick:
+        """rsync counts the length of all files but those `apart`, and the meter what they take."""
+        once = [each for each in apart if not each.same_as]
+        taken = self._found.total - sum(each.layout.taken for each in once)
+        scale = taken / max(1, self._found.length - sum(each.size for each in once))
+        return lambda count: tick(done + round(count * scale))

@@ -221,6 +221,8 @@ GUARDS = {
     "stopped-job-counts": ("False", "restart_rules: other_volumes"),
     "anothers-stop-wins": ("True", "restart_rules: whose_stop"),
     "mounts-are-vetted": ("False", "restart_jobs: may_not_mount"),
+    "no-multiregion-stop": ("False", "restart_rules: anything_else"),
+    "quota-is-vetted": ("False", "restart_enterprise: quota"),
     "no-tags-no-stop": ("False", "restart_jobs: without_tags"),
     "deployment-ends-first": ("False", "restart_jobs: awaits_its_health"),
     "no-revert-to-a-stop": ("()", "restart_jobs: auto_revert"),

@@ -8,14 +8,14 @@
 namespace "*" {
   capabilities = [
     "deregister-job", "revert-job", "tag-job-version", "stable-job", "scale-job", "evaluate-job",
-    "csi-mount-volume",
+    "plan-job", "csi-mount-volume",
   ]
 }
 
 namespace "default" {
   capabilities = [
     "deregister-job", "revert-job", "tag-job-version", "stable-job", "scale-job", "evaluate-job",
-    "csi-mount-volume",
+    "plan-job", "csi-mount-volume",
   ]
 }
 

@@ -9,6 +9,9 @@
 # Protected: without the operator, NOMAD_APPLY_TOKEN (policies/apply.hcl), and for messages
 #            VOLWARD_NOTIFY.
 #
+# Turn off the project's ci_allow_fork_pipelines_to_run_in_parent_project. With it, a member can run
+# a fork's pipeline here, with the masked variables and the fork's own edit of this file.
+#
 # Where prod has a cluster of its own, add NOMAD_ADDR_PROD, and the tokens with _PROD at their ends.
 # For an environment of another name, copy the words that have _PROD.
 .volward:
@@ -19,10 +22,18 @@
   before_script:
     - pip install "$VOLWARD_PACKAGE"
 
+# A fork's files are only validated, and only in the fork's own project, which has no token of yours.
+volumes:validate:
+  extends: .volward
+  rules:
+    - if: $CI_PIPELINE_SOURCE == "merge_request_event" && $CI_PROJECT_ID != $CI_MERGE_REQUEST_PROJECT_ID && $VOLWARD_PACKAGE
+  script:
+    - volward validate "$VOLUMES"
+
 volumes:plan:
   extends: .volward
   rules:
-    - if: $CI_PIPELINE_SOURCE == "merge_request_event"
+    - if: $CI_PIPELINE_SOURCE == "merge_request_event" && $CI_MERGE_REQUEST_SOURCE_PROJECT_ID == $CI_MERGE_REQUEST_PROJECT_ID
   script:
     # Plan the merge: a branch that is behind would seem to remove what came since.
     - git fetch origin "$CI_MERGE_REQUEST_TARGET_BRANCH_NAME"

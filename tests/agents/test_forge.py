@@ -6,6 +6,7 @@ import pytest
 
 from sandbox.cluster import eventually
 from support.forge import TOKEN, flags
+from support.gitlab import GitLab
 from support.receiver import HANG
 from support.repository import Repository
 
@@ -36,6 +37,8 @@ def test_apply_gives_its_commit_a_status_in_each_forges_words(
     repo = Repository(site)
     site.csi("😀" + "x" * 150, file="db.hcl", name="db", namespace="absent")
     commit = repo.push()
+    if kind == "gitlab":
+        forge.answer = GitLab()
 
     site.apply(**flags(forge, kind)).expect(3)
 

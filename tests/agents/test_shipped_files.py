@@ -94,8 +94,13 @@ def test_the_nfs_job_takes_no_tag_for_a_digest(cluster):
     assert "64 hex digits" in done.stderr
 
 
-def test_the_post_receive_hook_applies_a_push_to_main(site, volward_on_path):
-    repo = Repository(site)
+@pytest.mark.parametrize("object_format", ["sha1", "sha256"])
+def test_the_post_receive_hook_applies_a_push_to_main(
+    site, volward_on_path, monkeypatch, object_format
+):
+    with monkeypatch.context() as patch:
+        patch.setenv("GIT_DEFAULT_HASH", object_format)
+        repo = Repository(site)
     shutil.copy(DEPLOY / "hooks/post-receive", repo.bare / "hooks")
     (repo.bare / "volward.env").write_text("".join(f"{k}={v}\n" for k, v in site.env.items()))
     git(repo.bare, "config", "volward.path", "volumes")

@@ -6,6 +6,7 @@ import pytest
 
 from support import command
 from support.forge import TOKEN, flags
+from support.gitlab import GitLab, Pipeline
 from volward.model.errors import VolwardError
 from volward.notify import forge_url, statuses
 from volward.notify.forge import Forge
@@ -108,19 +109,50 @@ def test_what_is_retried_and_when(forge, answer, wait):
 
 
 def test_gitlab_takes_no_state_twice_in_a_row(forge):
-    def as_gitlab(request):
-        seen = [each.json["state"] for each in forge.taken]
-        is_stuck = request.json["state"] in seen or (request.json["state"], seen[-1:]) == (
-            "pending",
-            ["running"],
-        )
-        return (400, {}, {"message": "Cannot transition status via :enqueue"}) if is_stuck else None
-
-    forge.answer = as_gitlab
+    forge.answer = GitLab()
     for state, text in [("pending", "a"), ("pending", "b"), ("pending", "c"), ("success", "d")]:
         Forge("gitlab", forge.url, TOKEN).set_status("abc", "volward/default", state, text)
     told = [(each["state"], each["description"]) for each in forge.statuses("abc")]
     assert told == [("pending", "a"), ("running", "b"), ("success", "d")]
+
+
+def tell_gitlab(forge, state, ref=""):
+    Forge("gitlab", forge.url, TOKEN, ref).set_status("abc", "volward/default", state, "")
+    return [(each.ref, each.state) for each in forge.answer.pipelines]
+
+
+@pytest.mark.parametrize("tells_pipelines", [True, False])
+@pytest.mark.parametrize("newer", ["main", "v1"])
+@pytest.mark.parametrize("first", ["pending", "failure"])
+def test_a_newer_pipeline_leaves_no_status_open_on_gitlab(forge, tells_pipelines, newer, first):
+    forge.answer = gitlab = GitLab(tells_pipelines=tells_pipelines)
+    tell_gitlab(forge, first)
+    gitlab.pipelines.append(Pipeline(newer))
+    older, other = tell_gitlab(forge, "success")
+    assert (older, other[1] in ("", "success")) == (("main", "success"), True)
+
+
+@pytest.mark.parametrize(
+    ("followed", "ref"), [("", "main"), ("refs/heads/prod", "prod"), ("a-tag", "feature")]
+)
+def test_the_first_status_on_gitlab_goes_to_the_followed_branch(forge, followed, ref):
+    forge.answer = gitlab = GitLab()
+    gitlab.branches.append("prod")
+    gitlab.pipelines.append(Pipeline("feature"))
+    assert tell_gitlab(forge, "success", followed)[-1] == (ref, "success")
+
+
+def test_a_status_in_an_archived_pipeline_is_followed_by_one_in_a_new_pipeline(forge):
+    forge.answer = gitlab = GitLab()
+    gitlab.pipelines.append(Pipeline("main", "pending", is_archived=True))
+    assert tell_gitlab(forge, "success")[-1] == ("main", "success")
+
+
+def test_gitlabs_refusal_on_a_protected_branch_names_the_right(forge):
+    forge.answer = gitlab = GitLab()
+    gitlab.protected.add("main")
+    with pytest.raises(UndeliveredError, match="a role that may merge"):
+        tell_gitlab(forge, "success")
 
 
 def test_a_pending_commit_that_a_force_push_dropped_is_ended_too():

@@ -36,6 +36,7 @@ def at(text):
         ("0 3 ? * fri", "2027-06-18T03:00Z"),
         ("0 3 20 * ?", "2027-06-20T03:00Z"),
         ("0 3 20 * fri", "2027-06-18T03:00Z"),
+        ("0 3 */2 * 1", "2027-06-17T03:00Z"),
         ("0 0 L * *", "2027-06-30T00:00Z"),
         ("0 0 29 2 *", "2028-02-29T00:00Z"),
         ("0 0 * 2 mon#5", "2044-02-29T00:00Z"),
@@ -66,6 +67,20 @@ def test_the_next_time_is_strictly_later(cron, expected, seconds):
 def test_a_time_that_the_clock_skips_or_repeats_comes_once(cron, zone, times):
     moments = [at(each) for each in times.split()]
     assert [Schedule(cron, time_zone=zone).after(each) for each in moments[:-1]] == moments[1:]
+
+
+@pytest.mark.parametrize(
+    ("weekdays", "severities"),
+    [
+        *((each, ["warning"]) for each in ("5-7", "1,fri-sun", "1-7/2")),
+        *((each, []) for each in ("5-6,0", "0-7", "7", "sun-tue", "monday")),
+        *((each, ["error"]) for each in ("01", "1-05", "5-2", "mon1")),
+    ],
+)
+def test_weekdays_that_nomad_reads_unexpectedly_are_reported(weekdays, severities):
+    text = csi_file(volward={"snapshots": {"cron": f"0 3 * * {weekdays}", "keep": 1}})
+    problems = generated.decoded(text.encode(), lint=True).problems
+    assert [each.severity for each in problems] == severities
 
 
 def test_an_interval_counts_from_the_moment():

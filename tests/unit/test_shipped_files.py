@@ -7,6 +7,7 @@ import subprocess
 from pathlib import Path
 
 import pytest
+import yaml
 
 from sandbox import binary
 from support.command import git
@@ -130,6 +131,34 @@ def test_actionlint_accepts_the_workflow(workflow):
     actionlint = binary.from_conda_forge("actionlint", "1.7.12")
     done = subprocess.run([actionlint, ROOT / workflow], capture_output=True, text=True)
     assert (done.returncode, done.stdout) == (0, "")
+
+
+def holds_on_gitlab(rule, variables):
+    def value(word):
+        return variables.get(word[1:], "") if word.startswith("$") else word.strip('"')
+
+    def is_true(left, operator="!=", right='""'):
+        return (value(left) == value(right)) == {"==": True, "!=": False}[operator]
+
+    return all(is_true(*term.split()) for term in rule["if"].split(" && "))
+
+
+@pytest.mark.parametrize(
+    ("source", "runs_in", "jobs"),
+    [("own", "own", ["volumes:plan"]), ("fork", "fork", ["volumes:validate"]), ("fork", "own", [])],
+)
+def test_no_job_on_gitlab_has_both_a_forks_files_and_the_tokens(source, runs_in, jobs):
+    variables = {
+        "CI_PIPELINE_SOURCE": "merge_request_event",
+        "CI_DEFAULT_BRANCH": "main",
+        "CI_PROJECT_ID": runs_in,
+        "CI_MERGE_REQUEST_PROJECT_ID": "own",
+        "CI_MERGE_REQUEST_SOURCE_PROJECT_ID": source,
+        "VOLWARD_PACKAGE": "volward",
+    }
+    workflow = yaml.safe_load((DEPLOY / "workflows/gitlab.yml").read_text())
+    rules = [(name, rule) for name, job in workflow.items() for rule in job.get("rules", ())]
+    assert [name for name, rule in rules if holds_on_gitlab(rule, variables)] == jobs
 
 
 @pytest.mark.skipif(not shutil.which("promtool"), reason="conda-forge's Prometheus lacks promtool")

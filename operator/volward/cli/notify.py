@@ -35,7 +35,7 @@ def _forge(flags: dict[str, Any], remote: str) -> "Forge":
     if not (token and token.isascii() and token.isprintable()):
         raise VolwardError("--forge needs a token in VOLWARD_FORGE_TOKEN")
     url = forge_url.repository(flags["forge"], flags["forge_url"], remote)
-    return Forge(flags["forge"], url, token)
+    return Forge(flags["forge"], url, token, flags.get("ref") or "")
 
 
 @click.command()

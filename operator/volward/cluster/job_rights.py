@@ -7,6 +7,7 @@ has checked the rights, and that can change nothing.
 from collections.abc import Iterator, Mapping
 from typing import Any
 
+from volward.cluster import job_enterprise
 from volward.cluster.answers import unwrapped
 from volward.cluster.client import Nomad, route
 from volward.cluster.errors import NomadError, UnreachableError, tidy
@@ -50,6 +51,7 @@ def vet(nomad: Nomad, job: JobKey) -> None:
         raise NomadError(Fault.REFUSED, f"Nomad would not take it again: {tidy(answer)}")
     if lacking:
         raise NomadError(Fault.DENIED, f"the token lacks {', '.join(lacking)}")
+    job_enterprise.vet(nomad, job, spec)
 
 
 def _calls(job: JobKey, spec: Json) -> Iterator[tuple[str, tuple[str, str, object]]]:

@@ -148,6 +148,10 @@ class _Tag(Wire):
     name: str
 
 
+class _Multiregion(Wire):
+    regions: list[object] | None = None
+
+
 class _Job(Wire):
     create_index: int
     task_groups: list[_Group]
@@ -156,6 +160,7 @@ class _Job(Wire):
     datacenters: list[str] | None = None
     node_pool: str = ""
     constraints: list[_Constraint] | None = None
+    multiregion: _Multiregion | None = None
 
     @property
     def has_own_tag(self) -> bool:
@@ -359,6 +364,7 @@ class UsageReader:
                 tuple(job.datacenters or ("*",)),
                 job.node_pool or "default",
                 tuple(each.constraint() for each in job.constraints or ()),
+                bool(job.multiregion and job.multiregion.regions),
             )
             for stub, job in current
         ]

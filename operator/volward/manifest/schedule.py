@@ -11,7 +11,8 @@ from cronsim import CronSim, CronSimError
 from volward.manifest import values
 from volward.manifest.document import Document, did_you_mean
 from volward.manifest.syntax import Item
-from volward.model.schedule import SHORTHANDS, Schedule, plain_cron
+from volward.model.cron import SHORTHANDS, has_padded_weekday, has_range_to_sunday, plain_cron
+from volward.model.schedule import Schedule
 from volward.model.spelling import near_miss
 
 KEYS = ("cron", "every", "time_zone")
@@ -37,6 +38,11 @@ def _cron(doc: Document, item: Item) -> str:
     text = values.verbatim(doc, item)
     if fault := _fault(text):
         doc.error(item.offset, f"cron {fault}")
+    elif has_range_to_sunday(text):
+        advice = 'for Friday to Sunday, write "5-6,0"'
+        doc.warn(
+            item.offset, f"as in Nomad, a range of days up to Sunday ends on Saturday; {advice}"
+        )
     return " ".join(text.split())
 
 
@@ -50,6 +56,8 @@ def _fault(cron: str) -> str:
         return f"has {len(fields)} fields, but takes no seconds or year; write only {_FIELDS}"
     if len(fields) != 5:
         return f"takes five fields: {_FIELDS}"
+    if has_padded_weekday(cron):
+        return "has a day of the week that Nomad would take for Sunday; leave out the leading 0"
     # With every month allowed, cronsim does not report February 30 as a bad day of the month.
     if fault := _bad_field([*fields[:3], "*", fields[4]]) or _bad_field([*"***", fields[3], "*"]):
         return f"has a {fault} field; it takes {_FIELDS}"

@@ -7,15 +7,9 @@ from functools import lru_cache
 
 from msgspec import Struct
 
+from volward.model.cron import plain_cron
+
 _OPENINGS = 400
-SHORTHANDS = {
-    "@yearly": "0 0 1 1 *",
-    "@annually": "0 0 1 1 *",
-    "@monthly": "0 0 1 * *",
-    "@weekly": "0 0 * * 0",
-    "@daily": "0 0 * * *",
-    "@hourly": "0 * * * *",
-}
 
 
 class Schedule(Struct, frozen=True):
@@ -59,12 +53,6 @@ def ever_open_together(windows: Collection[Window], now: float) -> bool:
         if math.isinf(now := last_to_open):
             break
     return False
-
-
-def plain_cron(cron: str) -> str:
-    """The expression without the shorthands and the `?` that Nomad's `periodic` takes."""
-    fields = SHORTHANDS.get(cron.strip().lower(), cron).split()
-    return " ".join("*" if field == "?" else field for field in fields)
 
 
 def _zone(name: str) -> tzinfo:

@@ -89,6 +89,7 @@ class Job(Struct, frozen=True):
     datacenters: tuple[str, ...] = ("*",)
     node_pool: str = "default"
     constraints: tuple[Constraint, ...] = ()
+    is_multiregion: bool = False
 
     def requests(self) -> Iterator[tuple[Mount, str]]:
         """Each mount with each volume that it names at the job's present size."""

@@ -6,6 +6,7 @@ from collections.abc import Iterator
 from dataclasses import dataclass, field
 from email.utils import parsedate_to_datetime
 from typing import Any, Literal
+from urllib.parse import urlencode
 
 import requests
 
@@ -18,11 +19,13 @@ _TIMEOUT = 10
 _PER_PAGE = 50  # the most that Gitea gives by default
 _MOST_PAGES = 100
 _GITEA_ACTIONS = -2  # the ID of the user that a workflow's token stands for
+_GITLAB_RIGHTS = "the token needs the scope api, and a role that may merge into the commit's branch"
 
 
 class RefusedError(UndeliveredError):
-    def __init__(self, message: str) -> None:
+    def __init__(self, message: str, status: int = 0) -> None:
         super().__init__(message, retry_after=None)
+        self.status = status
 
 
 @dataclass(frozen=True)
@@ -30,24 +33,18 @@ class Forge:
     kind: Kind
     url: str  # of the repository, in the API
     token: str = field(repr=False)
+    ref: str = ""  # that the loop follows; empty for the default branch
 
     def set_status(self, commit: str, context: str, state: CommitState, text: str) -> None:
         # GitHub refuses a character that takes four bytes.
         text = re.sub("[^\0-\uffff]", "?", text)
         if len(text) > LONGEST_DESCRIPTION:
             text = text[: LONGEST_DESCRIPTION - 1] + "…"
-        url = f"{self.url}/statuses/{commit}"
-        if self.kind != "gitlab":
-            self._call("POST", url, {"state": state, "context": context, "description": text})
-            return
-        # GitLab takes no state twice in a row, so a pending status can be reworded only once.
-        for word in {"pending": ("pending", "running"), "failure": ("failed",)}.get(state, [state]):
-            try:
-                self._call("POST", url, {"state": word, "name": context, "description": text})
-                return
-            except RefusedError as error:
-                if "Cannot transition" not in str(error):
-                    raise
+        if self.kind == "gitlab":
+            self._set_in_pipelines(commit, context, state, text)
+        else:
+            status = {"state": state, "context": context, "description": text}
+            self._call("POST", f"{self.url}/statuses/{commit}", status)
 
     def comment(self, number: int, marker: str, text: str) -> Literal["added", "edited"]:
         """Edits the token's own comment that starts with the marker, or else adds one."""
@@ -66,9 +63,58 @@ class Forge:
         self._call("POST", f"{self.url}/{thread}", body)
         return "added"
 
-    def _pages(self, path: str) -> Iterator[dict[str, Any]]:
+    def _set_in_pipelines(self, commit: str, name: str, state: CommitState, text: str) -> None:
+        """On GitLab a status is a job in one pipeline, by default the commit's newest.
+
+        A pipeline that came since the last status would get this one, and leave that pending.
+        """
+        status, is_set = {"name": name, "description": text}, False
+        for pipeline in self._pipelines_awaiting(commit, name):
+            try:
+                self._set_on_gitlab(commit, state, status | pipeline)
+                is_set = True
+            except RefusedError as error:
+                if error.status != 404:  # the pipeline is archived or deleted
+                    raise
+        if not is_set:
+            self._set_on_gitlab(commit, state, status | self._branch_with(commit))
+
+    def _pipelines_awaiting(self, commit: str, name: str) -> list[dict[str, Any]]:
+        """Return the `ref` and `pipeline_id` of each status of this name that is no success."""
+        found: dict[int, str] = {}
+        for each in self._pages(f"repository/commits/{commit}/statuses", name=name):
+            if each["status"] == "success":
+                continue
+            if "pipeline_id" in each:
+                found[each["pipeline_id"]] = each["ref"]
+            else:  # an older GitLab tells only the ref
+                pipelines = self._pages("pipelines", sha=commit, ref=each["ref"])
+                found |= {pipeline["id"]: each["ref"] for pipeline in pipelines}
+        return [{"ref": ref, "pipeline_id": number} for number, ref in found.items()]
+
+    def _branch_with(self, commit: str) -> dict[str, str]:
+        """Return the followed branch as `ref`, if it has the commit. GitLab would take any."""
+        followed = self.ref.removeprefix("refs/heads/")
+        branch = followed or _json(self._call("GET", self.url), dict).get("default_branch", "")
+        having = self._pages(f"repository/commits/{commit}/refs", type="branch")
+        return {"ref": branch} if any(each["name"] == branch for each in having) else {}
+
+    def _set_on_gitlab(self, commit: str, state: CommitState, status: dict[str, Any]) -> None:
+        # GitLab takes no state twice in a row, so a pending status can be reworded only once.
+        for word in {"pending": ("pending", "running"), "failure": ("failed",)}.get(state, [state]):
+            try:
+                self._call("POST", f"{self.url}/statuses/{commit}", status | {"state": word})
+                return
+            except RefusedError as error:
+                if error.status == 403:
+                    raise RefusedError(f"{error}; {_GITLAB_RIGHTS}", error.status) from None
+                if "Cannot transition" not in str(error):
+                    raise
+
+    def _pages(self, path: str, **filters: str) -> Iterator[dict[str, Any]]:
         for page in range(1, _MOST_PAGES + 1):
-            reply = self._call("GET", f"{self.url}/{path}?per_page={_PER_PAGE}&page={page}")
+            query = urlencode({**filters, "per_page": _PER_PAGE, "page": page})
+            reply = self._call("GET", f"{self.url}/{path}?{query}")
             yield from _json(reply, list)
             if "next" not in reply.links:
                 return
@@ -94,7 +140,7 @@ class Forge:
         message = f"{self.kind} answered {reply.status_code} to {method} {url}: {words}"
         if (wait := _retry_after(reply)) is not None:
             raise UndeliveredError(message, wait)
-        raise RefusedError(message)
+        raise RefusedError(message, reply.status_code)
 
     def _sign(self, request: requests.PreparedRequest) -> requests.PreparedRequest:
         if self.kind == "gitlab":

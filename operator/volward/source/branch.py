@@ -10,7 +10,7 @@ from volward.model.errors import VolwardError
 from volward.source import urls
 from volward.source.access import Access, with_credentials, without_token
 from volward.source.cache import Cache
-from volward.source.git import GitError, Repository
+from volward.source.git import GitError, Repository, object_format
 
 _CHECK_WITHIN = 10  # seconds that a remote which does not answer may delay the start
 _IDENTITY = {
@@ -71,14 +71,16 @@ class Branch:
                 raise FollowedBranchError(self.name)
             if not self._followed:
                 with suppress(GitError):
-                    self._exists(repo, _CHECK_WITHIN)
+                    self._list_refs(repo, _CHECK_WITHIN)
 
     @contextmanager
     def fetched(self) -> Iterator[Tip]:
         """Into a repository that is thrown away, so there is none to repair or to clean."""
         with self._cache.draft() as repo:
-            commit = ""
-            if self._exists(repo):
+            commit, listed = "", self._list_refs(repo)
+            any_refs = listed if object_format(listed) else self._contact(repo, "ls-remote", [])
+            self._cache.set_object_format(repo, object_format(any_refs))
+            if any(line.endswith(f"\t{self._ref}") for line in listed.split("\n")):
                 wanted = f"{self._ref}:{self._ref}"
                 self._contact(repo, "fetch", ["--quiet", "--no-tags", "--depth=1"], wanted)
                 commit = repo.run("rev-parse", "--verify", self._ref)
@@ -89,7 +91,8 @@ class Branch:
         options = ["--quiet", "--no-verify", "--no-signed"]
         self._contact(tip.repo, "push", options, f"{commit}:{self._ref}")
 
-    def _exists(self, repo: Repository, timeout: float | None = None) -> bool:
+    def _list_refs(self, repo: Repository, timeout: float | None = None) -> str:
+        """List the remote's HEAD and this branch. Raises if volward follows this branch."""
         listed = self._contact(repo, "ls-remote", ["--symref"], "HEAD", self._ref, timeout=timeout)
         if not self._followed:
             head = re.search(r"^ref: (\S+)\tHEAD$", listed, re.MULTILINE)
@@ -97,7 +100,7 @@ class Branch:
                 raise GitError(f"{self._url} does not say which branch its HEAD is; set --ref")
             if head[1] == self._ref:  # guard: state-branch-is-not-head
                 raise FollowedBranchError(self.name)
-        return any(line.endswith(f"\t{self._ref}") for line in listed.split("\n"))
+        return listed
 
     def _contact(
         self,

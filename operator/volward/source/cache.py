@@ -64,6 +64,14 @@ class Cache:
         finally:
             shutil.rmtree(scratch, ignore_errors=True)
 
+    def set_object_format(self, draft: Repository, object_format: str) -> None:
+        """Make an empty draft anew, if need be: git fetches only between equal formats."""
+        if object_format and draft.run("rev-parse", "--show-object-format") != object_format:
+            with self._explained():
+                shutil.rmtree(draft.folder)
+                draft.folder.mkdir(mode=0o700)
+            draft.run("init", "--quiet", "--bare", f"--object-format={object_format}")
+
     def replace_with(self, draft: Repository) -> None:
         with self._explained():
             with suppress(FileNotFoundError):

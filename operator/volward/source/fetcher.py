@@ -22,9 +22,10 @@ class Fetcher:
         self.on_progress: Callable[[], None] = lambda: None
         self._filters = True  # until the server has refused to send a blob by its ID
 
-    def check(self, repo: Repository) -> None:
-        """Raises if the remote cannot be reached."""
-        self._contact(repo, "ls-remote", "origin", "HEAD")
+    def object_format(self, repo: Repository) -> str:
+        """Return the remote's hash, or "" while it is empty. Raises if it cannot be reached."""
+        head = self._contact(repo, "ls-remote", "origin", "HEAD")
+        return git.object_format(head or self._contact(repo, "ls-remote", "origin"))
 
     def refs(self, repo: Repository, ref: str) -> None:
         self._fetch(repo, "--prune", "origin", *_refspecs(ref))
@@ -54,7 +55,7 @@ class Fetcher:
             _sweep(repo.folder, older_than=0)
             raise
 
-    def _contact(self, repo: Repository, *arguments: str, stdin: str = "") -> None:
+    def _contact(self, repo: Repository, *arguments: str, stdin: str = "") -> str:
         """The URL is not kept in the cache, so that git fetches nothing by itself."""
 
         def progress(reported: int) -> tuple[int, int]:
@@ -65,7 +66,7 @@ class Fetcher:
             remote = "-c", f"remote.origin.url={self.url}"
             # Over dumb HTTP, git would start a fetch for each object that it lacks, without end.
             env = self._env | {"GIT_NO_LAZY_FETCH": "1"}
-            repo.run(*remote, *arguments, env=env, stdin=stdin, progress=progress)
+            return repo.run(*remote, *arguments, env=env, stdin=stdin, progress=progress)
         except GitError as error:
             cause = without_token(str(error), self._env)
             message = f"cannot fetch {self.url}: {cause}{self._hint(cause)}"

@@ -172,3 +172,9 @@ def ask(folder: Path, *arguments: str, env: Mapping[str, str] | None = None) -> 
 def is_ancestor(folder: Path, commit: str, of: str, env: Mapping[str, str] | None = None) -> bool:
     question = ("merge-base", "--is-ancestor", "--end-of-options", commit, of)
     return commit == of or ask(folder, *question, env=env) is not None
+
+
+def object_format(listed_refs: str) -> str:
+    """Return the hash that the IDs in an answer of `ls-remote` are of, or "" if it has none."""
+    found = re.search(r"^([0-9a-f]+)\t", listed_refs, re.MULTILINE)
+    return {40: "sha1", 64: "sha256"}.get(len(found[1]), "") if found else ""

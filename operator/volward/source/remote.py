@@ -77,7 +77,7 @@ class Remote:
     def _repair(self) -> None:
         with self._cache.draft() as draft:
             # With the remote down this raises, and the cache keeps the last good commit.
-            self._fetcher.check(draft)
+            self._match_remote(draft)
             if self._update():
                 return
             self._replace_cache(draft)
@@ -87,8 +87,13 @@ class Remote:
     def _shrink(self) -> None:
         if self._cache.has_outgrown():
             with self._cache.draft() as draft:
+                self._match_remote(draft)
                 self._replace_cache(draft)
             self._is_measured = False
+
+    def _match_remote(self, draft: Repository) -> None:
+        """A first cache has git's default hash. With another, its fetch fails and ends up here."""
+        self._cache.set_object_format(draft, self._fetcher.object_format(draft))
 
     def _replace_cache(self, draft: Repository) -> None:
         self._fetcher.refs(draft, self._ref)

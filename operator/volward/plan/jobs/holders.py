@@ -111,6 +111,8 @@ def _objection(inputs: PlanInputs, spec: Spec, job: Job) -> str:
         return reasons.jobs.is_volward(job.id)
     if (job.type not in ("service", "system") and not job.parent) or "/" in job.id:
         return reasons.jobs.is_batch(job.id)
+    if job.is_multiregion:  # guard: no-multiregion-stop
+        return reasons.jobs.is_multiregion(job.id)
     volumes = (name for mount, name in job.requests() if mount.type == "csi")
     lives = (inputs.cluster.one(Key("csi", job.namespace, name)) for name in volumes)
     needed = {spec.volume.plugin_id, *(live.volume.plugin_id for live in lives if live)}

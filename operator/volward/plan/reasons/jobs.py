@@ -43,6 +43,10 @@ def is_batch(job: str) -> str:
     return f"job {job} is not stopped: batch work is waited for"
 
 
+def is_multiregion(job: str) -> str:
+    return f"job {job} is not stopped: it is multiregion, so its start would deploy in every region"
+
+
 def runs_plugin(job: str, plugin: str) -> str:
     return f"job {job} is not stopped: it runs plugin {plugin}, which the change needs"
 

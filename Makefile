@@ -26,6 +26,7 @@ sandbox: $(VENV)/.sandbox
 # Compiled first, or with PYTHONDONTWRITEBYTECODE each process of volward would do that anew.
 test: lint
 	@$(RUN) -m sandbox.programs
+	@$(RUN) -m sandbox.postgresql
 	$(BIN)/python -m compileall -q operator deploy/sandbox tests/support
 	$(PYTEST) $(SPREAD) -n $(JOBS)
 

@@ -14,6 +14,8 @@ from typing import Any
 
 import psutil
 
+from sandbox.pause import children
+
 NOBODY = 65534
 # A client that runs as root takes over the machine's cgroups. The PID namespace also makes every
 # task end with its agent.
@@ -102,6 +104,20 @@ class Agent:
             return []
         agent = psutil.Process(self._process.pid)
         return [agent, *agent.children(recursive=True)]
+
+    def task_pids(self, allocation: str) -> list[int]:
+        """Return the first process of each raw_exec task that this agent runs for an allocation."""
+        folder, process = self.data / "alloc" / allocation, self._process
+        if process is None or process.returncode is not None or not folder.exists():
+            return []
+        agents = children(process.pid) if os.geteuid() == 0 else [process.pid]  # under unshare
+        found = []
+        for helper in (child for agent in agents for child in children(agent)):
+            with suppress(psutil.NoSuchProcess):
+                # A task's executor has its log file, in the task's folder, among its arguments.
+                if f"{folder}/" in " ".join(psutil.Process(helper).cmdline()):
+                    found += children(helper)
+        return found
 
     def kill(self) -> None:
         """Ends the agent and its tasks at once, as a power cut would."""

@@ -1,4 +1,4 @@
-"""The `nomad` binary: the one that `NOMAD_BINARY` names, or conda-forge's, cached."""
+"""Programs from conda-forge, cached. `NOMAD_BINARY` can name another `nomad`."""
 
 import asyncio
 import fcntl
@@ -10,6 +10,9 @@ from collections.abc import Callable
 from pathlib import Path
 
 VERSION = os.environ.get("NOMAD_VERSION", "1.11.3")
+# conda-forge builds in a folder whose path has 255 characters, and an install patches that path.
+# PostgreSQL has the length compiled in, and finds its files beside itself only if that holds.
+_NO_PREFIX = "/nonexistent".ljust(255, "_")
 
 
 def nomad() -> Path:
@@ -22,8 +25,11 @@ def nomad() -> Path:
 
 
 def place(target: Path) -> None:
-    """By a hard link if possible, so that clusters side by side share the binary's memory."""
-    source = nomad()
+    link_or_copy(nomad(), target)
+
+
+def link_or_copy(source: Path | str, target: Path | str) -> None:
+    """A hard link is tried first, so that clusters side by side share a program's memory."""
     try:
         os.link(source, target)
     except OSError:
@@ -31,12 +37,22 @@ def place(target: Path) -> None:
 
 
 def from_conda_forge(program: str, version: str) -> Path:
-    def fetch(prefix: Path) -> None:
-        print(f"Fetching {program} {version} from conda-forge", file=sys.stderr)
-        # In a process of its own, so that its threads do not outlive the download.
-        subprocess.run([sys.executable, __file__, f"{program}=={version}", prefix], check=True)
+    return conda_prefix(program, version) / "bin" / program
 
-    return cached(f"{program}-{version}", fetch) / "bin" / program
+
+def conda_prefix(package: str, version: str, *, movable: bool = False) -> Path:
+    """Return the cached folder that has a package of conda-forge, with all that it needs.
+
+    The programs of a `movable` package do not know that folder, so they can run from a copy of it.
+    """
+
+    def fetch(prefix: Path) -> None:
+        print(f"Fetching {package} {version} from conda-forge", file=sys.stderr)
+        # In a process of its own, so that its threads do not outlive the download.
+        arguments = f"{package}=={version}", prefix, _NO_PREFIX if movable else prefix
+        subprocess.run([sys.executable, __file__, *arguments], check=True)
+
+    return cached(f"{package}-{version}", fetch)
 
 
 def cached(name: str, fetch: Callable[[Path], None]) -> Path:
@@ -52,11 +68,11 @@ def cached(name: str, fetch: Callable[[Path], None]) -> Path:
     return folder
 
 
-async def _install(package: str, prefix: str) -> None:
+async def _install(package: str, prefix: str, patched_in: str) -> None:
     from rattler import VirtualPackage, install, solve
 
     records = await solve(["conda-forge"], [package], virtual_packages=VirtualPackage.detect())
-    await install(records, prefix, show_progress=False)
+    await install(records, prefix, alternative_target_prefix=patched_in, show_progress=False)
 
 
 if __name__ == "__main__":

@@ -10,17 +10,19 @@ import threading
 import time
 import uuid
 from collections.abc import Callable, Iterator, Mapping, Sequence
-from contextlib import ExitStack, contextmanager
+from contextlib import AbstractContextManager, ExitStack, contextmanager, nullcontext
 from pathlib import Path
 from typing import Any, Self, TypeVar
 
 import requests
 
-from sandbox import binary, docker, jobs
+from sandbox import binary, docker, folders, jobs, mounts
 from sandbox.agent import Agent
 from sandbox.engine import Engine
 from sandbox.habits import HABITS, Habits
+from sandbox.pause import paused
 from sandbox.plugin import Plugin
+from sandbox.storage import Disk
 
 T = TypeVar("T")
 _LONGEST_PAUSE = 0.3
@@ -150,6 +152,7 @@ class Cluster:
 
     def add_plugin(self, name: str, habits: Habits, node: str = "") -> Plugin:
         plugin = self.plugins[name] = Plugin(name, habits, self.root)
+        plugin.pause_users = self._pause_users
         plugin.start()
         self._stack.callback(plugin.stop)
         kind = "monolith" if habits.controller else "node"
@@ -173,6 +176,15 @@ class Cluster:
 
         eventually(healthy, f"plugin {name}")
 
+    def _pause_users(self, disk: Disk) -> AbstractContextManager[None]:
+        """Pause the tasks and containers of each allocation that has the disk mounted."""
+        pids = []
+        for allocation in mounts.allocations_on(disk):
+            pids += [pid for agent in self.clients for pid in agent.task_pids(allocation)]
+            containers = (each for each in self.engine.containers if each.allocation == allocation)
+            pids += filter(None, (each.pid for each in containers))
+        return paused(pids) if pids else nullcontext()
+
     def _agent(self, name: str) -> Agent:
         agent = Agent(name, self.root)
         self._stack.callback(agent.kill)
@@ -181,7 +193,7 @@ class Cluster:
     def _start(self, servers: int, clients: int, plugins: Mapping[str, Habits]) -> None:
         # Not in $TMPDIR, which may be long or private: a socket's path ends at 108 bytes.
         self.root = Path(tempfile.mkdtemp(prefix="vw", dir="/tmp"))
-        self._stack.callback(shutil.rmtree, self.root, ignore_errors=True)
+        self._stack.callback(folders.remove, self.root)
         self.root.chmod(0o755)
         binary.place(self.root / "nomad")  # the cache may be in root's home
         (self.root / "host-plugins").mkdir()

@@ -57,6 +57,12 @@ class Container:
         """As Nomad sees it, so also while it is held or paused."""
         return self.started and self.exit_code is None
 
+    @property
+    def pid(self) -> int | None:
+        """The process of the command, while that runs."""
+        group = self._group
+        return group.main_pid if group else None
+
     def start(self, hooks: Sequence[Hook]) -> None:
         with self._changed:
             if not self.started and self.exit_code is None:

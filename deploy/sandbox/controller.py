@@ -1,7 +1,6 @@
 """The controller service of a sandbox plugin. Each method is a CSI call, made under the lock."""
 
 import re
-import shutil
 import time
 from typing import Any
 
@@ -43,6 +42,8 @@ class Controller:
         is_repeat = self._storage.is_copying(disk)
         if source and (not known or (habits.copies_again and not is_repeat)):
             _begin_copy(habits, source, disk)
+            if source.folder != disk.folder:
+                self._storage.copy_files(source, disk.folder)
         self._await_copy(habits, disk, is_repeat)
         reply = _entry(disk)
         if source and habits.clone_keeps_size:
@@ -112,7 +113,7 @@ class Controller:
         if known and known.source is not source:
             raise RefusedError("ALREADY_EXISTS", "a snapshot of that name has another source")
         if known and habits.snapshots_again:
-            known.take()
+            storage.take(known)
         return self._report(known or storage.add_snapshot(request.name, source))
 
     def delete_snapshot(self, request: Any) -> None:
@@ -219,8 +220,6 @@ def _begin_copy(habits: Habits, source: Source, disk: Disk) -> None:
     disk.parameters = {key: value for key, value in disk.parameters.items() if key not in ignored}
     disk.parameters |= {key: value for key, value in origin.parameters.items() if key in ignored}
     disk.origin, disk.copy = origin.id, Copy()
-    if source.folder != disk.folder:
-        shutil.copytree(source.folder, disk.folder, dirs_exist_ok=True)
 
 
 def _rounded(size: int) -> int:

@@ -8,7 +8,7 @@ from pathlib import Path
 from typing import Any, NamedTuple
 
 from sandbox.agent import NOBODY
-from sandbox.storage import Storage
+from sandbox.storage import Disk, Storage
 
 _PER_ALLOCATION = "/per-alloc/"
 
@@ -45,6 +45,11 @@ def _published(plugins: Iterable[Storage]) -> Iterator[tuple[str, Path]]:
         for path, folder in found:
             if end := path.partition(_PER_ALLOCATION)[2]:
                 yield end, folder
+
+
+def allocations_on(disk: Disk) -> set[str]:
+    """Return the IDs of the allocations that have a disk mounted."""
+    return {path.partition(_PER_ALLOCATION)[2].partition("/")[0] for path in disk.mounts} - {""}
 
 
 def rewrite(text: str, mounts: Mapping[str, Mount]) -> str:

@@ -43,6 +43,11 @@ class Group:
         for reader in self._readers:
             reader.start()
 
+    @property
+    def main_pid(self) -> int | None:
+        """None once the command has ended, since another process may then have its number."""
+        return self._main.pid if self._main.returncode is None else None
+
     def signal_main(self, number: int) -> None:
         self._main.send_signal(number)
 

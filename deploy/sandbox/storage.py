@@ -1,14 +1,16 @@
 """What lies behind a sandbox plugin: disks and snapshots, each a folder."""
 
-import shutil
 import threading
 import time
 import uuid
+from collections.abc import Callable
+from contextlib import AbstractContextManager, nullcontext
 from dataclasses import dataclass, field
 from pathlib import Path
 
 import grpc
 
+from sandbox import folders
 from sandbox.habits import Habits
 
 SERVER, SHARE = "nfs.invalid", "export"
@@ -62,14 +64,6 @@ class Snapshot:
     takes: int = 0  # how often its data was taken
     calls: int = 0  # the creates and lists that reported it
 
-    def take(self) -> None:
-        shutil.rmtree(self.folder)
-        shutil.copytree(self.source.folder, self.folder)
-        files = (path for path in self.folder.rglob("*") if path.is_file())
-        self.archive_size = 512 + sum(path.stat().st_size for path in files)
-        self.size, self.taken = self.source.size, time.time()
-        self.takes += 1
-
 
 class Storage:
     def __init__(self, habits: Habits, folder: Path) -> None:
@@ -79,6 +73,8 @@ class Storage:
         self.disks: dict[str, Disk] = {}
         self.snapshots: dict[str, Snapshot] = {}
         self.lock = threading.Condition()
+        # A cluster sets this, since only it knows the processes behind a disk's mounts.
+        self.pause_users: Callable[[Disk], AbstractContextManager[None]] = lambda _: nullcontext()
         self._by_name: dict[str, Disk] = {}
         self._snapshots_by_name: dict[str, Snapshot] = {}
         self._names: dict[str, str] = {}  # of erased disks and snapshots too
@@ -121,7 +117,15 @@ class Storage:
     def erase(self, disk_id: str) -> None:
         if disk := self.disks.pop(disk_id, None):
             del self._by_name[disk.name]
-            shutil.rmtree(disk.folder, ignore_errors=True)  # another ID may have shared it
+            folders.remove(disk.folder)
+
+    def copy_files(self, source: Disk | Snapshot, target: Path) -> None:
+        """Copy the source as it is at one instant, which is what a power cut would leave."""
+        try:
+            with self.pause_users(source) if isinstance(source, Disk) else nullcontext():
+                folders.copy(source.folder, target)
+        except OSError as error:
+            raise RefusedError("INTERNAL", f"the copy failed: {error}") from error
 
     def snapshot_named(self, name: str) -> Snapshot | None:
         return self._snapshots_by_name.get(name)
@@ -136,12 +140,21 @@ class Storage:
         snapshot = Snapshot(snapshot_id, name, source, self.folder / snapshot_id, source.size)
         snapshot.folder.mkdir()
         if not empty:
-            snapshot.take()
+            self.take(snapshot)
         self.snapshots[snapshot_id] = self._snapshots_by_name[name] = snapshot
         self._names[snapshot_id] = source.name
         return snapshot
 
+    def take(self, snapshot: Snapshot) -> None:
+        """Fill a snapshot with its source's data, in place of any that it has."""
+        folders.remove(snapshot.folder)
+        snapshot.folder.mkdir()
+        self.copy_files(snapshot.source, snapshot.folder)
+        snapshot.archive_size = 512 + folders.content_size(snapshot.folder)
+        snapshot.size, snapshot.taken = snapshot.source.size, time.time()
+        snapshot.takes += 1
+
     def erase_snapshot(self, snapshot_id: str) -> None:
         if snapshot := self.snapshots.pop(snapshot_id, None):
             self._snapshots_by_name.pop(snapshot.name, None)
-            shutil.rmtree(snapshot.folder)
+            folders.remove(snapshot.folder)

@@ -3,9 +3,12 @@
 import pytest
 import requests
 
+from sandbox import jobs
+from sandbox.cluster import eventually
 from sandbox.habits import (
     PRESETS,
 )
+from support.snapshots import Database
 
 
 def test_a_site_sees_and_fails_the_snapshots_of_its_own_disks(site, new_site, driver):
@@ -49,3 +52,49 @@ def test_nomad_sees_a_preset_under_the_name_of_the_real_driver(site, driver):
     assert len(site.disk().name) == 32
     site.claim()
     assert site.disk().mounts
+
+
+# While `go` exists, adds one byte to each of 100 files in turn.
+APPEND_IN_TURN = """
+cd "$0"
+until [ -e go ]; do sleep 0.1; done
+while [ -e go ]; do for file in $(seq 100 199); do echo >> $file; done; done
+"""
+
+
+def test_a_snapshot_shows_one_instant_of_a_disk_that_a_task_and_a_container_write_to(site):
+    Database(site).start()
+    folders = [site.disk().folder / each for each in ("task", "container")]
+    for folder in folders:
+        folder.mkdir()
+        folder.chmod(0o777)
+    command = ["sh", "-c", APPEND_IN_TURN, "/volward/db/container"]
+    job = jobs.container("app", command, {"db": jobs.mount("db")})
+    (task,) = jobs.user("app", {})["TaskGroups"][0]["Tasks"]
+    task["Config"]["args"] = ["-c", APPEND_IN_TURN, str(folders[0])]
+    job["TaskGroups"][0]["Tasks"].append(task)
+    site.cluster.submit(job, site.ns)
+    site.running()
+
+    def sizes(folder):
+        return [each.stat().st_size for each in sorted(folder.glob("1*"))]
+
+    def await_a_round():
+        goals = {folder: max(sizes(folder), default=0) + 2 for folder in folders}
+        for folder, goal in goals.items():
+            eventually(lambda f=folder, goal=goal: max(sizes(f), default=0) >= goal, "a round")
+
+    for folder in folders:
+        (folder / "go").touch()
+    await_a_round()
+    for number in range(3):
+        wanted = {"Snapshots": [{"SourceVolumeID": "db", "Name": site.name(number)}]}
+        site.cluster.api("PUT", "volumes/snapshot", wanted, namespace=site.ns)
+    await_a_round()
+    for folder in folders:
+        (folder / "go").unlink()
+
+    copied = [sizes(each.folder / folder.name) for each in site.snapshots() for folder in folders]
+    assert [len(each) for each in copied] == [100] * 6
+    for each in copied:
+        assert (each, each[0] - each[-1] <= 1) == (sorted(each, reverse=True), True)

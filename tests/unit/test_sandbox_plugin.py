@@ -1,5 +1,7 @@
 """Each switch of the sandbox's plugin does what it says, asked straight over gRPC."""
 
+import os
+import stat
 import tempfile
 import threading
 from concurrent.futures import ThreadPoolExecutor
@@ -20,6 +22,7 @@ from sandbox.habits import (
     Habits,
 )
 from sandbox.plugin import Plugin, wire
+from support import trees
 from support.files import GIB
 
 
@@ -384,3 +387,48 @@ def test_a_snapshot_has_the_habits_and_the_calls_of_its_source_and_outlasts_it(s
     assert answers == ["OK", "OK", "INVALID_ARGUMENT"]
     disks = [call.disk for call in csi.plugin.calls if call.method.endswith("Snapshot")]
     assert disks == ["mine-a", "other", "other", "mine-a", "mine-a"]
+
+
+def fill_awkwardly(folder):
+    os.mknod(folder / "leftover.sock", stat.S_IFSOCK | 0o777)
+    trees.awkward(folder)
+
+
+def leave_empty(folder):
+    if os.geteuid() == 0:
+        os.chown(folder, 70, 71)
+    folder.chmod(0o2750)
+    os.utime(folder, ns=(trees.LONG_AGO, trees.LONG_AGO))
+
+
+@pytest.mark.parametrize("prepare", [fill_awkwardly, leave_empty])
+def test_a_snapshot_a_restore_and_a_clone_keep_all_that_a_disk_would(start, prepare):
+    csi = start(snapshots_again=True)
+    source = csi.create("a")
+    prepare(csi.disk(source).folder)
+    before = trees.listing(csi.disk(source).folder)
+    csi.snapshot(source)
+    snapshot = csi.snapshot(source)  # over the first
+    copies = csi.create("b", restore=snapshot), csi.create("c", clone=source)
+    for each in (*csi.plugin.snapshots.values(), *map(csi.disk, copies)):
+        assert trees.listing(each.folder) == before
+
+    assert [csi.answer("DeleteVolume", each) for each in (source, *copies)] == ["OK"] * 3
+    assert csi.discard(snapshot) == "OK"
+    assert list(csi.plugin.folder.iterdir()) == []
+
+
+def test_a_clone_that_is_copied_again_keeps_all_too(start):
+    csi = start(copies_again=True)
+    source = csi.create("a")
+    fill_awkwardly(csi.disk(source).folder)
+    _, again = (csi.create("b", clone=source) for _ in range(2))
+    assert trees.listing(csi.disk(again).folder) == trees.listing(csi.disk(source).folder)
+
+
+def test_a_copy_that_fails_is_refused_with_its_cause(start):
+    csi = start(copies_again=True)
+    source, target = csi.filled("a"), csi.create("b")
+    csi.file(target).mkdir()
+    assert csi.create("b", clone=source) == "INTERNAL"
+    assert str(csi.file(target)) in csi.words

@@ -532,7 +532,7 @@ def test_a_disk_that_needs_nothing_of_the_old_one_is_built_before_the_stop(kind)
         isinstance(op, StopJob) and disks_at_the_stop.append(len(model.disks))
     )
     model.settle()
-    assert (disks_at_the_stop, model.replaced) == ([len(model.old) + 1], ["db", "wal"])
+    assert (disks_at_the_stop, model.replaced) == ([len(model.old) + 2], ["db", "wal"])
 
 
 @each_type

@@ -87,7 +87,8 @@ def _fill(swap: Swap) -> Proposal | None:
     assert new
     if swap.intent.retypes:
         return retype.advance(ctx, entry, source, new)
-    return copy_job.advance(ctx, entry, source, new) if source else swap.call_off()
+    step = copy_job.advance(ctx, entry, source, new) if source else swap.call_off()
+    return step and replace(step, edit=swap.edit)  # which names the new volume's node
 
 
 def _finish(swap: Swap) -> Proposal:

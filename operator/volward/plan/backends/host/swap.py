@@ -168,8 +168,9 @@ class HostSwap(Swap):
             refusal = Refusal(destination.question(ctx), reason.text)
             undone = Record(ctx.key, self.entry.swap_undone().refused(refusal))
             return ctx.propose(self.edit, reason, undone)
-        failure = ctx.failure(create, Fault.REFUSED)
-        return self.fail(failure.message) if failure else self.step(create)
+        if failure := ctx.failure(create, Fault.REFUSED, Fault.NO_ROOM):
+            return self.fail(failure.message, passing=failure.fault is Fault.NO_ROOM)
+        return self.step(create)
 
     def _check(self, staged: Live) -> Proposal | None:
         """None once the new volume is ready under its staging name, in a folder of its own."""

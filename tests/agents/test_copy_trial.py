@@ -24,7 +24,7 @@ def _needs_tags(cluster):
 def mounts_of(site, disk):
     """The file system and the flags of each mount of that disk, the first one first."""
     calls = (call for call in site.calls("NodePublishVolume") if call.disk == disk.name)
-    mounts = (call.request.volume_capability.mount for call in calls)
+    mounts = (call.request.capability.mount for call in calls)
     return [(mount.fs_type, list(mount.mount_flags)) for mount in mounts]
 
 

@@ -3,7 +3,8 @@
 import time
 from datetime import datetime
 
-from volward.model.schedule import SHORTHANDS, Schedule
+from volward.model.cron import SHORTHANDS
+from volward.model.schedule import Schedule
 
 DAYS = (
     *("*/2 1", "*/10 mon", "20 */2", "*/5 */3", "20 5", "1-31 5", "20 0-6", "? 5", "20 ?"),

@@ -14,7 +14,8 @@ pytestmark = [pytest.mark.long, pytest.mark.usefixtures("files_at_rest")]
 def declare(site, plugin_id, volumes=VOLUMES, tier="ssd", **settings):
     volward = {"restart_jobs": ["postgres"]} | settings
     for each in volumes:
-        site.csi(each, plugin_id=plugin_id, parameters={"tier": tier}, volward=volward)
+        fields = {"plugin_id": plugin_id, "capacity_min": "1GiB", "parameters": {"tier": tier}}
+        site.csi(each, volward=volward, **fields)
 
 
 def disks(site):

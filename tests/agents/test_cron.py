@@ -16,7 +16,7 @@ OTHERS = ("*/25 5/7 1 * *", "5-50/20 ? 1 */5 *", "0 3 1 march-December/4 *", *SH
 
 
 def test_the_next_time_is_the_next_launch_in_nomads_plan(cluster):
-    """Nomad tells only the next launch, so each pair of days is tried in months that start apart."""
+    """Nomad tells only the next launch, so each pair of days is tried in several months."""
     pairs = [each.split() for each in DAYS]
     months = (1, 2, 3, 4, 5, 6, 8, 9, 10)  # they begin on all seven weekdays, in any year
     crons = [f"0 3 {day} {month} {weekday}" for day, weekday in pairs for month in months]

@@ -14,14 +14,17 @@ FUZZ_FOR ?= 120
 IMAGE   ?= volward:$(shell sed -n 's/^version = "\(.*\)"/\1/p' pyproject.toml)
 BUILDER ?= $(shell command -v docker || command -v buildah)
 
-.PHONY: demo sandbox test quick lint bench soak fuzz image
-.PHONY: test-faults test-guards test-browser test-forge test-upgrade test-versions test-plugin
+.PHONY: demo sandbox guest test quick lint bench soak fuzz image
+.PHONY: test-faults test-guards test-browser test-forge test-guest test-upgrade test-versions test-plugin
 
 demo: $(VENV)/.sandbox
 	@$(RUN) -m sandbox demo
 
 sandbox: $(VENV)/.sandbox
 	@$(RUN) -m sandbox up
+
+guest: $(VENV)/.test
+	@$(RUN) -m guest
 
 # Compiled first, or with PYTHONDONTWRITEBYTECODE each process of volward would do that anew.
 test: lint
@@ -31,7 +34,7 @@ test: lint
 	$(PYTEST) $(SPREAD) -n $(JOBS)
 
 quick: lint
-	$(PYTEST) $(SPREAD) -n 2 -m 'not (agents or long or programs)'
+	$(PYTEST) $(SPREAD) -n 2 -m 'not (agents or guest or long or programs)'
 
 lint: $(VENV)/.test
 	$(BIN)/ruff check .
@@ -52,6 +55,9 @@ test-browser: $(VENV)/.test
 
 test-forge: $(VENV)/.test
 	$(PYTEST) -m forge
+
+test-guest: $(VENV)/.test
+	$(BIN)/pytest -v -s -m guest tests/guest $(if $(CASE),-k '$(CASE)')
 
 test-upgrade: $(VENV)/.test
 	$(PYTEST) -m upgrade

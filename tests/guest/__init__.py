@@ -1,0 +1,1 @@
+"""Tests on real Docker and real mounts, in an emulated guest. `make test-guest` runs them."""

@@ -142,9 +142,10 @@ job "volward" {
           interval = "10s"
           timeout  = "5s"
 
+          # The grace counts from before the image is pulled.
           check_restart {
             limit = 3
-            grace = "30s"
+            grace = "5m"
           }
         }
       }

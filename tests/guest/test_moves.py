@@ -46,7 +46,8 @@ def test_a_target_that_fills_in_mid_copy_is_given_up_and_the_job_returns(site):
     # The copy's measure leaves folders out, and each of these takes a block.
     written = site.fill(f"{files.SAMPLE} mkdir folder{{1..1200}}")
 
-    site.csi(plugin_id="hdd", capacity_min="8MiB", volward=RESTARTS_APP | {"copy": "job"})
+    sizes = {"capacity_min": "8MiB", "capacity_max": "8MiB"}
+    site.csi(plugin_id="hdd", volward=RESTARTS_APP | {"copy": "job"}, **sizes)
     result = site.settle().expect(3)
 
     assert result["db"]["cause"] == "cannot_shrink"

@@ -18,7 +18,7 @@ def site(guest, site):
 
 def test_the_shipped_job_moves_a_host_volume_to_another_plugin(site):
     site.host(plugin_id="sized", size="1MiB", node_pool="podman", volward=RESTARTS_APP)
-    with ShippedJob(site, node_pool="podman") as operator:
+    with ShippedJob(site, node_pool="podman", drivers='["podman"]') as operator:
         operator.push()
         site.start_app("data", "host", cap_add=["SYS_ADMIN"])
         written = site.fill(files.SAMPLE + files.POSIX_ACLS + files.TRUSTED)

@@ -2,7 +2,6 @@
 
 from guest.harness import image
 from guest.harness.cluster import ADDRESSES
-from guest.harness.machine import PATIENCE
 from guest.harness.site import SHIPPED_POLICIES
 
 _JOB_FILE = image.PROJECT / "deploy" / "volward.nomad.hcl"
@@ -43,10 +42,17 @@ class ShippedJob:
         revision = self._commit()
 
         def last_status():
-            status = self._site.run("status", "--wait", revision, f"--timeout={PATIENCE}s")
-            return status.code != 1 and status
+            assert not self._restarts()
+            status = self._site.run("status", "--wait", revision, "--timeout=0s")
+            return status.code != 1 and "has reported yet" not in status.err and status
 
         self._cluster.wait(last_status, f"the job to apply {revision}").expect(0)
+
+    def _restarts(self):
+        """Return the events of each task that Nomad has had to restart."""
+        allocations = self._cluster.get(f"job/{self._id}/allocations")
+        tasks = (task for each in allocations for task in (each["TaskStates"] or {}).values())
+        return [e["DisplayMessage"] for task in tasks if task["Restarts"] for e in task["Events"]]
 
     def _commit(self):
         for each in self._site.folder.iterdir():

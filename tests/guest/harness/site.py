@@ -68,6 +68,11 @@ class GuestSite(Site):
         names = self.machine.sh(f"ls /srv/disks/{plugin}").split()
         return [each for each in names if each.startswith(self.ns)]
 
+    def mounts(self):
+        """Return the plugin, the file system and the flags of each mount so far."""
+        lines = self.machine.sh(f"grep {self.ns} /var/log/plugins.log").splitlines()
+        return [(plugin, fs_type, flags) for plugin, _, fs_type, flags in map(str.split, lines)]
+
     def containers(self, role=None):
         """Return the containers of this namespace, oldest first."""
         listing = f"{self._engine} ps -aq --filter label=com.hashicorp.nomad.namespace={self.ns}"
@@ -77,10 +82,10 @@ class GuestSite(Site):
         every = sorted(map(Container.of, inspected), key=lambda each: each.started)
         return [each for each in every if role in (None, each.role)]
 
-    def start_app(self, source="db", kind="csi", fs_type="", **driver_config):
+    def start_app(self, source="db", kind="csi", mount_options=None, **driver_config):
         """Run the job `app`, which has the volume at /data and does nothing."""
         source = self.name(source) if kind == "host" else source
-        mount = jobs.mount(source, kind, MountOptions={"FSType": fs_type} if fs_type else None)
+        mount = jobs.mount(source, kind, MountOptions=mount_options)
         config = {"image": image.NAME, "entrypoint": ["tini", "--"], "args": ["sleep", "inf"]}
         task = {
             "Name": "app",

@@ -1,6 +1,8 @@
 """The guest's CSI plugins, in one process. None can clone a disk or take a snapshot.
 
 Usage: csi_plugins.py DESCRIPTORS, which is the sandbox's csi.proto as protoc compiles it.
+
+Each mount is one line of output: the plugin, the disk, the file system and the flags.
 """
 
 import os
@@ -67,6 +69,7 @@ class Plugin:
             os.makedirs(request.target_path, exist_ok=True)
             flags = ",".join([*options, *request.capability.mount.mount_flags])
             run("mount", "-t", fs_type, "-o", flags, source, request.target_path)
+            print(self.name, request.volume_id, fs_type, flags, flush=True)
 
     def _entry(self, disk):
         size = disk.stat().st_size if disk.is_file() else 0

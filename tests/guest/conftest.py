@@ -10,6 +10,12 @@ def guest():
         yield started
 
 
+@pytest.fixture(autouse=True)
+def _fewer_passes(monkeypatch):
+    """At its usual pace, `apply` takes half of the guest's processor from the job it waits for."""
+    monkeypatch.setattr("volward.plan.rules.copy_job._LOOK_EVERY", 2 * cluster.PAUSE)
+
+
 @pytest.fixture
 def new_site(guest, tmp_path):
     sites = []

@@ -21,6 +21,7 @@ from sandbox.cluster import Cluster, eventually
 PLUGINS = ("ssd", "hdd", "nfs")
 ADDRESSES = {"main": "10.77.0.1", "podman": "10.77.1.1", "ipv6": "fd77::1"}
 PODMAN_DRIVER_VERSION = "0.5.2"
+PAUSE = 5  # seconds between polls, since each request takes the guest's processor from its work
 _HTTP = 4646
 _SANDBOX = Path(sandbox.__file__).parent
 _NFS_SERVER = """
@@ -131,8 +132,7 @@ class GuestCluster(Cluster):
         self._await_node("podman", "podman")
 
     def wait(self, probe, what):
-        """Poll slowly, since each request takes the guest's processor from its work."""
-        return eventually(probe, what, machine.PATIENCE, pause=2)
+        return eventually(probe, what, machine.PATIENCE, pause=PAUSE)
 
     def _start_agent(self, name, pool, driver, more=""):
         guest, address = self.machine, ADDRESSES[name]

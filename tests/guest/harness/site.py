@@ -5,6 +5,7 @@ from dataclasses import dataclass
 from datetime import datetime
 
 from guest.harness import files, image, system
+from guest.harness.cluster import PAUSE
 from sandbox import jobs
 from support.site import POLICIES, Site
 
@@ -105,7 +106,7 @@ class GuestSite(Site):
         self.cluster.wait(lambda: self.cluster.running("app", self.ns), "the job app")
 
     def stop_app(self):
-        self.release(pause=2)
+        self.release(pause=PAUSE)
 
     @property
     def app(self):

@@ -1,5 +1,6 @@
 """`volward copier`, with real rsync and stunnel."""
 
+import errno
 import os
 import random
 import secrets
@@ -225,6 +226,27 @@ def test_a_disk_that_fills_up_is_too_small(source, target, wrap):
     assert last(pull(source, target), TOO_SMALL) == Progress(
         "too_small", total=10 * BLOCK, room=6 * BLOCK
     )
+
+
+@pytest.mark.parametrize(
+    ("refusal", "code", "words"),
+    [
+        (errno.ENOSPC, TOO_SMALL, "No space left on device"),
+        (errno.EDQUOT, TOO_SMALL, "quota exceeded"),
+        (errno.EIO, 2, "Broken pipe"),
+    ],
+)
+def test_a_full_disk_is_too_small_although_rsync_does_not_say_so(
+    source, target, wrap, monkeypatch, refusal, code, words
+):
+    def refuse(_):
+        raise OSError(refusal, os.strerror(refusal))
+
+    (source / "file").write_bytes(b"x" * BLOCK)
+    wrap("rsync", "echo 'rsync: [sender] write error: Broken pipe (32)' >&2; exit 10")
+    monkeypatch.setattr(os, "fsync", refuse)
+    assert words in pull(source, target).expect(code).err
+    assert os.listdir(target) == []
 
 
 @pytest.mark.parametrize(

@@ -11,13 +11,14 @@ from functools import partial
 from typing import Literal
 
 from volward.copier import attributes
-from volward.copier.errors import NO_ROOM, CannotCarryError, quoted
+from volward.copier.errors import NO_ROOM, CannotCarryError, NoRoomError, quoted
 from volward.copier.inspection import Sample
 from volward.model.errors import VolwardError
 
 Trait = Literal["kind", "owner", "links", "attribute", "time", "mode", "access"]
 SOMEBODY = (999, 999)  # neither root, nor the user that NFS turns root into
 _FINE_TIME = 1_600_000_000_123_456_789  # nanoseconds
+_LAST_ROOM = 64 * 1024  # bytes. A file system that has refused a write may still have a few blocks
 _KINDS = {
     stat.S_IFREG: "file",
     stat.S_IFDIR: "folder",
@@ -90,6 +91,18 @@ def probe(target: str, samples: Sequence[Sample]) -> Abilities:
             f"({error.strerror}). Mount it writable; on NFS, export it with no_root_squash, or "
             "give that folder to the user that root is squashed to."
         ) from None
+
+
+def must_not_be_full(target: str) -> None:
+    """Tries a write, since statvfs counts blocks that ext4 gives to nobody, and knows no quota."""
+    try:
+        with _scratch(target) as folder, open(os.path.join(folder, "plain"), "xb") as file:
+            file.write(os.urandom(_LAST_ROOM))
+            file.flush()
+            os.fsync(file.fileno())
+    except OSError as error:
+        if error.errno in NO_ROOM:
+            raise NoRoomError(error.strerror) from None
 
 
 @contextmanager

@@ -4,7 +4,7 @@ import os
 import sys
 from collections.abc import Callable
 
-from volward.copier import checks, sources, target
+from volward.copier import checks, probe, sources, target
 from volward.copier.errors import NoRoomError, PassFailedError, TooSmallError
 from volward.copier.meter import Meter, say
 from volward.copier.rsync import Rsync
@@ -40,11 +40,8 @@ def _copy_at_rest(rsync: Rsync, found: Survey, room: int | None) -> Survey:
     """Copies until the source is the same afterwards as before."""
     source, folder = rsync.source, rsync.target
     for _ in range(TRIES):
-        failure = None
         try:
-            _copy(rsync, found, room)
-        except PassFailedError as error:
-            failure = error  # which a writer may have caused
+            failure = _try_copy(rsync, found, room)
         except NoRoomError as error:
             raise TooSmallError(found.total, survey(folder).total, str(error)) from None
         if source.survey(lambda _: None).fingerprint == found.fingerprint:
@@ -53,6 +50,17 @@ def _copy_at_rest(rsync: Rsync, found: Survey, room: int | None) -> Survey:
             return found
         rsync, found = _prepare(source, folder, lambda _: None)
     raise VolwardError(f"the source changed during each of {TRIES} copies: something writes to it")
+
+
+def _try_copy(rsync: Rsync, found: Survey, room: int | None) -> PassFailedError | None:
+    """Returns a failure that a writer to the source may have caused."""
+    try:
+        _copy(rsync, found, room)
+    except PassFailedError as error:
+        # When rsync's receiver dies of a full disk, its message is at times lost with it.
+        probe.must_not_be_full(rsync.target)
+        return error
+    return None
 
 
 def _prepare(

@@ -101,7 +101,8 @@ def _emulator(folder, keeps_writes):
         *_DIES_WITH_PARENT,
         *(f"--reuid={NOBODY}", f"--regid={NOBODY}", "--clear-groups"),
         *("env", f"TMPDIR={folder}", shutil.which("qemu-system-x86_64")),
-        *("-accel", "tcg,thread=multi", "-smp", "2", "-m", "3072"),
+        # On a busy host, a second processor spends its time waiting for the first.
+        *("-accel", "tcg", "-smp", "1", "-m", "3072"),
         *("-nodefaults", "-nic", "none", "-display", "none", "-no-reboot"),
         *("-kernel", f"{folder}/kernel", "-initrd", f"{folder}/initrd", "-append", _KERNEL_FLAGS),
         *(w for each in drives for w in ("-drive", f"{each},format=raw,if=virtio,cache=unsafe")),

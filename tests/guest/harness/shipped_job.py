@@ -2,7 +2,7 @@
 
 from guest.harness import image
 from guest.harness.cluster import ADDRESSES
-from guest.harness.site import SHIPPED_POLICIES
+from guest.harness.site import SHIPPED_POLICIES, is_final
 
 _JOB_FILE = image.PROJECT / "deploy" / "volward.nomad.hcl"
 _GIT_HOST = ADDRESSES["main"]
@@ -44,7 +44,7 @@ class ShippedJob:
         def last_status():
             assert not self._restarts()
             status = self._site.run("status", "--wait", revision, "--timeout=0s")
-            return status.code != 1 and "has reported yet" not in status.err and status
+            return is_final(status) and "has reported yet" not in status.err and status
 
         self._cluster.wait(last_status, f"the job to apply {revision}").expect(0)
 

@@ -13,6 +13,11 @@ SHIPPED_POLICIES = [POLICIES / f"{name}.hcl" for name in ("apply", "copy", "rest
 RESTARTS_APP = {"restart_jobs": ["app"]}
 
 
+def is_final(result):
+    """Whether a command has nothing to wait for. A busy host can stall the guest past a timeout."""
+    return result.code != 1 and "volward: cannot reach Nomad" not in result.err
+
+
 @dataclass(frozen=True)
 class Container:
     """What the engine knows of a task's container, also after its end."""
@@ -61,7 +66,7 @@ class GuestSite(Site):
 
         def last_result():
             result = self.apply()
-            return result.code != 1 and result
+            return is_final(result) and result
 
         return self.cluster.wait(last_result, "apply to have nothing to wait for")
 

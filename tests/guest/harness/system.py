@@ -22,6 +22,7 @@ _TOOLS = {
     "mmdebstrap": "mmdebstrap",
     "buildah": "buildah",
     "mke2fs": "e2fsprogs",
+    "ssh": "openssh-client",
 }
 
 

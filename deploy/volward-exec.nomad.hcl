@@ -129,7 +129,7 @@ job "volward" {
 
         check_restart {
           limit = 3
-          grace = "30s"
+          grace = "5m"
         }
       }
     }

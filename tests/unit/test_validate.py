@@ -256,7 +256,7 @@ def specs():
         (['cron = "0 0 32 * *"'], "11:1: error: cron has a bad day-of-month"),
         (['cron = "0 0 1 13 *"'], "11:1: error: cron has a bad month"),
         (['cron = "0 0 30 2 *"'], "11:1: error: cron never comes"),
-        (['cron = "0 0 */20 * 1#2"'], "11:1: error: cron never comes"),
+        (['cron = "0 0 31 4,6 *"'], "11:1: error: cron never comes"),
         (['cron = "@dayly"'], "11:1: error: .*did you mean @daily"),
         (['cron = "@reboot"'], "11:1: error: .*expected one of @yearly"),
         ([f'cron = "{"1," * 100_000}1 * * * *"'], "11:1: error: cron is longer than 500"),

@@ -30,6 +30,7 @@ guest: $(VENV)/.test
 test: lint
 	@$(RUN) -m sandbox.programs
 	@$(RUN) -m sandbox.postgresql
+	@$(RUN) -m sandbox.etcd
 	$(BIN)/python -m compileall -q operator deploy/sandbox tests/support
 	$(PYTEST) $(SPREAD) -n $(JOBS)
 

@@ -22,6 +22,10 @@ def main() -> None:
 
 @main.command("demo")
 def run_demo() -> None:
+    try:
+        click.get_current_context().with_resource(programs.on_path(programs.FOR_COPIES))
+    except programs.MissingProgramError as error:
+        raise click.ClickException(str(error)) from None
     with Cluster(clients=3, plugins=demo.PLUGINS) as cluster:
         demo.Demo(cluster).run()
     demo.heading("Done. The cluster is gone; `make sandbox` starts one to play with")

@@ -14,11 +14,23 @@ from google.protobuf import text_format
 
 from sandbox import jobs
 from sandbox.cluster import Cluster, eventually
+from sandbox.docker import IMAGE
+from sandbox.etcd import Etcd
 from sandbox.habits import CAN_DO_ALL, HABITS
 
 MANIFESTS = Path(__file__).parents[2] / "manifests"
 VOLWARD = [sys.executable, "-m", "volward"]
 PLUGINS = {"folders": CAN_DO_ALL, "nfs": HABITS["nfs"]}
+ETCD_VOLUMES = """\
+type      = "host"
+name      = "etcd"
+plugin_id = "mkdir"
+
+volward {
+  per_alloc { count = 3 }
+  restart_jobs = ["etcd"]
+}
+"""
 
 
 def prepare(cluster: Cluster) -> Path:
@@ -35,6 +47,7 @@ class Demo:
         ours = ("NOMAD_", "VOLWARD_", "GIT_")
         self.env = {name: value for name, value in os.environ.items() if not name.startswith(ours)}
         self.env |= cluster.env | {"VOLWARD_LOG_LEVEL": "error", "GIT_CONFIG_GLOBAL": os.devnull}
+        self.env["VOLWARD_COPY_IMAGE"] = IMAGE
         self.remote = cluster.root / "remote.git"
         self._git("init", "--quiet", "--initial-branch=main")
         self._git("init", "--quiet", "--initial-branch=main", "--bare", str(self.remote))
@@ -63,6 +76,7 @@ class Demo:
         with self._operator():
             self._recreate()
             self._undo_damage()
+            self._empty_a_node()
 
         heading("Once more: nothing to do, and nothing is written")
         self._volward("apply", "manifests", expect=0)
@@ -107,10 +121,36 @@ class Demo:
         self._push("Restore db")
         self._show_data(expect="42 orders")
 
+    def _empty_a_node(self) -> None:
+        heading("Run etcd: three members on host volumes, and a client that never stops writing")
+        folder = self.repo / "manifests" / "etcd"
+        folder.mkdir()
+        (folder / "data.hcl").write_text(ETCD_VOLUMES)
+        self._push("Add etcd")
+        etcd = Etcd(self.cluster, "etcd", "host", "default")
+        etcd.start()
+        click.echo(f"etcd's members run on {', '.join(etcd.nodes())}")
+
+        heading("One line takes the host volumes off node n1")
+        line = 'volward { avoid_nodes = ["n1"] }'
+        (folder / "volward.hcl").write_text(f"{line}\n")
+        click.echo(f"manifests/etcd/volward.hcl: + {line}")
+        self._volward("diff", "manifests", expect=1)
+        with etcd.writer as client:
+            self._push("Empty n1")
+        lost = etcd.lost_commits()
+        click.echo(f"\netcd's members run on {', '.join(etcd.nodes())}")
+        click.echo(
+            f"The client made {len(client.acknowledged)} writes meanwhile, and lost {len(lost)}. "
+            f"Its longest wait was {client.longest_gap:.2f} s"
+        )
+        if lost or "n1" in etcd.nodes():
+            raise click.ClickException("no write should be lost, and no member be left on n1")
+
     def _push(self, message: str) -> None:
         click.secho(f"$ git commit -am '{message}' && git push", bold=True)
         self._commit(message)
-        self._volward("status", "--wait", "HEAD", "--timeout", "60s", expect=0)
+        self._volward("status", "--wait", "HEAD", "--timeout", "3m", expect=0)
 
     def _volward(self, *arguments: str, expect: int) -> None:
         click.secho(f"$ volward {' '.join(arguments)}", bold=True)

@@ -57,6 +57,26 @@ def user(name: str, mounts: dict[str, Json], *, count: int = 1, node: str = "") 
     return {"ID": name, "Type": "service", "Constraints": _on(node), "TaskGroups": [group]}
 
 
+def link(label: str) -> Json:
+    """A first task that makes a volume `alloc/<label>` for raw_exec tasks, which cannot mount."""
+    script = f'ln -sfT /volward/{label} "$NOMAD_ALLOC_DIR/{label}"; chmod 777 /volward/{label}'
+    return {
+        "Name": "link",
+        "Driver": "docker",
+        "Lifecycle": {"Hook": "prestart"},
+        "Config": {"image": IMAGE, "entrypoint": ["sh"], "args": ["-ec", script]},
+        "VolumeMounts": [{"Volume": label, "Destination": f"/volward/{label}"}],
+        **_SMALL,
+    }
+
+
+def on_volume(name: str, volume: Json, script: str, *arguments: str, count: int = 1) -> Json:
+    """A service that runs a shell script, which finds the volume at `$NOMAD_ALLOC_DIR/disk`."""
+    spec = user(name, {"disk": volume}, count=count)
+    spec["TaskGroups"][0]["Tasks"] = [link("disk"), _shell(name, script, *arguments)]
+    return spec
+
+
 def container(
     name: str, command: list[str], mounts: dict[str, Json] | None = None, *, node: str = ""
 ) -> Json:

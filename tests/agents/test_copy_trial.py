@@ -6,6 +6,7 @@ import pytest
 
 from sandbox import jobs
 from sandbox.docker import LOGIN, PRIVATE
+from sandbox.habits import CREATE_DELETE
 from support.copies import far_plugin
 from support.service import RESTARTS, stops
 from support.site import POLICIES
@@ -71,7 +72,8 @@ def test_data_that_would_not_fit_is_measured_beside_its_writer(site, copies):
     site.csi(capability=SHARED, volward=RESTARTS | {"copy": "job"}, **small)
 
     assert "holds 1 MiB" in site.apply().expect(3).words("db")
-    assert (site.running()[0]["ID"][:8], len(copies.trials), copies.pulls) == (allocation, 1, [])
+    assert (site.running()[0]["ID"][:8], copies.pulls) == (allocation, [])
+    assert len(copies.first_passes) == 1
     assert len(site.disk().mounts) == 1
 
 
@@ -79,7 +81,7 @@ def test_data_that_would_not_fit_is_measured_beside_its_writer(site, copies):
 def test_the_way_between_two_nodes_is_tried_although_the_source_cannot_be_mounted(
     site, copies, driver
 ):
-    site.csi(plugin_id=driver("rbd"), volward=RESTARTS)
+    site.csi(plugin_id=driver("rbd", abilities=(CREATE_DELETE,)), volward=RESTARTS)
     site.apply().expect(0)
     site.mark()
     site.claim()

@@ -88,7 +88,7 @@ def test_a_disturbed_apply_ends_as_an_undisturbed_one(
     with ThreadPoolExecutor(4) as pool:
         trials = list(pool.map(lambda fault: disturb(*fault), faults))
     for fault, trial in zip(faults, trials, strict=True):
-        assert trial.state == calm.state, (fault, trial.first, trial.second)
+        assert trial.state == calm.state, f"{fault}\n{trial.first}\n{trial.second}"
         if fault[0] == "drop":
             assert (trial.first.code, trial.after_first) == (calm.first.code, calm.state), (
                 fault,

@@ -70,7 +70,7 @@ def test_a_volume_on_a_drained_node_waits_and_still_grows(own_cluster, new_site)
     assert (finding["kind"], "node n1" in finding["message"]) == ("ineligible", True)
 
     eventually(lambda: not site.get(f"node/{node}")["Drain"], "the end of the drain")
-    cluster.cli(*found["reason"].rpartition(": nomad ")[2].split())
+    cluster.cli(*found["reason"].rpartition(": nomad ")[2].split()[:4])
     site.diff().expect(0)
 
 

@@ -55,7 +55,7 @@ def test_an_edit_that_fits_no_node_retires_nothing_and_one_that_fits_moves_it(si
     stories.settled_host(site, constraint=rack("r1"))
     old = site.host_folder()
     site.host(constraint=rack("r9"), volward=DISCARD)
-    assert "stays as it is" in site.apply().expect(1)[name]["reason"]
+    assert "no ready node meets the constraints" in site.apply().expect(1)[name]["reason"]
     proxy.requests.clear()
     assert site.apply().expect(1)[name]["cause"] == "no_node"
     assert (proxy.writes, len(site.hosts()), has_marker(site)) == ([], 1, True)

@@ -71,7 +71,11 @@ class Reader:
         return (self.disk(namespace).folder / "data").read_text()
 
     def cache(self):
-        (stub,) = [e for e in self.cluster.get("volumes", type="host") if e["Name"] == "cache"]
+        """The member of the set that is on n1, or was."""
+        stubs = self.cluster.get("volumes", type="host")
+        first = (each["Name"] for each in stubs if each["NodeID"] == self.cluster.node_id("n1"))
+        name = self.own.setdefault("cache[0]", next(first, None))
+        (stub,) = [each for each in stubs if each["Name"] == name]
         return self.cluster.get(f"volume/host/{stub['ID']}")
 
 

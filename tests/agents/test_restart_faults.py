@@ -5,7 +5,7 @@ By default each story gets a seeded sample. FAULTS=all runs every trial.
 
 import pytest
 
-from support.service import RESTARTS, Service
+from support.service import RESTARTS, Service, most_down_at_once
 from support.trial import KILL, Trial, try_each
 
 ONE, TWO = {"tier": "1"}, {"tier": "2"}
@@ -44,8 +44,23 @@ def reverted_after_the_kill(trial):
     return app
 
 
+def rolled(trial):
+    """Two members of a job that has deployments, with `auto_revert`."""
+    site, members = trial.site, ("db[0]", "db[1]")
+    trial.declare(parameters=ONE, volward=RESTARTS | {"per_alloc": {"count": 2}})
+    trial.calmly("apply", site.folder).expect(0)
+    for each in members:
+        site.mark(each)
+    app = Service(site, members=2, deployments=True).start()
+    trial.declare(parameters=TWO, volward=RESTARTS | {"per_alloc": {"count": 2}})
+    trial.apply().expect(0)
+    assert [(site.disk(e).parameters, site.has_data(e)) for e in members] == [(TWO, True)] * 2
+    assert (app.stops, most_down_at_once(site)) == (0, 1)
+    return app
+
+
 @pytest.mark.long
-@pytest.mark.parametrize("story", [recreate, refused, reverted_after_the_kill])
+@pytest.mark.parametrize("story", [recreate, refused, reverted_after_the_kill, rolled])
 def test_the_job_comes_back_after_a_kill_at_any_write(
     cluster, forks, new_site, record_property, story
 ):
@@ -56,8 +71,9 @@ def test_the_job_comes_back_after_a_kill_at_any_write(
         return Trial(new_site(cluster), forks, "folders", fault, at)
 
     def told(trial):
-        story(trial).expect_back()
-        assert trial.site.disk().mounts
+        app = story(trial)
+        app.expect_back()
+        assert trial.site.disk("db[0]" if app.members > 1 else "db").mounts
         trial.expect_order()
 
     trials = try_each(told, new_trial, [KILL], seed=story.__name__, sample=2)

@@ -101,7 +101,7 @@ def test_a_growth_stops_the_job_only_where_the_plugin_needs_that(site, plugin, e
 
 
 def test_a_system_job_is_stopped_for_a_host_volume_on_each_node(site):
-    settings = RESTARTS | {"per_node": True}
+    settings = RESTARTS | {"per_node": True, "restart": "together"}
     site.host(size="1GiB", volward=settings)
     site.apply().expect(0)
     job = jobs.user("app", {"data": jobs.mount(site.name("data"), "host")}) | {"Type": "system"}
@@ -131,8 +131,9 @@ def test_a_host_volume_moves_to_another_node_and_its_job_follows(site, copies):
     assert (stops(site), copies.left()) == (1, [])
 
 
-def test_a_set_and_another_volume_share_one_stop(site):
-    members = {"per_alloc": {"count": 2}} | RESTARTS
+@pytest.mark.parametrize(("restart", "whole_stops"), [("together", 1), ("rolling", 0)])
+def test_two_sets_of_a_job_share_each_stop(site, restart, whole_stops):
+    members = {"per_alloc": {"count": 2}, "restart": restart} | RESTARTS
     for stem in ("db", "log"):
         site.csi(stem, parameters=ONE, volward=members)
     site.apply().expect(0)
@@ -149,7 +150,7 @@ def test_a_set_and_another_volume_share_one_stop(site):
 
     assert [site.disk(each).parameters for each in names] == [TWO, TWO, ONE, ONE]
     assert all(site.has_data(each) and runs_on(site, each) for each in names)
-    assert stops(site) == 1
+    assert (stops(site), len(site.get("job/app/allocations"))) == (whole_stops, 4)
 
 
 # Who is stopped

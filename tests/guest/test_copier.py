@@ -114,3 +114,36 @@ def test_an_nfs4_acl_blocks_a_copy_only_if_it_says_more_than_the_mode(mounts):
 
     mounts.in_source("nfs4_setfacl -a A::72:r private")
     assert "private" in mounts.copier("pull", code=CANNOT_CARRY)
+
+
+_MAPPER = """
+import mmap, os, time
+file = open("mapped", "r+b")
+pages = mmap.mmap(file.fileno(), 0)
+pages[0] = 1
+open("../dirty", "w")
+while not os.path.exists("../go"):
+    time.sleep(0.2)
+pages[1] = 2
+open("../written", "w")
+"""
+
+
+@BOTH_WAYS
+def test_a_write_through_mmap_after_the_first_pass_arrives(mounts, old, new):
+    mounts.make(old, new)
+    mounts.in_source(f"""
+        truncate -s 64K mapped
+        setsid python3 -c '{_MAPPER}' < /dev/null > /dev/null 2>&1 &
+        until [ -e ../dirty ]; do sleep 1; done; sleep 3
+    """)
+    mounts.copier("pull --first-pass live")
+    mounts.in_source("touch ../go; until [ -e ../written ]; do sleep 1; done")
+
+    mounts.copier("pull")
+
+    assert mounts.in_target("ls -A | grep -v lost; od -An -tu1 -N2 mapped").split() == [
+        "mapped",
+        "1",
+        "2",
+    ]

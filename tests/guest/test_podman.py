@@ -28,7 +28,7 @@ def test_the_shipped_job_moves_a_host_volume_to_another_plugin(site):
 
     assert [each["PluginID"] for each in site.hosts("data")] == ["mkdir"]
     assert site.inventory() == written
-    assert [each.role for each in site.containers()] == ["app", "try", "pull", "app"]
+    assert [each.role for each in site.containers()] == ["app", "first", "pull", "app"]
 
 
 def test_a_clone_on_docker_is_filled_from_a_port_that_podman_publishes(site, new_site):

@@ -137,8 +137,10 @@ def test_the_copy_goes_where_the_trial_has_pulled_the_image():
 
 def test_a_trial_asks_for_little_only_on_the_node_of_the_running_job():
     model = cluster()
+    model.has_room_for_first_pass = False
     move_host(model)
-    assert [job["Resources"]["MemoryMB"] for job in submitted(model)] == [128, 512, 512, 512]
+    memory = [job["Resources"]["MemoryMB"] for job in submitted(model)]
+    assert memory == [512, 128, 512, 512, 512]
 
 
 @pytest.mark.parametrize(

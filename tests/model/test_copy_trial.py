@@ -44,7 +44,7 @@ def test_the_job_keeps_running_during_the_trial_and_what_it_writes_then_is_copie
     model, app = moving(kind, "running")
     before = model.disk("db")
     model.apply()
-    assert "trial run" in model.decision().reason
+    assert ("trial run" if kind == "csi" else "while it is in use") in model.decision().reason
     assert (app.stops, app.is_up, model.decision().stops) == (0, True, ("app",))
 
     model.write("later rows")
@@ -103,7 +103,7 @@ def test_a_free_volume_is_copied_without_a_trial(kind):
     model, _ = moving(kind)
     model.stop()
     model.apply()
-    assert (model.pulls, any(job.is_trial for job in model.started)) == (1, False)
+    assert (model.pulls, any(job.work != "last" for job in model.started)) == (1, False)
 
 
 @both_types

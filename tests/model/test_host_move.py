@@ -128,7 +128,7 @@ BLOCK = (Capability("single-node-writer", "block-device"),)
         ({"capacity_max": 4}, "blocked", 'copy = "job"'),
         ({"node_id": "n9"}, "waiting", "n9 is not ready"),
         ({"node_id": "n2", "plugin_id": "r"}, "waiting", "has no plugin r"),
-        ({"on": "n9"}, "waiting", "meets the constraints, so it stays"),
+        ({"on": "n9"}, "waiting", "no ready node meets the constraints"),
     ],
 )
 def test_an_edit_that_cannot_be_made_leaves_it_as_it_is(after, state, words):
@@ -394,14 +394,10 @@ def a_set(on, name="data", count=3, **settings):
     return data({"per_alloc": PerAlloc(count)} | settings, on, name)
 
 
-@pytest.mark.parametrize("constraints_first", [True, False])
-def test_members_leave_a_node_in_turn_once_the_job_is_written_out(constraints_first):
+def test_members_leave_a_node_in_turn():
     model = with_sets("data", count=6)
     before = members(model)
-    if constraints_first:
-        model.settle(a_set("n1 n2", count=6))
-        assert members(model) == before
-    model.declare(a_set("n1 n2", count=6, **JOB))
+    model.declare(a_set("n1 n2", count=6))
     most = []
     model.before_write = lambda op: most.append(sum(bool(e.intent) for e in model.entries.values()))
     model.apply(rounds=60)
@@ -422,10 +418,21 @@ def test_a_member_moves_by_a_file_of_its_own_and_keeps_its_index(where):
     assert (members(model)[0], model.pulls) == (("n2", "data[0]"), 1)
 
 
+def test_a_member_that_an_earlier_release_left_on_its_node_moves_once_the_job_is_written_out():
+    model = with_sets("data")
+    before = members(model)
+    model.settle(a_set("n1 n2", ignore=("constraint",)))
+    model.settle(a_set("n1 n2"))
+    assert members(model) == before
+    model.declare(a_set("n1 n2", **JOB))
+    model.apply(rounds=60)
+    assert "n0" not in dict(members(model))
+
+
 def test_a_new_plugin_leaves_each_member_on_its_node():
     model = with_sets("data")
     before = members(model)
-    model.declare(data({"per_alloc": PerAlloc(3)}, "n1", plugin_id="q"))
+    model.declare(data({"per_alloc": PerAlloc(3)}, "n0 n1 n2", plugin_id="q"))
     model.apply(rounds=60)
     assert (members(model), model.pulls) == (before, 3)
 

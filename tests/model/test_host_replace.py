@@ -293,7 +293,8 @@ def test_a_member_that_starts_empty_stays_on_its_node(members):
     model = host_cluster()
     model.settle(data(members))
     homes = sorted(each.node_id for each in model.volumes.values() if each.type == "host")
-    model.declare(data(members | DISCARD, plugin_id="q", on="n1 n2"))
+    on = "n1 n2" if "per_node" in members else "n0 n1 n2"
+    model.declare(data(members | DISCARD, plugin_id="q", on=on))
     model.apply(rounds=80)
     assert sorted(v.node_id for v in model.volumes.values() if v.plugin_id == "q") == homes
     assert [kind for kind, _, _ in model.hosts].count("retired") == 3

@@ -53,6 +53,8 @@ OF_A_VOLUME = {
     "constraints": (Constraint("a", "=", "b"),),
 }
 OF_SETTINGS = {
+    "restart": "together",
+    "avoid_nodes": ("n0",),
     **dict.fromkeys(("discard_once", "exclude", "restore_from", "restart_jobs"), ("other",)),
     **dict.fromkeys(("paused", "per_node", "discard_ephemeral_disk", "skip"), True),
     **dict.fromkeys(("renamed_from", "clone_from"), "other"),

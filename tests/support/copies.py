@@ -40,7 +40,14 @@ class Copies:
 
     @property
     def pulls(self):
-        return [each for each in list(self._engine.containers) if self._is_own(each, "pull")]
+        """Those that are to make the copy whole, as a last pass does."""
+        return [each for each in list(self._engine.containers) if self._is_last_pass(each)]
+
+    @property
+    def first_passes(self):
+        return [
+            each for each in list(self._engine.containers) if self._is_own(each, "--first-pass")
+        ]
 
     @property
     def trials(self):
@@ -67,10 +74,13 @@ class Copies:
     def _is_own(self, container, role):
         return container.namespace == self._site.ns and role in container.args
 
+    def _is_last_pass(self, container):
+        return self._is_own(container, "pull") and "--first-pass" not in container.args
+
     def _hook(self, step):
         if self.hold_server and step.when == "before" and self._is_own(step.container, "serve"):
             step.container.hold()
-        if not self._is_own(step.container, "pull"):
+        if not self._is_last_pass(step.container):
             return None
         if step.when == self.hold_at:
             step.container.hold()

@@ -2,12 +2,14 @@
 
 import os
 import subprocess
+from contextlib import contextmanager
 
 import psycopg
 
 from sandbox import jobs, postgresql
 from sandbox.cluster import eventually
-from support import commits, postgres_job
+from sandbox.writer import Writer
+from support import postgres_job
 
 
 class Postgres:
@@ -21,7 +23,7 @@ class Postgres:
         self, site, data="pgdata", wal="pgwal", kind="csi", job="postgres", pause=0.05, **settings
     ):
         self.site, self.job = site, job
-        self.writer = commits.Writer(self.connect, pause)
+        self.writer = Writer(self._session, psycopg.OperationalError, pause)
         self._programs = postgresql.install(site.cluster.root)
         self._folder = site.cluster.root / site.name(job)  # of the socket, on whichever node
         path = f"{self._programs}:{os.defpath}"
@@ -35,7 +37,7 @@ class Postgres:
         os.chown(self._folder, *postgres_job.OWNER)
         (self._folder / "first-start").touch()
         self.start()
-        self.query(commits.TABLE)
+        self.query("CREATE TABLE commits (number bigint PRIMARY KEY)")
         return self
 
     def __exit__(self, *_):
@@ -76,6 +78,11 @@ class Postgres:
 
     def connect(self):
         return psycopg.connect(host=str(self._folder), port=5432, user="postgres", autocommit=True)
+
+    @contextmanager
+    def _session(self):
+        with self.connect() as connection:
+            yield lambda number: connection.execute("INSERT INTO commits VALUES (%s)", [number])
 
     def query(self, statement):
         """Return the first column of each row."""

@@ -120,15 +120,24 @@ class Site:
     def free_lock(self, name):
         """Spares the wait for the lock of a process that was killed."""
         path = f"var/volward/{self.ns}/locks/{name}"
-        if lock := (self.cluster.get(path) or {}).get("Lock"):
-            self.cluster.api("PUT", path, {"Lock": {"ID": lock["ID"]}}, **{"lock-release": ""})
-        else:
-            self.cluster.api("DELETE", path)
+
+        def is_freed():
+            """On a busy machine the lease can end meanwhile, and Nomad then has it in a delay."""
+            with suppress(requests.HTTPError):
+                if lock := (self.cluster.get(path) or {}).get("Lock"):
+                    body = {"Lock": {"ID": lock["ID"]}}
+                    self.cluster.api("PUT", path, body, **{"lock-release": ""})
+                else:
+                    self.cluster.api("DELETE", path)
+                return True
+            return False
+
+        eventually(is_freed, f"the lock {name} to be free")
 
     def policy(self, rules, *flags):
         """Applies a shipped policy by its name, or rules, and gives the new policy's name."""
         is_older = self.cluster.version < (1, 11, 2)
-        if rules in ("diff", "apply", "restart"):
+        if rules in ("diff", "apply", "restart", "copy", "rolling"):
             name = f"{rules}-before-1.11.2" if rules == "restart" and is_older else rules
             rules = (POLICIES / f"{name}.hcl").read_text()
         if is_older:

@@ -33,9 +33,6 @@ from volward.model.progress import TOO_SMALL, Progress
 pytestmark = pytest.mark.programs
 
 
-pytestmark = pytest.mark.programs
-
-
 @pytest.fixture(autouse=True)
 def flushes(monkeypatch):
     """The targets that were flushed. A real flush would wait for the writes of every other test."""
@@ -151,7 +148,8 @@ def test_a_file_that_was_cut_short_is_finished(source, target, wrap, tmp_path):
     assert 1000 <= sum(int(line[-3]) for line in lines if line[-2:] == ["of", "large"]) < 20_000
 
 
-def test_an_ordinary_user_can_copy_and_repair_between_fresh_file_systems():
+@pytest.mark.parametrize("with_first_pass", [False, True])
+def test_an_ordinary_user_can_copy_and_repair_between_fresh_file_systems(with_first_pass):
     with tempfile.TemporaryDirectory() as name:
         source, target = made(Path(name, "source")), made(Path(name, "target"))
         awkward(source), awkward(target)
@@ -165,8 +163,11 @@ def test_an_ordinary_user_can_copy_and_repair_between_fresh_file_systems():
             become = f"os.setgroups([]); os.setgid({NOBODY}); os.setuid({NOBODY})"
         for top in (source, target):
             (top / "lost+found").chmod(0)
+        source.chmod(0o555)
         # All is imported first, since that user may be unable to read this Python.
-        program = f"import os, sys\nfrom volward.copier.pull import pull\n{become}\n"
+        program = "import os, sys\nfrom volward.copier.first_pass import first_pass\n"
+        program += f"from volward.copier.pull import pull\n{become}\n"
+        program += "first_pass(*sys.argv[1:], None, None, 'seed')\n" * with_first_pass
         program += "pull(*sys.argv[1:], None, None, '')"
         done = subprocess.run(
             [sys.executable, "-c", program, source, target], capture_output=True, text=True

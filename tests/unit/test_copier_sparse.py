@@ -10,10 +10,10 @@ import pytest
 
 from support.copier import BLOCK, Server, last, made, new_key, pull, try_out
 from support.trees import LONG_AGO, MIB, listing
-from volward.copier import extents, sources, sparse_source, sparse_target
+from volward.copier import blocks, extents, mirror
 from volward.copier.errors import PassFailedError
 from volward.copier.layout import Layout
-from volward.copier.sparse_source import SparseFile
+from volward.copier.reader import File, Reader, Want
 from volward.copier.transfer import not_for_rsync_to_read
 from volward.model.errors import VolwardError
 from volward.model.progress import TOO_SMALL, Progress
@@ -106,16 +106,17 @@ def test_a_target_that_fills_up_under_a_sparse_file_is_too_small(source, target,
 def test_a_sparse_file_that_was_cut_short_is_finished(source, target, monkeypatch):
     sent, stops = [], [VolwardError("stopped")]
 
-    def window(top, file, start, with_data):
+    def windows(reader, wants, real=Reader.windows):
         if len(sent) == 3 and stops:
             raise stops.pop()
-        found = sparse_source.window(top, file, start, with_data)
-        sent.extend([found.data] if found.data else [])
+        found = real(reader, wants)
+        sent.extend(each.data for each in found.each if each.data)
         return found
 
     write(source / "image", 8 * MIB, {0: DATA, 4 * MIB: DATA})
-    monkeypatch.setattr(sparse_source, "WINDOW", 3 * BLOCK)
-    monkeypatch.setattr(sources, "window", window)
+    monkeypatch.setattr(blocks, "WINDOW", blocks.SIZE)
+    monkeypatch.setattr(mirror, "_WINDOWS_AT_ONCE", 1)
+    monkeypatch.setattr(Reader, "windows", windows)
     pull(source, target).expect(2)
     pull(source, target).expect(0)
     assert b"".join(sent) == DATA * 2
@@ -162,12 +163,12 @@ def test_holes_that_the_source_does_not_tell_of_are_found_by_their_zeros(
 
 
 def test_a_sparse_file_that_vanishes_during_the_copy_is_no_failure(source, target, monkeypatch):
-    def vanish(path, flags, real=sparse_target._opened):
+    def vanish(*arguments, real=mirror.TargetFile):
         (source / "image").unlink(missing_ok=True)
-        return real(path, flags)
+        return real(*arguments)
 
     write(source / "image", TIB, {0: DATA})
-    monkeypatch.setattr(sparse_target, "_opened", vanish)
+    monkeypatch.setattr(mirror, "TargetFile", vanish)
     pull(source, target).expect(0)
     assert list(target.iterdir()) == []
 
@@ -176,8 +177,12 @@ def test_a_sparse_file_that_vanishes_during_the_copy_is_no_failure(source, targe
 def test_a_window_is_only_of_a_file_inside_the_source(source, tmp_path, name):
     (source / "up").symlink_to(tmp_path)
     (source / "link").symlink_to(write(tmp_path / "outside", 1, {}))
-    with pytest.raises(PassFailedError):
-        sparse_source.window(str(source), SparseFile(name, 1, 0, Layout(1, 1)), 0, True)
+    wants = [Want(File(name, 1, 0, Layout(1, 1)), 0, b"")]
+    if name.startswith((b"..", b"/")):
+        with pytest.raises(PassFailedError):
+            Reader(str(source)).windows(wants)
+    else:
+        assert Reader(str(source)).windows(wants).each == [None]
 
 
 @pytest.mark.parametrize(
@@ -190,5 +195,5 @@ def test_a_window_is_only_of_a_file_inside_the_source(source, tmp_path, name):
     ],
 )
 def test_rsync_reads_holes_only_where_that_is_quicker(size, data, names, is_kept_from_rsync):
-    files = [SparseFile(b"image", size, 0, Layout(data, data, is_sparse=True))]
+    files = [File(b"image", size, 0, Layout(data, data, is_sparse=True))]
     assert (not_for_rsync_to_read(files, names) == files) == is_kept_from_rsync

@@ -26,6 +26,7 @@ from volward.model.ops import (
     DeleteSnapshot,
     Deregister,
     Evaluate,
+    HoldJob,
     JobOp,
     Op,
     Record,
@@ -35,6 +36,7 @@ from volward.model.ops import (
     Rename,
     SnapshotOp,
     StopJob,
+    StopMember,
     TakeSnapshot,
     VolumeOp,
 )
@@ -223,7 +225,7 @@ class Executor:
             task.future.cancel()
 
     def _permits(self, key: Key, op: VolumeOp | JobOp) -> bool:
-        if isinstance(op, Delete | Deregister | DeleteSnapshot | StopJob):
+        if isinstance(op, Delete | Deregister | DeleteSnapshot | StopJob | HoldJob | StopMember):
             self._planned.wait()
         if op not in self._wanted.get(key, ()):  # guard: newest-plan-rules
             return False

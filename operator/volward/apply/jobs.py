@@ -3,16 +3,30 @@
 from collections.abc import Callable
 from typing import assert_never
 
-from volward.cluster import job_rights, jobs
+from volward.cluster import job_rights, jobs, members
 from volward.cluster.answers import unwrapped
 from volward.cluster.client import Nomad
 from volward.cluster.errors import NomadError, tidy
 from volward.log import log
 from volward.model.errors import Fault
-from volward.model.ops import JobOp, OpFailure, ScaleJob, StartJob, StopJob, UntagJob, VetJob
+from volward.model.ops import (
+    HoldJob,
+    JobOp,
+    LiftHold,
+    OpFailure,
+    ScaleJob,
+    StartJob,
+    StopJob,
+    StopMember,
+    UntagJob,
+    VetJob,
+)
 
 _NEEDS = {
     StopJob: "deregister-job and tag-job-version",
+    HoldJob: "submit-job and tag-job-version",
+    StopMember: "alloc-lifecycle",
+    LiftHold: "submit-job",
     StartJob: "revert-job, and the right to mount its volumes",
     ScaleJob: "scale-job",
     UntagJob: "tag-job-version",
@@ -37,14 +51,25 @@ def attempt(nomad: Nomad, op: JobOp, is_permitted: Callable[[], bool]) -> OpFail
 def _send(nomad: Nomad, op: JobOp, is_permitted: Callable[[], bool]) -> None:
     match op:
         case VetJob():
-            job_rights.vet(nomad, op.job)
+            job_rights.vet(nomad, op.job, rolls=op.member is not None)
             is_deploying = op.awaits_deployment and jobs.is_being_updated(nomad, op.job, op.version)
             if is_deploying:  # guard: deployment-ends-first
                 raise NomadError(Fault.WAITING, "it is in the middle of a deployment")
+            if op.member:
+                members.await_others(nomad, op.job, op.member)
         case StopJob():
             jobs.tag(nomad, op.job, op.version)
             if is_permitted():
                 jobs.stop(nomad, op.job, op.version)
+        case HoldJob():
+            jobs.tag(nomad, op.job, op.version)
+            if is_permitted():
+                members.set_hold(nomad, op.job, op.version, op.member)
+        case StopMember():
+            members.await_others(nomad, op.job, op.member)
+            members.stop(nomad, op.job, op.allocations)
+        case LiftHold():
+            members.lift_hold(nomad, op.job, op.version, op.over)
         case StartJob():
             jobs.start(nomad, op.job, op.version, op.over, op.stable)
         case ScaleJob():

@@ -125,8 +125,11 @@ def _one(
             )
             yield Finding("stranded", str(key), message, reasons.host.give_up_advice(volume))
         elif not node.eligible:
-            reason = reasons.host.ineligible(node)
-            yield Finding("ineligible", str(key), reason.text, reason.advice)
+            spec = next(iter(inputs.host_specs(key)), None)
+            is_meant_to_stay = spec and spec.settings.per_node and spec.settings.avoids(node)
+            if not is_meant_to_stay:
+                reason = reasons.host.ineligible(node, spec)
+                yield Finding("ineligible", str(key), reason.text, reason.advice)
     elif volume.plugin_id in backing and volume.external_id not in backing[volume.plugin_id]:
         message = f"plugin {volume.plugin_id} no longer lists its disk {volume.external_id}"
         yield Finding(

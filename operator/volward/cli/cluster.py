@@ -33,9 +33,9 @@ def audit(paths: tuple[str, ...], form: str, **flags: Any) -> None:
     else:
         lines = text.problems(problems)
         for each in findings:
+            advice = (f"    {line}" for line in each.advice.split("\n"))
             lines += map(
-                phrases.printable,
-                (f"{each.kind}: {each.subject}: {each.message}", f"    {each.advice}"),
+                phrases.printable, (f"{each.kind}: {each.subject}: {each.message}", *advice)
             )
         output.say_lines(phrases.counted(len(findings), "finding"), lines, form)
     output.finish(2 if any(problem.severity == "error" for problem in problems) else bool(findings))

@@ -2,6 +2,7 @@
 
 from collections.abc import Iterator
 from contextlib import contextmanager
+from typing import Literal
 
 import click
 
@@ -31,17 +32,34 @@ def copier() -> None:
     metavar="FINGERPRINT",
     help="Of an earlier copy. If it is still fresh, no data is read.",
 )
-def pull(source: str, target: str, key: str | None, room: int | None, verified: str) -> None:
+@flag(
+    "--first-pass",
+    type=click.Choice(["live", "seed"]),
+    help="Copy ahead, from a source in use or from a clone, and leave notes for a last pass.",
+)
+def pull(
+    source: str,
+    target: str,
+    key: str | None,
+    room: int | None,
+    verified: str,
+    first_pass: Literal["live", "seed"] | None,
+) -> None:
     """Make the target equal to the source, and verify it by checksum.
 
     \b
     Example:
       volward copier pull --source tls://node1:7000 --key /secrets/key --target /new
     """
-    from volward.copier import pull as pulling
-
     with _running():
-        pulling.pull(source, target, key, room, verified)
+        if first_pass:
+            from volward.copier.first_pass import first_pass as copy_ahead
+
+            copy_ahead(source, target, key, room, first_pass)
+        else:
+            from volward.copier import pull as pulling
+
+            pulling.pull(source, target, key, room, verified)
 
 
 @copier.command("try")

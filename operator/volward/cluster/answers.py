@@ -11,6 +11,7 @@ _NOT_FOUND = frozenset(
         "ACL policy not found",
         "alloc not found",
         "job not found",
+        "job source not found",
         "job versions not found",
         "Namespace not found",
         "node not found",
@@ -89,8 +90,8 @@ _FAILURE = re.compile(
 )
 # What a server adds as it forwards a call, and as it joins several errors.
 _WRAPPING = re.compile(r"(rpc error: |\d+ errors? occurred:\n\t\* )*")
-# Go exports its field names, so they begin with a capital.
-_JSON = re.compile(rb'\s*(\[|null|\{\s*(\}|"[A-Z]))')
+# Go exports its field names, so they begin with a capital. Checks are keyed by their digests.
+_JSON = re.compile(rb'\s*(\[|null|\{\s*(\}|"[A-Z]|"[0-9a-f]{32}"))')
 _VARIABLE = re.compile(r'\{"[A-Z].*"ModifyIndex":\d+,.*"Path":"', re.DOTALL)
 
 

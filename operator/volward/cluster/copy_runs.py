@@ -132,8 +132,7 @@ class CopyRunReader:
         if not every:
             if job.stop or job.status == "dead":
                 return replace(run, state="failed", trouble="it ended before it was placed")
-            why = self._why_unplaced(key)
-            return replace(run, state="unplaced", trouble=why) if why else run
+            return self._unplaced(run)
         run = replace(run, allocations=tuple(a.id for a in every if a.client_status != "lost"))
         last = max(every, key=lambda each: each.create_index)
         run = replace(run, node=last.node_id)
@@ -153,15 +152,18 @@ class CopyRunReader:
         used = self._usage.was_used_since(source.namespace, source.key.id, last.create_index)
         return replace(run, state="succeeded", is_fresh=not used)
 
-    def _why_unplaced(self, key: JobKey) -> str:
-        path = route("job", key.id, "evaluations")
-        reply = self._nomad.query(path, namespace=key.namespace)
+    def _unplaced(self, run: CopyRun) -> CopyRun:
+        path = route("job", run.key.id, "evaluations")
+        reply = self._nomad.query(path, namespace=run.key.namespace)
         tried = reply.parse_list(list[_Evaluation])
         metrics = [metric for each in tried for metric in (each.failed or {}).values()]
         filtered = (cause for each in metrics for cause in each.constraint_filtered or ())
         causes = {_ONE_CLIENT.sub("some clients", cause) for cause in filtered}
-        causes |= {f"too little {what}" for m in metrics for what in m.dimension_exhausted or ()}
-        return tidy("; ".join(sorted(causes))) or ("no node is eligible" if metrics else "")
+        lacking = {f"too little {what}" for m in metrics for what in m.dimension_exhausted or ()}
+        why = tidy("; ".join(sorted(causes | lacking))) or (
+            "no node is eligible" if metrics else ""
+        )
+        return replace(run, state="unplaced", trouble=why, lacks_room=bool(lacking)) if why else run
 
     def _address(self, allocation: _Allocation) -> str:
         if allocation.allocated_resources is None:

@@ -129,6 +129,7 @@ def _arguments(job: CopyJob) -> list[str]:
         )
     else:
         room = str(job.target.volume.capacity or "")
-        command = ["try" if job.is_trial else "pull"]
+        command = ["try" if job.work == "trial" else "pull"]
+        flags["--first-pass"] = job.work if job.work in ("live", "seed") else ""
         flags |= {"--target": _TARGET, "--room": room, "--verified": job.verified}
     return [*command, *(word for flag, value in flags.items() if value for word in (flag, value))]

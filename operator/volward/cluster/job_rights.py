@@ -7,7 +7,7 @@ has checked the rights, and that can change nothing.
 from collections.abc import Iterator, Mapping
 from typing import Any
 
-from volward.cluster import job_enterprise
+from volward.cluster import job_enterprise, jobs
 from volward.cluster.answers import unwrapped
 from volward.cluster.client import Nomad, route
 from volward.cluster.errors import NomadError, UnreachableError, tidy
@@ -18,6 +18,7 @@ from volward.model.spelling import matches
 
 _NO_VERSION = 2**62
 _NO_JOB = "volward check"  # no job's ID has a space
+_NO_TASK = "volward/check"  # no task's name has a slash
 _NO_INDEX = 1  # Raft has used it before any job can
 
 
@@ -36,7 +37,7 @@ class _Policy(Wire, rename={"name": "Name", "rules": "RulesJSON"}):
     rules: _Rules | None = None  # not in lists
 
 
-def vet(nomad: Nomad, job: JobKey) -> None:
+def vet(nomad: Nomad, job: JobKey, *, rolls: bool = False) -> None:
     """Raises DENIED for a right that is missing, and REFUSED if Nomad would not take the job."""
     spec = nomad.read(route("job", job.id), Json, namespace=job.namespace)
     if spec is None:
@@ -46,12 +47,29 @@ def vet(nomad: Nomad, job: JobKey) -> None:
     body = {"Job": spec, "EnforceIndex": True, "JobModifyIndex": _NO_INDEX}
     answer = _answer(nomad, job, "put", "jobs", body)
     if answer is None:  # guard: mounts-are-vetted
-        lacking += _lacking_for_mounts(nomad, job.namespace, spec)
+        lacking += ["submit-job"] * rolls + _lacking_for_mounts(nomad, job.namespace, spec)
     elif "Enforcing job modify index" not in answer:
         raise NomadError(Fault.REFUSED, f"Nomad would not take it again: {tidy(answer)}")
+    if rolls and not _may_stop_allocations(nomad, job):  # guard: member-stop-is-vetted
+        lacking.append("alloc-lifecycle")
     if lacking:
         raise NomadError(Fault.DENIED, f"the token lacks {', '.join(lacking)}")
     job_enterprise.vet(nomad, job, spec)
+
+
+def _may_stop_allocations(nomad: Nomad, job: JobKey) -> bool:
+    """A signal needs the same right. This one is for a task that no job can have."""
+    for each in [each for each in jobs.allocations(nomad, job) if each.runs][:1]:
+        path = route("client", "allocation", each.id, "signal")
+        try:
+            nomad.send(
+                "put", path, {"Task": _NO_TASK, "Signal": "SIGCONT"}, namespace=job.namespace
+            )
+        except NomadError as error:
+            if isinstance(error, UnreachableError):
+                raise
+            return error.fault is not Fault.DENIED
+    return True
 
 
 def _calls(job: JobKey, spec: Json) -> Iterator[tuple[str, tuple[str, str, object]]]:

@@ -4,9 +4,12 @@ from collections.abc import Collection
 from contextlib import suppress
 from typing import Literal, TypeVar
 
+from msgspec.structs import replace
+
 from volward.cluster.client import Nomad, in_parallel, route
 from volward.cluster.errors import NomadError, UnreachableError, tidy
-from volward.cluster.wire import Wire
+from volward.cluster.wire import Wire, WireConstraint
+from volward.model import hold
 from volward.model.copy_job import JobKey
 from volward.model.errors import Fault
 from volward.model.live import Unknown
@@ -24,9 +27,23 @@ class _Tag(Wire):
     name: str
 
 
+class _Lifecycle(Wire):
+    hook: str = ""
+
+
+class _TaskSpec(Wire):
+    name: str
+    lifecycle: _Lifecycle | None = None
+
+
 class _Group(Wire):
     name: str
     count: int
+    tasks: list[_TaskSpec] | None = None
+
+    @property
+    def poststop_tasks(self) -> set[str]:
+        return {t.name for t in self.tasks or () if t.lifecycle and t.lifecycle.hook == "poststop"}
 
 
 class _Job(Wire):
@@ -38,6 +55,11 @@ class _Job(Wire):
     stable: bool
     task_groups: list[_Group]
     version_tag: _Tag | None = None
+    constraints: list[WireConstraint] | None = None
+
+    @property
+    def is_held(self) -> bool:
+        return bool(hold.among([each.constraint() for each in self.constraints or ()]))
 
     @property
     def mark(self) -> int:
@@ -78,10 +100,20 @@ class _Task(Wire):
         return self.failed or (self.restarts > 0 and not self.last("Restart Signaled"))
 
 
-class _Allocation(Wire):
+class _Health(Wire):
+    healthy: bool | None = None
+
+
+class Allocation(Wire):
+    id: str
+    name: str
+    node_id: str
     client_status: str
     desired_status: str
-    job_version: int = 0
+    task_group: str = ""
+    create_index: int = 0
+    next_allocation: str = ""
+    deployment_status: _Health | None = None
     task_states: dict[str, _Task] | None = None
 
     @property
@@ -89,13 +121,15 @@ class _Allocation(Wire):
         return self.task_states or {}
 
     @property
+    def is_meant_to_run(self) -> bool:
+        return self.desired_status == "run" and not self.next_allocation
+
+    @property
     def runs(self) -> bool:
-        """Nomad calls it running while a sidecar runs, though the main task awaits a restart."""
-        is_between_crashes = any(
-            t.has_crashed and t.state == "pending" for t in self.tasks.values()
-        )
+        """Nomad calls it running while a prestart task runs, or a sidecar of a crashed task."""
+        has_waiting_task = any(each.state == "pending" for each in self.tasks.values())
         is_running = (self.desired_status, self.client_status) == ("run", "running")
-        return is_running and not is_between_crashes
+        return is_running and not has_waiting_task
 
 
 class _Deployment(Wire):
@@ -131,22 +165,39 @@ def _read(nomad: Nomad, job: JobKey) -> JobState | None:
     versions = tuple(_version(each, evaluations) for each in found.versions)
     if current.stop:
         return JobState(current.create_index, versions)
-    allocations = _list(nomad, job, "allocations", list[_Allocation])
-    running = [each for each in allocations if each.runs]
+    every = _allocations(nomad, job, current)
+    running = [each for each in every if each.runs]
     starts = (task.last("Started") for each in running for task in each.tasks.values())
     # After a failed start, auto_revert adds a version and may leave the allocations as they are.
-    last_stop = max((each.number for each in versions if each.is_stopped), default=-1)
+    stops = (each.job_modify_index for each in found.versions if each.stop or each.is_held)
+    last_stop = max(stops, default=0)
     return JobState(
         current.create_index,
         versions,
         len(running),
         _deployment(nomad, job, current),
-        _first_failure([each for each in allocations if each.job_version > last_stop]),
+        _first_failure([each for each in every if each.create_index > last_stop]),
         max((each.time / 1e9 for each in starts if each), default=0.0),
     )
 
 
-def _first_failure(allocations: list[_Allocation]) -> str:
+def allocations(nomad: Nomad, job: JobKey) -> list[Allocation]:
+    found = nomad.read(route("job", job.id), _Job, namespace=job.namespace)
+    return _allocations(nomad, job, found) if found else []
+
+
+def _allocations(nomad: Nomad, job: JobKey, spec: _Job) -> list[Allocation]:
+    """Leave the poststop tasks out, which are pending for as long as an allocation runs."""
+    late = {(group.name, task) for group in spec.task_groups for task in group.poststop_tasks}
+
+    def without_those(each: Allocation) -> Allocation:
+        tasks = {name: t for name, t in each.tasks.items() if (each.task_group, name) not in late}
+        return replace(each, task_states=tasks)
+
+    return list(map(without_those, _list(nomad, job, "allocations", list[Allocation])))
+
+
+def _first_failure(allocations: list[Allocation]) -> str:
     """Tell of the task that failed first, since that one takes the others down with it."""
     found = []
     for name, task in (pair for each in allocations for pair in each.tasks.items()):
@@ -163,7 +214,8 @@ def _first_failure(allocations: list[_Allocation]) -> str:
 def _version(job: _Job, evaluations: list[_Evaluation]) -> Version:
     counts = {group.name: group.count for group in job.task_groups}
     tag = job.version_tag.name if job.version_tag else ""
-    return Version(job.version, job.stop, counts, _maker(job, evaluations), tag, job.stable)
+    maker = _maker(job, evaluations)
+    return Version(job.version, job.stop, counts, maker, tag, job.stable, job.is_held)
 
 
 def _maker(job: _Job, evaluations: list[_Evaluation]) -> Literal["volward", "scale", "another", ""]:

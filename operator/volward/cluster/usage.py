@@ -14,7 +14,8 @@ from volward.cluster.client import Method, Nomad, in_parallel, job_route, repeat
 from volward.cluster.errors import EmptyAnswerError, NomadError, UnreachableError
 from volward.cluster.purges import Purge, Purges
 from volward.cluster.volumes import predates_host_volumes
-from volward.cluster.wire import Wire
+from volward.cluster.wire import Wire, WireConstraint
+from volward.model import hold
 from volward.model.copy_job import COPY_PREFIX
 from volward.model.errors import Fault
 from volward.model.restart import TAG_PREFIX
@@ -31,22 +32,13 @@ from volward.model.usage import (
     greatest,
     split_index,
 )
-from volward.model.volume import Capability, Constraint
+from volward.model.volume import Capability
 
 T = TypeVar("T")
 _ENDED = ("complete", "failed", "lost")
 _NOT_ENDED = " and ".join(f'ClientStatus != "{status}"' for status in _ENDED)
 _LISTINGS = 3  # of the jobs, while some are purged before they can be read
 _HAS_VOLUMES = "(any {}TaskGroups as g {{ g.Volumes is not empty }})"
-
-
-class _Constraint(Wire):
-    l_target: str = ""
-    operand: str = ""
-    r_target: str = ""
-
-    def constraint(self) -> Constraint:
-        return Constraint(self.l_target, self.operand, self.r_target)
 
 
 class _MountOptions(Wire):
@@ -85,7 +77,7 @@ class _Task(Wire):
     shutdown_delay: int | None = None
     csi_plugin_config: _Plugin | None = None
     driver: str = ""
-    constraints: list[_Constraint] | None = None
+    constraints: list[WireConstraint] | None = None
     volume_mounts: list[_VolumeMount] | None = None
     config: _Config | None = None
 
@@ -111,7 +103,7 @@ class _Group(Wire):
     volumes: dict[str, _Mount] | None = None
     shutdown_delay: int | None = None
     ephemeral_disk: _EphemeralDisk | None = None
-    constraints: list[_Constraint] | None = None
+    constraints: list[WireConstraint] | None = None
 
     @property
     def seconds_to_stop(self) -> float:
@@ -159,7 +151,7 @@ class _Job(Wire):
     version_tag: _Tag | None = None
     datacenters: list[str] | None = None
     node_pool: str = ""
-    constraints: list[_Constraint] | None = None
+    constraints: list[WireConstraint] | None = None
     multiregion: _Multiregion | None = None
 
     @property
@@ -170,6 +162,27 @@ class _Job(Wire):
     def plugins(self) -> tuple[str, ...]:
         tasks = (task for group in self.task_groups for task in group.tasks or ())
         return tuple(task.csi_plugin_config.id for task in tasks if task.csi_plugin_config)
+
+    def job(self, namespace: str, stub: "_JobStub") -> Job:
+        constraints = [each.constraint() for each in self.constraints or ()]
+        held_by = hold.among(constraints)
+        return Job(
+            namespace,
+            stub.id,
+            tuple(each.group() for each in self.task_groups),
+            not stub.stop,
+            stub.parent,
+            stub.type,
+            self.version,
+            self.create_index,
+            self.plugins,
+            self.has_own_tag if stub.stop else bool(held_by),
+            tuple(self.datacenters or ("*",)),
+            self.node_pool or "default",
+            tuple(each for each in constraints if each not in held_by),
+            bool(self.multiregion and self.multiregion.regions),
+            bool(held_by),
+        )
 
     def mounts(self, group: str) -> tuple[Mount, ...]:
         return next((each.group().mounts for each in self.task_groups if each.name == group), ())
@@ -219,7 +232,9 @@ class _Allocation(Wire):
     def allocation(self, mounts: tuple[Mount, ...]) -> Allocation:
         index, pending = split_index(self.name)[1], self.client_status == "pending"
         version = self.job_version if self.desired_status == "run" else None
-        return Allocation(self.id, self.job_id, self.node_id, index, pending, mounts, version)
+        return Allocation(
+            self.id, self.job_id, self.node_id, index, pending, mounts, version, self.task_group
+        )
 
 
 class _Sticky(Wire):
@@ -349,25 +364,7 @@ class UsageReader:
         known = known | {version: job for version, job in zip(new, read, strict=True) if job}
         current = [(stub, known[stub.version]) for stub in stubs if stub.version in known]
         self._jobs[namespace] = {stub.version: job for stub, job in current}
-        jobs = [
-            Job(
-                namespace,
-                stub.id,
-                tuple(g.group() for g in job.task_groups),
-                not stub.stop,
-                stub.parent,
-                stub.type,
-                job.version,
-                job.create_index,
-                job.plugins,
-                stub.stop and job.has_own_tag,
-                tuple(job.datacenters or ("*",)),
-                job.node_pool or "default",
-                tuple(each.constraint() for each in job.constraints or ()),
-                bool(job.multiregion and job.multiregion.regions),
-            )
-            for stub, job in current
-        ]
+        jobs = [job.job(namespace, stub) for stub, job in current]
         # A job is gone only once the list drops it. A stopped one asks for no volume.
         return jobs, [stub.id for stub in stubs if stub.version not in known and not stub.stop]
 

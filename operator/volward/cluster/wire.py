@@ -45,10 +45,18 @@ class _MountOptions(Wire):
     mount_flags: tuple[str, ...] | None = None
 
 
-class _Constraint(Wire):
-    l_target: str
-    operand: str
-    r_target: str
+class WireConstraint(Wire):
+    l_target: str = ""
+    operand: str = ""
+    r_target: str = ""
+
+    def constraint(self) -> Constraint:
+        return Constraint(self.l_target, self.operand, self.r_target)
+
+    @staticmethod
+    def encode(constraint: Constraint) -> Json:
+        attribute, operator, value = constraint
+        return {"LTarget": attribute, "Operand": operator, "RTarget": value}
 
 
 class _Allocation(Wire):
@@ -138,7 +146,7 @@ class HostVolume(Stub):
     requested_capacity_max_bytes: int = 0
     requested_capabilities: list[_Capability] | None = None
     parameters: dict[str, str] | None = None
-    constraints: list[_Constraint] | None = None
+    constraints: list[WireConstraint] | None = None
     node_pool: str = ""
     host_path: str = ""
     modify_time: int = 0
@@ -159,10 +167,7 @@ class HostVolume(Stub):
             node_id=self.node_id,
             node_pool=self.node_pool,
             host_path=self.host_path,
-            constraints=tuple(
-                Constraint(each.l_target, each.operand, each.r_target)
-                for each in self.constraints or ()
-            ),
+            constraints=tuple(each.constraint() for each in self.constraints or ()),
         )
         claims = tuple(allocation.id for allocation in self.allocations or ())
         modified = self.modify_time / 1e9
@@ -229,9 +234,5 @@ def _host(volume: Volume) -> Json:
         "CapacityBytes": volume.capacity,
         "RequestedCapacityMinBytes": volume.capacity_min,
         "RequestedCapacityMaxBytes": volume.capacity_max,
-        "Constraints": [
-            {"LTarget": attribute, "Operand": operator, "RTarget": value}
-            for attribute, operator, value in volume.constraints
-        ]
-        or None,
+        "Constraints": list(map(WireConstraint.encode, volume.constraints)) or None,
     }

@@ -1,1 +1,1 @@
-"""The program inside a copy job. rsync moves most data, and stunnel carries it between nodes."""
+"""The program inside a copy job. It builds on rsync, and on stunnel between two nodes."""

@@ -1,13 +1,10 @@
-"""What stunnel runs for each holder of the key, with the connection as standard input.
+"""Gives a caller a reply to each question, and a beat each second as a sign of life.
 
-rsync's greeting is handed to rsync's daemon, which so has no port of its own. Any other caller gets
-a beat each second, as a sign of life, and a reply to each question. rsync's own timeout
-cannot do that job: it also strikes while a large file's checksum is taken.
+rsync's own timeout cannot do that job: it also strikes while a large file's checksum is taken.
 """
 
 import os
 import socket
-import sys
 import threading
 import time
 from contextlib import suppress
@@ -15,37 +12,14 @@ from typing import assert_never
 
 from volward.copier import wire
 from volward.copier.inspection import inspect
-from volward.copier.sparse_source import sparse_files, window
+from volward.copier.reader import Reader
 from volward.copier.survey import survey
 from volward.model.errors import VolwardError
 
-MODULE = "source"
 BEAT_EVERY = 1.0
 
 
-def daemon_configuration() -> str:
-    # Root is confined to the source where it may chroot, and stays root so as to read every file.
-    user = "uid = 0\ngid = 0" if os.geteuid() == 0 else "use chroot = no"
-    return f"""\
-log file = /dev/null
-reverse lookup = no
-[{MODULE}]
-path = %VOLWARD_SERVED%
-read only = yes
-numeric ids = yes
-munge symlinks = no
-refuse options = copy-links copy-unsafe-links copy-dirlinks
-{user}
-"""
-
-
-def answer(configuration: str, source: str | None = None) -> None:
-    caller = socket.socket(fileno=0)
-    if caller.recv(1, socket.MSG_PEEK) == b"@":
-        if source is None:
-            return
-        command = ["rsync", "--daemon", f"--config={configuration}"]
-        os.execvpe(command[0], command, os.environ | {"VOLWARD_SERVED": source})
+def answer(caller: socket.socket, configuration: str, source: str | None) -> None:
     turn = threading.Lock()
 
     def send(frame: bytes) -> None:
@@ -61,34 +35,32 @@ def answer(configuration: str, source: str | None = None) -> None:
         os._exit(0)  # the caller has gone, so a walk under way is of no use
 
     threading.Thread(target=beat, daemon=True).start()
-    frames = wire.Frames()
+    frames, reader = wire.Frames(), Reader(source) if source else None
     with suppress(OSError):
         while chunk := caller.recv(65536):
             frames.add(chunk)
             while (question := frames.take()) is not None:
-                send(wire.frame(_reply(source, wire.question(question))))
+                send(wire.frame(_reply(reader, wire.question(question))))
 
 
-def _reply(source: str | None, question: wire.Question) -> wire.Reply[object]:
+def _reply(reader: Reader | None, question: wire.Question) -> wire.Reply[object]:
     try:
-        return wire.Reply(_look_up(source, question) if source else None)
+        return wire.Reply(_look_up(reader, question) if reader else None)
     except VolwardError as error:
         return wire.Reply(error=str(error), kind=type(error).__name__)
 
 
-def _look_up(source: str, question: wire.Question) -> object:
+def _look_up(reader: Reader, question: wire.Question) -> object:
     match question:
         case wire.AskSurvey():
-            return survey(source)
+            return survey(reader.top)
         case wire.AskInspection():
-            return inspect(source, lambda _: None)
-        case wire.AskSparseFiles():
-            return sparse_files(source)
-        case wire.AskWindow(file, start, with_data):
-            return window(source, file, start, with_data)
+            return inspect(reader.top, lambda _: None)
+        case wire.AskFiles(listing):
+            return reader.files(listing)
+        case wire.AskOutline(file):
+            return reader.outline(file)
+        case wire.AskWindows(wants):
+            return reader.windows(wants)
         case _:
             assert_never(question)
-
-
-if __name__ == "__main__":
-    answer(*sys.argv[1:])

@@ -6,7 +6,7 @@ from volward.copier.inspection import Inspection
 from volward.copier.probe import probe
 from volward.copier.rsync import Rsync
 from volward.copier.sources import Source
-from volward.copier.survey import LOST_FOUND, Survey
+from volward.copier.survey import LOST_FOUND, Survey, survey
 
 
 def must_carry(source: Source, inspection: Inspection, folder: str) -> Rsync:
@@ -22,11 +22,20 @@ def must_carry(source: Source, inspection: Inspection, folder: str) -> Rsync:
     return Rsync(source, folder, skips, abilities)
 
 
-def must_fit(found: Survey, held: Survey, free: int | None, room: int | None) -> None:
+def must_fit(found: Survey, folder: str, room: int | None) -> None:
     """Raises if the data cannot fit. What the target holds already is reused or deleted."""
-    limits = [
-        each for each in (room, None if free is None else free + held.least) if each is not None
-    ]
+    free = target.free(folder)
+    if free is not None and found.least > free:
+        free += survey(folder).least
+    elif room is None or found.least <= room:
+        return
+    limit = min(each for each in (room, free) if each is not None)
     # Few blocks may be compression, which the target may have too: only a sure misfit is refused.
-    if limits and found.least > min(limits):
-        raise TooSmallError(found.total, min(limits))
+    if found.least > limit:
+        raise TooSmallError(found.total, limit)
+
+
+def must_have_fitted(found: Survey, folder: str, room: int | None) -> None:
+    """Raises if data that the source had compressed takes more than `room` in the target."""
+    if room is not None and found.total > room and survey(folder).least > room:
+        raise TooSmallError(found.total, room)

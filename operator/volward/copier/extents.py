@@ -5,7 +5,10 @@ import errno
 import fcntl
 import os
 import struct
+from bisect import bisect_right
 from collections.abc import Iterable, Iterator
+
+from volward.copier import kernel
 
 Range = tuple[int, int]  # the first byte, and the one after the last
 BLOCK = 4096
@@ -15,8 +18,7 @@ _UNSUPPORTED = (errno.ENOTSUP, errno.ENOTTY, errno.ENOSYS, errno.EINVAL)
 _KEEP_SIZE, _PUNCH_HOLE = 1, 2
 _FIEMAP, _UNWRITTEN, _AT_ONCE = 0xC020660B, 0x800, 256
 _MAP, _EXTENT = struct.Struct("=QQIII4x"), struct.Struct("=Q8xQ16xI12x")
-_XFS, _GET_FLAGS, _PREALLOCATED = 0x58465342, 0x801C581F, 0x2
-_libc = ctypes.CDLL(None, use_errno=True)
+_GET_FLAGS, _PREALLOCATED = 0x801C581F, 0x2
 
 
 def length(ranges: Iterable[Range]) -> int:
@@ -29,6 +31,19 @@ def gaps(ranges: Iterable[Range], start: int, end: int) -> Iterator[Range]:
         if start < min(first, end):
             yield start, min(first, end)
         start = after
+
+
+def without(ranges: Iterable[Range], taken: list[Range]) -> Iterator[Range]:
+    """The parts of the ranges that lie outside the sorted ranges `taken`."""
+    for start, end in ranges:
+        first = bisect_right(taken, start, key=lambda each: each[1])
+        after = bisect_right(taken, end, key=lambda each: each[0])
+        yield from gaps(taken[first:after], start, end)
+
+
+def read_no_further(file: int) -> None:
+    """Reserved space that is read ahead into the cache would pass for data at the next seek."""
+    os.posix_fadvise(file, 0, 0, os.POSIX_FADV_RANDOM)
 
 
 def data(file: int, start: int, end: int) -> Iterator[Range]:
@@ -75,9 +90,9 @@ def reserve(file: int, start: int, end: int) -> None:
         _fallocate(file, _KEEP_SIZE, max(start, size), end)
 
 
-def punch(file: int, start: int, end: int) -> bool:
-    """Turns the range into a hole. Returns whether the file system can."""
-    return _fallocate(file, _PUNCH_HOLE | _KEEP_SIZE, start, end)
+def punch(file: int, start: int, end: int) -> None:
+    """Turns the range into a hole, where the file system can."""
+    _fallocate(file, _PUNCH_HOLE | _KEEP_SIZE, start, end)
 
 
 def _unwritten(file: int, start: int, end: int) -> Iterator[Range]:
@@ -96,18 +111,16 @@ def _unwritten(file: int, start: int, end: int) -> Iterator[Range]:
 
 def _reserves_unasked(file: int) -> bool:
     """XFS sets space aside behind a growing file for a while. It flags a file that asked."""
-    facts = (ctypes.c_long * 32)()  # a `struct statfs`, which begins with the type
-    if _libc.fstatfs(file, facts) or facts[0] != _XFS:
+    if kernel.file_system(file) != kernel.XFS:
         return False
     return not struct.unpack_from("=I", fcntl.ioctl(file, _GET_FLAGS, bytes(28)))[0] & _PREALLOCATED
 
 
-def _fallocate(file: int, mode: int, start: int, end: int) -> bool:
+def _fallocate(file: int, mode: int, start: int, end: int) -> None:
     # os.posix_fallocate takes no mode, and writes to each block where the call is not supported.
-    while _libc.fallocate(file, mode, ctypes.c_int64(start), ctypes.c_int64(end - start)):
+    while kernel.libc.fallocate(file, mode, ctypes.c_int64(start), ctypes.c_int64(end - start)):
         number = ctypes.get_errno()
         if number in _UNSUPPORTED:
-            return False
+            return
         if number != errno.EINTR:
             raise OSError(number, os.strerror(number))
-    return True

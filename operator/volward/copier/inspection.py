@@ -12,6 +12,7 @@ from volward.copier import attributes
 from volward.copier.errors import CannotCarryError, quoted
 from volward.copier.survey import GONE, LOST_FOUND, Survey, UnreadableError, lost_found, survey
 
+NOTES = ".volward-notes"
 _SAMPLES_OF_A_TRAIT = 64  # a loss that only a further sample would show fails the verification
 _NO_ATTRIBUTE = (errno.ENODATA, errno.ENOTSUP)
 
@@ -31,18 +32,26 @@ class Sample(Struct, frozen=True):
 class Inspection(Struct, frozen=True):
     survey: Survey
     samples: tuple[Sample, ...]
+    unused_name: str  # in the top folder, under which the target can hold notes
 
 
 def inspect(top: str, tick: Callable[[int], None]) -> Inspection:
     """Surveys `top` and takes samples in the same walk. Something may be writing to it."""
     try:
         sampler = _Sampler(skips_lost_found=lost_found(top) == "unreadable")
-        return Inspection(survey(top, tick, sampler.visit), sampler.samples())
+        return Inspection(survey(top, tick, sampler.visit), sampler.samples(), _unused_name(top))
     except UnreadableError as error:
         raise CannotCarryError(
             f"the copy job may not read {quoted(error.name)} in the source, so it would be "
             "missing. On NFS, export the source with no_root_squash; otherwise let root read it."
         ) from None
+
+
+def _unused_name(top: str) -> str:
+    name = NOTES
+    while os.path.lexists(os.path.join(top, name)):
+        name += "_"
+    return name
 
 
 class _Sampler:

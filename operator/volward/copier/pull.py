@@ -5,7 +5,9 @@ import sys
 from collections.abc import Callable
 
 from volward.copier import checks, probe, sources, target
+from volward.copier.catch_up import catch_up, take_notes
 from volward.copier.errors import NoRoomError, PassFailedError, TooSmallError
+from volward.copier.inspection import Inspection
 from volward.copier.meter import Meter, say
 from volward.copier.rsync import Rsync
 from volward.copier.survey import LOST_FOUND, Survey, survey
@@ -20,11 +22,12 @@ def pull(origin: str, folder: str, key_file: str | None, room: int | None, verif
     """Ends with the line `done`, or raises."""
     folder = os.path.realpath(folder)
     with sources.opened(origin, key_file, folder) as source:
-        rsync, found = _prepare(source, folder, Meter("measuring").reach)
+        rsync, inspection = _prepare(source, folder, Meter("measuring").reach)
+        found = inspection.survey
         if found.lost_found == "unreadable":
             print(f"volward: {LOST_FOUND} is left out: only root may read it", file=sys.stderr)
         if found.fingerprint != verified or not rsync.looks_equal():
-            found = _copy_at_rest(rsync, found, room)
+            found = _copy_at_rest(rsync, inspection, room)
     say(
         Progress(
             "done",
@@ -36,26 +39,31 @@ def pull(origin: str, folder: str, key_file: str | None, room: int | None, verif
     )
 
 
-def _copy_at_rest(rsync: Rsync, found: Survey, room: int | None) -> Survey:
+def _copy_at_rest(rsync: Rsync, inspection: Inspection, room: int | None) -> Survey:
     """Copies until the source is the same afterwards as before."""
     source, folder = rsync.source, rsync.target
     for _ in range(TRIES):
+        found = inspection.survey
         try:
-            failure = _try_copy(rsync, found, room)
+            failure = _try_copy(rsync, inspection, room)
         except NoRoomError as error:
             raise TooSmallError(found.total, survey(folder).total, str(error)) from None
         if source.survey(lambda _: None).fingerprint == found.fingerprint:
             if failure:
                 raise failure
             return found
-        rsync, found = _prepare(source, folder, lambda _: None)
+        rsync, inspection = _prepare(source, folder, lambda _: None)
     raise VolwardError(f"the source changed during each of {TRIES} copies: something writes to it")
 
 
-def _try_copy(rsync: Rsync, found: Survey, room: int | None) -> PassFailedError | None:
+def _try_copy(rsync: Rsync, inspection: Inspection, room: int | None) -> PassFailedError | None:
     """Returns a failure that a writer to the source may have caused."""
+    found = inspection.survey
     try:
-        _copy(rsync, found, room)
+        checks.must_fit(found, rsync.target, room)
+        if not _copy_by_notes(rsync, inspection):
+            _copy(rsync, found)
+        checks.must_have_fitted(found, rsync.target, room)
     except PassFailedError as error:
         # When rsync's receiver dies of a full disk, its message is at times lost with it.
         probe.must_not_be_full(rsync.target)
@@ -65,14 +73,30 @@ def _try_copy(rsync: Rsync, found: Survey, room: int | None) -> PassFailedError 
 
 def _prepare(
     source: sources.Source, folder: str, tick: Callable[[int], None]
-) -> tuple[Rsync, Survey]:
+) -> tuple[Rsync, Inspection]:
     inspection = sources.present(source.inspect(tick))
-    return checks.must_carry(source, inspection, folder), inspection.survey
+    return checks.must_carry(source, inspection, folder), inspection
 
 
-def _copy(rsync: Rsync, found: Survey, room: int | None) -> None:
+def _copy_by_notes(rsync: Rsync, inspection: Inspection) -> bool:
+    """Goes on from a first pass. Returns whether that has made the target equal."""
+    found = inspection.survey
+    if not (notes := take_notes(rsync, inspection, for_writing=False)):
+        return False
+    try:
+        catch_up(rsync, inspection, notes, "compare").must_be_complete()
+    except NoRoomError:
+        return False  # the room of the notes may be what was missing
+    finally:
+        notes.drop()
+    rsync.copy(lambda _: None)
+    Meter("verifying", found.total, found.total)
+    with target.flushing(rsync.target):
+        return not rsync.outward_difference() and survey(rsync.target).links == found.links
+
+
+def _copy(rsync: Rsync, found: Survey) -> None:
     held = survey(rsync.target)
-    checks.must_fit(found, held, target.free(rsync.target), room)
     if found.lost_found == "absent":
         target.empty_lost_found(rsync.target)
 
@@ -89,8 +113,6 @@ def _copy(rsync: Rsync, found: Survey, room: int | None) -> None:
         transfer.repair(Meter("copying", found.total).reach)
         if difference := _difference(transfer, rsync.target, found):
             raise PassFailedError(f"the copy still differs from the source: {difference}")
-    if room is not None and found.total > room and survey(rsync.target).least > room:
-        raise TooSmallError(found.total, room)
 
 
 def _difference(transfer: Transfer, folder: str, found: Survey) -> str | None:

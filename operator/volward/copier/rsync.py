@@ -36,6 +36,8 @@ _COMPARE = ("--dry-run", "--out-format=differs: %i %n")
 _BYTES_SENT = re.compile(rb" *(\d+) +\d+% ")
 _NO_ROOM = re.compile(rb"(No space left on device|[Qq]uota exceeded) \(\d+\)$", re.MULTILINE)
 _WILDCARD, _SPECIAL = re.compile(rb"[*?[]"), re.compile(rb"[*?[\\]")
+_NO_FILE = ("--min-size=1", "--max-size=0")  # no regular file has such a size
+_SOME_FILES_FAILED = (23, 24)  # rsync's exit codes
 _TICK = 0.25
 
 
@@ -45,6 +47,8 @@ class Rsync:
     target: str
     skip_lost_found: bool
     abilities: Abilities
+    spared: str = ""  # a name in the top folder that is neither copied nor deleted
+    tolerates_writer: bool = False  # files that vanish or change under rsync are no failure
 
     def copy(
         self, tick: Callable[[int], None], *, by_checksum: bool = False, skip: Sequence[bytes] = ()
@@ -56,11 +60,15 @@ class Rsync:
             self._write(lambda _: None, "--super", skip=skip)
 
     def delete_extras(self) -> None:
-        """Deletes what the source lacks, and writes no file, since none has such a size.
+        """Deletes what the source lacks, and writes no file.
 
         With --ignore-existing, rsync would delete through a link that stands in a folder's place.
         """
-        self._write(lambda _: None, "--existing", "--min-size=1", "--max-size=0")
+        self._write(lambda _: None, "--existing", *_NO_FILE)
+
+    def copy_all_but_files(self) -> None:
+        """Makes folders, links and special files equal, and deletes what the source lacks."""
+        self._write(lambda _: None, *_NO_FILE)
 
     def finish_files(self, tick: Callable[[int], None]) -> None:
         """Deletes what the source lacks, and goes on with files that were cut short."""
@@ -121,6 +129,7 @@ class Rsync:
     ) -> Generator[tuple[int, list[bytes]], None, None]:
         """Yields rsync's process ID and its new lines, several times a second."""
         options += (f"--exclude=/{LOST_FOUND}/",) if self.skip_lost_found else ()
+        options += (f"--exclude=/{self.spared}",) if self.spared else ()
         options += ("--from0", "--exclude-from=-") if skip else ()
         command = ["rsync", *_EQUAL, *options, *self.source.arguments, f"{self.target}/"]
         words, rest = LastWords(), b""
@@ -147,7 +156,8 @@ class Rsync:
                             raise NoRoomError(str(words))
                 self.source.check()
                 yield rsync.pid, lines
-            if code := rsync.wait():
+            code = rsync.wait()
+            if code and not (self.tolerates_writer and code in _SOME_FILES_FAILED):
                 raise PassFailedError(f"rsync failed with code {code}: {words}")
 
 

@@ -8,7 +8,7 @@ import sys
 import time
 from pathlib import Path
 
-from volward.copier import answer, tunnel
+from volward.copier import door, tunnel
 from volward.copier.children import NOISE, LastWords, child, require
 from volward.copier.meter import say
 from volward.model.errors import VolwardError
@@ -25,9 +25,9 @@ def serve(source: str | None, host: str, port: int, key_file: str) -> None:
     require("rsync")
     with tunnel.folder(key_file, tunnel.server(host, port)) as folder:
         daemon = folder / "rsyncd.conf"
-        daemon.write_text(answer.daemon_configuration())
+        daemon.write_text(door.daemon_configuration())
         served = [os.path.realpath(source)] if source else []
-        command = [sys.executable, "-m", answer.__name__, str(daemon), *served]
+        command = [sys.executable, "-m", door.__name__, str(daemon), *served]
         (folder / tunnel.SCRIPT).write_bytes(os.fsencode(f"exec {shlex.join(command)}\n"))
         with child(tunnel.COMMAND, cwd=folder, stderr=subprocess.PIPE) as stunnel:
             assert stunnel.stderr

@@ -15,11 +15,11 @@ from urllib.parse import urlsplit
 
 import msgspec
 
-from volward.copier import answer, tunnel, wire
+from volward.copier import door, tunnel, wire
 from volward.copier.children import LastWords, child
 from volward.copier.errors import CannotCarryError, PassFailedError
 from volward.copier.inspection import Inspection, inspect
-from volward.copier.sparse_source import SparseFile, Window, sparse_files, window
+from volward.copier.reader import File, Listing, Outline, Reader, Want, Windows
 from volward.copier.survey import Survey, survey
 from volward.model.errors import VolwardError
 
@@ -27,6 +27,7 @@ WAIT_FOR_SERVER = 60.0
 LONGEST_SILENCE = 60.0
 _T = TypeVar("_T")
 _TICK = 0.25
+_REDIAL_AFTER = 0.05  # the user's job may be down while the server starts
 _KEY_REFUSED = re.compile(rb"bad record mac|decrypt error|unknown psk identity|handshake failure")
 
 
@@ -39,9 +40,13 @@ class Source(Protocol):
 
     def survey(self, tick: Callable[[int], None]) -> Survey: ...
 
-    def sparse_files(self) -> list[SparseFile]: ...
+    def files(self, listing: Listing | None) -> list[File]:
+        """The first files of a new listing, or with None the next ones. Empty at its end."""
 
-    def window(self, file: SparseFile, start: int, with_data: bool) -> Window: ...
+    def outline(self, file: File) -> Outline | None:
+        """None if a writer has taken the file away."""
+
+    def windows(self, wants: list[Want]) -> Windows: ...
 
     def check(self) -> None:
         """Raises if it can no longer be reached."""
@@ -59,6 +64,13 @@ def opened(source: str, key_file: str | None, target: str) -> Iterator[Source]:
         yield _Remote(source, folder, connection)
 
 
+def files(source: Source, listing: Listing) -> Iterator[File]:
+    page = source.files(listing)
+    while page:
+        yield from page
+        page = source.files(None)
+
+
 def present(reply: _T | None) -> _T:
     if reply is None:
         raise VolwardError("the server was started without --source")
@@ -73,32 +85,26 @@ def _host_and_port(url: str) -> tuple[str, int]:
     raise VolwardError("write the source as tls://HOST:PORT, with an IPv6 address in brackets")
 
 
-class _Local:
+class _Local(Reader):
     folder: Path | None = None
 
     def __init__(self, path: str, target: str) -> None:
         if not os.path.isdir(path):
             raise VolwardError(f"the source {path!r} is not a folder")
-        self._path = os.path.realpath(path)
-        self.arguments: tuple[str, ...] = (f"{self._path}/",)
+        super().__init__(os.path.realpath(path))
+        self.arguments: tuple[str, ...] = (f"{self.top}/",)
         # By inode, since two mounts can show one folder.
-        for inner, outer in ((self._path, target), (target, self._path)):
+        for inner, outer in ((self.top, target), (target, self.top)):
             if any(each.samefile(outer) for each in (Path(inner), *Path(inner).parents)):
                 raise VolwardError(
                     "the source and the target are one folder, or one holds the other"
                 )
 
     def inspect(self, tick: Callable[[int], None]) -> Inspection:
-        return inspect(self._path, tick)
+        return inspect(self.top, tick)
 
     def survey(self, tick: Callable[[int], None]) -> Survey:
-        return survey(self._path, tick)
-
-    def sparse_files(self) -> list[SparseFile]:
-        return sparse_files(self._path)
-
-    def window(self, file: SparseFile, start: int, with_data: bool) -> Window:
-        return window(self._path, file, start, with_data)
+        return survey(self.top, tick)
 
     def check(self) -> None:
         pass
@@ -111,7 +117,7 @@ class _Remote:
         self.folder: Path | None = folder
         self.arguments: tuple[str, ...] = (
             f"--rsh=sh -c 'exec {shlex.join(tunnel.COMMAND)}'",
-            f"server::{answer.MODULE}/",
+            f"server::{door.MODULE}/",
         )
         self._url, self._connection, self._frames = url, connection, wire.Frames()
         self._connected = False
@@ -122,11 +128,14 @@ class _Remote:
     def survey(self, tick: Callable[[int], None]) -> Survey:
         return present(self._ask(wire.AskSurvey(), wire.Reply[Survey], tick))
 
-    def sparse_files(self) -> list[SparseFile]:
-        return present(self._ask(wire.AskSparseFiles(), wire.Reply[list[SparseFile]]))
+    def files(self, listing: Listing | None) -> list[File]:
+        return present(self._ask(wire.AskFiles(listing), wire.Reply[list[File]]))
 
-    def window(self, file: SparseFile, start: int, with_data: bool) -> Window:
-        return present(self._ask(wire.AskWindow(file, start, with_data), wire.Reply[Window]))
+    def outline(self, file: File) -> Outline | None:
+        return self._ask(wire.AskOutline(file), wire.Reply[Outline])
+
+    def windows(self, wants: list[Want]) -> Windows:
+        return present(self._ask(wire.AskWindows(wants), wire.Reply[Windows]))
 
     def check(self) -> None:
         self._listen(0)
@@ -167,7 +176,7 @@ class _Remote:
                 if time.monotonic() > deadline:
                     raise VolwardError(f"cannot reach {self._url}: {error.words}") from None
                 self._connection.close()
-                time.sleep(_TICK)
+                time.sleep(_REDIAL_AFTER)
                 tick(0)
 
     def _dial(self) -> None:

@@ -15,7 +15,7 @@ from volward.model.errors import VolwardError
 LOST_FOUND = "lost+found"
 LostFound = Literal["absent", "unreadable", "empty", "filled"]
 # What a call says of a file that a writer has just deleted, or replaced by another kind.
-GONE = (errno.ENOENT, errno.ENOTDIR, errno.ELOOP, errno.ESTALE)
+GONE = (errno.ENOENT, errno.ENOTDIR, errno.ELOOP, errno.ESTALE, errno.ENXIO, errno.ESPIPE)
 Visit = Callable[[bytes, bytes, os.stat_result], None]  # is given a file's name, path and facts
 _DIGEST_BYTES = 16
 

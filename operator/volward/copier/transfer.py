@@ -1,20 +1,20 @@
 """Shares the work of a pass: sparse files go by their extents, and all else by rsync."""
 
-from collections.abc import Callable, Sequence
+from collections.abc import Sequence
 
-from volward.copier import target
+from volward.copier import sources, target
 from volward.copier.errors import quoted
+from volward.copier.mirror import Mirror, Tick
+from volward.copier.notes import Notes
+from volward.copier.reader import File, Listing
 from volward.copier.rsync import Rsync
-from volward.copier.sparse_source import SparseFile
-from volward.copier.sparse_target import SparseTarget
 from volward.copier.survey import Survey
 
-Tick = Callable[[int], None]  # is told the bytes done, of the survey's total
 # For each name in the source, what else takes rsync as long as reading this many bytes:
 _A_RULE, _A_RUN = 32, 32 * 1024
 
 
-def not_for_rsync_to_read(files: Sequence[SparseFile], names: int) -> list[SparseFile]:
+def not_for_rsync_to_read(files: Sequence[File], names: int) -> list[File]:
     """The files with such large holes that it is quicker to keep them from rsync's checksum.
 
     That takes a rule for each file, which rsync tries on every name, and one more run.
@@ -27,8 +27,8 @@ def not_for_rsync_to_read(files: Sequence[SparseFile], names: int) -> list[Spars
 class Transfer:
     def __init__(self, rsync: Rsync, found: Survey) -> None:
         self._rsync, self._found = rsync, found
-        self._sparse = SparseTarget(rsync.source, rsync.target, rsync.abilities.has_nanoseconds)
-        self._files = rsync.source.sparse_files() if found.sparse else []
+        sparse = Listing(only_sparse=True)
+        self._files = list(sources.files(rsync.source, sparse)) if found.sparse else []
         self._unread = not_for_rsync_to_read(self._files, found.names)
 
     def resume(self, tick: Tick) -> None:
@@ -55,25 +55,26 @@ class Transfer:
         """The first difference, with each file's content compared by checksum."""
         if self._unread and (outward := self._rsync.outward_difference()):
             return outward
-        done = 0
+        mirror = self._mirror(tick)
         for file in (each for each in self._unread if not each.same_as):
-            for read, is_equal in self._sparse.compare(file):
-                if not is_equal:  # guard: sparse-files-are-verified
-                    return f"the content of {quoted(file.name)}"
-                tick(done := done + read)
+            if not mirror.is_equal(file):  # guard: sparse-files-are-verified
+                return f"the content of {quoted(file.name)}"
         unread = [each.name for each in self._unread]
-        return self._rsync.difference(self._scaled(tick, done, self._unread), unread)
+        return self._rsync.difference(self._scaled(tick, mirror.done, self._unread), unread)
 
     def _copy_sparse(self, tick: Tick, *, by_checksum: bool) -> int:
         if self._files and not self._rsync.abilities.obeys_root:
             target.make_writable(self._rsync.target)
-        done = 0
-        for file in self._files:
-            for written in self._sparse.copy(file, by_checksum=by_checksum):
-                tick(done := done + written)
-        return done
+        mirror = self._mirror(tick)
+        mirror.copy(self._files, trusts_times=not by_checksum)
+        mirror.must_be_complete()
+        return mirror.done
 
-    def _scaled(self, tick: Tick, done: int, apart: Sequence[SparseFile]) -> Tick:
+    def _mirror(self, tick: Tick) -> Mirror:
+        rsync = self._rsync
+        return Mirror(rsync.source, rsync.target, rsync.abilities, Notes(), tick)
+
+    def _scaled(self, tick: Tick, done: int, apart: Sequence[File]) -> Tick:
         """rsync counts the length of all files but those `apart`, and the meter what they take."""
         once = [each for each in apart if not each.same_as]
         taken = self._found.total - sum(each.layout.taken for each in once)

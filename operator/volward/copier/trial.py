@@ -4,13 +4,12 @@ import os
 import stat
 import time
 
-from volward.copier import checks, sources, target
+from volward.copier import checks, sources
 from volward.copier.children import require
 from volward.copier.errors import CannotCarryError
 from volward.copier.inspection import Sample
 from volward.copier.meter import Meter, say
 from volward.copier.probe import SOMEBODY, probe
-from volward.copier.survey import survey
 from volward.model.progress import Progress
 
 
@@ -30,7 +29,7 @@ def _try_source(origin: str, folder: str, key_file: str | None, room: int | None
         if inspection is None:
             return False
         rsync = checks.must_carry(source, inspection, folder)
-        checks.must_fit(inspection.survey, survey(folder), target.free(folder), room)
+        checks.must_fit(inspection.survey, folder, room)
         rsync.rehearse()
     return True
 

@@ -7,7 +7,7 @@ from typing import Generic, TypeVar
 
 import msgspec
 
-from volward.copier.sparse_source import SparseFile
+from volward.copier.reader import File, Listing, Want
 
 _T = TypeVar("_T")
 _HEADER = 4
@@ -22,17 +22,20 @@ class AskInspection(msgspec.Struct, frozen=True, tag=True):
     pass
 
 
-class AskSparseFiles(msgspec.Struct, frozen=True, tag=True):
-    pass
+class AskFiles(msgspec.Struct, frozen=True, tag=True):
+    listing: Listing | None
 
 
-class AskWindow(msgspec.Struct, frozen=True, tag=True):
-    file: SparseFile
-    start: int
-    with_data: bool
+class AskOutline(msgspec.Struct, frozen=True, tag=True):
+    file: File
 
 
-Question = AskSurvey | AskInspection | AskSparseFiles | AskWindow
+class AskWindows(msgspec.Struct, frozen=True, tag=True):
+    wants: list[Want]
+
+
+Question = AskSurvey | AskInspection | AskFiles | AskOutline | AskWindows
+_QUESTIONS: msgspec.msgpack.Decoder[Question] = msgspec.msgpack.Decoder(Question)
 
 
 class Reply(msgspec.Struct, Generic[_T], frozen=True, omit_defaults=True):
@@ -47,8 +50,7 @@ def frame(message: msgspec.Struct) -> bytes:
 
 
 def question(body: bytes) -> Question:
-    decoded: Question = msgspec.msgpack.Decoder(Question).decode(body)
-    return decoded
+    return _QUESTIONS.decode(body)
 
 
 class Frames:

@@ -19,6 +19,7 @@ _ONE_VOLUME_ONLY = ("discard_once", "renamed_from", "restore_from", "clone_from"
 _REPEATABLE = ("discard_once", "restore_from")
 _MAX_RESTORE = 128
 _MAX_JOBS = 100
+_MAX_NODES = 1000
 
 
 def read(doc: Document, items: list[Item], *, defaults: bool = False) -> dict[str, Any]:
@@ -106,6 +107,15 @@ def _restart_jobs(doc: Document, item: Item) -> tuple[str, ...]:
     return names
 
 
+def _avoid_nodes(doc: Document, item: Item) -> tuple[str, ...]:
+    names = _one_or_more(doc, item)
+    if len(names) > _MAX_NODES:
+        doc.error(item.offset, f"avoid_nodes ends at {_MAX_NODES:,} nodes")
+    elif not all(name.strip() and "," not in name for name in names):
+        doc.error(item.offset, 'avoid_nodes takes the names or IDs of nodes, as in ["n3", "n4"]')
+    return tuple(name.strip() for name in names)
+
+
 def _max_capacity(doc: Document, item: Item) -> int:
     earlier, limit = len(doc.problems), values.size(doc, item)
     if limit < 1000**2 and len(doc.problems) == earlier:
@@ -145,8 +155,10 @@ _READERS: dict[str, Callable[[Document, Item], object]] = {
     "restore_from": _restore_from,
     "clone_from": _clone_from,
     "restart_jobs": _restart_jobs,
+    "restart": partial(values.choice, ("rolling", "together")),
     "discard_ephemeral_disk": values.boolean,
     "window": window.read,
     "max_capacity": _max_capacity,
+    "avoid_nodes": _avoid_nodes,
 }
 NAMES = tuple(_READERS)

@@ -10,6 +10,9 @@ from volward.model.volume import Capability, Key, Volume, digest, readable
 
 COPY_PREFIX = "volward-copy-"
 Role = Literal["pull", "serve"]  # "serve" only where no node can mount both volumes
+# The first three run while a job has the source. "live" and "seed" are first passes: beside that
+# job, or from a temporary clone. A "trial" copies nothing.
+Work = Literal["live", "seed", "trial", "last"]
 
 
 def family(key: Key, staging_id: str) -> str:
@@ -52,7 +55,7 @@ class Image(NamedTuple):
 class CopyJob(Struct, frozen=True):
     """With a target it pulls, from its own source or from `server`. Without one it serves.
 
-    A trial copies nothing. It lacks the source where that cannot be mounted beside its writer.
+    A trial lacks the source, since that cannot be mounted beside its writer.
     """
 
     key: JobKey
@@ -63,7 +66,7 @@ class CopyJob(Struct, frozen=True):
     server: JobKey | None = None  # the job that it pulls from
     address: str = ""  # of that job
     verified: str = ""  # the source's fingerprint, when an earlier run verified the copy
-    is_trial: bool = False
+    work: Work = "last"
     privilege: Privilege = ""
 
     @property
@@ -85,6 +88,7 @@ class CopyRun(Struct, frozen=True):
     progress: Progress | None = None
     exit_code: int | None = None
     trouble: str = ""  # its last lines, which may echo a secret, or why it is not placed
+    lacks_room: bool = False  # a node would take it, if that had more CPU or memory free
     # It ended while this process watched, and Nomad has no trace of a use of the source since.
     is_fresh: bool = False
 

@@ -16,7 +16,7 @@ from volward.model.progress import Progress
 from volward.model.snapshot import Standing
 from volward.model.sources import Means
 from volward.model.spec import Problem
-from volward.model.usage import Claim
+from volward.model.usage import Claim, Member
 from volward.model.volume import Key, digest
 
 Action = Literal[
@@ -179,6 +179,7 @@ class Decision(Struct, frozen=True):
     progress: Progress | None = None  # while a copy job is at work
     snapshots: tuple[str, ...] = ()  # the names of those that it waits for or builds on
     stops: tuple[str, ...] = ()  # the jobs that are stopped for it, or will be
+    rolls: dict[str, Member] = {}  # of those jobs, the ones of which only that member is stopped
     once_free: tuple[Op, ...] = ()  # its first ops, where nothing but that stop comes before them
     concerns: tuple[Key, ...] = ()  # of a job's step: the volumes that get its notes
     ahead: "Decision | None" = None  # the growth or new secret whose ops go ahead of a held edit
@@ -255,5 +256,5 @@ def plan_id(decisions: tuple[Decision, ...]) -> str:
         shown = [change for change in each.changes if change.field not in HIDDEN_FIELDS]
         if each.action != "none" and (shown or each.action != "update"):
             step = each.key, each.action, each.disk, each.asked, shown, each.state == "blocked"
-            steps.append((*step, *each.stops))
+            steps.append((*step, *each.stops, *each.rolls))
     return digest(steps, length=12)

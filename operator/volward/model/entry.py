@@ -11,7 +11,7 @@ from msgspec import Struct
 from msgspec.structs import replace
 
 from volward.model import copy_job
-from volward.model.intent import Build, Commit, Intent, Obstacle
+from volward.model.intent import Build, Commit, FirstPass, Intent, Obstacle
 from volward.model.live import Live
 from volward.model.schedule import Window
 from volward.model.secrets import Seal
@@ -311,6 +311,11 @@ class Replacing(_InService, frozen=True, kw_only=True):
         return self.key._replace(id=self.build.staging_id) if self.intent.build else None
 
     @property
+    def seed_key(self) -> Key | None:
+        build = self.intent.build
+        return self.key._replace(id=build.seed_id) if build and build.seed_id else None
+
+    @property
     def copy_family(self) -> str:
         """How the IDs of its build's jobs begin."""
         return copy_job.family(self.key, self.build.staging_id)
@@ -345,13 +350,30 @@ class Replacing(_InService, frozen=True, kw_only=True):
         again = replace(build, run=build.run + 1, failures=build.failures + failed)
         return self._intended(build=replace(again, verified=verified or build.verified))
 
-    def trial_passed(self, nodes: tuple[str, ...]) -> Self:
-        return self._intended(build=replace(self.build, tried_on=nodes))
+    def ready_for_stop(self, nodes: tuple[str, ...], first_pass: FirstPass | None) -> Self:
+        """A first pass or a trial has succeeded on these nodes."""
+        return self._intended(build=replace(self.build, ready_on=nodes, first_pass=first_pass))
+
+    def to_catch_up(self, now: float) -> Self:
+        """Another run is to copy what has been written since the first pass."""
+        build = self.build
+        again = replace(build, ready_on=(), run=build.run + 1, failures=0, since=now)
+        return self._intended(build=again)
+
+    def seeded_by(self, seed_id: str) -> Self:
+        return self._intended(build=replace(self.build, seed_id=seed_id))
+
+    def without_first_pass(self, why: str) -> Self:
+        """No first pass can be made, so the next run is a trial."""
+        build = self.build
+        return self._intended(
+            build=replace(build, no_first_pass=why, run=build.run + 1, failures=0)
+        )
 
     def source_is_free(self, now: float) -> Self:
-        """The trial is over and the copy begins, with all its time and its tries."""
+        """The last pass begins, with all its time and its tries."""
         build = self.build
-        copying = replace(build, is_trial=False, run=build.run + 1, failures=0, since=now)
+        copying = replace(build, is_before_stop=False, run=build.run + 1, failures=0, since=now)
         return self._intended(build=copying)
 
     def copied(self, contents: Contents) -> Self:

@@ -8,7 +8,7 @@ from msgspec import Struct
 from volward.model.decision import Action, Change, Data, State
 from volward.model.entry import Contents
 from volward.model.sources import Means
-from volward.model.usage import split_index
+from volward.model.usage import Member, split_index
 from volward.model.volume import Key
 
 
@@ -22,6 +22,7 @@ class JobStop(Struct, frozen=True):
     job: str
     since: float
     seconds: float = 0.0  # until it ran again, or until the event if it has not
+    member: Member | None = None  # where the job's other members ran on
 
 
 class Event(Struct, frozen=True, kw_only=True, omit_defaults=True):

@@ -23,6 +23,14 @@ Obstacle = Literal[
 ]
 
 
+class FirstPass(Struct, frozen=True, omit_defaults=True, forbid_unknown_fields=True):
+    """A run of the copy job that has copied the data while its job was up."""
+
+    ended: float
+    last_pass: int | None = None  # the seconds that it expects the last pass to take
+    caught_up_in: float = 0.0  # how long it took, if an earlier one had copied the bulk
+
+
 class Build(Struct, frozen=True, omit_defaults=True, forbid_unknown_fields=True):
     """One attempt to make a new disk, while the old one keeps its ID."""
 
@@ -32,8 +40,11 @@ class Build(Struct, frozen=True, omit_defaults=True, forbid_unknown_fields=True)
     run: int = 1  # of the copy job, if one fills the disk
     failures: int = 0  # of its earlier runs
     verified: str = ""  # the source's fingerprint, when a run last verified the copy
-    is_trial: bool = False  # a job still has the source, so the copy job only tries things out
-    tried_on: tuple[str, ...] = ()  # the nodes on which that trial passed
+    is_before_stop: bool = False  # a job still has the source, so no run counts as the copy
+    ready_on: tuple[str, ...] = ()  # the nodes on which a first pass or a trial has succeeded
+    first_pass: FirstPass | None = None
+    seed_id: str = ""  # of a temporary clone of the source, which a first pass reads
+    no_first_pass: str = ""  # why none can be made, although the plan expected one
 
 
 class Commit(Struct, frozen=True, omit_defaults=True, forbid_unknown_fields=True):
@@ -66,6 +77,7 @@ class Intent(Struct, frozen=True, omit_defaults=True, forbid_unknown_fields=True
     new_path: str = ""  # where that volume's data is, under whatever name
     retypes: bool = False  # `old` is of the other type, and is retired before the new one is named
     moved_to: str = ""  # of that removal: the ID of the volume that has its data
+    avoided: str = ""  # the name of the node that a host volume leaves for `avoid_nodes`
     commit: Commit | None = None
     cuts_over: bool = False  # a new CSI disk, alone in its change, may have had the ID
 
@@ -100,9 +112,9 @@ class Intent(Struct, frozen=True, omit_defaults=True, forbid_unknown_fields=True
         return self.build is not None and isinstance(self.source, FilesOf)
 
     @property
-    def is_on_trial(self) -> bool:
-        """Whether the copy job has yet to copy, so that jobs may go on writing to the source."""
-        return self.build is not None and self.build.is_trial
+    def is_before_stop(self) -> bool:
+        """Whether the last pass has yet to begin, so that jobs may go on writing to the source."""
+        return self.build is not None and self.build.is_before_stop
 
     @property
     def replaces_source(self) -> bool:

@@ -10,6 +10,7 @@ from volward.model.entry import Entry
 from volward.model.errors import Fault
 from volward.model.restart import Restart
 from volward.model.snapshot import Snapshot
+from volward.model.usage import Member
 from volward.model.volume import STAGING_PREFIX, Key, Mode, Volume
 
 # Nomad gives a plugin two minutes a call, and an expansion makes two.
@@ -143,6 +144,7 @@ class VetJob(Struct, frozen=True):
     job: JobKey
     version: int
     awaits_deployment: bool = True  # not one of a start that has failed
+    member: Member | None = None  # where only that one is to be stopped
 
 
 class StopJob(Struct, frozen=True):
@@ -150,6 +152,30 @@ class StopJob(Struct, frozen=True):
 
     job: JobKey
     version: int
+
+
+class HoldJob(Struct, frozen=True):
+    """Tags that version, and adds one under which Nomad cannot replace the member."""
+
+    job: JobKey
+    version: int
+    member: Member
+
+
+class StopMember(Struct, frozen=True):
+    """Stops these allocations of a held job, if all its other members are healthy."""
+
+    job: JobKey
+    member: Member
+    allocations: tuple[str, ...]
+
+
+class LiftHold(Struct, frozen=True):
+    """Takes the hold out of a version that somebody else has made from the held one."""
+
+    job: JobKey
+    version: int  # the one before the hold
+    over: int
 
 
 class StartJob(Struct, frozen=True):
@@ -178,7 +204,7 @@ NameOp = Rename | FreeName
 VolumeOp = (
     Create | Register | Update | Deregister | Delete | VetUnused | NameOp | SnapshotOp | CopyOp
 )
-JobOp = VetJob | StopJob | StartJob | ScaleJob | UntagJob
+JobOp = VetJob | StopJob | HoldJob | StopMember | LiftHold | StartJob | ScaleJob | UntagJob
 RecordOp = Record | RecordSnapshot | RecordRestart
 Op = RecordOp | VolumeOp | JobOp | Evaluate
 NOT_READY = "NotReady"  # stands in for a code where the plugin has a snapshot that is not ready
@@ -209,7 +235,7 @@ class OpFailure(Struct, frozen=True):
     def is_busy(self) -> bool:
         """Whether it is only too early: a plugin is still at work, or Nomad on a job."""
         if isinstance(self.op, JobOp):
-            must_land = isinstance(self.op, StartJob | ScaleJob) and self.is_unanswered
+            must_land = isinstance(self.op, StartJob | LiftHold | ScaleJob) and self.is_unanswered
             return must_land or self.fault is Fault.WAITING
         takes_long = is_build(self.op) or isinstance(self.op, TakeSnapshot)
         return takes_long and self.code in ("Aborted", "DeadlineExceeded", NOT_READY)

@@ -16,14 +16,22 @@ CANNOT_CARRY = 4  # the exit code where the copy would lack something that the s
 
 class Progress(Struct, frozen=True, omit_defaults=True):
     phase: Literal[
-        "measuring", "copying", "verifying", "done", "tried", "too_small", "cannot_carry", "serving"
+        "measuring",
+        "copying",
+        "verifying",
+        "ahead",
+        "done",
+        "tried",
+        "too_small",
+        "cannot_carry",
+        "serving",
     ]
     done: int = 0  # bytes, in this phase
     total: int = 0  # the bytes that the data takes
-    left: int | None = None  # seconds until this phase ends
+    left: int | None = None  # seconds until this phase ends; once ahead, those of a last pass
     room: int = 0  # the bytes that the target can hold, where it is too small
     fingerprint: str = ""  # once done: it changes with any write to the source
-    files: int | None = None  # once done: how many the source has, folders apart
+    files: int | None = None  # once ahead or done: how many the source has, folders apart
     why: str = ""  # what cannot be carried, and what a person can do about it
 
     @property

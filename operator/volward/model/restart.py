@@ -1,5 +1,8 @@
 """A job that volward stops for a change and starts again: its record, and what Nomad has of it.
 
+For a set it stops one member. A version of the job with a *hold*, which is a constraint that the
+member's node cannot meet, keeps Nomad from replacing that member until the job is reverted.
+
 The field names of `Restart`, `Stop` and `Setback` are the format of the records.
 """
 
@@ -11,7 +14,7 @@ from msgspec.structs import replace
 
 from volward.model.copy_job import JobKey
 from volward.model.secrets import Seal
-from volward.model.usage import split_index
+from volward.model.usage import Member, split_index
 from volward.model.volume import Key
 
 TAG_PREFIX = "volward-stop-"
@@ -27,6 +30,7 @@ class Version(Struct, frozen=True):
     made_by: Literal["volward", "scale", "another", ""] = ""
     tag: str = ""
     is_stable: bool = False
+    is_held: bool = False
 
 
 class JobState(Struct, frozen=True):
@@ -80,9 +84,17 @@ class Stop(Struct, frozen=True, omit_defaults=True, forbid_unknown_fields=True):
     starting: float | None = None  # from then on, no change may count on the job being stopped
     started_over: int = 0  # the stopped version that the start replaces
     scaled: Counts = {}  # to be set once it is started
+    member: Member | None = None  # the one that is stopped, where the others run on
+    others: int = 0  # how many allocations of those others ran
+
+    def is_for(self, key: Key) -> bool:
+        is_own = self.member is None or self.member.mounts(key)
+        return is_own and shared_key(key) in self.volumes
 
     def way_back(self, job: JobState) -> WayBack | None:
-        """None unless the job is stopped, and volward alone has stopped it."""
+        """None unless the job is stopped or held, and volward alone has done that."""
+        if self.member:
+            return self._from_hold(job)
         stopped = tuple(takewhile(lambda each: each.is_stopped, job.versions))
         if job.created != self.created or len(stopped) in (0, len(job.versions)):
             return None
@@ -91,6 +103,13 @@ class Stop(Struct, frozen=True, omit_defaults=True, forbid_unknown_fields=True):
         later = (_is_no_stop(each, before) for each, before in pairwise(stopped))
         is_own = is_own and all(later)  # guard: anothers-stop-wins
         return WayBack(ran, stopped) if is_own else None
+
+    def _from_hold(self, job: JobState) -> WayBack | None:
+        held = job.current
+        is_own = job.created == self.created and held.number == self.version + 1
+        if not (is_own and held.is_held and len(job.versions) > 1):  # guard: deploy-beats-a-hold
+            return None
+        return WayBack(job.versions[1], (held,))
 
     def is_unsent(self, job: JobState) -> bool:
         return (job.created, job.current.number) == (self.created, self.version)
@@ -135,6 +154,11 @@ class Restart(Struct, frozen=True, omit_defaults=True, forbid_unknown_fields=Tru
         """A volume keeps only its latest setback."""
         latest = {each.volume: each for each in (*self.setbacks, *setbacks)}
         return Restart(self.job, stop, tuple(latest.values()))
+
+
+def stopped_part(job: str, member: Member | None) -> str:
+    """The name of what a stop is of: `db`, or `db[1]` for one member."""
+    return f"{job}{member or ''}"
 
 
 def shared_key(key: Key) -> Key:

@@ -7,6 +7,7 @@ from typing import Literal
 from msgspec import Struct
 from msgspec.structs import fields
 
+from volward.model.live import Node
 from volward.model.schedule import Schedule, Window
 from volward.model.secrets import has_hidden
 from volward.model.usage import split_index
@@ -29,8 +30,16 @@ _FIRST_SETTINGS = (
     "per_node",
     "exclude",
 )
-# These say when and whether a change may go on, not what it is. Editing one undoes no copy.
-_TIMING = ("restart_jobs", "discard_ephemeral_disk", "window", "max_capacity")
+# These say when, where and whether a change may go on, not what the new disk is to be.
+_TIMING = (
+    "restart_jobs",
+    "restart",
+    "discard_ephemeral_disk",
+    "window",
+    "max_capacity",
+    "avoid_nodes",
+)
+_SHORT_ID = 8  # the characters of a node's ID that the CLI shows
 
 
 class PerAlloc(Struct, frozen=True):
@@ -64,10 +73,15 @@ class Settings(Struct, frozen=True):
     restore_from: tuple[str, ...] = ()  # as written, with any `#text` after a name
     clone_from: str = ""
     restart_jobs: tuple[str, ...] = ()
+    restart: Literal["rolling", "together"] = "rolling"  # for the members of a set
     discard_ephemeral_disk: bool = False  # of a job in `restart_jobs`, which a stop empties
     window: Window | None = None
     max_capacity: int = 0
     skip: bool = False
+    avoid_nodes: tuple[str, ...] = ()
+
+    def avoids(self, node: Node) -> bool:
+        return any(names_node(each, node) for each in self.avoid_nodes)
 
     @property
     def is_set(self) -> bool:
@@ -81,6 +95,11 @@ class Settings(Struct, frozen=True):
             for name, default in _defaults(type(self))
             if name in _FIRST_SETTINGS or (name not in _TIMING and getattr(self, name) != default)
         }
+
+
+def names_node(text: str, node: Node) -> bool:
+    """Whether the text is the node's name, or its ID as the CLI shows it, short or whole."""
+    return text in (node.name, node.id, node.id[:_SHORT_ID])
 
 
 @cache

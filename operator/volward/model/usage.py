@@ -85,11 +85,12 @@ class Job(Struct, frozen=True):
     version: int = 0
     created: int = 0  # its CreateIndex
     plugins: tuple[str, ...] = ()  # the CSI plugins that its tasks run
-    is_restarting: bool = False  # it is stopped, and has the tag of a volward of any name
+    is_restarting: bool = False  # a volward of any name has stopped it, or holds it
     datacenters: tuple[str, ...] = ("*",)
     node_pool: str = "default"
     constraints: tuple[Constraint, ...] = ()
     is_multiregion: bool = False
+    is_held: bool = False  # it has volward's constraint, so Nomad places none of its allocations
 
     def requests(self) -> Iterator[tuple[Mount, str]]:
         """Each mount with each volume that it names at the job's present size."""
@@ -109,6 +110,29 @@ class Allocation(Struct, frozen=True):
     pending: bool
     mounts: tuple[Mount, ...]
     version: int | None = None  # of its job; None once it has been told to stop
+    group: str = ""
+
+
+class Member(Struct, frozen=True, omit_defaults=True, forbid_unknown_fields=True):
+    """One replica of a job: a service's by its index, or a system job's by its node."""
+
+    index: int | None = None
+    node: str = ""
+    group: str = ""  # where the job has several, and only this one mounts the member's volumes
+
+    def __str__(self) -> str:
+        """What follows the job's ID in the member's name."""
+        group = f".{self.group}" if self.group else ""
+        return f"@{self.node[:8]}" if self.node else f"{group}[{self.index}]"
+
+    def runs_as(self, index: int | None, node: str, group: str) -> bool:
+        if self.node:
+            return node == self.node
+        return index == self.index and self.group in ("", group)
+
+    def mounts(self, key: Key) -> bool:
+        """Whether this is the member's own volume, among those of a set."""
+        return self.runs_as(split_index(key.id)[1], key.node, self.group)
 
 
 class StickyClaim(Struct, frozen=True):
@@ -171,7 +195,7 @@ class Claim(NamedTuple):
 class LetGo(NamedTuple):
     """The volumes for which volward has stopped one job, and when it did."""
 
-    volumes: Collection[Key] = ()
+    volumes: Collection[Key] = ()  # without a node, unless only that node's allocation is stopped
     since: float = 0.0
 
 
@@ -200,7 +224,8 @@ class Usage:
         self._jobs: dict[tuple[str, str], dict[str, Job]] = defaultdict(dict)
         self._allocations: dict[tuple[str, str], list[Allocation]] = defaultdict(list)
         for job in self.jobs.values():
-            for mount, name in job.requests() if job.active or job.id in self._restarting else ():
+            asks = (job.active and not job.is_held) or job.id in self._restarting
+            for mount, name in job.requests() if asks else ():
                 self._jobs[mount.type, name][job.id] = job
         for allocation in self.allocations:
             for mount in allocation.mounts:
@@ -243,7 +268,8 @@ class Usage:
 
     def is_let_go(self, key: Key, job: str) -> bool:
         """Whether volward has stopped that job for this volume."""
-        return key._replace(node="") in self._restarting.get(job, LetGo()).volumes
+        volumes = self._restarting.get(job, LetGo()).volumes
+        return key in volumes or key._replace(node="") in volumes
 
     def holders(self, volume: Volume, listed: Iterable[str] = ()) -> list[Claim]:
         """The allocations on a volume. `listed` are those that Nomad itself reports."""

@@ -8,15 +8,15 @@ from msgspec.structs import replace
 from volward.model.freeze import Freeze
 from volward.model.ops import Op, RecordSnapshot, VolumeOp
 from volward.model.volume import Key
-from volward.plan import commit, edits, group, limits, pacing, reasons
+from volward.plan import catch_up, commit, edits, group, limits, pacing, reasons
 from volward.plan.inputs import PlanInputs
-from volward.plan.jobs import holders
+from volward.plan.jobs import holders, rolling
 from volward.plan.proposal import Proposal
 
 
 def admit(inputs: PlanInputs, proposals: Sequence[Proposal]) -> list[Proposal]:
     unplanned = {p.key for p in proposals if p.action == "none" and p.state == "failed"}
-    found = [holders.with_stops(inputs, each) for each in proposals]
+    found = [rolling.with_members(inputs, holders.with_stops(inputs, each)) for each in proposals]
     found = limits.one_disk_each(limits.first_environment(inputs, found))
     found = pacing.names_apart(inputs, pacing.few_copies(inputs, found))
     found = [limits.in_window(inputs, each) for each in limits.max_destroy(inputs, found)]
@@ -25,11 +25,13 @@ def admit(inputs: PlanInputs, proposals: Sequence[Proposal]) -> list[Proposal]:
         found = [_frozen(freeze, each) for each in found]
 
     changes, by_key = group.changes(inputs, found), {each.key: each for each in found}
+    by_key |= rolling.whole_changes(by_key, changes)
     by_key |= limits.windows_apart(inputs, by_key, changes)
     by_key |= holders.unable_to_restart(inputs, by_key, changes)
     by_key |= limits.member_by_member(inputs, by_key, changes)
     for change in changes:
-        members = group.recorded(commit.in_step(inputs, [by_key[key] for key in change]))
+        members = commit.in_step(inputs, [by_key[key] for key in change])
+        members = group.recorded(catch_up.if_stale(inputs, members))
         by_key |= {each.key: each for each in members}
     found = _built_before_the_stop(list(by_key.values()))
     return [group.released(holders.foretold(inputs, each)) for each in found]
@@ -57,17 +59,17 @@ def _writes(ops: Sequence[Op]) -> bool:
 
 def _built_before_the_stop(proposals: list[Proposal]) -> list[Proposal]:
     """A job runs on while a new disk that needs nothing of its old one is built."""
-    builders: dict[tuple[str, str], list[Key]] = defaultdict(list)
+    builders: dict[object, list[Key]] = defaultdict(list)
     for each in filter(_builds_in_service, proposals):
-        for job in () if each.is_stuck else each.stops:
-            builders[each.key.namespace, job].append(each.key)
+        for outage in () if each.is_stuck else each.outages:
+            builders[outage].append(each.key)
 
     def admitted(proposal: Proposal) -> Proposal:
         if not proposal.awaits_stop:
             return proposal
         if _builds_in_service(proposal):
             return replace(proposal, awaits_stop=False)
-        first = (key for job in proposal.stops for key in builders[proposal.key.namespace, job])
+        first = (key for outage in proposal.outages for key in builders[outage])
         key = next(first, None)  # guard: built-before-the-stop
         return proposal.blocked_by(key and reasons.change.after(key))
 

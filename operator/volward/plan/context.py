@@ -113,6 +113,12 @@ class VolumeContext(Struct, frozen=True):
         named = ((line, known.get(name_in(line))) for line in self.inputs.unspent(self.spec))
         return [line for line, snapshot in named if not snapshot or snapshot.volume == self.key]
 
+    def avoids(self, node_id: str) -> bool:
+        """Whether a host volume must keep off this node. One for each node has nowhere to go."""
+        settings = self.settings
+        node = self.inputs.cluster.nodes.get(node_id) if settings.avoid_nodes else None
+        return node is not None and settings.avoids(node) and not settings.per_node
+
     def claims(self, live: Live) -> list[Claim]:
         """Everything that forbids taking a volume away."""
         return live.claims(self.usage)

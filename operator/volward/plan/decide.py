@@ -61,7 +61,7 @@ def _with_interim(inputs: PlanInputs, held: Proposal, interim: Proposal) -> Deci
     if goes_ahead and _only_waits_for_jobs(held):
         why = reasons.in_use(held.held_by, held.key.namespace).text
         notes = *small.notes, f"the {line.action} waits: {why}"
-        shown = {"data": line.data, "means": line.means, "stops": line.stops}
+        shown = {"data": line.data, "means": line.means, "stops": line.stops, "rolls": line.rolls}
         claims, snapshots = small.claims or line.claims, line.snapshots
         return replace(small, notes=notes, claims=claims, snapshots=snapshots, **shown)
     what = small.reason or ", ".join(change.field for change in small.changes)
@@ -105,6 +105,7 @@ def _line(inputs: PlanInputs, proposal: Proposal, ops: tuple[Op, ...]) -> Decisi
         progress=proposal.progress,
         snapshots=proposal.snapshots,
         stops=proposal.stops,
+        rolls=proposal.rolls,
         once_free=proposal.ops if proposal.awaits_stop else (),
     )
     if spec is None or (edit.action == "none" and not edit.changes):

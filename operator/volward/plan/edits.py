@@ -92,7 +92,7 @@ class Replace(Edit, frozen=True):
     is_staged: bool = True  # the new disk is built before the old one is touched
     is_tentative: bool = False  # a probe may yet show that the volume can stay
     is_vacant: bool = False  # the volume's own disk is lost, so nothing is taken away
-    has_trial: bool = False  # the new disk is made, and the copy job tried, before the stop
+    copies_ahead: bool = False  # a first pass or a trial of the copy job comes before the stop
 
     @property
     def action(self) -> Action:
@@ -115,7 +115,9 @@ class Replace(Edit, frozen=True):
     @property
     def builds_in_service(self) -> bool:
         """Whether the work on the new disk begins while jobs still write to the old one."""
-        return self.has_trial or (self.is_staged and isinstance(self.source, Empty | FromSnapshot))
+        return self.copies_ahead or (
+            self.is_staged and isinstance(self.source, Empty | FromSnapshot)
+        )
 
 
 class Recover(Edit, frozen=True):
@@ -181,7 +183,7 @@ def of_swap(intent: Intent) -> Edit:
         intent.source,
         is_staged=bool(intent.build),
         is_vacant=is_vacant,
-        has_trial=intent.is_on_trial,
+        copies_ahead=intent.is_before_stop,
         changes=changes,
     )
 
@@ -197,4 +199,5 @@ def _changes(intent: Intent) -> list[Change]:
     restore = [Change("restore_from", None, intent.restore_from)] if intent.restore_from else []
     if intent.new is None or intent.vacant:
         return restore
-    return restore + fields.fixed_changes(intent.old, as_declared(intent.new))
+    avoided = [Change(fields.AVOID, None, intent.avoided)] if intent.avoided else []
+    return restore + avoided + fields.fixed_changes(intent.old, as_declared(intent.new))

@@ -27,6 +27,8 @@ FIXED = {
 }
 STORAGE = ("plugin_id", "external_id")  # the keys that say which CSI disk it is
 FS_TYPE = "mount_options.fs_type"
+AVOID = "avoid_nodes"
+PLACE = ("constraint", "node_pool")  # the keys that say on which nodes a host volume may be
 _ON_DISK = {"btrfs", "ext2", "ext3", "ext4", "f2fs", "ntfs", "vfat", "xfs"}
 _IGNORABLE = {
     "capacity_min": "capacity_min",

@@ -132,7 +132,7 @@ def _refreshed(inputs: PlanInputs, event: Event, decision: Decision) -> Event:
     for job in decision.stops:
         stop = inputs.stop_of(JobKey(namespace, job))
         if stop and inputs.usage(namespace).is_let_go(decision.key, job):
-            stops[job] = JobStop(job, stop.since)
+            stops[job] = JobStop(job, stop.since, member=stop.member)
     event = replace(event, stops=tuple(stops.values()))
     is_moving = decision.state == "ready" or decision.settling
     if decision.action != event.action or decision.cause == "undone" or not is_moving:

@@ -74,8 +74,13 @@ def _destroys_now(proposal: Proposal) -> bool:
 
 
 def in_window(inputs: PlanInputs, proposal: Proposal) -> Proposal:
-    """Recreates, removals and job stops begin only inside their window. What has begun goes on."""
-    begins = _destroys_now(proposal) or proposal.awaits_stop
+    """Recreates, removals and job stops begin only inside their window. What has begun goes on.
+
+    A first pass disturbs no job, so it is the last pass that waits.
+    """
+    edit, stage = proposal.edit, proposal.stage
+    is_ahead = isinstance(edit, edits.Replace) and edit.copies_ahead
+    begins = stage == "staged" if is_ahead else _destroys_now(proposal) or proposal.awaits_stop
     if not (begins or proposal.stops) or proposal.state not in ("ready", "waiting"):
         return proposal
     window = _window(inputs, proposal.key)
@@ -149,8 +154,8 @@ def member_by_member(
         if any(each.is_underway or each.is_stuck for each in members):
             continue
         sets = {each.spec.member_of: each for each in due if each.spec and each.spec.member_of}
-        # With their job stopped, turns would only make the outage longer.
-        in_turn = [key for key, each in sets.items() if not each.stops]
+        # With their whole job stopped, turns would only make the outage longer.
+        in_turn = [key for key, each in sets.items() if each.rolls or not each.stops]
         blocker = _behind(
             [key for each in sets for key in failed[each] if key not in change],
             [other for each in in_turn for other in ahead[each] if other.key not in change],
@@ -169,7 +174,8 @@ def _is_in_motion(member: Proposal) -> bool:
 
 def _is_busy(member: Proposal) -> bool:
     is_probing = member.ops and not (member.blockers or _destroys_now(member))
-    return bool(member.is_underway or member.reason.settling or is_probing)
+    is_settling = member.reason.settling and member.cause != "in_turn"
+    return bool(member.is_underway or is_settling or is_probing)
 
 
 def _has_failed(member: Proposal) -> bool:

@@ -14,6 +14,7 @@ from volward.model.spec import Problem
 from volward.plan import decide, reasons
 from volward.plan.admit import admit
 from volward.plan.backends.csi import growth
+from volward.plan.backends.host import placement
 from volward.plan.inputs import PlanInputs
 from volward.plan.jobs import steps, stopped, told
 from volward.plan.proposal import Proposal
@@ -92,3 +93,4 @@ def _snapshot_step(inputs: PlanInputs, step: Proposal) -> Decision:
 def _problems(inputs: PlanInputs) -> Iterator[Problem]:
     yield from (*inputs.desired.problems, *jobs.in_cluster(inputs), *source.warnings(inputs))
     yield from removal.unpruned(inputs)
+    yield from placement.unknown_nodes(inputs)

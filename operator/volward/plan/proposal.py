@@ -13,7 +13,7 @@ from volward.model.entry import (
 from volward.model.ops import Op, RecordOp
 from volward.model.progress import Progress
 from volward.model.spec import Spec
-from volward.model.usage import Claim
+from volward.model.usage import Claim, Member
 from volward.model.volume import Key, Volume
 from volward.plan import reasons
 from volward.plan.edits import KEEP, Edit
@@ -57,6 +57,7 @@ class Proposal(Struct, frozen=True):
     claims: tuple[Claim, ...] = ()  # those that a note names
     holders: tuple[Claim, ...] = ()  # those that will block a later step of the edit
     stops: tuple[str, ...] = ()  # the jobs that are stopped for the edit, or will be
+    rolls: dict[str, Member] = {}  # of those, the ones of which only that member is stopped
     awaits_stop: bool = False  # the claims of those jobs stand before the step
 
     def blocked_by(self, *found: Reason | None) -> "Proposal":
@@ -110,6 +111,11 @@ class Proposal(Struct, frozen=True):
             each.state not in ("ready", "in_sync") and not each.settling
             for each in (self.why, *self.blockers)
         )
+
+    @property
+    def outages(self) -> list[tuple[str, str, Member | None]]:
+        """The namespace, the job and any one member, for each stop that the edit needs."""
+        return [(self.key.namespace, job, self.rolls.get(job)) for job in self.stops]
 
     @property
     def held_by(self) -> tuple[Claim, ...]:

@@ -17,6 +17,7 @@ from volward.model.live import Live, Unknown
 from volward.model.ops import Record
 from volward.model.secrets import masked
 from volward.plan import edits, fields, reasons
+from volward.plan.backends.csi import seed
 from volward.plan.backends.csi.swap import CsiSwap
 from volward.plan.backends.host.swap import HostSwap
 from volward.plan.backends.swap import Swap
@@ -87,7 +88,12 @@ def _fill(swap: Swap) -> Proposal | None:
     assert new
     if swap.intent.retypes:
         return retype.advance(ctx, entry, source, new)
-    step = copy_job.advance(ctx, entry, source, new) if source else swap.call_off()
+    if source is None:
+        return swap.call_off()
+    clone = seed.provide(ctx, entry, source)
+    if isinstance(clone, Proposal):
+        return clone
+    step = copy_job.advance(ctx, entry, source, new, clone)
     return step and replace(step, edit=swap.edit)  # which names the new volume's node
 
 
@@ -114,7 +120,7 @@ def _roll_back(swap: Swap) -> Proposal:
     if last := _before_the_intent_goes(swap):
         return replace(last, edit=swap.undoing)
     if abandoned := swap.abandoned():  # guard: attempt-is-remembered
-        return swap.back(Record(abandoned.key, abandoned))
+        return swap.back(*swap.releases, Record(abandoned.key, abandoned))
     undone = swap.entry.swap_undone().refused(refusals.of_failed(ctx, swap.intent))
     return swap.back(*ctx.wake_jobs(), Record(ctx.key, undone))
 
@@ -142,9 +148,18 @@ def _is_asked_for(ctx: VolumeContext, entry: Replacing, intent: Intent) -> bool:
         return not is_declared and removal.is_meant(ctx.inputs, entry)
     if not is_declared or ctx.settings.paused:
         return False
+    if not _has_same_nodes(ctx, intent):  # guard: avoid-nodes-is-followed
+        return False
     if intent.retires_first:
         return intent.request == ctx.file_digest  # the old volume may be purged on its word
     return _has_same_consent(ctx, intent) and _has_same_source(ctx, intent) and _fits(ctx, intent)
+
+
+def _has_same_nodes(ctx: VolumeContext, intent: Intent) -> bool:
+    """Whether `avoid_nodes` still has the node that a move leaves, and not the one it goes to."""
+    new = ctx.inputs.cluster.hosts.with_id(intent.new_id) if intent.new_id else None
+    may_stay = intent.avoided and not ctx.avoids(intent.old.node_id)
+    return not (may_stay or (new and ctx.avoids(new.node_id)))
 
 
 def _has_same_consent(ctx: VolumeContext, intent: Intent) -> bool:

@@ -150,7 +150,7 @@ def _per_node(spec: Spec, survey: ClusterState, ledger: Ledger) -> Iterator[Spec
     for node in survey.nodes.values():
         entry = ledger.entries.get(spec.key._replace(node=node.id))
         unfit = entry and entry.refusal and entry.refusal.request == fitness(spec.volume, node)
-        if suits(node, spec.volume) and not unfit:
+        if suits(node, spec.volume) and not (unfit or spec.settings.avoids(node)):
             wanted.add(node.id)
     for node_id in sorted((wanted | existing) - {""}):
         yield replace(

@@ -61,6 +61,7 @@ def with_ledger(files: Scope, desired: Desired, ledger: Ledger, *, prune: bool) 
     keys += (entry.former_key for entry in others if entry.retirement)
     keys += (e.key._replace(id=intent.retired_id) for e, intent in in_swap if intent.retired_id)
     keys += filter(None, (entry.staging_key for entry, _ in in_swap))
+    keys += filter(None, (entry.seed_key for entry, _ in in_swap))
     keys += (source.key for source in sources)
     to_clone = [key for spec in unmade(desired, ledger) for key in spec.clone_sources]
     idle = {e.key for e in undeclared if "[" not in e.key.id}.difference(e.key for e in others)

@@ -50,6 +50,7 @@ def _volume(decision: Decision) -> dict[str, Any]:
         "changes": [each.as_json() for each in decision.changes],
         "jobs": decision.jobs,
         "stops": decision.stops,
+        **({"rolls": sorted(decision.rolls)} if decision.rolls else {}),
     }
 
 

@@ -2,7 +2,8 @@
 
 from collections.abc import Iterator, Sequence
 
-from volward.model.history import Event
+from volward.model.history import Event, JobStop
+from volward.model.restart import stopped_part
 from volward.model.units import duration, moment
 from volward.report import phrases
 from volward.report.phrases import printable
@@ -39,7 +40,7 @@ def fields(event: Event) -> dict[str, object]:
         "old_disk": event.old_disk,
         "retired_as": event.retired_as,
         "purged": event.purged,
-        "stops": [{"job": s.job, "since": s.since, "seconds": s.seconds} for s in event.stops],
+        "stops": [_stop(each) for each in event.stops],
     }
 
 
@@ -90,7 +91,13 @@ def _consequences(event: Event) -> Iterator[str]:
     elif event.data == "retired" and event.action != "delete":
         yield "it started EMPTY"
     for each in event.stops:
-        yield f"job {each.job} was down for {duration(max(1, round(each.seconds)))}"
+        took = duration(max(1, round(each.seconds)))
+        yield f"job {stopped_part(each.job, each.member)} was down for {took}"
+
+
+def _stop(stop: JobStop) -> dict[str, object]:
+    member = {"member": stopped_part(stop.job, stop.member)} if stop.member else {}
+    return {"job": stop.job, **member, "since": stop.since, "seconds": stop.seconds}
 
 
 def lines(events: Sequence[Event]) -> list[str]:

@@ -23,7 +23,7 @@ class Container:
     """What the engine knows of a task's container, also after its end."""
 
     id: str
-    role: str  # of a copy job `try`, `pull` or `serve`, and else the job's ID
+    role: str  # of a copy job `try`, `first`, `pull` or `serve`, and else the job's ID
     node: str
     pid: int
     started: datetime
@@ -34,9 +34,10 @@ class Container:
     def of(cls, inspected):
         config, state = inspected["Config"], inspected["State"]
         labels, arguments = config["Labels"], config["Cmd"]
+        role = arguments[1] if arguments[0] == "copier" else labels["com.hashicorp.nomad.job_id"]
         return cls(
             inspected["Id"],
-            arguments[1] if arguments[0] == "copier" else labels["com.hashicorp.nomad.job_id"],
+            "first" if "--first-pass" in arguments else role,
             labels["com.hashicorp.nomad.node_name"],
             state["Pid"],
             datetime.fromisoformat(state["StartedAt"]),

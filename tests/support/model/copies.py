@@ -3,6 +3,7 @@
 from msgspec.structs import replace
 
 from volward.model.copy_job import CopyRun
+from volward.model.progress import Progress
 
 
 class Copies:
@@ -11,8 +12,9 @@ class Copies:
         self.runs = {}  # by the job's key
         self.copies_end = "succeeded"  # the state in which a job that pulls is found
         self.failing_copies = set()  # the names of volumes from which every copy fails
-        self.trials_end = "succeeded"  # the same for a trial run
-        self.pulls = 0
+        self.trials_end = "succeeded"  # the same for a first pass or a trial run
+        self.has_room_for_first_pass = True
+        self.pulls = 0  # last passes
         self.started = []  # every job
         self._sources = {}  # the volume that each job reads, by the job's key
         self._targets = {}  # the volume that each job fills
@@ -26,11 +28,8 @@ class Copies:
 
     def _start_copy(self, job):
         self.started.append(job)
-        if job.is_trial:
-            state = self.trials_end if job.target else "running"
-            self.runs[job.key] = CopyRun(
-                job.key, state, address="somewhere", node=job.placement.nodes[0]
-            )
+        if job.work != "last":
+            self._start_before_the_stop(job)
             return
         source = self._attach(job.source.volume) if job.source else self._sources[job.server]
         self._sources[job.key] = source
@@ -40,6 +39,20 @@ class Copies:
         self._targets[job.key] = self._attach(job.target.volume)
         self.pulls += 1
         self._pull(job.key)
+
+    def _start_before_the_stop(self, job):
+        """A first pass leaves what is stale by the time of the stop."""
+        if job.work != "trial" and not self.has_room_for_first_pass:
+            self.runs[job.key] = CopyRun(job.key, "unplaced", lacks_room=True)
+            return
+        state = self.trials_end if job.target else "running"
+        for side in filter(None, (job.source, job.target)):
+            volume = self._attach(side.volume)
+            if side is job.target and job.work != "trial":
+                self.disks[volume.storage[1]].data = "stale"
+        node = next(iter(job.placement.nodes), "n0")
+        told = Progress("ahead", left=2) if job.work != "trial" and state == "succeeded" else None
+        self.runs[job.key] = CopyRun(job.key, state, address="somewhere", node=node, progress=told)
 
     def _pull(self, key):
         source, target = self._sources[key], self._targets[key]

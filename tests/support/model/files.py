@@ -19,7 +19,9 @@ def spec(name="db", kind="csi", settings=None, disk_name="", **fields):
 
 def data(settings=None, on=None, name="data", **fields):
     """A host volume's file. `on` names the nodes that its constraint allows, as in "n0 n1"."""
-    constraints = (Constraint("${node.unique.id}", "set_contains_any", on),) if on else ()
+    constraints = (
+        (Constraint("${node.unique.id}", "set_contains_any", on.replace(" ", ",")),) if on else ()
+    )
     return spec(name, "host", settings, constraints=constraints, **fields)
 
 

@@ -6,7 +6,16 @@ from msgspec.structs import replace
 
 from support.model.refusals import RefusedError
 from volward.model.errors import Fault
-from volward.model.ops import ScaleJob, StartJob, StopJob, UntagJob, VetJob
+from volward.model.ops import (
+    HoldJob,
+    LiftHold,
+    ScaleJob,
+    StartJob,
+    StopJob,
+    StopMember,
+    UntagJob,
+    VetJob,
+)
 from volward.model.restart import TAG_PREFIX, JobState, Version
 from volward.model.usage import Allocation, Group, Job, Mount, Usage
 
@@ -19,6 +28,12 @@ def job(count, *sources, kind="host"):
     """For `Model.jobs`: a job that mounts these sets."""
     mounts = tuple(mount(source, kind, per_alloc=True) for source in sources)
     return Job("default", "app", (Group("g", count, mounts),))
+
+
+def _for_files(volume):
+    """The host volume, if a job can mount it as a file system."""
+    modes = [each.attachment_mode for each in volume.capabilities] if volume else ()
+    return volume if "file-system" in modes else None
 
 
 class Placed(NamedTuple):
@@ -36,7 +51,12 @@ class App:
         self.name, self.mounts, self.fields = name, mounts, fields
         self.versions = [Version(0, counts={"g": count})]  # the newest first
         self.placed = {}  # by index
-        self.stops = 0  # by volward
+        self.stops = 0  # by volward, of the whole job
+        self.evicted = set()  # the indexes of the allocations that have been told to stop
+        self.members_stopped = []  # by volward, in order
+        self.fewest_running = count  # since it first ran
+        self.broken = set()  # the indexes whose allocations fail as they start
+        self.failure = ""
 
     @property
     def current(self):
@@ -62,13 +82,15 @@ class App:
         now = self.current
         groups = (Group("g", now.counts["g"], self.mounts),)
         job = Job("default", self.name, groups, not now.is_stopped, version=now.number)
+        job = replace(job, is_held=now.is_held, is_restarting=now.is_held and not now.is_stopped)
         return replace(job, **self.fields)
 
     def allocation(self, index):
-        version = self.current.number if index in self.wanted else None
+        is_wanted = index in self.wanted and index not in self.evicted
+        version = self.current.number if is_wanted else None
         node = self.placed[index].node
         return Allocation(
-            f"{self.name}.{index}", self.name, node, index, False, self.mounts, version
+            f"{self.name}.{index}", self.name, node, index, False, self.mounts, version, "g"
         )
 
 
@@ -100,7 +122,7 @@ class Jobs:
 
     def deploy(self, name="app"):
         app = self.apps[name]
-        app.add(app.current, is_stopped=False, made_by="", tag="")
+        app.add(app.current, is_stopped=False, made_by="", tag="", is_held=False)
         self._place()
 
     def stop(self, name="app"):
@@ -152,21 +174,26 @@ class Jobs:
 
     def _schedule(self):
         for app in () if self.stuck else self.apps.values():
-            for index in sorted(app.placed.keys() - app.wanted):
+            for index in sorted(app.placed.keys() - app.wanted | app.evicted):
                 self._note_use(app.placed.pop(index))
+                app.fewest_running = min(app.fewest_running, len(app.placed))
+            app.evicted.clear()
         self._place()
 
     def _place(self):
         for app in () if self.stuck else self.apps.values():
-            for index in app.wanted:
-                if index not in app.placed and (placed := self._first_fit(app, index)):
+            for index in () if app.current.is_held else app.wanted:
+                if index in app.placed or not (placed := self._first_fit(app, index)):
+                    continue
+                app.failure = "task app: Terminated" if index in app.broken else ""
+                if not app.failure:
                     self.start_allocation(app, index, placed)
 
     def _first_fit(self, app, index):
         asked = {each.volume_for(index): each.type for each in app.mounts}
         for node in self.nodes:
             found = [
-                self.volumes.get(name) if kind == "csi" else self._mountable(node, name)
+                self.volumes.get(name) if kind == "csi" else _for_files(self._mountable(node, name))
                 for name, kind in asked.items()
             ]
             disks = [each and self.disks.get(each.storage[1]) for each in found]
@@ -196,7 +223,7 @@ class Jobs:
 
     def _job_state(self, job):
         app = self.apps.get(job.id)
-        return app and JobState(0, tuple(app.versions), len(app.placed))
+        return app and JobState(0, tuple(app.versions), len(app.placed), failure=app.failure)
 
     def _on_job(self, op):
         app = self.apps[op.job.id]
@@ -205,6 +232,8 @@ class Jobs:
                 raise RefusedError(Fault.DENIED)
             case VetJob():
                 pass
+            case HoldJob() | StopMember() | LiftHold():
+                self._on_member(app, op)
             case StopJob(_, version):
                 assert app.current.number == version
                 assert self.restarts[op.job].stop.version == version, "not recorded first"
@@ -222,3 +251,18 @@ class Jobs:
                 app.versions[at] = replace(app.versions[at], tag="")
             case _:
                 raise NotImplementedError(f"the model does not know the op {op!r}")
+
+    def _on_member(self, app, op):
+        match op:
+            case HoldJob(_, version):
+                assert app.current.number == version
+                assert self.restarts[op.job].stop.member == op.member, "not recorded first"
+                app.versions[0] = replace(app.current, tag=f"{TAG_PREFIX}{version}")
+                app.add(app.current, is_held=True, tag="", made_by="")
+            case StopMember(_, member):
+                assert app.current.is_held, "Nomad would replace the member at once"
+                app.evicted.add(member.index)
+                app.members_stopped.append(member.index)
+            case LiftHold(_, _, over):
+                assert app.current.number == over
+                app.add(app.current, is_held=False, tag="", made_by="")

@@ -31,7 +31,7 @@ class Volumes:
         self.served = set()  # the disks that have had an ID which a job could name
         self.indexes = {}  # each volume's CreateIndex and ModifyIndex
         self.plugin = PLUGIN
-        self.refuses_creates = self.refuses_clones = False
+        self.refuses_creates = self.refuses_clones = self.clone_is_its_source = False
         self.room = math.inf  # for so many more disks; an erased disk gives its place back
         self._serial, self._raft = count(), count(1)
 
@@ -71,6 +71,8 @@ class Volumes:
             disk_id = next(
                 (known for known, d in self.disks.items() if d.name == volume.name), disk_id
             )
+            if self.clone_is_its_source and volume.clone_id:
+                disk_id = volume.clone_id
             if disk_id in self.disks and 0 < volume.capacity_max < self.disks[disk_id].size:
                 raise RefusedError(Fault.REFUSED)  # the name is taken by a disk that does not fit
             volume = replace(volume, external_id=disk_id)

@@ -102,6 +102,11 @@ class Swap(ABC):
     def abandoned(self) -> Abandoned | None:
         """The entry by which an unwanted new disk is deleted, unless the ledger has it."""
 
+    @property
+    def releases(self) -> tuple[Op, ...]:
+        """The ops by which an unwanted new disk lets go of what it has reserved."""
+        return ()
+
     # Ways to propose a step
 
     @property

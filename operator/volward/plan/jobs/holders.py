@@ -11,13 +11,14 @@ from msgspec.structs import replace
 
 from volward.model.copy_job import COPY_PREFIX, JobKey
 from volward.model.decision import Reason
+from volward.model.restart import stopped_part
 from volward.model.sources import FilesOf
 from volward.model.spec import Spec
 from volward.model.usage import Claim, Job
 from volward.model.volume import Key, Volume
 from volward.plan import edits, fields, reasons
 from volward.plan.inputs import PlanInputs
-from volward.plan.jobs import obstacles
+from volward.plan.jobs import obstacles, rolling
 from volward.plan.proposal import Proposal
 
 
@@ -43,8 +44,10 @@ def with_stops(inputs: PlanInputs, proposal: Proposal) -> Proposal:
     holders = _holders(inputs, spec, proposal.held_by or proposal.claims or proposal.reason.claims)
     if proposal.action == "expand" and not proposal.held_by:
         is_told = inputs.policy.dry_run or proposal.state != "ready"
-        maybe = map(reasons.jobs.stopped_if_offline, holders.named if is_told else ())
-        proposal = replace(proposal, stops=tuple(holders.stopped)).noting(*maybe)
+        members = rolling.with_members(inputs, replace(proposal, stops=tuple(holders.named))).rolls
+        parts = (stopped_part(job, members.get(job)) for job in holders.named if is_told)
+        proposal = replace(proposal, stops=tuple(holders.stopped))
+        proposal = proposal.noting(*map(reasons.jobs.stopped_if_offline, parts))
     else:
         stops = tuple(sorted((*holders.stopped, *holders.named)))
         proposal = replace(proposal, stops=stops, holders=proposal.held_by)
@@ -135,8 +138,8 @@ def unable_to_restart(
         for job in each.stops:
             after[JobKey(each.key.namespace, job)][each.key._replace(node="")] = _afterwards(each)
     # Until a new host volume is made, its node is not known. No job is stopped before that.
-    too_soon = {(p.key.namespace, job) for p in going if _has_no_node_yet(p) for job in p.stops}
-    going = [p for p in going if too_soon.isdisjoint((p.key.namespace, job) for job in p.stops)]
+    too_soon = {outage for each in going if _has_no_node_yet(each) for outage in each.outages}
+    going = [each for each in going if too_soon.isdisjoint(each.outages)]
     return {
         each.key: replace(each, awaits_stop=False, holders=()).blocked_by(obstacle)
         for each in going
@@ -172,8 +175,8 @@ def _obstacle(
     for job in _still_running(inputs, proposal):
         if why := inputs.not_the_newest(spec):  # guard: only-own-files-stop-a-job
             return reasons.stop_needs_newest_files(job, why)
-        its_volumes = after[JobKey(spec.key.namespace, job)]
-        if found := obstacles.before_stop(inputs, spec, job, its_volumes, copied):
+        its_volumes, member = after[JobKey(spec.key.namespace, job)], proposal.rolls.get(job)
+        if found := obstacles.before_stop(inputs, spec, job, member, its_volumes, copied):
             return found
     return None
 
@@ -190,4 +193,5 @@ def foretold(inputs: PlanInputs, proposal: Proposal) -> Proposal:
     )
     if not proposal.holders or is_carried_out:
         return proposal
-    return proposal.noting(*map(reasons.jobs.will_be_stopped, _still_running(inputs, proposal)))
+    jobs = _still_running(inputs, proposal)
+    return proposal.noting(*(reasons.jobs.will_be_stopped(j, proposal.rolls.get(j)) for j in jobs))

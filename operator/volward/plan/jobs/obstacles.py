@@ -11,14 +11,14 @@ from volward.model.copy_job import JobKey
 from volward.model.decision import Reason
 from volward.model.errors import Fault
 from volward.model.live import Node, Plugin
-from volward.model.ops import StopJob, VetCopy, VetJob
-from volward.model.restart import step_key
+from volward.model.ops import HoldJob, StopJob, VetCopy, VetJob
+from volward.model.restart import step_key, stopped_part
 from volward.model.spec import Spec
-from volward.model.usage import Allocation, Group, Job, Mount
+from volward.model.usage import Allocation, Group, Job, Member, Mount
 from volward.model.volume import Key, Volume
 from volward.plan import reasons
 from volward.plan.inputs import PlanInputs
-from volward.plan.jobs import setbacks, stopped
+from volward.plan.jobs import rolling, setbacks, stopped
 from volward.plan.rules import copy_job, scheduler
 
 
@@ -26,10 +26,11 @@ def before_stop(
     inputs: PlanInputs,
     spec: Spec,
     job_id: str,
+    member: Member | None,
     after: Mapping[Key, Volume],
     copied: Sequence[Volume],
 ) -> Reason | None:
-    """Return the first reason not to stop this job for the volume that `spec` declares.
+    """Return the first reason not to stop this job, or this member, for the volume of `spec`.
 
     `after` has each volume that the same stop changes, by its key without a node, as it will be.
     A host volume's `node_id` is empty there while Nomad has yet to choose among other nodes.
@@ -41,13 +42,15 @@ def before_stop(
         return loss
     if setback := setbacks.standing(inputs, spec, job_id):  # guard: no-stop-at-each-retry
         return reasons.jobs.not_again(job_id, setback)
+    if turn := rolling.out_of_turn(inputs, job, member):
+        return turn
     stop, timeout = inputs.stop_of(key), inputs.policy.job_timeout
     is_hopeless = stopped.start_has_failed(inputs, key)
     if stop and stop.starting and inputs.now < stop.starting + timeout and not is_hopeless:
-        return reasons.jobs.starting(job_id, stop.starting + timeout)
+        return reasons.jobs.starting(stopped_part(job_id, stop.member), stop.starting + timeout)
     if refusal := _refused(inputs, key) or _no_node_for_copy(inputs, job_id, copied):
         return refusal
-    return next(_Restart(inputs, job, after).obstacles(), None)  # guard: could-come-back
+    return next(_Restart(inputs, job, member, after).obstacles(), None)  # guard: could-come-back
 
 
 def _would_lose_ephemeral_disk(spec: Spec, job: Job) -> Reason | None:
@@ -63,7 +66,7 @@ def _refused(inputs: PlanInputs, job: JobKey) -> Reason | None:
     op = failure.op if failure else None
     if failure and isinstance(op, VetCopy) and failure.fault is Fault.DENIED:
         return reasons.copy_job.may_not_submit(failure)
-    if failure and isinstance(op, VetCopy | VetJob | StopJob):
+    if failure and isinstance(op, VetCopy | VetJob | StopJob | HoldJob):
         return reasons.jobs.not_stopped(job.id if isinstance(op, VetCopy) else op.job.id, failure)
     return None
 
@@ -82,6 +85,7 @@ class _Restart(Struct, frozen=True):
 
     inputs: PlanInputs
     job: Job
+    member: Member | None  # the only one that is stopped
     after: Mapping[Key, Volume]
 
     def obstacles(self) -> Iterator[Reason]:
@@ -90,9 +94,10 @@ class _Restart(Struct, frozen=True):
                 yield reasons.jobs.could_not_mount(self.job.id, why)
         for each in self.inputs.usage(self.job.namespace).allocations:
             if each.job == self.job.id and each.version is not None:
-                if each.version < self.job.version:
+                if each.version < self.job.version and not self.job.is_held:
                     yield reasons.jobs.runs_older_version(self.job.id, each.version)
-                yield from self._outages(each)
+                if self.member is None or self.member.runs_as(each.index, each.node, each.group):
+                    yield from self._outages(each)
         for group in self.job.groups if self.inputs.cluster.nodes else ():
             yield from self._unplaceable(group)
 

@@ -16,15 +16,15 @@ _NO_STOP_FOR = {"failed": 24 * 3600.0, "interrupted": 3600.0, "touched": 3600.0}
 _LONGEST_MESSAGE = 500
 
 
-def of_change(inputs: PlanInputs, decision: Decision) -> Iterator[Setback]:
-    """For a change that is left undone as its job is started again."""
+def of_change(inputs: PlanInputs, decision: Decision, why: str) -> Iterator[Setback]:
+    """For a change that is left undone as its job is started again, for `why` or its own reason."""
     is_undone = decision.action != "none" or decision.state == "failed"
     is_held_by_a_person = decision.state == "paused" or inputs.freeze
     # The member that holds a change has a setback of its own, which an edit of its file ends.
     is_own = is_undone and not is_held_by_a_person and decision.cause != "together"
     if is_own and (spec := inputs.specs.get(decision.key)):
         kind: SetbackKind = "failed" if decision.state in ("failed", "blocked") else "interrupted"
-        yield _new(inputs, spec, kind, decision.reason)
+        yield _new(inputs, spec, kind, why or decision.reason)
 
 
 def by_a_person(inputs: PlanInputs, decision: Decision, message: str) -> Iterator[Setback]:

@@ -11,11 +11,14 @@ from volward.model.copy_job import JobKey
 from volward.model.decision import Decision, Reason
 from volward.model.live import Unknown
 from volward.model.ops import (
+    HoldJob,
+    LiftHold,
     Op,
     RecordRestart,
     ScaleJob,
     StartJob,
     StopJob,
+    StopMember,
     UntagJob,
     VetCopy,
     VetJob,
@@ -29,12 +32,13 @@ from volward.model.restart import (
     WayBack,
     shared_key,
     step_key,
+    stopped_part,
 )
 from volward.model.spec import Spec
 from volward.model.volume import STAGING_PREFIX, Key
 from volward.plan import reasons
 from volward.plan.inputs import PlanInputs
-from volward.plan.jobs import setbacks, stopped
+from volward.plan.jobs import rolling, setbacks, stopped
 
 _VETTED_FOR = 60.0
 # How long a job's tasks must have run, unless a deployment has found them healthy.
@@ -45,7 +49,7 @@ _LONG_WORK = ("copying", "checking_copy", "snapshot")
 def decide(inputs: PlanInputs, decisions: Sequence[Decision]) -> list[Decision]:
     asking: dict[JobKey, list[Decision]] = defaultdict(list)
     for each in decisions:
-        asks = each.once_free and each.state == "ready" and not each.ops
+        asks = each.once_free and each.state == "ready" and each.cause != "in_turn" and not each.ops
         for name in each.stops:
             asking[JobKey(each.key.namespace, name)] += [each] if asks else []
     restarts = inputs.ledger.restarts
@@ -61,10 +65,19 @@ def decide(inputs: PlanInputs, decisions: Sequence[Decision]) -> list[Decision]:
             steps.append(_left_alone(inputs, job, restart.stop, why))
             continue
         restart = setbacks.without_spent(inputs, restart, specs)
-        volumes = [d for key in (restart.stop.volumes if restart.stop else ()) for d in shared[key]]
-        step = _Job(inputs, restart, volumes, asking[job]).next_step()
+        stop = restart.stop
+        volumes = [d for k in stop.volumes for d in shared[k] if stop.is_for(d.key)] if stop else []
+        step = _Job(inputs, restart, volumes, _in_turn(job, stop, asking[job])).next_step()
         steps.append(_unless_it_failed(inputs, step))
     return steps
+
+
+def _in_turn(job: JobKey, stop: Stop | None, asking: list[Decision]) -> list[Decision]:
+    """Return the volumes that need the same stop: of the whole job, or else of one member."""
+    members = [each.rolls.get(job.id) for each in asking]
+    first = None if None in members else next(iter(members), None)
+    member = stop.member if stop and stop.starting is None else first
+    return [each for each in asking if each.rolls.get(job.id) == member]
 
 
 def starts_only(inputs: PlanInputs) -> list[Decision]:
@@ -104,14 +117,20 @@ class _Job(Struct, frozen=True):
             return self._touched(None, "purged")
         if back := stop.way_back(state):
             return self._while_stopped(stop, back)
+        if state.current.is_held:  # guard: hold-is-always-lifted
+            lift = LiftHold(self.restart.job, stop.version, state.current.number)
+            return self._step(self._starting(stop.starting or stop.since, is_stopped=True), lift)
         if state.current.is_stopped:
             return self._touched(state, "stopped")
         if stop.starting is not None:
             return self._until_it_is_up(stop, stop.starting, state)
         if stop.is_unsent(state):
             return self._stop(stop, state)
-        was_stopped = any(v.is_stopped and v.number > stop.version for v in state.versions)
-        return self._touched(state, "deployed") if was_stopped else self._end(state)
+        later = [each for each in state.versions if each.number > stop.version]
+        if not any(each.is_stopped or each.is_held for each in later):
+            return self._end(state)
+        was_scaled = any(each.is_held and each.made_by == "scale" for each in later)
+        return self._touched(state, "scaled" if was_scaled else "deployed")
 
     def _at_rest(self) -> Decision:
         restart = self.restart
@@ -125,16 +144,21 @@ class _Job(Struct, frozen=True):
         usage = inputs.usage(namespace)
         jobs = (usage.jobs[name] for name in sorted({j for d in self.asking for j in d.stops}))
         versions = {JobKey(namespace, job.id): job.version for job in jobs if job.active}
+        members = {job: each for decision in self.asking for job, each in decision.rolls.items()}
         vets: list[Op] = [
-            VetJob(key, version, awaits_deployment=not stopped.start_has_failed(inputs, key))
+            VetJob(key, version, not stopped.start_has_failed(inputs, key), members.get(key.id))
             for key, version in versions.items()
         ]
         copies = (op for each in self.asking for op in each.once_free if isinstance(op, VetCopy))
         vets += {op.volume.namespace: op for op in copies}.values()
         job = usage.jobs[job_id]
         own = (each for each in usage.allocations if each.job == job_id)
-        running = max(running_before, sum(a.version is not None and not a.pending for a in own))
-        stop = Stop(job.created, job.version, running, inputs.now, ()).also_for(self._asked_for)
+        running = [each for each in own if each.version is not None and not each.pending]
+        expected, member = max(running_before, len(running)), members.get(job_id)
+        stop = Stop(job.created, job.version, expected, inputs.now, (), member=member)
+        stop = stop.also_for(self._asked_for)
+        if member:
+            stop = replace(stop, others=rolling.others_running(inputs, self.restart.job, stop))
         return self._step(self._stopping(stop), *vets, self._record(self.restart.at(stop)))
 
     def _stop(self, stop: Stop, state: JobState) -> Decision:
@@ -148,7 +172,8 @@ class _Job(Struct, frozen=True):
         stopping = replace(self._stopping(stop), until=until)
         if not self.asking:
             return self._step(stopping)
-        return self._step(stopping, *self._joined(stop), StopJob(job, stop.version))
+        op = HoldJob(job, stop.version, stop.member) if stop.member else StopJob(job, stop.version)
+        return self._step(stopping, *self._joined(stop), op)
 
     def _while_stopped(self, stop: Stop, back: WayBack) -> Decision:
         job = self.restart.job
@@ -156,9 +181,13 @@ class _Job(Struct, frozen=True):
         if back.ran.number != stop.version:  # a deploy came between the last read and the stop
             found += self._reported(reasons.jobs.touched(job.id, "deployed"))
         elif stop.starting is None:
-            if self.asking or any(self._needs_it_stopped(stop, each) for each in self.volumes):
-                return self._step(self._stopping(stop), *self._joined(stop))
-            found += (s for each in self.volumes for s in setbacks.of_change(self.inputs, each))
+            is_needed = self.asking or any(self._needs_it_stopped(stop, e) for e in self.volumes)
+            harm = rolling.harm_of_hold(self.inputs, job, stop) if is_needed else ""
+            if is_needed and not harm:
+                return self._step(self._stopping(stop), *self._joined(stop), *self._evict(stop))
+            found += (
+                s for each in self.volumes for s in setbacks.of_change(self.inputs, each, harm)
+            )
         if back.scaled and not any(back.stopped[0].counts.values()):
             return self._touched(self.inputs.jobs[job], "scaled to 0")
         stop = stop.to_start(back, self.inputs.now)
@@ -168,6 +197,13 @@ class _Job(Struct, frozen=True):
         stable = tuple(e.number for e in back.stopped if e.is_stable)  # guard: no-revert-to-a-stop
         start = StartJob(job, stop.version, stop.started_over, stable)
         return self._step(self._starting(stop.starting, is_stopped=True), *record, start)
+
+    def _evict(self, stop: Stop) -> tuple[StopMember, ...]:
+        job = self.restart.job
+        allocations = rolling.to_stop(self.inputs, job, stop) if stop.member else ()
+        if not (stop.member and allocations):
+            return ()
+        return (StopMember(job, stop.member, tuple(sorted(each.id for each in allocations))),)
 
     def _needs_it_stopped(self, stop: Stop, volume: Decision) -> bool:
         inputs, job = self.inputs, self.restart.job
@@ -187,7 +223,7 @@ class _Job(Struct, frozen=True):
         if not scales and _is_up(stop, state, self.inputs.now):
             told = self._reported(reasons.jobs.scaled(job.id)) if stop.scaled else ()
             note = reasons.jobs.restarted(
-                job.id, self.inputs.now - stop.since, ran=bool(state.running)
+                self._part, self.inputs.now - stop.since, ran=bool(state.running)
             )
             return self._end(state, *told, note=note)
         # Nomad takes no scale during a deployment.
@@ -196,7 +232,7 @@ class _Job(Struct, frozen=True):
             return self._begin(_expected(stop, state))
         has_failed = state.has_failed and not due
         reason = (
-            reasons.jobs.start_failed(job, state.failure)
+            reasons.jobs.start_failed(job, self._part, state.failure)
             if has_failed
             else self._starting(starting)
         )
@@ -221,6 +257,12 @@ class _Job(Struct, frozen=True):
         return [s for d in self.volumes for s in setbacks.by_a_person(self.inputs, d, message)]
 
     @property
+    def _part(self) -> str:
+        job, stop = self.restart.job.id, self.restart.stop
+        asked = next((each.rolls.get(job) for each in self.asking), None)
+        return stopped_part(job, stop.member if stop else asked)
+
+    @property
     def _asked_for(self) -> set[Key]:
         return {shared_key(each.key) for each in self.asking}
 
@@ -231,27 +273,29 @@ class _Job(Struct, frozen=True):
 
     def _stopping(self, stop: Stop) -> Reason:
         until = stop.since + self.inputs.policy.job_timeout
-        return reasons.jobs.stopped(self.restart.job.id, until)
+        return reasons.jobs.stopped(self._part, until)
 
     def _starting(self, since: float, *, is_stopped: bool = False) -> Reason:
         inputs, job = self.inputs, self.restart.job
         failure, timeout = inputs.failures.get(step_key(job)), inputs.policy.job_timeout
         is_overdue = inputs.now >= since + timeout
-        failure = failure if failure and isinstance(failure.op, StartJob | ScaleJob) else None
+        failure = (
+            failure if failure and isinstance(failure.op, StartJob | LiftHold | ScaleJob) else None
+        )
         if failure and (is_overdue or not failure.is_busy):
-            return reasons.jobs.not_started(job, failure)
+            return reasons.jobs.not_started(job, self._part, failure)
         if is_stopped:
-            return reasons.jobs.to_be_started(job.id, since + timeout)
+            return reasons.jobs.to_be_started(self._part, since + timeout)
         if is_overdue:
-            return reasons.jobs.not_up(job, timeout)
-        return reasons.jobs.starting(job.id, since + timeout)
+            return reasons.jobs.not_up(job, self._part, timeout)
+        return reasons.jobs.starting(self._part, since + timeout)
 
     def _record(self, restart: Restart) -> RecordRestart:
         return RecordRestart(restart.job, restart if restart.stop or restart.setbacks else None)
 
     def _step(self, reason: Reason, *ops: Op) -> Decision:
         """One that starts a job goes on while the process is being ended."""
-        starts = any(isinstance(op, StartJob) for op in ops)
+        starts = any(isinstance(op, StartJob | LiftHold) for op in ops)
         concerns = tuple(each.key for each in self.volumes)
         step = Decision(step_key(self.restart.job), ops=ops, underway=starts, concerns=concerns)
         return step.because(reason)

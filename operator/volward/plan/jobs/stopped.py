@@ -66,8 +66,7 @@ def why_left_alone(inputs: PlanInputs, job: JobKey, stop: Stop) -> str:
 
 def _entries(inputs: PlanInputs, stop: Stop) -> list[Entry]:
     """Return the entries of the volumes that a stop is for."""
-    volumes = set(stop.volumes)
-    return [entry for key, entry in inputs.ledger.entries.items() if shared_key(key) in volumes]
+    return [entry for key, entry in inputs.ledger.entries.items() if stop.is_for(key)]
 
 
 def _comes_back(inputs: PlanInputs, job: JobKey, stop: Stop) -> bool:
@@ -84,10 +83,9 @@ def _let_go(inputs: PlanInputs, job: JobKey, stop: Stop) -> set[Key]:
         return set()
     if why_left_alone(inputs, job, stop):
         # Were the job to count as a user here, this run would drop the copy that it is stopped for.
-        return {each.key._replace(node="") for each in _entries(inputs, stop) if each.intent}
-    volumes = set(stop.volumes)
-    return {
-        key._replace(node="")
-        for key, spec in inputs.specs.items()
-        if job.id in spec.settings.restart_jobs and shared_key(key) in volumes
-    }
+        keys = {each.key for each in _entries(inputs, stop) if each.intent}
+    else:
+        named = (key for key, s in inputs.specs.items() if job.id in s.settings.restart_jobs)
+        keys = set(filter(stop.is_for, named))
+    is_on_one_node = stop.member and stop.member.node
+    return keys if is_on_one_node else {key._replace(node="") for key in keys}

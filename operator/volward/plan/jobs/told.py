@@ -8,7 +8,7 @@ from msgspec.structs import replace
 from volward.model.copy_job import JobKey
 from volward.model.decision import Decision
 from volward.model.entry import Retired
-from volward.model.restart import step_key
+from volward.model.restart import step_key, stopped_part
 from volward.model.spec import Problem
 from volward.model.volume import Key
 from volward.plan import reasons
@@ -46,7 +46,7 @@ def _volume(inputs: PlanInputs, decision: Decision, steps: Sequence[Decision]) -
     for job in decision.stops if inputs.policy.dry_run or decision.state != "ready" else ():
         stop = inputs.stop_of(JobKey(decision.key.namespace, job))
         if stop and inputs.usage(decision.key.namespace).is_let_go(decision.key, job):
-            note = reasons.jobs.is_stopped(job, stop.since)
+            note = reasons.jobs.is_stopped(stopped_part(job, stop.member), stop.since)
             decision = replace(decision, notes=(*decision.notes, note))
     spec = inputs.specs.get(decision.key)
     for job in spec.settings.restart_jobs if spec else ():
@@ -75,3 +75,6 @@ def problems(inputs: PlanInputs, steps: Sequence[Decision]) -> Iterator[Problem]
         if step.key in recorded and step.reason and not step.concerns:
             message = " ".join(step.explanation.split("\n"))
             yield Problem("error" if step.state == "failed" else "warning", "", 0, 0, message)
+    for job in (job for usage in inputs.cluster.usage.values() for job in usage.jobs.values()):
+        if job.is_held and job.active and not inputs.stop_of(JobKey(job.namespace, job.id)):
+            yield Problem("warning", "", 0, 0, reasons.jobs.unrecorded_hold(job.id))

@@ -4,13 +4,13 @@ import math
 from collections.abc import Sequence
 from datetime import timedelta
 
-from volward.model.copy_job import CopyRun
+from volward.model.copy_job import CopyRun, Work
 from volward.model.decision import Reason
 from volward.model.entry import Contents, Refusal
 from volward.model.intent import Build
 from volward.model.ops import OpFailure
 from volward.model.progress import Progress
-from volward.model.units import moment, size
+from volward.model.units import duration, moment, size
 from volward.model.usage import Claim, in_use_by
 from volward.model.volume import Key, Volume
 
@@ -27,12 +27,66 @@ SECRETS_WOULD_BE_LOST = (
 )
 
 
-TRIAL_PASSED = Reason("ready", "edited", "its copy job has passed a trial run, and is to copy it")
+CATCHING_UP = Reason("ready", "copying", "what was written since its first pass is copied first")
+_DOING: dict[Work, str] = {
+    "live": "a job is copying it while it is in use",
+    "seed": "a job is copying a temporary clone of it, while it is in use",
+    "trial": "a trial run of its copy job comes first",
+    "last": "a job is copying it",
+}
+_OUTAGES: dict[Work, str] = {
+    "live": "the data is copied while its job runs; the stop is only for a last pass",
+    "seed": (
+        "a temporary clone is copied while its job runs; the stop is for a last pass that reads "
+        "the volume once, or for the whole copy if the plugin refuses that clone"
+    ),
+    "trial": "its job is DOWN FOR THE WHOLE COPY, since nothing can read the volume beside it",
+}
 
 
-def copying(build: Build, until: float) -> Reason:
-    work = "a trial run of its copy job comes first" if build.is_trial else "a job is copying it"
-    text = f"{work}, since {moment(build.since)}"
+def foretold(work: Work) -> str:
+    return _OUTAGES[work]
+
+
+def ready(build: Build) -> Reason:
+    if build.first_pass:
+        return Reason("ready", "edited", "its first pass is done, and a last pass is to follow")
+    return Reason("ready", "edited", "its copy job is ready to copy it")
+
+
+def outage(build: Build) -> str:
+    """What to expect of the stop that a build is ready for."""
+    if build.first_pass is None:
+        return " ".join(filter(None, (f"{_OUTAGES['trial']}.", build.no_first_pass))).removesuffix(
+            "."
+        )
+    if (seconds := build.first_pass.last_pass) is None:
+        return ""
+    took = duration(max(1, seconds))
+    return f"expected outage: about {took} for the last pass, and the job's own stop and start"
+
+
+def no_room_for_first_pass(run: CopyRun) -> str:
+    return shortened(f"Nomad has no room for a first pass while that runs: {run.trouble}")
+
+
+def seed_is_refused(message: str) -> str:
+    return shortened(f"The plugin gave no temporary clone: {message}")
+
+
+def seed_is_unreadable(trouble: str) -> str:
+    return shortened(f"Its temporary clone could not be copied: {trouble}")
+
+
+def making_seed(until: float) -> Reason:
+    text = "the plugin is making a temporary clone of it, for the first pass"
+    return Reason("waiting", "copying", text, until=until, settling=True)
+
+
+def copying(build: Build, work: Work, until: float) -> Reason:
+    is_last = work == "last" and build.first_pass
+    doing = "a job is making the last pass" if is_last else _DOING[work]
+    text = f"{doing}, since {moment(build.since)}"
     return Reason("waiting", "copying", text, until=until, settling=True)
 
 
@@ -82,8 +136,8 @@ def may_not_submit(failure: OpFailure) -> Reason:
     return Reason("blocked", "denied", text, advice, until=failure.retry_at)
 
 
-def run_failed(run: CopyRun, count: int, build: Build) -> str:
-    what = "the trial run of its copy job" if build.is_trial else "its copy job"
+def run_failed(run: CopyRun, count: int, work: Work) -> str:
+    what = "the trial run of its copy job" if work == "trial" else "its copy job"
     return f"{what} failed {count} times, the last with: {run.trouble}"
 
 

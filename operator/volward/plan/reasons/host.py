@@ -1,5 +1,6 @@
 """The reasons that only a host volume can have."""
 
+import json
 from collections.abc import Iterable, Sequence
 
 from volward.model.decision import Cause, Reason
@@ -7,6 +8,7 @@ from volward.model.entry import Refusal
 from volward.model.intent import Intent
 from volward.model.live import Live, Node
 from volward.model.ops import OpFailure
+from volward.model.spec import Settings, Spec
 from volward.model.spelling import hint
 from volward.model.units import size
 from volward.model.volume import Key, Volume
@@ -63,11 +65,33 @@ def plugin_among(want: Volume, nodes: Iterable[Node]) -> str:
     return plugin + hint(plugin, (name for node in nodes for name in node.plugins))
 
 
-def no_node(want: Volume, nodes: Iterable[Node]) -> Reason:
+def no_node(want: Volume, nodes: Iterable[Node], settings: Settings) -> Reason:
     pool = f" in pool {want.node_pool}" if want.node_pool else ""
+    pool += " outside avoid_nodes" if settings.avoid_nodes else ""
     fit = " meets the constraints," if want.constraints else ""
     text = f"no ready node{pool}{fit} has plugin {plugin_among(want, nodes)} and has this name free"
     return Reason("waiting", "no_node", text)
+
+
+NO_NODE_OF_ITS_OWN = Reason(
+    "waiting",
+    "no_node",
+    "its job has distinct_hosts, and each node that fits has another member of the set",
+    "It moves once there is a further node.",
+)
+
+
+def node_is_avoided(node: Node, want: Volume) -> Reason:
+    text = f"its place is node {node.name}, which is in avoid_nodes"
+    advice = "Take node_id out of the file, or name another node there."
+    if not want.node_id:
+        advice = "Give all host volumes of its job the same avoid_nodes."
+    return Reason("blocked", "no_node", text, advice)
+
+
+def unknown_node(name: str, nodes: Iterable[Node]) -> str:
+    near = hint(name, (node.name for node in nodes))
+    return f"avoid_nodes has {name[:64]}{near}, and the cluster has no such node"
 
 
 def node_not_ready(node: str) -> Reason:
@@ -180,12 +204,19 @@ def stranded(have: Volume, node: Node | None, advice: str = "") -> Reason:
     return Reason("waiting", "stranded", f"stranded: node {fate}", advice)
 
 
-def ineligible(node: Node) -> Reason:
+def ineligible(node: Node, spec: Spec | None) -> Reason:
     text = f"node {node.name} is drained or ineligible, so no job can start with this volume"
     advice = (
-        "If the node is leaving, save the data and give the file another node_id. "
-        f"If not, run once any drain has ended: nomad node eligibility -enable {node.id}"
+        f"Once any drain has ended, run: nomad node eligibility -enable {node.id}\n"
+        "If the node is leaving, then move the data off before you drain it again: "
     )
+    if spec is None:
+        advice += "declare the volume in a file first."
+    elif spec.key.node and not spec.settings.per_node:
+        advice += "give the file another node_id."
+    else:
+        names = json.dumps([*spec.settings.avoid_nodes, node.name], ensure_ascii=False)
+        advice += f"merge into volward.hcl\nvolward {{ avoid_nodes = {names} }}"
     return Reason("waiting", "ineligible", text, advice)
 
 
@@ -227,8 +258,8 @@ SEVERAL_TO_REPLACE = Reason(
 )
 
 
-def swap(intent: Intent, node: str = "") -> Reason:
-    kept, where = f"is kept as {intent.retired_id}", node and f" on node {node}"
+def swap(intent: Intent) -> Reason:
+    kept = f"is kept as {intent.retired_id}"
     if intent.action == "delete":
         return Reason("ready", "removed", f"it {kept} until its grace ends, then deleted")
     if intent.action == "restore":
@@ -241,9 +272,9 @@ def swap(intent: Intent, node: str = "") -> Reason:
             "ready", "edited", f"registered anew; the old volume {kept} until its grace ends"
         )
     if intent.discard:
-        text = f"starts empty{where}; the old volume {kept} until its grace ends"
+        text = f"starts empty; the old volume {kept} until its grace ends"
         return Reason("ready", "edited", text)
-    return Reason("ready", "edited", f"a copy with the data{where}; the old volume {kept}")
+    return Reason("ready", "edited", f"a copy with the data; the old volume {kept}")
 
 
 def purged_first(intent: Intent, until: float) -> Reason:
@@ -277,6 +308,20 @@ MAY_BE_THE_LAST_COPY = "its source was out of reach, so it is kept until purged;
 
 def moves_only_if_unmet(node: str) -> str:
     return f"it is on {node}, and moves only if that node fails the constraints"
+
+
+def moves_to(node: str, *, is_sure: bool) -> str:
+    otherwise = "" if is_sure else ", or else to the next that Nomad finds to meet the constraints"
+    return f"it moves to node {node}{otherwise}"
+
+
+def will_share(node: str, members: Sequence[str]) -> str:
+    others = ", ".join(members[:5])
+    return f"it will share node {node} with {others}, so a loss of that node takes them all"
+
+
+def member_is_misplaced(node: str) -> str:
+    return f"its node {node} does not meet the constraints; to move it, put that in avoid_nodes"
 
 
 def no_clone(why: str) -> str:

@@ -9,11 +9,11 @@ from msgspec.structs import replace
 from volward.model.copy_job import JobKey
 from volward.model.decision import Cause, Reason
 from volward.model.errors import Fault
-from volward.model.ops import OpFailure, StartJob
-from volward.model.restart import Setback, Stop
+from volward.model.ops import HoldJob, LiftHold, OpFailure, StartJob, VetJob
+from volward.model.restart import Setback, Stop, stopped_part
 from volward.model.spec import Spec
 from volward.model.units import duration, moment
-from volward.model.usage import Claim, in_use_by
+from volward.model.usage import Claim, Member, in_use_by
 from volward.model.volume import Capability, Key
 
 # Before the stop
@@ -27,7 +27,9 @@ def offer(spec: Spec, jobs: Sequence[str]) -> str:
     return f"To have volward stop and start {them}, add:\nvolward {{ restart_jobs = {names} }}"
 
 
-def will_be_stopped(job: str) -> str:
+def will_be_stopped(job: str, member: Member | None) -> str:
+    if member:
+        return f"job {job}{member} will be STOPPED and started again, while its other members run"
     return f"job {job} will be STOPPED and started again, since this needs the volume free"
 
 
@@ -57,10 +59,46 @@ def not_stopped(job: str, failure: OpFailure) -> Reason:
         return Reason("waiting", "in_use", text, until=until, settling=True)
     if failure.fault is Fault.DENIED:
         advice = "Give the token the policy restart.hcl too, or stop and start the job by hand."
+        if isinstance(failure.op, HoldJob | VetJob) and failure.op.member:
+            advice = (
+                "To stop one member at a time, give the token restart.hcl and rolling.hcl. "
+                'To stop the whole job instead, add:\nvolward { restart = "together" }'
+            )
         return Reason("blocked", "denied", text, advice, until=until)
     if failure.fault is Fault.REFUSED:
         return Reason("blocked", "in_use", text, "It goes ahead once the job is stopped by hand.")
     return Reason("failed", "call_failed", text, until=until)
+
+
+def after_stop(job: str, member: Member | None, until: float) -> Reason:
+    text = f"after job {stopped_part(job, member)} runs again and is healthy"
+    return Reason("waiting", "in_turn", text, until=until, settling=True)
+
+
+def after_failed_member(job: str, member: Member) -> Reason:
+    text = f"no other member of job {job} is stopped, since {job}{member} has not come back healthy"
+    return Reason("waiting", "in_turn", text, "It goes on once that member runs.")
+
+
+def other_member_is_down(job: str, member: Member) -> Reason:
+    text = f"no other member of job {job} is stopped while {job}{member} is down"
+    return Reason("waiting", "in_turn", text, "It goes on once that member runs.")
+
+
+def went_down(job: str, member: Member | None) -> str:
+    which = f"{job}{member}" if member else "another of its allocations"
+    return f"{which} went down meanwhile, and had to be replaced first"
+
+
+def held_by_another(job: str) -> Reason:
+    return Reason("waiting", "in_use", unrecorded_hold(job))
+
+
+def unrecorded_hold(job: str) -> str:
+    return (
+        f"job {job} has volward's hold, so Nomad replaces none of its members. Unless a volward "
+        "of another --name is at work on the job, run the job again from its own file"
+    )
 
 
 def runs_older_version(job: str, version: int) -> Reason:
@@ -193,23 +231,23 @@ def restarted(job: str, took: float, *, ran: bool) -> str:
     return f"job {job} was stopped, and {how} after {duration(max(1, round(took)))}"
 
 
-def not_started(job: JobKey, failure: OpFailure) -> Reason:
-    if not isinstance(failure.op, StartJob):
+def not_started(job: JobKey, part: str, failure: OpFailure) -> Reason:
+    if not isinstance(failure.op, StartJob | LiftHold):
         text = f"job {job.id} runs, but not at the size that it was scaled to: {failure.message}"
         return Reason("failed", "job_failed", text, "Scale it again.", until=failure.retry_at)
     words = [f"-namespace={job.namespace}", job.id, str(failure.op.version)]
     advice = f"Each pass tries again. To start it by hand:\nnomad job revert {shlex.join(words)}"
-    text = f"job {job.id} is STILL STOPPED: {failure.message}"
+    text = f"job {part} is STILL STOPPED: {failure.message}"
     return Reason("failed", "job_failed", text, advice, until=failure.retry_at)
 
 
-def not_up(job: JobKey, timeout: float) -> Reason:
-    text = f"job {job.id} was started again, and has not come up within {duration(timeout)}"
+def not_up(job: JobKey, part: str, timeout: float) -> Reason:
+    text = f"job {part} was started again, and has not come up within {duration(timeout)}"
     return Reason("failed", "job_failed", text, _see_why(job))
 
 
-def start_failed(job: JobKey, failure: str) -> Reason:
-    text = f"job {job.id} was started again, and fails: {failure or 'its deployment has failed'}"
+def start_failed(job: JobKey, part: str, failure: str) -> Reason:
+    text = f"job {part} was started again, and fails: {failure or 'its deployment has failed'}"
     return Reason("failed", "job_failed", text, _see_why(job))
 
 

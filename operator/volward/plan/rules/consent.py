@@ -48,7 +48,14 @@ def has_token(ctx: VolumeContext, token: str) -> bool:
 def discards(ctx: VolumeContext, found: Conflict) -> bool:
     if ctx.settings.recreate != "discard" or found.too_large:  # guard: discard-is-written-out
         return has_token(ctx, found.token)
-    return not _only_gains_a_topology(ctx, found) or has_token(ctx, found.token)
+    keeps_data = _only_gains_a_topology(ctx, found) or _only_leaves_its_node(ctx, found)
+    return not keeps_data or has_token(ctx, found.token)  # guard: emptying-a-node-keeps-data
+
+
+def _only_leaves_its_node(ctx: VolumeContext, found: Conflict) -> bool:
+    """One line for a whole folder or set must not empty every volume on a node."""
+    of_the_place = (fields.AVOID, *(fields.PLACE if ctx.spec.member_of else ()))
+    return all(change.field in of_the_place for change in found.changes)
 
 
 def _only_gains_a_topology(ctx: VolumeContext, found: Conflict) -> bool:
@@ -91,10 +98,12 @@ def _needs_token(ctx: VolumeContext, have: Volume, found: Conflict) -> Reason | 
         own = [each for each in ctx.inputs.retired_of(ctx.key) if each.key.id == found.discarded]
         disks = sorted(e.key.id for each in own for e in (each, *ctx.inputs.bound_with(each)))
         return reasons.describes_discarded(" ".join(disks), offer)
-    if ctx.entry is None:
-        return reasons.differed_at_adoption(found.changes, offer)
-    fixed = [change for change in found.changes if change.field != "capacity_max"]
-    if fields.unedited(fixed, ctx.entry.applied, ctx.want):  # guard: only-edits-recreate
+    differences = [change for change in found.changes if change.field != fields.AVOID]
+    if ctx.entry is None and differences:
+        return reasons.differed_at_adoption(differences, offer)
+    fixed = [change for change in differences if change.field != "capacity_max"]
+    unedited = ctx.entry and fields.unedited(fixed, ctx.entry.applied, ctx.want)
+    if unedited:  # guard: only-edits-recreate
         return reasons.differs_without_edit(found.changes, offer)
     return reasons.never_recreated(offer) if ctx.settings.recreate == "never" else None
 

@@ -4,7 +4,8 @@ A build runs its job as often as it takes. Each run has IDs of its own, goes on 
 one copied, and ends with a check of every file. Its result counts only while it is fresh. After
 that, another run compares the source's fingerprint, and has nothing to copy if that is the same.
 
-Where a job must be stopped for the copy, a trial run comes first, while that job still runs.
+Where a job must be stopped for the copy, a first pass copies the data while that job still runs.
+Where the data cannot be read meanwhile, a trial run at least shows that the copy job works.
 """
 
 from collections.abc import Sequence
@@ -12,18 +13,28 @@ from collections.abc import Sequence
 from msgspec import Struct
 from msgspec.structs import replace
 
-from volward.model.copy_job import COPY_PREFIX, Attachment, CopyJob, CopyRun, Image, JobKey, Role
+from volward.model.copy_job import (
+    COPY_PREFIX,
+    Attachment,
+    CopyJob,
+    CopyRun,
+    Image,
+    JobKey,
+    Role,
+    Work,
+)
 from volward.model.decision import Reason
 from volward.model.entry import (
     Contents,
     Replacing,
 )
 from volward.model.errors import Fault
-from volward.model.intent import Build, Intent, Obstacle
+from volward.model.intent import Build, FirstPass, Intent, Obstacle
 from volward.model.live import Live, Unknown
 from volward.model.ops import EndCopy, Op, Record, StartCopy, VetCopy
 from volward.model.progress import CANNOT_CARRY, TOO_SMALL, Progress
-from volward.model.secrets import is_masked, without_plugins_words
+from volward.model.secrets import is_masked, masked, without_plugins_words
+from volward.model.sources import Means
 from volward.model.usage import Claim
 from volward.model.volume import Volume, digest
 from volward.plan import edits, reasons
@@ -34,6 +45,7 @@ from volward.plan.rules import copy_mounts, copy_nodes
 
 FAILURES = 3  # of runs, before the build is given up
 _LOOK_EVERY = 3.0
+_IN_PLACE = ("capacity_max", "capabilities", "parameters", "fs_type", "mount_flags")
 
 
 def objection(ctx: VolumeContext, source: Volume, new: Volume) -> str:
@@ -60,11 +72,19 @@ def no_node(inputs: PlanInputs, *volumes: Volume) -> Reason | None:
     return reasons.copy_job.no_node(unreached, node, sees_nodes=bool(inputs.cluster.nodes))
 
 
-def with_trial(intent: Intent, claims: Sequence[Claim]) -> Intent:
-    """Begin with a trial run, if a copy job is to read a volume that is not free yet."""
+def before_stop(intent: Intent, claims: Sequence[Claim]) -> Intent:
+    """Begin while its jobs run, if a copy job is to read a volume that is not free yet."""
     if not (claims and intent.build and intent.by_job):
         return intent
-    return replace(intent, build=replace(intent.build, is_trial=True))
+    return replace(intent, build=replace(intent.build, is_before_stop=True))
+
+
+def foretold(ctx: VolumeContext, intent: Intent, source: Live, seed_by: Means = "") -> str:
+    """Return the note that says how much of the copy is made before a job is stopped for it."""
+    if not (intent.is_before_stop and ctx.settings.restart_jobs):
+        return ""
+    is_live = copy_mounts.beside_its_writer(ctx.inputs, source)
+    return reasons.copy_job.foretold("live" if is_live else "seed" if seed_by else "trial")
 
 
 def vetted(ctx: VolumeContext, source: Volume, begin: Proposal) -> Proposal:
@@ -103,13 +123,16 @@ def users(ctx: VolumeContext, live: Live) -> list[Claim]:
     return [claim for claim in claims if not claim.job.startswith(COPY_PREFIX)]
 
 
-def advance(ctx: VolumeContext, entry: Replacing, source: Live, target: Live) -> Proposal | None:
+def advance(
+    ctx: VolumeContext, entry: Replacing, source: Live, target: Live, seed: Live | None = None
+) -> Proposal | None:
     """None once the copy is verified and fresh, and nothing holds either volume."""
     runs = ctx.inputs.copy_runs.get(entry.key, ())
     assert entry.intent.build
     if isinstance(runs, Unknown):
         return ctx.propose(edits.of_swap(entry.intent), reasons.unreadable(runs.reason))
-    return _Copy(ctx, entry, entry.intent, entry.intent.build, runs, source, target).next_step()
+    build = entry.intent.build
+    return _Copy(ctx, entry, entry.intent, build, runs, source, target, seed).next_step()
 
 
 def has_fresh_copy(inputs: PlanInputs, entry: Replacing) -> bool:
@@ -139,7 +162,7 @@ def _ending(inputs: PlanInputs, entry: Replacing, runs: Sequence[CopyRun]) -> li
         return [EndCopy(about, run.key, purge=True, has_variable=run.has_variable) for run in going]
     if going:
         return [EndCopy(about, run.key) for run in going if not run.is_stopped]
-    keys = about.key, entry.staging_key
+    keys = about.key, entry.staging_key, entry.seed_key
     lives = (inputs.cluster.one(key) for key in keys if key and key.type == "csi")
     claiming = {allocation for live in lives if live for allocation in live.allocations}
     if any(claiming.intersection(run.allocations) for run in runs):
@@ -162,11 +185,12 @@ class _Copy(Struct, frozen=True):
     runs: Sequence[CopyRun]
     source: Live
     target: Live
+    seed: Live | None
 
     def next_step(self) -> Proposal | None:
         ctx, entry = self.ctx, self.entry
-        if self.build.is_trial:  # guard: trial-is-no-copy
-            return self._try_out()
+        if self.build.is_before_stop:  # guard: trial-is-no-copy
+            return self._before_the_stop()
         pull, serve = self._run("pull"), self._run("serve")
         is_done = pull is not None and pull.state == "succeeded"
         # A new volume that only starts as a copy need not have what is written after it was made.
@@ -182,29 +206,56 @@ class _Copy(Struct, frozen=True):
             return self._count(pull) or self._release(pull, serve, is_good=is_good)
         return self._until_it_ends(pull, serve)
 
-    def _try_out(self) -> Proposal:
-        """Run the job without copying, so that no job is stopped for a copy that cannot work."""
+    def _before_the_stop(self) -> Proposal:
+        """Run the job while the source is in use. No job is stopped until that has worked."""
         ctx, entry, claims = self.ctx, self.entry, users(self.ctx, self.source)
         if claims and self._file_was_edited:
-            # Nothing is lost, and a growth can go ahead only while no swap is under way.
+            # A growth goes ahead only between swaps, and any other edit would need a second stop.
             return self._step(Record(ctx.key, entry.called_off()))
-        is_over = bool(self.build.tried_on) or not claims
+        is_over = bool(self.build.ready_on) or not claims
         if ending := self.runs if is_over else self._earlier_runs:
             return self._step(*_ending(ctx.inputs, entry, ending))
+        if self.build.seed_id and (is_over or self.build.no_first_pass):
+            return self._step(Record(ctx.key, entry.seeded_by("")))  # which has it deleted
         if is_over:
-            begin = Record(ctx.key, entry.source_is_free(ctx.inputs.now))
-            step = ctx.propose(edits.of_swap(self.intent), reasons.copy_job.TRIAL_PASSED, begin)
-            return step.blocked_by(ctx.in_use(claims)).at("staged")
+            return self._ready_for_stop(claims)
         pull, serve = self._run("pull"), self._run("serve")
         if pull and pull.state == "succeeded":  # guard: trial-before-the-stop
             nodes = tuple(run.node for run in (pull, serve) if run)
-            return self._step(Record(ctx.key, entry.trial_passed(nodes)))
+            return self._step(Record(ctx.key, entry.ready_for_stop(nodes, self._first_pass(pull))))
         return self._until_it_ends(pull, serve)
+
+    def _ready_for_stop(self, claims: Sequence[Claim]) -> Proposal:
+        ctx, build = self.ctx, self.build
+        ctx = ctx.noting(reasons.copy_job.outage(build) if claims else "")
+        begin = Record(ctx.key, self.entry.source_is_free(ctx.inputs.now))
+        step = ctx.propose(edits.of_swap(self.intent), reasons.copy_job.ready(build), begin)
+        return step.blocked_by(ctx.in_use(claims)).at("staged")
+
+    def _first_pass(self, pull: CopyRun) -> FirstPass | None:
+        now, build = self.ctx.inputs.now, self.build
+        if self._work == "trial":
+            return build.first_pass
+        took = now - build.since if build.first_pass else 0.0
+        return FirstPass(now, pull.progress.left if pull.progress else None, took)
+
+    @property
+    def _work(self) -> Work:
+        if not self.build.is_before_stop:
+            return "last"
+        if self.build.seed_id:
+            return "seed"
+        is_readable = copy_mounts.beside_its_writer(self.ctx.inputs, self.source)
+        return "live" if is_readable and not self.build.no_first_pass else "trial"
 
     @property
     def _file_was_edited(self) -> bool:
         ctx, intent = self.ctx, self.intent
-        differs = intent.request != ctx.file_digest or ctx.seal not in (None, intent.seal)
+        assert intent.new
+        edited = masked(ctx.want)
+        grows = edited.capacity_min > intent.new.capacity_min
+        in_place = (getattr(edited, each) != getattr(intent.new, each) for each in _IN_PLACE)
+        differs = grows or any(in_place) or ctx.seal not in (None, intent.seal)
         return differs and not ctx.inputs.not_the_newest(ctx.spec)
 
     def _until_it_ends(self, pull: CopyRun | None, serve: CopyRun | None) -> Proposal:
@@ -216,10 +267,17 @@ class _Copy(Struct, frozen=True):
         if serve and serve.state == "succeeded":  # it has waited in vain for the other
             return self._step(Record(ctx.key, self.entry.run_again()))
         if unplaced := next((r for r in (pull, serve) if r and r.state == "unplaced"), None):
-            return self._wait(reasons.copy_job.unplaced(unplaced, self._next_look))
+            return self._unplaced(unplaced)
         if pull and pull.state != "gone":
             return self._step(progress=pull.progress)
         return self._start(serve if serve and serve.state != "gone" else None)
+
+    def _unplaced(self, run: CopyRun) -> Proposal:
+        """A node may have room for a copy only once the job that has the source is stopped."""
+        if run.lacks_room and self._work in ("live", "seed"):
+            why = reasons.copy_job.no_room_for_first_pass(run)
+            return self._step(Record(self.ctx.key, self.entry.without_first_pass(why)))
+        return self._wait(reasons.copy_job.unplaced(run, self._next_look))
 
     def _start(self, serve: CopyRun | None) -> Proposal:
         inputs, source = self.ctx.inputs, self.source.volume
@@ -228,8 +286,9 @@ class _Copy(Struct, frozen=True):
         if (first := inputs.first_to_copy(source.key)) != self.entry.key:
             return self._step().instead(reasons.copy_job.after_copy(first, self._next_look))
         # Nomad does not try a job again just because a claim on its volume was released.
-        needs_it_free = not (serve or self.build.is_trial)
+        needs_it_free = not (serve or self.build.is_before_stop)
         held = self._claims(self.target) or (self._claims(self.source) if needs_it_free else [])
+        held = held or (self._claims(self.seed) if self.seed and not serve else [])
         if purged := [claim for claim in held if claim.kind == "purged"]:
             return self._wait(reasons.in_use(purged, source.namespace))
         if held and self.build.failures:
@@ -247,25 +306,26 @@ class _Copy(Struct, frozen=True):
     def _job(self, serve: CopyRun | None) -> CopyJob | Reason:
         """Return the job that is due: one for both volumes, or else the next of two."""
         inputs, build, policy = self.ctx.inputs, self.build, self.ctx.inputs.policy
-        source, target = self.source.volume, self.target.volume
-        if blocker := no_node(inputs, *((target,) if serve else (source, target))):
+        source, target, work = self.source.volume, self.target.volume, self._work
+        read = self.seed.volume if self.seed else source
+        if blocker := no_node(inputs, *((target,) if serve else (read, target))):
             return blocker
-        pulls = serve is not None or copy_nodes.one_job_will_do(inputs, source, target)
-        volumes = [source] * (serve is None) + [target] * pulls
-        preferred = build.tried_on or copy_nodes.where_it_is_mounted(inputs, source)
-        reading: Attachment | None = copy_mounts.of_source(inputs, source)
-        if build.is_trial:
+        pulls = serve is not None or copy_nodes.one_job_will_do(inputs, read, target)
+        volumes = [read] * (serve is None) + [target] * pulls
+        preferred = build.ready_on or copy_nodes.where_it_is_mounted(inputs, source)
+        reading: Attachment | None = copy_mounts.of_source(inputs, source, read)
+        if work in ("live", "trial"):
             reading = copy_mounts.beside_its_writer(inputs, self.source)
         return CopyJob(
             self._key("pull" if pulls else "serve"),
             Image(policy.copy_image, policy.copy_image_auth, policy.namespace),
-            copy_nodes.place(inputs, volumes, preferred, is_trial=build.is_trial),
+            copy_nodes.place(inputs, volumes, preferred, work),
             source=None if serve else reading,
             target=copy_mounts.of_target(self.ctx, source, target) if pulls else None,
             server=serve.key if serve else None,
             address=serve.address if serve else "",
             verified=build.verified if pulls else "",
-            is_trial=build.is_trial,
+            work=work,
             privilege=copy_mounts.privilege(inputs, source),
         )
 
@@ -305,8 +365,11 @@ class _Copy(Struct, frozen=True):
             )
         if run.exit_code == CANNOT_CARRY:
             return self._give_up(reasons.copy_job.cannot_carry(run), "cannot_carry")
+        if self.build.failures + 1 >= FAILURES and self._work == "seed":
+            why = reasons.copy_job.seed_is_unreadable(self._scrubbed(run.trouble))
+            return self._step(Record(self.ctx.key, self.entry.without_first_pass(why)))
         if self.build.failures + 1 >= FAILURES:
-            return self._give_up(reasons.copy_job.run_failed(run, FAILURES, self.build))
+            return self._give_up(reasons.copy_job.run_failed(run, FAILURES, self._work))
         return self._step(Record(self.ctx.key, self.entry.run_again(failed=True)))
 
     def _give_up(self, message: str, obstacle: Obstacle = "job_failed") -> Proposal:
@@ -349,7 +412,7 @@ class _Copy(Struct, frozen=True):
 
     def _step(self, *ops: Op, progress: Progress | None = None) -> Proposal:
         ctx = self.ctx.noting(progress.text) if progress else self.ctx
-        reason = reasons.copy_job.copying(self.build, self._next_look)
+        reason = reasons.copy_job.copying(self.build, self._work, self._next_look)
         if self.build.verified and not (progress and progress.text):
             reason = reasons.copy_job.checking(self._next_look)
         proposal = ctx.propose(edits.of_swap(self.intent), reason, *ops)

@@ -22,6 +22,8 @@ _ACCESS_MODES = (
     "multi-node-reader-only",
 )
 _NO_BLOCK = Mount("", "", "")
+# A mode that no job asks of a volume whose files are copied. A client mounts the folder either way.
+FOR_COPY_JOBS = Capability("single-node-writer", "block-device")
 
 
 def capability(volume: Volume) -> Capability:
@@ -30,16 +32,16 @@ def capability(volume: Volume) -> Capability:
     return Capability(mode, "file-system")
 
 
-def of_source(inputs: PlanInputs, source: Volume) -> Attachment:
-    """The source is claimed as by a writer if it can be, so that Nomad keeps other jobs off."""
+def of_source(inputs: PlanInputs, source: Volume, read: Volume) -> Attachment:
+    """Claim the source, or its seed, as a writer if that can be, so that Nomad keeps others off."""
     mode, block = capability(source), users_block(inputs, source.key)
-    return Attachment(_bare(source), mode, mode.is_read_only, block.fs_type, block.mount_flags)
+    return Attachment(_bare(read), mode, mode.is_read_only, block.fs_type, block.mount_flags)
 
 
 def beside_its_writer(inputs: PlanInputs, source: Live) -> Attachment | None:
     """Return a claim that Nomad admits while a job has the source, and that holds no job up."""
     volume = source.volume
-    attachment = of_source(inputs, volume)
+    attachment = of_source(inputs, volume, volume)
     if volume.type == "csi":
         mode = source.in_use_as  # the first claim sets the mode for all others
         is_shared = mode is not None and mode.access_mode.startswith("multi-node")
@@ -55,7 +57,10 @@ def beside_its_writer(inputs: PlanInputs, source: Live) -> Attachment | None:
 
 def of_target(ctx: VolumeContext, source: Volume, target: Volume) -> Attachment:
     """The first mount formats the new disk, so it must ask for what the job will."""
-    attachment = Attachment(_bare(target), capability(target))
+    is_kept_from_jobs = target.capabilities == (FOR_COPY_JOBS,)
+    attachment = Attachment(
+        _bare(target), FOR_COPY_JOBS if is_kept_from_jobs else capability(target)
+    )
     if target.type != "csi":
         return attachment
     block = users_block(ctx.inputs, ctx.key)

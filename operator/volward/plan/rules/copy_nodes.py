@@ -2,7 +2,7 @@
 
 from collections.abc import Collection, Sequence
 
-from volward.model.copy_job import Placement
+from volward.model.copy_job import Placement, Work
 from volward.model.live import Node
 from volward.model.volume import Volume
 from volward.plan.inputs import PlanInputs
@@ -28,7 +28,7 @@ def one_job_will_do(inputs: PlanInputs, source: Volume, target: Volume) -> bool:
 
 
 def place(
-    inputs: PlanInputs, volumes: Sequence[Volume], preferred: Collection[str], *, is_trial: bool
+    inputs: PlanInputs, volumes: Sequence[Volume], preferred: Collection[str], work: Work
 ) -> Placement:
     """Choose among the nodes that are able to, of which there must be one."""
     nodes = sorted(able(inputs, *volumes), key=lambda node: (node.id not in preferred, node.id))
@@ -36,14 +36,14 @@ def place(
     alike = [node for node in nodes if node.pool == pool and driver in node.drivers]
     first_choice = tuple(node.id for node in alike[:_MOST_NODES] if node.id in preferred)
     # A trial may not mount the source, and Nomad would pick any host volume of the same name.
-    must_name_them = is_trial or any(each.type == "host" for each in volumes)
+    must_name_them = work == "trial" or any(each.type == "host" for each in volumes)
     return Placement(
         pool,
         driver,
         tuple(node.id for node in alike[:_MOST_NODES]) if must_name_them else (),
         first_choice if len(first_choice) < len(alike) else (),
         has_ipv6=any(":" in n.attributes.get("attr.unique.network.ip-address", "") for n in alike),
-        is_beside_user=is_trial and bool(first_choice),
+        is_beside_user=work == "trial" and bool(first_choice),
     )
 
 

@@ -5,6 +5,7 @@ A constraint that cannot be judged exactly here counts as met, so no node is rul
 
 import operator
 import re
+from collections.abc import Iterable
 
 from volward.model.live import Node
 from volward.model.usage import Group, Job
@@ -28,11 +29,17 @@ def mismatch(job: Job, group: Group, node: Node) -> str:
     if not any(_matches_glob(each, node.datacenter) for each in job.datacenters):
         return f"is in datacenter {node.datacenter}, which the job does not name"
     for constraint in (*job.constraints, *group.constraints):
-        if not _is_met(constraint, node):
+        if _is_met(constraint, node) is False:
             return f"does not meet the job's constraint {constraint}"
     if missing := group.drivers - node.drivers:
         return f"has no healthy {min(missing)} driver"
     return ""
+
+
+def meets(node: Node, constraints: Iterable[Constraint]) -> bool | None:
+    """Whether the node meets all these constraints, or None if only Nomad can tell."""
+    verdicts = {_is_met(each, node) for each in constraints}
+    return False if False in verdicts else None if None in verdicts else True
 
 
 def needs_distinct_hosts(job: Job, group: Group) -> bool:
@@ -44,9 +51,9 @@ def _matches_glob(pattern: str, text: str) -> bool:
     return re.fullmatch(".*".join(map(re.escape, pattern.split("*"))), text) is not None
 
 
-def _is_met(constraint: Constraint, node: Node) -> bool:
+def _is_met(constraint: Constraint, node: Node) -> bool | None:
     if "bytesfree" in constraint.attribute + constraint.value:
-        return True  # it changes all the time, so a Node does not keep it
+        return None  # it changes all the time, so a Node does not keep it
     left, right = _resolve(constraint.attribute, node), _resolve(constraint.value, node)
     match constraint.operator:
         case "is_set":
@@ -56,11 +63,11 @@ def _is_met(constraint: Constraint, node: Node) -> bool:
         case "!=" | "not":
             return (left or "") != (right or "")
         case "distinct_hosts" | "distinct_property":
-            return True
+            return None
     return left is not None and right is not None and _compare(left, constraint.operator, right)
 
 
-def _compare(left: str, comparison: str, right: str) -> bool:
+def _compare(left: str, comparison: str, right: str) -> bool | None:
     match comparison:
         case "=" | "==" | "is":
             return left == right
@@ -72,7 +79,7 @@ def _compare(left: str, comparison: str, right: str) -> bool:
             return re.search(right, left) is not None
     if comparison in _ORDERS and _INTEGER.fullmatch(left) and _INTEGER.fullmatch(right):
         return bool(_ORDERS[comparison](int(left), int(right)))
-    return True
+    return None
 
 
 def _items(text: str) -> set[str]:

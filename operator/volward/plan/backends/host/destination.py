@@ -1,10 +1,12 @@
 """Choosing the node for a host volume that takes another's place."""
 
 from collections import Counter
+from collections.abc import Mapping
 
 from msgspec.structs import replace
 
 from volward.model.decision import Reason
+from volward.model.entry import Replacing
 from volward.model.live import Node
 from volward.model.ops import Create
 from volward.model.usage import Group, Job, set_of, split_index
@@ -15,11 +17,13 @@ from volward.plan.backends.host.placement import fitness, suits
 from volward.plan.context import VolumeContext
 from volward.plan.inputs import PlanInputs
 from volward.plan.rules import removal, sizes
-from volward.plan.rules.scheduler import can_run_on, needs_distinct_hosts
+from volward.plan.rules.scheduler import can_run_on, meets, needs_distinct_hosts
 
 
-def choose(ctx: VolumeContext, have: Volume, *, discard: bool) -> Create | Reason:
-    """The new volume, and the nodes to try."""
+def choose(
+    ctx: VolumeContext, have: Volume, moves: Mapping[Key, str], *, discard: bool
+) -> Create | Reason:
+    """The new volume, and the nodes to try. `moves` has the choices made earlier in this plan."""
     new, inputs = _request(ctx, have), ctx.inputs
     if new.node_id == have.node_id or fit.must_leave(ctx, have) is False:
         # Constraints that ask nothing of it must not keep it from the node that it has.
@@ -30,7 +34,8 @@ def choose(ctx: VolumeContext, have: Volume, *, discard: bool) -> Create | Reaso
     beside = together.companions_of(ctx)
     if stays := together.staying(beside, have):  # guard: companions-stay-together
         return reasons.host.companion_stays(stays, inputs.node_name(have.node_id))
-    ahead = (each.node for each in beside if each.node not in ("", have.node_id))
+    homes = (moves.get(each.spec.key, each.node) for each in beside)
+    ahead = (node for node in homes if node not in ("", have.node_id))
     if pinned := new.node_id or next(ahead, ""):
         settled = (each for each in beside if each.node and each.leaves is False)
         if apart := next((each for each in settled if each.node != pinned), None):
@@ -45,19 +50,32 @@ def choose(ctx: VolumeContext, have: Volume, *, discard: bool) -> Create | Reaso
             return reasons.host.after_companion(other.spec.key, settling=other.leaves is not None)
     extra = (each for other in beside for each in other.spec.volume.constraints)
     new = replace(new, constraints=tuple(dict.fromkeys((*new.constraints, *extra))))
-    wanted = new, *(each.spec.volume for each in beside)
     nodes = [
-        node.id
+        node
         for node in inputs.cluster.nodes.values()
-        if all(suits(node, each) for each in wanted) and (discard or node.id != have.node_id)
+        if suits(node, new) and (discard or node.id != have.node_id)
+        if all(suits(node, e.spec.volume) and not e.spec.settings.avoids(node) for e in beside)
         if not _obstacle(ctx, have, new, node) and _suits_its_jobs(ctx, node)
     ]
-    if not nodes:
-        return reasons.host.no_node(new, inputs.cluster.nodes.values())
+    return _spread(ctx, new, nodes, other_members(ctx, moves))
+
+
+def _spread(
+    ctx: VolumeContext, new: Volume, nodes: list[Node], members: Mapping[Key, str]
+) -> Create | Reason:
+    """Order the nodes that may fit, those with the fewest members of the volume's set first."""
+    load = Counter(members.values())
+    fitting = [node for node in nodes if meets(node, new.constraints) is not False]
+    free = [node for node in fitting if not (load[node.id] and _needs_distinct_hosts(ctx))]
+    if not free:
+        every = ctx.inputs.cluster.nodes.values()
+        none_fits = reasons.host.no_node(new, every, ctx.settings)
+        return reasons.host.NO_NODE_OF_ITS_OWN if fitting else none_fits
     # Where a create may already have gone, a second one fails instead of making a twin.
-    first, load = ctx.entry and ctx.entry.placing, _load(ctx)
-    nodes.sort(key=lambda node: (node != first, load[node], digest(ctx.key, node)))
-    return Create(new, tuple(nodes))
+    first = ctx.entry and ctx.entry.placing
+    free.sort(key=lambda node: (node.id != first, load[node.id], digest(ctx.key, node.id)))
+    is_sure = meets(free[0], new.constraints)
+    return Create(new, tuple(node.id for node in (free[:1] if is_sure else free)))
 
 
 def _suits_its_jobs(ctx: VolumeContext, node: Node) -> bool:
@@ -66,7 +84,7 @@ def _suits_its_jobs(ctx: VolumeContext, node: Node) -> bool:
     if not all(can_run_on(job, group, node) for job, group in groups):
         return False
     others = ctx.inputs.mounts.beside(ctx.key) if groups else ()
-    return all(_is_there(ctx.inputs, key, node) for key in others) and not member_on(ctx, node.id)
+    return all(_is_there(ctx.inputs, key, node) for key in others)
 
 
 def _left_behind(ctx: VolumeContext, have: Volume, node_id: str) -> Key | None:
@@ -100,10 +118,14 @@ def _is_there(inputs: PlanInputs, key: Key, node: Node) -> bool:
     return not nodes or node.id in nodes
 
 
+def _needs_distinct_hosts(ctx: VolumeContext) -> bool:
+    return any(needs_distinct_hosts(*each) for each in _groups_in_use(ctx))
+
+
 def member_on(ctx: VolumeContext, node_id: str) -> Key | None:
     """Another member of the volume's set that has this node, if their job needs distinct hosts."""
     inputs, its_set = ctx.inputs, set_of(ctx.key)[:3]
-    if not any(needs_distinct_hosts(*each) for each in _groups_in_use(ctx)):
+    if not _needs_distinct_hosts(ctx):
         return None
     for key, entry in inputs.ledger.entries.items():
         if set_of(key)[:3] != its_set or key[:3] == ctx.key[:3]:
@@ -122,7 +144,7 @@ def question(ctx: VolumeContext) -> str:
     nodes = sorted((n.id, fitness(want, n), suits(n, want)) for n in cluster.nodes.values())
     beside = [(each.spec.volume.constraints, each.node) for each in together.companions_of(ctx)]
     taken = sorted(each.node_id for each in cluster.hosts.named(want.name))
-    return digest(ctx.file_digest, nodes, beside, taken)
+    return digest(ctx.file_digest, nodes, beside, taken, *ctx.settings.avoid_nodes)
 
 
 def _request(ctx: VolumeContext, have: Volume) -> Volume:
@@ -152,6 +174,8 @@ def _on(ctx: VolumeContext, have: Volume, new: Volume, node_id: str) -> Create |
 
 
 def _obstacle(ctx: VolumeContext, have: Volume, new: Volume, node: Node) -> Reason | None:
+    if ctx.avoids(node.id):  # guard: nothing-moves-to-an-avoided-node
+        return reasons.host.node_is_avoided(node, new)
     if node.volumes.get(new.name) == "":
         return reasons.host.shadows_static(node)
     if ctx.inputs.is_name_taken(replace(have, node_id=node.id), new.name):
@@ -163,9 +187,13 @@ def _obstacle(ctx: VolumeContext, have: Volume, new: Volume, node: Node) -> Reas
     return None if new.node_pool in ("", node.pool) else reasons.host.node_in_other_pool(node)
 
 
-def _load(ctx: VolumeContext) -> Counter[str]:
-    """How many members of its set each node has, those with a file of their own too."""
+def other_members(ctx: VolumeContext, moves: Mapping[Key, str]) -> dict[Key, str]:
+    """The node that each other member of the set has or is to get, with its own file or not."""
     stem, index = split_index(ctx.key.id)
     entries = ctx.inputs.ledger.entries.items() if index is not None else ()
     own = ctx.key._replace(id=stem)[:3]
-    return Counter(e.node for k, e in entries if (*k[:2], split_index(k.id)[0]) == own)
+    return {
+        key: moves.get(key) or (entry.placing if isinstance(entry, Replacing) else "") or entry.node
+        for key, entry in entries
+        if (*key[:2], split_index(key.id)[0]) == own and key.id != ctx.key.id
+    }

@@ -1,4 +1,4 @@
-"""Whether a host volume's node still fits its file. Of constraints only a probe can tell."""
+"""Whether a host volume's node still fits its file. Of some constraints only a probe can tell."""
 
 from collections.abc import Sequence
 
@@ -15,26 +15,44 @@ from volward.plan.backends.host import probe
 from volward.plan.backends.host.placement import fitness
 from volward.plan.context import VolumeContext
 from volward.plan.proposal import Proposal
-
-PLACE = ("constraint", "node_pool")
+from volward.plan.rules import scheduler
 
 
 def skipped(ctx: VolumeContext, have: Volume) -> set[str]:
     """The fixed keys of the file that ask nothing of this volume."""
-    found, settings = set(ctx.settings.ignore), ctx.settings
+    found = set(ctx.settings.ignore)
     if ctx.mode == "register":
         found |= {"plugin_id", "constraint"}
-    members_move = settings.copy == "job" and settings.recreate != "discard"
-    if ctx.spec.member_of and (settings.per_node or not members_move):  # guard: members-stay
-        found.update(PLACE)  # they only say where new members go
-    if ctx.entry and ctx.entry.meets == met(ctx, have):
+    if ctx.spec.member_of and not _member_may_move(ctx):  # guard: members-stay
+        found.update(fields.PLACE)
+    if member_meets(ctx, have) or (ctx.entry and ctx.entry.meets == met(ctx, have)):
         found.add("constraint")
     return found
 
 
+def _member_may_move(ctx: VolumeContext) -> bool:
+    """A member that was adopted on the wrong node moves only for an edit, or `copy = "job"`."""
+    entry, want = ctx.entry, ctx.want
+    if ctx.settings.per_node or entry is None:
+        return False
+    is_edited = any(
+        each.field in fields.PLACE for each in fields.fixed_changes(entry.applied, want)
+    )
+    return is_edited or (ctx.settings.copy == "job" and ctx.settings.recreate != "discard")
+
+
+def member_meets(ctx: VolumeContext, have: Volume) -> bool | None:
+    """Whether a member's node meets its set's constraints, if that can be told without a probe."""
+    node = ctx.inputs.cluster.nodes.get(have.node_id) if ctx.spec.member_of else None
+    return scheduler.meets(node, ctx.want.constraints) if node else None
+
+
 def changes(ctx: VolumeContext, have: Volume) -> list[Change]:
     left_out = skipped(ctx, have)
-    return [each for each in fields.fixed_changes(have, ctx.want) if each.setting not in left_out]
+    found = [each for each in fields.fixed_changes(have, ctx.want) if each.setting not in left_out]
+    if ctx.avoids(have.node_id):
+        found.insert(0, Change(fields.AVOID, None, ctx.inputs.node_name(have.node_id)))
+    return found
 
 
 def met(ctx: VolumeContext, have: Volume) -> str:
@@ -53,7 +71,7 @@ def known_to_meet(intent: Intent, new: Volume) -> str:
 def must_leave(ctx: VolumeContext, have: Volume) -> bool | None:
     """None while Nomad has not judged the node."""
     changed, node = {each.field for each in changes(ctx, have)}, ctx.inputs.cluster.nodes
-    if changed & {"node_id", "node_pool"}:
+    if changed & {"node_id", "node_pool", fields.AVOID}:
         return True
     if have.node_id not in node:
         return None
@@ -61,6 +79,8 @@ def must_leave(ctx: VolumeContext, have: Volume) -> bool | None:
         return True
     if "constraint" not in changed:
         return False
+    if member_meets(ctx, have) is False:
+        return True
     had = ctx.entry and ctx.entry.refusal
     return True if had and had.request == _question(ctx, have) else None
 

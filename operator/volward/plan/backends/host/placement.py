@@ -6,6 +6,7 @@ order of nodes to try.
 """
 
 from collections import Counter, defaultdict
+from collections.abc import Iterator
 
 from msgspec.structs import replace
 
@@ -13,7 +14,7 @@ from volward.model.decision import Reason
 from volward.model.entry import Replacing
 from volward.model.live import Live, Node
 from volward.model.ops import Create
-from volward.model.spec import Spec
+from volward.model.spec import Problem, Spec, names_node
 from volward.model.volume import Key, Volume, digest
 from volward.plan import reasons
 from volward.plan.context import VolumeContext
@@ -41,6 +42,7 @@ class Placer:
         self._proven: dict[Key, set[str]] = defaultdict(set)
         self._probing: set[Key] = set()
         self._placed: set[Key] = set()
+        self.moves: dict[Key, str] = {}  # the node to which each volume is to move
         for spec in inputs.desired.specs:
             if spec.key.type == "host" and spec.member_of and spec.index is not None:
                 entry = inputs.entry(spec.key)
@@ -79,13 +81,14 @@ class Placer:
             node.id
             for node in self._inputs.cluster.nodes.values()
             if all(suits(node, each.volume) for each in (spec, *beside))
+            and not any(each.settings.avoids(node) for each in (spec, *beside))
             and (want.constraints, node.id) not in self._inputs.unfit
             and not self._taken(node, want.name, replacing)
             and (staged or not self._retired_on(node, want.name, replacing))
             and not self._inputs.retired_by_another(node, want.name)
         ]
         if not nodes:
-            return self._why_nowhere(want)
+            return self._why_nowhere(spec, want)
         # Where a create may already have gone, a second one fails instead of making a twin.
         first = ctx.entry and (ctx.entry.placing or (ctx.entry.disk and ctx.entry.disk.node_id))
         if spec.member_of is None:
@@ -102,13 +105,13 @@ class Placer:
         self._placed.add(spec.key)
         return Create(want, tuple(nodes))
 
-    def _why_nowhere(self, want: Volume) -> Reason:
+    def _why_nowhere(self, spec: Spec, want: Volume) -> Reason:
         inputs = self._inputs
         for node in inputs.cluster.nodes.values():
             may_fit = suits(node, want) and (want.constraints, node.id) not in inputs.unfit
             if may_fit and (anothers := inputs.retired_by_another(node, want.name)):
                 return reasons.host.retired_by_another(node, anothers, inputs.owner(anothers))
-        return reasons.host.no_node(want, inputs.cluster.nodes.values())
+        return reasons.host.no_node(want, inputs.cluster.nodes.values(), spec.settings)
 
     def _home(self, key: Key) -> str:
         found = self._inputs.cluster.observed(key)
@@ -142,6 +145,8 @@ class Placer:
         node, want = self._inputs.cluster.nodes.get(node_id), ctx.want
         if node is None or not node.ready:
             return reasons.host.node_not_ready(self._inputs.node_name(node_id))
+        if ctx.avoids(node_id):
+            return reasons.host.node_is_avoided(node, want)
         if node.volumes.get(want.name) == "":
             return reasons.host.shadows_static(node)
         if self._taken(node, want.name, replacing):
@@ -191,3 +196,12 @@ def node_down(inputs: PlanInputs, *lives: Live | None) -> Reason | None:
             node = inputs.cluster.nodes.get(have.node_id)
             return reasons.host.stranded(have, node, reasons.host.give_up_advice(have))
     return None
+
+
+def unknown_nodes(inputs: PlanInputs) -> Iterator[Problem]:
+    """A misspelt name in `avoid_nodes` would leave a node full, and all its volumes in sync."""
+    nodes = inputs.cluster.nodes.values()
+    lists = {spec.settings.avoid_nodes for spec in inputs.to_plan if spec.key.type == "host"}
+    for name in sorted({name for each in lists for name in each}) if nodes else ():
+        if not any(names_node(name, node) for node in nodes):
+            yield Problem("warning", "", 0, 0, reasons.host.unknown_node(name, nodes))

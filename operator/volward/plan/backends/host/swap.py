@@ -4,6 +4,10 @@ The new volume is made under one staging name and then given another. That shows
 keeps a volume's folder through a rename, before any data is at stake. The old volume then gets a
 retired name and no capabilities. The new one gets the name, and its capabilities only once its path
 is seen to be the same.
+
+A node takes 5 to 10 s to report a name, and goes on reporting it after a rename. So a volume that
+moves to another node has the real name for a moment before its job is stopped. Until it has that
+for good, it offers only a mode that no job but the copy job asks for.
 """
 
 from dataclasses import dataclass
@@ -29,7 +33,7 @@ from volward.plan.backends.host.placement import Placer, node_down
 from volward.plan.backends.swap import Swap
 from volward.plan.context import VolumeContext
 from volward.plan.proposal import Proposal
-from volward.plan.rules import copy_job, retype, timing
+from volward.plan.rules import copy_job, copy_mounts, retype, timing
 
 _LOOK_EVERY = 3.0
 
@@ -57,7 +61,16 @@ class HostSwap(Swap):
 
     @property
     def is_preparing(self) -> bool:
-        return not self._has_name(self.new) and (self.intent.vacant or self._has_name(self.old))
+        is_staged = self._is_announcing or not self._has_name(self.new)
+        return is_staged and (self.intent.vacant or self._has_name(self.old))
+
+    @property
+    def _is_announcing(self) -> bool:
+        """Whether the new volume has the name only so that its node begins to report it."""
+        return self.intent.is_before_stop and self._has_name(self.new)
+
+    def _changes_node(self, new: Live) -> bool:
+        return not self.intent.vacant and new.volume.node_id != self.intent.old.node_id
 
     @property
     def is_spoiled(self) -> bool:
@@ -71,9 +84,9 @@ class HostSwap(Swap):
         if not self._has_name(old):
             was_claimed = self._was_claimed(old)  # guard: job-gets-its-host-volume-back
             return was_claimed and not self.is_committed
-        if self._has_name(new):
+        if self._has_name(new) and not self._is_announcing:
             return True  # a rollback has come that far
-        must_be_free = (intent.copies and not intent.is_on_trial) or not intent.build
+        must_be_free = (intent.copies and not intent.is_before_stop) or not intent.build
         if must_be_free and copy_job.users(self.ctx, old):  # guard: job-comes-before-a-move
             return True
         return new is not None and self._leaves_one_behind(old, new)
@@ -158,7 +171,7 @@ class HostSwap(Swap):
         if intent.vacant:
             target = Placer(ctx.inputs).place(ctx, in_turn=False, staged=True)
         else:
-            target = destination.choose(ctx, intent.old, discard=intent.discard)
+            target = destination.choose(ctx, intent.old, {}, discard=intent.discard)
         if isinstance(target, Reason):
             return ctx.propose(self.edit, target) if target.settling else self.call_off()
         name = names.at_first(intent.build.staging_id)
@@ -182,19 +195,36 @@ class HostSwap(Swap):
         if other := destination.member_on(ctx, have.node_id):  # guard: distinct-hosts-stay-distinct
             return self.fail(reasons.host.shares_a_node(other), passing=True)
         # A name that shows in the path spares the trial, which would leave a folder behind.
-        follows_its_name = have.host_path != intent.new_path or have.name in have.host_path
+        is_in_path = have.name in have.host_path and not self._is_announcing
+        follows_its_name = have.host_path != intent.new_path or is_in_path
         if follows_its_name:  # guard: folder-outlasts-a-rename
             return self.fail(reasons.host.path_follows_name(have), obstacle="not_copied")
         if have.name != intent.build.staging_id:
-            rename = names.set_up(have, intent.build.staging_id, have.capabilities or names.WRITER)
-            failure = ctx.failure(rename, Fault.REFUSED)
-            return self.fail(failure.message) if failure else self.step(rename)
+            return self._announce(staged) or self._give_staging_name(staged)
         if staged.state == "ready":
             return None
         until = intent.build.since + ctx.inputs.policy.copy_timeout
         if ctx.inputs.now >= until:
             return self.fail(reasons.host.never_ready(staged), passing=True)
         return ctx.propose(self.edit, reasons.host.new_one_not_ready(staged, until))
+
+    def _announce(self, staged: Live) -> Proposal | None:
+        """None if the name has been announced, or cannot be. That costs only time."""
+        ctx, have, name = self.ctx, staged.volume, self.ctx.key.id
+        if not (self.intent.is_before_stop and self._changes_node(staged)) or self._is_announcing:
+            return None
+        ops: list[Op] = [*names.freed(ctx.inputs, have, name), names.out_of_reach(have, name)]
+        has_failed = any(ctx.failure(op, *Fault) for op in ops)
+        return None if has_failed or ctx.inputs.is_name_taken(have, name) else self.step(*ops)
+
+    def _give_staging_name(self, staged: Live) -> Proposal:
+        have, build = staged.volume, self.entry.build
+        offered = have.capabilities or names.WRITER
+        if self._is_announcing:  # guard: announced-volume-takes-no-job
+            offered = (copy_mounts.FOR_COPY_JOBS,)
+        rename = names.set_up(have, build.staging_id, offered)
+        failure = self.ctx.failure(rename, Fault.REFUSED)
+        return self.fail(failure.message) if failure else self.step(rename)
 
     def take_out(self) -> Proposal:
         assert self.old
@@ -287,6 +317,14 @@ class HostSwap(Swap):
             return ctx.propose(self.undoing, reasons.host.name_back_taken(node, have))
         back = names.set_up(have, name, self.intent.old.capabilities)
         return self.back(*names.freed(ctx.inputs, have, name, self.new), back)
+
+    @property
+    def releases(self) -> tuple[Op, ...]:
+        new = self.new
+        is_announced = new and new.volume.capabilities == (copy_mounts.FOR_COPY_JOBS,)
+        if not (new and is_announced and self.ctx.inputs.is_up(new.volume.node_id)):
+            return ()
+        return (names.free(new.volume, self.ctx.key.id),)
 
     def abandoned(self) -> Abandoned | None:
         inputs, intent, old, new = self.ctx.inputs, self.intent, self.old, self.new

@@ -11,7 +11,7 @@ from volward.model.snapshot import Kind
 from volward.model.sources import CloneOf, Empty, Existing, SnapshotOf, Source
 from volward.model.volume import Volume
 from volward.plan import edits, reasons
-from volward.plan.backends.csi import disks, prior
+from volward.plan.backends.csi import disks, prior, seed
 from volward.plan.context import VolumeContext
 from volward.plan.proposal import Proposal
 from volward.plan.propose.csi import build, means, update
@@ -55,9 +55,9 @@ def _begin(
     snapshot = prior.snapshot(ctx, live, kind) if isinstance(source, SnapshotOf) else None
     is_built = means.mode_of_new(ctx, have) == "create"
     intent = build.begin(ctx, live, source, snapshot) if is_built else _register(ctx, have, source)
-    intent = copy_job.with_trial(intent, ctx.claims(live))
+    intent = copy_job.before_stop(intent, ctx.claims(live))
     contradiction, note = copy_mounts.contradiction(ctx, have)
-    ctx = ctx.noting(note)
+    ctx = ctx.noting(note, copy_job.foretold(ctx, intent, live, seed.means(ctx, live)))
     if (
         intent.discard
         and intent.retired_id
@@ -66,7 +66,7 @@ def _begin(
         ctx = ctx.noting(reasons.snapshots.may_die_with_disk(own))
     entry = ctx.declared(ctx.entry or ctx.synced(live).sent(have))
     edit = edits.Replace(
-        source, is_staged=is_built, has_trial=intent.is_on_trial, changes=conflict.changes
+        source, is_staged=is_built, copies_ahead=intent.is_before_stop, changes=conflict.changes
     )
     in_use = ctx.in_use(ctx.claims(live))  # guard: claimed-is-not-recreated
     proposal = ctx.propose(

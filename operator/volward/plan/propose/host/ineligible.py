@@ -12,7 +12,9 @@ def told(ctx: VolumeContext, proposal: Proposal) -> Proposal:
     node = ctx.inputs.cluster.nodes.get(ctx.live.volume.node_id) if ctx.live else None
     if node is None or node.eligible or not node.ready:
         return proposal
-    reason = reasons.host.ineligible(node)
+    if ctx.settings.avoids(node) and ctx.settings.per_node:
+        return proposal  # the node is being emptied, and this volume is meant to stay
+    reason = reasons.host.ineligible(node, ctx.spec)
     # Jobs find a per_node volume on the other nodes, and none asks for a spare member.
     is_needed = not (ctx.settings.per_node or ctx.spec.spare)
     if is_needed and proposal.state == "in_sync":

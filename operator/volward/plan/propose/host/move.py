@@ -1,5 +1,7 @@
 """Replacing a host volume by one that is built first, while the old one is kept."""
 
+from collections.abc import Iterator
+
 from msgspec.structs import replace
 
 from volward.model.decision import Reason
@@ -10,6 +12,7 @@ from volward.model.secrets import masked
 from volward.model.sources import Empty, Source
 from volward.plan import edits, reasons
 from volward.plan.backends.host import destination, fit, names
+from volward.plan.backends.host.placement import Placer
 from volward.plan.context import VolumeContext
 from volward.plan.proposal import Proposal
 from volward.plan.rules import consent, copy_job, refusals
@@ -38,7 +41,8 @@ def can_build_first(ctx: VolumeContext) -> bool:
 def judge_first(ctx: VolumeContext, live: Live, found: consent.Conflict) -> Proposal | None:
     """New constraints move nothing if its node meets them."""
     have = live.volume
-    if consent.discards(ctx, found) or objection(ctx, live) or ctx.entry is None:
+    cannot_move = objection(ctx, live) and not ctx.spec.member_of  # most members stay
+    if consent.discards(ctx, found) or cannot_move or ctx.entry is None:
         return None
     if fit.must_leave(ctx, have) is not None or refusal(ctx):
         return None
@@ -46,27 +50,34 @@ def judge_first(ctx: VolumeContext, live: Live, found: consent.Conflict) -> Prop
     return None if is_unedited or ctx.inputs.stale_checkout else fit.judge(ctx, have, found.changes)
 
 
-def begin(ctx: VolumeContext, live: Live, found: consent.Conflict, source: Source) -> Proposal:
+def begin(
+    ctx: VolumeContext, live: Live, found: consent.Conflict, source: Source, placer: Placer
+) -> Proposal:
     have, now, discard = live.volume, ctx.inputs.now, isinstance(source, Empty)
     edit = edits.Replace(source, changes=found.changes)
     advice = reasons.host.PURGE_FIRST if discard else reasons.token_offer(ctx.spec, found.token)
-    target = refusal(ctx, advice) or destination.choose(ctx, have, discard=discard)
+    target = refusal(ctx, advice) or destination.choose(ctx, have, placer.moves, discard=discard)
     if isinstance(target, Reason):
         return ctx.propose(edit, target).blocked_by(ctx.in_use(ctx.claims(live)))
+    node = placer.moves[ctx.key] = target.nodes[0]
+    if node != have.node_id:
+        ctx = ctx.noting(*_destination(ctx, target.nodes, placer))
     intent = replace(
         ctx.intent("recreate", have, masked(ctx.want), source),
         retired_id=names.retired(have),
         discard=discard,
+        avoided=ctx.inputs.node_name(have.node_id) if ctx.avoids(have.node_id) else "",
         build=Build(names.staging(ctx.key, have.id, now), now, live.index),
     )
-    intent = copy_job.with_trial(intent, ctx.claims(live))
+    intent = copy_job.before_stop(intent, ctx.claims(live))
+    ctx = ctx.noting(copy_job.foretold(ctx, intent, live))
     entry = ctx.declared(ctx.entry or ctx.synced(live).sent(have))
-    record = Record(ctx.key, entry.swap_begun(intent).placed_on(target.nodes[0]))
-    reason = reasons.host.swap(intent, _where(ctx, target.volume.constraints, target.nodes))
+    record = Record(ctx.key, entry.swap_begun(intent).placed_on(node))
+    reason = reasons.host.swap(intent)
     in_use = ctx.in_use(ctx.claims(live))  # guard: claimed-host-is-not-moved
-    unable = None if discard else no_job_can_run(ctx, have.node_id, target.nodes[0])
+    unable = None if discard else no_job_can_run(ctx, have.node_id, node)
     proposal = ctx.propose(
-        replace(edit, nodes=target.nodes, has_trial=intent.is_on_trial), reason, record
+        replace(edit, nodes=target.nodes, copies_ahead=intent.is_before_stop), reason, record
     )
     proposal = proposal.blocked_by(unable, in_use)
     return proposal if discard else copy_job.vetted(ctx, have, proposal)
@@ -88,5 +99,10 @@ def no_job_can_run(ctx: VolumeContext, *node_ids: str) -> Reason | None:
     return next((reasons.host.takes_no_job(n) for n in nodes if n and not n.eligible), None)
 
 
-def _where(ctx: VolumeContext, constraints: object, nodes: tuple[str, ...]) -> str:
-    return "" if constraints and len(nodes) > 1 else ctx.inputs.node_name(nodes[0])
+def _destination(ctx: VolumeContext, nodes: tuple[str, ...], placer: Placer) -> Iterator[str]:
+    """Yield notes, since the reason of a move that waits is about the wait."""
+    name = ctx.inputs.node_name(nodes[0])
+    yield reasons.host.moves_to(name, is_sure=len(nodes) == 1)
+    members = destination.other_members(ctx, placer.moves).items()
+    if beside := sorted(key.id for key, node in members if node == nodes[0]):
+        yield reasons.host.will_share(name, beside)

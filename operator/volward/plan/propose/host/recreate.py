@@ -44,7 +44,8 @@ def decide(ctx: VolumeContext, placer: Placer) -> Proposal | None:
     if live is None or found is None:
         return None
     proposal = (
-        takeover.begin(ctx, live, found)
+        _pinned_to_avoided_node(ctx, live.volume, found)
+        or takeover.begin(ctx, live, found)
         or move.judge_first(ctx, live, found)
         or _offering_takeover(
             ctx, found, _objection(ctx, live, found) or _replace(ctx, live, found, placer)
@@ -58,8 +59,17 @@ def decide(ctx: VolumeContext, placer: Placer) -> Proposal | None:
     return replace(proposal, interim=harmless) if harmless.state == "ready" else proposal
 
 
+def _pinned_to_avoided_node(
+    ctx: VolumeContext, have: Volume, found: consent.Conflict
+) -> Proposal | None:
+    if not (ctx.key.node == have.node_id and ctx.avoids(have.node_id)):
+        return None
+    reason = reasons.host.node_is_avoided(ctx.inputs.cluster.nodes[have.node_id], ctx.want)
+    return ctx.propose(edits.Replace(changes=found.changes), reason)
+
+
 def _objection(ctx: VolumeContext, live: Live, found: consent.Conflict) -> Proposal | None:
-    """For a set, writing out `copy = "job"` is the edit that lets its members move."""
+    """For a member on the wrong node, writing out `copy = "job"` counts as the edit."""
     if ctx.spec.member_of and ctx.entry:
         as_made = replace(ctx.entry.applied, constraints=live.volume.constraints, node_pool="")
         ctx = replace(ctx, entry=ctx.entry.sent(as_made))
@@ -86,11 +96,11 @@ def _replace(ctx: VolumeContext, live: Live, found: consent.Conflict, placer: Pl
     only_registered = ctx.mode == "register" and ctx.want.host_path
     if not only_registered and not consent.discards(ctx, found):
         if not (why := move.objection(ctx, live)):
-            return move.begin(ctx, live, found, FilesOf())
+            return move.begin(ctx, live, found, FilesOf(), placer)
         reason = reasons.cannot_copy("volume", why, reasons.token_offer(ctx.spec, found.token))
         return ctx.propose(edits.Replace(changes=found.changes), reason)
     if move.can_build_first(ctx):
-        return move.begin(ctx, live, found, Empty())
+        return move.begin(ctx, live, found, Empty(), placer)
     ctx = ctx.in_mode(ctx.spec.declared_mode)
     return _take_away(ctx, live, placer, create.in_place_of(live.volume, ctx.mode, found.changes))
 

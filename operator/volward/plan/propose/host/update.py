@@ -12,6 +12,7 @@ from volward.model.live import Live
 from volward.model.ops import Op, Update
 from volward.model.volume import Volume
 from volward.plan import edits, fields, reasons
+from volward.plan.backends.host import fit
 from volward.plan.context import VolumeContext
 from volward.plan.edits import KEEP
 from volward.plan.proposal import Proposal
@@ -27,6 +28,10 @@ def sizing(ctx: VolumeContext, have: Volume) -> sizes.Sizing:
 
 
 def decide(ctx: VolumeContext, live: Live) -> Proposal:
+    have = live.volume
+    is_misplaced = fit.member_meets(ctx, have) is False and not ctx.settings.per_node
+    if is_misplaced and "constraint" not in ctx.settings.ignore:
+        ctx = ctx.noting(reasons.host.member_is_misplaced(ctx.inputs.node_name(have.node_id)))
     return _decide(ctx, live, harmless_only=False)
 
 
@@ -115,4 +120,6 @@ def _entry(ctx: VolumeContext, live: Live, *, keep_fixed: bool) -> InService:
     differs = any(
         each.field == "constraint" for each in fields.fixed_changes(live.volume, ctx.want)
     )
+    if differs and fit.member_meets(ctx, live.volume):
+        return entry.judged(fit.met(ctx, live.volume))  # whatever becomes of its node's attributes
     return entry if differs else entry.judged("")

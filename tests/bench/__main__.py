@@ -6,7 +6,18 @@ import tempfile
 from pathlib import Path
 
 import volward
-from bench import copy_job, latency, offline, recreate, restart, safety, size, snapshots, sources
+from bench import (
+    copy_job,
+    latency,
+    offline,
+    outage,
+    recreate,
+    restart,
+    safety,
+    size,
+    snapshots,
+    sources,
+)
 from bench.measure import Row
 from sandbox import binary, programs
 from sandbox.cluster import Cluster
@@ -20,6 +31,7 @@ PARTS = {
     "safety": safety,
     "snapshots": snapshots,
     "copy": copy_job,
+    "outage": outage,
     "size": size,  # last, since every later pass would list its volumes
 }
 

@@ -114,7 +114,8 @@ class Cluster:
     def node_id(self, name: str) -> str:
         return next((node["ID"] for node in self.get("nodes") if node["Name"] == name), "")
 
-    def add_client(self, settings: str = "") -> Agent:
+    def add_client(self, settings: str = "", blocks: str = "") -> Agent:
+        """`settings` go into the `client` block, and `blocks` beside it."""
         agent = self._agent(f"n{len(self.clients) + 1}")
         self._stack.enter_context(docker.serve(self.engine, agent.name, agent.folder / "docker"))
         host_plugins = f'host_volume_plugin_dir = "{self.root}/host-plugins"'
@@ -134,6 +135,7 @@ class Cluster:
               }}
               {settings}
             }}
+            {blocks}
             plugin "raw_exec" {{ config {{ enabled = true }} }}
             plugin "docker"   {{ config {{ endpoint = "unix://{agent.folder}/docker" }} }}
         """)

@@ -51,7 +51,8 @@ def test_a_line_that_is_left_in_or_reverted_does_nothing_more(site):
         last = site.apply().expect(0)
     assert (db.read(), len(site.calls())) == ("newest", writes)
 
-    assert f'"{first}#2"' in last.words("db")
+    assert "spent" not in last.words("db")
+    assert f'"{first}#2"' in site.run("show", "db", site.folder).expect(0).out
     db.declare(restore_from=f"{first}#2")
     site.apply().expect(0)
     assert db.read() == "good"
@@ -103,7 +104,7 @@ def test_a_name_that_will_not_do_is_blocked_with_those_that_would(site, flaw):
     db.declare(restore_from=bad)
     result = site.apply("--copy-wait=0s").expect(3)
     assert flaw in result.words("db")
-    assert result["db"]["reason"].endswith(f"These would do: {good}")
+    assert result["db"]["reason"].splitlines()[1] == f"These would do: {good}"
     assert (db.read(), len(site.disks())) == ("damaged", 2)
 
 

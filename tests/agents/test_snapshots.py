@@ -286,6 +286,9 @@ def test_one_is_taken_listed_and_deleted_by_hand(site):
         "plugin_id": db.plugin_id,
         "external_id": site.disk().id,
         "error": "",
+        "point": name,
+        "complete": True,
+        "hooks": "",
     }
     assert abs(row["created"] - time.time()) < 100
     assert name in site.run("snapshot", "list").expect(0).out

@@ -8,6 +8,7 @@ from pathlib import Path
 import volward
 from bench import (
     copy_job,
+    hooks,
     latency,
     offline,
     outage,
@@ -30,6 +31,7 @@ PARTS = {
     "sources": sources,
     "safety": safety,
     "snapshots": snapshots,
+    "hooks": hooks,
     "copy": copy_job,
     "outage": outage,
     "size": size,  # last, since every later pass would list its volumes

@@ -3,8 +3,7 @@
 import os
 import shutil
 import subprocess
-import threading
-from contextlib import closing, contextmanager, suppress
+from contextlib import closing
 from itertools import count
 from statistics import median
 
@@ -128,7 +127,7 @@ def _postgres(cluster, folder):
         with Postgres(site, kind="host", shared_buffers="128MB", max_wal_size="256MB") as db:
             db.load(PGBENCH_SCALE)
             db.query("CHECKPOINT")
-            with db.writer, _under_pgbench(db):
+            with db.writer, db.under_pgbench(PGBENCH_RATE):
                 own, full = volumes.medians(db, outage)
             db.expect_no_lost_commit()
             db.expect_no_corruption()
@@ -139,22 +138,6 @@ def _postgres(cluster, folder):
         own <= full * PG_SHARE,
         floor=f"{seconds(full)} (a full stop)",
     )
-
-
-@contextmanager
-def _under_pgbench(db):
-    def load():
-        while not ending.wait(0.2):
-            with suppress(AssertionError):  # it ends with each stop of the server
-                db.run("pgbench", "--no-vacuum", "--client=2", f"--rate={PGBENCH_RATE}", "--time=5")
-
-    ending, thread = threading.Event(), threading.Thread(target=load)
-    thread.start()
-    try:
-        yield
-    finally:
-        ending.set()
-        thread.join()
 
 
 def _etcd(cluster, folder):

@@ -129,7 +129,7 @@ def _record_a_week(site):
         asked = latest - day * 24 * HOUR + 0.1234567  # a clock's time has all its digits
         records = (
             Snapshot.of(key, entry.disk, "scheduled", asked).answered(
-                f"snapshot-{uuid.uuid4()}", asked, asked, ready=True
+                f"snapshot-{uuid.uuid4()}", asked, (asked, asked), ready=True
             )
             for key, entry in entries.items()
         )

@@ -7,7 +7,7 @@ import pytest
 from msgspec.structs import replace
 
 from support.model import ELSEWHERE, Disk, data, host_cluster
-from volward.apply.steps import Outcome
+from volward.apply.outcome import Outcome
 from volward.model.ops import Create
 from volward.model.probes import is_probe
 from volward.model.spec import PerAlloc, Unsettled

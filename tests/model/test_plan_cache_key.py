@@ -21,6 +21,7 @@ from volward.model.secrets import Seal, SecretResolver, masked
 from volward.model.sharing import DiskIndex, crowded
 from volward.model.snapshot import Catalog, Snapshot
 from volward.model.spec import Desired, PerAlloc, Settings, Snapshots
+from volward.model.take import Hooks
 from volward.model.volume import Capability, Constraint, TopologyRequest, Volume
 from volward.plan import plan
 from volward.plan.facts import common_facts, facts_by_volume
@@ -68,6 +69,8 @@ OF_SETTINGS = {
     "snapshots": Snapshots(Schedule(every=3600.0), keep=2),
     "window": replace(WINDOW, duration=60.0),
     "max_capacity": 1,
+    "snapshots_after": ("other",),
+    "hooks": Hooks("freeze", "thaw"),
 }
 OF_AN_ENTRY = {
     **dict.fromkeys(("path", "change", "made_as", "placing", "note", "meets"), "other"),
@@ -258,7 +261,9 @@ COVERED = {
     **dict.fromkeys(("snapshots", "_retired"), "in `Facts`"),
     **dict.fromkeys(("other_source", "stale_checkout"), "follows from the common facts"),
     **dict.fromkeys(("cluster.csi", "_csi_folders"), "a volume that shares a disk has no key"),
-    **dict.fromkeys(("open_calls", "lost_claims", "unrecorded_edits"), "nor has one in motion"),
+    **dict.fromkeys(
+        ("open_calls", "lost_claims", "unrecorded_edits", "lines_lacking"), "nor has one in motion"
+    ),
     "ledger.restarts": "nor has one that a job is stopped for",
     "now": "a decision ends when a snapshot is due, and no other time counts",
 }

@@ -8,7 +8,7 @@ from msgspec.structs import replace
 from support.files import HOUR
 from support.model import SNAPSHOTTING, Model, spec
 from support.model.snapshots import DENIED, INTERNAL, INVALID, Habits
-from volward.apply.steps import Outcome
+from volward.apply.outcome import Outcome
 from volward.model.decision import Exit
 from volward.model.errors import Fault
 from volward.model.ops import Delete, OpFailure

@@ -2,7 +2,8 @@
 
 import os
 import subprocess
-from contextlib import contextmanager
+import threading
+from contextlib import contextmanager, suppress
 
 import psycopg
 
@@ -25,17 +26,23 @@ class Postgres:
         self.site, self.job = site, job
         self.writer = Writer(self._session, psycopg.OperationalError, pause)
         self._programs = postgresql.install(site.cluster.root)
-        self._folder = site.cluster.root / site.name(job)  # of the socket, on whichever node
+        self.folder = site.cluster.root / site.name(job)  # of the socket, on whichever node
         path = f"{self._programs}:{os.defpath}"
-        self._env = {"PATH": path, "PGHOST": str(self._folder), "PGUSER": "postgres"}
+        self._env = {"PATH": path, "PGHOST": str(self.folder), "PGUSER": "postgres"}
         sources = (site.name(each) if kind == "host" else each for each in (data, wal))
         mounts = (jobs.mount(source, kind) for source in sources)
         self.spec = postgres_job.job(job, *mounts, self._env, settings)
 
+    def declare_action(self, name, script):
+        """Give the server's task an action, before the job starts."""
+        server = self.spec["TaskGroups"][0]["Tasks"][1]
+        action = {"Name": name, "Command": "/bin/sh", "Args": ["-ec", script]}
+        server.setdefault("Actions", []).append(action)
+
     def __enter__(self):
-        self._folder.mkdir(mode=0o700)
-        os.chown(self._folder, *postgres_job.OWNER)
-        (self._folder / "first-start").touch()
+        self.folder.mkdir(mode=0o700)
+        os.chown(self.folder, *postgres_job.OWNER)
+        (self.folder / "first-start").touch()
         self.start()
         self.query("CREATE TABLE commits (number bigint PRIMARY KEY)")
         return self
@@ -73,11 +80,11 @@ class Postgres:
     @property
     def log(self):
         """What the server has written in all its runs."""
-        file = self._folder / "log"
+        file = self.folder / "log"
         return file.read_text() if file.exists() else ""
 
     def connect(self):
-        return psycopg.connect(host=str(self._folder), port=5432, user="postgres", autocommit=True)
+        return psycopg.connect(host=str(self.folder), port=5432, user="postgres", autocommit=True)
 
     @contextmanager
     def _session(self):
@@ -100,6 +107,24 @@ class Postgres:
     def load(self, scale=1):
         """Add pgbench's tables, which take 15 MB for each unit of scale."""
         self.run("pgbench", "--initialize", "--quiet", f"--scale={scale}")
+
+    @contextmanager
+    def under_pgbench(self, rate=50):
+        def load():
+            while not ending.wait(0.2):
+                with suppress(AssertionError):  # it ends with each stop of the server
+                    self.run("pgbench", "--no-vacuum", "--client=2", f"--rate={rate}", "--time=5")
+
+        ending, thread = threading.Event(), threading.Thread(target=load)
+        thread.start()
+        try:
+            yield
+        finally:
+            ending.set()
+            thread.join()
+
+    def await_query(self, statement):
+        eventually(lambda: self.query(statement), statement)
 
     def commits(self):
         """Return the numbers of the writer's commits that the database has, in order."""

@@ -3,6 +3,8 @@
 import http.client
 import json
 import re
+import select
+import socket
 import threading
 from contextlib import closing, suppress
 from dataclasses import dataclass
@@ -96,6 +98,9 @@ class _Handler(BaseHTTPRequestHandler):
         request = Request(self.command, self.path, self.rfile.read(length), self.headers)
         self.server.requests.append(request)
         answer = self.server.before(request)
+        if answer is None and self.headers.get("Upgrade") == "websocket":
+            self._tunnel(request)
+            return
         if answer is None:
             forwarded = self._forward(request)
             answer = self.server.after(request) or forwarded
@@ -111,6 +116,16 @@ class _Handler(BaseHTTPRequestHandler):
             self.wfile.write(body)
 
     do_PUT = do_POST = do_DELETE = do_GET  # noqa: N815
+
+    def _tunnel(self, request):
+        host, port = self.server.upstream.split(":")
+        head = "".join(f"{name}: {value}\r\n" for name, value in self.headers.items())
+        self.close_connection = True
+        with socket.create_connection((host, int(port))) as upstream, suppress(OSError):
+            upstream.sendall(f"GET {request.target} HTTP/1.1\r\n{head}\r\n".encode())
+            other = {upstream: self.connection, self.connection: upstream}
+            while data := (ready := select.select(other, [], [])[0][0]).recv(1 << 16):
+                other[ready].sendall(data)
 
     def _forward(self, request):
         headers = {"X-Nomad-Token": self.headers.get("X-Nomad-Token", "")}

@@ -11,7 +11,9 @@ from functools import partial
 from itertools import takewhile
 from typing import NamedTuple
 
-from volward.apply.steps import SLOW_AFTER, Outcome, Steps
+from volward.apply.outcome import Outcome
+from volward.apply.steps import SLOW_AFTER, Steps
+from volward.apply.takes import Turns
 from volward.cluster.client import Nomad
 from volward.cluster.usage import UsageReader
 from volward.model.decision import Decision, Plan
@@ -33,12 +35,15 @@ from volward.model.ops import (
     RecordOp,
     RecordRestart,
     RecordSnapshot,
+    RecordTake,
     Rename,
+    RunAfter,
     SnapshotOp,
     StopJob,
     StopMember,
-    TakeSnapshot,
+    TakeTogether,
     VolumeOp,
+    is_unhurried,
 )
 from volward.model.secrets import SecretResolver
 from volward.model.units import Clock
@@ -56,8 +61,10 @@ class _Lane(NamedTuple):
 
     @classmethod
     def of(cls, op: VolumeOp) -> "_Lane":
-        awaited = not isinstance(op, SnapshotOp) or (isinstance(op, TakeSnapshot) and op.awaited)
-        return cls(op.volume.type, op.volume.plugin_id, background=not awaited)
+        return cls(op.volume.type, op.volume.plugin_id, is_unhurried(op))
+
+
+_HOOKS = _Lane("hooks")  # of their own, so that a hook which hangs holds up no job's start
 
 
 class LeaseLostError(VolwardError):
@@ -91,6 +98,8 @@ class Executor:
         self._nomad, self._ledger, self._usage, self._clock = nomad, ledger, usage, clock
         self._may_write = may_write
         self.wake = wake  # set when a plugin's workers run out of work, or a slow call ends
+        self.abort = threading.Event()  # ends the takes under way, each with its `after` hooks
+        self._turns = Turns()
         self.sender = uuid.uuid4().hex
         self.running: dict[Key, _Task] = {}  # by each decision's subject
         self._workers: dict[_Lane, ThreadPoolExecutor] = {}
@@ -131,6 +140,8 @@ class Executor:
                     revision,
                     self._clock,
                     cluster,
+                    self._turns,
+                    self.abort,
                 )
                 self._queue(steps, ops, cluster)
             else:
@@ -141,8 +152,14 @@ class Executor:
         records = list(records)
         if records and not self._may_write():
             raise LeaseLostError
+        # A take is open on record for as long as the records of its snapshots are unsettled.
+        takes = {op.name: op.take for op in records if isinstance(op, RecordTake)}
+        if opened := {name: take for name, take in takes.items() if take and take.is_open}:
+            self._ledger.save_takes(opened)
         if snapshots := {op.name: op.snapshot for op in records if isinstance(op, RecordSnapshot)}:
             self._ledger.save_snapshots(snapshots)
+        if closed := {name: take for name, take in takes.items() if name not in opened}:
+            self._ledger.save_takes(closed)
         if entries := {op.key: op.entry for op in records if isinstance(op, Record)}:
             self._ledger.save(entries)
         if restarts := {op.job: op.restart for op in records if isinstance(op, RecordRestart)}:
@@ -173,15 +190,20 @@ class Executor:
                 for op in own
                 if not isinstance(op, Record) or entries.get(op.key) == task.entries[op.key]
             )
-            records += self._answer(task.first, outcome)
+            records += outcome.answers(self._ledger.snapshots)
         self.save(records)
         return outcomes
 
-    def _answer(self, op: VolumeOp | None, outcome: Outcome) -> list[RecordSnapshot]:
-        """What became of a snapshot, laid over its record as that is now."""
-        known = self._ledger.snapshots.named.get(op.name) if isinstance(op, SnapshotOp) else None
-        told = known and outcome.told(known, self._clock())
-        return [RecordSnapshot(known.name, told)] if known and told != known else []
+    @property
+    def takes_in_hand(self) -> frozenset[str]:
+        firsts = (task.first for task in self.running.values())
+        return frozenset(op.take.name for op in firsts if isinstance(op, TakeTogether))
+
+    def end_takes(self) -> None:
+        """For a process that is about to exit: no service stays paused for it."""
+        self.abort.set()
+        takes = (t.future for t in self.running.values() if isinstance(t.first, TakeTogether))
+        wait([future for future in takes if not future.cancel()])
 
     @property
     def has_outcomes(self) -> bool:
@@ -260,7 +282,7 @@ class Executor:
         self._workers.clear()
 
     def _call(self, key: Key, task: _Task, op: VolumeOp | None) -> Call:
-        writes_a_volume = key.type == "csi" and not isinstance(op, SnapshotOp)
+        writes_a_volume = key.type == "csi" and not isinstance(op, SnapshotOp | TakeTogether)
         is_staged = isinstance(op, Create) and op.volume.name.startswith(STAGING_PREFIX)
         writes_a_volume |= is_staged or isinstance(op, Rename)
         target = op.volume.key if op and writes_a_volume else key
@@ -285,7 +307,7 @@ class Executor:
     def _queue(self, steps: Steps, ops: tuple[Op, ...], cluster: ClusterState) -> None:
         decision = steps.outcome.decision
         first = next((op for op in ops if isinstance(op, VolumeOp)), None)
-        lane = _Lane.of(first) if first else _Lane()
+        lane = _Lane.of(first) if first else _HOOKS if isinstance(ops[0], RunAfter) else _Lane()
         if lane not in self._workers:
             self._workers[lane] = ThreadPoolExecutor(1 if lane.background else CALLS_PER_PLUGIN)
         with self._counting:

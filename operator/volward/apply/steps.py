@@ -1,9 +1,9 @@
 """One decision's ops, in order, up to the first that fails or is no longer permitted."""
 
+import threading
 import time
 from collections.abc import Callable
 from contextlib import suppress
-from dataclasses import dataclass, field
 from functools import partial
 from typing import TypeVar, assert_never
 
@@ -12,6 +12,8 @@ from tenacity import RetryCallState, retry, stop_after_attempt, wait_exponential
 
 from volward.apply import jobs
 from volward.apply.failures import explain
+from volward.apply.outcome import Outcome
+from volward.apply.takes import Taker, Turns
 from volward.cluster import copy_jobs, lost_claims, neighbours, snapshots, volumes
 from volward.cluster.client import Nomad
 from volward.cluster.errors import NomadError, grpc_code, name_may_be_taken, tidy
@@ -21,7 +23,6 @@ from volward.model.decision import Decision
 from volward.model.errors import Fault
 from volward.model.live import ClusterState, Live
 from volward.model.ops import (
-    NOT_READY,
     CopyOp,
     Create,
     Delete,
@@ -34,19 +35,22 @@ from volward.model.ops import (
     NameOp,
     Op,
     OpFailure,
+    PlainOp,
     RecordOp,
     Register,
     Rename,
+    RunAfter,
     SnapshotOp,
     StartCopy,
     TakeSnapshot,
+    TakeTogether,
     Update,
     VetCopy,
     VetUnused,
     VolumeOp,
+    is_unhurried,
 )
 from volward.model.secrets import SecretResolver
-from volward.model.snapshot import REFUSALS, Snapshot
 from volward.model.units import Clock
 from volward.model.usage import in_use_by
 from volward.model.volume import NODE_ID, RETIRED_PREFIX, STAGING_PREFIX, Constraint, Volume
@@ -54,53 +58,6 @@ from volward.model.volume import NODE_ID, RETIRED_PREFIX, STAGING_PREFIX, Constr
 T = TypeVar("T")
 SLOW_AFTER = 5.0  # from then on a call is no reason to keep the write lock
 _TIME_FOR_A_CLAIM = 0.25  # a job may be placed and claim the volume during a call that is longer
-
-
-@dataclass
-class Outcome:
-    decision: Decision
-    failure: OpFailure | None = None
-    records: list[RecordOp] = field(default_factory=list)  # reached, and not yet saved
-    notes: list[str] = field(default_factory=list)
-    unfit: list[tuple[tuple[Constraint, ...], str]] = field(default_factory=list)
-    interrupted: bool = False  # a write or its retry was not permitted
-    left: tuple[Op, ...] = ()  # the ops from that write on
-    may_have_happened: bool = False  # the last volume op
-    was_cut_off: bool = False  # a slow write ended with no answer, as by a gateway's timeout
-    taken: snapshots.Answer | None = None
-
-    def took(self, op: TakeSnapshot, answer: snapshots.Answer) -> None:
-        self.taken = answer
-        if not answer.is_ready:
-            self.failure = OpFailure(op, Fault.PASSING, "it is not ready", code=NOT_READY)
-        elif self.decision.action != "delete":
-            self.notes.append(f"snapshot {op.name} was taken")
-
-    def told(self, snapshot: Snapshot, now: float) -> Snapshot | None:
-        """The record of the decision's snapshot, with what the plugin has answered."""
-        failure = self.failure
-        if taken := self.taken:
-            return snapshot.answered(taken.id, taken.create_time, now, ready=taken.is_ready)
-        if failure is None:
-            return None if self.may_have_happened else snapshot
-        if isinstance(failure.op, DeleteSnapshot):
-            return snapshot.not_deleted(failure.message, untouched=self._is_whole(failure))
-        if failure.is_busy or failure.fault is Fault.STALE:
-            return snapshot
-        if failure.fault is Fault.REFUSED:
-            return snapshot.not_taken(failure.message, REFUSALS, spoils=False)
-        is_clean = isinstance(failure.op, TakeSnapshot) and failure.op.fails_cleanly
-        was_tried = failure.is_plugins_no
-        return snapshot.not_taken(failure.message, was_tried, spoils=was_tried and not is_clean)
-
-    def _is_whole(self, failure: OpFailure) -> bool:
-        """Whether the snapshot has surely survived this delete, and any that was sent before."""
-        if failure.code == "FailedPrecondition":
-            return True  # the plugin has it, and something depends on it
-        is_first = bool(self.decision.undo) and not self.may_have_happened
-        # A plugin that failed in the midst of it may have left half a snapshot.
-        was_refused = failure.fault not in (Fault.PASSING, Fault.UNCLEAR)
-        return is_first and was_refused  # guard: earlier-delete-may-have-landed
 
 
 class _NotPermittedError(Exception):
@@ -128,7 +85,10 @@ class Steps:
         revision: str,
         clock: Clock,
         cluster: ClusterState,
+        turns: Turns,
+        abort: threading.Event,
     ) -> None:
+        self._turns, self._abort = turns, abort
         self._cluster = cluster  # as the decision was planned from
         self._nomad, self._usage, self._permits, self._secrets = nomad, usage, permits, secrets
         self._decision, self._revision, self._clock = decision, revision, clock
@@ -153,13 +113,32 @@ class Steps:
                 self._evaluate(op)
             elif isinstance(op, JobOp):
                 self._attempt_on_job(op)
+            elif isinstance(op, TakeTogether):
+                self._taker().take(op, partial(self._may_begin, op))
+            elif isinstance(op, RunAfter):
+                self._taker().run_owed(op)
             else:
-                self._attempt(op)
+                with self._turns.of([op.volume.plugin_id] if is_unhurried(op) else ()):
+                    self._attempt(op)
             if outcome.interrupted:
                 outcome.left = ops[index:]
             if outcome.interrupted or outcome.failure:
                 break
         return outcome
+
+    def _taker(self) -> Taker:
+        return Taker(self._nomad, self._usage, self._turns, self._abort, self._shoot, self.outcome)
+
+    def _may_begin(self, op: TakeTogether) -> bool:
+        self.sent = self._clock()
+        return self._permits(op)
+
+    def _shoot(self, shot: TakeSnapshot) -> Outcome:
+        """One snapshot of a take, which has its plugin's turn if it needs that."""
+        decision = Decision(shot.volume.key, ops=(shot,))
+        given = self._secrets, decision, self._revision, self._clock, self._cluster
+        steps = Steps(self._nomad, self._usage, lambda _: True, *given, Turns(), self._abort)
+        return steps.run(decision.ops)
 
     def _attempt_on_job(self, op: JobOp) -> None:
         def is_permitted() -> bool:
@@ -169,7 +148,7 @@ class Steps:
         if is_permitted():
             self.outcome.failure = jobs.attempt(self._nomad, op, is_permitted)
 
-    def _attempt(self, op: VolumeOp) -> None:
+    def _attempt(self, op: PlainOp) -> None:
         about = {"op": self.op_name, "volume": str(op.volume.key), "type": op.volume.type}
         about |= {"snapshot": op.name} if isinstance(op, SnapshotOp) else {}
         changes = [each.as_json() for each in self._decision.changes]
@@ -197,7 +176,7 @@ class Steps:
         wait=wait_exponential(multiplier=0.2),
         reraise=True,
     )
-    def _send(self, op: VolumeOp) -> None:
+    def _send(self, op: PlainOp) -> None:
         volume = op.volume
         match op:
             case Create() if volume.type == "host":
@@ -223,9 +202,8 @@ class Steps:
                 self._write(op, volumes.delete, volume)
             case TakeSnapshot():
                 self._still_there(volume, if_free=False)
-                self.outcome.took(
-                    op, self._call(op, snapshots.take, op.name, volume, op.parameters)
-                )
+                answer = self._call(op, snapshots.take, op.name, volume, op.parameters)
+                self.outcome.took(op, answer, (self.sent, self._clock()))
             case DeleteSnapshot():
                 self._call(op, snapshots.delete, op.snapshot_id, volume)
                 self.outcome.notes.append(f"snapshot {op.name} was deleted")

@@ -18,6 +18,7 @@ from volward.cli import (
     history,
     loop,
     notify,
+    output,
     plans,
     retired,
     snapshot,
@@ -47,7 +48,7 @@ def _exit_codes(ctx: click.Context) -> Iterator[None]:
     except (click.ClickException, click.exceptions.Exit):
         raise
     except KeyboardInterrupt as end:
-        ctx.exit(TERMINATED if isinstance(end, plans.Terminated) else INTERRUPTED)
+        ctx.exit(TERMINATED if isinstance(end, output.Terminated) else INTERRUPTED)
     except BrokenPipeError:
         ctx.exit(PIPE_CLOSED)
     except Exception as error:

@@ -2,10 +2,12 @@
 
 import os
 import shutil
+import signal
 import sys
+import threading
 import time
 from collections.abc import Callable, Iterable, Iterator
-from contextlib import contextmanager
+from contextlib import ExitStack, contextmanager
 from typing import TYPE_CHECKING, NoReturn
 
 import click
@@ -28,6 +30,23 @@ def warn(message: str) -> None:
     from volward.report.phrases import printable
 
     click.echo(f"volward: {printable(message)}", err=True)
+
+
+class Terminated(KeyboardInterrupt):
+    """SIGTERM, as from a workflow that is cancelled."""
+
+
+@contextmanager
+def ended_as_by_ctrl_c() -> Iterator[None]:
+    """On SIGTERM too, the write lock is released, hooks end, and a stopped job is named."""
+
+    def terminate(*_: object) -> None:
+        raise Terminated
+
+    with ExitStack() as stack:
+        if threading.current_thread() is threading.main_thread():
+            stack.callback(signal.signal, signal.SIGTERM, signal.signal(signal.SIGTERM, terminate))
+        yield
 
 
 def finish(code: int) -> NoReturn:

@@ -1,9 +1,6 @@
 """`diff` and `apply`."""
 
-import signal
-import threading
-from collections.abc import Iterator
-from contextlib import ExitStack, contextmanager, suppress
+from contextlib import suppress
 from typing import TYPE_CHECKING, Any
 
 import click
@@ -16,23 +13,6 @@ if TYPE_CHECKING:
     from volward.reconcile.state import StateReader
 
 _DELIVER_WITHIN = 10.0
-
-
-class Terminated(KeyboardInterrupt):
-    """SIGTERM, as from a workflow that is cancelled."""
-
-
-@contextmanager
-def _ended_as_by_ctrl_c() -> Iterator[None]:
-    """So that the write lock is released, and a job that is left stopped is named."""
-
-    def terminate(*_: object) -> None:
-        raise Terminated
-
-    with ExitStack() as stack:
-        if threading.current_thread() is threading.main_thread():
-            stack.callback(signal.signal, signal.SIGTERM, signal.signal(signal.SIGTERM, terminate))
-        yield
 
 
 @click.command()
@@ -102,7 +82,7 @@ def apply(paths: tuple[str, ...], form: str, plan_id: str, **flags: Any) -> None
     if flags["copy_wait"] is not None:
         how.copy_wait = how.job_wait = flags["copy_wait"]
     try:
-        with _ended_as_by_ctrl_c(), output.progress() as update:
+        with output.ended_as_by_ctrl_c(), output.progress() as update:
 
             def on_progress(plan: "Plan") -> None:
                 update(plan)
@@ -129,7 +109,7 @@ def _start_stopped_jobs(reader: "StateReader", lock_wait: float) -> None:
     from volward.source.tree import NO_FILES
 
     stopped = {job for job, each in reader.ledger.current.restarts.items() if each.stop}
-    if not stopped:
+    if not reader.ledger.holds_up_a_job():
         return
     with suppress(VolwardError):  # the error that led here names the jobs
         reconciler = Reconciler(reader, planner=only_job_starts)

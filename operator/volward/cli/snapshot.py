@@ -1,5 +1,6 @@
 """`snapshot create`, `list` and `delete`."""
 
+import os
 from collections.abc import Sequence
 from typing import TYPE_CHECKING, Any, NoReturn
 
@@ -8,8 +9,8 @@ import click
 from volward.cli import options, output
 
 if TYPE_CHECKING:
-    from volward.model.decision import Decision
-    from volward.model.snapshot import Snapshot
+    from volward.commands.snapshot import Unfinished
+    from volward.model.snapshot import Catalog, Snapshot
 
 
 @click.group()
@@ -19,14 +20,15 @@ def snapshot() -> None:
     \b
     Examples:
       volward snapshot create db volumes/
+      volward snapshot create pgdata pgwal volumes/
       volward snapshot list db
       volward snapshot delete db-20270104-030000-1a2b3c volumes/
     """
 
 
 @snapshot.command()
-@click.argument("volume", metavar="ID")
-@options.paths
+@click.argument("volume", metavar="ID...")
+@click.argument("more", nargs=-1, metavar="[PATH]...", type=click.Path())
 @options.form
 @options.reading
 @options.lock_wait
@@ -36,17 +38,25 @@ def snapshot() -> None:
     default="30s",
     help="How long to wait for it to be ready. The next pass goes on asking.",
 )
-def create(volume: str, paths: tuple[str, ...], form: str, **flags: Any) -> None:
-    """Take a snapshot of a volume, or of each member of a set. It is kept until you delete it."""
+def create(volume: str, more: tuple[str, ...], form: str, **flags: Any) -> None:
+    """Take one point of these volumes or sets, with their hooks. It is kept until you delete it.
+
+    After the first ID, a word that names a file or a folder is a PATH.
+    """
     from volward.commands import snapshot
     from volward.reconcile.reconciler import PassOptions
 
+    paths = tuple(filter(os.path.lexists, more))
+    tree = options.tree(paths or (".",), flags)
     reader = options.state_reader(flags | {"prune": True}, dry_run=False)
     waits = PassOptions(lock_wait=flags["lock_wait"], copy_wait=flags["copy_wait"])
-    results = snapshot.create(reader, volume, options.tree(paths, flags), waits)
-    recorded = reader.ledger.snapshots.named
-    _show([taken for taken, _ in results if taken.name in recorded], form)
-    _conclude([(taken, left) for taken, left in results if left])
+    volumes = [volume, *(each for each in more if each not in paths)]
+    with output.ended_as_by_ctrl_c():
+        taken, unfinished = snapshot.create(reader, volumes, tree, waits)
+    for path in (each for each in paths if snapshot.is_a_volume(reader, each)):
+        output.warn(f"{path} was read as a PATH; for the volume, write NAMESPACE/{path}")
+    _show(reader.ledger.snapshots, taken, form)
+    _conclude(unfinished)
 
 
 @snapshot.command("list")
@@ -54,10 +64,10 @@ def create(volume: str, paths: tuple[str, ...], form: str, **flags: Any) -> None
 @options.form
 @options.state
 def list_(volume: str, form: str, **flags: Any) -> None:
-    """Show the snapshots of one volume or of all, oldest first."""
+    """Show the points of one volume or of all, oldest first. The JSON has each snapshot."""
     from volward.commands import snapshot
 
-    _show(snapshot.listed(options.state_reader(flags, dry_run=True), volume), form)
+    _show(*snapshot.listed(options.state_reader(flags, dry_run=True), volume), form)
 
 
 @snapshot.command()
@@ -67,7 +77,7 @@ def list_(volume: str, form: str, **flags: Any) -> None:
 @options.reading
 @options.lock_wait
 def delete(which: str, paths: tuple[str, ...], form: str, lock_wait: float, **flags: Any) -> None:
-    """Delete a snapshot. This cannot be undone.
+    """Delete a snapshot, or every snapshot of a point. This cannot be undone.
 
     The volume's file, under PATH, has the secrets that some plugins need for it.
     """
@@ -76,29 +86,29 @@ def delete(which: str, paths: tuple[str, ...], form: str, lock_wait: float, **fl
     from volward.report import data, snapshots
 
     reader = options.state_reader(flags | {"prune": True}, dry_run=False)
-    last, left = snapshot.delete(
+    gone, unfinished = snapshot.delete(
         reader, which, options.tree(paths, flags), PassOptions(lock_wait=lock_wait)
     )
     if form == "json":
-        output.say(data.dumps([] if left else [snapshots.fields(last)]))
-    elif not left:
-        output.say_lines(snapshots.deleted(last), [], form)
-    _conclude([(last, left)] if left else [])
+        output.say(data.dumps([snapshots.fields(reader.ledger.snapshots, each) for each in gone]))
+    for each in gone if form != "json" else ():
+        output.say_lines(snapshots.deleted(each), [], form)
+    _conclude(unfinished)
 
 
-def _show(found: Sequence["Snapshot"], form: str) -> None:
-    from volward.report import data, phrases, snapshots
+def _show(catalog: "Catalog", found: Sequence["Snapshot"], form: str) -> None:
+    from volward.report import data, snapshots
 
     if form == "json":
-        output.say(data.dumps([snapshots.fields(each) for each in found]))
+        output.say(data.dumps([snapshots.fields(catalog, each) for each in found]))
     else:
-        output.say_lines(phrases.counted(len(found), "snapshot"), snapshots.table(found), form)
+        output.say_lines(*snapshots.by_point(catalog, found), form)
 
 
-def _conclude(unfinished: Sequence[tuple["Snapshot", "Decision"]]) -> NoReturn:
+def _conclude(unfinished: Sequence["Unfinished"]) -> NoReturn:
     from volward.model.decision import Plan
     from volward.report import snapshots
 
-    for each, step in unfinished:
-        click.echo(snapshots.left_at(each, step), err=True)
+    for name, step in unfinished:
+        click.echo(snapshots.left_at(name, step), err=True)
     output.finish(Plan(tuple(step for _, step in unfinished)).exit)

@@ -84,7 +84,11 @@ def import_(file: str, form: str, lock_wait: float, **flags: Any) -> None:
     merged, snapshots = state.import_(reader, saved, lock_wait)
     if form == "json":
         rows = [_row(m.entry) | {"result": m.result, "reason": m.reason} for m in merged]
-        taken = [fields(m.snapshot) | {"result": m.result, "reason": m.reason} for m in snapshots]
+        catalog = reader.ledger.snapshots
+        taken = [
+            fields(catalog, m.snapshot) | {"result": m.result, "reason": m.reason}
+            for m in snapshots
+        ]
         output.say(data.document(entries=rows, snapshots=taken))
         return
     lines = [f"added {_line(m.entry)}" for m in merged if m.result == "added"]

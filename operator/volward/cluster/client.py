@@ -8,7 +8,7 @@ import time
 from collections.abc import Callable, Generator, Iterable, Mapping
 from concurrent.futures import ThreadPoolExecutor
 from functools import partial, wraps
-from typing import Any, NamedTuple, Self, TypeVar, cast
+from typing import TYPE_CHECKING, Any, NamedTuple, Self, TypeVar, cast
 from urllib.parse import quote, urlencode, urlsplit
 
 import msgspec
@@ -39,6 +39,9 @@ from volward.cluster.errors import (
 )
 from volward.model.errors import Fault
 
+if TYPE_CHECKING:
+    from websocket import WebSocket
+
 T = TypeVar("T")
 U = TypeVar("U")
 F = TypeVar("F", bound=Callable[..., Any])
@@ -48,6 +51,7 @@ FIRST_PAUSE = 0.1
 RETRY_FOR = 8
 MAX_VOLUME_CALLS = MAX_CONNECTIONS - 16  # the rest is for watches, reads and leases
 _LOG_TIMEOUT = 3.0  # it comes from the node
+_SWITCHING_PROTOCOLS = 101
 _PIECE_BYTES = 1 << 16
 _ONE_ATTEMPT = urllib3.Retry(False)
 _JSON = {"Content-Type": "application/json"}
@@ -262,6 +266,26 @@ class Nomad:
         finally:
             response.close()
             response.release_conn()
+
+    def websocket(self, path: str, **params: str) -> "WebSocket":
+        """One attempt. The library is loaded only here, since few commands need it."""
+        import websocket
+
+        connection = self._connection
+        query = urlencode(params | ({"region": connection.region} if connection.region else {}))
+        url = f"ws{connection.base.removeprefix('http')}/v1/{path}?{query}"
+        opened = websocket.WebSocket(skip_utf8_validation=True)
+        try:
+            given = {"socket": connection.new_socket(), "header": connection.headers}
+            opened.connect(url, **given, suppress_origin=True, redirect_limit=0)
+        except websocket.WebSocketBadStatusException as error:
+            raise _error(connection, error.status_code, error.resp_body or b"") from None
+        except (OSError, websocket.WebSocketException) as error:
+            raise self._unreachable(error) from None
+        if (status := opened.getstatus()) != _SWITCHING_PROTOCOLS:
+            opened.shutdown()
+            raise _error(connection, status or 0, b"")
+        return opened
 
     def _request(
         self,

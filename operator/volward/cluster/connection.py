@@ -28,6 +28,8 @@ class Connection:
     pool: HTTPConnectionPool
     region: str = ""
     headers: dict[str, str] = field(default_factory=dict, repr=False)
+    tls: ssl.SSLContext | None = None
+    tls_name: str | None = None
 
     @classmethod
     def from_env(cls, env: Mapping[str, str]) -> "Connection":
@@ -46,6 +48,7 @@ class Connection:
         base, host = address, url.hostname or ""
         limits: dict[str, Any] = {"maxsize": MAX_IDLE_CONNECTIONS}
         pool: HTTPConnectionPool
+        context = name = None
         if url.scheme == "unix":
             base = "http://localhost"
             pool = _UnixPool("localhost", socket_path=url.netloc + url.path, **limits)
@@ -57,7 +60,18 @@ class Connection:
             pool = HTTPConnectionPool(host, port, **limits)
         in_url = url.username and unquote(f"{url.username}:{url.password or ''}")
         headers = _headers(env.get("NOMAD_TOKEN", "").strip(), env.get("NOMAD_HTTP_AUTH") or in_url)
-        return cls(address, base, pool, env.get("NOMAD_REGION", ""), headers)
+        return cls(address, base, pool, env.get("NOMAD_REGION", ""), headers, context, name)
+
+    def new_socket(self) -> socket.socket:
+        """Connect outside the pool, for a websocket."""
+        if self.is_socket:
+            return _connect_unix(self.address.removeprefix("unix://"))
+        url = urlsplit(self.base)
+        port = url.port or (443 if self.tls else 80)
+        plain = socket.create_connection((url.hostname, port), CONNECT_TIMEOUT)
+        plain.setsockopt(socket.IPPROTO_TCP, socket.TCP_NODELAY, 1)
+        name = self.tls_name or url.hostname
+        return self.tls.wrap_socket(plain, server_hostname=name) if self.tls else plain
 
     @property
     def is_socket(self) -> bool:
@@ -101,19 +115,24 @@ def _tls(env: Mapping[str, str]) -> ssl.SSLContext:
     return context
 
 
+def _connect_unix(path: str) -> socket.socket:
+    connected = socket.socket(socket.AF_UNIX)
+    try:
+        connected.connect(path)
+    except OSError:
+        connected.close()
+        raise
+    connected.settimeout(CONNECT_TIMEOUT)
+    return connected
+
+
 class _UnixConnection(HTTPConnection):
     def __init__(self, *args: Any, socket_path: str, **kwargs: Any) -> None:
         super().__init__(*args, **kwargs)
         self._socket_path = socket_path
 
     def connect(self) -> None:
-        self.sock = socket.socket(socket.AF_UNIX)
-        try:
-            self.sock.connect(self._socket_path)
-        except OSError:
-            self.close()
-            raise
-        self.sock.settimeout(CONNECT_TIMEOUT)
+        self.sock = _connect_unix(self._socket_path)
 
 
 class _UnixPool(HTTPConnectionPool):

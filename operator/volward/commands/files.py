@@ -6,7 +6,7 @@ from typing import Any, NamedTuple
 
 from msgspec.structs import replace
 
-from volward.checks import environments, shared_storage
+from volward.checks import environments, points, shared_storage
 from volward.checks.jobs import unmet
 from volward.cluster import wire
 from volward.manifest import jobs, lint
@@ -52,7 +52,11 @@ def _check_known(desired: Desired) -> None:
 def _findings(tree: Tree, desired: Desired, namespace: str) -> Findings:
     shared = list(lint.shared_disks(desired.specs))
     problems = [*desired.problems, *shared, *_job_problems(tree, desired, namespace)]
-    problems += [*_unknown_jobs(tree, desired), *_too_large(desired)]
+    problems += [
+        *_unknown_jobs(tree, desired),
+        *_too_large(desired),
+        *points.unknown_order(desired),
+    ]
     schedules: dict[Schedule, list[str]] = {}
     for spec in sorted(desired.specs, key=lambda spec: spec.file):
         if spec.key.type == "csi" and (schedule := spec.settings.snapshots.schedule):
@@ -120,11 +124,13 @@ def _job_problems(tree: Tree, desired: Desired, namespace: str) -> Iterator[Prob
     # With no file of a type, such volumes come from elsewhere, as static host volumes do.
     types, namespaces = {key.type for key in offers}, {key.namespace for key in offers}
     skipped = desired.unread | {spec.path for spec in desired.specs}
+    actions = []
     for file in tree.files:
         found = jobs.read(file, namespace) if file.path not in skipped else None
         # A job in another namespace is another environment's.
         if found and (not desired.environments or found.job.namespace in namespaces):
             yield from found.problems
+            actions.append((found.job, found.actions))
             for mount, message in unmet(found.job, offers, "file here"):
                 if mount.type in types:
                     yield Problem(
@@ -134,3 +140,4 @@ def _job_problems(tree: Tree, desired: Desired, namespace: str) -> Iterator[Prob
                         1,
                         f"job {found.job.id} {message}",
                     )
+    yield from points.unknown_actions(desired, actions)

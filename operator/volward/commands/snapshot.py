@@ -2,6 +2,7 @@
 
 from collections.abc import Callable, Iterable, Iterator, Sequence
 from contextlib import suppress
+from typing import NamedTuple
 
 from msgspec.structs import replace
 
@@ -11,9 +12,11 @@ from volward.model.decision import Decision, Plan
 from volward.model.entry import SetAside
 from volward.model.errors import VolwardError
 from volward.model.history import is_named
-from volward.model.snapshot import REFUSALS, Snapshot
+from volward.model.ops import TakeTogether
+from volward.model.snapshot import REFUSALS, Catalog, Snapshot
 from volward.model.spec import Spec
 from volward.model.spelling import hint
+from volward.model.take import take_key
 from volward.model.usage import set_of
 from volward.model.volume import Key, Volume
 from volward.plan import decide, reasons
@@ -21,69 +24,116 @@ from volward.plan.backends.csi import disks
 from volward.plan.inputs import PlanInputs
 from volward.plan.proposal import Proposal
 from volward.plan.rules import timing
-from volward.plan.snapshots import steps
+from volward.plan.snapshots import points, steps, takes
 from volward.reconcile.reconciler import PassOptions, Reconciler
 from volward.reconcile.state import StateReader
 from volward.source.tree import NO_FILES, Tree
 
 
-def listed(reader: StateReader, volume: str) -> list[Snapshot]:
+class Unfinished(NamedTuple):
+    """The snapshot or point that a command leaves unfinished, and the step at which it does."""
+
+    name: str
+    step: Decision
+
+
+def listed(reader: StateReader, volume: str) -> tuple[Catalog, list[Snapshot]]:
     """Oldest first. With a `volume`, only its own, or those of that set's members."""
-    ledger = reader.ledger.load()
-    every = reader.ledger.load_snapshots().named.values()
+    ledger, catalog = reader.ledger.load(), reader.ledger.load_snapshots()
+    every = catalog.named.values()
     found = [each for each in every if not volume or is_named(each.volume, volume)]
     if volume and not found and not any(is_named(key, volume) for key in ledger.entries):
         known = {key.id for key in ledger.entries}
         raise VolwardError(f"the ledger has no volume {volume}{hint(volume, known)}")
-    return sorted(found, key=lambda each: (each.time, each.asked, each.name))
+    return catalog, sorted(found, key=lambda each: (each.time, each.asked, each.name))
+
+
+def is_a_volume(reader: StateReader, text: str) -> bool:
+    return any(is_named(key, text) for key in reader.ledger.current.entries)
 
 
 def create(
-    reader: StateReader, volume: str, tree: Tree, options: PassOptions
-) -> list[tuple[Snapshot, Decision | None]]:
-    """Each new snapshot, with the step at which it was left if it is not ready."""
+    reader: StateReader, volumes: Sequence[str], tree: Tree, options: PassOptions
+) -> tuple[list[Snapshot], list[Unfinished]]:
+    """Take one point of these volumes. Return its snapshots as they are recorded."""
     before = reader.read(lambda _: tree)
-    new = [
-        disks.new_snapshot(before, key, source, "manual")
-        for key, source in _sources(before, volume)
-    ]
+    sources = dict(each for volume in volumes for each in _sources(before, volume))
+    new = {key: disks.new_snapshot(before, key, disk, "manual") for key, disk in sources.items()}
+    name, names = points.name_for(before, list(new.values())), {s.name for s in new.values()}
+    failed: dict[str, Unfinished] = {}  # by the name of each snapshot that a failed take was for
+    asked: set[str] = set()
 
     def propose(inputs: PlanInputs) -> Iterator[Proposal]:
-        known = (inputs.snapshots.named.get(each.name, each) for each in new)
-        return (steps.take(inputs, each) for each in known if not each.ready)
+        catalog = inputs.snapshots
+        for failure in inputs.failures.values():
+            if isinstance(failure.op, TakeTogether):
+                step = Decision(failure.op.take.key).because(
+                    reasons.snapshots.take_backs_off(failure)
+                )
+                failed.update(dict.fromkeys(failure.op.take.snapshots, Unfinished(name, step)))
+        known = [catalog.named[each] for each in sorted(names & catalog.named.keys())]
+        asked.update(each.name for each in known if each.snapshot_id or each.spoiled)
+        yield from takes.follow_up(inputs)
+        for each in (each for each in known if not catalog.open_take_of(each)):
+            if each.spoiled and (each.name in failed or each.point or each.hooks):
+                yield _take_away(inputs, each)
+            elif not each.ready:
+                yield steps.take(inputs, each)
+        begun = {*catalog.named, *failed, *asked}
+        left = points.NewPoints(inputs)
+        left.add_as_one({k: s for k, s in new.items() if s.name not in begun}, name, len(new))
+        yield from left.steps
 
     left = _carry_out(reader, tree, propose, options)
-    return [(reader.ledger.snapshots.named.get(s.name, s), left.get(s.key)) for s in new]
+    recorded = reader.ledger.snapshots.named
+    unfinished = {each.step.key: each for each in failed.values()}
+    for each in (each for each in new.values() if each.name not in failed):
+        if step := left.get(each.key) or left.get(take_key(each.volume)):
+            unfinished[step.key] = Unfinished(each.name if step.key == each.key else name, step)
+        elif each.name in asked and not (each.name in recorded and recorded[each.name].is_usable):
+            unfinished[each.key] = Unfinished(
+                each.name, Decision(each.key).because(reasons.snapshots.GIVEN_UP)
+            )
+    taken = (recorded[each] for each in names & recorded.keys())
+    return sorted(taken, key=lambda each: (each.time, each.volume)), list(unfinished.values())
 
 
 def delete(
     reader: StateReader, name: str, tree: Tree, options: PassOptions
-) -> tuple[Snapshot, Decision | None]:
-    """The snapshot as last recorded, with the step at which it was left if it is still there."""
+) -> tuple[list[Snapshot], list[Unfinished]]:
+    """Delete a snapshot or a whole point. Return those that are gone, as last recorded."""
     reader.ledger.load()
-    known = reader.ledger.load_snapshots().named
-    if name not in known:
+    catalog = reader.ledger.load_snapshots()
+    if (point := catalog.point(name)) is None:
         raise VolwardError(f"volward knows no snapshot {name}; see volward snapshot list")
-    last = known[name]
+    last = {each.name: catalog.named[each.name] for each in point.snapshots}
 
     def propose(inputs: PlanInputs) -> Iterator[Proposal]:
-        nonlocal last
-        if snapshot := inputs.snapshots.named.get(name):
-            last = snapshot
-            yield _take_away(inputs, snapshot)
+        known = list(filter(None, map(inputs.snapshots.named.get, last)))
+        last.update((each.name, each) for each in known)
+        found = [_take_away(inputs, each) for each in known]
+        # Half a point is of little use, so none of it goes while any of it has to stay.
+        held = [each for each in found if each.state == "blocked"]
+        yield from (*takes.follow_up(inputs), *(held or found))
 
-    step = _carry_out(reader, tree, propose, options).get(last.key)
-    if step and step.cause == "in_use":  # by a disk that was made from it; no pass asks again
-        step = replace(step, state="blocked")
-    return last, step
+    left, recorded = _carry_out(reader, tree, propose, options), reader.ledger.snapshots.named
+    unfinished = [
+        # "In use" is by a disk that was made from it, and no pass asks again.
+        Unfinished(each.name, replace(step, state="blocked") if step.cause == "in_use" else step)
+        for each in last.values()
+        if (step := left.get(each.key))
+    ]
+    return [each for each in last.values() if each.name not in recorded], unfinished
 
 
 def _take_away(inputs: PlanInputs, snapshot: Snapshot) -> Proposal:
+    if take := inputs.snapshots.open_take_of(snapshot):
+        return Proposal(snapshot.key, why=reasons.snapshots.after_take(take))
     if snapshot.snapshot_id:
         return steps.delete(inputs, snapshot)
     # Only a create tells its ID, and the plugin may have taken it without a word.
     asking = steps.take(inputs, snapshot)
-    in_vain = snapshot.refusals >= REFUSALS or asking.cause == "no_source"
+    in_vain = snapshot.wished or snapshot.refusals >= REFUSALS or asking.cause == "no_source"
     failure = inputs.failures.get(snapshot.key)
     if in_vain or (failure and failure.is_plugins_no):
         return steps.rewrite(snapshot, None)
@@ -132,6 +182,9 @@ def _sources(inputs: PlanInputs, volume: str) -> Iterator[tuple[Key, Volume]]:
         plugin = inputs.plugin(live.volume.plugin_id)
         if not plugin.can_snapshot:
             raise VolwardError(plugin.trouble or reasons.snapshots.not_supported(plugin.id))
+        had_hooks = any(each.hooks for each in inputs.snapshots.of(key)[-1:])
+        if had_hooks and not inputs.file_of(key):  # guard: unread-hooks-are-not-skipped
+            raise VolwardError(f"{key} has hooks, which only its file names; give that as PATH")
         yield key, live.volume
 
 

@@ -248,7 +248,7 @@ class Daemon:
                 with self._watchdog.watching():
                     pause = self._pass(reconciler, reader, files, leads)
                     has_no_files = self._poller.tree is None or reader.has_wrong_environment
-                    if has_no_files and reader.ledger.current.restarts:
+                    if has_no_files and reader.ledger.holds_up_a_job():
                         self._start_stopped_jobs(without_files, leads)
             if self._publisher.is_behind:
                 pause = min(pause, RETRY_PASS)

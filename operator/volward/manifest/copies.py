@@ -4,6 +4,7 @@ from collections.abc import Iterator, Mapping
 
 from volward.manifest.document import Document
 from volward.manifest.lint import DOT_NAMES, NAMESPACE
+from volward.model.snapshot import volume_in
 from volward.model.spec import Snapshots, Spec
 
 
@@ -13,6 +14,8 @@ def check(doc: Document, spec: Spec, own: Mapping[str, int], elsewhere: int) -> 
     for key, message in _host_faults(spec) if is_host else _csi_faults(spec):
         if key in own:
             doc.error(own[key], message)
+    if is_host and "hooks" in own and spec.settings.hooks:
+        doc.warn(own["hooks"], "hooks run around snapshots, and Nomad has none of host volumes")
     if is_host and "snapshots" not in own and snapshots != Snapshots():
         cause = "volward.hcl asks for snapshots, and Nomad has none of host volumes"
         advice = "opt out with volward { snapshots {} }"
@@ -38,16 +41,26 @@ def _host_faults(spec: Spec) -> Iterator[tuple[str, str]]:
 def _csi_faults(spec: Spec) -> Iterator[tuple[str, str]]:
     if len(spec.settings.restore_from) > 1 and not spec.settings.per_alloc:
         yield "restore_from", "restore_from takes one name, except in a per_alloc set"
+    for other in filter(None, map(volume_in, spec.settings.restore_from)):
+        if fault := _address_fault(spec, "restore_from", other):
+            yield "restore_from", fault
     if spec.settings.clone_from and (fault := _clone_fault(spec)):
         yield "clone_from", fault
 
 
+def _address_fault(spec: Spec, setting: str, other: str) -> str:
+    (source,) = spec.meant_by(other)
+    if source.id in DOT_NAMES or not source.id.isprintable():
+        return f"Nomad's API cannot address the ID in {setting}"
+    if "/" in other and not NAMESPACE.fullmatch(source.namespace):
+        return f"the namespace in {setting} has only letters, digits and -"
+    return ""
+
+
 def _clone_fault(spec: Spec) -> str:
     (source,) = spec.clone_sources
-    if source.id in DOT_NAMES or not source.id.isprintable():
-        return "Nomad's API cannot address the ID in clone_from"
-    if "/" in spec.settings.clone_from and not NAMESPACE.fullmatch(source.namespace):
-        return "the namespace in clone_from has only letters, digits and -"
+    if fault := _address_fault(spec, "clone_from", spec.settings.clone_from):
+        return fault
     if source[:3] == spec.key[:3]:
         return "clone_from names this volume itself; name the one to copy"
     if spec.volume.clone_id or spec.volume.snapshot_id:

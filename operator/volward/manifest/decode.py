@@ -31,9 +31,17 @@ KEYS = {
 MAPS = ("parameters", "secrets", "context")
 MODE_KEYS = ("access_mode", "attachment_mode")
 # Not `mode`, a key that people also guess for Nomad.
-_SETTINGS = set(Settings.__struct_fields__) - {"mode"} | {"environment"}
+_SETTINGS = set(Settings.__struct_fields__) - {"mode", "snapshots_after"} | {"environment"}
 # Data is at risk, or a disk starts empty, if one is overlooked.
-_PROTECTIVE = ("paused", "recreate", "renamed_from", "snapshots", "clone_from", "environment")
+_PROTECTIVE = (
+    "paused",
+    "recreate",
+    "renamed_from",
+    "snapshots",
+    "hooks",
+    "clone_from",
+    "environment",
+)
 _SHORTHANDS = ("version", "semver", "regexp", "set_contains")
 _CONSTRAINT_KEYS = ("attribute", "operator", "value", "distinct_hosts", "distinct_property")
 _BOOLEANS = {"1": True, "t": True, "true": True, "0": False, "f": False, "false": False}

@@ -26,6 +26,7 @@ class JobFile(NamedTuple):
     job: Job
     lines: dict[Mount, int]
     problems: list[Problem]
+    actions: dict[str, set[str] | None]  # by group; None where blocks are generated
 
 
 def read(file: File, namespace: str) -> JobFile | None:
@@ -46,7 +47,7 @@ def read(file: File, namespace: str) -> JobFile | None:
     offsets: dict[str, list[int]] = {}
     for found in _VOLUME_BLOCK.finditer(doc.text):
         offsets.setdefault(found[1], []).append(found.start())
-    groups, lines = [], {}
+    groups, lines, actions = [], {}, {}
     for group_name, group in _blocks(body, "group"):
         mounts = []
         for label, block in _blocks(group, "volume"):
@@ -60,6 +61,10 @@ def read(file: File, namespace: str) -> JobFile | None:
                 ):
                     if mount.per_alloc and refused:
                         doc.warn(offset, message)
+        tasks = [task for _, task in _blocks(group, "task")]
+        is_generated = any("dynamic" in each for each in (group, *tasks))
+        declared = {action for task in tasks for action, _ in _blocks(task, "action")}
+        actions[group_name] = None if is_generated else declared
         count = group.get("count", 1)
         groups.append(
             Group(
@@ -68,7 +73,7 @@ def read(file: File, namespace: str) -> JobFile | None:
                 tuple(mounts),
             )
         )
-    return JobFile(Job(namespace, name, tuple(groups)), lines, doc.problems)
+    return JobFile(Job(namespace, name, tuple(groups)), lines, doc.problems, actions)
 
 
 def names(file: File) -> list[str]:

@@ -6,10 +6,11 @@ from typing import Any
 
 from msgspec.structs import replace
 
-from volward.manifest import snapshots, values, window
+from volward.manifest import hooks, snapshots, values, window
 from volward.manifest.decode import KEYS
 from volward.manifest.document import Document, did_you_mean
 from volward.manifest.syntax import Block, Item
+from volward.model.snapshot import name_in, volume_in
 from volward.model.spec import MAX_MEMBERS, PerAlloc
 from volward.model.units import seconds
 
@@ -17,7 +18,7 @@ IGNORABLE = sorted({*KEYS["csi"], *KEYS["host"]} - {"type", "id", "namespace", "
 _ONE_VOLUME_ONLY = ("discard_once", "renamed_from", "restore_from", "clone_from")
 # Each blocked member of a set prints a line of its own.
 _REPEATABLE = ("discard_once", "restore_from")
-_MAX_RESTORE = 128
+_MAX_RESTORE = 256
 _MAX_JOBS = 100
 _MAX_NODES = 1000
 
@@ -25,20 +26,24 @@ _MAX_NODES = 1000
 def read(doc: Document, items: list[Item], *, defaults: bool = False) -> dict[str, Any]:
     """The settings that the block gives, as fields of `Settings`."""
     found: dict[str, Any] = {}
+    seen = set()
     if not items:
         return found
     body = [pair for item in items for each in values.blocks(doc, item) for pair in each]
     for item in values.known(doc, body, (*_READERS, "environment")):
         if item.key in _REPEATABLE and item.key in found:
             found[item.key] += _READERS[item.key](doc, item)
-        elif item.key in found:
+        elif item.key in seen:
             doc.error(item.offset, f"{item.key} is set twice; remove one")
         elif defaults and item.key in _ONE_VOLUME_ONLY:
             doc.error(item.offset, f"{item.key} is about one volume; move it to that volume's file")
         elif not defaults and item.key == "exclude":
             doc.error(item.offset, "exclude belongs in a file named volward.hcl")
+        elif item.key == "snapshots":
+            found |= snapshots.read(doc, item)
         else:
             found[item.key] = _READERS[item.key](doc, item)
+        seen.add(item.key)
     if defaults and found.get("window"):
         found["window"] = replace(found["window"], inherited=True)
     return found
@@ -55,14 +60,8 @@ def places(items: list[Item]) -> dict[str, int]:
     return found
 
 
-def _one_or_more(doc: Document, item: Item) -> tuple[str, ...]:
-    if isinstance(item.value, list):
-        return values.strings(doc, item)
-    return (values.verbatim(doc, item),)
-
-
 def _ignore(doc: Document, item: Item) -> tuple[str, ...]:
-    names = _one_or_more(doc, item)
+    names = values.one_or_more(doc, item)
     for name in names:
         if name not in IGNORABLE:
             doc.error(item.offset, f"cannot ignore {name[:64]}; {did_you_mean(name, IGNORABLE)}")
@@ -70,10 +69,14 @@ def _ignore(doc: Document, item: Item) -> tuple[str, ...]:
 
 
 def _restore_from(doc: Document, item: Item) -> tuple[str, ...]:
-    names = _one_or_more(doc, item)
+    names = values.one_or_more(doc, item)
     for name in names:
-        if not name.partition("#")[0].strip():
+        source = volume_in(name).split("/") if "@" in name.partition("#")[0] else ["its own"]
+        if not name_in(name).strip():
             doc.error(item.offset, "restore_from takes a name that volward snapshot list prints")
+        elif not all(source) or len(source) > 2:
+            doc.error(item.offset, 'restore_from takes "NAME", "ID@NAME" or "NAMESPACE/ID@NAME"')
+            return ()
         elif len(name) > _MAX_RESTORE:
             doc.error(item.offset, f"restore_from ends at {_MAX_RESTORE} characters for each name")
     return names
@@ -96,7 +99,7 @@ def _grace(doc: Document, item: Item) -> float:
 
 
 def _restart_jobs(doc: Document, item: Item) -> tuple[str, ...]:
-    names = _one_or_more(doc, item)
+    names = values.one_or_more(doc, item)
     if len(names) > _MAX_JOBS:
         doc.error(item.offset, f"restart_jobs ends at {_MAX_JOBS} jobs")
     elif any("/" in name for name in names):
@@ -108,7 +111,7 @@ def _restart_jobs(doc: Document, item: Item) -> tuple[str, ...]:
 
 
 def _avoid_nodes(doc: Document, item: Item) -> tuple[str, ...]:
-    names = _one_or_more(doc, item)
+    names = values.one_or_more(doc, item)
     if len(names) > _MAX_NODES:
         doc.error(item.offset, f"avoid_nodes ends at {_MAX_NODES:,} nodes")
     elif not all(name.strip() and "," not in name for name in names):
@@ -141,7 +144,7 @@ _READERS: dict[str, Callable[[Document, Item], object]] = {
     "mode": partial(values.choice, ("create", "register")),
     "recreate": partial(values.choice, ("safe", "discard", "never")),
     "copy": partial(values.choice, ("auto", "clone", "snapshot", "job", "in-place")),
-    "discard_once": _one_or_more,
+    "discard_once": values.one_or_more,
     "on_remove": partial(values.choice, ("retain", "delete")),
     "grace": _grace,
     "renamed_from": values.verbatim,
@@ -150,8 +153,9 @@ _READERS: dict[str, Callable[[Document, Item], object]] = {
     "skip": values.boolean,
     "per_alloc": _per_alloc,
     "per_node": values.boolean,
-    "exclude": _one_or_more,
+    "exclude": values.one_or_more,
     "snapshots": snapshots.read,
+    "hooks": hooks.read,
     "restore_from": _restore_from,
     "clone_from": _clone_from,
     "restart_jobs": _restart_jobs,

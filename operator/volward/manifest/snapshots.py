@@ -1,5 +1,7 @@
 """The `snapshots` block."""
 
+from typing import Any
+
 from msgspec.structs import replace
 
 from volward.manifest import schedule, values
@@ -9,13 +11,36 @@ from volward.model.spec import Snapshots
 
 _KEYS = (*schedule.KEYS, "keep", "before_change")
 _MAX_KEEP = 1000
+_MAX_AFTER = 32
 
 
-def read(doc: Document, block: Item) -> Snapshots:
+def read(doc: Document, block: Item) -> dict[str, Any]:
+    """Return fields of `Settings`. A block with only `after` keeps the folder's schedule."""
+    orders: list[Item] = []
+    rest = replace(block, value=_without("after", block.value, orders))
+    for repeated in orders[1:]:
+        doc.error(repeated.offset, 'after is set twice; write after = ["one", "other"]')
+    order = {"snapshots_after": _after(doc, orders[0])} if orders else {}
+    bodies = rest.value if isinstance(rest.value, list) else [rest.value]
+    if order and all(isinstance(each, Block) and not each.items for each in bodies):
+        return order
+    return order | {"snapshots": _rule(doc, rest)}
+
+
+def _after(doc: Document, item: Item) -> tuple[str, ...]:
+    names = values.one_or_more(doc, item)
+    if len(names) > _MAX_AFTER or not all(name and "/" not in name for name in names):
+        advice = f"the IDs of up to {_MAX_AFTER} volumes in this namespace"
+        doc.error(item.offset, f'after takes {advice}, as in after = "pgdata"')
+        return ()
+    return names
+
+
+def _rule(doc: Document, block: Item) -> Snapshots:
     earlier = len(doc.problems)
     given: list[Item] = []
-    single = replace(block, value=_without_parameters(block.value, given))
-    items = values.single_values(doc, single, (*_KEYS, "parameters"))
+    single = replace(block, value=_without("parameters", block.value, given))
+    items = values.single_values(doc, single, (*_KEYS, "parameters", "after"))
     bodies = (body for item in given for body in values.blocks(doc, item, listed=True))
     parameters = {pair.key: values.weak(doc, pair) for body in bodies for pair in body}
     found = Snapshots(
@@ -35,14 +60,14 @@ def read(doc: Document, block: Item) -> Snapshots:
     return found
 
 
-def _without_parameters(value: Value, taken: list[Item]) -> Value:
-    """The `snapshots` block with its `parameters` moved to `taken`."""
+def _without(key: str, value: Value, taken: list[Item]) -> Value:
+    """The `snapshots` block with the items of this key moved to `taken`."""
     if isinstance(value, list):
-        return [_without_parameters(each, taken) for each in value]
+        return [_without(key, each, taken) for each in value]
     if not isinstance(value, Block):
         return value
-    taken += (item for item in value.items if item.key == "parameters")
-    return Block([item for item in value.items if item.key != "parameters"])
+    taken += (item for item in value.items if item.key == key)
+    return Block([item for item in value.items if item.key != key])
 
 
 def _keep(doc: Document, item: Item) -> int | None:

@@ -160,3 +160,7 @@ def strings(doc: Document, item: Item) -> tuple[str, ...]:
         doc.error(item.offset, f'{item.key} is a list; write {item.key} = ["…"]')
         return ()
     return tuple(verbatim(doc, Item(item.key, item.offset, each)) for each in item.value)
+
+
+def one_or_more(doc: Document, item: Item) -> tuple[str, ...]:
+    return strings(doc, item) if isinstance(item.value, list) else (verbatim(doc, item),)

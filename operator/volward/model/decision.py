@@ -99,6 +99,7 @@ Cause = Literal[
     "denied",
     "call_failed",
     "copy_failed",
+    "hook_failed",
     "job_failed",
     "claim_lost",
 ]

@@ -10,6 +10,7 @@ from volward.model.entry import Entry
 from volward.model.errors import Fault
 from volward.model.restart import Restart
 from volward.model.snapshot import Snapshot
+from volward.model.take import Take
 from volward.model.usage import Member
 from volward.model.volume import STAGING_PREFIX, Key, Mode, Volume
 
@@ -30,6 +31,13 @@ class RecordSnapshot(Struct, frozen=True):
 
     name: str
     snapshot: Snapshot | None
+
+
+class RecordTake(Struct, frozen=True):
+    """Writes the record of a take, or with none drops it."""
+
+    name: str
+    take: Take | None
 
 
 class RecordRestart(Struct, frozen=True):
@@ -96,6 +104,25 @@ class TakeSnapshot(Struct, frozen=True):
     is_own: bool = True  # if not, Nomad sends secrets that volward does not know
     fails_cleanly: bool = True  # if not, one that has failed is never trusted
     parameters: dict[str, str] = {}
+
+
+class TakeTogether(Struct, frozen=True):
+    """Runs a take: its `before` hooks, each snapshot in turn, and its `after` hooks."""
+
+    volume: Volume  # the first one
+    take: Take
+    shots: tuple[TakeSnapshot, ...]
+    busy_limit: float  # how long a plugin that is still at work is asked again, if no hook waits
+
+    @property
+    def awaited(self) -> bool:
+        return self.shots[0].awaited
+
+
+class RunAfter(Struct, frozen=True):
+    """Runs the `after` hooks that a take owes, in the allocations that have its volumes now."""
+
+    take: Take
 
 
 class DeleteSnapshot(Struct, frozen=True):
@@ -201,18 +228,26 @@ class UntagJob(Struct, frozen=True):
 SnapshotOp = TakeSnapshot | DeleteSnapshot
 CopyOp = VetCopy | StartCopy | EndCopy
 NameOp = Rename | FreeName
-VolumeOp = (
+PlainOp = (
     Create | Register | Update | Deregister | Delete | VetUnused | NameOp | SnapshotOp | CopyOp
 )
+VolumeOp = PlainOp | TakeTogether
 JobOp = VetJob | StopJob | HoldJob | StopMember | LiftHold | StartJob | ScaleJob | UntagJob
-RecordOp = Record | RecordSnapshot | RecordRestart
-Op = RecordOp | VolumeOp | JobOp | Evaluate
+RecordOp = Record | RecordSnapshot | RecordTake | RecordRestart
+Op = RecordOp | VolumeOp | JobOp | RunAfter | Evaluate
 NOT_READY = "NotReady"  # stands in for a code where the plugin has a snapshot that is not ready
 
 
 def is_build(op: Op | None) -> bool:
     """Whether it makes a CSI disk under a staging ID."""
     return isinstance(op, Create) and op.volume.id.startswith(STAGING_PREFIX)
+
+
+def is_unhurried(op: VolumeOp) -> bool:
+    """Whether it is about a snapshot that neither a change nor a person waits for."""
+    if isinstance(op, TakeSnapshot | TakeTogether):
+        return not op.awaited
+    return isinstance(op, DeleteSnapshot)
 
 
 def subject_of(key: Key, ops: tuple[Op, ...]) -> Key:
@@ -265,7 +300,7 @@ class Call(Struct, frozen=True):
 
     @property
     def is_about_a_snapshot(self) -> bool:
-        return self.op in ("takesnapshot", "deletesnapshot")
+        return self.op in ("takesnapshot", "taketogether", "deletesnapshot")
 
     @property
     def until(self) -> float:

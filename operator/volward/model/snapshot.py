@@ -8,15 +8,14 @@ from collections import defaultdict
 from collections.abc import Collection, Mapping, Sequence
 from datetime import UTC, datetime
 from functools import cached_property
-from typing import Literal
+from itertools import count
 
 from msgspec import Struct
 from msgspec.structs import replace
 
+from volward.model.take import HooksRun, Kind, Take
 from volward.model.volume import Key, Volume, digest
 
-# A "copy" is taken only to fill a new disk, and is deleted after that.
-Kind = Literal["scheduled", "before_change", "manual", "copy"]
 REFUSALS = 2  # after so many, the plugin is believed to have nothing under that name
 _MAX_ERROR = 300
 _CLOCK_SLACK = 60.0
@@ -43,13 +42,17 @@ class Snapshot(Struct, frozen=True, kw_only=True, omit_defaults=True, forbid_unk
     spoiled: bool = False  # it may be half done or too late, and is asked for only to delete it
     error: str = ""  # of the latest call
     deleting: bool = False  # its delete may have been sent
+    point: str = ""  # the name that it shares with the snapshots of other volumes
+    point_size: int = 0  # how many volumes that point has once it is complete
+    hooks: HooksRun = ""
+    wished: bool = False  # a change waits for it, and the plugin has surely not been asked yet
 
     @classmethod
     def of(
         cls, volume: Key, source: Volume, kind: Kind, now: float, kept: Collection[str] = ()
     ) -> "Snapshot":
         return cls(
-            name=_name(volume, source, kind, now),
+            name=new_name(volume.id, now, volume, source.storage, kind),
             volume=volume,
             kind=kind,
             plugin_id=source.plugin_id,
@@ -70,6 +73,11 @@ class Snapshot(Struct, frozen=True, kw_only=True, omit_defaults=True, forbid_unk
         return self.plugin_id, self.disk
 
     @property
+    def point_name(self) -> str:
+        """A snapshot that was taken alone is a point of its own."""
+        return self.point or self.name
+
+    @property
     def time(self) -> float:
         return self.created or self.asked
 
@@ -87,9 +95,23 @@ class Snapshot(Struct, frozen=True, kw_only=True, omit_defaults=True, forbid_unk
     def for_change(self, change: str, index: int) -> "Snapshot":
         return replace(self, change=change, index=index)
 
-    def answered(self, snapshot_id: str, created: float, now: float, *, ready: bool) -> "Snapshot":
-        """The plugin's clock is believed only as far as it can be right."""
-        created = self.created or max(self.asked, min(created or now, now))
+    def wished_for(self) -> "Snapshot":
+        return replace(self, wished=True)
+
+    def in_point(self, point: str, size: int) -> "Snapshot":
+        return replace(self, point=point, point_size=size, wished=False)
+
+    def with_hooks(self, hooks: HooksRun) -> "Snapshot":
+        return replace(self, hooks=hooks)
+
+    def answered(
+        self, snapshot_id: str, created: float, call: tuple[float, float], *, ready: bool
+    ) -> "Snapshot":
+        """`call` is when it was sent and answered, which bounds the plugin's whole seconds."""
+        sent, now = call
+        is_from_an_earlier_call = 0 < created < sent - 1
+        earliest = self.asked if is_from_an_earlier_call else max(sent, self.asked)
+        created = self.created or max(earliest, min(created or now, now))
         return replace(self, snapshot_id=snapshot_id, created=created, ready=ready, error="")
 
     def not_taken(self, error: str, refusals: int, *, spoils: bool) -> "Snapshot":
@@ -97,7 +119,7 @@ class Snapshot(Struct, frozen=True, kw_only=True, omit_defaults=True, forbid_unk
         return replace(self, error=error[:_MAX_ERROR], refusals=refusals, spoiled=spoiled)
 
     def abandoned(self) -> "Snapshot":
-        return replace(self, spoiled=True)
+        return replace(self, spoiled=True, change="", index=0)
 
     def being_deleted(self) -> "Snapshot":
         return replace(self, deleting=True)
@@ -117,23 +139,99 @@ class Snapshot(Struct, frozen=True, kw_only=True, omit_defaults=True, forbid_unk
         return replace(self, index=0, change="") if self.change else self
 
 
-def _name(volume: Key, source: Volume, kind: Kind, now: float) -> str:
+def new_name(subject: str, now: float, *unique: object) -> str:
     """A plugin keys snapshots by name, across namespaces. GCE's rules for one are the strictest."""
-    stem = "-".join(re.findall("[a-z0-9]+", volume.id.lower()))[:32].rstrip("-")
+    stem = "-".join(re.findall("[a-z0-9]+", subject.lower()))[:32].rstrip("-")
     stem = stem if stem[:1].isalpha() else f"v{stem}"
     time = datetime.fromtimestamp(now, UTC).strftime("%Y%m%d-%H%M%S")
-    return f"{stem}-{time}-{digest(volume, source.storage, kind, now, length=6)}"
+    return f"{stem}-{time}-{digest(*unique, now, length=6)}"
 
 
 def name_in(line: str) -> str:
-    """The snapshot that a `restore_from` names. What follows a `#` only makes it a new line."""
-    return line.partition("#")[0]
+    """The snapshot or point that a `restore_from` names. A `#…` only makes it a new line."""
+    return line.partition("#")[0].rpartition("@")[2]
+
+
+def volume_in(line: str) -> str:
+    """The other volume that a `restore_from` names, as `ID` or `NAMESPACE/ID`, if it names one."""
+    return line.partition("#")[0].rpartition("@")[0]
+
+
+def unspent_line(line: str, spent: Collection[str]) -> str:
+    """A `restore_from` line that names the same as this one, and has not been carried out."""
+    plain = line.partition("#")[0]
+    lines = (f"{plain}#{number}" if number > 1 else plain for number in count(1))
+    return next(each for each in lines if each not in spent)
+
+
+class Point(Struct, frozen=True, dict=True):
+    """The snapshots that share one name, in the order in which they were taken."""
+
+    name: str
+    snapshots: Sequence[Snapshot]
+
+    def of(self, volume: Key) -> Snapshot | None:
+        return self._by_volume.get(volume)
+
+    @cached_property
+    def _by_volume(self) -> dict[Key, Snapshot]:
+        """A usable one counts, if the volume also has one here that has failed."""
+        return {each.volume: each for each in (*self.snapshots, *self.usable)}
+
+    @cached_property
+    def usable(self) -> list[Snapshot]:
+        return [each for each in self.snapshots if each.is_usable]
+
+    @property
+    def size(self) -> int:
+        return max(1, *(each.point_size for each in self.snapshots))
+
+    @cached_property
+    def is_complete(self) -> bool:
+        return len({each.volume for each in self.usable}) >= self.size
+
+    @property
+    def time(self) -> float:
+        return self.snapshots[0].time
+
+    @cached_property
+    def hooks(self) -> HooksRun:
+        found = {each.hooks for each in self.usable}
+        return "ran" if "ran" in found else "idle" if "idle" in found else ""
 
 
 class Catalog(Struct, frozen=True, dict=True):
-    """Every recorded snapshot, by its name."""
+    """Every recorded snapshot by its name, and the takes that are under way or have failed."""
 
     named: Mapping[str, Snapshot] = {}
+    takes: Mapping[str, Take] = {}
+
+    def point(self, name: str) -> Point | None:
+        """The point of this name. The name of a snapshot gives a point of that one alone."""
+        if snapshot := self.named.get(name):
+            return Point(name, [snapshot.in_point("", 0) if snapshot.point else snapshot])
+        return self._points.get(name)
+
+    def point_of(self, snapshot: Snapshot) -> Point:
+        return self._points.get(snapshot.point) or Point(snapshot.name, [snapshot])
+
+    def is_in_complete_point(self, snapshot: Snapshot) -> bool:
+        return snapshot.is_usable and self.point_of(snapshot).is_complete
+
+    def takes_of(self, volume: Key) -> Sequence[Take]:
+        """Oldest first."""
+        return self._takes_by_volume.get(volume, ())
+
+    def failed_take(self, volume: Key, kind: Kind) -> Take | None:
+        """The volume's latest take of this kind that has failed, if none has succeeded since."""
+        failed = [each for each in self.takes_of(volume) if each.kind == kind and each.error]
+        since = (s for s in self.of(volume) if failed and s.time > failed[-1].began)
+        is_mended = any(each.kind == kind and each.is_usable for each in since)
+        return failed[-1] if failed and not is_mended else None
+
+    def open_take_of(self, snapshot: Snapshot) -> Take | None:
+        takes = (each for each in self.takes_of(snapshot.volume) if each.is_open)
+        return next((each for each in takes if snapshot.name in each.snapshots), None)
 
     def of(self, volume: Key) -> Sequence[Snapshot]:
         """Oldest first."""
@@ -154,6 +252,22 @@ class Catalog(Struct, frozen=True, dict=True):
         found = defaultdict(list)
         for snapshot in sorted(self.named.values(), key=lambda each: each.asked):
             found[snapshot.volume].append(snapshot)
+        return dict(found)
+
+    @cached_property
+    def _points(self) -> dict[str, Point]:
+        found = defaultdict(list)
+        members = (each for each in self.named.values() if each.point)
+        for snapshot in sorted(members, key=lambda each: (each.time, each.volume)):
+            found[snapshot.point].append(snapshot)
+        return {name: Point(name, snapshots) for name, snapshots in found.items()}
+
+    @cached_property
+    def _takes_by_volume(self) -> dict[Key, list[Take]]:
+        found = defaultdict(list)
+        for take in sorted(self.takes.values(), key=lambda each: each.began):
+            for volume in take.volumes:
+                found[volume].append(take)
         return dict(found)
 
 

@@ -10,6 +10,8 @@ from msgspec.structs import fields
 from volward.model.live import Node
 from volward.model.schedule import Schedule, Window
 from volward.model.secrets import has_hidden
+from volward.model.snapshot import volume_in
+from volward.model.take import Hooks
 from volward.model.usage import split_index
 from volward.model.volume import Key, Mode, Volume
 
@@ -38,6 +40,8 @@ _TIMING = (
     "window",
     "max_capacity",
     "avoid_nodes",
+    "snapshots_after",
+    "hooks",
 )
 _SHORT_ID = 8  # the characters of a node's ID that the CLI shows
 
@@ -79,6 +83,8 @@ class Settings(Struct, frozen=True):
     max_capacity: int = 0
     skip: bool = False
     avoid_nodes: tuple[str, ...] = ()
+    snapshots_after: tuple[str, ...] = ()  # the volumes whose snapshots come first in a point
+    hooks: Hooks | None = None
 
     def avoids(self, node: Node) -> bool:
         return any(names_node(each, node) for each in self.avoid_nodes)
@@ -130,10 +136,17 @@ class Spec(Struct, frozen=True):
 
     @property
     def clone_sources(self) -> tuple[Key, ...]:
-        """What `clone_from` may mean, the best first. A set's member prefers its counterpart."""
-        if not self.settings.clone_from:
+        return self.meant_by(self.settings.clone_from)
+
+    def restore_sources(self, line: str) -> tuple[Key, ...]:
+        """The volumes whose snapshot this `restore_from` line may mean, the best first."""
+        return self.meant_by(volume_in(line)) or tuple(filter(None, (self.key, self.former_key)))
+
+    def meant_by(self, other: str) -> tuple[Key, ...]:
+        """What `ID` or `NAMESPACE/ID` may mean here. A set's member prefers its counterpart."""
+        if not other:
             return ()
-        namespace, _, name = self.settings.clone_from.rpartition("/")
+        namespace, _, name = other.rpartition("/")
         named = Key(self.key.type, namespace or self.key.namespace, name)
         if self.index is None or split_index(name)[1] is not None:
             return (named,)

@@ -21,7 +21,6 @@ from volward.model.intent import Intent, SwapAction
 from volward.model.live import Live
 from volward.model.ops import Evaluate, Op, OpFailure, Record
 from volward.model.secrets import Seal, masked
-from volward.model.snapshot import name_in
 from volward.model.sources import Empty, Source
 from volward.model.spec import Settings, Spec
 from volward.model.usage import Claim, Usage
@@ -108,10 +107,13 @@ class VolumeContext(Struct, frozen=True):
 
     @property
     def restore_lines(self) -> list[str]:
-        """The unspent `restore_from` lines that name no snapshot of another volume."""
-        known = self.inputs.snapshots.named
-        named = ((line, known.get(name_in(line))) for line in self.inputs.unspent(self.spec))
-        return [line for line, snapshot in named if not snapshot or snapshot.volume == self.key]
+        """The unspent `restore_from` lines, without those that are only for other volumes."""
+        inputs, spec = self.inputs, self.spec
+        return [
+            line
+            for line in inputs.unspent(spec)
+            if inputs.snapshot_meant_by(spec, line) or not inputs.point_named_by(line)
+        ]
 
     def avoids(self, node_id: str) -> bool:
         """Whether a host volume must keep off this node. One for each node has nowhere to go."""

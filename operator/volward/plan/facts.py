@@ -83,6 +83,8 @@ def common_facts(inputs: PlanInputs) -> object:
         snapshots=Catalog(),
         just_recorded=frozenset(),
         queued_deletes=frozenset(),
+        takes_in_hand=frozenset(),
+        foreign_snapshots=Catalog(),
         copy_runs={},
         jobs={},
         lost_claims={},
@@ -135,7 +137,9 @@ def is_self_contained(facts: Facts) -> bool:
 
 
 def _in_motion(inputs: PlanInputs) -> Iterator[Key]:
-    """Yield the volumes with an unanswered call, a job's stop, a lost claim or a lost edit."""
+    """Yield the volumes that a call, a take, another's restore, a stop or a loss has a hold on."""
+    yield from (key for take in inputs.snapshots.takes.values() for key in take.volumes)
+    yield from inputs.lines_lacking
     yield from (key for call in inputs.open_calls for key in (call.key, call.target))
     yield from (*inputs.lost_claims, *inputs.unrecorded_edits)
     restarts = inputs.ledger.restarts.values()

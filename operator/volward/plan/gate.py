@@ -14,7 +14,7 @@ from volward.model.entry import Abandoned, SetAside
 from volward.model.live import Live
 from volward.model.ops import Delete, DeleteSnapshot
 from volward.model.probes import is_probe
-from volward.model.snapshot import Snapshot, name_in
+from volward.model.snapshot import Snapshot
 from volward.model.usage import Claim
 from volward.model.volume import Key, Volume
 from volward.plan import reasons
@@ -56,10 +56,10 @@ def snapshot_is_needed(inputs: PlanInputs, snapshot: Snapshot) -> Reason | None:
     """Why a restore still needs this snapshot, if so."""
     if snapshot.snapshot_id in inputs.snapshots_being_restored:  # guard: source-of-a-build-stays
         return reasons.snapshots.still_needed(snapshot)
-    spec = inputs.specs.get(snapshot.volume) or inputs.successors.get(snapshot.volume)
-    named = map(name_in, inputs.unspent(spec)) if spec and snapshot.is_usable else ()
-    if snapshot.name in named:  # guard: named-snapshot-is-spared
-        return reasons.snapshots.named_by_restore(snapshot)
+    asked = inputs.restores_asked if snapshot.is_usable else {}
+    naming = asked.get(snapshot.name) or asked.get(snapshot.point)
+    if naming:  # guard: named-snapshot-is-spared
+        return reasons.snapshots.named_by_restore(min(naming))
     return None
 
 

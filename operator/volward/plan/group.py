@@ -1,8 +1,8 @@
 """Sorts the proposals for new disks into changes, each of which happens whole or not at all.
 
-Volumes that one allocation mounts belong to one change. So do the members of a set that is
-restored, and the retired disks that a person restores in one command. The entries of a change's
-volumes then record it.
+Volumes that one allocation mounts belong to one change. So do the volumes of a set or a point
+that is restored, and the retired disks that a person restores in one command. The entries of a
+change's volumes then record it.
 """
 
 from collections import defaultdict
@@ -12,6 +12,7 @@ from msgspec.structs import replace
 
 from volward.model.entry import InService
 from volward.model.ops import Op, Record
+from volward.model.snapshot import volume_in
 from volward.model.sources import FromSnapshot
 from volward.model.volume import Key, digest
 from volward.plan import edits
@@ -112,6 +113,13 @@ def _links(inputs: PlanInputs, members: dict[Key, Proposal]) -> Iterator[tuple[K
         spec, entry = each.spec, each.entry
         if spec and spec.member_of and inputs.unspent(spec):  # guard: set-is-restored-whole
             yield key, firsts.setdefault(spec.member_of, key)
+        for line in inputs.unspent(spec) if spec and not is_by_hand(each) else ():
+            point = inputs.point_named_by(line)
+            if point and point.size > 1:  # guard: point-is-one-change
+                yield (
+                    key,
+                    firsts.setdefault((point.name, key.namespace, bool(volume_in(line))), key),
+                )
         if entry and entry.change and not is_by_hand(each):  # guard: change-outlasts-its-job
             yield key, firsts.setdefault(entry.change, key)
         if entry and entry.intent and entry.intent.commit:

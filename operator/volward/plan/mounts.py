@@ -32,7 +32,7 @@ class Mounts:
             if (mount.type, mount.volume_for(index)) == (key.type, key.id)
         ]
 
-    def beside(self, key: Key) -> list[Key]:
+    def beside(self, key: Key, *, only_written: bool = False) -> list[Key]:
         """The other volumes of the allocations that mount this one, each without a node."""
         index = split_index(key.id)[1]
         places = [(group, range(group.count or 1)) for _, group in self._by_name(key)]
@@ -41,7 +41,9 @@ class Mounts:
         found = {
             _key(mount, key.namespace, each)
             for group, indexes in places
+            if not only_written or _writes_to(group, key, index)
             for mount in group.mounts
+            if not (only_written and mount.read_only)
             for each in (indexes if mount.per_alloc else indexes[:1])
         }
         return sorted(found - {key._replace(node="")})
@@ -52,6 +54,11 @@ class Mounts:
     def _per_alloc(self, key: Key) -> list[tuple[Job, Group]]:
         stem, index = split_index(key.id)
         return [] if index is None else self._by_source.get((*key[:2], stem, True), [])
+
+
+def _writes_to(group: Group, key: Key, index: int | None) -> bool:
+    own = (m for m in group.mounts if (m.type, m.volume_for(index)) == (key.type, key.id))
+    return any(not mount.read_only for mount in own)
 
 
 def _key(mount: Mount, namespace: str, index: int) -> Key:

@@ -9,7 +9,7 @@ from msgspec.structs import replace
 
 from volward.checks import jobs
 from volward.model.decision import Decision, Plan, plan_id
-from volward.model.ops import DeleteSnapshot, Record, RecordSnapshot, TakeSnapshot
+from volward.model.ops import DeleteSnapshot, Record, RecordSnapshot, TakeSnapshot, TakeTogether
 from volward.model.spec import Problem
 from volward.plan import decide, reasons
 from volward.plan.admit import admit
@@ -20,7 +20,7 @@ from volward.plan.jobs import steps, stopped, told
 from volward.plan.proposal import Proposal
 from volward.plan.propose import volumes
 from volward.plan.rules import lost_claims, removal, source, timing, withdrawal
-from volward.plan.snapshots import standing, upkeep
+from volward.plan.snapshots import standing, takes, upkeep
 
 _KEY = attrgetter("key")
 
@@ -42,9 +42,10 @@ def plan(inputs: PlanInputs) -> Plan:
     decisions = [decide.decide(inputs, each) for each in admit(inputs, list(proposals))]
     decisions += [decide.alone(inputs, each) for each in growth.leftovers(inputs, decisions)]
     job_steps = tuple(steps.decide(inputs, decisions))
-    decisions = [standing.told(inputs, each) for each in told.volumes(inputs, decisions, job_steps)]
+    decisions = list(told.volumes(inputs, decisions, job_steps))
+    snapshots = upkeep.decide(inputs, decisions)
+    decisions = [standing.told(inputs, snapshots, each) for each in decisions]
     ordered = tuple(sorted((lost_claims.told(inputs, each) for each in decisions), key=_KEY))
-    snapshots = upkeep.decide(inputs, ordered)
     snapshot_steps = tuple(_snapshot_step(inputs, each) for each in snapshots.steps)
 
     decided, frozen = set(map(_KEY, ordered)), inputs.freeze
@@ -66,7 +67,9 @@ def plan(inputs: PlanInputs) -> Plan:
         ),
         snapshot_steps=snapshot_steps,
         standings={
-            spec.key: found for spec in inputs.to_plan if (found := standing.of(inputs, spec))
+            spec.key: found
+            for spec in inputs.to_plan
+            if (found := standing.of(inputs, snapshots, spec))
         },
         job_steps=job_steps,
         freeze=frozen,
@@ -77,15 +80,18 @@ def plan(inputs: PlanInputs) -> Plan:
 
 
 def only_job_starts(inputs: PlanInputs) -> Plan:
-    """For a pass that has no files. No change can go on, so no job stays stopped for one."""
+    """For a pass that has no files. No job stays stopped for a change, or paused by a hook."""
     job_steps = tuple(steps.starts_only(inputs))
-    return Plan(job_steps=job_steps, recheck_at=timing.next_look(inputs, job_steps, ()))
+    hook_steps = tuple(decide.alone(inputs, each) for each in takes.follow_up(inputs))
+    recheck_at = timing.next_look(inputs, job_steps + hook_steps, ())
+    return Plan(job_steps=job_steps, snapshot_steps=hook_steps, recheck_at=recheck_at)
 
 
 def _snapshot_step(inputs: PlanInputs, step: Proposal) -> Decision:
     """A freeze holds new snapshots and deletes. One that is recorded has begun, and goes on."""
     kinds = {type(op) for op in step.ops}
-    is_new = DeleteSnapshot in kinds or {RecordSnapshot, TakeSnapshot} <= kinds
+    begins = RecordSnapshot in kinds and not kinds.isdisjoint((TakeSnapshot, TakeTogether))
+    is_new = DeleteSnapshot in kinds or begins
     frozen = reasons.frozen(inputs.freeze) if inputs.freeze and is_new else None
     return decide.alone(inputs, step.blocked_by(frozen))
 

@@ -85,15 +85,20 @@ class Reconciler:
         return self._read_and_plan(files)[1]
 
     def apply(self, files: Files, options: PassOptions) -> Plan:
-        self._options, self._executor.wake = options, options.wake
+        self._options = options
+        self._executor.wake, self._executor.abort = options.wake, options.stop
         self.retries.begin_pass(self._executor.running)
         self._journal.begin_pass()
         self._unfit.clear()
         self._recorded.clear()
         inputs, first = self._read_and_plan(files)
         _check_id(first, options.plan_id)
-        with self._reader.ledger.must_persist():
-            last = self._until_at_rest(files, inputs, first)
+        try:
+            with self._reader.ledger.must_persist():
+                last = self._until_at_rest(files, inputs, first)
+        except KeyboardInterrupt:
+            self._executor.end_takes()
+            raise
         if not self._executor.running:
             self._executor.close()
         plan = self._summary.over(last)
@@ -158,6 +163,8 @@ class Reconciler:
         try:
             return self._converge(files, expected)
         except BaseException as error:
+            if isinstance(error, KeyboardInterrupt):
+                self._executor.end_takes()
             self._wind_down(0 if isinstance(error, KeyboardInterrupt) else SLOW_AFTER)
             raise
         finally:
@@ -268,6 +275,7 @@ class Reconciler:
             unfit=frozenset(self._unfit),
             just_recorded=frozenset(self._recorded),
             queued_deletes=executor.queued_deletes,
+            takes_in_hand=executor.takes_in_hand,
             calls=(*(c for c in seen.calls if c.sender != executor.sender), *executor.calls()),
         )
         return inputs, self._cache.plan(inputs, to_carry_out=self._lease.held)

@@ -8,15 +8,24 @@ from typing import NamedTuple
 
 from msgspec.structs import replace
 
-from volward.apply.steps import Outcome
+from volward.apply.outcome import Outcome
 from volward.model.decision import Plan
 from volward.model.errors import Fault
-from volward.model.ops import Op, OpFailure, TakeSnapshot, VolumeOp, is_build
+from volward.model.ops import (
+    Op,
+    OpFailure,
+    RunAfter,
+    TakeSnapshot,
+    TakeTogether,
+    VolumeOp,
+    is_build,
+)
 from volward.model.units import Clock
 from volward.model.volume import STAGING_PREFIX, Key
 
 MAX_DELAY = 300.0
 _ASK_AGAIN = 1.0, 30.0  # the first and the longest delay for a plugin that is still copying
+_AFTER_A_PAUSE = 10, 120  # the first and the longest delay, in pauses of the take that failed
 _REPEATS = 3  # of the same ops in a row
 _STEPS = 40  # of any ops for one volume in one pass
 
@@ -48,6 +57,8 @@ class Retries:
         if failure and failure.is_busy:
             self._hold(key, failure, seen, *_ASK_AGAIN)
             return
+        if outcome.take and not failure:
+            self._held.pop(key, None)
         for op in ops if outcome.taken and key not in self._held else ():
             if isinstance(op, TakeSnapshot):
                 self._snapshot_delays.pop(op.volume.key, None)
@@ -68,12 +79,14 @@ class Retries:
         # After an unclear answer, the next read tells what became of it.
         final = not outcome.interrupted and failure.fault not in (Fault.UNCLEAR, Fault.STALE)
         if final or exhausted:
-            self._hold(key, failure, seen, self._first_delay, MAX_DELAY)
+            first, most = (times * outcome.pause for times in _AFTER_A_PAUSE)
+            self._hold(key, failure, seen, max(first, self._first_delay), max(most, MAX_DELAY))
 
     def _hold(self, key: Key, failure: OpFailure, seen: object, first: float, most: float) -> None:
         last = self._held.get(key)
-        # A build that keeps failing has a new name each time.
+        # A build or a take that keeps failing has a new name or record each time.
         fails_anew = last and is_build(last.failure.op) and not failure.is_busy
+        fails_anew = fails_anew or isinstance(failure.op, TakeTogether | RunAfter)
         repeated = last and (last.failure.op == failure.op or fails_anew)
         delay = max(first, min(last.delay * 2, most)) if last and repeated else first
         if isinstance(failure.op, TakeSnapshot) and not failure.is_busy:
@@ -107,4 +120,11 @@ class Retries:
         # The cleanup of an unwanted disk only ever shows as a note.
         troubled |= {each.key for each in plan.decisions if each.key.id.startswith(STAGING_PREFIX)}
         troubled |= {each.key for each in plan.snapshot_steps + plan.job_steps}
-        self._held = {key: held for key, held in self._held.items() if key in troubled}
+        # Between two takes there is no step, for as long as the spoiled one is cleared away.
+        volumes = {each.key for each in plan.decisions}
+        self._held = {
+            key: held
+            for key, held in self._held.items()
+            if key in troubled
+            or (isinstance(op := held.failure.op, TakeTogether) and op.take.volumes[0] in volumes)
+        }

@@ -8,6 +8,7 @@ from volward.model.entry import (
 )
 from volward.model.ledger import Ledger
 from volward.model.secrets import Reference, has_hidden, references
+from volward.model.snapshot import volume_in
 from volward.model.spec import Desired, Settings, Spec
 from volward.model.usage import split_index
 from volward.model.volume import Key, Volume, VolumeType
@@ -25,6 +26,7 @@ class Scope(NamedTuple):
     stops_jobs: bool
     may_destroy: bool = False  # only then is it worth reading a folder again
     copied_by_job: tuple[Entry, ...] = ()
+    restores_others: bool = False  # a `restore_from` waits that names another volume
 
     @property
     def places_jobs(self) -> bool:
@@ -63,7 +65,7 @@ def with_ledger(files: Scope, desired: Desired, ledger: Ledger, *, prune: bool) 
     keys += filter(None, (entry.staging_key for entry, _ in in_swap))
     keys += filter(None, (entry.seed_key for entry, _ in in_swap))
     keys += (source.key for source in sources)
-    to_clone = [key for spec in unmade(desired, ledger) for key in spec.clone_sources]
+    to_clone = list(sources_to_read(desired, ledger))
     idle = {e.key for e in undeclared if "[" not in e.key.id}.difference(e.key for e in others)
     in_play = [entry for entry in entries if entry.key not in idle] if idle else entries
     applied = [entry.applied for entry in others]
@@ -78,15 +80,30 @@ def with_ledger(files: Scope, desired: Desired, ledger: Ledger, *, prune: bool) 
         files.stops_jobs,
         any(_is_at_stake(entry, desired) for entry in others),
         tuple(entry for entry, intent in in_swap if intent.by_job),
+        any(restores_of_others(desired, ledger)),
     )
 
 
-def unmade(desired: Desired, ledger: Ledger) -> Iterator[Spec]:
-    """Those whose `clone_from` still counts. After that, the token need not see its source."""
+def sources_to_read(desired: Desired, ledger: Ledger) -> Iterator[Key]:
+    """The volumes that others' data is to come from. After that, the token need not see them."""
     for spec in [spec for spec in desired.specs if spec.settings.clone_from]:
         entry = ledger.entries.get(spec.key)
         if not (entry and entry.disk):
-            yield spec
+            yield from spec.clone_sources
+    for spec, line in restores_of_others(desired, ledger):
+        yield from spec.restore_sources(line)
+
+
+def restores_of_others(desired: Desired, ledger: Ledger) -> Iterator[tuple[Spec, str]]:
+    """The `restore_from` lines that name another volume, and that are not known to be spent."""
+    for spec in [spec for spec in desired.specs if spec.settings.restore_from]:
+        is_whole_set = spec.settings.per_alloc and not spec.member_of
+        entry = ledger.entries.get(
+            spec.key._replace(id=f"{spec.key.id}[0]") if is_whole_set else spec.key
+        )
+        for line in filter(volume_in, spec.settings.restore_from):
+            if not (entry and line in entry.restored_from):
+                yield spec, line
 
 
 def _is_named(key: Key, renamed_from: Collection[tuple[str, str]]) -> bool:

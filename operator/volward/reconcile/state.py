@@ -42,6 +42,8 @@ from volward.state.calls import CallStore
 from volward.state.ledger import LedgerStore
 from volward.state.secrets import SecretReader
 
+_NO_SNAPSHOTS = Catalog()
+
 
 @dataclass(frozen=True)
 class Options:
@@ -141,6 +143,9 @@ class StateReader:
             last_versions=wanted.last_versions,
             calls=self.calls.load(self.ledger.listing),
             snapshots=snapshots,
+            foreign_snapshots=self.ledger.foreign_snapshots()
+            if scope.restores_others
+            else _NO_SNAPSHOTS,
             copy_runs=copy_runs,
             jobs=jobs.read_all(self.nomad, stopped),
             lost_claims=lost_claims,
@@ -210,7 +215,7 @@ class StateReader:
         desired = sets.expand(wanted.desired, survey, ledger)
         members = [spec for spec in desired.specs if spec.member_of]
         keys = [*scope.keys, *filter(None, (k for m in members for k in (m.key, m.former_key)))]
-        keys += (key for spec in scopes.unmade(desired, ledger) for key in spec.clone_sources)
+        keys += scopes.sources_to_read(desired, ledger)
         keys += (each.key for each in survey.csi.volumes if each.id.startswith(STAGING_PREFIX))
         keys += (each.key for each in survey.hosts.volumes if each.name.startswith(STAGING_PREFIX))
         keys += (  # guard: neighbours-are-read

@@ -4,7 +4,7 @@ from operator import attrgetter
 
 from msgspec.structs import replace
 
-from volward.apply.steps import Outcome
+from volward.apply.outcome import Outcome
 from volward.model.decision import IN_PLACE, Decision, Plan, follows
 from volward.model.entry import Contents
 from volward.model.ops import Create, Record, SnapshotOp
@@ -22,6 +22,8 @@ class Summary:
         if outcome.notes:
             sources = (op.volume.key for op in decision.ops if isinstance(op, SnapshotOp))
             self._notes.setdefault(next(sources, decision.key), []).extend(outcome.notes)
+        for shot in () if outcome.failure else outcome.shots.values():
+            self._notes.setdefault(shot.decision.key, []).extend(shot.notes)
         if outcome.failure or outcome.interrupted or decision.cause == "snapshot":
             return
         if copied := _contents_copied(decision):

@@ -1,15 +1,18 @@
 """What the `snapshot` commands print."""
 
+import json
+from collections import defaultdict
 from collections.abc import Sequence
 
 from volward.model.decision import Decision
-from volward.model.snapshot import Snapshot
+from volward.model.snapshot import Catalog, Point, Snapshot, name_in
 from volward.model.units import moment
+from volward.model.usage import set_of
 from volward.report import text
-from volward.report.phrases import printable
+from volward.report.phrases import counted, printable
 
 
-def fields(snapshot: Snapshot) -> dict[str, object]:
+def fields(catalog: Catalog, snapshot: Snapshot) -> dict[str, object]:
     return {
         "name": snapshot.name,
         "namespace": snapshot.volume.namespace,
@@ -21,12 +24,44 @@ def fields(snapshot: Snapshot) -> dict[str, object]:
         "plugin_id": snapshot.plugin_id,
         "external_id": snapshot.disk,
         "error": snapshot.error,
+        "point": snapshot.point_name,
+        "complete": catalog.is_in_complete_point(snapshot),
+        "hooks": snapshot.hooks,
     }
 
 
+def by_point(catalog: Catalog, snapshots: Sequence[Snapshot]) -> tuple[str, list[str]]:
+    """A title, and a table with one row for each point that has any of these snapshots."""
+    points = {each.point_name: catalog.point_of(each) for each in snapshots}.values()
+    rows = [
+        (p.name, _volumes(p), moment(p.time), p.snapshots[0].kind, p.hooks or "-", _state_of(p))
+        for p in points
+    ]
+    head = "NAME", "VOLUMES", "CREATED", "KIND", "HOOKS", "STATE"
+    title = counted(len(rows), "point" if any(p.size > 1 for p in points) else "snapshot")
+    return title, text.table([head, *rows]) if rows else []
+
+
+def _volumes(point: Point) -> str:
+    """In the order in which they were taken, with the members of a set as one."""
+    by_set = defaultdict(list)
+    for volume in dict.fromkeys(each.volume for each in point.snapshots):
+        by_set[set_of(volume)].append(volume)
+    return ",".join(f"{stem}[*]" if own[1:] else str(own[0]) for stem, own in by_set.items())
+
+
+def _state_of(point: Point) -> str:
+    troubled = next((each for each in point.snapshots if each.error), None)
+    if point.size == 1 or point.is_complete:
+        return state(max(point.usable or point.snapshots, key=lambda each: bool(each.error)))
+    ready = f"incomplete: {len(point.usable)} of {point.size} ready"
+    return f"{ready}; {troubled.volume.id}: {troubled.error}" if troubled else ready
+
+
 def table(snapshots: Sequence[Snapshot]) -> list[str]:
-    rows = [(s.name, str(s.volume), moment(s.time), s.kind, state(s)) for s in snapshots]
-    return text.table([("NAME", "VOLUME", "CREATED", "KIND", "STATE"), *rows]) if rows else []
+    """One volume's own snapshots."""
+    rows = [(s.name, s.point or "-", moment(s.time), s.kind, state(s)) for s in snapshots]
+    return text.table([("SNAPSHOT", "POINT", "CREATED", "KIND", "STATE"), *rows]) if rows else []
 
 
 def state(snapshot: Snapshot) -> str:
@@ -44,5 +79,9 @@ def deleted(snapshot: Snapshot) -> str:
     return f"forgot {snapshot.name}; if the plugin has a snapshot of that name, delete it by hand"
 
 
-def left_at(snapshot: Snapshot, step: Decision) -> str:
-    return printable(f"volward: snapshot {snapshot.name}: {step.reason}. {step.advice}".strip(". "))
+def spent(line: str, again: str) -> str:
+    return f"restore_from {name_in(line)} is spent; to restore it anew, write {json.dumps(again)}"
+
+
+def left_at(name: str, step: Decision) -> str:
+    return printable(f"volward: snapshot {name}: {step.reason}. {step.advice}".strip(". "))

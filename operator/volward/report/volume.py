@@ -13,7 +13,8 @@ from volward.model.decision import State
 from volward.model.history import Event
 from volward.model.live import Live
 from volward.model.secrets import masked
-from volward.model.snapshot import Snapshot
+from volward.model.snapshot import Catalog, Snapshot, unspent_line
+from volward.model.spec import Spec
 from volward.model.status import RetiredDisk, Row
 from volward.model.units import moment, size
 from volward.model.volume import Key, Volume
@@ -46,6 +47,8 @@ class Detail(Struct, frozen=True):
     retired: list[RetiredDisk]
     snapshots: Sequence[Snapshot]
     history: Sequence[Event]  # the latest, oldest first
+    catalog: Catalog
+    notes: list[str]
 
 
 def detail(inputs: PlanInputs, key: Key, row: Row | None, past: Iterable[Event]) -> Detail:
@@ -84,7 +87,17 @@ def detail(inputs: PlanInputs, key: Key, row: Row | None, past: Iterable[Event])
         [RetiredDisk.of(each) for each in retired if each.key.namespace == key.namespace],
         inputs.snapshots.of(key),
         list(own)[-LAST_CHANGES:],
+        inputs.snapshots,
+        _spent_lines(inputs, spec) if spec else [],
     )
+
+
+def _spent_lines(inputs: PlanInputs, spec: Spec) -> list[str]:
+    """No plan has this, since during an outage it would read as the thing to do."""
+    entry = inputs.entry(spec.key)
+    spent = entry.restored_from if entry else ()
+    in_file = (line for line in spent if line in spec.settings.restore_from)
+    return [snapshots.spent(line, unspent_line(line, spent)) for line in in_file]
 
 
 def _side_by_side(file: Volume | None, live: Volume | None, changing: set[str]) -> list[Field]:
@@ -146,7 +159,8 @@ def data(shown: Detail) -> dict[str, object]:
         "fields": [each._asdict() for each in shown.fields],
         "jobs": [each._asdict() for each in shown.jobs],
         "retired": shown.retired,
-        "snapshots": list(map(snapshots.fields, shown.snapshots)),
+        "snapshots": [snapshots.fields(shown.catalog, each) for each in shown.snapshots],
+        "notes": shown.notes,
         "history": list(map(history.fields, shown.history)),
     }
 
@@ -163,6 +177,7 @@ def lines(shown: Detail) -> list[str]:
         ("File", row.file),
         ("Disk", shown.disk or "none in Nomad"),
         ("Node", node),
+        *(("Note", each) for each in shown.notes),
     ]
     head = "", "FIELD", "FILE" if shown.is_declared else "LAST APPLIED", "LIVE"
     cells = [("~" * each.differs, each.name, each.file, each.live) for each in shown.fields]

@@ -2,21 +2,24 @@
 
 import re
 from collections.abc import Callable, Iterator, Mapping
-from contextlib import contextmanager
+from contextlib import contextmanager, suppress
 from typing import cast
 
 import msgspec
 from msgspec.structs import replace
 
 from volward.cluster.client import in_parallel
+from volward.cluster.errors import NomadError
 from volward.cluster.variables import ROOT, Variables
 from volward.model.copy_job import JobKey
 from volward.model.entry import (
     Entry,
 )
+from volward.model.errors import Fault, VolwardError
 from volward.model.ledger import Ledger, Pin
 from volward.model.restart import Restart
 from volward.model.snapshot import Catalog, Snapshot
+from volward.model.take import Take
 from volward.model.volume import Key
 from volward.state import migration, parts
 from volward.state.format import OLDER_FORMATS, DamagedError, Format, with_format
@@ -24,6 +27,7 @@ from volward.state.freeze import FreezeStore
 from volward.state.shards import Shards
 
 _SHARD = re.compile(rf"{ROOT}/([^/]+)/ledger/([0-9]+)")
+_SNAPSHOT_SHARD = re.compile(rf"{ROOT}/([^/]+)/snapshots/([0-9]+)")
 _LABEL = re.compile(r"(csi|host) ([^/]*)/(.*?)(?: ([0-9a-f-]{36}))?")
 # Dropping it would lose the last commit, which is what tells an old checkout.
 _PIN = Format("the ledger", Pin, lambda _: "Pull the newest files, and run once with --new-source")
@@ -75,12 +79,21 @@ class LedgerStore:
             key=lambda entry: entry.key,
             label=_label,
         )
-        forgotten = or_drop("its snapshots are forgotten")
+        self._snapshot_format = Format(
+            "the list of snapshots", Snapshot, or_drop("its snapshots are forgotten")
+        )
         self._snapshots = Shards[str, Snapshot](
             variables,
             "snapshots",
-            Format("the list of snapshots", Snapshot, forgotten),
+            self._snapshot_format,
             key=lambda snapshot: snapshot.name,
+            label=str,
+        )
+        self._takes = Shards[str, Take](
+            variables,
+            "snapshots/takes",  # where the policies that show the snapshots show these too
+            Format("the list of hooks under way", Take, or_drop("run the after hooks by hand")),
+            key=lambda take: take.name,
             label=str,
         )
         self._restarts = Shards[JobKey, Restart](
@@ -92,6 +105,8 @@ class LedgerStore:
         )
         self.freeze = FreezeStore(variables)
         self._foreign: dict[tuple[str, int], _ForeignShard] = {}
+        self._foreign_snapshots: dict[tuple[str, int], list[Snapshot]] = {}
+        self._foreign_catalog = Catalog()
         self.listing: dict[str, int] = {}
         self._pin_index = 0
         self.current = Ledger()  # as last loaded or saved
@@ -118,14 +133,52 @@ class LedgerStore:
         if needed:  # guard: forbidden-snapshots-are-not-absent
             self._snapshots.check_access(self.listing)
         self._snapshots.load(self.listing, must_persist=self._must_persist)
+        self._takes.load(self.listing, must_persist=self._must_persist)
         return self.snapshots
+
+    def foreign_snapshots(self) -> Catalog:
+        """The snapshots in the records of other names, as far as the token may read those."""
+        shards = (
+            (path, index)
+            for path, index in self.listing.items()
+            if (found := _SNAPSHOT_SHARD.fullmatch(path)) and found[1] != self._variables.name
+        )
+        versions, known = sorted(shards), self._foreign_snapshots
+        if versions != list(known):
+            unread = [version for version in versions if version not in known]
+            read = in_parallel(lambda version: self._read_foreign_snapshots(version[0]), unread)
+            known = known | dict(zip(unread, read, strict=True))
+            self._foreign_snapshots = {version: known[version] for version in versions}
+            self._foreign_catalog = Catalog({s.name: s for v in versions for s in known[v]})
+        return self._foreign_catalog
+
+    def _read_foreign_snapshots(self, path: str) -> list[Snapshot]:
+        """Another name's damaged, forbidden or newer records stop nobody here."""
+        form = self._snapshot_format
+        try:
+            variable = parts.read(self._variables, path)
+            texts = form.texts(path, variable.items).values() if variable else ()
+            return [form.decode(path, text) for text in texts]
+        except VolwardError as error:
+            if isinstance(error, NomadError) and error.fault is not Fault.DENIED:
+                raise
+            return []
 
     @property
     def snapshots(self) -> Catalog:
         """As last loaded or saved, and the same object for as long as nothing changes."""
-        if self._snapshots.records is not self._catalog.named:
-            self._catalog = Catalog(self._snapshots.records)
+        named, takes = self._snapshots.records, self._takes.records
+        if named is not self._catalog.named or takes is not self._catalog.takes:
+            self._catalog = Catalog(named, takes)
         return self._catalog
+
+    def holds_up_a_job(self) -> bool:
+        """Whether a job may be stopped or paused by volward, as of the last `load`."""
+        with suppress(VolwardError):
+            self._takes.load(self.listing, must_persist=False)
+        return bool(
+            self.current.restarts or any(t.owes_after for t in self._takes.records.values())
+        )
 
     @property
     def may_be_lost(self) -> bool:
@@ -189,6 +242,9 @@ class LedgerStore:
 
     def save_snapshots(self, changes: Mapping[str, Snapshot | None]) -> None:
         self._snapshots.save(changes)
+
+    def save_takes(self, changes: Mapping[str, Take | None]) -> None:
+        self._takes.save(changes)
 
     def save_pin(self, pin: Pin) -> None:
         items = with_format({"source": msgspec.json.encode(pin).decode()})

@@ -12,8 +12,9 @@ from support.model.nodes import Nodes
 from support.model.refusals import RefusedError
 from support.model.snapshots import TICK, Store
 from support.model.volumes import Volumes
-from volward.apply.steps import Outcome
+from volward.apply.outcome import Outcome
 from volward.model import ops
+from volward.model.decision import Decision
 from volward.model.entry import (
     Abandoned,
 )
@@ -57,6 +58,9 @@ class Model(Nodes, Files, Volumes, Jobs, Copies):
         self.store = Store()  # the plugin's snapshots
         self.entries = {}
         self.records = {}  # of snapshots, by name
+        self.takes = {}
+        self.frozen = set()  # the IDs of the volumes between their two hooks
+        self.taken_frozen = {}  # by each snapshot's name, whether the plugin took it between hooks
         self.restarts = {}  # the records of jobs
         self.pin = self.freeze = None
         self.now = 1000.0
@@ -80,6 +84,10 @@ class Model(Nodes, Files, Volumes, Jobs, Copies):
         ]
 
     @property
+    def catalog(self):
+        return Catalog(dict(self.records), dict(self.takes))
+
+    @property
     def volume_writes(self):
         return [op for op in self.writes if not isinstance(op, ops.RecordOp | ops.Evaluate)]
 
@@ -100,7 +108,7 @@ class Model(Nodes, Files, Volumes, Jobs, Copies):
             failures=failures or {},
             unfit=frozenset(self.unfit),
             last_versions=self.last_versions,
-            snapshots=Catalog(dict(self.records)),
+            snapshots=self.catalog,
             copy_runs=self._copy_runs(),
             jobs={job: self._job_state(job) for job, each in self.restarts.items() if each.stop},
         )
@@ -213,6 +221,12 @@ class Model(Nodes, Files, Volumes, Jobs, Copies):
         outcome = Outcome(decision)
         for op in decision.ops:
             go_on()
+            if isinstance(op, ops.TakeTogether):
+                return self._take_together(op, outcome, go_on)
+            if isinstance(op, ops.RunAfter):
+                outcome.take = self._after_hooks(op.take)
+                go_on()
+                return self._save_answers(outcome)
             try:
                 answer = self.carry_out(op)
             except RefusedError as error:
@@ -221,16 +235,50 @@ class Model(Nodes, Files, Volumes, Jobs, Copies):
             else:
                 self.writes.append(op)
                 if isinstance(op, ops.TakeSnapshot):
-                    outcome.took(op, answer)
+                    outcome.took(op, answer, (self.now, self.now))
             if isinstance(op, ops.SnapshotOp):
                 if not (outcome.failure and self.store.habits.leaves_half):
                     go_on()  # with that failure unheard, nothing could tell half from whole
                 outcome.may_have_happened = outcome.failure is None
-                told = outcome.told(self.records[op.name], self.now)
-                self.carry_out(ops.RecordSnapshot(op.name, told))
+                self._save_answers(outcome)
             if outcome.failure:
                 break
         return outcome.failure
+
+    def _save_answers(self, outcome, go_on=lambda: None):
+        for record in list(outcome.answers(self.catalog)):
+            go_on()
+            self.carry_out(record)
+        return outcome.failure
+
+    def _take_together(self, op, outcome, go_on):
+        outcome.take = op.take
+        held = {key.id for key, hooks in op.take.hooks if hooks.before and self._has_job(key)}
+        outcome.hooks = "ran" if held else "idle" if op.take.hooks else ""
+        self.frozen |= held
+        for shot in op.shots:
+            go_on()
+            own = outcome.shots[shot.name] = Outcome(Decision(shot.volume.key, ops=(shot,)))
+            try:
+                own.took(shot, self.carry_out(shot), (self.now, self.now))
+            except RefusedError as error:
+                said = f"the plugin answered {error.code}" if error.code else "refused"
+                own.failure = ops.OpFailure(shot, error.fault, said, code=error.code)
+                outcome.take = op.take.failed(said, by_hook=False)
+                outcome.failure = ops.OpFailure(op, Fault.REFUSED, said)
+                break
+            self.writes.append(shot)
+            self.now += TICK
+        go_on()
+        outcome.take = self._after_hooks(outcome.take)
+        return self._save_answers(outcome, go_on)
+
+    def _has_job(self, key):
+        return bool(self._usage().holders(self.volumes[key.id]))
+
+    def _after_hooks(self, take):
+        self.frozen -= {key.id for key, hooks in take.hooks if hooks.after}
+        return take.after_done()
 
     # Ops
 
@@ -251,6 +299,8 @@ class Model(Nodes, Files, Volumes, Jobs, Copies):
                 table = self.entries
             case ops.RecordRestart(key, value):
                 table = self.restarts
+            case ops.RecordTake(key, value):
+                table = self.takes
             case ops.RecordSnapshot(key, value):
                 table = self.records
                 self.now += TICK if value else 0  # a snapshot's name comes from the time
@@ -299,6 +349,8 @@ class Model(Nodes, Files, Volumes, Jobs, Copies):
                     raise RefusedError(Fault.STALE)
                 if (disk := self.disks.get(have.external_id)) is None:
                     raise RefusedError(Fault.GONE, "NotFound")
+                if name not in self.store.named:
+                    self.taken_frozen[name] = volume.id in self.frozen
                 return self.store.take(name, have.external_id, disk, self.now)
             case ops.DeleteSnapshot(_, name):
                 return self.store.delete(name, self.disks.values())

@@ -29,7 +29,9 @@ NO_NAME = Reason("failed", "invalid", "Nomad creates no volume without a name", 
 
 def created(want: Volume) -> Reason:
     amount = f"{size(want.capacity_min)} " if want.capacity_min else ""
-    return Reason("ready", "new", f"{amount}on {want.plugin_id}")
+    sources = {"from snapshot": want.snapshot_id, "as a clone of disk": want.clone_id}
+    origin = "".join(f", {how} {source}" for how, source in sources.items() if source)
+    return Reason("ready", "new", f"{amount}on {want.plugin_id}{origin}")
 
 
 def registered(want: Volume) -> Reason:

@@ -1,11 +1,14 @@
 """The reasons and notes that have to do with snapshots, `restore_from` and `clone_from`."""
 
 import json
+import math
 from collections.abc import Sequence
 
-from volward.model.decision import Reason
+from volward.model.decision import Cause, Reason
 from volward.model.entry import Refusal
-from volward.model.snapshot import Snapshot, name_in
+from volward.model.ops import OpFailure
+from volward.model.snapshot import Point, Snapshot, name_in
+from volward.model.take import Take
 from volward.model.units import age, moment, size
 from volward.model.volume import Key
 
@@ -17,6 +20,7 @@ STEP = Reason("ready", "snapshot", "")
 NOT_READY = Reason("waiting", "snapshot", "it is not ready yet", settling=True)
 IN_TURN = Reason("waiting", "snapshot", "the plugin is at work on another", settling=True)
 NO_SOURCE = Reason("blocked", "no_source", "Nomad no longer has the disk that it is of")
+GIVEN_UP = Reason("failed", "snapshot", "another volward gave it up before it was ready")
 FIRST_IS_DUE = "its first scheduled snapshot is due"
 TAKEN_FIRST = "a snapshot is taken first, and this waits until that is ready"
 
@@ -54,6 +58,52 @@ def awaited_fails(snapshot: Snapshot, error: str) -> Reason:
     if snapshot.kind == "before_change":
         advice += f" {unprotected('').advice}"
     return Reason("blocked", "cannot_snapshot", text, advice)
+
+
+# Takes
+
+
+def take_fails(take: Take) -> Reason:
+    return Reason("failed", _cause(take), f"no scheduled snapshot was taken: {take.error}")
+
+
+def take_backs_off(failure: OpFailure) -> Reason:
+    return Reason("failed", "snapshot", failure.message, until=failure.retry_at)
+
+
+def after_is_owed(take: Take) -> Reason:
+    text = f"its job may still be paused for the snapshot of {moment(take.began)}: {take.error}"
+    return Reason("failed", "hook_failed", text, "The after hook is tried again.")
+
+
+def after_take(take: Take, until: float = math.inf) -> Reason:
+    text = f"after the snapshots and hooks that began at {moment(take.began)}"
+    return Reason("waiting", "snapshot", text, until=until, settling=not take.after_tries)
+
+
+def after_spoiled(snapshot: Snapshot) -> Reason:
+    text = f"until the plugin has answered for snapshot {snapshot.name}, which is given up"
+    return Reason("waiting", "snapshot", text, settling=not snapshot.error)
+
+
+def after_mate(mate: Key, why: str, *, settling: bool = False) -> Reason:
+    text = f"its snapshot is taken with that of {mate}, which {why}"
+    return Reason("waiting", "snapshot", text, settling=settling)
+
+
+def after_is_unknown(named: Key) -> Reason:
+    text = f"its snapshot is to come after that of {named}, which is no CSI volume of these files"
+    return Reason("blocked", "cannot_snapshot", text, "Correct after in the snapshots block.")
+
+
+def order_is_a_circle(volumes: Sequence[Key]) -> Reason:
+    names = ", ".join(key.id for key in volumes[:_SHOWN])
+    text = f"the snapshots of {names} are to come after one another in a circle"
+    return Reason("blocked", "cannot_snapshot", text, "Remove after from one of their files.")
+
+
+def _cause(take: Take) -> Cause:
+    return "hook_failed" if take.by_hook else "snapshot"
 
 
 # Deleting one
@@ -101,19 +151,45 @@ def purge_takes_snapshots(snapshots: Sequence[Snapshot]) -> Reason:
 # restore_from
 
 
-def restores(snapshot: Snapshot, now: float) -> str:
+_HOOKS = {
+    "ran": "its hooks ran",
+    "idle": "no allocation ran then, so no hook was needed",
+    "": "no hooks ran",
+}
+
+
+def restores(point: Point, snapshot: Snapshot, volume: Key, now: float) -> str:
+    what = f"point {point.name}" if point.size > 1 else f"snapshot {snapshot.name}"
+    what += f" of {snapshot.volume}" if snapshot.volume != volume else ""
     when = f"{moment(snapshot.time)}, {age(now - snapshot.time)} ago"
-    return f"restores snapshot {snapshot.name}, taken at {when}"
+    return f"restores {what}, taken at {when}; {_HOOKS[snapshot.hooks]}"
 
 
-def then_restores(line: str, snapshot: Snapshot | None, now: float) -> str:
-    if snapshot is None:
-        return f"then it is blocked: {name_in(line)} is no ready snapshot of it"
-    return f"then it {restores(snapshot, now)}, and the present disk is kept"
+def then_restores(point: Point, snapshot: Snapshot, volume: Key, now: float) -> str:
+    return f"then it {restores(point, snapshot, volume, now)}, and the present disk is kept"
 
 
-def spent(line: str, again: str) -> str:
-    return f"restore_from {name_in(line)} is spent; to restore it anew, write {json.dumps(again)}"
+def then_blocked(line: str) -> str:
+    return f"then it is blocked: {name_in(line)} is no ready snapshot of it"
+
+
+def lacks_line(asker: Key, line: str) -> Reason:
+    text = f"{asker} is to go back to point {name_in(line)}, and this file lacks that line"
+    advice = f"To go back with it, add:\n{_setting(line)}"
+    return Reason("blocked", "together", text, advice)
+
+
+def mate_lacks_line(mate: Key, file: str, line: str) -> Reason:
+    text = f"point {name_in(line)} also has {mate}, whose file lacks restore_from"
+    advice = (
+        f"Add to {file or 'that file'}:\n{_setting(line)}\n"
+        "To restore this volume alone, name its own snapshot; volward show lists those."
+    )
+    return Reason("blocked", "together", text, advice)
+
+
+def _setting(value: str | list[str]) -> str:
+    return f"volward {{ restore_from = {json.dumps(value)} }}"
 
 
 def spent_at_adoption(line: str, again: str) -> str:
@@ -130,35 +206,42 @@ def left_by_namesake(snapshots: Sequence[Snapshot]) -> str:
     )
 
 
-def named_by_restore(snapshot: Snapshot) -> Reason:
-    text = f"the restore_from of {snapshot.volume} names it"
+def named_by_restore(volume: Key) -> Reason:
+    text = f"the restore_from of {volume} names it"
     return Reason("blocked", "in_progress", text, "Remove that line, or let it be carried out.")
 
 
-def cannot_restore(why: str, usable: Sequence[Snapshot] | None = None) -> Reason:
+def cannot_restore(
+    why: str, usable: Sequence[str] | None = None, as_other: str | None = None
+) -> Reason:
+    """`as_other` is the line that would take the snapshot although it is another volume's."""
     advice = "Put that right, or remove restore_from."
     if usable is not None:
-        advice = f"These would do: {_names(usable)}" if usable else "It has no ready snapshot."
+        advice = f"These would do: {_listed(usable)}" if usable else "It has no ready snapshot."
+    if as_other:
+        advice += f"\nTo fill it with the other volume's data, write:\n{_setting(as_other)}"
     return Reason("blocked", "no_source", f"cannot restore: {why}", advice)
 
 
-def unfit_for_restore(name: str, snapshot: Snapshot | None, *, is_own: bool) -> str:
-    if snapshot is None:
+def unfit_for_restore(name: str, point: Point | None, *, is_own: bool) -> str:
+    if point is None:
         return f"volward knows no snapshot {name}"
     if not is_own:
-        return f"snapshot {name} is of {snapshot.volume}"
-    return f"snapshot {name} is {'being deleted' if snapshot.deleting else 'not ready'}"
+        volumes = _listed(sorted({str(each.volume) for each in point.snapshots}, reverse=True))
+        return f"{'point' if point.size > 1 else 'snapshot'} {name} is of {volumes}"
+    if point.size > 1:
+        return f"point {name} is incomplete: {len(point.usable)} of {point.size} are ready"
+    return f"snapshot {name} is {'being deleted' if point.snapshots[0].deleting else 'not ready'}"
 
 
-def restore_refused(refusal: Refusal, usable: Sequence[Snapshot]) -> Reason:
+def restore_refused(refusal: Refusal, usable: Sequence[str]) -> Reason:
     reason = cannot_restore(refusal.message, usable)
     advice = f"Any edit of the file tries again. {reason.advice}"
     return Reason("blocked", "cannot_copy", reason.text, advice)
 
 
 def restore_offer(line: str, *, in_set: bool) -> str:
-    value = json.dumps([line] if in_set else line)
-    return f"To get its newest snapshot, add:\nvolward {{ restore_from = {value} }}\n"
+    return f"To get its newest snapshot, add:\n{_setting([line] if in_set else line)}\n"
 
 
 def too_small(source_size: int) -> str:
@@ -188,7 +271,11 @@ def cannot_clone(source: Key, why: str) -> Reason:
 
 
 def _names(snapshots: Sequence[Snapshot]) -> str:
+    return _listed([each.name for each in snapshots])
+
+
+def _listed(oldest_first: Sequence[str]) -> str:
     """The newest first."""
-    names = [each.name for each in reversed(snapshots)]
+    names = oldest_first[::-1]
     more = f" and {len(names) - _SHOWN} older ones" if len(names) > _SHOWN else ""
     return ", ".join(names[:_SHOWN]) + more

@@ -2,8 +2,11 @@
 
 from collections.abc import Collection, Iterator, Sequence
 
-from volward.model.snapshot import Kind, Snapshot
+from msgspec.structs import replace
+
+from volward.model.snapshot import Point, Snapshot
 from volward.model.spec import Snapshots, Spec
+from volward.model.take import Kind
 from volward.model.volume import Key
 from volward.plan import gate
 from volward.plan.inputs import PlanInputs
@@ -24,21 +27,63 @@ def beyond(rule: Snapshots, own: Sequence[Snapshot]) -> Iterator[Snapshot]:
             yield from alike[: alike.index(ready[-rule.keep])]
 
 
-def unwanted(inputs: PlanInputs, spec: Spec, awaited: Collection[str]) -> set[str]:
-    """The names of those to delete now. A delete that may have been sent is seen through."""
-    marked = {each.name for each in inputs.snapshots.of(spec.key) if each.deleting}
-    sent = marked - inputs.queued_deletes  # guard: queued-snapshot-delete-is-dropped
-    return sent | by_rule(inputs, spec, awaited)
+class Pruning:
+    """One plan's deletes. A complete point goes only once each of its volumes lets go of it."""
+
+    def __init__(self, inputs: PlanInputs, awaited: Collection[str]) -> None:
+        """`awaited` are the names of the snapshots that a change waits for or builds on."""
+        self._inputs, self._awaited = inputs, awaited
+        self._let_go: dict[Key, set[str]] = {}
+        self._points: dict[str, bool] = {}
+
+    def unwanted(self, spec: Spec) -> set[str]:
+        """The names of those to delete now. A delete that may have been sent is seen through."""
+        marked = {each.name for each in self._inputs.snapshots.of(spec.key) if each.deleting}
+        sent = marked - self._inputs.queued_deletes  # guard: queued-snapshot-delete-is-dropped
+        return sent | self.by_rule(spec)
+
+    def awaited_by(self, volume: Key) -> Collection[str]:
+        entry = self._inputs.ledger.entries.get(volume)
+        if entry and entry.intent:  # what served to begin it serves until its end
+            return {each.name for each in self._inputs.snapshots.of(volume) if each.change}
+        return self._awaited
+
+    def by_rule(self, spec: Spec) -> set[str]:
+        catalog = self._inputs.snapshots
+        found = (catalog.named[name] for name in self._lets_go(spec.key, spec))
+        return {
+            each.name
+            for each in found
+            if not (each.point and each.is_usable) or self._may_go(catalog.point_of(each))
+        }
+
+    def _may_go(self, point: Point) -> bool:
+        def agrees(member: Snapshot) -> bool:
+            spec = self._inputs.file_of(member.volume)
+            if spec is None or spec.settings.paused:
+                return False
+            return member.name in self._lets_go(member.volume, spec)
+
+        if point.name not in self._points:
+            is_whole = point.is_complete  # guard: point-is-dropped-whole
+            self._points[point.name] = not is_whole or all(map(agrees, point.usable))
+        return self._points[point.name]
+
+    def _lets_go(self, volume: Key, spec: Spec) -> set[str]:
+        if volume not in self._let_go:
+            its_file = spec if spec.key == volume else replace(spec, key=volume)
+            self._let_go[volume] = _by_own_rule(self._inputs, its_file, self.awaited_by(volume))
+        return self._let_go[volume]
 
 
-def by_rule(inputs: PlanInputs, spec: Spec, awaited: Collection[str]) -> set[str]:
+def _by_own_rule(inputs: PlanInputs, spec: Spec, awaited: Collection[str]) -> set[str]:
     """Those that are spoiled, have served or are beyond `keep`, and that nothing needs."""
     own = inputs.snapshots.of(spec.key)
     found = [each for each in own if each.spoiled or _has_served(inputs, each)]
     is_trusted = not inputs.distrust(spec)  # guard: distrusted-prunes-no-snapshot
     is_own = _has_its_own_disk(inputs, spec.key)  # guard: keep-needs-its-own-disk
     if is_trusted and is_own:
-        found += beyond(spec.settings.snapshots, inputs.dated_snapshots(spec.key))
+        found += _beyond_complete_points(inputs, spec)
     if not found or (inputs.has_disk(spec.key) and not inputs.cluster.one(spec.key)):
         return set()  # while its disk is missing, any of them may be the last copy of the data
     return {
@@ -49,6 +94,18 @@ def by_rule(inputs: PlanInputs, spec: Spec, awaited: Collection[str]) -> set[str
         and not gate.snapshot_is_needed(inputs, each)
         and not has_dependents(inputs, each)
     }
+
+
+def _beyond_complete_points(inputs: PlanInputs, spec: Spec) -> list[Snapshot]:
+    """A point that lacks a volume pushes out no complete one."""
+    rule, own = spec.settings.snapshots, inputs.dated_snapshots(spec.key)
+    old = list(beyond(rule, own))
+    if not old or not any(each.point for each in own):
+        return old
+    complete = list(filter(inputs.snapshots.is_in_complete_point, own))
+    kept = {each.name for each in complete}  # guard: keep-counts-complete-points
+    kept -= {each.name for each in beyond(rule, complete)}
+    return [each for each in old if each.name not in kept]
 
 
 def _has_its_own_disk(inputs: PlanInputs, key: Key) -> bool:

@@ -1,14 +1,18 @@
 """Which scheduled snapshots are due. Only the records tell, so no two processes take the same."""
 
 import math
-from collections.abc import Sequence
+from collections.abc import Collection, Mapping, Sequence
 from typing import NamedTuple
 
+from volward.model.decision import Reason
 from volward.model.schedule import Schedule
 from volward.model.snapshot import Snapshot
+from volward.model.spec import Spec
 from volward.model.volume import Key, Volume
+from volward.plan import reasons
 from volward.plan.backends.csi import disks
 from volward.plan.inputs import PlanInputs
+from volward.plan.rules import removal
 
 
 class Round(NamedTuple):
@@ -35,6 +39,57 @@ def next_round(inputs: PlanInputs, schedule: Schedule, members: Sequence[Key]) -
         if (source := _source(inputs, key)) and not _is_under_way(inputs, key, source)
     ]
     return Round(due, next_at)
+
+
+def with_mates(
+    inputs: PlanInputs, due: Mapping[Key, Snapshot], in_motion: Collection[Key]
+) -> tuple[dict[Key, Snapshot], dict[Key, Reason]]:
+    """Add each mate that has the same schedule, so that `every` cannot drift the two apart.
+
+    Also return why a volume has to wait for its mate. `in_motion` are about to get a disk.
+    """
+    found, waits, keys = dict(due), {}, list(due)
+    awaited = {inputs.specs[k].member_of: k for k in in_motion if not inputs.has_disk(k)}
+    for key in keys:
+        own = inputs.file_of(key)
+        assert own
+        if own.member_of and (member := awaited.get(own.member_of)):
+            waits[key] = reasons.snapshots.after_mate(member, "is being made", settling=True)
+        for mate in (each for each in inputs.mates.of(key) if each not in found):
+            spec, source, last = inputs.file_of(mate), _source(inputs, mate), _latest(inputs, mate)
+            if spec and (spec.settings.paused or _schedule(spec) != _schedule(own)):
+                continue
+            if spec and source and not _is_under_way(inputs, mate, source):
+                asked = max(found[key].asked, last.asked if last else 0)
+                found[mate] = disks.new_snapshot(inputs, mate, source, "scheduled").in_round(asked)
+                keys.append(mate)
+            elif why := _why_wait(inputs, key, mate, in_motion):  # guard: mate-is-awaited
+                waits[key] = why
+    return found, waits
+
+
+def _why_wait(inputs: PlanInputs, key: Key, mate: Key, in_motion: Collection[Key]) -> Reason | None:
+    spec, entry, last = inputs.file_of(mate), inputs.entry(mate), _latest(inputs, mate)
+    if spec is None:
+        own = _latest(inputs, key)
+        was_with_it = own and last and own.point and own.point == last.point
+        is_unread = was_with_it and entry and removal.may_have_a_file(inputs, entry)
+        return (
+            reasons.snapshots.after_mate(mate, "has a file that is not read") if is_unread else None
+        )
+    if _source(inputs, mate):
+        assert last
+        is_failing = bool(inputs.snapshot_trouble(last))
+        return reasons.snapshots.after_mate(mate, "has one under way", settling=not is_failing)
+    if inputs.has_disk(mate) and (trouble := inputs.plugin(spec.volume.plugin_id).trouble):
+        return reasons.snapshots.schedule_waits(trouble)
+    if mate in in_motion and not (entry and entry.disk and not entry.intent):
+        return reasons.snapshots.after_mate(mate, "is being made", settling=True)
+    return None
+
+
+def _schedule(spec: Spec) -> Schedule | None:
+    return spec.settings.snapshots.schedule
 
 
 def _lacks(schedule: Schedule, last: Snapshot | None, asked: float) -> bool:

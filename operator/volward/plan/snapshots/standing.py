@@ -8,35 +8,36 @@ from volward.model.spec import Spec
 from volward.plan import reasons
 from volward.plan.inputs import PlanInputs
 from volward.plan.snapshots import keep, owners
+from volward.plan.snapshots.upkeep import Upkeep
 
 
-def of(inputs: PlanInputs, spec: Spec) -> Standing | None:
+def of(inputs: PlanInputs, upkeep: Upkeep, spec: Spec) -> Standing | None:
     spec = owners.under_present_id(inputs, spec) or spec
     own, schedule = inputs.snapshots.of(spec.key), spec.settings.snapshots.schedule
     if spec.key.type != "csi" or not (own or schedule):
         return None
-    trouble = _schedule_trouble(inputs, spec)
+    trouble = _trouble(inputs, upkeep, spec)
     error = trouble.text if trouble else next(iter(_undeleted(inputs, spec)), "")
     return Standing(inputs.snapshots.newest(spec.key), _due(inputs, spec), error)
 
 
-def told(inputs: PlanInputs, decision: Decision) -> Decision:
+def told(inputs: PlanInputs, upkeep: Upkeep, decision: Decision) -> Decision:
     """A volume whose schedule is not kept is not in sync. In a dry run that is only a note."""
     spec = inputs.specs.get(decision.key)
     if spec is None or spec.key.type != "csi" or spec.settings.paused:
         return decision
     spec = owners.under_present_id(inputs, spec) or spec
     rule, own = spec.settings.snapshots, inputs.snapshots.of(spec.key)
-    if not (own or rule.schedule):
+    if not (own or rule.schedule or inputs.snapshots.takes_of(spec.key)):
         return decision
     notes = _undeleted(inputs, spec)
     if misdated := [each for each in own if each.is_misdated(inputs.now)]:
         notes.append(reasons.snapshots.misdated(misdated))
     if (why := inputs.distrust(spec)) and any(keep.beyond(rule, own)):
         notes.append(reasons.snapshots.not_pruned(why))
-    elif inputs.policy.dry_run and rule.keep and (pruned := _about_to_be_pruned(inputs, spec)):
+    elif inputs.policy.dry_run and rule.keep and (pruned := _to_be_pruned(inputs, upkeep, spec)):
         notes.append(reasons.snapshots.pruned(rule.keep, pruned))
-    if trouble := _schedule_trouble(inputs, spec):
+    if trouble := _trouble(inputs, upkeep, spec):
         was_tried = trouble.state == "blocked" or not inputs.policy.dry_run
         if decision.state == "in_sync" and was_tried:
             decision = replace(decision, line=spec.lines.get("snapshots", 0)).because(trouble)
@@ -57,15 +58,28 @@ def _due(inputs: PlanInputs, spec: Spec) -> float | None:
     return scheduled[0].asked if scheduled else inputs.now
 
 
-def _about_to_be_pruned(inputs: PlanInputs, spec: Spec) -> list[Snapshot]:
-    own = inputs.dated_snapshots(spec.key)
-    names = keep.by_rule(inputs, spec, {each.name for each in own if each.change})
+def _to_be_pruned(inputs: PlanInputs, upkeep: Upkeep, spec: Spec) -> list[Snapshot]:
+    own, names = inputs.dated_snapshots(spec.key), upkeep.pruning.by_rule(spec)
     return [each for each in keep.beyond(spec.settings.snapshots, own) if each.name in names]
 
 
-def _schedule_trouble(inputs: PlanInputs, spec: Spec) -> Reason | None:
+def _trouble(inputs: PlanInputs, upkeep: Upkeep, spec: Spec) -> Reason | None:
+    owing = (t for t in inputs.snapshots.takes_of(spec.key) if t.owes_after and t.after_tries)
+    if take := next(owing, None):
+        return reasons.snapshots.after_is_owed(take)
     if spec.settings.snapshots.schedule is None:
         return None
+    held = upkeep.held.get(spec.key)
+    if held and held.state == "blocked":
+        return held
+    if take := inputs.snapshots.failed_take(spec.key, "scheduled"):
+        return reasons.snapshots.take_fails(take)
+    return _schedule_trouble(inputs, spec) or (
+        held if held and not held.settling and held.state == "waiting" else None
+    )
+
+
+def _schedule_trouble(inputs: PlanInputs, spec: Spec) -> Reason | None:
     plugin = inputs.plugin(spec.volume.plugin_id)
     if not plugin.can_snapshot and not plugin.trouble:
         return reasons.snapshots.no_schedule(plugin.id)

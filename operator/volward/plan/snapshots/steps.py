@@ -17,19 +17,31 @@ from volward.plan.proposal import Proposal
 def take(inputs: PlanInputs, snapshot: Snapshot) -> Proposal:
     """Never for one that was ready, which some plugins would take again."""
     assert not snapshot.ready
-    plugin, failure = inputs.plugin(snapshot.plugin_id), inputs.failures.get(snapshot.key)
-    holders = inputs.cluster.csi.holding(snapshot.storage)
-    holder = min(holders, key=lambda each: (each.key != snapshot.volume, each.key), default=None)
-    if plugin.trouble:
-        return _step(snapshot, reasons.plugin_down(plugin.trouble))
-    if holder is None:
-        return _step(snapshot, reasons.snapshots.NO_SOURCE)
+    op, failure = shot(inputs, snapshot), inputs.failures.get(snapshot.key)
+    if isinstance(op, Reason):
+        return _step(snapshot, op)
     if failure and failure.is_busy:
         settling = not inputs.snapshot_trouble(snapshot)
         return _step(snapshot, replace(reasons.snapshots.NOT_READY, settling=settling))
-    awaited = snapshot.kind != "scheduled"
-    if not awaited and _plugin_is_slow(inputs, snapshot):
+    if not op.awaited and plugin_is_slow(inputs, snapshot):
         return _step(snapshot, reasons.snapshots.IN_TURN)
+    is_new = (
+        inputs.snapshots.named.get(snapshot.name) != snapshot
+    )  # guard: recorded-before-it-is-asked
+    first = (RecordSnapshot(snapshot.name, snapshot),) if is_new else ()
+    edit = edits.Purge() if snapshot.spoiled else KEEP
+    return _step(snapshot, reasons.snapshots.STEP, *first, op, edit=edit)
+
+
+def shot(inputs: PlanInputs, snapshot: Snapshot) -> TakeSnapshot | Reason:
+    """The op that asks the plugin for it, or why the plugin cannot be asked."""
+    plugin = inputs.plugin(snapshot.plugin_id)
+    holders = inputs.cluster.csi.holding(snapshot.storage)
+    holder = min(holders, key=lambda each: (each.key != snapshot.volume, each.key), default=None)
+    if plugin.trouble:
+        return reasons.plugin_down(plugin.trouble)
+    if holder is None:
+        return reasons.snapshots.NO_SOURCE
     is_known = holder.key in inputs.specs or holder.key in inputs.ledger.entries
     own = _with_secrets(inputs, snapshot) if is_known and holder.key == snapshot.volume else None
     source = replace(
@@ -37,11 +49,8 @@ def take(inputs: PlanInputs, snapshot: Snapshot) -> Proposal:
     )
     is_clean = drivers.snapshots_fail_cleanly(plugin)
     parameters = _parameters(inputs, snapshot, holder)
-    op = TakeSnapshot(source, snapshot.name, awaited, own is not None, is_clean, parameters)
-    is_new = snapshot.name not in inputs.snapshots.named  # guard: recorded-before-it-is-asked
-    first = (RecordSnapshot(snapshot.name, snapshot),) if is_new else ()
-    edit = edits.Purge() if snapshot.spoiled else KEEP
-    return _step(snapshot, reasons.snapshots.STEP, *first, op, edit=edit)
+    awaited = snapshot.kind != "scheduled"
+    return TakeSnapshot(source, snapshot.name, awaited, own is not None, is_clean, parameters)
 
 
 def delete(inputs: PlanInputs, snapshot: Snapshot) -> Proposal:
@@ -49,7 +58,7 @@ def delete(inputs: PlanInputs, snapshot: Snapshot) -> Proposal:
     assert snapshot.snapshot_id
     if trouble := inputs.plugin(snapshot.plugin_id).trouble:
         return _step(snapshot, reasons.plugin_down(trouble))
-    if _plugin_is_slow(inputs, snapshot):
+    if plugin_is_slow(inputs, snapshot):
         return _step(snapshot, reasons.snapshots.IN_TURN)
     volume = _with_secrets(inputs, snapshot)
     if volume is None:
@@ -79,7 +88,7 @@ def _parameters(inputs: PlanInputs, snapshot: Snapshot, holder: Volume) -> dict[
     """What the driver is known to need, under what the file gives. `holder` is only as listed."""
     live, entry = inputs.cluster.one(holder.key), inputs.ledger.entries.get(holder.key)
     source = live.volume if live else entry.disk if entry and entry.disk else holder
-    spec = inputs.specs.get(snapshot.volume) or inputs.successors.get(snapshot.volume)
+    spec = inputs.file_of(snapshot.volume)
     is_its_plugin = spec and spec.volume.plugin_id == snapshot.plugin_id
     written = dict(spec.settings.snapshots.parameters) if spec and is_its_plugin else {}
     return drivers.snapshot_parameters(inputs.plugin(snapshot.plugin_id), source) | written
@@ -96,7 +105,7 @@ def _with_secrets(inputs: PlanInputs, snapshot: Snapshot) -> Volume | None:
 def _as_declared(inputs: PlanInputs, snapshot: Snapshot) -> Volume:
     """Secrets come from the file or else from the ledger, and never from another plugin's."""
     key = snapshot.volume
-    spec = inputs.specs.get(key) or inputs.successors.get(key)
+    spec = inputs.file_of(key)
     entry = inputs.ledger.entries.get(key)
     entries = (entry, *reversed(inputs.retired_from(key)))
     known = (spec and spec.volume, *(each and each.applied for each in entries))
@@ -109,7 +118,7 @@ def _bare(snapshot: Snapshot) -> Volume:
     return Volume(type="csi", namespace=namespace, id=volume_id, plugin_id=snapshot.plugin_id)
 
 
-def _plugin_is_slow(inputs: PlanInputs, snapshot: Snapshot) -> bool:
+def plugin_is_slow(inputs: PlanInputs, snapshot: Snapshot) -> bool:
     """With nothing queued behind a slow call, the write lock can be released."""
     calls = (call for call in inputs.open_calls if call.is_about_a_snapshot)
     return any(call.plugin_id == snapshot.plugin_id for call in calls)

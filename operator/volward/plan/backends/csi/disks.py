@@ -5,7 +5,8 @@ from msgspec.structs import replace
 from volward.model.decision import Change
 from volward.model.errors import Fault
 from volward.model.secrets import MASK, is_masked
-from volward.model.snapshot import Kind, Snapshot
+from volward.model.snapshot import Snapshot
+from volward.model.take import Kind
 from volward.model.volume import RETIRED_PREFIX, Key, Mode, Volume, digest, readable
 from volward.plan import fields
 from volward.plan.backends.csi import drivers, growth

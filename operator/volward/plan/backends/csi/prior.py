@@ -4,7 +4,8 @@ from msgspec.structs import replace
 
 from volward.model.live import Live
 from volward.model.ops import RecordSnapshot
-from volward.model.snapshot import Kind, Snapshot
+from volward.model.snapshot import Snapshot
+from volward.model.take import Kind
 from volward.model.volume import digest
 from volward.plan import reasons
 from volward.plan.backends.csi import disks
@@ -26,7 +27,13 @@ def snapshot(ctx: VolumeContext, source: Live, kind: Kind, *change: object) -> S
         is_fresh = each.index == index and (index or now < each.time + _FRESH_FOR)
         if is_fresh and not each.spoiled:  # guard: snapshot-is-fresh
             return each
-    return disks.new_snapshot(ctx.inputs, ctx.key, source.volume, kind).for_change(tag, index)
+    new = disks.new_snapshot(ctx.inputs, ctx.key, source.volume, kind).for_change(tag, index)
+    return new.wished_for() if kind == "before_change" and _may_be_in_a_point(ctx) else new
+
+
+def _may_be_in_a_point(ctx: VolumeContext) -> bool:
+    settings = ctx.settings
+    return bool(settings.hooks or settings.is_set or ctx.inputs.mates.of(ctx.key))
 
 
 def after(ctx: VolumeContext, needed: Snapshot, proposal: Proposal) -> Proposal:

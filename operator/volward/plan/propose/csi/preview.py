@@ -8,7 +8,7 @@ from volward.model.decision import Change
 from volward.model.entry import (
     InService,
 )
-from volward.model.snapshot import Snapshot, name_in
+from volward.model.snapshot import Snapshot
 from volward.model.sources import FromSnapshot
 from volward.model.volume import Volume
 from volward.plan import edits, fields, reasons
@@ -30,7 +30,7 @@ def with_sequel(
     """Adds the restore, recreate and growth that the file will ask of a disk that has `past`."""
     changes, sizing = disks.fixed_changes(ctx, disk), disks.sizing(ctx, disk)
     restores = list(_restores(ctx, past)) if past else []
-    notes = [reasons.snapshots.then_restores(*each, ctx.inputs.now) for each in restores]
+    notes = [_then_restores(ctx, *each) for each in restores]
     conflict = consent.conflict(replace(ctx, entry=past), disk, changes, sizing.too_large)
     then = None
     if restores:
@@ -49,7 +49,13 @@ def with_sequel(
 def _restores(ctx: VolumeContext, past: InService) -> Iterator[tuple[str, Snapshot | None]]:
     """Each unspent line, with its snapshot if that will do. In a set, others' are left out."""
     for line in ctx.inputs.unspent(ctx.spec):
-        found = ctx.inputs.snapshots.named.get(name_in(line))
-        own = found if found and found.volume in (ctx.key, ctx.spec.former_key) else None
+        point, own = ctx.inputs.point_named_by(line), ctx.inputs.snapshot_meant_by(ctx.spec, line)
         if line not in past.restored_from and (own or not ctx.spec.member_of):
-            yield line, own if own and own.is_usable else None
+            yield line, own if point and point.is_complete else None
+
+
+def _then_restores(ctx: VolumeContext, line: str, snapshot: Snapshot | None) -> str:
+    point = ctx.inputs.point_named_by(line)
+    if not (point and snapshot):
+        return reasons.snapshots.then_blocked(line)
+    return reasons.snapshots.then_restores(point, snapshot, ctx.key, ctx.inputs.now)

@@ -7,8 +7,8 @@ from volward.model.intent import Intent
 from volward.model.live import Live
 from volward.model.ops import Record
 from volward.model.secrets import masked
-from volward.model.snapshot import Kind
 from volward.model.sources import CloneOf, Empty, Existing, SnapshotOf, Source
+from volward.model.take import Kind
 from volward.model.volume import Volume
 from volward.plan import edits, reasons
 from volward.plan.backends.csi import disks, prior, seed

@@ -1,7 +1,7 @@
 """`restore_from`: once, a new disk from a snapshot. The disk in its place is retired and kept."""
 
 from collections.abc import Iterator
-from itertools import count
+from itertools import chain
 from typing import NamedTuple
 
 from msgspec.structs import replace
@@ -11,9 +11,9 @@ from volward.model.entry import (
     InService,
 )
 from volward.model.intent import Intent
-from volward.model.live import Live
+from volward.model.live import Live, Unknown
 from volward.model.ops import Record
-from volward.model.snapshot import Snapshot, name_in
+from volward.model.snapshot import Snapshot, name_in, unspent_line, volume_in
 from volward.model.sources import FromSnapshot
 from volward.model.volume import Key, Volume
 from volward.plan import edits, fields, reasons
@@ -38,7 +38,7 @@ def decide(ctx: VolumeContext, live: Live) -> Proposal | None:
         return update.alongside(ctx, live, _blocked(ctx, asked))
     intent = build.begin(ctx, live, FromSnapshot(asked.line), asked.snapshot)
     in_use = ctx.in_use(ctx.claims(live))  # guard: claimed-is-not-restored
-    proposal = _begin(ctx, ctx.entry, asked.snapshot, intent)
+    proposal = _begin(ctx, ctx.entry, asked, intent)
     if proposal.state in ("ready", "waiting"):
         proposal = prior.before_change(ctx, live, proposal.blocked_by(in_use))
     return update.alongside(ctx, live, proposal)
@@ -54,7 +54,7 @@ def into_vacant(ctx: VolumeContext) -> Proposal | None:
     snapshot, entry = asked.snapshot, ctx.entry or ctx.synced(None)
     source = Volume(type="csi", plugin_id=snapshot.plugin_id, external_id=snapshot.disk)
     intent = build.begin_vacant(ctx, entry.disk or source, FromSnapshot(asked.line), snapshot)
-    proposal = _begin(ctx, entry, snapshot, intent)
+    proposal = _begin(ctx, entry, asked, intent)
     missed = entry.disk and entry.missed(disks.retired_id(entry.disk), ctx.inputs.now)
     if proposal.ops and missed and missed.key not in ctx.inputs.ledger.entries:
         return replace(proposal, ops=(Record(missed.key, missed),))
@@ -68,43 +68,73 @@ def is_asked_for(ctx: VolumeContext) -> bool:
 
 def offer(ctx: VolumeContext) -> str:
     """The line to paste for a volume whose disk seems gone, if it has a snapshot."""
-    usable = _usable(ctx)
-    if not usable:
+    own = [each for each in ctx.inputs.snapshots.of(ctx.key) if each.is_usable]
+    if not own:
         return ""
-    line = _unspent_line(ctx, usable[-1].name)
-    return reasons.snapshots.restore_offer(line, in_set=ctx.spec.member_of is not None)
+    # One lost member is no reason to take its whole set back.
+    in_set = ctx.spec.member_of is not None
+    names = [] if in_set else _names_that_would_do(ctx, ctx.key)
+    line = _unspent_line(ctx, names[-1] if names else own[-1].name)
+    return reasons.snapshots.restore_offer(line, in_set=in_set)
 
 
-def spent_notes(ctx: VolumeContext) -> Iterator[str]:
+def adoption_notes(ctx: VolumeContext) -> Iterator[str]:
     if ctx.entry is None and ctx.key not in ctx.inputs.ledger.entries:
         for line in ctx.restore_lines:
-            yield reasons.snapshots.spent_at_adoption(line, _unspent_line(ctx, name_in(line), line))
-    for line in ctx.entry.restored_from if ctx.entry else ():
-        if line in ctx.settings.restore_from and name_in(line) in ctx.inputs.snapshots.named:
-            yield reasons.snapshots.spent(line, _unspent_line(ctx, name_in(line)))
+            yield reasons.snapshots.spent_at_adoption(line, unspent_line(line, [line]))
 
 
 def _asked(ctx: VolumeContext) -> Asked | Reason | None:
     """One bad name holds back the whole set, whose members belong to one moment."""
-    if not ctx.settings.restore_from:
-        return None
-    inputs = ctx.inputs
-    asked: dict[Key, Asked] = {}
+    inputs, asked = ctx.inputs, None
     for line in inputs.unspent(ctx.spec):
-        snapshot = inputs.snapshots.named.get(name_in(line))
-        is_own = snapshot is not None and snapshot.volume in inputs.members(ctx.spec)
-        if snapshot is None or not (is_own and snapshot.is_usable):  # guard: restore-own-and-ready
-            why = reasons.snapshots.unfit_for_restore(name_in(line), snapshot, is_own=is_own)
-            return reasons.snapshots.cannot_restore(why, _usable(ctx))
-        first = asked.setdefault(snapshot.volume, Asked(line, snapshot))
-        if first.line != line:
-            both = f"{first.line} and {line} are both for {snapshot.volume}"
-            return reasons.snapshots.cannot_restore(both)
-    return asked.get(ctx.key)
+        if unfit := _unfit(ctx, line):  # guard: restore-own-and-ready
+            return unfit
+        if snapshot := inputs.snapshot_meant_by(ctx.spec, line):
+            if asked and asked.line != line:
+                both = f"{asked.line} and {line} are both for {ctx.key}"
+                return reasons.snapshots.cannot_restore(both)
+            asked = Asked(line, snapshot)
+    return _lacking_line(ctx, asked) or asked  # guard: point-is-restored-whole
 
 
-def _begin(ctx: VolumeContext, entry: InService, snapshot: Snapshot, intent: Intent) -> Proposal:
-    ctx = ctx.noting(reasons.snapshots.restores(snapshot, ctx.inputs.now))
+def _unfit(ctx: VolumeContext, line: str) -> Reason | None:
+    """Why this line can restore neither the volume nor another member of its set, if so."""
+    inputs, sources = ctx.inputs, ctx.spec.restore_sources(line)
+    for source in sources if volume_in(line) else ():
+        found = inputs.cluster.observed(source)
+        if isinstance(found, Unknown):  # guard: other-volume-must-be-readable
+            return reasons.unreadable(f"restore_from: {found.reason}")
+    point = inputs.point_named_by(line)
+    members = (inputs.specs[key] for key in inputs.members(ctx.spec) if key in inputs.specs)
+    is_own = any(inputs.snapshot_meant_by(each, line) for each in chain([ctx.spec], members))
+    if point and is_own and point.is_complete:  # guard: incomplete-point-is-not-restored
+        return None
+    why = reasons.snapshots.unfit_for_restore(name_in(line), point, is_own=is_own)
+    other = point.snapshots[0].volume if point and not is_own and not volume_in(line) else None
+    names = [name for source in sources for name in _names_that_would_do(ctx, source)]
+    return reasons.snapshots.cannot_restore(why, names, other and f"{other}@{name_in(line)}")
+
+
+def _lacking_line(ctx: VolumeContext, asked: Asked | None) -> Reason | None:
+    """The volumes of a point go back together, so each of their files has to name it."""
+    inputs = ctx.inputs
+    if own := inputs.lines_lacking.get(ctx.key):
+        return reasons.snapshots.lacks_line(own.asker, _unspent_line(ctx, own.line))
+    for key, (_, line) in inputs.lines_lacking.items() if asked else ():
+        if asked and name_in(line) == name_in(asked.line) and key.namespace == ctx.key.namespace:
+            spec, entry = inputs.specs.get(key), inputs.entry(key)
+            file = spec.file if spec else entry.path if entry else ""
+            line = unspent_line(line, entry.restored_from if entry else ())
+            return reasons.snapshots.mate_lacks_line(key, file, line)
+    return None
+
+
+def _begin(ctx: VolumeContext, entry: InService, asked: Asked, intent: Intent) -> Proposal:
+    snapshot, inputs = asked.snapshot, ctx.inputs
+    point = inputs.point_named_by(asked.line)
+    assert point
+    ctx = ctx.noting(reasons.snapshots.restores(point, snapshot, ctx.key, inputs.now))
     edit = edits.of_swap(intent)
     if ctx.disk and any(ctx.want.sizes):
         sizes = fields.size_changes(ctx.disk.sizes, ctx.want.sizes)
@@ -126,7 +156,8 @@ def _obstacle(ctx: VolumeContext, snapshot: Snapshot, intent: Intent) -> Reason 
         return reasons.stale_checkout(why)
     if refusal := refusals.remembered(ctx):
         if refusal.obstacle == "not_restored":
-            others = [each for each in _usable(ctx) if each != snapshot]
+            names = _names_that_would_do(ctx, snapshot.volume)
+            others = [each for each in names if each != snapshot.point_name]
             return reasons.snapshots.restore_refused(refusal, others)
         return reasons.refused_before(refusal)
     return build.obstacle(ctx, intent)
@@ -148,18 +179,20 @@ def _cannot(ctx: VolumeContext, snapshot: Snapshot) -> str:
 
 
 def _blocked(ctx: VolumeContext, reason: Reason) -> Proposal:
-    lines = ", ".join(ctx.inputs.unspent(ctx.spec))
+    lacking = ctx.inputs.lines_lacking.get(ctx.key)
+    lines = ", ".join(ctx.inputs.unspent(ctx.spec)) or (lacking.line if lacking else "")
     changes = (Change("restore_from", None, lines),)
     if ctx.disk:
         return ctx.propose(edits.Replace(changes=changes), reason)
     return ctx.propose(edits.Create(source=FromSnapshot(lines), changes=changes), reason)
 
 
-def _usable(ctx: VolumeContext) -> list[Snapshot]:
-    return [each for each in ctx.inputs.snapshots.of(ctx.key) if each.is_usable]
+def _names_that_would_do(ctx: VolumeContext, source: Key) -> list[str]:
+    """The complete points of a volume, oldest first."""
+    own, foreign = ctx.inputs.snapshots, ctx.inputs.foreign_snapshots
+    catalog = own if own.of(source) or source == ctx.key else foreign
+    return [each.point_name for each in catalog.of(source) if catalog.is_in_complete_point(each)]
 
 
-def _unspent_line(ctx: VolumeContext, name: str, *used: str) -> str:
-    spent = *used, *(ctx.entry.restored_from if ctx.entry else ())
-    lines = (f"{name}#{number}" if number > 1 else name for number in count(1))
-    return next(line for line in lines if line not in spent)
+def _unspent_line(ctx: VolumeContext, line: str) -> str:
+    return unspent_line(line, ctx.entry.restored_from if ctx.entry else ())

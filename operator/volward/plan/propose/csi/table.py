@@ -59,7 +59,7 @@ def declared(ctx: VolumeContext, found: tuple[Live, ...]) -> Proposal:
             return proposal
     (live,) = found
     ctx = adopt.as_found(ctx, live)
-    ctx = ctx.noting(*restore_from.spent_notes(ctx))
+    ctx = ctx.noting(*restore_from.adoption_notes(ctx))
     for live_action in _LIVE_ACTIONS:
         if proposal := live_action(ctx, live):
             spare = consent.spare_ids(ctx, live.volume)

@@ -1,0 +1,132 @@
+"""The hooks of one take: `before` holds the service still, and `after` lets it go on."""
+
+import threading
+import time
+from collections.abc import Iterable
+
+from volward.cluster.actions import Action, ActionRun
+from volward.cluster.client import Nomad
+from volward.cluster.errors import NomadError, tidy
+from volward.log import log
+from volward.model.errors import Fault
+from volward.model.units import duration
+
+_END_IS_TOLD_WITHIN = 0.12  # Docker's driver looks every 0.1 s
+_LET_GO_WITHIN = 2.0  # for a `before` whose input is closed. An `after` may be what ends it.
+
+
+class HookError(Exception):
+    def __init__(self, message: str, *, exited: bool = False) -> None:
+        super().__init__(message)
+        self.exited = exited  # the hook itself has said that it failed
+
+
+class Pause:
+    """The time from the first `before` until their inputs are closed."""
+
+    def __init__(self, nomad: Nomad, timeout: float, abort: threading.Event) -> None:
+        self._nomad, self._timeout, self._abort = nomad, timeout, abort
+        self.deadline = time.monotonic() + timeout
+        self._runs: list[ActionRun] = []
+        self._holding: list[ActionRun] = []  # those that have said `ready`
+
+    @property
+    def may_have_begun(self) -> bool:
+        return any(not (run.lost and run.lost.fault is Fault.DENIED) for run in self._runs)
+
+    def begin(self, actions: Iterable[Action]) -> None:
+        for action in actions:
+            self._runs.append(run := _start(self._nomad, "before", action))
+            run.wait(self.deadline, lambda: self._runs[-1].said_ready or self._abort.is_set())
+            if run.said_ready:
+                self._holding.append(run)
+            elif self._abort.is_set() and not run.has_ended:
+                raise HookError(f"volward was stopped during hook {action}")
+            else:
+                _expect_success(run, f"was not done within {duration(self._timeout)}")
+
+    def expect_held_throughout(self) -> None:
+        """For after the last snapshot. Nomad tells of a hook's end a moment late."""
+        deadline = min(time.monotonic() + _END_IS_TOLD_WITHIN, self.deadline)
+        for run in self._holding:
+            run.wait(deadline)
+        self.expect_held()
+
+    def expect_held(self) -> None:
+        """A hook that said `ready` holds its lock only for as long as it runs."""
+        for run in self._holding:
+            run.catch_up()
+            if run.has_ended:  # guard: ready-hook-must-last
+                raise _error(run, "said ready, and ended before its input was closed")
+
+    def end(self) -> None:
+        for run in self._runs:
+            run.close_input()
+        deadline = time.monotonic() + _LET_GO_WITHIN
+        for run in self._holding:
+            run.wait(deadline)
+
+    def await_stragglers(self) -> bool:
+        """Wait for each `before` that was given up on, and return whether there was any.
+
+        It may take effect only now, after the `after` that was to undo it.
+        """
+        late = [run for run in self._runs if not (run.has_ended or run in self._holding)]
+        deadline = time.monotonic() + self._timeout
+        for run in late:
+            run.wait(deadline, self._abort.is_set)
+        return bool(late)
+
+    def close(self) -> None:
+        for run in self._runs:
+            run.close()
+
+
+def run_after(nomad: Nomad, actions: Iterable[Action], timeout: float) -> None:
+    """Run each of them whatever becomes of the others, and raise the first error."""
+    errors = []
+    for action in actions:
+        try:
+            run = _start(nomad, "after", action)
+            try:
+                run.close_input()
+                run.wait(time.monotonic() + timeout)
+                _expect_success(run, f"did not end within {duration(timeout)}")
+            finally:
+                run.close()
+        except HookError as error:
+            errors.append(error)
+    if errors:
+        raise min(errors, key=lambda each: each.exited)
+
+
+def _start(nomad: Nomad, hook: str, action: Action) -> ActionRun:
+    about = {"job": f"{action.namespace}/{action.job}", "allocation": action.allocation}
+    log.info("hook.run", hook=hook, action=action.name, **about)
+    try:
+        return ActionRun(nomad, action, holds=hook == "before")
+    except NomadError as error:
+        raise HookError(f"hook {action} {_cannot_run(action, error)}") from None
+
+
+def _expect_success(run: ActionRun, if_running: str) -> None:
+    if run.lost:
+        raise _error(run, _cannot_run(run.action, run.lost))
+    if run.exit_code is None:
+        raise _error(run, if_running)
+    if run.exit_code:  # guard: hook-must-succeed
+        raise _error(run, f"exited with {run.exit_code}")
+
+
+def _cannot_run(action: Action, error: NomadError) -> str:
+    if error.fault is not Fault.DENIED:
+        return f"did not run to its end: {tidy(str(error))}"
+    return (
+        f"was refused: the token needs alloc-exec in namespace {action.namespace}, and for a "
+        "raw_exec task alloc-node-exec; or the node has disable_remote_exec"
+    )
+
+
+def _error(run: ActionRun, what: str) -> HookError:
+    printed = f"; it printed: {run.output}" if run.output else ""
+    return HookError(f"hook {run.action} {what}{printed}", exited=run.exit_code is not None)

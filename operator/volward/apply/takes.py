@@ -1,0 +1,182 @@
+"""Runs one take: its `before` hooks, each snapshot in turn, and its `after` hooks."""
+
+import queue
+import threading
+import time
+from collections import defaultdict
+from collections.abc import Callable, Iterable, Iterator
+from contextlib import ExitStack, closing, contextmanager
+from dataclasses import dataclass
+
+from volward.apply.hooks import HookError, Pause, run_after
+from volward.apply.outcome import Outcome
+from volward.cluster import hooks
+from volward.cluster.actions import Action
+from volward.cluster.client import Nomad
+from volward.cluster.errors import NomadError, tidy
+from volward.cluster.usage import UsageReader
+from volward.log import log
+from volward.model.decision import Decision
+from volward.model.errors import Fault
+from volward.model.ops import OpFailure, RunAfter, TakeSnapshot, TakeTogether
+from volward.model.take import Take
+from volward.model.units import duration
+
+_LOOK_UP_EVERY = 0.05
+_ASK_AGAIN_IN = 1.0
+_REPORTED_WITHIN = 0.5  # a node tells the servers of a task's restart a moment later
+
+
+class Turns:
+    """Nomad gives a plugin one call at a time, so other snapshots would stretch a pause."""
+
+    def __init__(self) -> None:
+        self._locks: dict[str, threading.Lock] = defaultdict(threading.Lock)
+        self._adding = threading.Lock()
+
+    @contextmanager
+    def of(self, plugins: Iterable[str]) -> Iterator[None]:
+        with self._adding:
+            locks = [self._locks[plugin] for plugin in sorted(set(plugins))]
+        with ExitStack() as held:
+            for lock in locks:
+                held.enter_context(lock)
+            yield
+
+
+class _SnapshotError(Exception):
+    pass
+
+
+@dataclass
+class Taker:
+    nomad: Nomad
+    usage: UsageReader
+    turns: Turns
+    abort: threading.Event
+    shoot: Callable[[TakeSnapshot], Outcome]
+    outcome: Outcome
+
+    def take(self, op: TakeTogether, may_begin: Callable[[], bool]) -> None:
+        """Once it has begun, it asks for no further permission: its hooks must be seen through."""
+        try:
+            if op.take.hooks:
+                self._take_between_hooks(op, may_begin)
+            elif self._begins(op.take, may_begin):
+                self._shoot_all(op, time.monotonic() + op.busy_limit, lambda: None)
+        except (HookError, NomadError, _SnapshotError) as error:
+            self._fail(op.take.after_done(), error)
+        self._conclude(op)
+
+    def run_owed(self, op: RunAfter) -> None:
+        self.outcome.take = take = op.take
+        try:
+            found = hooks.targets(self.nomad, self.usage, take.hooks)
+        except NomadError as error:
+            self.outcome.take = take.after_failed(tidy(str(error)), exited=False)
+        else:
+            self._run_after(found.after)
+            if found.not_running and self.outcome.take:
+                waits = f"the task for hook {found.not_running[0]} is not running"
+                self.outcome.take = self.outcome.take.after_failed(waits, exited=False)
+        if self.outcome.take and self.outcome.take.owes_after:
+            self.outcome.failure = OpFailure(op, Fault.REFUSED, self.outcome.take.error)
+
+    def _take_between_hooks(self, op: TakeTogether, may_begin: Callable[[], bool]) -> None:
+        with self.turns.of(shot.volume.plugin_id for shot in op.shots):
+            found = hooks.targets(self.nomad, self.usage, op.take.hooks)
+            if not self._begins(op.take, may_begin):
+                return
+            self.outcome.hooks = "ran" if found.before or found.after else "idle"
+            if self.outcome.hooks == "ran":
+                self._take_in_a_pause(op, found)
+            else:
+                self.outcome.take = op.take.after_done()
+                self._shoot_all(op, time.monotonic() + op.busy_limit, lambda: None)
+        assert self.outcome.take
+        if not self.outcome.take.error:
+            self.abort.wait(_REPORTED_WITHIN if self.outcome.hooks == "ran" else 0)
+            now = hooks.targets(self.nomad, self.usage, op.take.hooks)
+            if now.running != found.running:  # guard: hooked-task-must-not-restart
+                raise HookError("a task with a hook started or ended during the snapshots")
+
+    def _take_in_a_pause(self, op: TakeTogether, found: hooks.Targets) -> None:
+        began = time.monotonic()
+        with closing(Pause(self.nomad, op.take.timeout, self.abort)) as pause:
+            try:
+                pause.begin(found.before)
+                self._shoot_all(op, pause.deadline, pause.expect_held)
+                pause.expect_held_throughout()
+            except (HookError, _SnapshotError) as error:
+                self._fail(op.take, error)
+            finally:
+                pause.end()
+                self._run_after(found.after if pause.may_have_begun or not found.before else ())
+                self.outcome.pause = time.monotonic() - began
+            if pause.await_stragglers():  # guard: late-before-is-undone
+                self._run_after(found.after)
+
+    def _begins(self, take: Take, may_begin: Callable[[], bool]) -> bool:
+        self.outcome.interrupted = self.abort.is_set() or not may_begin()
+        self.outcome.take = None if self.outcome.interrupted else take
+        return not self.outcome.interrupted
+
+    def _shoot_all(self, op: TakeTogether, deadline: float, check: Callable[[], None]) -> None:
+        for shot in op.shots:
+            while True:
+                check()
+                answer = self._shoot(op, shot, deadline, check)
+                if answer.taken:
+                    break
+                assert answer.failure
+                if not answer.failure.is_busy:
+                    message = f"the snapshot of {shot.volume.id} fails: {answer.failure.message}"
+                    raise _SnapshotError(message)
+                self.abort.wait(min(_ASK_AGAIN_IN, max(0, deadline - time.monotonic())))
+
+    def _shoot(
+        self, op: TakeTogether, shot: TakeSnapshot, deadline: float, check: Callable[[], None]
+    ) -> Outcome:
+        """The call has a thread of its own, so that a pause can end while the plugin is at work."""
+        answers: queue.SimpleQueue[Outcome] = queue.SimpleQueue()
+        call = threading.Thread(target=lambda: answers.put(self.shoot(shot)), daemon=True)
+        while not self.abort.is_set() and time.monotonic() < deadline:
+            if call.ident is None:
+                self.outcome.shots[shot.name] = Outcome(Decision(shot.volume.key))
+                call.start()
+            try:
+                answer = self.outcome.shots[shot.name] = answers.get(timeout=_LOOK_UP_EVERY)
+            except queue.Empty:
+                check()
+            else:
+                return answer
+        if self.abort.is_set():
+            raise _SnapshotError(f"volward was stopped before the snapshot of {shot.volume.id}")
+        is_paused = self.outcome.hooks == "ran"
+        limit = (
+            f"the hooks' timeout of {duration(op.take.timeout)}" if is_paused else "--copy-timeout"
+        )
+        raise _SnapshotError(f"the plugin did not take {shot.volume.id} within {limit}")
+
+    def _run_after(self, actions: Iterable[Action]) -> None:
+        take = self.outcome.take
+        assert take
+        try:
+            run_after(self.nomad, actions, take.timeout)
+        except HookError as error:
+            self.outcome.take = take.after_failed(str(error), exited=error.exited)
+        else:
+            self.outcome.take = take.after_done()
+
+    def _fail(self, take: Take, error: Exception) -> None:
+        """`take` stands in for the record if the take has not begun."""
+        is_hook = not isinstance(error, _SnapshotError)
+        self.outcome.take = (self.outcome.take or take).failed(str(error), by_hook=is_hook)
+
+    def _conclude(self, op: TakeTogether) -> None:
+        outcome = self.outcome
+        if outcome.take and outcome.take.error:
+            outcome.failure = OpFailure(op, Fault.REFUSED, outcome.take.error)
+            log.warning("take.failed", volume=str(op.volume.key), error=outcome.take.error)
+        elif outcome.take:
+            log.info("take.done", snapshots=op.take.snapshots, pause=round(outcome.pause, 3))

@@ -1,0 +1,170 @@
+"""Runs an `action` of a job in one task, over Nomad's websocket."""
+
+import ssl
+import subprocess
+import time
+from collections.abc import Callable
+from contextlib import suppress
+from typing import TYPE_CHECKING, NamedTuple
+
+import msgspec
+from msgspec import Struct
+
+from volward.cluster.client import Nomad, job_route
+from volward.cluster.errors import NomadError, tidy
+from volward.model.errors import Fault
+
+if TYPE_CHECKING:
+    from websocket import WebSocket
+
+_KEPT_BYTES = 600  # of the output's end
+_LOOK_UP_EVERY = 0.025
+_AT_ONCE = 0.001
+# The drivers exec and raw_exec report an exit only once the input is closed, or a write to it has
+# failed. A space ends no line, so a hook that waits for its input goes on waiting.
+_SPACE = '{"stdin": {"data": "IA=="}}'
+_KEEP_ALIVE = "{}"
+_CLOSE_INPUT = '{"stdin": {"close": true}}'
+
+
+class Action(NamedTuple):
+    name: str
+    namespace: str
+    job: str
+    allocation: str
+    task: str
+
+    def __str__(self) -> str:
+        return f"{self.name} in job {self.job} (alloc {self.allocation[:8]})"
+
+
+class _Stream(Struct):
+    data: bytes | None = None
+
+
+class _Result(Struct):
+    exit_code: int = 0
+
+
+class _Frame(Struct):
+    stdout: _Stream | None = None
+    stderr: _Stream | None = None
+    exited: bool = False
+    result: _Result | None = None
+
+
+class ActionRun:
+    """One run, from its start until `close`. Its input stays open until it is closed."""
+
+    def __init__(self, nomad: Nomad, action: Action, *, holds: bool = False) -> None:
+        """One that `holds` a lock may last until its input is closed."""
+        self.action = action
+        self.exit_code: int | None = None
+        self.said_ready = False
+        self.lost: NomadError | None = None  # why the connection ended with no exit code
+        self._tail = b""
+        self._is_input_open = True
+        self._open_lines = [b"", b""]  # of each stream, since its last line break
+        self._socket = nomad.websocket(
+            f"job/{job_route(action.job)}/action",
+            namespace=action.namespace,
+            allocID=action.allocation,
+            task=action.task,
+            action=action.name,
+            tty="false",
+        )
+        self._closer = _closer(self._socket) if holds else None
+
+    @property
+    def has_ended(self) -> bool:
+        return self.exit_code is not None or self.lost is not None
+
+    @property
+    def output(self) -> str:
+        """The end of what it has printed, on one line."""
+        return " ".join(self._tail.decode(errors="replace").split())
+
+    def wait(self, deadline: float, is_enough: Callable[[], bool] = lambda: False) -> None:
+        """Read until it ends, `is_enough` says so, or the monotonic clock reaches `deadline`."""
+        while not (self.has_ended or is_enough()) and (left := deadline - time.monotonic()) > 0:
+            self._read(min(left, _LOOK_UP_EVERY))
+
+    def catch_up(self) -> None:
+        """Read what has arrived, and hardly wait for more."""
+        deadline = time.monotonic() + _LOOK_UP_EVERY
+        while not self.has_ended and self._read(_AT_ONCE) and time.monotonic() < deadline:
+            pass
+
+    def close_input(self) -> None:
+        self._send(_CLOSE_INPUT)
+        self._is_input_open = False
+
+    def close(self) -> None:
+        if self._closer:
+            self._closer.kill()
+            self._closer.communicate()
+        self._socket.close(timeout=0)
+        self._socket.shutdown()
+
+    def _send(self, frame: str) -> None:
+        from websocket import WebSocketException
+
+        with suppress(OSError, WebSocketException):  # the next read tells of that
+            self._socket.send(frame)
+
+    def _read(self, seconds: float) -> bool:
+        """Return whether anything came."""
+        from websocket import ABNF, WebSocketException, WebSocketTimeoutException
+
+        try:
+            self._socket.settimeout(max(seconds, _AT_ONCE))
+            opcode, data = self._socket.recv_data()
+            if opcode == ABNF.OPCODE_CLOSE:
+                self.lost = _why_closed(bytes(data[2:]).decode(errors="replace"))
+            else:
+                self._note(msgspec.json.decode(data, type=_Frame))
+        except WebSocketTimeoutException:
+            # Only in a silence: Nomad drops the output on its way if input meets an ended run.
+            self._send(_SPACE if self._is_input_open else _KEEP_ALIVE)
+            return False
+        except (OSError, WebSocketException):
+            self.lost = _why_closed("")
+        except msgspec.DecodeError:
+            self.lost = NomadError(Fault.UNCLEAR, "the answer is not one of Nomad's API")
+        return True
+
+    def _note(self, frame: _Frame) -> None:
+        for number, stream in enumerate((frame.stdout, frame.stderr)):
+            if stream and stream.data:
+                self._tail = (self._tail + stream.data)[-_KEPT_BYTES:]
+                *lines, rest = (self._open_lines[number] + stream.data).split(b"\n")
+                self._open_lines[number] = rest[:_KEPT_BYTES]
+                self.said_ready |= any(line.strip() == b"ready" for line in lines)
+        if frame.exited:
+            self.exit_code = frame.result.exit_code if frame.result else 0
+
+
+def _closer(socket: "WebSocket") -> subprocess.Popen[bytes] | None:
+    """Start a shell that closes the run's input if this process dies.
+
+    Nomad does not tell a run that prints nothing that its connection is lost. With TLS, only this
+    process can write to the connection.
+    """
+    from websocket import ABNF
+
+    if socket.sock is None or isinstance(socket.sock, ssl.SSLSocket):
+        return None
+    frame = ABNF.create_frame(_CLOSE_INPUT, ABNF.OPCODE_TEXT).format()
+    command = ["/bin/sh", "-c", 'read -r _; printf "$0"', "".join(f"\\{b:03o}" for b in frame)]
+    try:
+        return subprocess.Popen(
+            command, stdin=subprocess.PIPE, stdout=socket.sock.fileno(), start_new_session=True
+        )
+    except OSError:
+        return None  # the hook has begun, and must be seen through all the same
+
+
+def _why_closed(reason: str) -> NomadError:
+    if "Permission denied" in reason:
+        return NomadError(Fault.DENIED, reason)
+    return NomadError(Fault.UNCLEAR, tidy(reason) or "the connection to it was lost")

@@ -1,0 +1,75 @@
+"""Which CSI volumes get their snapshots in one take, and in what order.
+
+A volume's mates are the others that an allocation writes to with it, and those that
+`snapshots { after }` puts before or after it.
+"""
+
+from collections import defaultdict
+from collections.abc import Collection, Iterator, Mapping
+from graphlib import CycleError, TopologicalSorter
+
+from volward.model.spec import Spec
+from volward.model.usage import set_of
+from volward.model.volume import Key
+from volward.plan.mounts import Mounts
+
+
+class Mates:
+    def __init__(self, specs: Mapping[Key, Spec], mounts: Mounts) -> None:
+        self._specs, self._mounts = specs, mounts
+        self._earlier: dict[Key, list[Key]] = {}
+        self._later: dict[Key, list[Key]] = defaultdict(list)
+        self._members: dict[Key, list[Key]] = defaultdict(list)
+        ordered = [s for s in specs.values() if s.settings.snapshots_after and s.key.type == "csi"]
+        for spec in specs.values() if ordered else ():
+            self._members[spec.member_of or spec.key].append(spec.key)
+        for spec in ordered:
+            # While a rename waits, the snapshots go by the former ID.
+            for key in _ids(spec):
+                self._earlier[key] = list(self._named_by(spec))
+                for other in self._earlier[key]:
+                    self._later[other].append(key)
+
+    def of(self, key: Key) -> list[Key]:
+        beside = (k for k in self._mounts.beside(key, only_written=True) if k.type == "csi")
+        return sorted({*beside, *self._earlier.get(key, ()), *self._later.get(key, ())})
+
+    def linked(self, keys: Collection[Key]) -> Iterator[list[Key]]:
+        """Sort these volumes into takes."""
+        left = set(keys)
+        for first in (key for key in sorted(keys) if key in left):
+            take = [first]
+            left.remove(first)
+            for key in take:
+                take += (found := left.intersection(self.of(key)))
+                left -= found
+            yield sorted(take)
+
+    def in_order(self, keys: Collection[Key]) -> list[Key] | None:
+        """None if their `after` lines form a circle."""
+        own = set(keys)
+        graph = {key: [k for k in self._earlier.get(key, ()) if k in own] for key in sorted(own)}
+        try:
+            return list(TopologicalSorter(graph).static_order())
+        except CycleError:
+            return None
+
+    def undeclared(self, spec: Spec) -> list[Key]:
+        """What the file's `after` names, and no file declares as a CSI volume or a set."""
+        named = (spec.key._replace(id=name) for name in spec.settings.snapshots_after)
+        return [key for key in named if key not in self._specs and key not in self._members]
+
+    def _named_by(self, spec: Spec) -> Iterator[Key]:
+        """A volward.hcl gives `after` also to the volume that it names, where it means nothing."""
+        for name in spec.settings.snapshots_after:
+            *counterpart, whole = spec.meant_by(name)
+            if whole in (spec.key, set_of(spec.key)):
+                continue
+            keys = (*counterpart, whole) if counterpart else self._members.get(whole, [whole])
+            yield from (
+                key for each in keys if each in self._specs for key in _ids(self._specs[each])
+            )
+
+
+def _ids(spec: Spec) -> Iterator[Key]:
+    return filter(None, (spec.key, spec.former_key))

@@ -1,0 +1,144 @@
+"""The next step for a take: to run it, to run an `after` that it owes, or to close its record."""
+
+from collections.abc import Iterator, Sequence
+
+from volward.model.decision import Reason
+from volward.model.ops import Op, RecordSnapshot, RecordTake, RunAfter, TakeTogether
+from volward.model.snapshot import Snapshot
+from volward.model.take import Hooks, Take
+from volward.model.volume import Key
+from volward.plan import reasons
+from volward.plan.edits import KEEP
+from volward.plan.inputs import PlanInputs
+from volward.plan.proposal import Proposal
+from volward.plan.snapshots import steps
+
+_CLOCK_SLACK = 1.0
+
+
+def hooks_of(inputs: PlanInputs, volume: Key) -> Hooks | None:
+    spec = inputs.file_of(volume)
+    return spec.settings.hooks if spec else None
+
+
+def begin(inputs: PlanInputs, snapshots: Sequence[Snapshot], obstacle: Reason | None) -> Proposal:
+    """For new snapshots, in the order in which they are to be taken."""
+    volumes = tuple(each.volume for each in snapshots)
+    hooks = tuple((key, found) for key in volumes if (found := hooks_of(inputs, key)))
+    if len(snapshots) == 1 and not hooks:
+        return steps.take(inputs, snapshots[0]).blocked_by(obstacle)
+    owes_after = any(each.after for _, each in hooks)  # guard: after-is-recorded-first
+    take = Take(
+        snapshots=tuple(each.name for each in snapshots),
+        volumes=volumes,
+        kind=snapshots[0].kind,
+        began=inputs.now,
+        hooks=hooks,
+        is_open=True,
+        owes_after=owes_after,
+    )
+    op = obstacle or _in_the_way(inputs, take, snapshots) or _op(inputs, take, snapshots)
+    if isinstance(op, Reason):
+        return Proposal(take.key, KEEP, op)
+    records = (RecordSnapshot(each.name, each) for each in snapshots)
+    return _step(take.key, RecordTake(take.name, take), *records, op)
+
+
+def follow_up(inputs: PlanInputs) -> Iterator[Proposal]:
+    """It needs no file, and neither a freeze nor `paused` holds it: a service may be waiting."""
+    for take in inputs.snapshots.takes.values():
+        if take.name in inputs.takes_in_hand:
+            yield _as_planned(inputs, take)
+        elif take.is_open:
+            yield _left_open(inputs, take)
+        elif take.owes_after and not _is_disowned(inputs, take):
+            yield _owed(inputs, take)
+        elif take.owes_after or _is_outdated(inputs, take):
+            yield _step(take.after_key, RecordTake(take.name, None))
+
+
+def _op(inputs: PlanInputs, take: Take, snapshots: Sequence[Snapshot]) -> TakeTogether | Reason:
+    shots = []
+    for shot in (steps.shot(inputs, each) for each in snapshots):
+        if isinstance(shot, Reason):
+            return shot
+        shots.append(shot)
+    return TakeTogether(shots[0].volume, take, tuple(shots), inputs.policy.copy_timeout)
+
+
+def _in_the_way(inputs: PlanInputs, take: Take, snapshots: Sequence[Snapshot]) -> Reason | None:
+    """What an earlier take has left, if a new one must wait for that."""
+    failure = inputs.failures.get(take.key)
+    tried = failure.op.take if failure and isinstance(failure.op, TakeTogether) else None
+    if failure and tried and (tried.volumes, tried.hooks) == (take.volumes, take.hooks):
+        return reasons.snapshots.take_backs_off(failure)
+    near = {*take.volumes, *(mate for key in take.volumes for mate in inputs.mates.of(key))}
+    for other in (each for key in near for each in inputs.snapshots.takes_of(key)):
+        if other.is_open or (other.owes_after and take.hooks):  # guard: one-take-at-a-time
+            return reasons.snapshots.after_take(other)
+    for new in snapshots:
+        earlier = (s for s in inputs.snapshots.of(new.volume) if s.spoiled and not s.snapshot_id)
+        if unsettled := next((s for s in earlier if s.storage == new.storage), None):
+            return reasons.snapshots.after_spoiled(unsettled)
+        # It would hold up the calls that are to be made in the pause.
+        if (take.hooks or new.kind == "scheduled") and steps.plugin_is_slow(inputs, new):
+            return reasons.snapshots.IN_TURN
+    return None
+
+
+def _as_planned(inputs: PlanInputs, take: Take) -> Proposal:
+    """A queued take goes on only while each plan has it."""
+    snapshots = list(filter(None, map(inputs.snapshots.named.get, take.snapshots)))
+    specs = filter(None, map(inputs.file_of, take.volumes))
+    is_called_off = any(spec.settings.paused for spec in specs)
+    if is_called_off or not take.is_open or len(snapshots) < len(take.snapshots):
+        return Proposal(take.key, KEEP, reasons.snapshots.after_take(take))
+    op = _op(inputs, take, snapshots)
+    return Proposal(take.key, KEEP, op) if isinstance(op, Reason) else _step(take.key, op)
+
+
+def _left_open(inputs: PlanInputs, take: Take) -> Proposal:
+    """Its process is at work without the write lock, or has died. Only an answer can be trusted."""
+    for call in (each for each in inputs.open_calls if each.key == take.key):
+        until = call.sent + take.timeout + _CLOCK_SLACK if take.owes_after else call.until
+        if inputs.now < until:
+            return Proposal(take.after_key, KEEP, reasons.snapshots.after_take(take, until))
+    known = [inputs.snapshots.named.get(name) for name in take.snapshots]
+    if all(each and each.snapshot_id and not each.spoiled for each in known):
+        return _step(take.after_key, RecordTake(take.name, None))
+    spoil = (
+        RecordSnapshot(s.name, s.abandoned()) for s in known if s
+    )  # guard: cut-off-take-is-spoiled
+    return _step(take.after_key, *spoil, RecordTake(take.name, take.closed().if_still_needed()))
+
+
+def _owed(inputs: PlanInputs, take: Take) -> Proposal:
+    if failure := inputs.failures.get(take.after_key):
+        return Proposal(take.after_key, KEEP, reasons.snapshots.take_backs_off(failure))
+    return _step(take.after_key, RunAfter(take))
+
+
+def _is_disowned(inputs: PlanInputs, take: Take) -> bool:
+    """Whether an `after` that fails is one which the files no longer name."""
+    specs = [(inputs.file_of(key), hooks) for key, hooks in take.hooks]
+    return bool(take.after_tries) and all(
+        spec and not inputs.distrust(spec) and (spec.settings.hooks or Hooks()).after != hooks.after
+        for spec, hooks in specs
+        if hooks.after
+    )
+
+
+def _is_outdated(inputs: PlanInputs, take: Take) -> bool:
+    """Whether the error of a take that has ended is no news any more."""
+    first = take.volumes[0]
+    if take.kind == "manual" or inputs.snapshots.failed_take(first, take.kind) != take:
+        return True
+    spec = inputs.file_of(first)
+    if spec is None:
+        return not inputs.has_disk(first)
+    rule = spec.settings.snapshots
+    return not (rule.schedule if take.kind == "scheduled" else rule.before_change)
+
+
+def _step(key: Key, *ops: Op) -> Proposal:
+    return Proposal(key, KEEP, reasons.snapshots.STEP, ops)

@@ -92,7 +92,7 @@ def test_purge_deletes_only_the_disk_that_was_set_aside(site):
     site.deregister(retired)
     other = site.cluster.plugins["folders"].add_disk(site.name("other"))
     site.cluster.cli("volume", "register", site.csi(retired, file="x.txt", external_id=other.id))
-    site.run("retired", "purge", retired).expect(3)
+    assert other.id in site.run("retired", "purge", retired).expect(3).out
     site.deregister(retired)
     assert site.calls("DeleteVolume") == []
 

@@ -535,10 +535,10 @@ def test_a_disk_that_needs_nothing_of_the_old_one_is_built_before_the_stop(kind)
     assert (disks_at_the_stop, model.replaced) == ([len(model.old) + 2], ["db", "wal"])
 
 
-@each_type
-def test_a_disk_that_cannot_be_built_beforehand_stops_no_job_for_the_copy_beside_it(kind):
+@pytest.mark.parametrize(("kind", "copy"), [("csi", "clone"), ("csi", "job"), ("host", "job")])
+def test_a_disk_that_cannot_be_built_beforehand_stops_no_job_for_the_copy_beside_it(kind, copy):
     model = Database((kind, kind))
-    model.edit("db", copy="job")
+    model.edit("db", copy=copy)
     model.edit("wal", recreate="discard")
     model.room = 0
     model.apply()
@@ -786,11 +786,12 @@ def test_a_move_by_a_constraint_names_its_stop_and_keeps_to_the_nodes_of_the_job
         assert model.live("db").node_id == with_plugin
 
 
-def test_members_whose_job_needs_distinct_hosts_are_not_moved_to_one_node():
+@pytest.mark.parametrize("restart", ["rolling", "together"])
+def test_members_whose_job_needs_distinct_hosts_are_not_moved_to_one_node(restart):
     model = Database(("host", "csi"), members=2)
     model.nodes["n3"] = replace(model.nodes["n2"], id="n3")  # so that only Nomad can tell
     model.app.fields |= {"constraints": (Constraint("", "distinct_hosts", "true"),)}
-    model.edit("db", version=0, copy="job", fields=on("n2"))
+    model.edit("db", version=0, copy="job", fields=on("n2"), restart=restart)
     model.apply()
     nodes = [model.live(name).node_id for name in model.names("db")]
     assert (len(set(nodes)), "n2" in nodes) == (2, True)

@@ -5,7 +5,7 @@ from msgspec.structs import replace
 
 from support.model import SNAPSHOTTING, Model, data, spec
 from volward.model.freeze import Freeze
-from volward.model.ops import StopJob
+from volward.model.ops import Create, StopJob
 from volward.model.schedule import Schedule, Window
 from volward.plan.inputs import Policy
 
@@ -128,6 +128,7 @@ def test_no_seed_is_made_where_the_parameters_name_the_folder():
     model.run()
     model.settle(spec(settings=SETTINGS, parameters={"subDir": "new"}))
     assert passes(model) == ["trial", "last"]
+    assert not any(op.volume.clone_id for op in model.writes if isinstance(op, Create))
 
 
 @pytest.mark.parametrize("how", ["host", "clone"])

@@ -107,13 +107,14 @@ def test_together_stops_the_whole_job_once():
     assert (model.app.stops, model.app.members_stopped, model.replaced) == (1, [], [0, 1, 2])
 
 
-def test_a_restore_stops_the_whole_job_once():
+@pytest.mark.parametrize("members", [[0, 1, 2], [1]])
+def test_a_restore_stops_the_whole_job_once(members):
     model = Replicas()
-    names = tuple(model.take(f"db[{n}]") for n in range(MEMBERS))
+    names = tuple(model.take(f"db[{n}]") for n in members)
     model.settle()
     model.edit({"parameters": {"v": "0"}}, restore_from=names)
     model.settle()
-    assert (model.app.stops, model.app.members_stopped, model.replaced) == (1, [], [0, 1, 2])
+    assert (model.app.stops, model.app.members_stopped, model.replaced) == (1, [], members)
 
 
 def test_a_change_that_includes_a_volume_of_all_members_stops_the_whole_job_once():

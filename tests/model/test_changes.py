@@ -789,9 +789,11 @@ def test_a_move_by_a_constraint_names_its_stop_and_keeps_to_the_nodes_of_the_job
 @pytest.mark.parametrize("restart", ["rolling", "together"])
 def test_members_whose_job_needs_distinct_hosts_are_not_moved_to_one_node(restart):
     model = Database(("host", "csi"), members=2)
-    model.nodes["n3"] = replace(model.nodes["n2"], id="n3")  # so that only Nomad can tell
+    for node in ("n3", "n4", "n5", "n6"):  # each member tries these first, and ends on n2
+        model.nodes[node] = replace(model.nodes["n2"], id=node)
     model.app.fields |= {"constraints": (Constraint("", "distinct_hosts", "true"),)}
-    model.edit("db", version=0, copy="job", fields=on("n2"), restart=restart)
+    only_nomad_can_tell = {"constraints": (Constraint("${node.unique.id}", "semver", "n2"),)}
+    model.edit("db", version=0, copy="job", fields=only_nomad_can_tell, restart=restart)
     model.apply()
     nodes = [model.live(name).node_id for name in model.names("db")]
     assert (len(set(nodes)), "n2" in nodes) == (2, True)

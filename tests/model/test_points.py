@@ -1,5 +1,7 @@
 """Which snapshots are one point, what `keep` does with points, and how one is restored."""
 
+import dataclasses
+
 import pytest
 from hypothesis import given
 from hypothesis import strategies as st
@@ -8,10 +10,11 @@ from msgspec.structs import replace
 from support.files import HOUR
 from support.model import SNAPSHOTTING, Model, RefusedError, mount, spec
 from support.model.snapshots import INVALID
-from volward.model.ops import TakeSnapshot
+from volward.model.ops import TakeSnapshot, TakeTogether
 from volward.model.schedule import Schedule
 from volward.model.spec import PerAlloc, Snapshots
 from volward.model.take import Hooks
+from volward.plan import plan
 
 HOOKS = Hooks("freeze", "thaw")
 VOLUMES = "data", "awal"  # the log's ID comes first, so only `after` gives the safe order
@@ -195,12 +198,12 @@ def test_a_point_goes_only_once_each_of_its_volumes_lets_go_of_it():
 def test_incomplete_points_push_out_no_complete_one():
     model = database(2, snapshots=hourly(keep=1))
     whole = newest_point(model)
-    refuse(model, "awal[1]")
-    for _ in range(3):
+    for index in (1, 0, 1):
+        refuse(model, f"awal[{index}]")
         hour_passes(model)
 
     assert model.catalog.point(whole).is_complete
-    assert len(points(model)) == 2
+    assert len(points(model)) == 3
 
 
 # Restoring
@@ -255,6 +258,29 @@ def test_keep_spares_a_point_that_another_volume_is_to_be_made_from():
     hour_passes(model)
 
     assert model.catalog.point(point).is_complete
+
+
+# Kills
+
+
+@pytest.mark.parametrize("kill", range(9))
+def test_the_after_is_run_although_no_further_point_is_due(kill):
+    model = database(snapshots=hourly(), hooks=HOOKS)
+    hour_passes(model, crash_after=kill)
+    model.declare(*map(file, VOLUMES))
+
+    model.apply()
+
+    assert (model.frozen, model.takes) == (set(), {})
+
+
+def test_no_snapshot_of_a_take_under_way_is_asked_for_alone():
+    model = database(snapshots=hourly(), hooks=HOOKS)
+    hour_passes(model, crash_after=4)
+
+    planned = plan(dataclasses.replace(model.world(), takes_in_hand=frozenset(model.takes)))
+
+    assert [type(op) for step in planned.steps for op in step.ops] == [TakeTogether]
 
 
 @given(

@@ -6,6 +6,7 @@ import pytest
 from msgspec.structs import replace
 
 from support.model import host_cluster, spec
+from volward.model.decision import REMOVALS
 from volward.plan.inputs import Policy
 
 WAYS = pytest.mark.parametrize(("old", "new"), [("host", "csi"), ("csi", "host")])
@@ -105,6 +106,7 @@ def test_a_move_that_cannot_be_made_is_blocked_and_its_source_is_not_pruned(old,
     decision = model.decision("pg")
     assert (decision.state, why in decision.reason) == ("blocked", True)
     assert volumes(model) == {(old, "db", "rows")}
+    assert not any(each.action in REMOVALS for each in model.plan().decisions)
 
 
 @WAYS

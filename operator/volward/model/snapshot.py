@@ -225,9 +225,10 @@ class Catalog(Struct, frozen=True, dict=True):
     def failed_take(self, volume: Key, kind: Kind) -> Take | None:
         """The volume's latest take of this kind that has failed, if none has succeeded since."""
         failed = [each for each in self.takes_of(volume) if each.kind == kind and each.error]
-        since = (s for s in self.of(volume) if failed and s.time > failed[-1].began)
-        is_mended = any(each.kind == kind and each.is_usable for each in since)
-        return failed[-1] if failed and not is_mended else None
+        if not failed:
+            return None
+        since = (each for each in self.of(volume) if each.time > failed[-1].began)
+        return None if any(each.kind == kind and each.is_usable for each in since) else failed[-1]
 
     def open_take_of(self, snapshot: Snapshot) -> Take | None:
         takes = (each for each in self.takes_of(snapshot.volume) if each.is_open)

@@ -1,7 +1,6 @@
 """`restore_from`: once, a new disk from a snapshot. The disk in its place is retired and kept."""
 
 from collections.abc import Iterator
-from itertools import chain
 from typing import NamedTuple
 
 from msgspec.structs import replace
@@ -13,8 +12,9 @@ from volward.model.entry import (
 from volward.model.intent import Intent
 from volward.model.live import Live, Unknown
 from volward.model.ops import Record
-from volward.model.snapshot import Snapshot, name_in, unspent_line, volume_in
+from volward.model.snapshot import Point, Snapshot, name_in, unspent_line, volume_in
 from volward.model.sources import FromSnapshot
+from volward.model.usage import set_of, split_index
 from volward.model.volume import Key, Volume
 from volward.plan import edits, fields, reasons
 from volward.plan.backends.csi import disks, prior
@@ -106,14 +106,23 @@ def _unfit(ctx: VolumeContext, line: str) -> Reason | None:
         if isinstance(found, Unknown):  # guard: other-volume-must-be-readable
             return reasons.unreadable(f"restore_from: {found.reason}")
     point = inputs.point_named_by(line)
-    members = (inputs.specs[key] for key in inputs.members(ctx.spec) if key in inputs.specs)
-    is_own = any(inputs.snapshot_meant_by(each, line) for each in chain([ctx.spec], members))
+    is_own = bool(
+        inputs.snapshot_meant_by(ctx.spec, line) or (point and _is_of_its_set(ctx, line, point))
+    )
     if point and is_own and point.is_complete:  # guard: incomplete-point-is-not-restored
         return None
     why = reasons.snapshots.unfit_for_restore(name_in(line), point, is_own=is_own)
     other = point.snapshots[0].volume if point and not is_own and not volume_in(line) else None
     names = [name for source in sources for name in _names_that_would_do(ctx, source)]
     return reasons.snapshots.cannot_restore(why, names, other and f"{other}@{name_in(line)}")
+
+
+def _is_of_its_set(ctx: VolumeContext, line: str, point: Point) -> bool:
+    """Whether the line is for another member of the volume's set."""
+    members, sets = ctx.inputs.members(ctx.spec), set(map(set_of, ctx.spec.restore_sources(line)))
+    volumes = (each.volume for each in point.snapshots if set_of(each.volume) in sets)
+    indexes, stem = (split_index(each.id)[1] for each in volumes), set_of(ctx.key).id
+    return any(ctx.key._replace(id=f"{stem}[{index}]") in members for index in indexes)
 
 
 def _lacking_line(ctx: VolumeContext, asked: Asked | None) -> Reason | None:

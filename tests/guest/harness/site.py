@@ -89,8 +89,8 @@ class GuestSite(Site):
         every = sorted(map(Container.of, inspected), key=lambda each: each.started)
         return [each for each in every if role in (None, each.role)]
 
-    def start_app(self, source="db", kind="csi", mount_options=None, **driver_config):
-        """Run the job `app`, which has the volume at /data and does nothing."""
+    def start_app(self, source="db", kind="csi", mount_options=None, actions=None, **driver_config):
+        """Run the job `app`, which has the volume at /data and does nothing but its `actions`."""
         source = self.name(source) if kind == "host" else source
         mount = jobs.mount(source, kind, MountOptions=mount_options)
         config = {"image": image.NAME, "entrypoint": ["tini", "--"], "args": ["sleep", "inf"]}
@@ -101,6 +101,10 @@ class GuestSite(Site):
             "VolumeMounts": [{"Volume": "data", "Destination": "/data"}],
             "Resources": {"CPU": 10, "MemoryMB": 64},
             "LogConfig": {"Disabled": True},
+            "Actions": [
+                {"Name": name, "Command": "/bin/sh", "Args": ["-c", script]}
+                for name, script in (actions or {}).items()
+            ],
         }
         group = {
             "Name": "app",

@@ -113,6 +113,33 @@ def test_a_lock_that_ends_before_the_snapshots_do_spoils_the_point(site, app):
     assert app.expect_order() == []
 
 
+@pytest.mark.parametrize(
+    ("ending", "words"), [("echo lost; exit 1", "exited with 1"), ("sleep 30", "still runs")]
+)
+def test_a_lock_that_does_not_end_well_spoils_the_point(site, app, ending, words):
+    app.behave(freeze=f"{LOCK}; {ending}")
+    app.declare(hooks=HOOKS | {"timeout": "5s"})
+
+    assert words in app.create().expect(2).err
+    assert app.expect_order() == []
+
+
+def test_an_after_that_fails_is_owed_until_it_succeeds_or_a_later_point_does(site, app):
+    app.behave(thaw="test -e frozen -a -e mended && rm frozen")
+    assert "may still be paused" in app.create().expect(2).err
+    for _ in range(3):
+        assert site.apply().expect(2)["data"]["cause"] == "hook_failed"
+    assert "may be paused" in site.run("show", "data", site.folder).out
+    (app.folder / "frozen").rename(app.folder / "mended")
+    site.apply().expect(2)
+    site.skip(70)
+
+    app.create().expect(0)
+
+    site.apply().expect(0)
+    assert len(app.expect_order()) == 2
+
+
 def test_a_slow_plugin_does_not_stretch_the_pause_past_the_timeout(site, app):
     app.declare(hooks=BRIEF)
     arrived, go_on = hang(app)
@@ -277,12 +304,17 @@ def test_hooks_run_over_mutual_tls(own_cluster, new_site):
 
 
 def test_a_snapshot_by_hand_does_not_skip_hooks_for_want_of_the_file(site, app, tmp_path):
-    app.create().expect(0)
     (elsewhere := tmp_path / "elsewhere").mkdir()
+    unread = app.run("snapshot", "create", *VOLUMES, elsewhere).expect(0)
+    assert "so it gets no hooks" in unread.err
+    assert tuple(each["volume"] for each in unread.json) == VOLUMES
+    app.create().expect(0)
 
     refused = site.run("snapshot", "create", "data", elsewhere).expect(2)
 
     assert "has hooks, which only its file names" in refused.err
+    site.write("data.hcl", "type = ")
+    assert "data.hcl:1:" in app.create().expect(2).err
 
 
 def test_a_growth_waits_for_one_point_with_hooks_and_is_blocked_by_one_that_fails(site, app):

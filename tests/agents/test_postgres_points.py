@@ -10,10 +10,11 @@ from support.snapshots import ABLE
 POINTS = 10 if os.environ.get("FAULTS") == "all" else 2
 # pgbench's transactions write to the accounts first, so this waits for all that have begun.
 _LOCK = """
-{ echo "BEGIN; LOCK pgbench_accounts IN SHARE MODE; CHECKPOINT;"
+{ echo "SET lock_timeout = '1min'; BEGIN; LOCK pgbench_accounts IN SHARE MODE; CHECKPOINT;"
   echo "SELECT count(*) FROM pgbench_history \\\\g | cat >> $PGHOST/counts"
   echo "SELECT 'ready';"
   timeout 130 cat
+  echo "COMMIT;"
 } | psql --quiet --tuples-only --no-align --set ON_ERROR_STOP=1
 """
 _SUMS = " UNION ALL ".join(

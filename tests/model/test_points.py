@@ -160,6 +160,22 @@ def test_a_member_that_failed_joins_its_point_later():
     assert [len(each) for each in points(model)] == [4, 4]
 
 
+def test_a_member_that_failed_does_not_join_its_point_from_a_restored_disk():
+    model = database(2, snapshots=hourly(), **RESTARTS)
+    monday = newest_point(model)
+    refuse(model, "awal[1]")
+    hour_passes(model, "friday")
+    friday = newest_point(model)
+    settings = RESTARTS | {"per_alloc": PerAlloc(2), "snapshots": hourly()}
+    model.declare(*(file(name, restore_from=(monday,), **settings) for name in VOLUMES))
+    model.apply()
+    model.before_write = lambda op: None
+
+    model.settle()
+
+    assert not model.catalog.point(friday).is_complete
+
+
 def test_a_round_that_lacks_a_member_is_never_complete():
     model = Model()
     model.plugin = SNAPSHOTTING
@@ -250,6 +266,35 @@ def test_a_line_that_is_spent_in_one_file_does_not_let_the_other_go_back_alone()
     assert f'"{point}#2"' in model.decision("awal").advice
 
 
+def test_copies_under_other_ids_are_refreshed_together_and_to_one_point():
+    model = database(snapshots=hourly())
+    monday = newest_point(model)
+    hour_passes(model, "tuesday")
+    tuesday = newest_point(model)
+
+    def copy(name, point):
+        return spec(f"s{name}", settings={"restore_from": (f"{name}@{point}",)})
+
+    model.settle(*(copy(name, monday) for name in VOLUMES))
+    model.run("staging", ("sdata", "sawal"))
+    model.declare(copy("data", tuesday))
+
+    assert f'"awal@{tuesday}"' in model.decision("sawal").advice
+    model.declare(copy("awal", f"{monday}#2"))
+    assert "Name one point" in model.decision("sdata").advice
+
+
+def test_the_plan_names_the_members_that_a_point_leaves_as_they_are():
+    model = database(2, snapshots=hourly())
+    settings = {"per_alloc": PerAlloc(3), "snapshots": Snapshots()}
+    model.settle(*(file(name, **settings) for name in VOLUMES))
+    model.declare(
+        *(file(name, restore_from=(newest_point(model),), **settings) for name in VOLUMES)
+    )
+
+    assert "may not match: data[2]" in model.diff().words("data[0]")
+
+
 def test_keep_spares_a_point_that_another_volume_is_to_be_made_from():
     model = database(snapshots=hourly(keep=1))
     point = newest_point(model)
@@ -272,6 +317,17 @@ def test_the_after_is_run_although_no_further_point_is_due(kill):
     model.apply()
 
     assert (model.frozen, model.takes) == (set(), {})
+
+
+def test_an_after_that_is_owed_does_not_end_the_pause_of_a_later_take():
+    model = database(snapshots=hourly(), hooks=HOOKS)
+    hour_passes(model, crash_after=4)
+    (take,) = model.takes.values()
+    model.takes["old"] = replace(take, snapshots=("old",), began=model.now).closed()
+
+    planned = plan(dataclasses.replace(model.world(), takes_in_hand=frozenset([take.name])))
+
+    assert [type(op) for step in planned.steps for op in step.ops] == [TakeTogether]
 
 
 def test_no_snapshot_of_a_take_under_way_is_asked_for_alone():

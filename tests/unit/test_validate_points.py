@@ -62,6 +62,14 @@ def test_after_must_name_a_volume_and_form_no_circle(tmp_path, after, code, word
     assert words in run("validate", tmp_path).expect(code).out
 
 
+def test_after_is_warned_of_where_the_two_are_never_due_together(tmp_path):
+    for name, hour, after in (("db", 3, None), ("wal", 2, "db")):
+        snapshots = {"cron": f"0 {hour} * * *", "keep": 1, "after": after}
+        (tmp_path / f"{name}.hcl").write_text(csi_file(name, volward={"snapshots": snapshots}))
+
+    assert "db has another schedule" in run("validate", tmp_path).expect(0).out
+
+
 def test_after_alone_keeps_the_folders_schedule_and_an_empty_hooks_block_opts_out(tmp_path):
     defaults = {"snapshots": {"cron": "@daily", "keep": 3}, "hooks": {"before": "flush"}}
     (tmp_path / "volward.hcl").write_text(hcl({"volward": defaults}))

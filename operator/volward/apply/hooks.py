@@ -16,9 +16,7 @@ _LET_GO_WITHIN = 2.0  # for a `before` whose input is closed. An `after` may be 
 
 
 class HookError(Exception):
-    def __init__(self, message: str, *, exited: bool = False) -> None:
-        super().__init__(message)
-        self.exited = exited  # the hook itself has said that it failed
+    pass
 
 
 class Pause:
@@ -60,6 +58,7 @@ class Pause:
                 raise _error(run, "said ready, and ended before its input was closed")
 
     def end(self) -> None:
+        self._holding = [run for run in self._holding if not run.has_ended]
         for run in self._runs:
             run.close_input()
         deadline = time.monotonic() + _LET_GO_WITHIN
@@ -67,15 +66,23 @@ class Pause:
             run.wait(deadline)
 
     def await_stragglers(self) -> bool:
-        """Wait for each `before` that was given up on, and return whether there was any.
+        """Wait for each `before` that still runs, and return whether one was given up on.
 
         It may take effect only now, after the `after` that was to undo it.
         """
-        late = [run for run in self._runs if not (run.has_ended or run in self._holding)]
+        late = [run for run in self._runs if not run.has_ended]
         deadline = time.monotonic() + self._timeout
         for run in late:
             run.wait(deadline, self._abort.is_set)
-        return bool(late)
+        return any(run not in self._holding for run in late)
+
+    def expect_ended(self) -> None:
+        """A lock that was lost may show only as its hook ends."""
+        for run in self._runs:
+            if not run.has_ended:
+                raise _error(run, "still runs although its input is closed, and may hold a lock")
+            if run in self._holding:  # guard: ready-hook-must-end-well
+                _expect_success(run, "")
 
     def close(self) -> None:
         for run in self._runs:
@@ -97,7 +104,7 @@ def run_after(nomad: Nomad, actions: Iterable[Action], timeout: float) -> None:
         except HookError as error:
             errors.append(error)
     if errors:
-        raise min(errors, key=lambda each: each.exited)
+        raise errors[0]
 
 
 def _start(nomad: Nomad, hook: str, action: Action) -> ActionRun:
@@ -129,4 +136,4 @@ def _cannot_run(action: Action, error: NomadError) -> str:
 
 def _error(run: ActionRun, what: str) -> HookError:
     printed = f"; it printed: {run.output}" if run.output else ""
-    return HookError(f"hook {run.action} {what}{printed}", exited=run.exit_code is not None)
+    return HookError(f"hook {run.action} {what}{printed}")

@@ -73,12 +73,12 @@ class Taker:
         try:
             found = hooks.targets(self.nomad, self.usage, take.hooks)
         except NomadError as error:
-            self.outcome.take = take.after_failed(tidy(str(error)), exited=False)
+            self.outcome.take = take.after_failed(tidy(str(error)))
         else:
             self._run_after(found.after)
             if found.not_running and self.outcome.take:
                 waits = f"the task for hook {found.not_running[0]} is not running"
-                self.outcome.take = self.outcome.take.after_failed(waits, exited=False)
+                self.outcome.take = self.outcome.take.after_failed(waits)
         if self.outcome.take and self.outcome.take.owes_after:
             self.outcome.failure = OpFailure(op, Fault.REFUSED, self.outcome.take.error)
 
@@ -115,6 +115,7 @@ class Taker:
                 self.outcome.pause = time.monotonic() - began
             if pause.await_stragglers():  # guard: late-before-is-undone
                 self._run_after(found.after)
+            pause.expect_ended()
 
     def _begins(self, take: Take, may_begin: Callable[[], bool]) -> bool:
         self.outcome.interrupted = self.abort.is_set() or not may_begin()
@@ -164,7 +165,7 @@ class Taker:
         try:
             run_after(self.nomad, actions, take.timeout)
         except HookError as error:
-            self.outcome.take = take.after_failed(str(error), exited=error.exited)
+            self.outcome.take = take.after_failed(str(error))
         else:
             self.outcome.take = take.after_done()
 
@@ -176,7 +177,8 @@ class Taker:
     def _conclude(self, op: TakeTogether) -> None:
         outcome = self.outcome
         if outcome.take and outcome.take.error:
-            outcome.failure = OpFailure(op, Fault.REFUSED, outcome.take.error)
+            still = "; its job may still be paused" * outcome.take.owes_after
+            outcome.failure = OpFailure(op, Fault.REFUSED, outcome.take.error + still)
             log.warning("take.failed", volume=str(op.volume.key), error=outcome.take.error)
         elif outcome.take:
             log.info("take.done", snapshots=op.take.snapshots, pause=round(outcome.pause, 3))

@@ -47,6 +47,11 @@ def unknown_order(desired: Desired) -> Iterator[Problem]:
         for key in (k for k in mates.undeclared(spec) if {k, set_of(k)}.isdisjoint(specs)):
             message = f"after names {key.id[:64]}{hint(key.id, known)}, which no CSI file here has"
             yield _at_snapshots(spec, "warning", message)
+        earlier = (specs.get(spec.key._replace(id=name)) for name in spec.settings.snapshots_after)
+        for other in filter(None, earlier):
+            if other.settings.snapshots.schedule != spec.settings.snapshots.schedule:
+                message = f"{other.key.id} has another schedule, so after seldom or never counts"
+                yield _at_snapshots(spec, "warning", message)
     for take in mates.linked([spec.key for spec in ordered]):
         if mates.in_order(take) is None:
             names = ", ".join(key.id for key in take[:10])

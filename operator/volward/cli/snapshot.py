@@ -41,7 +41,8 @@ def snapshot() -> None:
 def create(volume: str, more: tuple[str, ...], form: str, **flags: Any) -> None:
     """Take one point of these volumes or sets, with their hooks. It is kept until you delete it.
 
-    After the first ID, a word that names a file or a folder is a PATH.
+    The hooks and the order are read from the volumes' files under PATH. After the first ID, a word
+    that names a file or a folder is a PATH.
     """
     from volward.commands import snapshot
     from volward.reconcile.reconciler import PassOptions
@@ -52,7 +53,7 @@ def create(volume: str, more: tuple[str, ...], form: str, **flags: Any) -> None:
     waits = PassOptions(lock_wait=flags["lock_wait"], copy_wait=flags["copy_wait"])
     volumes = [volume, *(each for each in more if each not in paths)]
     with output.ended_as_by_ctrl_c():
-        taken, unfinished = snapshot.create(reader, volumes, tree, waits)
+        taken, unfinished = snapshot.create(reader, volumes, tree, waits, output.warn)
     for path in (each for each in paths if snapshot.is_a_volume(reader, each)):
         output.warn(f"{path} was read as a PATH; for the volume, write NAMESPACE/{path}")
     _show(reader.ledger.snapshots, taken, form)

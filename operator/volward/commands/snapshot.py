@@ -2,6 +2,7 @@
 
 from collections.abc import Callable, Iterable, Iterator, Sequence
 from contextlib import suppress
+from posixpath import basename
 from typing import NamedTuple
 
 from msgspec.structs import replace
@@ -41,7 +42,7 @@ def listed(reader: StateReader, volume: str) -> tuple[Catalog, list[Snapshot]]:
     """Oldest first. With a `volume`, only its own, or those of that set's members."""
     ledger, catalog = reader.ledger.load(), reader.ledger.load_snapshots()
     every = catalog.named.values()
-    found = [each for each in every if not volume or is_named(each.volume, volume)]
+    found = [s for s in every if volume in ("", s.name, s.point) or is_named(s.volume, volume)]
     if volume and not found and not any(is_named(key, volume) for key in ledger.entries):
         known = {key.id for key in ledger.entries}
         raise VolwardError(f"the ledger has no volume {volume}{hint(volume, known)}")
@@ -53,11 +54,17 @@ def is_a_volume(reader: StateReader, text: str) -> bool:
 
 
 def create(
-    reader: StateReader, volumes: Sequence[str], tree: Tree, options: PassOptions
+    reader: StateReader,
+    volumes: Sequence[str],
+    tree: Tree,
+    options: PassOptions,
+    warn: Callable[[str], None],
 ) -> tuple[list[Snapshot], list[Unfinished]]:
     """Take one point of these volumes. Return its snapshots as they are recorded."""
     before = reader.read(lambda _: tree)
     sources = dict(each for volume in volumes for each in _sources(before, volume))
+    for unread in dict.fromkeys(set_of(key) for key in sources if not _has_file(before, key)):
+        warn(f"no file under PATH declares {unread}, so it gets no hooks and no order by after")
     new = {key: disks.new_snapshot(before, key, disk, "manual") for key, disk in sources.items()}
     name, names = points.name_for(before, list(new.values())), {s.name for s in new.values()}
     failed: dict[str, Unfinished] = {}  # by the name of each snapshot that a failed take was for
@@ -182,10 +189,22 @@ def _sources(inputs: PlanInputs, volume: str) -> Iterator[tuple[Key, Volume]]:
         plugin = inputs.plugin(live.volume.plugin_id)
         if not plugin.can_snapshot:
             raise VolwardError(plugin.trouble or reasons.snapshots.not_supported(plugin.id))
-        had_hooks = any(each.hooks for each in inputs.snapshots.of(key)[-1:])
-        if had_hooks and not inputs.file_of(key):  # guard: unread-hooks-are-not-skipped
-            raise VolwardError(f"{key} has hooks, which only its file names; give that as PATH")
         yield key, live.volume
+
+
+def _has_file(inputs: PlanInputs, key: Key) -> bool:
+    """Raise if the file that is missing has an error, or is known to have hooks."""
+    if inputs.file_of(key):
+        return True
+    name = basename(inputs.ledger.entries[key].path)
+    errors = (each for each in inputs.desired.problems if each.severity == "error")
+    if error := next(
+        (each for each in errors if basename(each.file) in (name, "volward.hcl")), None
+    ):
+        raise VolwardError(f"the file of {key} may name hooks, and cannot be read: {error}")
+    if any(s.hooks for s in inputs.snapshots.of(key)[-1:]):  # guard: unread-hooks-are-not-skipped
+        raise VolwardError(f"{key} has hooks, which only its file names; give that as PATH")
+    return False
 
 
 def _unknown(volume: str, specs: Sequence[Spec]) -> str:

@@ -13,7 +13,6 @@ from volward.model.volume import Key
 # A "copy" is taken only to fill a new disk, and is deleted after that.
 Kind = Literal["scheduled", "before_change", "manual", "copy"]
 HooksRun = Literal["", "ran", "idle"]  # "idle": there are hooks, and no allocation to run them in
-AFTER_TRIES = 3  # of an `after` that exits with an error, as a thaw does where nothing is frozen
 _MAX_ERROR = 1200
 _AND_THEN = "; and then "
 
@@ -41,7 +40,7 @@ class Take(Struct, frozen=True, kw_only=True, omit_defaults=True, forbid_unknown
     hooks: tuple[tuple[Key, Hooks], ...] = ()  # of the volumes that have any
     is_open: bool = False  # what became of its snapshots is not recorded yet
     owes_after: bool = False
-    after_tries: int = 0
+    after_has_failed: bool = False
     error: str = ""
     by_hook: bool = False  # the error is a hook's, and not the plugin's
 
@@ -75,11 +74,8 @@ class Take(Struct, frozen=True, kw_only=True, omit_defaults=True, forbid_unknown
     def after_done(self) -> "Take":
         return replace(self, owes_after=False)
 
-    def after_failed(self, error: str, *, exited: bool) -> "Take":
-        """Only an `after` that has run to its end counts towards giving up."""
-        tries = self.after_tries + 1 if exited else max(self.after_tries, 1)
-        failed = self.failed(error, by_hook=True)
-        return replace(failed, owes_after=tries < AFTER_TRIES, after_tries=tries)
+    def after_failed(self, error: str) -> "Take":
+        return replace(self.failed(error, by_hook=True), owes_after=True, after_has_failed=True)
 
     def if_still_needed(self) -> "Take | None":
         return self if self.is_open or self.owes_after or self.error else None

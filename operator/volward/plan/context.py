@@ -112,7 +112,7 @@ class VolumeContext(Struct, frozen=True):
         return [
             line
             for line in inputs.unspent(spec)
-            if inputs.snapshot_meant_by(spec, line) or not inputs.point_named_by(line)
+            if inputs.restores.snapshot(spec, line) or not inputs.restores.point(line)
         ]
 
     def avoids(self, node_id: str) -> bool:

@@ -56,7 +56,7 @@ def snapshot_is_needed(inputs: PlanInputs, snapshot: Snapshot) -> Reason | None:
     """Why a restore still needs this snapshot, if so."""
     if snapshot.snapshot_id in inputs.snapshots_being_restored:  # guard: source-of-a-build-stays
         return reasons.snapshots.still_needed(snapshot)
-    asked = inputs.restores_asked if snapshot.is_usable else {}
+    asked = inputs.restores.by_name if snapshot.is_usable else {}
     naming = asked.get(snapshot.name) or asked.get(snapshot.point)
     if naming:  # guard: named-snapshot-is-spared
         return reasons.snapshots.named_by_restore(min(naming))

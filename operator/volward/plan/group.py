@@ -114,7 +114,11 @@ def _links(inputs: PlanInputs, members: dict[Key, Proposal]) -> Iterator[tuple[K
         if spec and spec.member_of and inputs.unspent(spec):  # guard: set-is-restored-whole
             yield key, firsts.setdefault(spec.member_of, key)
         for line in inputs.unspent(spec) if spec and not is_by_hand(each) else ():
-            point = inputs.point_named_by(line)
+            point = (
+                inputs.restores.point(line)
+                if spec and inputs.restores.snapshot(spec, line)
+                else None
+            )
             if point and point.size > 1:  # guard: point-is-one-change
                 yield (
                     key,

@@ -5,7 +5,6 @@ from collections import defaultdict
 from collections.abc import Collection, Mapping, Sequence
 from dataclasses import dataclass, field
 from functools import cached_property
-from typing import NamedTuple
 
 from volward.model import probes
 from volward.model.copy_job import CopyRun, JobKey
@@ -27,20 +26,16 @@ from volward.model.ops import Call, OpFailure
 from volward.model.restart import JobState, Stop
 from volward.model.secrets import SecretResolver
 from volward.model.sharing import DiskIndex, with_host_paths
-from volward.model.snapshot import Catalog, Point, Snapshot, name_in, volume_in
+from volward.model.snapshot import Catalog, Snapshot
 from volward.model.spec import Desired, Spec, Unsettled
 from volward.model.usage import Claim, Usage, set_of
 from volward.model.volume import GROWTH_PREFIX, RETIRED_PREFIX, Constraint, Key, Volume
 from volward.plan.dependents import Dependents
 from volward.plan.mates import Mates
 from volward.plan.mounts import Mounts
+from volward.plan.restore_lines import LackingLine, RestoreLines
 
 _NOBODY = Usage()
-
-
-class LackingLine(NamedTuple):
-    asker: Key  # the volume whose file asks for the point
-    line: str
 
 
 @dataclass(frozen=True)
@@ -422,55 +417,19 @@ class PlanInputs:
                 found[key].update(entry.restored_from)
         return found
 
-    def point_named_by(self, line: str) -> Point | None:
-        found = self.snapshots.point(name_in(line))
-        return found or (self.foreign_snapshots.point(name_in(line)) if volume_in(line) else None)
-
-    def snapshot_meant_by(self, spec: Spec, line: str) -> Snapshot | None:
-        """The one from which this `restore_from` line would make the volume's new disk."""
-        point = self.point_named_by(line)
-        found = map(point.of, spec.restore_sources(line)) if point else ()
-        return next(filter(None, found), None)
-
     @cached_property
-    def restores_asked(self) -> dict[str, dict[Key, str]]:
-        """By each name in an unspent `restore_from` line: the volumes that have it, and as what."""
-        found: dict[str, dict[Key, str]] = defaultdict(dict)
-        for spec in (each for each in self.desired.specs if each.settings.restore_from):
-            for line in self.unspent(spec):
-                found[name_in(line)][spec.key] = line
-        return dict(found)
+    def restores(self) -> RestoreLines:
+        specs = (each for each in self.desired.specs if each.settings.restore_from)
+        unspent = [(spec, line) for spec in specs for line in self.unspent(spec)]
+        return RestoreLines(unspent, self.snapshots, self.foreign_snapshots)
 
     @cached_property
     def lines_lacking(self) -> dict[Key, LackingLine]:
-        """The volumes of a point that is to be restored whose own file does not name it."""
-        found: dict[Key, LackingLine] = {}
-        for asking in self.restores_asked.values():
-            told = set()
-            for key, line in asking.items():
-                spec, point = self.specs[key], self.point_named_by(line)
-                own = self.snapshot_meant_by(spec, line)
-                # Opened under another ID, a snapshot replaces nothing that its mates go with.
-                stands_for_it = own and (not volume_in(line) or own.volume.id == key.id)
-                intent = entry.intent if (entry := self.entry(key)) else None
-                if intent and intent.serial in self.committed:
-                    continue  # its mates may be through already, and have spent their lines
-                if point and stands_for_it and point.is_complete and key.namespace not in told:
-                    told.add(key.namespace)
-                    found |= self._lacking(key, line, point, asking)
-        return found
+        return self.restores.lacking(self)
 
-    def _lacking(
-        self, asker: Key, line: str, point: Point, asking: Collection[Key]
-    ) -> dict[Key, "LackingLine"]:
-        found = {}
-        for source in (each.volume for each in point.usable):
-            prefix = f"{set_of(source)}@" if volume_in(line) else ""
-            key = source._replace(namespace=asker.namespace) if prefix else source
-            spec = self.file_of(key)
-            if spec.key not in asking if spec else self.has_disk(key):
-                found[spec.key if spec else key] = LackingLine(asker, prefix + point.name)
-        return found
+    def is_committed(self, key: Key) -> bool:
+        entry = self.ledger.entries.get(key)
+        return bool(entry and entry.intent and entry.intent.serial in self.committed)
 
     @cached_property
     def snapshots_being_restored(self) -> set[str]:

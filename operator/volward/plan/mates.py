@@ -35,20 +35,20 @@ class Mates:
         return sorted({*beside, *self._earlier.get(key, ()), *self._later.get(key, ())})
 
     def linked(self, keys: Collection[Key]) -> Iterator[list[Key]]:
-        """Sort these volumes into takes."""
-        left = set(keys)
-        for first in (key for key in sorted(keys) if key in left):
+        """Sort these volumes into takes, each in the order in which they are given."""
+        left, places = set(keys), {key: place for place, key in enumerate(keys)}
+        for first in (key for key in keys if key in left):
             take = [first]
             left.remove(first)
             for key in take:
                 take += (found := left.intersection(self.of(key)))
                 left -= found
-            yield sorted(take)
+            yield sorted(take, key=places.__getitem__)
 
     def in_order(self, keys: Collection[Key]) -> list[Key] | None:
         """None if their `after` lines form a circle."""
         own = set(keys)
-        graph = {key: [k for k in self._earlier.get(key, ()) if k in own] for key in sorted(own)}
+        graph = {key: [k for k in self._earlier.get(key, ()) if k in own] for key in keys}
         try:
             return list(TopologicalSorter(graph).static_order())
         except CycleError:

@@ -2,12 +2,13 @@
 
 import json
 from collections import defaultdict
-from collections.abc import Sequence
+from collections.abc import Iterator, Sequence
 
 from volward.model.decision import Decision
 from volward.model.snapshot import Catalog, Point, Snapshot, name_in
 from volward.model.units import moment
 from volward.model.usage import set_of
+from volward.model.volume import Key
 from volward.report import text
 from volward.report.phrases import counted, printable
 
@@ -77,6 +78,13 @@ def deleted(snapshot: Snapshot) -> str:
     if snapshot.snapshot_id:
         return f"deleted snapshot {snapshot.name}"
     return f"forgot {snapshot.name}; if the plugin has a snapshot of that name, delete it by hand"
+
+
+def troubles(catalog: Catalog, volume: Key) -> Iterator[str]:
+    for take in catalog.takes_of(volume):
+        began = f"the point that was begun at {moment(take.began)}"
+        yield from [f"{began} failed: {take.error}"] if take.error else ()
+        yield from [f"the job may be paused for {began}"] if take.owes_after else ()
 
 
 def spent(line: str, again: str) -> str:

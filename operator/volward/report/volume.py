@@ -88,7 +88,7 @@ def detail(inputs: PlanInputs, key: Key, row: Row | None, past: Iterable[Event])
         inputs.snapshots.of(key),
         list(own)[-LAST_CHANGES:],
         inputs.snapshots,
-        _spent_lines(inputs, spec) if spec else [],
+        [*snapshots.troubles(inputs.snapshots, key), *(_spent_lines(inputs, spec) if spec else ())],
     )
 
 

@@ -9,10 +9,11 @@ from volward.model.entry import Refusal
 from volward.model.ops import OpFailure
 from volward.model.snapshot import Point, Snapshot, name_in
 from volward.model.take import Take
-from volward.model.units import age, moment, size
+from volward.model.units import age, duration, moment, size
 from volward.model.volume import Key
 
 _SHOWN = 10  # names in one sentence
+_ONE_MOMENT = 60.0
 
 # Taking one
 
@@ -72,13 +73,18 @@ def take_backs_off(failure: OpFailure) -> Reason:
 
 
 def after_is_owed(take: Take) -> Reason:
+    advice = "The after hook is tried again until it succeeds, or a later point does."
     text = f"its job may still be paused for the snapshot of {moment(take.began)}: {take.error}"
-    return Reason("failed", "hook_failed", text, "The after hook is tried again.")
+    return Reason("failed", "hook_failed", text, advice)
+
+
+def hooks_have_not_ended(take: Take) -> str:
+    return f"its job may be paused: the hooks that began at {moment(take.began)} have not ended"
 
 
 def after_take(take: Take, until: float = math.inf) -> Reason:
     text = f"after the snapshots and hooks that began at {moment(take.began)}"
-    return Reason("waiting", "snapshot", text, until=until, settling=not take.after_tries)
+    return Reason("waiting", "snapshot", text, until=until, settling=not take.after_has_failed)
 
 
 def after_spoiled(snapshot: Snapshot) -> Reason:
@@ -162,7 +168,19 @@ def restores(point: Point, snapshot: Snapshot, volume: Key, now: float) -> str:
     what = f"point {point.name}" if point.size > 1 else f"snapshot {snapshot.name}"
     what += f" of {snapshot.volume}" if snapshot.volume != volume else ""
     when = f"{moment(snapshot.time)}, {age(now - snapshot.time)} ago"
-    return f"restores {what}, taken at {when}; {_HOOKS[snapshot.hooks]}"
+    spread = point.usable[-1].time - point.usable[0].time
+    apart = f"; its snapshots lie up to {duration(round(spread))} apart" * (spread >= _ONE_MOMENT)
+    return f"restores {what}, taken at {when}; {_HOOKS[snapshot.hooks]}{apart}"
+
+
+def not_restored_with_it(others: Sequence[Key]) -> str:
+    names = _listed([key.id for key in reversed(others)])
+    return f"NOT restored with it, so they may not match: {names}" if others else ""
+
+
+def points_differ(asker: Key, asked: str, own: str) -> Reason:
+    text = f"it is to go back to {name_in(own)}, and {asker} to {name_in(asked)}"
+    return Reason("blocked", "together", text, "Name one point in both files.")
 
 
 def then_restores(point: Point, snapshot: Snapshot, volume: Key, now: float) -> str:
@@ -180,9 +198,9 @@ def lacks_line(asker: Key, line: str) -> Reason:
 
 
 def mate_lacks_line(mate: Key, file: str, line: str) -> Reason:
-    text = f"point {name_in(line)} also has {mate}, whose file lacks restore_from"
+    text = f"point {name_in(line)} also has {mate}, whose file does not name it"
     advice = (
-        f"Add to {file or 'that file'}:\n{_setting(line)}\n"
+        f"Write into {file or 'that file'}:\n{_setting(line)}\n"
         "To restore this volume alone, name its own snapshot; volward show lists those."
     )
     return Reason("blocked", "together", text, advice)
@@ -226,11 +244,11 @@ def cannot_restore(
 def unfit_for_restore(name: str, point: Point | None, *, is_own: bool) -> str:
     if point is None:
         return f"volward knows no snapshot {name}"
+    if point.size > 1 and not point.is_complete:
+        return f"point {name} is incomplete: {len(point.usable)} of {point.size} are ready"
     if not is_own:
         volumes = _listed(sorted({str(each.volume) for each in point.snapshots}, reverse=True))
         return f"{'point' if point.size > 1 else 'snapshot'} {name} is of {volumes}"
-    if point.size > 1:
-        return f"point {name} is incomplete: {len(point.usable)} of {point.size} are ready"
     return f"snapshot {name} is {'being deleted' if point.snapshots[0].deleting else 'not ready'}"
 
 

@@ -27,7 +27,7 @@ class NewPoints:
 
     def add(self, new: Mapping[Key, Snapshot], waits: Mapping[Key, Reason]) -> None:
         """For snapshots of one kind. Those of a take, and the takes of a set, are one point."""
-        for point in _linked_by_sets(self._takes(new)):
+        for point in _linked_by_sets(self._takes(dict(sorted(new.items())))):
             self._add(point, *_name_and_size(self._inputs, point), waits)
 
     def add_as_one(self, new: Mapping[Key, Snapshot], name: str, size: int) -> None:
@@ -110,6 +110,15 @@ def _name_and_size(inputs: PlanInputs, point: Sequence[_Take]) -> tuple[str, int
         return name_for(inputs, new), len(own) + len(others)  # guard: round-counts-every-member
     begun = inputs.snapshots.point_of(in_round)
     present = {each.volume for each in begun.snapshots if not (each.spoiled or each.deleting)}
-    if len(present | own) <= begun.size:
+    is_of_one_time = not any(_has_another_disk(inputs, key, first.asked) for key in present | own)
+    if len(present | own) <= begun.size and is_of_one_time:  # guard: no-join-across-a-restore
         return begun.name, begun.size
     return name_for(inputs, new), len(new)
+
+
+def _has_another_disk(inputs: PlanInputs, key: Key, since: float) -> bool:
+    """Whether the volume got its disk after that time, as by a restore."""
+    live = inputs.cluster.one(key)
+    last = [each for each in inputs.snapshots.of(key) if each.asked <= since][-1:]
+    is_retired = any(each.retirement.since >= since for each in inputs.retired_from(key))
+    return is_retired or any(live and each.storage != live.volume.storage for each in last)

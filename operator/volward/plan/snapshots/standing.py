@@ -37,6 +37,11 @@ def told(inputs: PlanInputs, upkeep: Upkeep, decision: Decision) -> Decision:
         notes.append(reasons.snapshots.not_pruned(why))
     elif inputs.policy.dry_run and rule.keep and (pruned := _to_be_pruned(inputs, upkeep, spec)):
         notes.append(reasons.snapshots.pruned(rule.keep, pruned))
+    if inputs.policy.dry_run:
+        owing = (t for t in inputs.snapshots.takes_of(spec.key) if t.owes_after)
+        notes += (
+            reasons.snapshots.hooks_have_not_ended(t) for t in owing if not t.after_has_failed
+        )
     if trouble := _trouble(inputs, upkeep, spec):
         was_tried = trouble.state == "blocked" or not inputs.policy.dry_run
         if decision.state == "in_sync" and was_tried:
@@ -64,7 +69,7 @@ def _to_be_pruned(inputs: PlanInputs, upkeep: Upkeep, spec: Spec) -> list[Snapsh
 
 
 def _trouble(inputs: PlanInputs, upkeep: Upkeep, spec: Spec) -> Reason | None:
-    owing = (t for t in inputs.snapshots.takes_of(spec.key) if t.owes_after and t.after_tries)
+    owing = (t for t in inputs.snapshots.takes_of(spec.key) if t.owes_after and t.after_has_failed)
     if take := next(owing, None):
         return reasons.snapshots.after_is_owed(take)
     if spec.settings.snapshots.schedule is None:

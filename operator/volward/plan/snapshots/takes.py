@@ -14,6 +14,7 @@ from volward.plan.proposal import Proposal
 from volward.plan.snapshots import steps
 
 _CLOCK_SLACK = 1.0
+_THAW_FIRST_FOR = 60.0  # so long no new pause begins while an `after` is owed
 
 
 def hooks_of(inputs: PlanInputs, volume: Key) -> Hooks | None:
@@ -51,7 +52,7 @@ def follow_up(inputs: PlanInputs) -> Iterator[Proposal]:
             yield _as_planned(inputs, take)
         elif take.is_open:
             yield _left_open(inputs, take)
-        elif take.owes_after and not _is_disowned(inputs, take):
+        elif take.owes_after and not (_is_disowned(inputs, take) or _is_overtaken(inputs, take)):
             yield _owed(inputs, take)
         elif take.owes_after or _is_outdated(inputs, take):
             yield _step(take.after_key, RecordTake(take.name, None))
@@ -72,9 +73,9 @@ def _in_the_way(inputs: PlanInputs, take: Take, snapshots: Sequence[Snapshot]) -
     tried = failure.op.take if failure and isinstance(failure.op, TakeTogether) else None
     if failure and tried and (tried.volumes, tried.hooks) == (take.volumes, take.hooks):
         return reasons.snapshots.take_backs_off(failure)
-    near = {*take.volumes, *(mate for key in take.volumes for mate in inputs.mates.of(key))}
-    for other in (each for key in near for each in inputs.snapshots.takes_of(key)):
-        if other.is_open or (other.owes_after and take.hooks):  # guard: one-take-at-a-time
+    for other in _near(inputs, take):
+        is_owed = take.hooks and other.owes_after and not _rests(inputs, other)
+        if other.is_open or is_owed:  # guard: one-take-at-a-time
             return reasons.snapshots.after_take(other)
     for new in snapshots:
         earlier = (s for s in inputs.snapshots.of(new.volume) if s.spoiled and not s.snapshot_id)
@@ -84,6 +85,19 @@ def _in_the_way(inputs: PlanInputs, take: Take, snapshots: Sequence[Snapshot]) -
         if (take.hooks or new.kind == "scheduled") and steps.plugin_is_slow(inputs, new):
             return reasons.snapshots.IN_TURN
     return None
+
+
+def _near(inputs: PlanInputs, take: Take) -> Iterator[Take]:
+    """The takes whose hooks may run in the same allocations."""
+    keys = {*take.volumes, *(mate for key in take.volumes for mate in inputs.mates.of(key))}
+    return (each for key in keys for each in inputs.snapshots.takes_of(key))
+
+
+def _rests(inputs: PlanInputs, owing: Take) -> bool:
+    """Whether its `after` has just failed. A thaw does so for ever where nothing is frozen."""
+    is_running = any(call.key == owing.after_key for call in inputs.open_calls)
+    is_old = inputs.now >= owing.began + _THAW_FIRST_FOR
+    return owing.after_key in inputs.failures and is_old and not is_running
 
 
 def _as_planned(inputs: PlanInputs, take: Take) -> Proposal:
@@ -115,13 +129,29 @@ def _left_open(inputs: PlanInputs, take: Take) -> Proposal:
 def _owed(inputs: PlanInputs, take: Take) -> Proposal:
     if failure := inputs.failures.get(take.after_key):
         return Proposal(take.after_key, KEEP, reasons.snapshots.take_backs_off(failure))
+    other = next((each for each in _near(inputs, take) if each.is_open), None)
+    if other:  # guard: no-after-in-another-pause
+        return Proposal(take.after_key, KEEP, reasons.snapshots.after_take(other))
     return _step(take.after_key, RunAfter(take))
+
+
+def _is_overtaken(inputs: PlanInputs, take: Take) -> bool:
+    """Whether a later take has run the same `after` hooks, or owes them itself."""
+
+    def is_settled(key: Key, hooks: Hooks) -> bool:
+        later = (t for t in inputs.snapshots.takes_of(key) if t.began > take.began)
+        if any(t.owes_after and not t.is_open and (key, hooks) in t.hooks for t in later):
+            return True
+        since = (each for each in inputs.snapshots.of(key) if each.time > take.began)
+        return any(each.is_usable and each.hooks == "ran" for each in since)
+
+    return all(is_settled(key, hooks) for key, hooks in take.hooks if hooks.after)
 
 
 def _is_disowned(inputs: PlanInputs, take: Take) -> bool:
     """Whether an `after` that fails is one which the files no longer name."""
     specs = [(inputs.file_of(key), hooks) for key, hooks in take.hooks]
-    return bool(take.after_tries) and all(
+    return take.after_has_failed and all(
         spec and not inputs.distrust(spec) and (spec.settings.hooks or Hooks()).after != hooks.after
         for spec, hooks in specs
         if hooks.after

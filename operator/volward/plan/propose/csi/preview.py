@@ -49,13 +49,13 @@ def with_sequel(
 def _restores(ctx: VolumeContext, past: InService) -> Iterator[tuple[str, Snapshot | None]]:
     """Each unspent line, with its snapshot if that will do. In a set, others' are left out."""
     for line in ctx.inputs.unspent(ctx.spec):
-        point, own = ctx.inputs.point_named_by(line), ctx.inputs.snapshot_meant_by(ctx.spec, line)
+        point, own = ctx.inputs.restores.point(line), ctx.inputs.restores.snapshot(ctx.spec, line)
         if line not in past.restored_from and (own or not ctx.spec.member_of):
             yield line, own if point and point.is_complete else None
 
 
 def _then_restores(ctx: VolumeContext, line: str, snapshot: Snapshot | None) -> str:
-    point = ctx.inputs.point_named_by(line)
+    point = ctx.inputs.restores.point(line)
     if not (point and snapshot):
         return reasons.snapshots.then_blocked(line)
     return reasons.snapshots.then_restores(point, snapshot, ctx.key, ctx.inputs.now)

@@ -90,7 +90,7 @@ def _asked(ctx: VolumeContext) -> Asked | Reason | None:
     for line in inputs.unspent(ctx.spec):
         if unfit := _unfit(ctx, line):  # guard: restore-own-and-ready
             return unfit
-        if snapshot := inputs.snapshot_meant_by(ctx.spec, line):
+        if snapshot := inputs.restores.snapshot(ctx.spec, line):
             if asked and asked.line != line:
                 both = f"{asked.line} and {line} are both for {ctx.key}"
                 return reasons.snapshots.cannot_restore(both)
@@ -105,14 +105,14 @@ def _unfit(ctx: VolumeContext, line: str) -> Reason | None:
         found = inputs.cluster.observed(source)
         if isinstance(found, Unknown):  # guard: other-volume-must-be-readable
             return reasons.unreadable(f"restore_from: {found.reason}")
-    point = inputs.point_named_by(line)
+    point = inputs.restores.point(line)
     is_own = bool(
-        inputs.snapshot_meant_by(ctx.spec, line) or (point and _is_of_its_set(ctx, line, point))
+        inputs.restores.snapshot(ctx.spec, line) or (point and _is_of_its_set(ctx, line, point))
     )
     if point and is_own and point.is_complete:  # guard: incomplete-point-is-not-restored
         return None
     why = reasons.snapshots.unfit_for_restore(name_in(line), point, is_own=is_own)
-    other = point.snapshots[0].volume if point and not is_own and not volume_in(line) else None
+    other = point.usable[0].volume if point and point.is_complete else None
     names = [name for source in sources for name in _names_that_would_do(ctx, source)]
     return reasons.snapshots.cannot_restore(why, names, other and f"{other}@{name_in(line)}")
 
@@ -129,6 +129,8 @@ def _lacking_line(ctx: VolumeContext, asked: Asked | None) -> Reason | None:
     """The volumes of a point go back together, so each of their files has to name it."""
     inputs = ctx.inputs
     if own := inputs.lines_lacking.get(ctx.key):
+        if asked:
+            return reasons.snapshots.points_differ(own.asker, own.line, asked.line)
         return reasons.snapshots.lacks_line(own.asker, _unspent_line(ctx, own.line))
     for key, (_, line) in inputs.lines_lacking.items() if asked else ():
         if asked and name_in(line) == name_in(asked.line) and key.namespace == ctx.key.namespace:
@@ -141,9 +143,12 @@ def _lacking_line(ctx: VolumeContext, asked: Asked | None) -> Reason | None:
 
 def _begin(ctx: VolumeContext, entry: InService, asked: Asked, intent: Intent) -> Proposal:
     snapshot, inputs = asked.snapshot, ctx.inputs
-    point = inputs.point_named_by(asked.line)
+    point = inputs.restores.point(asked.line)
     assert point
-    ctx = ctx.noting(reasons.snapshots.restores(point, snapshot, ctx.key, inputs.now))
+    ctx = ctx.noting(
+        reasons.snapshots.restores(point, snapshot, ctx.key, inputs.now),
+        reasons.snapshots.not_restored_with_it(_left_out(ctx, asked.line, point)),
+    )
     edit = edits.of_swap(intent)
     if ctx.disk and any(ctx.want.sizes):
         sizes = fields.size_changes(ctx.disk.sizes, ctx.want.sizes)
@@ -154,6 +159,22 @@ def _begin(ctx: VolumeContext, entry: InService, asked: Asked, intent: Intent) -
         begin = Record(ctx.key, ctx.declared(entry).swap_begun(intent))
         proposal = ctx.propose(edit, reasons.csi.swap(intent), begin)
     return replace(proposal, snapshots=(snapshot.name,))
+
+
+def _left_out(ctx: VolumeContext, line: str, point: Point) -> list[Key]:
+    """The volumes of its job, its set and its point that no line restores."""
+    inputs = ctx.inputs
+    others = set(inputs.mounts.beside(ctx.key, only_written=True))
+    if point.size > 1 and not ctx.spec.index:  # one member of a set tells for all
+        others.update(inputs.members(ctx.spec))
+        others.update(() if volume_in(line) else (each.volume for each in point.usable))
+
+    def is_restored(key: Key) -> bool:
+        spec = inputs.file_of(key)
+        lines = inputs.unspent(spec) if spec else ()
+        return any(spec and inputs.restores.snapshot(spec, each) for each in lines)
+
+    return sorted(key for key in others if not is_restored(key))
 
 
 def _obstacle(ctx: VolumeContext, snapshot: Snapshot, intent: Intent) -> Reason | None:

@@ -1,0 +1,80 @@
+"""What the `restore_from` lines name, and which files lack the line that a point needs."""
+
+from collections import defaultdict
+from collections.abc import Iterable, Iterator
+from typing import NamedTuple, Protocol
+
+from volward.model.snapshot import Catalog, Point, Snapshot, name_in, volume_in
+from volward.model.spec import Spec
+from volward.model.usage import set_of
+from volward.model.volume import Key
+from volward.plan.mounts import Mounts
+
+
+class LackingLine(NamedTuple):
+    asker: Key  # a volume whose file asks for the point
+    line: str
+
+
+class Volumes(Protocol):
+    @property
+    def mounts(self) -> Mounts: ...
+    def file_of(self, key: Key) -> Spec | None: ...
+    def has_disk(self, key: Key) -> bool: ...
+    def is_committed(self, key: Key) -> bool: ...
+
+
+class RestoreLines:
+    def __init__(self, unspent: Iterable[tuple[Spec, str]], own: Catalog, foreign: Catalog) -> None:
+        self._own, self._foreign = own, foreign
+        self._unspent = list(unspent)
+        self.by_name: dict[str, set[Key]] = defaultdict(set)  # the volumes that wait for each name
+        for spec, line in self._unspent:
+            self.by_name[name_in(line)].add(spec.key)
+
+    def point(self, line: str) -> Point | None:
+        found = self._own.point(name_in(line))
+        return found or (self._foreign.point(name_in(line)) if volume_in(line) else None)
+
+    def snapshot(self, spec: Spec, line: str) -> Snapshot | None:
+        """The one from which this line would make the volume's new disk."""
+        point = self.point(line)
+        found = map(point.of, spec.restore_sources(line)) if point else ()
+        return next(filter(None, found), None)
+
+    def lacking(self, volumes: Volumes) -> dict[Key, LackingLine]:
+        """The volumes that go with a point which is to be restored, and whose file lacks it."""
+        found: dict[Key, LackingLine] = {}
+        seen = set()
+        for spec, line in self._unspent:
+            point, own = self.point(line), self.snapshot(spec, line)
+            if not (point and own and point.size > 1 and point.is_complete):
+                continue
+            if volumes.is_committed(spec.key):
+                continue  # the others may be through already, and have spent their lines
+            lines = dict(_filled_from(volumes, spec, point))
+            # Under another ID, a snapshot replaces nothing that the point's other volumes go with.
+            stands_for_it = not volume_in(line) or own.volume.id == spec.key.id
+            if stands_for_it and (point.name, spec.key.namespace) not in seen:
+                seen.add((point.name, spec.key.namespace))
+                lines |= _namesakes(volumes, spec, line, point)
+            lacking = lines.keys() - self.by_name[point.name]
+            found |= {key: LackingLine(spec.key, lines[key]) for key in sorted(lacking)}
+        return found
+
+
+def _namesakes(volumes: Volumes, asker: Spec, line: str, point: Point) -> Iterator[tuple[Key, str]]:
+    """The point's own volumes or, if the line names another volume, those of the same IDs here."""
+    for source in (each.volume for each in point.usable):
+        prefix = f"{set_of(source)}@" if volume_in(line) else ""
+        key = source._replace(namespace=asker.key.namespace) if prefix else source
+        if (spec := volumes.file_of(key)) or volumes.has_disk(key):
+            yield spec.key if spec else key, prefix + point.name
+
+
+def _filled_from(volumes: Volumes, asker: Spec, point: Point) -> Iterator[tuple[Key, str]]:
+    """The volumes that are mounted with this one, and got their data from one of the point's."""
+    for spec in filter(None, map(volumes.file_of, volumes.mounts.beside(asker.key))):
+        for line in filter(volume_in, spec.settings.restore_from):
+            if any(map(point.of, spec.restore_sources(line))):
+                yield spec.key, f"{volume_in(line)}@{point.name}"

@@ -62,7 +62,7 @@ class ActionRun:
         self.exit_code: int | None = None
         self.said_ready = False
         self.lost: NomadError | None = None  # why the connection ended with no exit code
-        self._tail = b""
+        self._tails = [b"", b""]  # of each stream
         self._is_input_open = True
         self._open_lines = [b"", b""]  # of each stream, since its last line break
         self._socket = nomad.websocket(
@@ -81,8 +81,8 @@ class ActionRun:
 
     @property
     def output(self) -> str:
-        """The end of what it has printed, on one line."""
-        return " ".join(self._tail.decode(errors="replace").split())
+        """The end of what it has printed, on one line. Errors come last, and so are kept."""
+        return " ".join(b" ".join(self._tails)[-_KEPT_BYTES:].decode(errors="replace").split())
 
     def wait(self, deadline: float, is_enough: Callable[[], bool] = lambda: False) -> None:
         """Read until it ends, `is_enough` says so, or the monotonic clock reaches `deadline`."""
@@ -136,7 +136,7 @@ class ActionRun:
     def _note(self, frame: _Frame) -> None:
         for number, stream in enumerate((frame.stdout, frame.stderr)):
             if stream and stream.data:
-                self._tail = (self._tail + stream.data)[-_KEPT_BYTES:]
+                self._tails[number] = (self._tails[number] + stream.data)[-_KEPT_BYTES:]
                 *lines, rest = (self._open_lines[number] + stream.data).split(b"\n")
                 self._open_lines[number] = rest[:_KEPT_BYTES]
                 self.said_ready |= any(line.strip() == b"ready" for line in lines)

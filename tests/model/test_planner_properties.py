@@ -268,6 +268,20 @@ class Story(RuleBasedStateMachine):
         assert model.writes == []
 
 
+def test_a_new_host_volume_that_had_the_name_and_no_capabilities_yet_is_given_up():
+    story = Story()
+    first = dict(zip(CHOICES, ("p", 1, False, "", "discard", "retain", False), strict=True))
+    story.start((first,) * len(KINDS))
+    old = story.model.disk("h")
+    story.edit("h", first | {"version": "q"})
+    story.crash(7)
+    new = story.model.disk("h")
+    assert (new is old, story.model.live("h").capabilities) == (False, ())
+    story.edit("h", first)
+    story.converge()
+    assert (story.model.disk("h"), new in story.model.disks.values()) == (old, False)
+
+
 def test_no_history_loses_data_and_each_ends_quiet():
     examples = settings().max_examples * (10 if EVERY_TRIAL else 1)
     chosen = settings(max_examples=examples, stateful_step_count=40, phases=[Phase.generate])

@@ -28,7 +28,7 @@ class Volumes:
         super().__init__()
         self.volumes = {}  # by ID
         self.disks = {}  # by external ID or path
-        self.served = set()  # the disks that have had an ID which a job could name
+        self.served = set()  # the disks that have had an ID by which a job could mount them
         self.indexes = {}  # each volume's CreateIndex and ModifyIndex
         self.plugin = PLUGIN
         self.refuses_creates = self.refuses_clones = self.clone_is_its_source = False
@@ -129,7 +129,9 @@ class Volumes:
         if volume_id not in self.volumes:
             self.indexes.pop(volume_id, None)
         self._touch(volume_id)
-        if not volume.key.id.startswith(OWN_IDS):
+        # Nomad places no job on a host volume without capabilities, whatever its name.
+        is_mountable = volume.type == "csi" or volume.capabilities
+        if is_mountable and not volume.key.id.startswith(OWN_IDS):
             self.served.add(volume.storage[1])
         flags = (MASK,) * bool(volume.mount_flags)
         self.volumes[volume_id] = replace(volume, id=volume_id, secrets={}, mount_flags=flags)

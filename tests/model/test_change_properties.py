@@ -242,6 +242,13 @@ RARE = {
             step(("recreate", "discard", "keep"), "write", "slow copy"),
         ],
     ),
+    "an edit of all follows a committed change of some": (
+        "both types",
+        [
+            step(("recreate", "restore", "keep"), kill=25),
+            step("discard", "nothing", "full pool", 1),
+        ],
+    ),
 }
 
 

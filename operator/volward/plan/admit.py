@@ -29,8 +29,10 @@ def admit(inputs: PlanInputs, proposals: Sequence[Proposal]) -> list[Proposal]:
     by_key |= limits.windows_apart(inputs, by_key, changes)
     by_key |= holders.unable_to_restart(inputs, by_key, changes)
     by_key |= limits.member_by_member(inputs, by_key, changes)
+    latecomers = group.latecomers(inputs, found)  # guard: change-waits-for-latecomers
     for change in changes:
-        members = commit.in_step(inputs, [by_key[key] for key in change])
+        late = {each.key: each for key in change for each in latecomers.get(key, ())}
+        members = commit.in_step(inputs, [by_key[key] for key in change], list(late.values()))
         members = group.recorded(catch_up.if_stale(inputs, members))
         by_key |= {each.key: each for each in members}
     found = _built_before_the_stop(list(by_key.values()))

@@ -25,8 +25,18 @@ from volward.plan.rules import removal, timing
 _BEGUN = ("building", "staged", "built", "out")
 
 
-def in_step(inputs: PlanInputs, members: Sequence[Proposal]) -> list[Proposal]:
-    """The members' proposals, each held or called off as the others make necessary."""
+def in_step(
+    inputs: PlanInputs, members: Sequence[Proposal], latecomers: Sequence[Proposal]
+) -> list[Proposal]:
+    """The members' proposals, each held or called off as the others make necessary.
+
+    A latecomer holds the members as one of them would, and its own step stays as it is.
+    """
+    awaited = (each.at("committed") for each in latecomers)  # which is never called off
+    return _in_step(inputs, [*members, *awaited])[: len(members)]
+
+
+def _in_step(inputs: PlanInputs, members: Sequence[Proposal]) -> list[Proposal]:
     if why := _why_call_off(inputs, members):  # guard: change-rolls-back-whole
         return [_called_off(inputs, m, why) if m.stage in _BEGUN else m for m in _held(members)]
     if len(members) == 1:

@@ -6,7 +6,7 @@ change's volumes then record it.
 """
 
 from collections import defaultdict
-from collections.abc import Collection, Iterator, Sequence
+from collections.abc import Collection, Iterable, Iterator, Mapping, Sequence
 
 from msgspec.structs import replace
 
@@ -35,6 +35,25 @@ def changes(inputs: PlanInputs, proposals: Collection[Proposal]) -> list[list[Ke
             change += (new := linked[key] - seen)
             seen |= new
         found.append(sorted(change))
+    return found
+
+
+def latecomers(inputs: PlanInputs, proposals: Collection[Proposal]) -> dict[Key, list[Proposal]]:
+    """For each member, the volumes that join its change once an earlier swap of theirs has ended.
+
+    They are no members yet, since nothing may hold that swap up, or call it off.
+    """
+    late = [each for each in proposals if _joins_later(each)]
+    members = [each for each in proposals if _is_member(each)] if late else []
+    by_name, by_whole = _by_name(members), defaultdict(list)
+    for each in members:
+        for whole in _restored_wholes(inputs, each):
+            by_whole[whole].append(each)
+    found: dict[Key, list[Proposal]] = defaultdict(list)
+    for each in late:
+        restored = (other for whole in _restored_wholes(inputs, each) for other in by_whole[whole])
+        for member in (*_beside(inputs, each, by_name), *restored):
+            found[member.key].append(each)
     return found
 
 
@@ -100,30 +119,50 @@ def _is_member(proposal: Proposal) -> bool:
     return edit is not None and not any(change.field == "type" for change in edit.changes)
 
 
-def _links(inputs: PlanInputs, members: dict[Key, Proposal]) -> Iterator[tuple[Key, Key]]:
-    by_name: dict[Key, list[Proposal]] = defaultdict(list)
-    for each in members.values():
+def _joins_later(proposal: Proposal) -> bool:
+    intent = proposal.entry.intent if proposal.entry else None
+    if intent is None or intent.retypes or _is_member(proposal):
+        return False
+    return proposal.edit.then is not None and new_data(proposal) is not None
+
+
+def _by_name(members: Iterable[Proposal]) -> dict[Key, list[Proposal]]:
+    found: dict[Key, list[Proposal]] = defaultdict(list)
+    for each in members:
         for name in _names(each):
-            by_name[name].append(each)
-    firsts: dict[object, Key] = {}  # of each set that is restored, and each recorded change
+            found[name].append(each)
+    return found
+
+
+def _beside(
+    inputs: PlanInputs, proposal: Proposal, by_name: Mapping[Key, list[Proposal]]
+) -> list[Proposal]:
+    """Those of the members that an allocation mounts with this volume."""
+    beside = mounted_beside(inputs, proposal)  # guard: mounted-together-change-together
+    return [o for name in beside for o in by_name.get(name, ()) if _share_a_node(proposal, o)]
+
+
+def _restored_wholes(inputs: PlanInputs, proposal: Proposal) -> Iterator[object]:
+    """The volume's set if that has an unspent `restore_from`, and each point that it names."""
+    spec = proposal.spec
+    if spec is None:
+        return
+    if spec.member_of and inputs.unspent(spec):  # guard: set-is-restored-whole
+        yield spec.member_of
+    for line in () if is_by_hand(proposal) else inputs.unspent(spec):
+        own, point = inputs.restores.snapshot(spec, line), inputs.restores.point(line)
+        if own and point and point.size > 1:  # guard: point-is-one-change
+            yield point.name, spec.key.namespace, bool(volume_in(line))
+
+
+def _links(inputs: PlanInputs, members: dict[Key, Proposal]) -> Iterator[tuple[Key, Key]]:
+    by_name = _by_name(members.values())
+    firsts: dict[object, Key] = {}  # of each set or point that is restored, and each change
     for key, each in members.items():
-        beside = mounted_beside(inputs, each)  # guard: mounted-together-change-together
-        for name in beside:
-            yield from ((key, o.key) for o in by_name.get(name, ()) if _share_a_node(each, o))
-        spec, entry = each.spec, each.entry
-        if spec and spec.member_of and inputs.unspent(spec):  # guard: set-is-restored-whole
-            yield key, firsts.setdefault(spec.member_of, key)
-        for line in inputs.unspent(spec) if spec and not is_by_hand(each) else ():
-            point = (
-                inputs.restores.point(line)
-                if spec and inputs.restores.snapshot(spec, line)
-                else None
-            )
-            if point and point.size > 1:  # guard: point-is-one-change
-                yield (
-                    key,
-                    firsts.setdefault((point.name, key.namespace, bool(volume_in(line))), key),
-                )
+        yield from ((key, other.key) for other in _beside(inputs, each, by_name))
+        entry = each.entry
+        for whole in _restored_wholes(inputs, each):
+            yield key, firsts.setdefault(whole, key)
         if entry and entry.change and not is_by_hand(each):  # guard: change-outlasts-its-job
             yield key, firsts.setdefault(entry.change, key)
         if entry and entry.intent and entry.intent.commit:

@@ -249,6 +249,13 @@ RARE = {
             step("discard", "nothing", "full pool", 1),
         ],
     ),
+    "a job is deployed before a change without its IDs is called off": (
+        "csi",
+        [
+            step(("discard", "recreate", "keep"), "stop", kill=9),
+            step(("recreate", "keep", "keep"), "deploy"),
+        ],
+    ),
 }
 
 

@@ -1,7 +1,7 @@
 """Adds the blockers that no single volume's rules can see: limits, windows, jobs and the freeze."""
 
 from collections import defaultdict
-from collections.abc import Sequence
+from collections.abc import Mapping, Sequence
 
 from msgspec.structs import replace
 
@@ -16,7 +16,7 @@ from volward.plan.proposal import Proposal
 
 def admit(inputs: PlanInputs, proposals: Sequence[Proposal]) -> list[Proposal]:
     unplanned = {p.key for p in proposals if p.action == "none" and p.state == "failed"}
-    found = [rolling.with_members(inputs, holders.with_stops(inputs, each)) for each in proposals]
+    found = [_with_stops(inputs, each) for each in proposals]
     found = limits.one_disk_each(limits.first_environment(inputs, found))
     found = pacing.names_apart(inputs, pacing.few_copies(inputs, found))
     found = [limits.in_window(inputs, each) for each in limits.max_destroy(inputs, found)]
@@ -33,10 +33,28 @@ def admit(inputs: PlanInputs, proposals: Sequence[Proposal]) -> list[Proposal]:
     for change in changes:
         late = {each.key: each for key in change for each in latecomers.get(key, ())}
         members = commit.in_step(inputs, [by_key[key] for key in change], list(late.values()))
+        members = _with_later_stops(inputs, by_key, members)
         members = group.recorded(catch_up.if_stale(inputs, members))
         by_key |= {each.key: each for each in members}
     found = _built_before_the_stop(list(by_key.values()))
     return [group.released(holders.foretold(inputs, each)) for each in found]
+
+
+def _with_stops(inputs: PlanInputs, proposal: Proposal) -> Proposal:
+    return rolling.with_members(inputs, holders.with_stops(inputs, proposal))
+
+
+def _with_later_stops(
+    inputs: PlanInputs, before: Mapping[Key, Proposal], members: list[Proposal]
+) -> list[Proposal]:
+    """A member that has just been called off begins again, and names the stops that this takes."""
+    called_off = [m for m in members if m.stage == "undoing" and before[m.key].stage != "undoing"]
+    if not called_off:
+        return members
+    told = {each.key: each for each in members}
+    told |= {each.key: _with_stops(inputs, each) for each in called_off}
+    told |= rolling.whole_changes(told, [list(told)])
+    return list(told.values())
 
 
 def _frozen(freeze: Freeze, proposal: Proposal) -> Proposal:

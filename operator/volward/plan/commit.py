@@ -16,6 +16,7 @@ from volward.model.errors import Fault
 from volward.model.intent import Commit, Intent
 from volward.model.ops import Record, Register, VetUnused
 from volward.model.sources import Empty, FromSnapshot
+from volward.model.usage import Claim
 from volward.model.volume import Key
 from volward.plan import edits, group, reasons
 from volward.plan.inputs import PlanInputs
@@ -113,7 +114,10 @@ def _lacks_a_member(inputs: PlanInputs, intent: Intent) -> bool:
 
 def _called_off(inputs: PlanInputs, member: Proposal, why: Reason) -> Proposal:
     undone = member.instead(why, Record(member.key, _entry(member).called_off()))
-    undone = replace(undone, edit=edits.Recover(then=member.edit), stage="undoing")
+    # A job that only waits for the volume now has it again by the time that the edit begins anew.
+    naming = inputs.usage(member.key.namespace).jobs_naming(member.key)
+    holders = tuple(Claim("job", job.id) for job in naming)
+    undone = replace(undone, edit=edits.Recover(then=member.edit), stage="undoing", holders=holders)
     return undone.noting(reasons.change.BEGINS_AGAIN if inputs.policy.dry_run else "")
 
 

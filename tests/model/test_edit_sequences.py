@@ -1,11 +1,14 @@
 """Edits that follow one another, where only the files vary: on the model cluster."""
 
 from collections import Counter
+from itertools import takewhile
 
 import pytest
 
 from support.model import Model, job, spec
+from volward.model.ops import Deregister, Register
 from volward.model.spec import MAX_MEMBERS, PerAlloc
+from volward.plan.inputs import Policy
 
 DELETE = {"on_remove": "delete", "grace": 0.0}
 DISCARD = {"recreate": "discard"}
@@ -176,3 +179,35 @@ def test_the_new_disk_is_kept_where_a_job_may_have_written_to_either_disk():
 
     model.apply()
     assert served in model.disks.values()
+
+
+def killed_before_the_cut_over(**settings):
+    """The ledger says that the new disk may have had the ID, and the old disk still has it."""
+    model = Model()
+    model.policy = Policy(copy_image="volward")
+    model.settle(spec(parameters=V1))
+    model.declare(spec(settings=settings, parameters=V2))
+    ops = (op for _ in range(20) for op in model.decision().ops)
+    for op in takewhile(lambda op: not isinstance(op, Deregister), ops):
+        model.carry_out(op)
+    assert model.entries[model.live("db").key].intent.cuts_over
+    return model
+
+
+def test_a_job_that_came_and_went_before_a_cut_over_costs_one_more_run_and_no_disk():
+    model = killed_before_the_cut_over(copy="job")
+    disks = set(model.disks)
+    model.run()
+    model.write("written since")
+    model.stop()
+    model.settle()
+    assert (model.disk("db").data, set(model.disks), model.pulls) == ("written since", disks, 2)
+
+
+@pytest.mark.parametrize("has_left", [False, True])
+def test_a_cut_over_that_fails_shows_the_new_disk_unused_only_if_the_old_never_left(has_left):
+    model = killed_before_the_cut_over(recreate="discard")
+    if has_left:
+        model.carry_out(Register(model.deregister("db")))
+    marks = [each.entry.intent.cuts_over for each in model.decision().undo]
+    assert marks == ([] if has_left else [False])

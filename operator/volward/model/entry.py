@@ -334,6 +334,10 @@ class Replacing(_InService, frozen=True, kw_only=True):
     def cutting_over(self) -> Self:
         return self._intended(cuts_over=True)
 
+    def not_cut_over(self) -> Self:
+        """The new disk has surely never had the volume's ID."""
+        return self._intended(cuts_over=False)
+
     def part_of(self, commit: Commit) -> Self:
         return self._intended(commit=commit)
 

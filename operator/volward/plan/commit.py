@@ -41,7 +41,7 @@ def _in_step(inputs: PlanInputs, members: Sequence[Proposal]) -> list[Proposal]:
     if why := _why_call_off(inputs, members):  # guard: change-rolls-back-whole
         return [_called_off(inputs, m, why) if m.stage in _BEGUN else m for m in _held(members)]
     if len(members) == 1:
-        return [_alone(members[0])]
+        return [_alone(inputs, members[0])]
     if all(each.stage == "out" and not each.blockers for each in members):
         return _commit(inputs, members)
     return _held(members)
@@ -74,15 +74,21 @@ def _would_be_a_mix(proposal: Proposal, edit: edits.Create | edits.Replace) -> b
     return moves or isinstance(edit.source, Empty | FromSnapshot)
 
 
-def _alone(only: Proposal) -> Proposal:
+def _alone(inputs: PlanInputs, only: Proposal) -> Proposal:
     """A lone CSI disk gets the ID in the step that takes it from the old one, to be quick."""
     if only.key.type == "host" or not (only.sequel or only.stage == "out"):
         return only
     entry, intent = _entry(only), _intent(only)
-    if not intent.build or intent.cuts_over or intent.vacant:
-        return replace(only, ops=(*only.ops, *only.sequel))
-    ops = Record(only.key, entry.cutting_over()), *only.ops, *only.sequel
-    return replace(only, ops=ops, undo=(Record(only.key, entry),))
+    step = replace(only, ops=(*only.ops, *only.sequel))
+    if not intent.build or intent.vacant:
+        return step
+    undo = (Record(only.key, entry.not_cut_over()),)
+    if not intent.cuts_over:
+        return replace(step, ops=(Record(only.key, entry.cutting_over()), *step.ops), undo=undo)
+    # A process that was killed has left the mark. It got no further if the old disk never left.
+    old, begun_at = inputs.cluster.one(only.key), intent.build.source_index
+    never_left = old and old.created_index <= begun_at  # guard: cut-over-mark-stays
+    return replace(step, undo=undo) if never_left else step
 
 
 def _why_call_off(inputs: PlanInputs, members: Sequence[Proposal]) -> Reason | None:

@@ -197,7 +197,7 @@ class CsiSwap(Swap):
         if self.claims:
             waiting = self._take_its_id(live).blocked_by(ctx.in_use(self.claims))
             return replace(waiting, upkeep=(self._drop_second_id,) if self.aside else ())
-        if self._needs_a_snapshot and self.aside and live.index > self.aside.index:
+        if self._must_be_unused and self.aside and live.index > self.aside.index:
             # The last look for jobs goes back to the second ID, and would find one that has left.
             return self.step(self._drop_second_id)
         step = self._take_its_id(live)

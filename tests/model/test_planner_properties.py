@@ -18,7 +18,7 @@ from msgspec.structs import replace
 
 from support.model import PLUGIN, Model, spec
 from support.trial import EVERY_TRIAL
-from volward.model.ops import LONGEST_CALL, Create, Deregister, Rename
+from volward.model.ops import LONGEST_CALL, Create, Deregister, FreeName, Rename
 
 GRACE = 100.0
 KINDS = {"a": "csi", "b": "csi", "h": "host"}
@@ -206,7 +206,9 @@ class Story(RuleBasedStateMachine):
         self._apply(None)
         self.model.writes.clear()
         self._apply(None)
-        assert self.model.writes == []
+        # Each pass tries a refused create again, and first has the node free its name.
+        retried = FreeName if self.model.refuses_creates else ()
+        assert [op for op in self.model.writes if not isinstance(op, retried)] == []
 
     def _apply(self, crash_after):
         model = self.model
@@ -268,10 +270,26 @@ class Story(RuleBasedStateMachine):
         assert model.writes == []
 
 
-def test_a_new_host_volume_that_had_the_name_and_no_capabilities_yet_is_given_up():
+def begun():
     story = Story()
     first = dict(zip(CHOICES, ("p", 1, False, "", "discard", "retain", False), strict=True))
     story.start((first,) * len(KINDS))
+    return story, first
+
+
+def test_a_lost_host_volume_whose_create_is_refused_ends_quiet_once_it_is_made():
+    story, first = begun()
+    story.edit("h", first | {"version": "q"})
+    story.converge()
+    story.upset_plugin(down=False, refuses=True)
+    story.delete_by_hand("h", with_disk=True)
+    story.converge()
+    story.teardown()
+    assert story.model.disk("h")
+
+
+def test_a_new_host_volume_that_had_the_name_and_no_capabilities_yet_is_given_up():
+    story, first = begun()
     old = story.model.disk("h")
     story.edit("h", first | {"version": "q"})
     story.crash(7)

@@ -256,6 +256,10 @@ RARE = {
             step(("recreate", "keep", "keep"), "deploy"),
         ],
     ),
+    "a removed volume is declared again after an older disk's grace": (
+        "both types",
+        [step("discard", "stop"), step("remove"), step("revert", "wait"), step("none", "wait")],
+    ),
 }
 
 

@@ -464,6 +464,9 @@ class Retired(_SetAside, frozen=True, kw_only=True):
     def grace_held(self, now: float) -> Self:
         return self._retired(held_since=self.retirement.held_since or now)
 
+    def grace_extended(self, until: float) -> Self:
+        return self._retired(expires=until)
+
     def grace_resumed(self, now: float) -> Self:
         expires, held_since = self.retirement.expires, self.retirement.held_since
         assert expires is not None

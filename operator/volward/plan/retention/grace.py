@@ -13,6 +13,10 @@ from volward.plan.inputs import PlanInputs
 from volward.plan.proposal import Proposal
 from volward.plan.rules import consent, timing
 
+# What is left of a grace that is held only after its end. With nothing left, the pass that gives
+# the volume a disk again would also erase this one, which its plan had not said.
+_REPRIEVE = 600.0
+
 
 class Grace(Struct, frozen=True):
     ctx: VolumeContext  # of the retired disk
@@ -39,6 +43,8 @@ class Grace(Struct, frozen=True):
         if retirement.doomed:
             return spare(ctx.inputs, entry)
         if retirement.expires is not None and self.wanted_back:
+            if retirement.held_since is None and retirement.expires <= ctx.inputs.now:
+                entry = entry.grace_extended(ctx.inputs.now + _REPRIEVE)
             entry = entry.grace_held(ctx.inputs.now)
         elif retirement.expires is not None and retirement.held_since and not self._keeps:
             entry = entry.grace_resumed(ctx.inputs.now)

@@ -45,6 +45,7 @@ lint: $(VENV)/.test
 
 test-faults: $(VENV)/.test
 	FAULTS=all $(PYTEST) $(SPREAD) -n 3 tests/agents/test_*_faults.py \
+	  tests/agents/test_postgres_points.py \
 	  tests/model/test_planner_properties.py tests/model/test_rename_properties.py \
 	  tests/model/test_change_properties.py tests/model/test_plan_cache_key.py
 

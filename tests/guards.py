@@ -203,6 +203,8 @@ GUARDS = {
     "snapshot-beats-an-empty-disk": ("False", "restore_from: lost_disk"),
     "namesakes-snapshots-are-spared": ("True", "restore_from: starts_anew"),
     "never-starts-empty": ("None", "snapshot_copy: staging_starts"),
+    "change-waits-for-latecomers": ("{}", "change_properties: rarely_drawn"),
+    "cut-over-mark-stays": ("True", "edit_sequences: never_left"),
     # Points and hooks
     "after-gives-the-order": ("list(by_volume)", "points: order_of_after"),
     "mate-is-awaited": ("False", "points: file_is_not_read"),
@@ -217,7 +219,7 @@ GUARDS = {
     "cut-off-take-is-spoiled": ("()", "points: whatever_fails"),
     "after-is-recorded-first": ("False", "points: no_further_point"),
     "take-is-not-asked-alone": ("False", "points: asked_for_alone"),
-    "one-take-at-a-time": ("False", "hooks: after_is_tried_again"),
+    "one-take-at-a-time": ("False", "points: no_new_pause"),
     "hook-must-succeed": ("False", "hooks: before_that_fails"),
     "ready-hook-must-last": ("False", "hooks: lock_that_ends"),
     "ready-hook-must-end-well": ("False", "hooks: does_not_end_well"),

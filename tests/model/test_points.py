@@ -10,7 +10,7 @@ from msgspec.structs import replace
 from support.files import HOUR
 from support.model import SNAPSHOTTING, Model, RefusedError, mount, spec
 from support.model.snapshots import INVALID
-from volward.model.ops import TakeSnapshot, TakeTogether
+from volward.model.ops import RunAfter, TakeSnapshot, TakeTogether
 from volward.model.schedule import Schedule
 from volward.model.spec import PerAlloc, Snapshots
 from volward.model.take import Hooks
@@ -317,6 +317,14 @@ def test_the_after_is_run_although_no_further_point_is_due(kill):
     model.apply()
 
     assert (model.frozen, model.takes) == (set(), {})
+
+
+def test_no_new_pause_begins_before_an_after_that_is_owed_has_run():
+    model = database(snapshots=hourly(), hooks=HOOKS)
+    hour_passes(model, crash_after=1)
+    model.takes = {name: take.closed() for name, take in model.takes.items()}
+
+    assert [type(op) for step in model.plan().steps for op in step.ops] == [RunAfter]
 
 
 def test_an_after_that_is_owed_does_not_end_the_pause_of_a_later_take():

@@ -28,6 +28,7 @@ def test_a_container_holds_its_lock_until_the_pause_ends_and_its_exit_code_count
     site.csi()
     site.settle().expect(0)
     site.start_app(actions=ACTIONS)
+    site.in_volume("chmod 777 .")  # the image's user is not root
     token = site.token(*(each.read_text() for each in (*SHIPPED_POLICIES, POLICIES / "hooks.hcl")))
 
     with Nomad(site.env | {"NOMAD_TOKEN": token}) as nomad:

@@ -1,6 +1,6 @@
 """`restore_from`: once, a new disk from a snapshot. The disk in its place is retired and kept."""
 
-from collections.abc import Iterator
+from collections.abc import Iterator, Sequence
 from typing import NamedTuple
 
 from msgspec.structs import replace
@@ -87,14 +87,14 @@ def adoption_notes(ctx: VolumeContext) -> Iterator[str]:
 def _asked(ctx: VolumeContext) -> Asked | Reason | None:
     """One bad name holds back the whole set, whose members belong to one moment."""
     inputs, asked = ctx.inputs, None
-    for line in inputs.unspent(ctx.spec):
+    lines = inputs.unspent(ctx.spec)
+    for line in lines:
         if unfit := _unfit(ctx, line):  # guard: restore-own-and-ready
             return unfit
         if snapshot := inputs.restores.snapshot(ctx.spec, line):
-            if asked and asked.line != line:
-                both = f"{asked.line} and {line} are both for {ctx.key}"
-                return reasons.snapshots.cannot_restore(both)
             asked = Asked(line, snapshot)
+    if len(lines) > 1 and (both := _two_for_one_member(ctx, lines)):
+        return reasons.snapshots.cannot_restore(both)
     return _lacking_line(ctx, asked) or asked  # guard: point-is-restored-whole
 
 
@@ -106,9 +106,7 @@ def _unfit(ctx: VolumeContext, line: str) -> Reason | None:
         if isinstance(found, Unknown):  # guard: other-volume-must-be-readable
             return reasons.unreadable(f"restore_from: {found.reason}")
     point = inputs.restores.point(line)
-    is_own = bool(
-        inputs.restores.snapshot(ctx.spec, line) or (point and _is_of_its_set(ctx, line, point))
-    )
+    is_own = bool(inputs.restores.snapshot(ctx.spec, line) or any(_members_in(ctx, line)))
     if point and is_own and point.is_complete:  # guard: incomplete-point-is-not-restored
         return None
     why = reasons.snapshots.unfit_for_restore(name_in(line), point, is_own=is_own)
@@ -117,12 +115,24 @@ def _unfit(ctx: VolumeContext, line: str) -> Reason | None:
     return reasons.snapshots.cannot_restore(why, names, other and f"{other}@{name_in(line)}")
 
 
-def _is_of_its_set(ctx: VolumeContext, line: str, point: Point) -> bool:
-    """Whether the line is for another member of the volume's set."""
-    members, sets = ctx.inputs.members(ctx.spec), set(map(set_of, ctx.spec.restore_sources(line)))
-    volumes = (each.volume for each in point.snapshots if set_of(each.volume) in sets)
-    indexes, stem = (split_index(each.id)[1] for each in volumes), set_of(ctx.key).id
-    return any(ctx.key._replace(id=f"{stem}[{index}]") in members for index in indexes)
+def _members_in(ctx: VolumeContext, line: str) -> Iterator[Key]:
+    """The members of the volume's set that this line is for."""
+    point, members = ctx.inputs.restores.point(line), ctx.inputs.members(ctx.spec)
+    sources, stem = set(map(set_of, ctx.spec.restore_sources(line))), set_of(ctx.key).id
+    for volume in (each.volume for each in point.snapshots) if point and ctx.spec.member_of else ():
+        index = split_index(volume.id)[1]
+        meant = members if index is None else [ctx.key._replace(id=f"{stem}[{index}]")]
+        if set_of(volume) in sources and (index is not None or volume_in(line)):
+            yield from (key for key in meant if key in members)
+
+
+def _two_for_one_member(ctx: VolumeContext, lines: Sequence[str]) -> str:
+    firsts: dict[Key, str] = {}
+    for line in lines:
+        for member in _members_in(ctx, line):
+            if (first := firsts.setdefault(member, line)) != line:
+                return f"{first} and {line} are both for {member}"
+    return ""
 
 
 def _lacking_line(ctx: VolumeContext, asked: Asked | None) -> Reason | None:

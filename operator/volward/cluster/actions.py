@@ -20,8 +20,10 @@ if TYPE_CHECKING:
 _KEPT_BYTES = 600  # of the output's end
 _LOOK_UP_EVERY = 0.025
 _AT_ONCE = 0.001
-# The drivers exec and raw_exec report an exit only once the input is closed, or a write to it has
-# failed. A space ends no line, so a hook that waits for its input goes on waiting.
+_KEEP_ALIVE_EVERY = 10.0
+# These drivers report an exit only once the input is closed, or a write to it has failed. Docker's
+# loses the exit code to such a write. A space ends no line, so a hook that reads goes on waiting.
+_TELL_ONLY_AFTER_INPUT = "exec", "raw_exec", "java"
 _SPACE = '{"stdin": {"data": "IA=="}}'
 _KEEP_ALIVE = "{}"
 _CLOSE_INPUT = '{"stdin": {"close": true}}'
@@ -33,6 +35,7 @@ class Action(NamedTuple):
     job: str
     allocation: str
     task: str
+    driver: str
 
     def __str__(self) -> str:
         return f"{self.name} in job {self.job} (alloc {self.allocation[:8]})"
@@ -63,7 +66,8 @@ class ActionRun:
         self.said_ready = False
         self.lost: NomadError | None = None  # why the connection ended with no exit code
         self._tails = [b"", b""]  # of each stream
-        self._is_input_open = True
+        self._needs_input = action.driver in _TELL_ONLY_AFTER_INPUT
+        self._sent_at = time.monotonic()
         self._open_lines = [b"", b""]  # of each stream, since its last line break
         self._socket = nomad.websocket(
             f"job/{job_route(action.job)}/action",
@@ -97,7 +101,7 @@ class ActionRun:
 
     def close_input(self) -> None:
         self._send(_CLOSE_INPUT)
-        self._is_input_open = False
+        self._needs_input = False
 
     def close(self) -> None:
         if self._closer:
@@ -109,6 +113,7 @@ class ActionRun:
     def _send(self, frame: str) -> None:
         from websocket import WebSocketException
 
+        self._sent_at = time.monotonic()
         with suppress(OSError, WebSocketException):  # the next read tells of that
             self._socket.send(frame)
 
@@ -125,7 +130,8 @@ class ActionRun:
                 self._note(msgspec.json.decode(data, type=_Frame))
         except WebSocketTimeoutException:
             # Only in a silence: Nomad drops the output on its way if input meets an ended run.
-            self._send(_SPACE if self._is_input_open else _KEEP_ALIVE)
+            if self._needs_input or time.monotonic() > self._sent_at + _KEEP_ALIVE_EVERY:
+                self._send(_SPACE if self._needs_input else _KEEP_ALIVE)
             return False
         except (OSError, WebSocketException):
             self.lost = _why_closed("")

@@ -26,6 +26,7 @@ class _VolumeMount(Wire):
 
 class _Task(Wire):
     name: str
+    driver: str = ""
     actions: list[_Named] | None = None
     volume_mounts: list[_VolumeMount] | None = None
 
@@ -108,7 +109,8 @@ def targets(nomad: Nomad, reader: UsageReader, hooks: Sequence[tuple[Key, Hooks]
             running.update((writer.stub.id, task, since) for task, since in starts.items())
             for name, found in ((own.before, before), (own.after, after)):
                 if task := writer.task_for(name):
-                    action = Action(name, key.namespace, writer.stub.job, writer.stub.id, task.name)
+                    stub = writer.stub
+                    action = Action(name, key.namespace, stub.job, stub.id, task.name, task.driver)
                     found[action] = task.name in starts
                     if found is before and starts and not found[action]:
                         raise NomadError(

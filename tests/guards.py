@@ -222,6 +222,7 @@ GUARDS = {
     "one-take-at-a-time": ("False", "points: no_new_pause"),
     "hook-must-succeed": ("False", "hooks: before_that_fails"),
     "ready-hook-must-last": ("False", "hooks: lock_that_ends"),
+    "early-exit-is-no-success": ("False", "hook_runs: before_the_start"),
     "ready-hook-must-end-well": ("False", "hooks: does_not_end_well"),
     "no-after-in-another-pause": ("False", "points: later_take"),
     "no-join-across-a-restore": ("len(present | own) <= begun.size", "points: restored_disk"),

@@ -4,14 +4,15 @@ import threading
 import time
 from collections.abc import Iterable
 
-from volward.cluster.actions import Action, ActionRun
+from volward.cluster.actions import DOCKER_LOOKS_EVERY, Action, ActionRun
 from volward.cluster.client import Nomad
 from volward.cluster.errors import NomadError, tidy
 from volward.log import log
 from volward.model.errors import Fault
 from volward.model.units import duration
 
-_END_IS_TOLD_WITHIN = 0.12  # Docker's driver looks every 0.1 s
+_END_IS_TOLD_WITHIN = 1.2 * DOCKER_LOOKS_EVERY
+_STARTS_WITHIN = 3.0  # for a `before` that Nomad has lost sight of
 _LET_GO_WITHIN = 2.0  # for a `before` whose input is closed. An `after` may be what ends it.
 
 
@@ -74,7 +75,9 @@ class Pause:
         deadline = time.monotonic() + self._timeout
         for run in late:
             run.wait(deadline, self._abort.is_set)
-        return any(run not in self._holding for run in late)
+        if unseen := any(run.may_start_late for run in self._runs):
+            time.sleep(_STARTS_WITHIN)
+        return unseen or any(run not in self._holding for run in late)
 
     def expect_ended(self) -> None:
         """A lock that was lost may show only as its hook ends."""

@@ -21,6 +21,9 @@ _KEPT_BYTES = 600  # of the output's end
 _LOOK_UP_EVERY = 0.025
 _AT_ONCE = 0.001
 _KEEP_ALIVE_EVERY = 10.0
+# Docker's driver asks this often whether a command runs. If it first asks before the command has
+# started, it reports exit code 0 at once, and the command starts all the same.
+DOCKER_LOOKS_EVERY = 0.1
 # These drivers report an exit only once the input is closed, or a write to it has failed. Docker's
 # loses the exit code to such a write. A space ends no line, so a hook that reads goes on waiting.
 _TELL_ONLY_AFTER_INPUT = "exec", "raw_exec", "java"
@@ -64,10 +67,10 @@ class ActionRun:
         self.action = action
         self.exit_code: int | None = None
         self.said_ready = False
+        self.may_start_late = False  # although Nomad has told of its end
         self.lost: NomadError | None = None  # why the connection ended with no exit code
         self._tails = [b"", b""]  # of each stream
         self._needs_input = action.driver in _TELL_ONLY_AFTER_INPUT
-        self._sent_at = time.monotonic()
         self._open_lines = [b"", b""]  # of each stream, since its last line break
         self._socket = nomad.websocket(
             f"job/{job_route(action.job)}/action",
@@ -77,6 +80,7 @@ class ActionRun:
             action=action.name,
             tty="false",
         )
+        self._began = self._sent_at = time.monotonic()
         self._closer = _closer(self._socket) if holds else None
 
     @property
@@ -147,7 +151,16 @@ class ActionRun:
                 self._open_lines[number] = rest[:_KEPT_BYTES]
                 self.said_ready |= any(line.strip() == b"ready" for line in lines)
         if frame.exited:
-            self.exit_code = frame.result.exit_code if frame.result else 0
+            self._note_exit(frame.result.exit_code if frame.result else 0)
+
+    def _note_exit(self, code: int) -> None:
+        is_at_once = time.monotonic() < self._began + DOCKER_LOOKS_EVERY
+        is_unproven = self.action.driver == "docker" and not (code or any(self._tails))
+        if is_at_once and is_unproven:  # guard: early-exit-is-no-success
+            why = "Nomad told of its end before it can have run; let it print a line as proof"
+            self.lost, self.may_start_late = NomadError(Fault.UNCLEAR, why), True
+        else:
+            self.exit_code = code
 
 
 def _closer(socket: "WebSocket") -> subprocess.Popen[bytes] | None:

@@ -96,6 +96,17 @@ def test_volumes_of_no_one_job_are_one_point_if_they_are_named_together(site):
     assert "no volume othre" in db.command("create", "db", "othre", site.folder).expect(2).err
 
 
+def test_snapshots_are_printed_as_their_volumes_are_named_whichever_was_taken_first(site):
+    db = Database(site)
+    db.declare("wal", snapshots={"after": "db"})
+    db.start()
+
+    first, second = db.command("create", "wal", "db", site.folder).expect(0).json
+
+    assert first["created"] >= second["created"]
+    assert (first["volume"], second["volume"]) == ("wal", "db")
+
+
 def test_staging_is_refreshed_by_one_line_from_the_ledger_of_another_name(site, tmp_path):
     prod = Database(site).start("monday")
     monday = prod.take()

@@ -60,7 +60,7 @@ def create(
     options: PassOptions,
     warn: Callable[[str], None],
 ) -> tuple[list[Snapshot], list[Unfinished]]:
-    """Take one point of these volumes. Return its snapshots as they are recorded."""
+    """Take one point of these volumes. Return its snapshots in the order of the volumes."""
     before = reader.read(lambda _: tree)
     sources = dict(each for volume in volumes for each in _sources(before, volume))
     for unread in dict.fromkeys(set_of(key) for key in sources if not _has_file(before, key)):
@@ -101,8 +101,8 @@ def create(
             unfinished[each.key] = Unfinished(
                 each.name, Decision(each.key).because(reasons.snapshots.GIVEN_UP)
             )
-    taken = (recorded[each] for each in names & recorded.keys())
-    return sorted(taken, key=lambda each: (each.time, each.volume)), list(unfinished.values())
+    taken = [recorded[each.name] for each in new.values() if each.name in recorded]
+    return taken, list(unfinished.values())
 
 
 def delete(

@@ -31,6 +31,7 @@ test: lint
 	@$(RUN) -m sandbox.programs
 	@$(RUN) -m sandbox.postgresql
 	@$(RUN) -m sandbox.etcd
+	@$(RUN) -m sandbox.stores
 	$(BIN)/python -m compileall -q operator deploy/sandbox tests/support
 	$(PYTEST) $(SPREAD) -n $(JOBS)
 

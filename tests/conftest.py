@@ -14,10 +14,11 @@ import pytest
 from hypothesis import HealthCheck, settings
 
 import volward
-from sandbox import programs
+from sandbox import programs, stores
 from sandbox.cluster import Cluster
 from sandbox.habits import HABITS
 from support import drivers
+from support.backups import Backups
 from support.copies import Copies
 from support.forks import Forks
 from support.proxy import Proxy
@@ -53,6 +54,7 @@ def pytest_configure(config):
         return
     stack = ExitStack()
     config.add_cleanup(stack.close)
+    stack.enter_context(stores.restic_on_path())
     try:
         stack.enter_context(programs.on_path())
     except programs.MissingProgramError as error:
@@ -152,6 +154,13 @@ def copies(site):
     """Gives the site a --copy-image, and a hold on its copy jobs."""
     with Copies(site) as watched:
         yield watched
+
+
+@pytest.fixture
+def backups(site):
+    """Gives the site a store, its credentials and a --copy-image, and a hold on its backup jobs."""
+    with Backups(site) as started:
+        yield started
 
 
 @pytest.fixture

@@ -9,7 +9,7 @@ from pathlib import Path
 
 import click
 
-from sandbox import demo, programs
+from sandbox import demo, programs, stores
 from sandbox.cluster import Cluster
 
 
@@ -17,6 +17,7 @@ from sandbox.cluster import Cluster
 def main() -> None:
     for ending in (signal.SIGTERM, signal.SIGHUP):
         signal.signal(ending, signal.default_int_handler)
+    click.get_current_context().with_resource(stores.restic_on_path())
     demo.heading("Starting a Nomad server, three clients and two CSI plugins on loopback")
 
 

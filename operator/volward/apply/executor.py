@@ -22,6 +22,7 @@ from volward.model.errors import VolwardError
 from volward.model.live import ClusterState
 from volward.model.ops import (
     CALLS_PER_PLUGIN,
+    BackupRecordOp,
     Call,
     Create,
     Delete,
@@ -164,6 +165,7 @@ class Executor:
             self._ledger.save(entries)
         if restarts := {op.job: op.restart for op in records if isinstance(op, RecordRestart)}:
             self._ledger.save_restarts(restarts)
+        self._ledger.backups.save([op for op in records if isinstance(op, BackupRecordOp)])
 
     def collect(self, wanted_back: Collection[Key] = ()) -> list[Outcome]:
         """Saves what the tasks that have ended leave to record.
@@ -190,7 +192,7 @@ class Executor:
                 for op in own
                 if not isinstance(op, Record) or entries.get(op.key) == task.entries[op.key]
             )
-            records += outcome.answers(self._ledger.snapshots)
+            records += outcome.answers(self._ledger.snapshots, self._ledger.backups.runs)
         self.save(records)
         return outcomes
 

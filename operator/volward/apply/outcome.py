@@ -1,9 +1,10 @@
 """What became of one decision's ops, and the records of snapshots that follow from it."""
 
-from collections.abc import Iterator
+from collections.abc import Iterator, Mapping
 from dataclasses import dataclass, field
 
 from volward.cluster import snapshots
+from volward.model.backup_run import BackupRun, Run
 from volward.model.decision import Decision
 from volward.model.errors import Fault
 from volward.model.ops import (
@@ -12,6 +13,7 @@ from volward.model.ops import (
     Op,
     OpFailure,
     RecordOp,
+    RecordRun,
     RecordSnapshot,
     RecordTake,
     RunAfter,
@@ -50,18 +52,20 @@ class Outcome:
         elif self.decision.action != "delete":
             self.notes.append(f"snapshot {op.name} was taken")
 
-    def answers(self, catalog: Catalog) -> Iterator[RecordOp]:
+    def answers(self, catalog: Catalog, runs: Mapping[str, Run]) -> Iterator[RecordOp]:
         """What became of the decision's snapshots, laid over their records as those are now."""
         for op in self.decision.ops:
             if isinstance(op, SnapshotOp) and (known := catalog.named.get(op.name)):
                 if (told := self._told(known)) != known:
                     yield RecordSnapshot(op.name, told)
             elif isinstance(op, TakeTogether):
-                yield from self._answers_of_take(op, catalog)
+                yield from self._answers_of_take(op, catalog, runs)
             elif isinstance(op, RunAfter) and self.take and op.take.name in catalog.takes:
                 yield RecordTake(op.take.name, self.take.if_still_needed())
 
-    def _answers_of_take(self, op: TakeTogether, catalog: Catalog) -> Iterator[RecordOp]:
+    def _answers_of_take(
+        self, op: TakeTogether, catalog: Catalog, runs: Mapping[str, Run]
+    ) -> Iterator[RecordOp]:
         """Another process closes a take that it finds overdue, and may have ended its pause."""
         recorded = catalog.takes.get(op.take.name)
         is_own = recorded is not None and recorded.is_open
@@ -76,6 +80,9 @@ class Outcome:
         take = self.take and self.take.closed().if_still_needed()
         if is_own or (take and take.owes_after):
             yield RecordTake(op.take.name, take)
+        for run in runs.values() if is_good else ():
+            if isinstance(run, BackupRun) and (run.state, run.take) == ("running", op.take.name):
+                yield RecordRun(run.name, run.after_take(self.taken_between[1], self.hooks))
 
     def _told(self, snapshot: Snapshot) -> Snapshot | None:
         failure = self.failure

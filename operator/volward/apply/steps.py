@@ -16,9 +16,11 @@ from volward.apply.outcome import Outcome
 from volward.apply.takes import Taker, Turns
 from volward.cluster import copy_jobs, lost_claims, neighbours, snapshots, volumes
 from volward.cluster.client import Nomad
+from volward.cluster.copy_runs import CopyRunReader
 from volward.cluster.errors import NomadError, grpc_code, name_may_be_taken, tidy
 from volward.cluster.usage import UsageReader
 from volward.log import log
+from volward.model.backup_order import Signal
 from volward.model.decision import Decision
 from volward.model.errors import Fault
 from volward.model.live import ClusterState, Live
@@ -32,6 +34,7 @@ from volward.model.ops import (
     Evaluate,
     FreeName,
     JobOp,
+    LastPass,
     NameOp,
     Op,
     OpFailure,
@@ -40,8 +43,11 @@ from volward.model.ops import (
     Register,
     Rename,
     RunAfter,
+    Shot,
+    SignalCopy,
     SnapshotOp,
     StartCopy,
+    TakeClone,
     TakeSnapshot,
     TakeTogether,
     Update,
@@ -69,6 +75,8 @@ def _is_worth_repeating(attempt: RetryCallState) -> bool:
     error, op = attempt.outcome and attempt.outcome.exception(), attempt.args[1]
     if not isinstance(error, NomadError) or error.fault is not Fault.PASSING:
         return False
+    if isinstance(op, TakeClone):
+        return False  # a repeat may pass half a clone for whole
     failure = OpFailure(op, error.fault, "", code=grpc_code(str(error)))
     # A snapshot that failed is recorded as that, since a repeat may pass half of one for whole.
     return not (failure.is_busy or (isinstance(op, TakeSnapshot) and failure.is_plugins_no))
@@ -115,6 +123,7 @@ class Steps:
                 self._attempt_on_job(op)
             elif isinstance(op, TakeTogether):
                 self._taker().take(op, partial(self._may_begin, op))
+                outcome.taken_between = self.sent, self._clock()
             elif isinstance(op, RunAfter):
                 self._taker().run_owed(op)
             else:
@@ -133,8 +142,8 @@ class Steps:
         self.sent = self._clock()
         return self._permits(op)
 
-    def _shoot(self, shot: TakeSnapshot) -> Outcome:
-        """One snapshot of a take, which has its plugin's turn if it needs that."""
+    def _shoot(self, shot: Shot) -> Outcome:
+        """One shot of a take, which has its plugin's turn if it needs that."""
         decision = Decision(shot.volume.key, ops=(shot,))
         given = self._secrets, decision, self._revision, self._clock, self._cluster
         steps = Steps(self._nomad, self._usage, lambda _: True, *given, Turns(), self._abort)
@@ -181,7 +190,7 @@ class Steps:
         match op:
             case Create() if volume.type == "host":
                 self._place(op)
-            case Create():
+            case Create() | TakeClone():
                 self._write(op, volumes.write, "create", volume)
             case Register():
                 if op.unused_since:  # guard: last-look-after-the-deregister
@@ -227,6 +236,11 @@ class Steps:
                 copy_jobs.vet(self._nomad, op.volume.namespace)
             case StartCopy():
                 self._call(op, copy_jobs.start, op.job)
+            case SignalCopy():
+                self._call(op, copy_jobs.signal, op.job, op.signal)
+            case LastPass():
+                self._call(op, copy_jobs.signal, op.job, Signal("go", op.hooks))
+                CopyRunReader(self._nomad, self._usage).await_last_pass(op.job, op.timeout)
             case EndCopy():
                 purge = partial(copy_jobs.purge, has_variable=op.has_variable)
                 self._call(op, purge if op.purge else copy_jobs.stop, op.job)

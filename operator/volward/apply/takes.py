@@ -1,4 +1,4 @@
-"""Runs one take: its `before` hooks, each snapshot in turn, and its `after` hooks."""
+"""Runs one take: its `before` hooks, each snapshot or last pass in turn, and its `after` hooks."""
 
 import queue
 import threading
@@ -7,6 +7,8 @@ from collections import defaultdict
 from collections.abc import Callable, Iterable, Iterator
 from contextlib import ExitStack, closing, contextmanager
 from dataclasses import dataclass
+
+from msgspec.structs import replace
 
 from volward.apply.hooks import HookError, Pause, run_after
 from volward.apply.outcome import Outcome
@@ -18,7 +20,7 @@ from volward.cluster.usage import UsageReader
 from volward.log import log
 from volward.model.decision import Decision
 from volward.model.errors import Fault
-from volward.model.ops import OpFailure, RunAfter, TakeSnapshot, TakeTogether
+from volward.model.ops import LastPass, OpFailure, RunAfter, Shot, TakeClone, TakeTogether
 from volward.model.take import Take
 from volward.model.units import duration
 
@@ -54,7 +56,7 @@ class Taker:
     usage: UsageReader
     turns: Turns
     abort: threading.Event
-    shoot: Callable[[TakeSnapshot], Outcome]
+    shoot: Callable[[Shot], Outcome]
     outcome: Outcome
 
     def take(self, op: TakeTogether, may_begin: Callable[[], bool]) -> None:
@@ -123,20 +125,19 @@ class Taker:
         return not self.outcome.interrupted
 
     def _shoot_all(self, op: TakeTogether, deadline: float, check: Callable[[], None]) -> None:
-        for shot in op.shots:
+        for each in op.shots:
+            shot = replace(each, hooks=self.outcome.hooks) if isinstance(each, LastPass) else each
             while True:
                 check()
                 answer = self._shoot(op, shot, deadline, check)
-                if answer.taken:
+                if answer.taken or not answer.failure:
                     break
-                assert answer.failure
                 if not answer.failure.is_busy:
-                    message = f"the snapshot of {shot.volume.id} fails: {answer.failure.message}"
-                    raise _SnapshotError(message)
+                    raise _SnapshotError(f"{_named(shot)} fails: {answer.failure.message}")
                 self.abort.wait(min(_ASK_AGAIN_IN, max(0, deadline - time.monotonic())))
 
     def _shoot(
-        self, op: TakeTogether, shot: TakeSnapshot, deadline: float, check: Callable[[], None]
+        self, op: TakeTogether, shot: Shot, deadline: float, check: Callable[[], None]
     ) -> Outcome:
         """The call has a thread of its own, so that a pause can end while the plugin is at work."""
         answers: queue.SimpleQueue[Outcome] = queue.SimpleQueue()
@@ -152,11 +153,13 @@ class Taker:
             else:
                 return answer
         if self.abort.is_set():
-            raise _SnapshotError(f"volward was stopped before the snapshot of {shot.volume.id}")
+            raise _SnapshotError(f"volward was stopped before {_named(shot)}")
         is_paused = self.outcome.hooks == "ran"
         limit = (
             f"the hooks' timeout of {duration(op.take.timeout)}" if is_paused else "--copy-timeout"
         )
+        if isinstance(shot, LastPass):
+            raise _SnapshotError(f"{_named(shot)} was not done within {limit}")
         raise _SnapshotError(f"the plugin did not take {shot.volume.id} within {limit}")
 
     def _run_after(self, actions: Iterable[Action]) -> None:
@@ -182,3 +185,11 @@ class Taker:
             log.warning("take.failed", volume=str(op.volume.key), error=outcome.take.error)
         elif outcome.take:
             log.info("take.done", snapshots=op.take.snapshots, pause=round(outcome.pause, 3))
+
+
+def _named(shot: Shot) -> str:
+    if isinstance(shot, TakeClone):
+        return "the temporary clone"
+    return (
+        f"the {'last pass' if isinstance(shot, LastPass) else 'snapshot'} of {shot.volume.key.id}"
+    )

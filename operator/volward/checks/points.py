@@ -6,8 +6,7 @@ from typing import Literal
 
 from volward.model.spec import Desired, Problem, Spec
 from volward.model.spelling import hint
-from volward.model.usage import Job, set_of
-from volward.model.volume import Key
+from volward.model.usage import Job, set_of, split_index
 from volward.plan.mates import Mates
 from volward.plan.mounts import Mounts
 
@@ -19,15 +18,16 @@ def unknown_actions(desired: Desired, jobs: Iterable[JobActions]) -> Iterator[Pr
     writers = defaultdict(list)
     for job, actions in jobs:
         for group in job.groups:
-            for mount in (each for each in group.mounts if each.type == "csi"):
-                source = set_of(Key("csi", job.namespace, mount.source))
-                writers[source.id].append((job, actions[group.name]))
+            for mount in group.mounts:
+                writers[mount.type, split_index(mount.source)[0]].append((job, actions[group.name]))
     for spec in desired.specs:
-        if spec.key.type != "csi" or not (hooks := spec.settings.hooks):
+        hooks = spec.settings.hooks
+        if not (hooks and (spec.key.type == "csi" or spec.settings.backup)):
             continue
         names, line = list(filter(None, (hooks.before, hooks.after))), spec.lines.get("hooks", 1)
         namespace = None if "namespace" in spec.overlaid else spec.key.namespace
-        own = [w for w in writers[set_of(spec.key).id] if namespace in (None, w[0].namespace)]
+        mounting = writers[spec.key.type, set_of(spec.key).id]
+        own = [w for w in mounting if namespace in (None, w[0].namespace)]
         if not own and "hooks" in spec.lines:
             message = f"no job file here mounts {spec.key.id}, so its hooks go unchecked"
             yield Problem("warning", spec.file, line, 1, message)

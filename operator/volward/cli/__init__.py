@@ -10,6 +10,7 @@ from typing import Any
 import click
 
 from volward.cli import (
+    backup,
     cluster,
     copier,
     each,
@@ -111,6 +112,7 @@ for _command in (
     cluster.audit,
     retired.retired,
     snapshot.snapshot,
+    backup.backup,
     state.state,
     notify.notify,
     notify.comment,

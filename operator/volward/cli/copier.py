@@ -98,6 +98,26 @@ def serve(source: str | None, port: int, key: str, listen: str) -> None:
         serving.serve(source, listen, port, key)
 
 
+@copier.command()
+@flag("--secrets", required=True, type=_FOLDER, help="Has the order, credentials and signal.")
+@flag("--work", required=True, type=_FOLDER, help="For restic's cache.")
+@flag("--volume", type=_FOLDER, help="What to back up, or to restore into.")
+@flag("--host-volume", is_flag=True, help="The volume may share its disk with others.")
+def restic(secrets: str, work: str, volume: str | None, host_volume: bool) -> None:
+    """Back up, restore or tend a repository with restic, as an order says.
+
+    \b
+    Example:
+      volward copier restic --secrets /secrets --work /local --volume /volward/source
+    """
+    from pathlib import Path
+
+    from volward.copier.restic import orders
+
+    with _running():
+        orders.carry_out(Path(secrets), Path(work), volume, is_host_volume=host_volume)
+
+
 @contextmanager
 def _running() -> Iterator[None]:
     """Supervises the child processes, and gives a refusal its last line and exit code."""

@@ -15,7 +15,7 @@ from volward.cli import options, output
 def validate(paths: tuple[str, ...], form: str, **flags: Any) -> None:
     """Check the volume files, and the job files beside them, with no cluster.
 
-    Checks every environment. Prints the next three times of each snapshot schedule.
+    Checks every environment. Prints the next three times of each schedule.
 
     \b
     Examples:

@@ -108,6 +108,39 @@ reading = together(
     follow_links,
     flag("--allow-env", multiple=True, metavar="GLOB", help="Variables that ${env:NAME} may read."),
 )
+jobs = together(
+    flag(
+        "--copy-timeout",
+        type=duration,
+        default="12h",
+        help="How long a copy, a backup or a restore may take.",
+    ),
+    flag(
+        "--copy-image",
+        type=image,
+        default="",
+        metavar="IMAGE",
+        help="volward's own image. With it, jobs make backups, and copy what a plugin cannot.",
+    ),
+    flag(
+        "--copy-image-auth",
+        default="",
+        metavar="PATH",
+        help="A Nomad Variable with the username and password for that image's registry.",
+    ),
+    flag(
+        "--max-backups",
+        type=click.IntRange(min=1),
+        default=4,
+        help="How many backups and tests of backups run at once.",
+    ),
+    flag(
+        "--job-timeout",
+        type=duration,
+        default="10m",
+        help="How long a job in restart_jobs may take to stop, and to come up again.",
+    ),
+)
 planning = together(
     reading,
     flag(
@@ -119,31 +152,7 @@ planning = together(
         default=5,
         help="With more recreates and removals, do none.",
     ),
-    flag(
-        "--copy-timeout",
-        type=duration,
-        default="12h",
-        help="How long a copy may take.",
-    ),
-    flag(
-        "--copy-image",
-        type=image,
-        default="",
-        metavar="IMAGE",
-        help="volward's own image. With it, a job copies what a plugin cannot.",
-    ),
-    flag(
-        "--copy-image-auth",
-        default="",
-        metavar="PATH",
-        help="A Nomad Variable with the username and password for that image's registry.",
-    ),
-    flag(
-        "--job-timeout",
-        type=duration,
-        default="10m",
-        help="How long a job in restart_jobs may take to stop, and to come up again.",
-    ),
+    jobs,
     flag(
         "--new-source",
         is_flag=True,
@@ -197,7 +206,7 @@ def options(flags: dict[str, Any], *, dry_run: bool, unattended: bool = False) -
     from volward.plan.inputs import Policy
     from volward.reconcile.state import Options
 
-    names = "prune", "max_destroy", "new_source", "job_timeout"
+    names = "prune", "max_destroy", "new_source", "job_timeout", "max_backups"
     copying = "copy_timeout", "copy_image", "copy_image_auth"
     rules = {name: flags[name] for name in (*names, *copying) if name in flags}
     allocation = os.environ.get("NOMAD_ALLOC_ID", "")[:8]

@@ -59,8 +59,8 @@ def diff(paths: tuple[str, ...], form: str, **flags: Any) -> None:
 @options.flag(
     "--copy-wait",
     type=options.duration,
-    help="How long to wait for a copy or a snapshot; the next apply goes on with it. "
-    "By default 30s, and for a copy job until it ends. A call under way is always awaited.",
+    help="How long to wait for a copy, a snapshot or a backup; the next apply goes on with it. "
+    "By default 30s, and for a job until it ends. A call under way is always awaited.",
 )
 @options.notify
 @options.forge

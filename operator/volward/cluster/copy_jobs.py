@@ -2,11 +2,15 @@
 
 import secrets
 
+import msgspec
+
 from volward.cluster import copy_spec
 from volward.cluster.client import Nomad, route
 from volward.cluster.errors import NomadError
 from volward.cluster.variables import Items, Variables
 from volward.cluster.wire import Wire
+from volward.model.backup import Repository
+from volward.model.backup_order import Signal
 from volward.model.copy_job import COPY_PREFIX, CopyJob, Image, JobKey
 from volward.model.errors import Fault
 
@@ -29,12 +33,24 @@ def vet(nomad: Nomad, namespace: str) -> None:
 
 def start(nomad: Nomad, job: CopyJob) -> None:
     items = _login(nomad, job.image) if job.image.auth else {}
-    if job.uses_network:
+    if job.uses_tunnel:
         items[copy_spec.KEY_ITEM] = _key_for(nomad, job)
+    if job.order:
+        told = job.order, _credentials(nomad, job.order.repository), job.signal
+        items |= zip(copy_spec.ORDER_ITEMS, map(_encoded, told), strict=True)
     if items:
         _variables(nomad, job.key).write(copy_spec.variable_path(job.key), items)
     body = {"Job": copy_spec.encode(job), "EnforceIndex": True, "JobModifyIndex": 0}
     nomad.send("put", "jobs", body, namespace=job.key.namespace).parse(_Answer)
+
+
+def signal(nomad: Nomad, job: JobKey, told: Signal) -> None:
+    """Nomad hands the job a new file as soon as its Variable changes."""
+    variables, path = _variables(nomad, job), copy_spec.variable_path(job)
+    found = variables.read(path)
+    if not (found and found.items):
+        raise NomadError(Fault.REFUSED, f"the Variable of job {job.id} is gone")
+    variables.write(path, found.items | {copy_spec.SIGNAL: _encoded(told)}, found.modify_index)
 
 
 def stop(nomad: Nomad, job: JobKey) -> None:
@@ -59,6 +75,21 @@ def _login(nomad: Nomad, image: Image) -> Items:
             f"in Variable {image.auth} of namespace {image.auth_namespace}",
         )
     return login
+
+
+def _credentials(nomad: Nomad, repository: Repository) -> Items:
+    """Read restic's environment, which the job gets in a Variable that it alone can read."""
+    found = Variables(nomad, repository.namespace, "").read(repository.credentials)
+    items = (found and found.items) or {}
+    if not any(name.startswith("RESTIC_PASSWORD") for name in items):
+        where = f"Variable {repository.credentials} in namespace {repository.namespace}"
+        lack = f"{where} has no item RESTIC_PASSWORD" if found else f"there is no {where}"
+        raise NomadError(Fault.REFUSED, f"the credentials are missing: {lack}")
+    return items
+
+
+def _encoded(value: object) -> str:
+    return msgspec.json.encode(value).decode()
 
 
 def _key_for(nomad: Nomad, job: CopyJob) -> str:

@@ -2,7 +2,7 @@
 
 import re
 import time
-from collections.abc import Iterable, Iterator
+from collections.abc import Iterator, Mapping
 from contextlib import suppress
 
 import msgspec
@@ -12,19 +12,19 @@ from volward.cluster import copy_spec
 from volward.cluster.client import Nomad, route
 from volward.cluster.errors import NomadError, UnreachableError, tidy
 from volward.cluster.usage import UsageReader
-from volward.cluster.variables import Variable
+from volward.cluster.variables import Variable, Variables
 from volward.cluster.wire import Wire
-from volward.model.copy_job import CopyRun, JobKey
-from volward.model.entry import (
-    Entry,
-)
+from volward.model.backup_order import Signal
+from volward.model.copy_job import CopyRun, Family, JobKey
+from volward.model.errors import Fault
 from volward.model.live import Unknown
 from volward.model.progress import Progress
-from volward.model.volume import Key, Volume
+from volward.model.volume import Key
 
 # With a longer gap between two reads, a job could come, write and be purged without a trace.
 WATCHED_WITHIN = 20.0
 _TAIL_BYTES, _LAST_LINES = 2048, 5
+_LOOK_EVERY = 0.05
 _ONE_CLIENT = re.compile("client [0-9a-f-]{36}")  # Nomad repeats such a cause for each
 
 
@@ -84,38 +84,53 @@ class CopyRunReader:
 
     def __init__(self, nomad: Nomad, usage: UsageReader) -> None:
         self._nomad, self._usage = nomad, usage
-        self._read_at: dict[str, float] = {}
+        self._read_at: dict[Family, float] = {}
+        self._answers: dict[str, Progress | None] = {}  # the last long one, by its allocation
         self._unwatched: set[JobKey] = set()
 
-    def read(self, entries: Iterable[Entry]) -> dict[Key, tuple[CopyRun, ...] | Unknown]:
-        """The jobs of each entry that is being copied by one."""
+    def read(self, families: Mapping[Key, Family]) -> dict[Key, tuple[CopyRun, ...] | Unknown]:
+        """Return the jobs of each family."""
         found: dict[Key, tuple[CopyRun, ...] | Unknown] = {}
         before, self._read_at = self._read_at, {}
-        for entry in entries:
-            assert entry.intent
-            family, began = entry.copy_family, time.monotonic()
+        self._answers = self._answers if families else {}
+        for key, family in families.items():
+            began = time.monotonic()
             try:
-                runs = list(self._family(family, entry.key.namespace, entry.intent.old))
+                runs = list(self._family(family))
             except UnreachableError:
                 raise
             except NomadError as error:
-                found[entry.key] = Unknown(f"cannot read its copy job: {tidy(str(error))}")
+                found[key] = Unknown(f"cannot read its copy job: {tidy(str(error))}")
                 continue
             gap = time.monotonic() - before.get(family, -WATCHED_WITHIN)
             if family not in before or gap > WATCHED_WITHIN:  # guard: copy-ended-while-watched
                 self._unwatched.update(run.key for run in runs if run.state == "succeeded")
             self._read_at[family] = began
-            found[entry.key] = tuple(
+            found[key] = tuple(
                 replace(run, is_fresh=False) if run.key in self._unwatched else run for run in runs
             )
         self._unwatched = self._unwatched if found else set()
         return found
 
-    def _family(self, family: str, namespace: str, source: Volume) -> Iterator[CopyRun]:
-        for each in sorted({namespace, source.namespace}):
-            jobs = self._nomad.query("jobs", prefix=family, namespace=each).parse_list(list[_Job])
+    def await_last_pass(self, job: JobKey, timeout: float) -> None:
+        """Raise unless a backup job ends its last pass within that time."""
+        deadline, listed = time.monotonic() + timeout, _Job(job.id, stop=False, status="running")
+        while time.monotonic() < deadline:
+            run = self._run(job, listed, None)
+            if run.progress and run.progress.phase in ("held", "done"):
+                return
+            if run.state != "running" or (run.progress and run.progress.why):
+                why = (run.progress and run.progress.why) or run.trouble
+                raise NomadError(Fault.REFUSED, why or "its job has ended")
+            time.sleep(_LOOK_EVERY)
+        raise NomadError(Fault.REFUSED, "it was not done in time")
+
+    def _family(self, family: Family) -> Iterator[CopyRun]:
+        prefix, namespaces, source = family
+        for each in namespaces:
+            jobs = self._nomad.query("jobs", prefix=prefix, namespace=each).parse_list(list[_Job])
             runs = {job.id: self._run(JobKey(each, job.id), job, source) for job in jobs}
-            for job_id in self._with_variable(JobKey(each, family)):
+            for job_id in self._with_variable(JobKey(each, prefix)):
                 run = runs.get(job_id) or CopyRun(JobKey(each, job_id), "gone")
                 runs[job_id] = replace(run, has_variable=True)
             yield from runs.values()
@@ -125,7 +140,7 @@ class CopyRunReader:
         reply = self._nomad.query("vars", prefix=prefix, namespace=family.namespace)
         return [each.path.rpartition("/")[2] for each in reply.parse_list(list[Variable])]
 
-    def _run(self, key: JobKey, job: _Job, source: Volume) -> CopyRun:
+    def _run(self, key: JobKey, job: _Job, source: Key | None) -> CopyRun:
         path = route("job", key.id, "allocations")
         every = self._nomad.query(path, namespace=key.namespace).parse_list(list[_Allocation])
         run = CopyRun(key, "starting", job.stop)
@@ -140,7 +155,11 @@ class CopyRunReader:
             return run
         progress = self._progress(last)
         if last.client_status == "running":
-            return replace(run, state="running", progress=progress, address=self._address(last))
+            run = replace(run, state="running", progress=progress)
+            if source:
+                return replace(run, address=self._address(last))
+            waits = progress is not None and progress.phase in ("ahead", "held")
+            return replace(run, signal=self._signal(key)) if waits else run
         codes = [event.exit_code for event in last.events if event.type == "Terminated"]
         was_killed = any(event.type == "Killing" for event in last.events)
         run = replace(run, progress=progress, exit_code=codes[-1] if codes else None)
@@ -149,7 +168,7 @@ class CopyRunReader:
         is_whole = last.client_status == "complete" and codes == [0] and not was_killed
         if not is_whole:  # guard: copy-exited-well
             return replace(run, state="failed", trouble=self._failure_text(last))
-        used = self._usage.was_used_since(source.namespace, source.key.id, last.create_index)
+        used = source and self._usage.was_used_since(source.namespace, source.id, last.create_index)
         return replace(run, state="succeeded", is_fresh=not used)
 
     def _unplaced(self, run: CopyRun) -> CopyRun:
@@ -177,9 +196,19 @@ class CopyRunReader:
         return ""
 
     def _progress(self, allocation: _Allocation) -> Progress | None:
-        for line in reversed(self._tail(allocation, "stdout")):
-            with suppress(msgspec.DecodeError):  # the first may be cut off
-                return msgspec.json.decode(line, type=Progress)
+        if told := self._answers.get(allocation.id):
+            return told
+        lines = self._tail(allocation, "stdout")
+        if len(lines) == 1 and not _last_progress(lines) and allocation.client_status == "complete":
+            whole = self._tail(allocation, "stdout", copy_spec.LONGEST_ANSWER)
+            self._answers = {allocation.id: _last_progress(whole[-1:])}
+        return self._answers.get(allocation.id) or _last_progress(lines)
+
+    def _signal(self, job: JobKey) -> Signal | None:
+        """None for a token that may only look."""
+        with suppress(NomadError, msgspec.DecodeError):
+            found = Variables(self._nomad, job.namespace, "").read(copy_spec.variable_path(job))
+            return msgspec.json.decode(found.item(copy_spec.SIGNAL) if found else "", type=Signal)
         return None
 
     def _failure_text(self, allocation: _Allocation) -> str:
@@ -190,11 +219,18 @@ class CopyRunReader:
         lines = self._tail(allocation, "stderr")[-_LAST_LINES:]
         return " | ".join([*lines, *events[-2:]])
 
-    def _tail(self, allocation: _Allocation, stream: str) -> list[str]:
+    def _tail(self, allocation: _Allocation, stream: str, size: int = _TAIL_BYTES) -> list[str]:
         """The copy goes on without it, as where the token lacks read-logs."""
         try:
-            tail = self._nomad.log_tail(allocation.id, copy_spec.TASK, stream, _TAIL_BYTES)
+            tail = self._nomad.log_tail(allocation.id, copy_spec.TASK, stream, size)
         except NomadError as error:
             denied = "Permission denied" in str(error) and stream == "stderr"
             return ["(the token lacks read-logs)"] if denied else []
         return [line for line in tail.splitlines() if line.strip()]
+
+
+def _last_progress(lines: list[str]) -> Progress | None:
+    for line in reversed(lines):
+        with suppress(msgspec.DecodeError):  # the first may be cut off
+            return msgspec.json.decode(line, type=Progress)
+    return None

@@ -1,13 +1,18 @@
 """A copy job in the shape of Nomad's API. The docker and podman drivers take the same settings."""
 
 from volward.cluster.wire import Json
+from volward.model.backup import SOURCE_PATH
+from volward.model.backup_order import Tend
 from volward.model.copy_job import Attachment, CopyJob, JobKey
 from volward.model.volume import NODE_ID
 
 TASK = "copy"
+LONGEST_ANSWER = 64 << 20
 KEY_ITEM = "key"
 LOGIN_ITEMS = ("username", "password")
-_SOURCE, _TARGET, _KEY_FILE = "/volward/source", "/volward/target", "secrets/key"
+ORDER_ITEMS = ORDER, CREDENTIALS, SIGNAL = "order", "credentials", "signal"
+_TARGET, _CHECKED, _KEY_FILE = "/volward/target", "/data", "secrets/key"
+_AT_ONCE = {"Min": 10**6, "Max": 10**6}  # in nanoseconds; Nomad's default is five seconds
 _PRIVILEGES: dict[str, Json] = {
     "sys_admin": {"cap_add": ["SYS_ADMIN"]},
     "privileged": {"privileged": True},
@@ -21,11 +26,12 @@ def variable_path(job: JobKey) -> str:
 
 def encode(job: CopyJob) -> Json:
     # Nomad's delete mistakes a label for a host volume's name, so these are names that none has.
-    sides = {"volward-source": (job.source, _SOURCE), "volward-target": (job.target, _TARGET)}
+    target = _CHECKED if job.command else _TARGET
+    sides = {"volward-source": (job.source, SOURCE_PATH), "volward-target": (job.target, target)}
     mounts = {label: (side, path) for label, (side, path) in sides.items() if side}
     task = _task(job) | {
         "VolumeMounts": [
-            {"Volume": label, "Destination": path, "ReadOnly": path == _SOURCE}
+            {"Volume": label, "Destination": path, "ReadOnly": path == SOURCE_PATH}
             for label, (_, path) in mounts.items()
         ]
     }
@@ -33,7 +39,7 @@ def encode(job: CopyJob) -> Json:
         "Name": TASK,
         "Count": 1,
         "Volumes": {label: _request(label, side) for label, (side, _) in mounts.items()},
-        "Networks": None if job.target else [{"DynamicPorts": [{"Label": TASK}]}],
+        "Networks": [{"DynamicPorts": [{"Label": TASK}]}] if job.serves else None,
         "Tasks": [task],
         # Only volward runs it again, since only it knows whether that is still wanted.
         "RestartPolicy": {"Attempts": 0, "Mode": "fail"},
@@ -71,14 +77,19 @@ def _request(label: str, side: Attachment) -> Json:
 
 
 def _task(job: CopyJob) -> Json:
+    program, *arguments = map(_literal, job.command) if job.command else _command(job)
     config: Json = {
         "image": job.image.name,
-        "entrypoint": ["volward"],
-        "args": ["copier", *_arguments(job)],
-        "readonly_rootfs": True,
+        "entrypoint": [program],
+        "args": arguments,
+        "readonly_rootfs": not job.command,
     }
     config |= _network(job) | _PRIVILEGES.get(job.privilege, {})
-    templates = [_template(job, _KEY_FILE, "{{ .key }}")] if job.uses_network else []
+    templates = [_template(job, _KEY_FILE, "{{ .key }}")] if job.uses_tunnel else []
+    for item in ORDER_ITEMS if job.order else ():
+        templates.append(
+            _template(job, f"secrets/{item}", f"{{{{ .{item} }}}}") | {"Wait": _AT_ONCE}
+        )
     if job.image.auth:
         names = {item: f"REGISTRY_{item.upper()}" for item in LOGIN_ITEMS}
         lines = "".join(f"{name}={{{{ toJSON .{item}.Value }}}}\n" for item, name in names.items())
@@ -86,14 +97,15 @@ def _task(job: CopyJob) -> Json:
         config["auth"] = [{item: f"${{{name}}}" for item, name in names.items()}]
     # A node may have room for a copy only once the job that has the source is stopped.
     cpu, memory = (50, 128) if job.placement.is_beside_user else (200, 512)
+    is_listing = isinstance(job.order, Tend)  # its answer must fit into one file of the log
     return {
         "Name": TASK,
         "Driver": job.placement.driver,
         "User": "0",  # only root can read every file and keep its owner
         "Config": config,
         "Templates": templates or None,
-        "Resources": {"CPU": cpu, "MemoryMB": memory},
-        "LogConfig": {"MaxFiles": 2, "MaxFileSizeMB": 5},
+        "Resources": {"CPU": cpu, "MemoryMB": memory, "MemoryMaxMB": 4096 if job.order else 0},
+        "LogConfig": {"MaxFiles": 2, "MaxFileSizeMB": LONGEST_ANSWER >> 20 if is_listing else 5},
     }
 
 
@@ -106,8 +118,17 @@ def _template(job: CopyJob, path: str, text: str) -> Json:
     }
 
 
+def _literal(text: str) -> str:
+    """Nomad reads a driver's settings as templates of HCL."""
+    return text.replace("${", "$${").replace("%{", "%%{")
+
+
 def _network(job: CopyJob) -> Json:
-    if not job.uses_network:
+    if job.order:
+        # restic takes a lock for stale if it has this host's name, and its process is not here.
+        unique: Json = {"hostname": "${NOMAD_ALLOC_ID}"}  # guard: each-job-has-its-own-host-name
+        return unique | ({"network_mode": "host"} if job.placement.has_ipv6 else {})
+    if not job.uses_tunnel:
         return {"network_mode": "none"}
     if _needs_ipv6(job):
         return {"network_mode": "host"}  # an engine's default bridge carries IPv4 alone
@@ -118,9 +139,20 @@ def _needs_ipv6(job: CopyJob) -> bool:
     return job.address.startswith("[") if job.server else job.placement.has_ipv6
 
 
-def _arguments(job: CopyJob) -> list[str]:
-    source = f"tls://{job.address}" if job.server else _SOURCE if job.source else ""
-    flags = {"--source": source, "--key": f"/{_KEY_FILE}" if job.uses_network else ""}
+def _command(job: CopyJob) -> list[str]:
+    return ["volward", "copier", *(_for_restic(job) if job.order else _for_a_copy(job))]
+
+
+def _for_restic(job: CopyJob) -> list[str]:
+    volume = SOURCE_PATH if job.source else _TARGET if job.target else ""
+    is_host = job.target is not None and job.target.volume.type == "host"
+    folders = "--secrets", "/secrets", "--work", "/local", *(("--volume", volume) if volume else ())
+    return ["restic", *folders, *["--host-volume"] * is_host]
+
+
+def _for_a_copy(job: CopyJob) -> list[str]:
+    source = f"tls://{job.address}" if job.server else SOURCE_PATH if job.source else ""
+    flags = {"--source": source, "--key": f"/{_KEY_FILE}" if job.uses_tunnel else ""}
     if job.target is None:
         listen = f"${{NOMAD_IP_{TASK}}}" if _needs_ipv6(job) else ""
         command, flags = (

@@ -133,7 +133,7 @@ def _writers(
     for stub in (each for each in usage.allocations if not each.job.startswith(COPY_PREFIX)):
         for mount in stub.mounts:
             is_its = (mount.type, mount.volume_for(stub.index)) == (key.type, key.id)
-            if is_its and not mount.read_only:
+            if is_its and key.node in ("", stub.node) and not mount.read_only:
                 if stub.id not in read:
                     get = nomad.allocation.get_allocation
                     read[stub.id] = nomad.find(_Allocation, get, route(stub.id))

@@ -25,7 +25,7 @@ from volward.source.tree import Tree
 class Findings(NamedTuple):
     valid_files: int
     problems: list[Problem]
-    schedules: dict[Schedule, list[str]]  # with the files that have each
+    schedules: dict[tuple[str, Schedule], list[str]]  # of snapshots or backups, with their files
 
 
 def validate(tree: Tree, namespace: str, exclude: Sequence[str], environment: str = "") -> Findings:
@@ -57,10 +57,12 @@ def _findings(tree: Tree, desired: Desired, namespace: str) -> Findings:
         *_too_large(desired),
         *points.unknown_order(desired),
     ]
-    schedules: dict[Schedule, list[str]] = {}
+    schedules: dict[tuple[str, Schedule], list[str]] = {}
     for spec in sorted(desired.specs, key=lambda spec: spec.file):
         if spec.key.type == "csi" and (schedule := spec.settings.snapshots.schedule):
-            schedules.setdefault(schedule, []).append(spec.file)
+            schedules.setdefault(("snapshot", schedule), []).append(spec.file)
+        if (rule := spec.settings.backup) and rule.schedule:
+            schedules.setdefault(("backup", rule.schedule), []).append(spec.file)
     return Findings(len(desired.specs) - len(shared), problems, schedules)
 
 

@@ -67,6 +67,7 @@ def show(reader: StateReader, name: str, tree: Tree) -> tuple[list[Detail], str]
     if undeclared := [key for key in keys if key not in rows]:
         inputs = dataclasses.replace(inputs, cluster=reader.cluster_with(undeclared, inputs.ledger))
         rows |= _as_the_loop_has_them(reader, undeclared)
+    inputs = reader.with_backups_of(inputs, keys)
     return [volume.detail(inputs, key, rows.get(key), past) for key in keys], trouble
 
 

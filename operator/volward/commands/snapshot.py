@@ -66,7 +66,7 @@ def create(
     for unread in dict.fromkeys(set_of(key) for key in sources if not _has_file(before, key)):
         warn(f"no file under PATH declares {unread}, so it gets no hooks and no order by after")
     new = {key: disks.new_snapshot(before, key, disk, "manual") for key, disk in sources.items()}
-    name, names = points.name_for(before, list(new.values())), {s.name for s in new.values()}
+    name, names = points.name_of(before, list(new.values())), {s.name for s in new.values()}
     failed: dict[str, Unfinished] = {}  # by the name of each snapshot that a failed take was for
     asked: set[str] = set()
 
@@ -113,7 +113,7 @@ def delete(
     catalog = reader.ledger.load_snapshots()
     if (point := catalog.point(name)) is None:
         raise VolwardError(f"volward knows no snapshot {name}; see volward snapshot list")
-    last = {each.name: catalog.named[each.name] for each in point.snapshots}
+    last = {each.name: catalog.named[each.name] for each in point.members}
 
     def propose(inputs: PlanInputs) -> Iterator[Proposal]:
         known = list(filter(None, map(inputs.snapshots.named.get, last)))

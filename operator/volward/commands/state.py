@@ -9,6 +9,7 @@ from volward.cluster.errors import NomadError
 from volward.model.entry import Entry, Retired
 from volward.model.errors import Fault, VolwardError
 from volward.model.ledger import Ledger
+from volward.model.ops import RecordSeries
 from volward.model.usage import set_of
 from volward.model.volume import Key
 from volward.reconcile.state import StateReader
@@ -20,7 +21,8 @@ def export(reader: StateReader) -> tuple[Export, bool]:
     """Also gives whether the token may read the records of snapshots."""
     name, ledger = reader.options.name, reader.ledger.load()
     try:
-        return Export.of(name, ledger, reader.ledger.load_snapshots()), True
+        snapshots, series = reader.ledger.load_snapshots(), reader.ledger.load_backups().series
+        return Export.of(name, ledger, snapshots, series), True
     except NomadError as error:
         if error.fault is not Fault.DENIED:
             raise
@@ -31,7 +33,7 @@ def import_(
     reader: StateReader, saved: Export, lock_wait: float
 ) -> tuple[list[Merged], list[MergedSnapshot]]:
     store = reader.ledger
-    with _write_lock(reader, lock_wait):
+    with write_lock(reader, lock_wait):
         ledger = store.load()
         cluster = reader.cluster_with(to_compare(saved, ledger), Ledger())
         merged = merge(saved, ledger, store.owners(), cluster)
@@ -40,6 +42,9 @@ def import_(
         # First, since a lost disk whose volume seems to have no snapshot may be replaced.
         if new := {m.snapshot.name: m.snapshot for m in snapshots if m.result == "added"}:
             store.save_snapshots({name: each.for_export() for name, each in new.items()})
+        known = store.load_backups(needed=bool(saved.backups)).series
+        series = (each.for_export() for each in saved.backups if each.volume not in known)
+        store.backups.save([RecordSeries(each.volume, each) for each in series])
         # Before the entries, so that no pass takes one for newer than it is.
         is_news = any(each.result == "added" for each in merged)
         source = saved.source  # which may itself have been exported with a gap
@@ -62,7 +67,7 @@ def import_(
 
 def forget(reader: StateReader, name: str, kind: str, node: str, lock_wait: float) -> list[Entry]:
     """Gives the entries that were dropped. `kind` and `node` narrow the choice, if not empty."""
-    with _write_lock(reader, lock_wait):
+    with write_lock(reader, lock_wait):
         entries = _named(reader.ledger.load(), name, kind, node)
         for entry in entries:
             if step := _step_under_way(entry):  # guard: forget-leaves-no-step-half-done
@@ -107,7 +112,7 @@ def _named(ledger: Ledger, name: str, kind: str, node: str) -> list[Entry]:
 
 
 @contextmanager
-def _write_lock(reader: StateReader, wait: float) -> Iterator[None]:
+def write_lock(reader: StateReader, wait: float) -> Iterator[None]:
     lease = Lease(reader.variables, "write")
     if not lease.acquire_within(wait):  # guard: state-takes-the-write-lock
         raise VolwardError(

@@ -31,7 +31,8 @@ def read(reader: StateReader, commit: str, timeout: float) -> Status:
         raise VolwardError(f"no loop with --name {reader.options.name} has reported yet")
     ledger = reader.ledger.load()
     snapshots = reader.ledger.load_snapshots(needed=False)
-    told = store.in_full(told, ledger, snapshots, store.node_names(reader.nomad, ledger))
+    series = reader.ledger.load_backups(needed=False).series
+    told = store.in_full(told, ledger, snapshots, store.node_names(reader.nomad, ledger), series)
     frozen = ledger.freeze  # which is newer than what the leader has published
     told = replace(told, freeze=frozen if frozen and frozen.holds_at(reader.clock()) else None)
     if not store.is_led(reader.variables):

@@ -49,10 +49,15 @@ def child(command: Sequence[str], **options: Any) -> Iterator[subprocess.Popen[b
     """Runs a command. On leaving, it and all that it started have ended."""
     prctl = ctypes.CDLL(None).prctl
     options = {"stdin": subprocess.DEVNULL, "stdout": subprocess.DEVNULL} | options
+    environment = options.pop("env", {})  # beside the copier's own
     try:
         process = subprocess.Popen(
             command,
-            env=os.environ | {"LC_ALL": "C"},  # its words and numbers are read
+            env={
+                **os.environ,
+                **environment,
+                "LC_ALL": "C",
+            },  # its words and numbers are read
             start_new_session=True,
             preexec_fn=lambda: prctl(_PR_SET_PDEATHSIG, signal.SIGTERM, 0, 0, 0),
             **options,

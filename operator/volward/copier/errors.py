@@ -4,11 +4,11 @@ import errno
 import os
 
 from volward.model.errors import VolwardError
-from volward.model.progress import CANNOT_CARRY, TOO_SMALL, Progress
+from volward.model.progress import CANNOT_CARRY, REFUSED, TOO_SMALL, Progress
 from volward.model.units import size
 
 NO_ROOM = (errno.ENOSPC, errno.EDQUOT)
-_LONGEST_NAME = 90
+_LONGEST_NAME, _LONGEST_CAUSE = 90, 800
 
 
 class PassFailedError(VolwardError):
@@ -41,6 +41,17 @@ class CannotCarryError(RefusalError):
     def __init__(self, why: str) -> None:
         super().__init__(why)
         self.progress = Progress("cannot_carry", why=why)
+
+
+class ResticError(RefusalError):
+    """restic has its own retries, so what it gives up on would fail in the next run too."""
+
+    code = REFUSED
+
+    def __init__(self, why: str, restic_code: int = 0) -> None:
+        super().__init__(why)
+        self.restic_code = restic_code
+        self.progress = Progress("refused", why=why[:_LONGEST_CAUSE])
 
 
 def quoted(name: bytes) -> str:

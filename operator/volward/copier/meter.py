@@ -7,7 +7,7 @@ import msgspec
 
 from volward.model.progress import Progress
 
-Phase = Literal["measuring", "copying", "verifying"]
+Phase = Literal["measuring", "copying", "verifying", "backing_up", "restoring"]
 EVERY = 1.0
 _ESTIMATE_AFTER = 2.0  # the first seconds go to starting up, and say little about the rate
 
@@ -25,7 +25,9 @@ class Meter:
         self._began = self._said = time.monotonic()
         say(Progress(phase, self._done, total))
 
-    def reach(self, done: int) -> None:
+    def reach(self, done: int, total: int = 0) -> None:
+        """`total` is for a phase that learns its size as it goes."""
+        self._total = total or self._total
         self._done = max(self._done, min(done, self._total or done))
         now = time.monotonic()
         if now - self._said < EVERY:

@@ -95,7 +95,9 @@ class StateBackup:
     def _save(self, leads: Callable[[], bool]) -> str:
         """Gives the commit that has the ledger."""
         ledger = self._store.load()
-        export = Export.of(self._variables.name, ledger, self._store.load_snapshots(needed=False))
+        snapshots = self._store.load_snapshots(needed=False)
+        series = self._store.load_backups(needed=False).series
+        export = Export.of(self._variables.name, ledger, snapshots, series)
         is_recent = time.monotonic() - self._saved_at < CHECK_EVERY
         if is_recent and self._saved and export.says_the_same_as(self._saved):
             return self.status.commit

@@ -39,7 +39,11 @@ class Inspector:
                 inputs = PlanInputs(Desired(), cluster, ledger, reader.clock(), snapshots=snapshots)
             on_node = key._replace(node=row.node)
             is_by_node = on_node in inputs.specs or on_node in inputs.ledger.entries
-            return volume.detail(inputs, on_node if is_by_node else key, row, self._events(reader))
+            key = on_node if is_by_node else key
+            if row.newest_backup:
+                reader.ledger.load()
+                inputs = reader.with_backups_of(inputs, [key])
+            return volume.detail(inputs, key, row, self._events(reader))
 
     def _events(self, reader: StateReader) -> list[Event]:
         try:

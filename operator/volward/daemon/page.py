@@ -10,7 +10,7 @@ from urllib.parse import urlencode
 from volward.daemon.tracker import StatusTracker
 from volward.model.status import Row, Status
 from volward.model.units import age, moment, size
-from volward.report import history, phrases, snapshots
+from volward.report import backups, history, phrases, snapshots
 from volward.report.volume import Detail
 
 Query = Mapping[str, str]
@@ -136,5 +136,6 @@ def _templates() -> Any:
     templates = jinja2.Environment(loader=loader, autoescape=True, trim_blocks=True)
     templates.filters |= {"age": age, "size": size, "moment": moment, "link": _link, "here": _here}
     templates.filters |= {"change": phrases.change, "snapshot_state": snapshots.state}
+    templates.filters |= {"backup_state": backups.state}
     templates.filters |= {"outcome": history.outcome, "details": history.details}
     return templates

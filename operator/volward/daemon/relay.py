@@ -34,6 +34,7 @@ class StatusRelay:
             told, ledger = status_store.read(self._variables) or Status(), self._store.load()
             snapshots = self._store.load_snapshots(needed=False)
             nodes = status_store.node_names(self._variables.nomad, ledger)
-            return status_store.in_full(told, ledger, snapshots, nodes)
+            series = self._store.load_backups(needed=False).series
+            return status_store.in_full(told, ledger, snapshots, nodes, series)
         except VolwardError as error:
             return Status(error=str(error), exit_code=Exit.ERROR)

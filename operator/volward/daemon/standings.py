@@ -1,4 +1,4 @@
-"""How well snapshots cover each volume, as time passes between two plans."""
+"""How well snapshots and backups cover each volume, as time passes between two plans."""
 
 import math
 from collections.abc import Mapping
@@ -6,10 +6,11 @@ from collections.abc import Mapping
 from msgspec.structs import replace
 
 from volward.model.snapshot import Standing
-from volward.model.status import SnapshotTrouble
+from volward.model.status import BackupTrouble, SnapshotTrouble
 from volward.model.volume import Key
 
 OVERDUE_AFTER = 3600.0  # a plugin takes one at a time. deploy/alerts.yml has the same figure
+BACKUP_OVERDUE_AFTER = 6 * 3600.0  # a few run at a time, and each may take hours
 
 Standings = Mapping[Key, Standing]
 
@@ -31,10 +32,26 @@ def trouble(standing: Standing, now: float) -> SnapshotTrouble:
     return "overdue" if _overdue_at(standing) <= now else ""
 
 
+def backup_trouble(standing: Standing, now: float) -> BackupTrouble:
+    if standing.backups and standing.backups.verify_error:
+        return "not_restoring"
+    if standing.backups and standing.backups.error:
+        return "failing"
+    return "overdue" if _backup_overdue_at(standing) <= now else ""
+
+
 def next_overdue(standings: Standings, now: float) -> float:
-    """When time alone next changes a volume's `trouble`."""
-    return min((at for at in map(_overdue_at, standings.values()) if at > now), default=math.inf)
+    """When time alone next changes a volume's trouble."""
+    times = (
+        when(each) for each in standings.values() for when in (_overdue_at, _backup_overdue_at)
+    )
+    return min((at for at in times if at > now), default=math.inf)
 
 
 def _overdue_at(standing: Standing) -> float:
     return math.inf if standing.due is None else standing.due + OVERDUE_AFTER
+
+
+def _backup_overdue_at(standing: Standing) -> float:
+    due = standing.backups.due if standing.backups else None
+    return math.inf if due is None else due + BACKUP_OVERDUE_AFTER

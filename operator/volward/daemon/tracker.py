@@ -131,7 +131,7 @@ class StatusTracker:
             is_same = made and made[0] is each and made[1] == standing and not is_overdue
             name = plan.node_names.get(each.node, "")
             row = made[2] if made and is_same else self._row(each, name, now)
-            if row.state == "in_sync" and not row.snapshot_trouble:
+            if row.state == "in_sync" and not row.lacks_cover:
                 self._in_sync[each.key] = each, standing, row
                 quiet.append(row)
             else:
@@ -142,7 +142,10 @@ class StatusTracker:
         since = self._since[decision.key][1] if decision.key in self._since else None
         if standing := self.standings.get(decision.key):
             trouble = standings.trouble(standing, now)
-            return Row.of(decision, since, standing.newest, trouble, node_name)
+            row = Row.of(decision, since, standing.newest, trouble, node_name)
+            if backups := standing.backups:
+                row = replace(row, newest_backup=backups.newest, verified=backups.verified)
+            return replace(row, backup_trouble=standings.backup_trouble(standing, now))
         return Row.of(decision, since, node_name=node_name)
 
     def _update(self, **facts: object) -> None:

@@ -1,7 +1,7 @@
 """The metrics of single volumes, which are most of a scrape and seldom change."""
 
 import math
-from collections.abc import Iterator, Sequence
+from collections.abc import Callable, Iterator, Sequence
 
 from prometheus_client import generate_latest
 from prometheus_client.core import GaugeMetricFamily, Metric
@@ -9,6 +9,7 @@ from prometheus_client.registry import Collector
 
 from volward.daemon.standings import Standings
 from volward.daemon.tracker import StatusTracker
+from volward.model.backup import BackupStanding
 from volward.model.status import Row
 
 
@@ -22,6 +23,7 @@ class VolumeMetrics(Collector):
         tracker = self._tracker
         if tracker.leading:
             yield from _snapshots(tracker.standings)
+            yield from _backups(tracker.standings)
             yield from _each_volume(tracker.status.volumes) if self.with_size_and_state else ()
 
     def text(self) -> bytes:
@@ -55,6 +57,8 @@ def _snapshots(standings: Standings) -> Iterator[GaugeMetricFamily]:
     due = gauge("due_timestamp_seconds", "When the next scheduled snapshot is or was due")
     failing = gauge("failing", "1 while a snapshot cannot be taken, or an old one not deleted")
     for key, standing in standings.items():
+        if not standing.tells_of_snapshots:
+            continue
         labels = [key.namespace, key.id]
         if standing.newest is not None:
             newest.add_metric(labels, standing.newest)
@@ -62,3 +66,34 @@ def _snapshots(standings: Standings) -> Iterator[GaugeMetricFamily]:
             due.add_metric(labels, standing.due)
         failing.add_metric(labels, int(bool(standing.error)))
     yield from (newest, due, failing)
+
+
+def _backups(standings: Standings) -> Iterator[GaugeMetricFamily]:
+    """`volward_backup_failing` is about the ledger's own backup, so these have another stem."""
+    figures: dict[str, tuple[str, Callable[[BackupStanding], float | None]]] = {
+        "newest_timestamp_seconds": ("When the newest backup was made", lambda b: b.newest),
+        "due_timestamp_seconds": ("When the next scheduled backup is or was due", lambda b: b.due),
+        "verified_timestamp_seconds": (
+            "When a backup was last restored and checked",
+            lambda b: b.verified,
+        ),
+        "verify_due_timestamp_seconds": (
+            "When the next test is or was due",
+            lambda b: b.verify_due,
+        ),
+        "failing": (
+            "1 while a backup cannot be made, or an old one not deleted",
+            lambda b: bool(b.error),
+        ),
+        "verify_failing": (
+            "1 while the last test of a backup has failed",
+            lambda b: bool(b.verify_error),
+        ),
+    }
+    for name, (meaning, figure) in figures.items():
+        labels = ["type", "namespace", "volume", "node"]
+        family = GaugeMetricFamily(f"volward_volume_backup_{name}", meaning, labels=labels)
+        for key, standing in standings.items():
+            if standing.backups and (value := figure(standing.backups)) is not None:
+                family.add_metric(key, value)
+        yield family

@@ -1,4 +1,4 @@
-"""Whether the settings for snapshots, restores and clones fit the volume that has them."""
+"""Whether the settings for snapshots, backups, restores and clones fit the volume that has them."""
 
 from collections.abc import Iterator, Mapping
 
@@ -11,11 +11,16 @@ from volward.model.spec import Snapshots, Spec
 def check(doc: Document, spec: Spec, own: Mapping[str, int], elsewhere: int) -> None:
     """`own` has the offsets of the file's own settings. An inherited one is shown `elsewhere`."""
     is_host, snapshots = spec.key.type == "host", spec.settings.snapshots
-    for key, message in _host_faults(spec) if is_host else _csi_faults(spec):
+    faults = _host_faults(spec) if is_host else _csi_faults(spec)
+    for key, message in (*faults, *_restore_faults(spec)):
         if key in own:
             doc.error(own[key], message)
-    if is_host and "hooks" in own and spec.settings.hooks:
-        doc.warn(own["hooks"], "hooks run around snapshots, and Nomad has none of host volumes")
+    backup = spec.settings.backup
+    if is_host and "hooks" in own and spec.settings.hooks and not backup:
+        doc.warn(own["hooks"], "a host volume's hooks run only around backups, and it has none")
+    if backup and backup.stop_jobs and not spec.settings.restart_jobs:
+        advice = 'name the jobs that may be stopped, as in restart_jobs = ["postgres"]'
+        doc.warn(own.get("backup", elsewhere), f"stop_jobs stops no job yet; {advice}")
     if is_host and "snapshots" not in own and snapshots != Snapshots():
         cause = "volward.hcl asks for snapshots, and Nomad has none of host volumes"
         advice = "opt out with volward { snapshots {} }"
@@ -28,8 +33,6 @@ def _host_faults(spec: Spec) -> Iterator[tuple[str, str]]:
     settings, cause = spec.settings, "Nomad has no snapshots of host volumes"
     if settings.snapshots != Snapshots():
         yield "snapshots", f"{cause}; remove this block, or leave it empty"
-    if settings.restore_from:
-        yield "restore_from", f"{cause}; remove restore_from"
     if settings.copy == "snapshot":
         yield "copy", f'{cause}; remove copy = "snapshot"'
     if settings.clone_from and settings.per_node:
@@ -38,12 +41,15 @@ def _host_faults(spec: Spec) -> Iterator[tuple[str, str]]:
         yield "clone_from", fault
 
 
-def _csi_faults(spec: Spec) -> Iterator[tuple[str, str]]:
-    if len(spec.settings.restore_from) > 1 and not spec.settings.per_alloc:
-        yield "restore_from", "restore_from takes one name, except in a per_alloc set"
+def _restore_faults(spec: Spec) -> Iterator[tuple[str, str]]:
+    if len(spec.settings.restore_from) > 1 and not spec.settings.is_set:
+        yield "restore_from", "restore_from takes one name, except in a set"
     for other in filter(None, map(volume_in, spec.settings.restore_from)):
         if fault := _address_fault(spec, "restore_from", other):
             yield "restore_from", fault
+
+
+def _csi_faults(spec: Spec) -> Iterator[tuple[str, str]]:
     if spec.settings.clone_from and (fault := _clone_fault(spec)):
         yield "clone_from", fault
 

@@ -6,7 +6,7 @@ from typing import Any
 
 from msgspec.structs import replace
 
-from volward.manifest import hooks, snapshots, values, window
+from volward.manifest import backup, hooks, snapshots, values, window
 from volward.manifest.decode import KEYS
 from volward.manifest.document import Document, did_you_mean
 from volward.manifest.syntax import Block, Item
@@ -73,7 +73,7 @@ def _restore_from(doc: Document, item: Item) -> tuple[str, ...]:
     for name in names:
         source = volume_in(name).split("/") if "@" in name.partition("#")[0] else ["its own"]
         if not name_in(name).strip():
-            doc.error(item.offset, "restore_from takes a name that volward snapshot list prints")
+            doc.error(item.offset, "restore_from takes the name of a snapshot or a backup")
         elif not all(source) or len(source) > 2:
             doc.error(item.offset, 'restore_from takes "NAME", "ID@NAME" or "NAMESPACE/ID@NAME"')
             return ()
@@ -156,6 +156,7 @@ _READERS: dict[str, Callable[[Document, Item], object]] = {
     "exclude": values.one_or_more,
     "snapshots": snapshots.read,
     "hooks": hooks.read,
+    "backup": backup.read,
     "restore_from": _restore_from,
     "clone_from": _clone_from,
     "restart_jobs": _restart_jobs,

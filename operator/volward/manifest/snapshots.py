@@ -45,7 +45,7 @@ def _rule(doc: Document, block: Item) -> Snapshots:
     parameters = {pair.key: values.weak(doc, pair) for body in bodies for pair in body}
     found = Snapshots(
         schedule.read(doc, items),
-        _keep(doc, items["keep"]) if "keep" in items else None,
+        (values.count(_MAX_KEEP, doc, items["keep"]) or None) if "keep" in items else None,
         "before_change" in items and values.boolean(doc, items["before_change"]),
         tuple(sorted(parameters.items())),
     )
@@ -68,11 +68,3 @@ def _without(key: str, value: Value, taken: list[Item]) -> Value:
         return value
     taken += (item for item in value.items if item.key == key)
     return Block([item for item in value.items if item.key != key])
-
-
-def _keep(doc: Document, item: Item) -> int | None:
-    text = values.verbatim(doc, item)
-    if text.isdecimal() and len(text) < 9 and 1 <= int(text) <= _MAX_KEEP:
-        return int(text)
-    doc.error(item.offset, f"keep is a whole number from 1 to {_MAX_KEEP}")
-    return None

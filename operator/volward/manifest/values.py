@@ -101,6 +101,19 @@ def duration(max_days: int, doc: Document, item: Item) -> float:
     return found
 
 
+def count(most: int, doc: Document, item: Item) -> int:
+    """Return 0 after an error."""
+    text = verbatim(doc, item)
+    if text.isdecimal() and len(text) < 9 and 1 <= int(text) <= most:
+        return int(text)
+    doc.error(item.offset, f"{item.key} is a whole number from 1 to {most}")
+    return 0
+
+
+def is_block(item: Item) -> bool:
+    return not isinstance(item.value, Token)
+
+
 def blocks(doc: Document, item: Item, *, listed: bool = False) -> Iterator[list[Item]]:
     """The bodies under a key. In JSON a list stands for a repeated block."""
     values: list[Value] = [item.value]
@@ -139,16 +152,18 @@ def known(doc: Document, body: list[Item], names: Collection[str]) -> Iterator[I
             doc.error(item.offset, f"unknown key {item.key[:64]}; {did_you_mean(item.key, names)}")
 
 
-def single_values(doc: Document, block: Item, names: Collection[str]) -> dict[str, Item]:
-    """The keys of a block that stands once, and takes one value for each."""
-    body, *others = list(blocks(doc, block)) or [[]]
-    if others:
+def single_values(
+    doc: Document, block: Item, names: Collection[str], others: Collection[str] = ()
+) -> dict[str, Item]:
+    """The keys of a block that stands once. Each takes one value, except the `others`."""
+    body, *repeated = list(blocks(doc, block)) or [[]]
+    if repeated:
         doc.error(block.offset, f"{block.key} is set twice; remove one")
     items: dict[str, Item] = {}
-    for item in known(doc, body, names):
+    for item in known(doc, body, (*names, *others)):
         if item.key in items:
             doc.error(item.offset, f"{item.key} is set twice; remove one")
-        elif isinstance(item.value, Token):
+        elif isinstance(item.value, Token) or item.key in others:
             items[item.key] = item
         else:
             doc.error(item.offset, f"{item.key} takes a single value, not a block or a list")

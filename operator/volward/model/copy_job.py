@@ -1,9 +1,10 @@
-"""The Nomad batch jobs that copy one volume's files to another: as asked for, and as seen."""
+"""The Nomad batch jobs that copy, back up or restore a volume: as asked for, and as seen."""
 
 from typing import Literal, NamedTuple
 
 from msgspec import Struct
 
+from volward.model.backup_order import Order, Signal
 from volward.model.progress import Progress
 from volward.model.usage import Privilege
 from volward.model.volume import Capability, Key, Volume, digest, readable
@@ -18,6 +19,14 @@ Work = Literal["live", "seed", "trial", "last"]
 def family(key: Key, staging_id: str) -> str:
     """How the IDs of all the jobs of one build begin."""
     return f"{COPY_PREFIX}{readable(key.id)}-{digest(key[:3], staging_id)}-"
+
+
+class Family(NamedTuple):
+    """Where to find the jobs of one build, or of one run of a backup."""
+
+    prefix: str
+    namespaces: tuple[str, ...]
+    source: Key | None = None  # the volume that must not be used while a copy of it is to count
 
 
 class JobKey(NamedTuple):
@@ -55,7 +64,8 @@ class Image(NamedTuple):
 class CopyJob(Struct, frozen=True):
     """With a target it pulls, from its own source or from `server`. Without one it serves.
 
-    A trial lacks the source, since that cannot be mounted beside its writer.
+    A trial lacks the source, since that cannot be mounted beside its writer. A job with an `order`
+    runs restic instead, and one with a `command` runs that on its target.
     """
 
     key: JobKey
@@ -68,10 +78,17 @@ class CopyJob(Struct, frozen=True):
     verified: str = ""  # the source's fingerprint, when an earlier run verified the copy
     work: Work = "last"
     privilege: Privilege = ""
+    order: Order | None = None
+    signal: Signal = Signal()  # the first one
+    command: tuple[str, ...] = ()
 
     @property
-    def uses_network(self) -> bool:
-        return self.target is None or self.server is not None
+    def serves(self) -> bool:
+        return self.target is None and self.order is None
+
+    @property
+    def uses_tunnel(self) -> bool:
+        return self.serves or self.server is not None
 
 
 class CopyRun(Struct, frozen=True):
@@ -91,6 +108,7 @@ class CopyRun(Struct, frozen=True):
     lacks_room: bool = False  # a node would take it, if that had more CPU or memory free
     # It ended while this process watched, and Nomad has no trace of a use of the source since.
     is_fresh: bool = False
+    signal: Signal | None = None  # the latest, of a backup job that waits for one
 
     @property
     def has_ended(self) -> bool:

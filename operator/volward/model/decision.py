@@ -61,6 +61,7 @@ Cause = Literal[
     "copying",
     "checking_copy",
     "snapshot",
+    "backup",
     "plugin_down",
     "no_node",
     "stranded",
@@ -81,6 +82,8 @@ Cause = Literal[
     "cannot_expand",
     "cannot_shrink",
     "cannot_snapshot",
+    "cannot_back_up",
+    "has_backup",
     "no_source",
     "no_consent",
     "ambiguous",
@@ -100,6 +103,8 @@ Cause = Literal[
     "call_failed",
     "copy_failed",
     "hook_failed",
+    "backup_failed",
+    "verify_failed",
     "job_failed",
     "claim_lost",
 ]
@@ -182,7 +187,7 @@ class Decision(Struct, frozen=True):
     stops: tuple[str, ...] = ()  # the jobs that are stopped for it, or will be
     rolls: dict[str, Member] = {}  # of those jobs, the ones of which only that member is stopped
     once_free: tuple[Op, ...] = ()  # its first ops, where nothing but that stop comes before them
-    concerns: tuple[Key, ...] = ()  # of a job's step: the volumes that get its notes
+    concerns: tuple[Key, ...] = ()  # of a job's or a backup's step: the volumes that get its notes
     ahead: "Decision | None" = None  # the growth or new secret whose ops go ahead of a held edit
     plugin: str = ""
 
@@ -219,7 +224,8 @@ class Plan(Struct, frozen=True, dict=True):
     recheck_at: float = math.inf  # the first moment at which time alone may change it
     # One for each snapshot that is being taken or deleted. They change neither `id` nor `exit`.
     snapshot_steps: tuple[Decision, ...] = ()
-    standings: dict[Key, Standing] = {}  # of the volumes that have snapshots, or a schedule
+    backup_steps: tuple[Decision, ...] = ()  # the same, for each run of a backup
+    standings: dict[Key, Standing] = {}  # of the volumes with snapshots, backups or a schedule
     job_steps: tuple[Decision, ...] = ()  # one for each job that is being stopped or started
     freeze: Freeze | None = None
     node_names: dict[str, str] = {}
@@ -228,7 +234,7 @@ class Plan(Struct, frozen=True, dict=True):
 
     @property
     def steps(self) -> tuple[Decision, ...]:
-        return self.decisions + self.snapshot_steps + self.job_steps
+        return self.decisions + self.snapshot_steps + self.backup_steps + self.job_steps
 
     @cached_property
     def has_work(self) -> bool:

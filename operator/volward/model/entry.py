@@ -236,6 +236,17 @@ class _InService(_Entry, frozen=True, kw_only=True):
         """A stranded host volume is no longer this entry's."""
         return replace(self, abandoned=(*self.abandoned, volume_id))
 
+    def took_back(self, volume_id: str) -> Self:
+        """A stranded host volume that has returned has an entry of its own by now."""
+        return replace(self, abandoned=tuple(each for each in self.abandoned if each != volume_id))
+
+    def stranded_one_retired(self, disk: Volume, retired_id: str, now: float) -> "Retired":
+        """The entry of a host volume that was replaced from a backup while its node was down."""
+        key, retirement = self.key._replace(id=retired_id), Retirement(self.key.id, "recreate", now)
+        as_it_was = replace(self.applied, node_id=self.applied.node_id and disk.node_id)
+        fields = {"applied": as_it_was, "abandoned": (), "last_copy": None}
+        return self._become(Retired, key=key, disk=disk, retirement=retirement, **fields)
+
     def lost_disk(self, mode: Mode | None = None) -> "Lost":
         """An empty disk is about to be made in place of the volume's own."""
         return self._become(Lost, mode=mode or self.mode)
@@ -320,6 +331,12 @@ class Replacing(_InService, frozen=True, kw_only=True):
         """How the IDs of its build's jobs begin."""
         return copy_job.family(self.key, self.build.staging_id)
 
+    @property
+    def copy_jobs(self) -> copy_job.Family:
+        source = self.intent.old.key if self.intent.by_job else None
+        namespaces = {self.key.namespace, (source or self.key).namespace}
+        return copy_job.Family(self.copy_family, tuple(sorted(namespaces)), source)
+
     def for_export(self) -> Self:
         build = replace(self.build, source_index=0) if self.intent.build else None
         return replace(super().for_export(), intent=replace(self.intent, build=build))
@@ -389,7 +406,8 @@ class Replacing(_InService, frozen=True, kw_only=True):
 
     def swap_finished(self, applied: Volume, live: Live, made_as: str) -> "Creating | Managed":
         intent = self.intent
-        if intent.by_job and self.key.type == "csi":
+        is_stranded = intent.vacant and intent.backup and self.disk and self.key.type == "host"
+        if intent.is_filled_by_a_job and self.key.type == "csi":
             made_as = live.volume.name  # nothing else tells it from a disk that was never mounted
         return replace(
             self.synced(intent.mode, applied, intent.seal, live).spent([intent.restore_from]),
@@ -397,7 +415,8 @@ class Replacing(_InService, frozen=True, kw_only=True):
             restores=self.restores + (intent.action == "restore"),
             note="",
             change="",
-            last_copy=self.last_copy if intent.by_job else None,
+            last_copy=self.last_copy if intent.is_filled_by_a_job else None,
+            abandoned=(*self.abandoned, intent.old.id) if is_stranded else self.abandoned,
         )
 
     def set_aside(self, now: float, *, expires: bool) -> "Retired":

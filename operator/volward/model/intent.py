@@ -5,8 +5,9 @@ from typing import Literal
 from msgspec import Struct
 from msgspec.structs import replace
 
+from volward.model.backup import Backup
 from volward.model.secrets import Seal
-from volward.model.sources import Empty, FilesOf, FromSnapshot, Source
+from volward.model.sources import Empty, FilesOf, FromBackup, Restored, Source
 from volward.model.volume import Mode, Volume, digest
 
 SwapAction = Literal["recreate", "delete", "restore", "create"]
@@ -39,7 +40,7 @@ class Build(Struct, frozen=True, omit_defaults=True, forbid_unknown_fields=True)
     source_index: int  # the old volume's ModifyIndex, which any claim raises
     run: int = 1  # of the copy job, if one fills the disk
     failures: int = 0  # of its earlier runs
-    verified: str = ""  # the source's fingerprint, when a run last verified the copy
+    verified: str = ""  # the source's fingerprint or the backup's ID, once a run has verified it
     is_before_stop: bool = False  # a job still has the source, so no run counts as the copy
     ready_on: tuple[str, ...] = ()  # the nodes on which a first pass or a trial has succeeded
     first_pass: FirstPass | None = None
@@ -99,7 +100,7 @@ class Intent(Struct, frozen=True, omit_defaults=True, forbid_unknown_fields=True
     @property
     def restore_from(self) -> str:
         """The `restore_from` line that the swap spends, if any."""
-        return self.source.line if isinstance(self.source, FromSnapshot) else ""
+        return self.source.line if isinstance(self.source, Restored) else ""
 
     @property
     def retires_first(self) -> bool:
@@ -109,7 +110,17 @@ class Intent(Struct, frozen=True, omit_defaults=True, forbid_unknown_fields=True
 
     @property
     def by_job(self) -> bool:
+        """Whether a job copies the files of the old disk."""
         return self.build is not None and isinstance(self.source, FilesOf)
+
+    @property
+    def backup(self) -> Backup | None:
+        """The backup that a job restores."""
+        return self.source.backup if isinstance(self.source, FromBackup) else None
+
+    @property
+    def is_filled_by_a_job(self) -> bool:
+        return self.build is not None and self.source.means == "job"
 
     @property
     def is_before_stop(self) -> bool:

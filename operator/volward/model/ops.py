@@ -1,16 +1,21 @@
 """The steps that a plan is made of, and how one can go wrong."""
 
 import math
-from typing import Literal
+from collections.abc import Sequence
+from typing import ClassVar, Literal
 
 from msgspec import Struct
+from msgspec.structs import replace
 
+from volward.model.backup import Backup, Series
+from volward.model.backup_order import Signal
+from volward.model.backup_run import Run
 from volward.model.copy_job import CopyJob, JobKey
 from volward.model.entry import Entry
 from volward.model.errors import Fault
 from volward.model.restart import Restart
 from volward.model.snapshot import Snapshot
-from volward.model.take import Take
+from volward.model.take import HooksRun, Take
 from volward.model.usage import Member
 from volward.model.volume import STAGING_PREFIX, Key, Mode, Volume
 
@@ -45,6 +50,36 @@ class RecordRestart(Struct, frozen=True):
 
     job: JobKey
     restart: Restart | None
+
+
+class RecordSeries(Struct, frozen=True):
+    """Writes the record of a volume's series of backups, or with none drops it."""
+
+    volume: Key
+    series: Series | None
+
+
+class RecordRun(Struct, frozen=True):
+    """Writes the record of a run of a backup, or with none drops it."""
+
+    name: str
+    run: Run | None
+
+
+class RecordBackups(Struct, frozen=True):
+    """Adds to the list of a volume's backups. With `all_in`, that repository has no others."""
+
+    volume: Key
+    backups: tuple[Backup, ...]
+    all_in: str = ""
+
+    def applied_to(self, listed: Sequence[Backup]) -> list[Backup]:
+        """No repository tells when a backup was verified, so that is carried over."""
+        verified = {each.name: each.verified for each in listed}
+        kept = {each.name: each for each in listed if each.repository.url != self.all_in}
+        for each in self.backups:
+            kept[each.name] = replace(each, verified=each.verified or verified.get(each.name))
+        return sorted(kept.values(), key=lambda each: (each.time, each.name))
 
 
 class Create(Struct, frozen=True):
@@ -106,12 +141,34 @@ class TakeSnapshot(Struct, frozen=True):
     parameters: dict[str, str] = {}
 
 
+class TakeClone(Struct, frozen=True):
+    """Makes the temporary clone that a backup reads."""
+
+    volume: Volume  # the clone
+    name: str
+    awaited: ClassVar[bool] = True
+
+
+class LastPass(Struct, frozen=True):
+    """Has a backup job make its last pass, and waits for the end of that."""
+
+    volume: Volume
+    name: str
+    job: JobKey
+    timeout: float
+    hooks: HooksRun = ""
+    awaited: ClassVar[bool] = True
+
+
+Shot = TakeSnapshot | TakeClone | LastPass
+
+
 class TakeTogether(Struct, frozen=True):
-    """Runs a take: its `before` hooks, each snapshot in turn, and its `after` hooks."""
+    """Runs a take: its `before` hooks, each shot in turn, and its `after` hooks."""
 
     volume: Volume  # the first one
     take: Take
-    shots: tuple[TakeSnapshot, ...]
+    shots: tuple[Shot, ...]
     busy_limit: float  # how long a plugin that is still at work is asked again, if no hook waits
 
     @property
@@ -149,6 +206,12 @@ class VetUnused(Struct, frozen=True):
 class StartCopy(Struct, frozen=True):
     volume: Volume  # the new one
     job: CopyJob
+
+
+class SignalCopy(Struct, frozen=True):
+    volume: Volume
+    job: JobKey
+    signal: Signal
 
 
 class EndCopy(Struct, frozen=True):
@@ -226,14 +289,14 @@ class UntagJob(Struct, frozen=True):
 
 
 SnapshotOp = TakeSnapshot | DeleteSnapshot
-CopyOp = VetCopy | StartCopy | EndCopy
+CopyOp = VetCopy | StartCopy | SignalCopy | LastPass | EndCopy
 NameOp = Rename | FreeName
-PlainOp = (
-    Create | Register | Update | Deregister | Delete | VetUnused | NameOp | SnapshotOp | CopyOp
-)
+DiskOp = Create | TakeClone | Register | Update | Deregister | Delete | VetUnused
+PlainOp = DiskOp | NameOp | SnapshotOp | CopyOp
 VolumeOp = PlainOp | TakeTogether
 JobOp = VetJob | StopJob | HoldJob | StopMember | LiftHold | StartJob | ScaleJob | UntagJob
-RecordOp = Record | RecordSnapshot | RecordTake | RecordRestart
+BackupRecordOp = RecordSeries | RecordRun | RecordBackups
+RecordOp = Record | RecordSnapshot | RecordTake | RecordRestart | BackupRecordOp
 Op = RecordOp | VolumeOp | JobOp | RunAfter | Evaluate
 NOT_READY = "NotReady"  # stands in for a code where the plugin has a snapshot that is not ready
 
@@ -272,7 +335,7 @@ class OpFailure(Struct, frozen=True):
         if isinstance(self.op, JobOp):
             must_land = isinstance(self.op, StartJob | LiftHold | ScaleJob) and self.is_unanswered
             return must_land or self.fault is Fault.WAITING
-        takes_long = is_build(self.op) or isinstance(self.op, TakeSnapshot)
+        takes_long = is_build(self.op) or isinstance(self.op, TakeSnapshot | TakeClone)
         return takes_long and self.code in ("Aborted", "DeadlineExceeded", NOT_READY)
 
     @property

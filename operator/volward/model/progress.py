@@ -8,10 +8,18 @@ from typing import Literal
 
 from msgspec import Struct
 
+from volward.model.backup import Backup
 from volward.model.units import size
 
 TOO_SMALL = 3  # the exit code where the data does not fit
 CANNOT_CARRY = 4  # the exit code where the copy would lack something that the source has
+REFUSED = 5  # the exit code where restic has failed for a cause that the next run would meet too
+_VERBS = {
+    "copying": "copied",
+    "verifying": "verified",
+    "backing_up": "read",
+    "restoring": "restored",
+}
 
 
 class Progress(Struct, frozen=True, omit_defaults=True):
@@ -25,6 +33,11 @@ class Progress(Struct, frozen=True, omit_defaults=True):
         "too_small",
         "cannot_carry",
         "serving",
+        "backing_up",
+        "restoring",
+        "held",  # a backup's last pass is made
+        "locked",  # another process has the repository to itself
+        "refused",
     ]
     done: int = 0  # bytes, in this phase
     total: int = 0  # the bytes that the data takes
@@ -32,11 +45,14 @@ class Progress(Struct, frozen=True, omit_defaults=True):
     room: int = 0  # the bytes that the target can hold, where it is too small
     fingerprint: str = ""  # once done: it changes with any write to the source
     files: int | None = None  # once ahead or done: how many the source has, folders apart
-    why: str = ""  # what cannot be carried, and what a person can do about it
+    why: str = ""  # what cannot be carried or done, and what a person can do about it
+    backups: tuple[Backup, ...] = ()  # once done: the one that was made, or those that were found
 
     @property
     def text(self) -> str:
         """Empty in a phase that has no amount."""
-        verb = {"copying": "copied", "verifying": "verified"}.get(self.phase)
+        if self.phase == "locked":
+            return "it waits for a lock on the repository"
+        verb = _VERBS.get(self.phase)
         left = "" if self.left is None else f", about {timedelta(seconds=self.left)} left"
         return f"{verb} {size(self.done)} of {size(self.total)}{left}" if verb else ""

@@ -13,6 +13,8 @@ from itertools import count
 from msgspec import Struct
 from msgspec.structs import replace
 
+from volward.model.backup import BackupStanding
+from volward.model.point import Point
 from volward.model.take import HooksRun, Kind, Take
 from volward.model.volume import Key, Volume, digest
 
@@ -164,55 +166,19 @@ def unspent_line(line: str, spent: Collection[str]) -> str:
     return next(each for each in lines if each not in spent)
 
 
-class Point(Struct, frozen=True, dict=True):
-    """The snapshots that share one name, in the order in which they were taken."""
-
-    name: str
-    snapshots: Sequence[Snapshot]
-
-    def of(self, volume: Key) -> Snapshot | None:
-        return self._by_volume.get(volume)
-
-    @cached_property
-    def _by_volume(self) -> dict[Key, Snapshot]:
-        """A usable one counts, if the volume also has one here that has failed."""
-        return {each.volume: each for each in (*self.snapshots, *self.usable)}
-
-    @cached_property
-    def usable(self) -> list[Snapshot]:
-        return [each for each in self.snapshots if each.is_usable]
-
-    @property
-    def size(self) -> int:
-        return max(1, *(each.point_size for each in self.snapshots))
-
-    @cached_property
-    def is_complete(self) -> bool:
-        return len({each.volume for each in self.usable}) >= self.size
-
-    @property
-    def time(self) -> float:
-        return self.snapshots[0].time
-
-    @cached_property
-    def hooks(self) -> HooksRun:
-        found = {each.hooks for each in self.usable}
-        return "ran" if "ran" in found else "idle" if "idle" in found else ""
-
-
 class Catalog(Struct, frozen=True, dict=True):
     """Every recorded snapshot by its name, and the takes that are under way or have failed."""
 
     named: Mapping[str, Snapshot] = {}
     takes: Mapping[str, Take] = {}
 
-    def point(self, name: str) -> Point | None:
+    def point(self, name: str) -> Point[Snapshot] | None:
         """The point of this name. The name of a snapshot gives a point of that one alone."""
         if snapshot := self.named.get(name):
             return Point(name, [snapshot.in_point("", 0) if snapshot.point else snapshot])
         return self._points.get(name)
 
-    def point_of(self, snapshot: Snapshot) -> Point:
+    def point_of(self, snapshot: Snapshot) -> Point[Snapshot]:
         return self._points.get(snapshot.point) or Point(snapshot.name, [snapshot])
 
     def is_in_complete_point(self, snapshot: Snapshot) -> bool:
@@ -256,7 +222,7 @@ class Catalog(Struct, frozen=True, dict=True):
         return dict(found)
 
     @cached_property
-    def _points(self) -> dict[str, Point]:
+    def _points(self) -> dict[str, Point[Snapshot]]:
         found = defaultdict(list)
         members = (each for each in self.named.values() if each.point)
         for snapshot in sorted(members, key=lambda each: (each.time, each.volume)):
@@ -273,8 +239,13 @@ class Catalog(Struct, frozen=True, dict=True):
 
 
 class Standing(Struct, frozen=True):
-    """How well one volume is covered by snapshots."""
+    """How well one volume is covered by snapshots, and by backups."""
 
-    newest: float | None  # when the newest ready one was taken
-    due: float | None  # when the schedule asks for one after the last that became ready
+    newest: float | None = None  # when the newest ready one was taken
+    due: float | None = None  # when the schedule asks for one after the last that became ready
     error: str = ""  # why the latest cannot be taken, or an old one not deleted
+    backups: BackupStanding | None = None
+
+    @property
+    def tells_of_snapshots(self) -> bool:
+        return self.backups is None or (self.newest, self.due, self.error) != (None, None, "")

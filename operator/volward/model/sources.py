@@ -4,6 +4,8 @@ from typing import ClassVar, Literal
 
 from msgspec import Struct
 
+from volward.model.backup import Backup
+
 Means = Literal["", "clone", "snapshot", "job"]  # by which a new disk gets its data
 
 
@@ -45,6 +47,14 @@ class FromSnapshot(_Source, frozen=True):
     line: str
 
 
+class FromBackup(_Source, frozen=True):
+    """The new disk is made empty, and a job restores the backup that a line names into it."""
+
+    means = "job"
+    line: str
+    backup: Backup | None = None  # None while the repository has not been looked into
+
+
 class Existing(_Source, frozen=True):
     """No disk is made: the storage is the user's own, or a retired disk that comes back."""
 
@@ -53,4 +63,5 @@ class InPlace(_Source, frozen=True):
     """Another plugin takes over the folder of a host volume."""
 
 
-Source = Empty | CloneOf | SnapshotOf | FilesOf | FromSnapshot | Existing | InPlace
+Restored = FromSnapshot | FromBackup
+Source = Empty | CloneOf | SnapshotOf | FilesOf | Restored | Existing | InPlace

@@ -7,6 +7,7 @@ from typing import Literal
 from msgspec import Struct
 from msgspec.structs import fields
 
+from volward.model.backup import BackupRule, Repository
 from volward.model.live import Node
 from volward.model.schedule import Schedule, Window
 from volward.model.secrets import has_hidden
@@ -42,6 +43,7 @@ _TIMING = (
     "avoid_nodes",
     "snapshots_after",
     "hooks",
+    "backup",
 )
 _SHORT_ID = 8  # the characters of a node's ID that the CLI shows
 
@@ -85,6 +87,7 @@ class Settings(Struct, frozen=True):
     avoid_nodes: tuple[str, ...] = ()
     snapshots_after: tuple[str, ...] = ()  # the volumes whose snapshots come first in a point
     hooks: Hooks | None = None
+    backup: BackupRule | None = None
 
     def avoids(self, node: Node) -> bool:
         return any(names_node(each, node) for each in self.avoid_nodes)
@@ -151,6 +154,11 @@ class Spec(Struct, frozen=True):
         if self.index is None or split_index(name)[1] is not None:
             return (named,)
         return named._replace(id=f"{name}[{self.index}]"), named
+
+    @property
+    def repository(self) -> Repository | None:
+        rule = self.settings.backup
+        return rule.repository(self.key.namespace) if rule else None
 
     @property
     def asked_size(self) -> int:

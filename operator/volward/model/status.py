@@ -13,6 +13,7 @@ from volward.model.units import moment
 from volward.model.volume import Key
 
 SnapshotTrouble = Literal["", "overdue", "failing"]
+BackupTrouble = Literal[SnapshotTrouble, "not_restoring"]
 
 
 class Row(Struct, frozen=True):
@@ -34,6 +35,9 @@ class Row(Struct, frozen=True):
     plugin: str = ""
     node_name: str = ""
     progress: Progress | None = None
+    newest_backup: float | None = None
+    verified: float | None = None  # when a backup was last restored and checked
+    backup_trouble: BackupTrouble = ""
 
     @property
     def lasting_state(self) -> State:
@@ -77,17 +81,23 @@ class Row(Struct, frozen=True):
 
     @property
     def needs_a_person(self) -> bool:
-        return self.state in ("failed", "blocked") or self.snapshot_trouble == "failing"
+        is_failing = {self.snapshot_trouble, self.backup_trouble} & {"failing", "not_restoring"}
+        return self.state in ("failed", "blocked") or bool(is_failing)
+
+    @property
+    def lacks_cover(self) -> bool:
+        """Whether its snapshots or its backups are overdue or fail."""
+        return bool(self.snapshot_trouble or self.backup_trouble)
 
     @property
     def is_in_trouble(self) -> bool:
-        return self.state not in ("in_sync", "done") or bool(self.snapshot_trouble)
+        return self.state not in ("in_sync", "done") or self.lacks_cover
 
     @property
     def rank(self) -> int:
-        """Sorts trouble first. That with snapshots comes no later than pending work."""
+        """Sorts trouble first. That with snapshots or backups comes no later than pending work."""
         rank = TROUBLE_FIRST.index(self.state)
-        return min(rank, TROUBLE_FIRST.index("ready")) if self.snapshot_trouble else rank
+        return min(rank, TROUBLE_FIRST.index("ready")) if self.lacks_cover else rank
 
 
 class RetiredDisk(Struct, frozen=True):
@@ -163,6 +173,10 @@ class Status(Struct, frozen=True):
     @property
     def tells_of_snapshots(self) -> bool:
         return any(row.newest_snapshot or row.snapshot_trouble for row in self.volumes)
+
+    @property
+    def tells_of_backups(self) -> bool:
+        return any(row.newest_backup or row.backup_trouble for row in self.volumes)
 
     def covers(self, revision: str) -> bool:
         """Whether the pass was over this commit or a later one."""

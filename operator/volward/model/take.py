@@ -35,7 +35,7 @@ class Take(Struct, frozen=True, kw_only=True, omit_defaults=True, forbid_unknown
 
     snapshots: tuple[str, ...]  # their names, in the order in which they are taken
     volumes: tuple[Key, ...]  # in the same order
-    kind: Kind
+    kind: Kind | Literal["backup"]
     began: float
     hooks: tuple[tuple[Key, Hooks], ...] = ()  # of the volumes that have any
     is_open: bool = False  # what became of its snapshots is not recorded yet
@@ -60,6 +60,10 @@ class Take(Struct, frozen=True, kw_only=True, omit_defaults=True, forbid_unknown
     @property
     def timeout(self) -> float:
         return min((hooks.timeout for _, hooks in self.hooks), default=0.0)
+
+    def opened(self, hooks: tuple[tuple[Key, Hooks], ...]) -> "Take":
+        owes_after = any(each.after for _, each in hooks)  # guard: after-is-recorded-first
+        return replace(self, hooks=hooks, is_open=True, owes_after=owes_after)
 
     def closed(self) -> "Take":
         return replace(self, is_open=False)

@@ -15,7 +15,7 @@ from volward.model.entry import InService, Replacing
 from volward.model.errors import Fault
 from volward.model.intent import Commit, Intent
 from volward.model.ops import Record, Register, VetUnused
-from volward.model.sources import Empty, FromSnapshot
+from volward.model.sources import Empty, Restored
 from volward.model.usage import Claim
 from volward.model.volume import Key
 from volward.plan import edits, group, reasons
@@ -71,7 +71,7 @@ def _would_be_a_mix(proposal: Proposal, edit: edits.Create | edits.Replace) -> b
     """Whether the edit, made alone, leaves a job with data of two times or disks on two nodes."""
     nodes = edit.nodes if isinstance(edit, edits.Replace) else ()
     moves = proposal.disk is not None and bool(set(nodes) - {proposal.disk.node_id})
-    return moves or isinstance(edit.source, Empty | FromSnapshot)
+    return moves or isinstance(edit.source, Empty | Restored)
 
 
 def _alone(inputs: PlanInputs, only: Proposal) -> Proposal:

@@ -112,7 +112,7 @@ class VolumeContext(Struct, frozen=True):
         return [
             line
             for line in inputs.unspent(spec)
-            if inputs.restores.snapshot(spec, line) or not inputs.restores.point(line)
+            if inputs.restores.saved(spec, line) or not inputs.restores.point(line)
         ]
 
     def avoids(self, node_id: str) -> bool:
@@ -214,6 +214,8 @@ class VolumeContext(Struct, frozen=True):
             # Its ledger may have been lost, and with it the record that this was done long ago.
             earlier = self.inputs.ledger.entries.get(self.key)
             entry = entry.spent((*(earlier.restored_from if earlier else ()), *self.restore_lines))
+        if lines := self.inputs.spent_before_a_loss(self.spec):
+            entry = entry.spent(lines)
         return self.declared(entry).synced(self.mode, applied, self.seal or entry.seal, live)
 
     def declared(self, entry: InService) -> InService:

@@ -7,7 +7,7 @@ from msgspec.structs import replace
 
 from volward.model.decision import Action, Change, Data
 from volward.model.intent import Intent
-from volward.model.sources import Empty, FromSnapshot, Means, Source
+from volward.model.sources import Empty, Means, Restored, Source
 from volward.model.volume import Mode, Volume
 from volward.plan import fields
 
@@ -100,7 +100,7 @@ class Replace(Edit, frozen=True):
 
     @property
     def _data(self) -> Data:
-        if isinstance(self.source, Empty | FromSnapshot):
+        if isinstance(self.source, Empty | Restored):
             return "retired"
         return "copied" if self.source and self.source.is_copy else "kept"
 
@@ -115,9 +115,7 @@ class Replace(Edit, frozen=True):
     @property
     def builds_in_service(self) -> bool:
         """Whether the work on the new disk begins while jobs still write to the old one."""
-        return self.copies_ahead or (
-            self.is_staged and isinstance(self.source, Empty | FromSnapshot)
-        )
+        return self.copies_ahead or (self.is_staged and isinstance(self.source, Empty | Restored))
 
 
 class Recover(Edit, frozen=True):

@@ -10,6 +10,8 @@ from collections.abc import Iterator, Mapping, Sequence
 from msgspec import Struct
 from msgspec.structs import replace
 
+from volward.model.backup import Series
+from volward.model.backup_run import Backups
 from volward.model.entry import Entry, Managed
 from volward.model.live import Inventory, Live
 from volward.model.restart import shared_key
@@ -21,6 +23,7 @@ from volward.plan.inputs import PlanInputs
 from volward.plan.snapshots import keep
 
 _NO_VOLUMES = Inventory()
+_NO_BACKUPS = Backups()
 
 
 class Facts(Struct, frozen=True, gc=False):
@@ -31,6 +34,7 @@ class Facts(Struct, frozen=True, gc=False):
     live: Live
     retired: Sequence[Entry]
     snapshots: Sequence[Snapshot]
+    series: Series | None = None
 
 
 def common_facts(inputs: PlanInputs) -> object:
@@ -91,6 +95,7 @@ def common_facts(inputs: PlanInputs) -> object:
         unrecorded_edits={},
         history_trouble="",
         foreign_disk_names={},
+        backups=_NO_BACKUPS,
     )
     return remainder, inputs.stale_checkout
 
@@ -99,7 +104,7 @@ def sources_of_facts(inputs: PlanInputs) -> object:
     """Return all that `facts_by_volume` reads. Jobs change often, and leave all of it equal."""
     cluster, ledger = inputs.cluster, inputs.ledger
     tables = inputs.specs, ledger.entries, cluster.volumes, cluster.csi.volumes, inputs.snapshots
-    return tables, ledger.pin, set(_in_motion(inputs))
+    return tables, inputs.backups.series, ledger.pin, set(_in_motion(inputs))
 
 
 def facts_by_volume(inputs: PlanInputs) -> dict[Key, Facts]:
@@ -108,8 +113,11 @@ def facts_by_volume(inputs: PlanInputs) -> dict[Key, Facts]:
         return {}  # before the first pin, one volume that differs can hold back all the others
     entries, observed = inputs.ledger.entries, inputs.cluster.volumes
     retired_from, snapshots_of = inputs.retired_from, inputs.snapshots.of
+    series = inputs.backups.series
     known = {
-        key: Facts(spec, entry, found[0], retired_from(key) or (), snapshots_of(key))
+        key: Facts(
+            spec, entry, found[0], retired_from(key) or (), snapshots_of(key), series.get(key)
+        )
         for key, spec in inputs.specs.items()
         if key.type == "csi"
         and isinstance(entry := entries.get(key), Managed)
@@ -126,6 +134,10 @@ def is_self_contained(facts: Facts) -> bool:
     spec, settings = facts.spec, facts.spec.settings
     if settings.renamed_from or settings.restore_from:
         return False
+    series, rule = facts.series, settings.backup
+    is_tidy = series and rule and series.listed_in == rule.url and not series.untidy_since
+    if rule and not (series and is_tidy and not series.awaits_keep(rule)):
+        return False  # its repository is to be looked into, or tidied with other volumes' backups
     if spec.member_of and settings.snapshots.schedule:
         return False  # the members of a set take their snapshots in one round
     # Whether a snapshot may be deleted depends on the volumes that are built from it.
@@ -137,9 +149,10 @@ def is_self_contained(facts: Facts) -> bool:
 
 
 def _in_motion(inputs: PlanInputs) -> Iterator[Key]:
-    """Yield the volumes that a call, a take, another's restore, a stop or a loss has a hold on."""
+    """Yield the volumes that a call, a take, a run, a restore, a stop or a loss has a hold on."""
     yield from (key for take in inputs.snapshots.takes.values() for key in take.volumes)
     yield from inputs.lines_lacking
+    yield from (key for run in inputs.backups.runs.values() for key in run.volumes)
     yield from (key for call in inputs.open_calls for key in (call.key, call.target))
     yield from (*inputs.lost_claims, *inputs.unrecorded_edits)
     restarts = inputs.ledger.restarts.values()

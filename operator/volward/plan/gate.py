@@ -9,6 +9,8 @@ from typing import Literal, assert_never
 
 from msgspec.structs import replace
 
+from volward.model.backup import Backup
+from volward.model.backup_run import VerifyRun
 from volward.model.decision import Reason
 from volward.model.entry import Abandoned, SetAside
 from volward.model.live import Live
@@ -60,6 +62,19 @@ def snapshot_is_needed(inputs: PlanInputs, snapshot: Snapshot) -> Reason | None:
     naming = asked.get(snapshot.name) or asked.get(snapshot.point)
     if naming:  # guard: named-snapshot-is-spared
         return reasons.snapshots.named_by_restore(min(naming))
+    return None
+
+
+def backup_is_needed(inputs: PlanInputs, backup: Backup) -> Reason | None:
+    """Why a restore or a test still needs this backup, if so. No other check precedes a delete."""
+    asked = inputs.restores.by_name
+    if naming := asked.get(backup.name) or asked.get(backup.point):  # guard: named-backup-is-spared
+        return reasons.snapshots.named_by_restore(min(naming))
+    restored = (entry.intent.backup for entry in inputs.swaps.values())
+    runs = inputs.backups.runs_of(backup.volume)
+    tested = (r.backup for r in runs if isinstance(r, VerifyRun) and r.state != "failed")
+    if any(each and each.name == backup.name for each in (*restored, *tested)):
+        return reasons.backups.BEING_RESTORED
     return None
 
 

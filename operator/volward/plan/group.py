@@ -13,7 +13,7 @@ from msgspec.structs import replace
 from volward.model.entry import InService
 from volward.model.ops import Op, Record
 from volward.model.snapshot import volume_in
-from volward.model.sources import FromSnapshot
+from volward.model.sources import Restored
 from volward.model.volume import Key, digest
 from volward.plan import edits
 from volward.plan.inputs import PlanInputs
@@ -96,7 +96,7 @@ def _bound(member: Proposal, change: str) -> Proposal:
 def new_data(proposal: Proposal) -> edits.Create | edits.Replace | None:
     """The edit, now or later, that gives the volume a disk with data from elsewhere or none."""
     edit = proposal.edit.then or proposal.edit
-    if isinstance(edit, edits.Create) and isinstance(edit.source, FromSnapshot):
+    if isinstance(edit, edits.Create) and isinstance(edit.source, Restored):
         return edit
     return edit if isinstance(edit, edits.Replace) else None
 
@@ -150,7 +150,7 @@ def _restored_wholes(inputs: PlanInputs, proposal: Proposal) -> Iterator[object]
     if spec.member_of and inputs.unspent(spec):  # guard: set-is-restored-whole
         yield spec.member_of
     for line in () if is_by_hand(proposal) else inputs.unspent(spec):
-        own, point = inputs.restores.snapshot(spec, line), inputs.restores.point(line)
+        own, point = inputs.restores.saved(spec, line), inputs.restores.point(line)
         if own and point and point.size > 1:  # guard: point-is-one-change
             yield point.name, spec.key.namespace, bool(volume_in(line))
 

@@ -7,6 +7,8 @@ from dataclasses import dataclass, field
 from functools import cached_property
 
 from volward.model import probes
+from volward.model.backup import Backup, Series, owner
+from volward.model.backup_run import Backups
 from volward.model.copy_job import CopyRun, JobKey
 from volward.model.decision import Decision
 from volward.model.entry import (
@@ -29,7 +31,7 @@ from volward.model.sharing import DiskIndex, with_host_paths
 from volward.model.snapshot import Catalog, Snapshot
 from volward.model.spec import Desired, Spec, Unsettled
 from volward.model.usage import Claim, Usage, set_of
-from volward.model.volume import GROWTH_PREFIX, RETIRED_PREFIX, Constraint, Key, Volume
+from volward.model.volume import GROWTH_PREFIX, RETIRED_PREFIX, Constraint, Key, Volume, digest
 from volward.plan.dependents import Dependents
 from volward.plan.mates import Mates
 from volward.plan.mounts import Mounts
@@ -50,6 +52,7 @@ class Policy:
     copy_image: str = ""  # without one, no copy job is run
     copy_image_auth: str = ""  # the path of a Variable in `namespace`
     job_timeout: float = 600.0
+    max_backups: int = 4  # backups and their tests that run at once
     own_job: str = ""  # the Nomad job that this process runs in
 
 
@@ -70,7 +73,7 @@ class PlanInputs:
     last_versions: tuple[Spec, ...] = ()  # of files that are gone, from git's history
     calls: tuple[Call, ...] = ()  # the slow ones, of any volward of this name
     snapshots: Catalog = field(default_factory=Catalog)
-    just_recorded: frozenset[str] = frozenset()  # the snapshots that this pass has written about
+    just_recorded: frozenset[str] = frozenset()  # the snapshots and runs that this pass recorded
     queued_deletes: frozenset[str] = frozenset()  # of snapshots: marked, and surely not yet sent
     takes_in_hand: frozenset[str] = frozenset()  # queued or running in this process
     # Those of other names, read only while a `restore_from` line waits that names another volume.
@@ -84,6 +87,8 @@ class PlanInputs:
     unrecorded_edits: Mapping[Key, Commit] = field(default_factory=dict)
     history_trouble: str = ""  # why git's history could not be searched whole for those
     at_rest: Mapping[Key, Decision] = field(default_factory=dict)  # in sync, so not planned
+    backups: Backups = field(default_factory=Backups)
+    name: str = "default"  # the ledger's
     # The volumes of `owners`, by the plugin and the name of their disk.
     foreign_disk_names: Mapping[tuple[str, str], Key] = field(default_factory=dict)
 
@@ -190,6 +195,38 @@ class PlanInputs:
     def file_of(self, key: Key) -> Spec | None:
         """The file that declares this volume, or that renames it."""
         return self.specs.get(key) or self.successors.get(key)
+
+    def declaring(self, volume: Key) -> Spec | None:
+        """The file for a volume as a job or a backup names it: without a node, or as it was."""
+        if spec := self.file_of(volume):
+            return spec
+        hosts = self.host_specs(volume._replace(type="host"))
+        return hosts[0] if len(hosts) == 1 else self.specs.get(volume._replace(type="csi"))
+
+    def backed_up_as(self, key: Key) -> Key:
+        """A volume's key in its backups, which outlast its node unless namesakes need telling."""
+        if not key.node:
+            return key
+        specs = self.host_specs(key)
+        has_namesakes = len(specs) > 1 or any(each.settings.per_node for each in specs)
+        return (
+            key
+            if (has_namesakes if specs else key in self.backups.series)
+            else key._replace(node="")
+        )
+
+    def series(self, key: Key) -> Series | None:
+        return self.backups.series.get(self.backed_up_as(key)) if self.backups.series else None
+
+    @property
+    def backup_owner(self) -> str:
+        pin = self.ledger.pin  # which a reader without files has too
+        return owner(self.name, self.desired.environment or (pin.environment if pin else ""))
+
+    def backups_of(self, key: Key) -> list[Backup]:
+        """A volume's backups by this name and environment, oldest first, if they were read."""
+        listed = self.backups.of(self.backed_up_as(key))
+        return [each for each in listed if each.owner == self.backup_owner]
 
     @cached_property
     def swaps(self) -> dict[str, Replacing]:
@@ -402,10 +439,17 @@ class PlanInputs:
 
     def unspent(self, spec: Spec) -> list[str]:
         """The file's `restore_from` lines that have not been carried out."""
-        spent = (
-            self._spent.get(spec.member_of or spec.key, ()) if spec.settings.restore_from else ()
-        )
+        if not spec.settings.restore_from:
+            return []
+        spent = self._spent.get((spec.member_of or spec.key)._replace(node=""), ())
         return [line for line in spec.settings.restore_from if line not in spent]
+
+    def spent_before_a_loss(self, spec: Spec) -> list[str]:
+        """The lines that only the volume's backups show to have been carried out."""
+        if not spec.settings.restore_from or self.has_disk(spec.key):
+            return []
+        spent = {line for each in self.backups_of(spec.key) for line in each.spent}
+        return [line for line in spec.settings.restore_from if digest(line) in spent]
 
     @cached_property
     def _spent(self) -> dict[Key, set[str]]:
@@ -413,15 +457,18 @@ class PlanInputs:
         for key, entry in self.ledger.entries.items():
             if entry.restored_from:
                 # A member's lines stay spent for its set, also once it has a file of its own.
-                found[set_of(key)].update(entry.restored_from)
-                found[key].update(entry.restored_from)
+                for name in (key._replace(node=""), set_of(key)._replace(node="")):
+                    found[name].update(entry.restored_from)
+        for spec in self.desired.specs if self.backups.lists else ():
+            lines = self.spent_before_a_loss(spec)  # guard: backups-tell-of-spent-lines
+            found[(spec.member_of or spec.key)._replace(node="")].update(lines)
         return found
 
     @cached_property
     def restores(self) -> RestoreLines:
         specs = (each for each in self.desired.specs if each.settings.restore_from)
         unspent = [(spec, line) for spec in specs for line in self.unspent(spec)]
-        return RestoreLines(unspent, self.snapshots, self.foreign_snapshots)
+        return RestoreLines(unspent, self.snapshots, self.foreign_snapshots, self.backups)
 
     @cached_property
     def lines_lacking(self) -> dict[Key, LackingLine]:

@@ -38,7 +38,7 @@ def likeness(inputs: PlanInputs, facts: Facts) -> bytes | None:
     """Return None for a volume that has a past, or whose entry is behind its file or its record."""
     spec, entry, live = facts.spec, facts.entry, facts.live
     want, have = spec.volume, live.volume
-    if facts.retired or facts.snapshots:
+    if facts.retired or facts.snapshots or facts.series:
         return None
     recorded = entry.key, entry.path, entry.applied, entry.seal, entry.disk
     present = spec.key, spec.path, masked(want), inputs.secrets.seal(want), have

@@ -1,4 +1,4 @@
-"""Which CSI volumes get their snapshots in one take, and in what order.
+"""Which volumes get their snapshots or backups in one take, and in what order.
 
 A volume's mates are the others that an allocation writes to with it, and those that
 `snapshots { after }` puts before or after it.
@@ -10,17 +10,22 @@ from graphlib import CycleError, TopologicalSorter
 
 from volward.model.spec import Spec
 from volward.model.usage import set_of
-from volward.model.volume import Key
+from volward.model.volume import Key, VolumeType
 from volward.plan.mounts import Mounts
+
+_CSI: tuple[VolumeType] = ("csi",)
 
 
 class Mates:
-    def __init__(self, specs: Mapping[Key, Spec], mounts: Mounts) -> None:
-        self._specs, self._mounts = specs, mounts
+    def __init__(
+        self, specs: Mapping[Key, Spec], mounts: Mounts, types: Collection[VolumeType] = _CSI
+    ) -> None:
+        """Backups are of both types of volume, and snapshots only of one."""
+        self._specs, self._mounts, self._types = specs, mounts, types
         self._earlier: dict[Key, list[Key]] = {}
         self._later: dict[Key, list[Key]] = defaultdict(list)
         self._members: dict[Key, list[Key]] = defaultdict(list)
-        ordered = [s for s in specs.values() if s.settings.snapshots_after and s.key.type == "csi"]
+        ordered = [s for s in specs.values() if s.settings.snapshots_after and s.key.type in types]
         for spec in specs.values() if ordered else ():
             self._members[spec.member_of or spec.key].append(spec.key)
         for spec in ordered:
@@ -31,7 +36,8 @@ class Mates:
                     self._later[other].append(key)
 
     def of(self, key: Key) -> list[Key]:
-        beside = (k for k in self._mounts.beside(key, only_written=True) if k.type == "csi")
+        mounted = (k for k in self._mounts.beside(key, only_written=True) if k.type in self._types)
+        beside = (own if (own := k._replace(node=key.node)) in self._specs else k for k in mounted)
         return sorted({*beside, *self._earlier.get(key, ()), *self._later.get(key, ())})
 
     def linked(self, keys: Collection[Key]) -> Iterator[list[Key]]:
@@ -62,13 +68,13 @@ class Mates:
     def _named_by(self, spec: Spec) -> Iterator[Key]:
         """A volward.hcl gives `after` also to the volume that it names, where it means nothing."""
         for name in spec.settings.snapshots_after:
-            *counterpart, whole = spec.meant_by(name)
-            if whole in (spec.key, set_of(spec.key)):
-                continue
-            keys = (*counterpart, whole) if counterpart else self._members.get(whole, [whole])
-            yield from (
-                key for each in keys if each in self._specs for key in _ids(self._specs[each])
-            )
+            for kind in self._types:
+                *counterpart, whole = (key._replace(type=kind) for key in spec.meant_by(name))
+                if whole in (spec.key, set_of(spec.key)):
+                    continue
+                keys = (*counterpart, whole) if counterpart else self._members.get(whole, [whole])
+                named = filter(None, map(self._specs.get, keys))
+                yield from (key for each in named for key in _ids(each))
 
 
 def _ids(spec: Spec) -> Iterator[Key]:

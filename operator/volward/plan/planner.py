@@ -8,13 +8,19 @@ from operator import attrgetter
 from msgspec.structs import replace
 
 from volward.checks import jobs
+from volward.model.backup_run import Run
 from volward.model.decision import Decision, Plan, plan_id
 from volward.model.ops import DeleteSnapshot, Record, RecordSnapshot, TakeSnapshot, TakeTogether
+from volward.model.snapshot import Standing
 from volward.model.spec import Problem
+from volward.model.volume import Key
 from volward.plan import decide, reasons
 from volward.plan.admit import admit
 from volward.plan.backends.csi import growth
 from volward.plan.backends.host import placement
+from volward.plan.backups import standing as backup_standing
+from volward.plan.backups import upkeep as backup_upkeep
+from volward.plan.backups import way
 from volward.plan.inputs import PlanInputs
 from volward.plan.jobs import steps, stopped, told
 from volward.plan.proposal import Proposal
@@ -34,19 +40,24 @@ def plan(inputs: PlanInputs) -> Plan:
     if misplaced:
         problems = (*inputs.desired.problems, *misplaced.values())
         inputs = dataclasses.replace(inputs, desired=replace(inputs.desired, problems=problems))
-    inputs = stopped.counted(inputs)
+    with_backup_jobs = stopped.counted(inputs)
+    inputs = way.without_backup_jobs(with_backup_jobs)
     stricter = withdrawal.stricter_entries(inputs)
     to_plan = inputs.entries_to_plan | stricter
 
     proposals = volumes.each_volume(inputs, {**inputs.ledger.entries, **stricter}, skip=misplaced)
     decisions = [decide.decide(inputs, each) for each in admit(inputs, list(proposals))]
     decisions += [decide.alone(inputs, each) for each in growth.leftovers(inputs, decisions)]
-    job_steps = tuple(steps.decide(inputs, decisions))
+    backups = backup_upkeep.decide(inputs, with_backup_jobs, decisions)
+    decisions = way.held(inputs, decisions)
+    job_steps = tuple(steps.decide(inputs, [*decisions, *backup_stops(inputs, backups)]))
     decisions = list(told.volumes(inputs, decisions, job_steps))
     snapshots = upkeep.decide(inputs, decisions)
     decisions = [standing.told(inputs, snapshots, each) for each in decisions]
+    decisions = [backup_standing.told(inputs, backups, each) for each in decisions]
     ordered = tuple(sorted((lost_claims.told(inputs, each) for each in decisions), key=_KEY))
     snapshot_steps = tuple(_snapshot_step(inputs, each) for each in snapshots.steps)
+    backup_steps = steps_of_backups(inputs, backups)
 
     decided, frozen = set(map(_KEY, ordered)), inputs.freeze
     return Plan(
@@ -61,16 +72,16 @@ def plan(inputs: PlanInputs) -> Plan:
         ),
         withdrawals=tuple(Record(key, entry) for key, entry in stricter.items()),
         recheck_at=min(
-            timing.next_look(inputs, ordered + snapshot_steps + job_steps, to_plan.values()),
+            timing.next_look(
+                inputs, ordered + snapshot_steps + backup_steps + job_steps, to_plan.values()
+            ),
             snapshots.recheck_at,
+            backups.recheck_at,
             (frozen and frozen.until) or math.inf,
         ),
         snapshot_steps=snapshot_steps,
-        standings={
-            spec.key: found
-            for spec in inputs.to_plan
-            if (found := standing.of(inputs, snapshots, spec))
-        },
+        backup_steps=backup_steps,
+        standings=dict(_standings(inputs, snapshots, backups)),
         job_steps=job_steps,
         freeze=frozen,
         node_names={node.id: node.name for node in inputs.cluster.nodes.values()},
@@ -85,6 +96,29 @@ def only_job_starts(inputs: PlanInputs) -> Plan:
     hook_steps = tuple(decide.alone(inputs, each) for each in takes.follow_up(inputs))
     recheck_at = timing.next_look(inputs, job_steps + hook_steps, ())
     return Plan(job_steps=job_steps, snapshot_steps=hook_steps, recheck_at=recheck_at)
+
+
+def backup_stops(inputs: PlanInputs, backups: backup_upkeep.Upkeep) -> list[Decision]:
+    return [decide.decide(inputs, each) for each in backups.stops]
+
+
+def steps_of_backups(inputs: PlanInputs, backups: backup_upkeep.Upkeep) -> tuple[Decision, ...]:
+    def decided(run: Run | None, step: Proposal) -> Decision:
+        specs = map(inputs.declaring, run.volumes) if run and step.notes else ()
+        return replace(decide.alone(inputs, step), concerns=tuple(s.key for s in specs if s))
+
+    return tuple(decided(*each) for each in backups.steps)
+
+
+def _standings(
+    inputs: PlanInputs, snapshots: upkeep.Upkeep, backups: backup_upkeep.Upkeep
+) -> Iterator[tuple[Key, Standing]]:
+    for spec in inputs.to_plan:
+        found = standing.of(inputs, snapshots, spec)
+        if covered := backup_standing.of(inputs, backups, spec):
+            found = replace(found or Standing(), backups=covered)
+        if found:
+            yield spec.key, found
 
 
 def _snapshot_step(inputs: PlanInputs, step: Proposal) -> Decision:

@@ -23,7 +23,7 @@ from volward.plan.backends.host.swap import HostSwap
 from volward.plan.backends.swap import Swap
 from volward.plan.context import VolumeContext
 from volward.plan.proposal import Proposal
-from volward.plan.rules import consent, copy_job, refusals, removal, retype
+from volward.plan.rules import consent, copy_job, refusals, removal, restore_job, retype
 
 
 def next_step(ctx: VolumeContext) -> Proposal | None:
@@ -83,9 +83,12 @@ def _step(swap: Swap, *, is_wanted: bool) -> Proposal:
 def _fill(swap: Swap) -> Proposal | None:
     """None once the new disk has its data. A plugin puts it there as it makes the disk."""
     ctx, entry, source, new = swap.ctx, swap.entry, swap.source, swap.new
-    if not swap.intent.by_job:
+    if not swap.intent.is_filled_by_a_job:
         return None
     assert new
+    if swap.intent.backup:
+        step = restore_job.advance(ctx, entry, new)
+        return step and replace(step, edit=swap.edit)
     if swap.intent.retypes:
         return retype.advance(ctx, entry, source, new)
     if source is None:
@@ -128,7 +131,8 @@ def _roll_back(swap: Swap) -> Proposal:
 def _before_the_intent_goes(swap: Swap) -> Proposal | None:
     """Only the intent tells of a swap's copy jobs, and of the commit that others go by."""
     ctx, intent = swap.ctx, swap.intent
-    ending = copy_job.end(ctx, swap.entry) if intent.by_job else None  # guard: copy-job-is-ended
+    has_jobs = intent.is_filled_by_a_job
+    ending = copy_job.end(ctx, swap.entry) if has_jobs else None  # guard: copy-job-is-ended
     members = intent.commit.members if intent.commit and intent.commit.is_made else ()
     others = (ctx.inputs.swaps.get(each) for each in members if each != intent.serial)
     if not ending and (behind := next(filter(None, others), None)):  # guard: commit-is-kept

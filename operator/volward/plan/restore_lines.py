@@ -4,11 +4,16 @@ from collections import defaultdict
 from collections.abc import Iterable, Iterator
 from typing import NamedTuple, Protocol
 
-from volward.model.snapshot import Catalog, Point, Snapshot, name_in, volume_in
+from volward.model.backup import Backup
+from volward.model.backup_run import Backups
+from volward.model.point import Point
+from volward.model.snapshot import Catalog, Snapshot, name_in, volume_in
 from volward.model.spec import Spec
 from volward.model.usage import set_of
 from volward.model.volume import Key
 from volward.plan.mounts import Mounts
+
+Saved = Snapshot | Backup
 
 
 class LackingLine(NamedTuple):
@@ -19,35 +24,36 @@ class LackingLine(NamedTuple):
 class Volumes(Protocol):
     @property
     def mounts(self) -> Mounts: ...
-    def file_of(self, key: Key) -> Spec | None: ...
+    def declaring(self, volume: Key) -> Spec | None: ...
     def has_disk(self, key: Key) -> bool: ...
     def is_committed(self, key: Key) -> bool: ...
 
 
 class RestoreLines:
-    def __init__(self, unspent: Iterable[tuple[Spec, str]], own: Catalog, foreign: Catalog) -> None:
-        self._own, self._foreign = own, foreign
+    def __init__(
+        self, unspent: Iterable[tuple[Spec, str]], own: Catalog, foreign: Catalog, backups: Backups
+    ) -> None:
+        self._own, self._foreign, self._backups = own, foreign, backups
         self._unspent = list(unspent)
         self.by_name: dict[str, set[Key]] = defaultdict(set)  # the volumes that wait for each name
         for spec, line in self._unspent:
             self.by_name[name_in(line)].add(spec.key)
 
-    def point(self, line: str) -> Point | None:
-        found = self._own.point(name_in(line))
+    def point(self, line: str) -> Point[Saved] | None:
+        found = self._own.point(name_in(line)) or self._backups.point(name_in(line))
         return found or (self._foreign.point(name_in(line)) if volume_in(line) else None)
 
-    def snapshot(self, spec: Spec, line: str) -> Snapshot | None:
-        """The one from which this line would make the volume's new disk."""
+    def saved(self, spec: Spec, line: str) -> Saved | None:
+        """The snapshot or backup from which this line would make the volume's new disk."""
         point = self.point(line)
-        found = map(point.of, spec.restore_sources(line)) if point else ()
-        return next(filter(None, found), None)
+        return _part_for(spec, line, point) if point else None
 
     def lacking(self, volumes: Volumes) -> dict[Key, LackingLine]:
         """The volumes that go with a point which is to be restored, and whose file lacks it."""
         found: dict[Key, LackingLine] = {}
         seen = set()
         for spec, line in self._unspent:
-            point, own = self.point(line), self.snapshot(spec, line)
+            point, own = self.point(line), self.saved(spec, line)
             if not (point and own and point.size > 1 and point.is_complete):
                 continue
             if volumes.is_committed(spec.key):
@@ -63,18 +69,37 @@ class RestoreLines:
         return found
 
 
-def _namesakes(volumes: Volumes, asker: Spec, line: str, point: Point) -> Iterator[tuple[Key, str]]:
+def _part_for(spec: Spec, line: str, point: Point[Saved]) -> Saved | None:
+    """A backup fits a volume of either type, and on any node unless each node has its own."""
+    sources = spec.restore_sources(line)
+    if isinstance(point.members[0], Snapshot):
+        return next(filter(None, map(point.of, sources)), None) if spec.key.type == "csi" else None
+    for source in sources:
+        nodes = dict.fromkeys((source.node, ""))
+        alike = (
+            Key(kind, *source[1:3], n) for n in nodes for kind in (source.type, source.other_type)
+        )
+        if found := next(filter(None, map(point.of, alike)), None):
+            return found
+    only, *others = point.members
+    is_its_own = only.volume[1:3] in (each[1:3] for each in sources)
+    return only if is_its_own and not (others or spec.settings.per_node) else None
+
+
+def _namesakes(
+    volumes: Volumes, asker: Spec, line: str, point: Point[Saved]
+) -> Iterator[tuple[Key, str]]:
     """The point's own volumes or, if the line names another volume, those of the same IDs here."""
     for source in (each.volume for each in point.usable):
         prefix = f"{set_of(source)}@" if volume_in(line) else ""
         key = source._replace(namespace=asker.key.namespace) if prefix else source
-        if (spec := volumes.file_of(key)) or volumes.has_disk(key):
+        if (spec := volumes.declaring(key)) or volumes.has_disk(key):
             yield spec.key if spec else key, prefix + point.name
 
 
-def _filled_from(volumes: Volumes, asker: Spec, point: Point) -> Iterator[tuple[Key, str]]:
+def _filled_from(volumes: Volumes, asker: Spec, point: Point[Saved]) -> Iterator[tuple[Key, str]]:
     """The volumes that are mounted with this one, and got their data from one of the point's."""
-    for spec in filter(None, map(volumes.file_of, volumes.mounts.beside(asker.key))):
+    for spec in filter(None, map(volumes.declaring, volumes.mounts.beside(asker.key))):
         for line in filter(volume_in, spec.settings.restore_from):
-            if any(map(point.of, spec.restore_sources(line))):
+            if _part_for(spec, line, point):
                 yield spec.key, f"{volume_in(line)}@{point.name}"

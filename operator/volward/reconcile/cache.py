@@ -31,7 +31,7 @@ class _Span(NamedTuple):
     """The time for which the decision of a volume with snapshots holds."""
 
     since: float
-    until: float  # when its next snapshot is due
+    until: float  # when its next snapshot, backup or test is due
 
 
 class PlanCache:
@@ -142,4 +142,8 @@ def _is_quiet(decision: Decision) -> bool:
 
 
 def _due(standing: Standing | None) -> float:
-    return math.inf if standing is None or standing.due is None else standing.due
+    if standing is None:
+        return math.inf
+    backups = standing.backups
+    times = standing.due, *((backups.due, backups.verify_due) if backups else ())
+    return min((each for each in times if each is not None), default=math.inf)

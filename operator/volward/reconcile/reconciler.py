@@ -17,7 +17,7 @@ from volward.cluster.variables import TAKEOVER
 from volward.model.decision import Decision, Plan
 from volward.model.errors import Fault, VolwardError
 from volward.model.history import Event
-from volward.model.ops import RecordSnapshot
+from volward.model.ops import RecordRun, RecordSnapshot
 from volward.model.volume import Constraint, Key
 from volward.plan import reasons
 from volward.plan.inputs import PlanInputs
@@ -74,7 +74,7 @@ class Reconciler:
         )
         self._summary = Summary()  # kept through a pass that fails, for the next to tell
         self._unfit: set[tuple[tuple[Constraint, ...], str]] = set()
-        self._recorded: set[str] = set()  # the snapshots that this pass has written a record of
+        self._recorded: set[str] = set()  # the snapshots and runs that this pass has recorded
 
     @property
     def inputs(self) -> PlanInputs | None:
@@ -148,7 +148,8 @@ class Reconciler:
         if any(each.cause == "checking_copy" for each in plan.decisions):
             # Its result counts only if it is watched, so leaving would get no pass any further.
             return max(options.job_wait, options.settle_wait)
-        if any(each.progress and each.settling for each in plan.decisions):
+        is_backing_up = any(each.settling and each.cause == "backup" for each in plan.backup_steps)
+        if is_backing_up or any(each.progress and each.settling for each in plan.decisions):
             return options.job_wait
         by_cause = {
             "in_progress": min(options.lock_wait, AWAIT_OTHERS),
@@ -179,6 +180,7 @@ class Reconciler:
         if executor.running:
             self._reader.ledger.load()  # others may have written since its tasks began
             self._reader.ledger.load_snapshots(needed=False)
+            self._reader.ledger.load_backups(needed=False)
         stop_by = None
         while True:
             options.wake.clear()
@@ -196,7 +198,9 @@ class Reconciler:
                 return replace(plan, pin=None, withdrawals=())
             executor.start(due, inputs.secrets, plan.revision, inputs.cluster)
             ops = (op for each in due for op in each.ops)
-            self._recorded.update(op.name for op in ops if isinstance(op, RecordSnapshot))
+            self._recorded.update(
+                op.name for op in ops if isinstance(op, RecordSnapshot | RecordRun)
+            )
             executor.wait(_HEAD_START)
             options.on_progress(self._summary.over(plan))
             # Planning costs time, so with many volumes it is done less often.
@@ -301,5 +305,5 @@ def _locked_out(plan: Plan, now: float) -> Plan:
     def held(decisions: tuple[Decision, ...]) -> tuple[Decision, ...]:
         return tuple(d.because(reasons.LOCKED) if d.state == "ready" else d for d in decisions)
 
-    steps = held(plan.snapshot_steps)
-    return replace(plan, decisions=held(plan.decisions), snapshot_steps=steps, recheck_at=now + 1)
+    steps = {"snapshot_steps": held(plan.snapshot_steps), "backup_steps": held(plan.backup_steps)}
+    return replace(plan, decisions=held(plan.decisions), recheck_at=now + 1, **steps)

@@ -119,7 +119,7 @@ class Retries:
         troubled = {each.key for each in plan.decisions if each.state not in ("in_sync", "done")}
         # The cleanup of an unwanted disk only ever shows as a note.
         troubled |= {each.key for each in plan.decisions if each.key.id.startswith(STAGING_PREFIX)}
-        troubled |= {each.key for each in plan.snapshot_steps + plan.job_steps}
+        troubled |= {each.key for each in plan.snapshot_steps + plan.backup_steps + plan.job_steps}
         # Between two takes there is no step, for as long as the spoiled one is cleared away.
         volumes = {each.key for each in plan.decisions}
         self._held = {

@@ -3,6 +3,7 @@
 from collections.abc import Collection, Iterable, Iterator
 from typing import NamedTuple
 
+from volward.model.backup_run import BackupRun, Run, VerifyRun
 from volward.model.entry import (
     Entry,
 )
@@ -24,6 +25,7 @@ class Scope(NamedTuple):
     with_subdir: set[str]  # plugins on which an undeclared volume can have a declared one's folder
     uses_snapshots: bool
     stops_jobs: bool
+    uses_backups: bool
     may_destroy: bool = False  # only then is it worth reading a folder again
     copied_by_job: tuple[Entry, ...] = ()
     restores_others: bool = False  # a `restore_from` waits that names another volume
@@ -31,7 +33,7 @@ class Scope(NamedTuple):
     @property
     def places_jobs(self) -> bool:
         """Whether a plan may have to judge where a job can run, for which it needs the nodes."""
-        return self.stops_jobs or bool(self.copied_by_job)
+        return self.stops_jobs or self.uses_backups or bool(self.copied_by_job)
 
 
 def of_files(desired: Desired) -> Scope:
@@ -47,6 +49,7 @@ def of_files(desired: Desired) -> Scope:
         _with_subdir(volumes),
         any(s.settings.restore_from or s.settings.snapshots != _NO_SNAPSHOTS for s in specs),
         any(spec.settings.restart_jobs for spec in specs),
+        any(spec.settings.backup for spec in specs),
     )
 
 
@@ -78,9 +81,27 @@ def with_ledger(files: Scope, desired: Desired, ledger: Ledger, *, prune: bool) 
         files.with_subdir | _with_subdir(applied) | _in_folders(others),
         files.uses_snapshots,
         files.stops_jobs,
+        files.uses_backups,
         any(_is_at_stake(entry, desired) for entry in others),
-        tuple(entry for entry, intent in in_swap if intent.by_job),
+        tuple(entry for entry, intent in in_swap if intent.is_filled_by_a_job),
         any(restores_of_others(desired, ledger)),
+    )
+
+
+def with_runs(scope: Scope, runs: Iterable[Run], ledger: Ledger) -> Scope:
+    """A run goes on whether or not this pass has the files of its volumes."""
+    keys: list[Key] = []
+    for run in (each for each in runs if each.is_active):
+        keys += (part.key for part in run.parts) if isinstance(run, BackupRun) else ()
+        keys += filter(None, (run.volume, run.scratch)) if isinstance(run, VerifyRun) else ()
+        scope = scope._replace(uses_backups=True)
+    if not keys:
+        return scope
+    disks = (entry.disk for key in keys if (entry := ledger.entries.get(key)) and entry.disk)
+    return scope._replace(
+        keys=scope.keys + keys,
+        namespaces=scope.namespaces.union(key[:2] for key in keys),
+        plugins=scope.plugins | {each.plugin_id for each in disks if each.type == "csi"},
     )
 
 

@@ -1,5 +1,7 @@
 """Gathers all that a plan is decided from."""
 
+import dataclasses
+import operator
 from collections.abc import Callable, Collection, Iterable, Iterator
 from contextlib import suppress
 from dataclasses import dataclass, field
@@ -18,8 +20,11 @@ from volward.cluster.variables import Variables
 from volward.cluster.volumes import backing
 from volward.manifest.hidden import HiddenFiles
 from volward.manifest.loader import Loader
+from volward.model.backup import SetName
+from volward.model.backup_run import Backups
 from volward.model.entry import (
     Entry,
+    Replacing,
 )
 from volward.model.errors import VolwardError
 from volward.model.ledger import Ledger
@@ -30,6 +35,7 @@ from volward.model.units import Clock
 from volward.model.usage import Claim
 from volward.model.volume import STAGING_PREFIX, Key
 from volward.plan import reasons, sets
+from volward.plan.backups import lists
 from volward.plan.inputs import PlanInputs, Policy
 from volward.plan.rules.other_environments import reaches_for_storage
 from volward.plan.snapshots import keep
@@ -111,6 +117,7 @@ class StateReader:
         self._wanted: _Wanted | None = None
         self._seen: _Seen | None = None
         self._prunes: tuple[Desired | None, Catalog | None, bool] = None, None, False
+        self._lists: tuple[tuple[object, ...], lists.Wanted] = (None,), lists.Wanted()
         self.tree = NO_FILES  # of the last read
 
     def read(self, files: Callable[[str], Tree]) -> PlanInputs:
@@ -123,14 +130,19 @@ class StateReader:
         wanted = self._wanted
         if wanted is None or wanted.tree is not tree or wanted.ledger is not ledger:
             wanted = self._wanted = self._want(tree, ledger)
-        scope = wanted.scope
+        store = self.ledger.load_backups(needed=wanted.scope.uses_backups)
+        scope = scopes.with_runs(wanted.scope, store.runs.values(), ledger)
+        families = {e.key: e.copy_jobs for e in scope.copied_by_job if isinstance(e, Replacing)}
+        families |= {run.key: run.family for run in store.runs.values() if run.is_active}
         # First, so that the claims of a job that has just ended are in what is read next.
-        copy_runs = self._copy_runs.read(scope.copied_by_job)
-        _, desired, cluster, has_new, lost_claims, unrecorded = self._see(wanted)
+        copy_runs = self._copy_runs.read(families)
+        _, desired, cluster, has_new, lost_claims, unrecorded = self._see(
+            wanted._replace(scope=scope)
+        )
         snapshots = self.ledger.load_snapshots(needed=scope.uses_snapshots)
         may_destroy = scope.may_destroy or self._may_prune(desired, snapshots)
         stopped = [job for job, restart in ledger.restarts.items() if restart.stop]
-        return PlanInputs(
+        inputs = PlanInputs(
             desired,
             cluster,
             ledger,
@@ -152,6 +164,30 @@ class StateReader:
             unrecorded_edits=unrecorded.edits,
             history_trouble=unrecorded.trouble,
             foreign_disk_names=self.ledger.foreign_disk_names() if has_new else {},
+            backups=Backups(store.series, store.runs),
+            name=self.options.name,
+        )
+        return self._with_lists(inputs, tree)
+
+    def with_backups_of(self, inputs: PlanInputs, keys: Collection[Key]) -> PlanInputs:
+        """Add these volumes' backups, which a plan has no use for and a person may have."""
+        store, sets = self.ledger.load_backups(needed=False), set(map(SetName.of, keys))
+        known = Backups(store.series, store.runs, store.lists(self.ledger.listing, sets, ()))
+        return dataclasses.replace(inputs, backups=known, name=self.options.name)
+
+    def _with_lists(self, inputs: PlanInputs, tree: Tree) -> PlanInputs:
+        """Add the lists of backups that this plan has a use for."""
+        backups = inputs.backups
+        basis = inputs.desired, inputs.cluster, inputs.ledger, backups.series
+        if not all(map(operator.is_, basis, self._lists[0])):
+            self._lists = basis, lists.wanted(inputs)
+        sets, of_others, may_delete = self._lists[1]
+        found = self.ledger.backups.lists(self.ledger.listing, sets, of_others)
+        if not found:
+            return inputs
+        unsettled = inputs.unsettled or (tree.unsettled() if may_delete else None)
+        return dataclasses.replace(
+            inputs, backups=replace(backups, lists=found), unsettled=unsettled
         )
 
     def load(self, tree: Tree, ledger: Ledger, known: Collection[str] = ()) -> Desired:
@@ -209,7 +245,12 @@ class StateReader:
         survey = self.observer.survey(
             sorted(scope.namespaces), sorted(scope.plugins), with_nodes=scope.places_jobs
         )
-        version = survey, self.observer.lists, pin and (pin.gap_after, pin.unrecovered)
+        version = (
+            survey,
+            self.observer.lists,
+            len(scope.keys),
+            pin and (pin.gap_after, pin.unrecovered),
+        )
         if self._seen and self._seen.version == version:  # guard: changed-is-read-again
             return self._seen
         desired = sets.expand(wanted.desired, survey, ledger)

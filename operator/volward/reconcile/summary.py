@@ -11,6 +11,8 @@ from volward.model.ops import Create, Record, SnapshotOp
 from volward.model.probes import is_probe
 from volward.model.volume import Key
 
+_OF_A_SCHEDULE = ("snapshot", "cannot_snapshot", "cannot_back_up", "backup_failed", "verify_failed")
+
 
 class Summary:
     def __init__(self) -> None:
@@ -78,7 +80,7 @@ class Summary:
             return replace(done, state="done", ops=(), notes=notes, **known)
         if last.settling:
             return replace(last, action=done.action, changes=done.changes, alarm=done.alarm)
-        by_schedule = last.action == "none" and last.cause in ("snapshot", "cannot_snapshot")
+        by_schedule = last.action == "none" and last.cause in _OF_A_SCHEDULE
         only_job_fails = (last.action, last.cause) == ("none", "job_failed")
         finished = done.action in IN_PLACE or done.alarm or by_schedule or only_job_fails
         notes = (f"done meanwhile: {done.action} {done.reason}".strip(),) if finished else ()

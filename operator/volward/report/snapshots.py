@@ -5,7 +5,8 @@ from collections import defaultdict
 from collections.abc import Iterator, Sequence
 
 from volward.model.decision import Decision
-from volward.model.snapshot import Catalog, Point, Snapshot, name_in
+from volward.model.point import Point
+from volward.model.snapshot import Catalog, Snapshot, name_in
 from volward.model.units import moment
 from volward.model.usage import set_of
 from volward.model.volume import Key
@@ -35,7 +36,14 @@ def by_point(catalog: Catalog, snapshots: Sequence[Snapshot]) -> tuple[str, list
     """A title, and a table with one row for each point that has any of these snapshots."""
     points = {each.point_name: catalog.point_of(each) for each in snapshots}.values()
     rows = [
-        (p.name, _volumes(p), moment(p.time), p.snapshots[0].kind, p.hooks or "-", _state_of(p))
+        (
+            p.name,
+            volumes([s.volume for s in p.members]),
+            moment(p.time),
+            p.members[0].kind,
+            p.hooks or "-",
+            _state_of(p),
+        )
         for p in points
     ]
     head = "NAME", "VOLUMES", "CREATED", "KIND", "HOOKS", "STATE"
@@ -43,18 +51,18 @@ def by_point(catalog: Catalog, snapshots: Sequence[Snapshot]) -> tuple[str, list
     return title, text.table([head, *rows]) if rows else []
 
 
-def _volumes(point: Point) -> str:
+def volumes(keys: Sequence[Key]) -> str:
     """In the order in which they were taken, with the members of a set as one."""
     by_set = defaultdict(list)
-    for volume in dict.fromkeys(each.volume for each in point.snapshots):
-        by_set[set_of(volume)].append(volume)
+    for volume in dict.fromkeys(keys):
+        by_set[str(set_of(volume))].append(volume)
     return ",".join(f"{stem}[*]" if own[1:] else str(own[0]) for stem, own in by_set.items())
 
 
-def _state_of(point: Point) -> str:
-    troubled = next((each for each in point.snapshots if each.error), None)
+def _state_of(point: Point[Snapshot]) -> str:
+    troubled = next((each for each in point.members if each.error), None)
     if point.size == 1 or point.is_complete:
-        return state(max(point.usable or point.snapshots, key=lambda each: bool(each.error)))
+        return state(max(point.usable or point.members, key=lambda each: bool(each.error)))
     ready = f"incomplete: {len(point.usable)} of {point.size} ready"
     return f"{ready}; {troubled.volume.id}: {troubled.error}" if troubled else ready
 

@@ -96,6 +96,7 @@ def status(told: Status, now: float | None = None) -> str:
     if told.omitted:
         facts.append(("Not shown", f"{told.omitted} more in trouble"))
     now, has_column = now or time.time(), told.tells_of_snapshots
+    has_backups = told.tells_of_backups
     rows = [
         (
             row.state,
@@ -104,11 +105,13 @@ def status(told: Status, now: float | None = None) -> str:
             + (f" on {row.node_name or row.node[:8]}" if row.node else ""),
             size(row.size) if row.size else "",
             *([_newest_snapshot(row, now)] if has_column else []),
+            *(_backups(row, now) if has_backups else ()),
             _why(row),
         )
         for row in told.volumes
     ]
-    head = ("STATE", "TYPE", "VOLUME", "SIZE", *["SNAPSHOT"] * has_column, "REASON")
+    head = ("STATE", "TYPE", "VOLUME", "SIZE", *["SNAPSHOT"] * has_column)
+    head += (*["BACKUP", "VERIFIED"] * has_backups, "REASON")
     return "\n".join([*table(facts), *problems(told.problems), "", *table([head, *rows])])
 
 
@@ -119,5 +122,16 @@ def _why(row: Row) -> str:
 
 
 def _newest_snapshot(row: Row, now: float) -> str:
-    newest = f"{age(now - row.newest_snapshot)} ago" if row.newest_snapshot else ""
-    return f"{newest or 'none'}, {row.snapshot_trouble}" if row.snapshot_trouble else newest
+    return _ago(row.newest_snapshot, row.snapshot_trouble, now)
+
+
+def _backups(row: Row, now: float) -> tuple[str, str]:
+    has_failed = row.backup_trouble == "not_restoring"
+    verified = _ago(row.verified, "failing" if has_failed else "", now)
+    newest = _ago(row.newest_backup, "" if has_failed else row.backup_trouble, now)
+    return newest, verified or ("never" if row.newest_backup else "")
+
+
+def _ago(time: float | None, trouble: str, now: float) -> str:
+    since = f"{age(now - time)} ago" if time else ""
+    return f"{since or 'none'}, {trouble}" if trouble else since

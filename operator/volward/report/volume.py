@@ -8,6 +8,8 @@ from typing import NamedTuple
 from msgspec import Struct
 
 from volward.model import history as events
+from volward.model.backup import Backup
+from volward.model.backup_run import Backups
 from volward.model.copy_job import JobKey
 from volward.model.decision import State
 from volward.model.history import Event
@@ -20,7 +22,7 @@ from volward.model.units import moment, size
 from volward.model.volume import Key, Volume
 from volward.plan import fields
 from volward.plan.inputs import PlanInputs
-from volward.report import history, snapshots, text
+from volward.report import backups, history, snapshots, text
 from volward.report.phrases import printable
 
 LAST_CHANGES = 10
@@ -49,6 +51,8 @@ class Detail(Struct, frozen=True):
     history: Sequence[Event]  # the latest, oldest first
     catalog: Catalog
     notes: list[str]
+    backups: Sequence[Backup] = ()
+    known: Backups = Backups()
 
 
 def detail(inputs: PlanInputs, key: Key, row: Row | None, past: Iterable[Event]) -> Detail:
@@ -89,6 +93,8 @@ def detail(inputs: PlanInputs, key: Key, row: Row | None, past: Iterable[Event])
         list(own)[-LAST_CHANGES:],
         inputs.snapshots,
         [*snapshots.troubles(inputs.snapshots, key), *(_spent_lines(inputs, spec) if spec else ())],
+        inputs.backups_of(key),
+        inputs.backups,
     )
 
 
@@ -160,6 +166,7 @@ def data(shown: Detail) -> dict[str, object]:
         "jobs": [each._asdict() for each in shown.jobs],
         "retired": shown.retired,
         "snapshots": [snapshots.fields(shown.catalog, each) for each in shown.snapshots],
+        "backups": [backups.fields(shown.known, each) for each in shown.backups],
         "notes": shown.notes,
         "history": list(map(history.fields, shown.history)),
     }
@@ -193,6 +200,7 @@ def lines(shown: Detail) -> list[str]:
         if retired
         else [],
         snapshots.table(shown.snapshots),
+        backups.table(shown.backups),
         ["LAST CHANGES", *history.lines(shown.history)] if shown.history else [],
     )
     return [printable(line) for section in sections if section for line in ("", *section)][1:]

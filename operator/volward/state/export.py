@@ -8,6 +8,7 @@ import msgspec
 from msgspec import Struct
 from msgspec.structs import replace
 
+from volward.model.backup import Series
 from volward.model.entry import Entry, Managed
 from volward.model.errors import VolwardError
 from volward.model.freeze import Freeze
@@ -40,9 +41,16 @@ class Export(Struct, frozen=True, kw_only=True, omit_defaults=True, forbid_unkno
     snapshots: tuple[Snapshot, ...] = ()
     restarts: tuple[Restart, ...] = ()
     freeze: Freeze | None = None
+    backups: tuple[Series, ...] = ()
 
     @classmethod
-    def of(cls, name: str, ledger: Ledger, snapshots: Catalog | None = None) -> "Export":
+    def of(
+        cls,
+        name: str,
+        ledger: Ledger,
+        snapshots: Catalog | None = None,
+        series: Mapping[Key, Series] | None = None,
+    ) -> "Export":
         named = snapshots.named if snapshots else {}
         entries = tuple(ledger.entries[key].for_export() for key in sorted(ledger.entries))
         return cls(
@@ -54,6 +62,7 @@ class Export(Struct, frozen=True, kw_only=True, omit_defaults=True, forbid_unkno
             snapshots=tuple(named[each].for_export() for each in sorted(named)),
             restarts=tuple(ledger.restarts[job] for job in sorted(ledger.restarts)),
             freeze=ledger.freeze,
+            backups=tuple(each.for_export() for _, each in sorted((series or {}).items())),
         )
 
     def text(self) -> str:
@@ -63,7 +72,7 @@ class Export(Struct, frozen=True, kw_only=True, omit_defaults=True, forbid_unkno
     def says_the_same_as(self, other: "Export") -> bool:
         """The last commit apart, which moves with every push."""
         own, its = (
-            (e.entries, e.restarts, e.freeze, e.source and replace(e.source, commit=""))
+            (e.entries, e.restarts, e.freeze, e.backups, e.source and replace(e.source, commit=""))
             for e in (self, other)
         )
         return own == its and self.has_snapshots_of(other)

@@ -1,4 +1,4 @@
-"""The storage of the ledger with its pin, and of the records of snapshots and jobs."""
+"""The storage of the ledger with its pin, and of the records of snapshots, backups and jobs."""
 
 import re
 from collections.abc import Callable, Iterator, Mapping
@@ -22,6 +22,7 @@ from volward.model.snapshot import Catalog, Snapshot
 from volward.model.take import Take
 from volward.model.volume import Key
 from volward.state import migration, parts
+from volward.state.backups import BackupStore
 from volward.state.format import OLDER_FORMATS, DamagedError, Format, with_format
 from volward.state.freeze import FreezeStore
 from volward.state.shards import Shards
@@ -104,6 +105,7 @@ class LedgerStore:
             label="/".join,
         )
         self.freeze = FreezeStore(variables)
+        self.backups = BackupStore(variables, or_drop)
         self._foreign: dict[tuple[str, int], _ForeignShard] = {}
         self._foreign_snapshots: dict[tuple[str, int], list[Snapshot]] = {}
         self._foreign_catalog = Catalog()
@@ -135,6 +137,11 @@ class LedgerStore:
         self._snapshots.load(self.listing, must_persist=self._must_persist)
         self._takes.load(self.listing, must_persist=self._must_persist)
         return self.snapshots
+
+    def load_backups(self, *, needed: bool = True) -> BackupStore:
+        """As of the last `load`."""
+        self.backups.load(self.listing, needed=needed, must_persist=self._must_persist)
+        return self.backups
 
     def foreign_snapshots(self) -> Catalog:
         """The snapshots in the records of other names, as far as the token may read those."""

@@ -10,12 +10,13 @@ from volward.cluster import nodes
 from volward.cluster.client import Nomad
 from volward.cluster.errors import NomadError
 from volward.cluster.variables import MAX_BYTES, TAKEOVER, Variables
+from volward.model.backup import Series
 from volward.model.decision import Change
 from volward.model.errors import Fault, VolwardError
 from volward.model.ledger import Ledger
 from volward.model.snapshot import Catalog
 from volward.model.status import RetiredDisk, Row, Status
-from volward.model.volume import digest
+from volward.model.volume import Key, digest
 
 _MOST_PROBLEMS, _MOST_CHANGES = 20, 20
 _LONGEST_TEXT, _LONGEST_VALUE = 2000, 200  # in bytes
@@ -99,6 +100,7 @@ def in_full(
     ledger: Ledger,
     snapshots: Catalog | None = None,
     node_names: Mapping[str, str] | None = None,
+    series: Mapping[Key, Series] | None = None,
 ) -> Status:
     """With a row for each volume in the ledger, unless some trouble had to be left out."""
     told = {(row.type, row.namespace, row.id, row.node) for row in status.volumes}
@@ -114,6 +116,8 @@ def in_full(
         row = replace(row, plugin=disk.plugin_id, node_name=(node_names or {}).get(row.node, ""))
         if snapshots and snapshots.of(key):
             row = replace(row, newest_snapshot=snapshots.newest(key))
+        if series and (own := series.get(key) or series.get(key._replace(node=""))) and own.newest:
+            row = replace(row, newest_backup=own.newest.time, verified=own.verified)
         if entry.path in broken:
             failed.append(replace(row, state="failed", reason="its file has an error"))
         elif not status.omitted and not (unchecked and digest(key) in unchecked):

@@ -19,7 +19,7 @@ from volward.model.volume import Key, Volume
 from volward.plan import reasons
 from volward.plan.inputs import PlanInputs
 from volward.plan.jobs import rolling, setbacks, stopped
-from volward.plan.rules import copy_job, scheduler
+from volward.plan.rules import batch, scheduler
 
 
 def before_stop(
@@ -72,7 +72,7 @@ def _refused(inputs: PlanInputs, job: JobKey) -> Reason | None:
 
 
 def _no_node_for_copy(inputs: PlanInputs, job_id: str, copied: Sequence[Volume]) -> Reason | None:
-    blocker = copy_job.no_node(inputs, *copied)
+    blocker = batch.no_node(inputs, *copied)
     return blocker and reasons.jobs.no_node_for_copy(job_id, blocker)
 
 

@@ -8,7 +8,7 @@ from volward.model.copy_job import JobKey
 from volward.model.decision import Reason
 from volward.model.ops import StopMember
 from volward.model.restart import Stop, step_key
-from volward.model.sources import FromSnapshot
+from volward.model.sources import Restored
 from volward.model.spec import Spec
 from volward.model.usage import Allocation, Job, Member, split_index
 from volward.model.volume import Key
@@ -23,7 +23,7 @@ def with_members(inputs: PlanInputs, proposal: Proposal) -> Proposal:
     spec, edit = proposal.spec, group.new_data(proposal)
     if not (spec and proposal.stops) or spec.settings.restart != "rolling":
         return proposal
-    if edit and isinstance(edit.source, FromSnapshot):  # guard: restore-is-not-rolled
+    if edit and isinstance(edit.source, Restored):  # guard: restore-is-not-rolled
         return proposal
     members = {job: _member(inputs, spec, job) for job in proposal.stops}
     return replace(proposal, rolls={job: each for job, each in members.items() if each})

@@ -6,6 +6,7 @@ from msgspec.structs import replace
 
 from volward.model.decision import UNCHECKED
 from volward.model.entry import Entry, InService
+from volward.model.history import Commit
 from volward.model.live import Unknown
 from volward.model.spec import Spec
 from volward.model.volume import Key
@@ -19,7 +20,7 @@ from volward.plan.proposal import Proposal
 from volward.plan.propose.csi import table as csi
 from volward.plan.propose.host import table as host
 from volward.plan.retention import csi_abandoned, grace, host_abandoned
-from volward.plan.rules import max_capacity, other_environments, retype, timing
+from volward.plan.rules import backed_up, max_capacity, other_environments, retype, timing
 
 
 def each_volume(
@@ -65,7 +66,7 @@ def _declared(
         return None  # beyond the set's size: its disk is remembered until it is needed
     ctx = ctx.noting(_secrets_note(ctx), retype.idle_note(ctx), _history_note(ctx, absent))
     proposal = csi.declared(ctx, found) if key.type == "csi" else host.declared(ctx, found, placer)
-    proposal = grace.noted(max_capacity.checked(inputs, spec, proposal))
+    proposal = grace.noted(max_capacity.checked(inputs, spec, backed_up.checked(ctx, proposal)))
     if entry is None or (proposal.upkeep if proposal.blockers else proposal.ops):
         return proposal
     # What a removal goes by follows the file, even while an edit is held up.
@@ -84,7 +85,7 @@ def _obstacle(ctx: VolumeContext) -> Proposal | None:
         return ctx.propose(KEEP, reasons.unreadable(plugin.reason))
     if ctx.entry is None and (owner := inputs.owner(key)):  # guard: other-owner
         return ctx.propose(KEEP, reasons.other_owner(owner, inputs.desired.environment))
-    edit = inputs.unrecorded_edits.get(key)
+    edit = _unrecorded_edit(ctx)
     if edit and not inputs.policy.new_source:  # guard: unrecorded-edit-blocks
         is_imported = ctx.disk is not None
         reason = reasons.unrecorded_edit(edit, is_imported=is_imported)
@@ -97,6 +98,12 @@ def _obstacle(ctx: VolumeContext) -> Proposal | None:
     return None
 
 
+def _unrecorded_edit(ctx: VolumeContext) -> Commit | None:
+    """A volume that waits for a line with its backup cannot be handed a stale disk."""
+    edit = ctx.inputs.unrecorded_edits.get(ctx.key)
+    return edit if edit and not backed_up.objection(ctx) else None
+
+
 def _secrets_note(ctx: VolumeContext) -> str:
     if ctx.seal is not None:
         return ""
@@ -107,6 +114,6 @@ def _secrets_note(ctx: VolumeContext) -> str:
 
 
 def _history_note(ctx: VolumeContext, absent: bool) -> str:
-    if edit := ctx.inputs.unrecorded_edits.get(ctx.key):
+    if edit := _unrecorded_edit(ctx):
         return reasons.despite_unrecorded_edit(edit)
     return ctx.inputs.history_trouble if absent else ""

@@ -20,9 +20,19 @@ from volward.model.spec import Spec, Unsettled
 from volward.model.units import duration, exact_size, moment, size
 from volward.model.usage import Claim, in_use_by
 from volward.model.volume import Key, Volume
-from volward.plan.reasons import change, copy_job, csi, host, jobs, retired, retype, snapshots
+from volward.plan.reasons import (
+    backups,
+    change,
+    copy_job,
+    csi,
+    host,
+    jobs,
+    retired,
+    retype,
+    snapshots,
+)
 
-__all__ = ["change", "copy_job", "csi", "host", "jobs", "retired", "retype", "snapshots"]
+__all__ = ["backups", "change", "copy_job", "csi", "host", "jobs", "retired", "retype", "snapshots"]
 
 IN_SYNC = Reason("in_sync", "", "")
 PAUSED = Reason("paused", "", "")

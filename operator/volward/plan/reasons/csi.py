@@ -237,8 +237,9 @@ def swap(intent: Intent) -> Reason:
         other = f"; the one in its place {kept}" if intent.retired_id else ""
         return Reason("ready", "restored", retired.RESTORED.text + other)
     if intent.restore_from:
+        saved = "backup" if intent.backup else "snapshot"
         present = f"; the present disk {kept}" if intent.retired_id else ""
-        return Reason("ready", "edited", f"a new disk from the snapshot{present}")
+        return Reason("ready", "edited", f"a new disk from the {saved}{present}")
     if intent.vacant:
         return Reason(
             "ready", "new", f"a copy of {intent.old.key} on {(intent.new or intent.old).plugin_id}"

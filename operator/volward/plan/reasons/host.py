@@ -265,6 +265,9 @@ def swap(intent: Intent) -> Reason:
     if intent.action == "restore":
         text = f"a retired volume comes back; the one in its place {kept}"
         return Reason("ready", "restored", text)
+    if intent.backup:
+        present = f"; the present one {kept}" if intent.retired_id else ""
+        return Reason("ready", "edited", f"a new volume from the backup{present}")
     if intent.vacant:
         return Reason("ready", "new", f"a copy of {intent.old.key}")
     if intent.discard and intent.mode == "register":

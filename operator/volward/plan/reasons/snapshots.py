@@ -4,16 +4,19 @@ import json
 import math
 from collections.abc import Sequence
 
+from volward.model.backup import Backup
 from volward.model.decision import Cause, Reason
 from volward.model.entry import Refusal
 from volward.model.ops import OpFailure
-from volward.model.snapshot import Point, Snapshot, name_in
+from volward.model.point import Point
+from volward.model.snapshot import Snapshot, name_in
 from volward.model.take import Take
 from volward.model.units import age, duration, moment, size
 from volward.model.volume import Key
 
 _SHOWN = 10  # names in one sentence
 _ONE_MOMENT = 60.0
+_Saved = Snapshot | Backup
 
 # Taking one
 
@@ -164,17 +167,23 @@ _HOOKS = {
 }
 
 
-def restores(point: Point, snapshot: Snapshot, volume: Key, now: float) -> str:
-    what = f"point {point.name}" if point.size > 1 else f"snapshot {snapshot.name}"
-    what += f" of {snapshot.volume}" if snapshot.volume != volume else ""
+def restores(point: Point[_Saved], snapshot: _Saved, volume: Key, now: float) -> str:
+    what = f"point {point.name}" if point.size > 1 else f"{_noun(snapshot)} {snapshot.name}"
+    what += f" of {snapshot.volume}" if snapshot.volume[1:3] != volume[1:3] else ""
     when = f"{moment(snapshot.time)}, {age(now - snapshot.time)} ago"
     spread = point.usable[-1].time - point.usable[0].time
-    apart = f"; its snapshots lie up to {duration(round(spread))} apart" * (spread >= _ONE_MOMENT)
+    apart = f"; its {_noun(snapshot)}s lie up to {duration(round(spread))} apart" * (
+        spread >= _ONE_MOMENT
+    )
     return f"restores {what}, taken at {when}; {_HOOKS[snapshot.hooks]}{apart}"
 
 
+def _noun(saved: _Saved) -> str:
+    return "backup" if isinstance(saved, Backup) else "snapshot"
+
+
 def not_restored_with_it(others: Sequence[Key]) -> str:
-    names = _listed([key.id for key in reversed(others)])
+    names = listed([key.id for key in reversed(others)])
     return f"NOT restored with it, so they may not match: {names}" if others else ""
 
 
@@ -183,7 +192,7 @@ def points_differ(asker: Key, asked: str, own: str) -> Reason:
     return Reason("blocked", "together", text, "Name one point in both files.")
 
 
-def then_restores(point: Point, snapshot: Snapshot, volume: Key, now: float) -> str:
+def then_restores(point: Point[_Saved], snapshot: _Saved, volume: Key, now: float) -> str:
     return f"then it {restores(point, snapshot, volume, now)}, and the present disk is kept"
 
 
@@ -193,20 +202,20 @@ def then_blocked(line: str) -> str:
 
 def lacks_line(asker: Key, line: str) -> Reason:
     text = f"{asker} is to go back to point {name_in(line)}, and this file lacks that line"
-    advice = f"To go back with it, add:\n{_setting(line)}"
+    advice = f"To go back with it, add:\n{setting(line)}"
     return Reason("blocked", "together", text, advice)
 
 
 def mate_lacks_line(mate: Key, file: str, line: str) -> Reason:
     text = f"point {name_in(line)} also has {mate}, whose file does not name it"
     advice = (
-        f"Write into {file or 'that file'}:\n{_setting(line)}\n"
-        "To restore this volume alone, name its own snapshot; volward show lists those."
+        f"Write into {file or 'that file'}:\n{setting(line)}\n"
+        "To restore this volume alone, name its own snapshot or backup; volward show lists those."
     )
     return Reason("blocked", "together", text, advice)
 
 
-def _setting(value: str | list[str]) -> str:
+def setting(value: str | list[str]) -> str:
     return f"volward {{ restore_from = {json.dumps(value)} }}"
 
 
@@ -235,21 +244,22 @@ def cannot_restore(
     """`as_other` is the line that would take the snapshot although it is another volume's."""
     advice = "Put that right, or remove restore_from."
     if usable is not None:
-        advice = f"These would do: {_listed(usable)}" if usable else "It has no ready snapshot."
+        advice = f"These would do: {listed(usable)}" if usable else "It has no ready snapshot."
     if as_other:
-        advice += f"\nTo fill it with the other volume's data, write:\n{_setting(as_other)}"
+        advice += f"\nTo fill it with the other volume's data, write:\n{setting(as_other)}"
     return Reason("blocked", "no_source", f"cannot restore: {why}", advice)
 
 
-def unfit_for_restore(name: str, point: Point | None, *, is_own: bool) -> str:
+def unfit_for_restore(name: str, point: Point[_Saved] | None, *, is_own: bool) -> str:
     if point is None:
-        return f"volward knows no snapshot {name}"
+        return f"volward knows no snapshot or backup {name}"
     if point.size > 1 and not point.is_complete:
         return f"point {name} is incomplete: {len(point.usable)} of {point.size} are ready"
     if not is_own:
-        volumes = _listed(sorted({str(each.volume) for each in point.snapshots}, reverse=True))
-        return f"{'point' if point.size > 1 else 'snapshot'} {name} is of {volumes}"
-    return f"snapshot {name} is {'being deleted' if point.snapshots[0].deleting else 'not ready'}"
+        volumes = listed(sorted({str(each.volume) for each in point.members}, reverse=True))
+        return f"{'point' if point.size > 1 else _noun(point.members[0])} {name} is of {volumes}"
+    is_deleted = any(isinstance(each, Snapshot) and each.deleting for each in point.members)
+    return f"snapshot {name} is {'being deleted' if is_deleted else 'not ready'}"
 
 
 def restore_refused(refusal: Refusal, usable: Sequence[str]) -> Reason:
@@ -259,7 +269,7 @@ def restore_refused(refusal: Refusal, usable: Sequence[str]) -> Reason:
 
 
 def restore_offer(line: str, *, in_set: bool) -> str:
-    return f"To get its newest snapshot, add:\n{_setting([line] if in_set else line)}\n"
+    return f"To get its newest snapshot, add:\n{setting([line] if in_set else line)}\n"
 
 
 def too_small(source_size: int) -> str:
@@ -289,10 +299,10 @@ def cannot_clone(source: Key, why: str) -> Reason:
 
 
 def _names(snapshots: Sequence[Snapshot]) -> str:
-    return _listed([each.name for each in snapshots])
+    return listed([each.name for each in snapshots])
 
 
-def _listed(oldest_first: Sequence[str]) -> str:
+def listed(oldest_first: Sequence[str]) -> str:
     """The newest first."""
     names = oldest_first[::-1]
     more = f" and {len(names) - _SHOWN} older ones" if len(names) > _SHOWN else ""

@@ -47,7 +47,7 @@ def purge(inputs: PlanInputs, entry: Abandoned) -> Proposal:
             edits.Purge(), reasons.retired.HIDDEN
         )
     ctx = VolumeContext.without_file(inputs, entry, found[0] if found else None)
-    if _is_in_a_swap(inputs, entry):
+    if _is_at_work(inputs, entry):
         return ctx.propose(edits.Purge(), reasons.retired.still_needed(entry.former_key))
     claims = ctx.claims(ctx.live) if ctx.live else ()
     if blocker := ctx.plugin_down(entry.applied.plugin_id) or ctx.in_use(claims):
@@ -81,9 +81,10 @@ def _is_staged_for(volume: Volume, key: Key) -> bool:
     return key[:2] == volume.key[:2] and volume.id == staging_id(key, volume.name)
 
 
-def _is_in_a_swap(inputs: PlanInputs, entry: Abandoned) -> bool:
+def _is_at_work(inputs: PlanInputs, entry: Abandoned) -> bool:
     parent = inputs.entry(entry.former_key)
-    return isinstance(parent, Replacing) and entry.key in (parent.staging_key, parent.seed_key)
+    is_built = isinstance(parent, Replacing) and entry.key in (parent.staging_key, parent.seed_key)
+    return is_built or entry.key.id in inputs.backups.scratch_ids
 
 
 def _is_left_alone(inputs: PlanInputs, entry: Abandoned) -> bool:
@@ -91,7 +92,7 @@ def _is_left_alone(inputs: PlanInputs, entry: Abandoned) -> bool:
     # While its volume has no disk, a clone may be the last copy of the data.
     is_missed = parent and parent.disk and not inputs.cluster.one(parent.key) and spec
     is_last_copy = is_missed and not entry.applied.snapshot_id
-    return bool(is_last_copy or (spec and spec.settings.paused) or _is_in_a_swap(inputs, entry))
+    return bool(is_last_copy or (spec and spec.settings.paused) or _is_at_work(inputs, entry))
 
 
 def _next_ops(ctx: VolumeContext, entry: Abandoned, failure: OpFailure | None) -> tuple[Op, ...]:

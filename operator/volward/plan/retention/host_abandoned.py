@@ -22,6 +22,8 @@ def decide(inputs: PlanInputs, entry: Abandoned) -> Proposal | None:
     live = _find(inputs, entry)
     if isinstance(live, Unknown) or identity.in_swap(inputs, entry) or (live and entry.note):
         return None
+    if entry.key.id in inputs.backups.scratch_ids:
+        return None
     ctx, failure = VolumeContext.without_file(inputs, entry, live), inputs.failures.get(entry.key)
     ops = _next_ops(ctx, entry)
     if ops and not (failure and failure.op in (*ops, None)):
@@ -58,6 +60,7 @@ def unrecorded(inputs: PlanInputs) -> Iterator[Proposal]:
         for each in inputs.cluster.hosts.volumes
         if each.name.startswith(STAGING_PREFIX) and each.id not in inputs.set_aside
         if not probes.is_probe(each) and each.host_path
+        if each.name not in inputs.backups.scratch_ids
     ]
     every = inputs.ledger.entries.values() if staged else ()
     entries = [each for each in every if each.key.type == "host" and isinstance(each, InService)]

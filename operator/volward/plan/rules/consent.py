@@ -105,6 +105,9 @@ def _needs_token(ctx: VolumeContext, have: Volume, found: Conflict) -> Reason | 
     unedited = ctx.entry and fields.unedited(fixed, ctx.entry.applied, ctx.want)
     if unedited:  # guard: only-edits-recreate
         return reasons.differs_without_edit(found.changes, offer)
+    series = ctx.inputs.series(ctx.key)
+    if series and series.newest and discards(ctx, found):  # guard: backed-up-needs-a-token
+        return reasons.backups.discard_needs_a_token(offer)
     return reasons.never_recreated(offer) if ctx.settings.recreate == "never" else None
 
 

@@ -18,7 +18,6 @@ from volward.model.copy_job import (
     Attachment,
     CopyJob,
     CopyRun,
-    Image,
     JobKey,
     Role,
     Work,
@@ -31,7 +30,7 @@ from volward.model.entry import (
 from volward.model.errors import Fault
 from volward.model.intent import Build, FirstPass, Intent, Obstacle
 from volward.model.live import Live, Unknown
-from volward.model.ops import EndCopy, Op, Record, StartCopy, VetCopy
+from volward.model.ops import Op, Record, StartCopy, VetCopy
 from volward.model.progress import CANNOT_CARRY, TOO_SMALL, Progress
 from volward.model.secrets import is_masked, masked, without_plugins_words
 from volward.model.sources import Means
@@ -41,17 +40,15 @@ from volward.plan import edits, reasons
 from volward.plan.context import VolumeContext
 from volward.plan.inputs import PlanInputs
 from volward.plan.proposal import Proposal
-from volward.plan.rules import copy_mounts, copy_nodes
+from volward.plan.rules import batch, copy_mounts, copy_nodes
+from volward.plan.rules.batch import FAILURES, LOOK_EVERY
 
-FAILURES = 3  # of runs, before the build is given up
-_LOOK_EVERY = 3.0
 _IN_PLACE = ("capacity_max", "capabilities", "parameters", "fs_type", "mount_flags")
 
 
 def objection(ctx: VolumeContext, source: Volume, new: Volume) -> str:
     """Why no job can copy from that volume to a new one like this, if so."""
-    modes = (each.attachment_mode for each in (*source.capabilities, *new.capabilities))
-    if "block-device" in modes:  # guard: only-file-systems-are-copied
+    if any(map(copy_mounts.is_block_device, (source, new))):  # guard: only-file-systems-are-copied
         return reasons.copy_job.BLOCK_DEVICE
     if copy_mounts.capability(new).is_read_only:
         return reasons.copy_job.READ_ONLY
@@ -61,15 +58,6 @@ def objection(ctx: VolumeContext, source: Volume, new: Volume) -> str:
     if is_move and ctx.entry and is_masked(ctx.entry.applied) and ctx.entry.seal != ctx.seal:
         return reasons.copy_job.SECRETS_WOULD_BE_LOST
     return ""
-
-
-def no_node(inputs: PlanInputs, *volumes: Volume) -> Reason | None:
-    """The blocker for the first of these volumes on which no node can run a copy job."""
-    unreached = next((each for each in volumes if not copy_nodes.able(inputs, each)), None)
-    if unreached is None:
-        return None
-    node = inputs.node_name(unreached.node_id)
-    return reasons.copy_job.no_node(unreached, node, sees_nodes=bool(inputs.cluster.nodes))
 
 
 def before_stop(intent: Intent, claims: Sequence[Claim]) -> Intent:
@@ -149,32 +137,15 @@ def end(ctx: VolumeContext, entry: Replacing) -> Proposal | None:
         return ctx.propose(edits.of_swap(entry.intent), reasons.unreadable(runs.reason))
     if not runs:
         return None
-    reason = reasons.copy_job.ending(ctx.inputs.now + _LOOK_EVERY)
+    reason = reasons.copy_job.ending(ctx.inputs.now + LOOK_EVERY)
     ending = ctx.propose(edits.of_swap(entry.intent), reason, *_ending(ctx.inputs, entry, runs))
     return replace(ending, progress=Progress("done"))
 
 
 def _ending(inputs: PlanInputs, entry: Replacing, runs: Sequence[CopyRun]) -> list[Op]:
-    """A job that waits for the source is woken after this, which is in vain before its release."""
-    about = entry.intent.old
-    going = [run for run in runs if not run.has_ended]
-    if going and _are_shut_out(inputs.cluster.one(about.key), runs, going):
-        return [EndCopy(about, run.key, purge=True, has_variable=run.has_variable) for run in going]
-    if going:
-        return [EndCopy(about, run.key) for run in going if not run.is_stopped]
-    keys = about.key, entry.staging_key, entry.seed_key
-    lives = (inputs.cluster.one(key) for key in keys if key and key.type == "csi")
-    claiming = {allocation for live in lives if live for allocation in live.allocations}
-    if any(claiming.intersection(run.allocations) for run in runs):
-        return []
-    return [EndCopy(about, run.key, purge=True, has_variable=run.has_variable) for run in runs]
-
-
-def _are_shut_out(source: Live | None, runs: Sequence[CopyRun], going: Sequence[CopyRun]) -> bool:
-    """An allocation that lost the race for the source keeps asking for it, and ignores a stop."""
-    holders = set(source.allocations) if source and source.volume.type == "csi" else set()
-    is_anothers = bool(holders) and not any(holders.intersection(run.allocations) for run in runs)
-    return is_anothers and all(run.is_stopped and run.state == "starting" for run in going)
+    old = entry.intent.old
+    source = old if entry.intent.by_job else batch.about(runs[0].key)
+    return batch.ending(inputs, source, runs, (source.key, entry.staging_key, entry.seed_key))
 
 
 class _Copy(Struct, frozen=True):
@@ -305,10 +276,10 @@ class _Copy(Struct, frozen=True):
 
     def _job(self, serve: CopyRun | None) -> CopyJob | Reason:
         """Return the job that is due: one for both volumes, or else the next of two."""
-        inputs, build, policy = self.ctx.inputs, self.build, self.ctx.inputs.policy
+        inputs, build = self.ctx.inputs, self.build
         source, target, work = self.source.volume, self.target.volume, self._work
         read = self.seed.volume if self.seed else source
-        if blocker := no_node(inputs, *((target,) if serve else (read, target))):
+        if blocker := batch.no_node(inputs, *((target,) if serve else (read, target))):
             return blocker
         pulls = serve is not None or copy_nodes.one_job_will_do(inputs, read, target)
         volumes = [read] * (serve is None) + [target] * pulls
@@ -318,7 +289,7 @@ class _Copy(Struct, frozen=True):
             reading = copy_mounts.beside_its_writer(inputs, self.source)
         return CopyJob(
             self._key("pull" if pulls else "serve"),
-            Image(policy.copy_image, policy.copy_image_auth, policy.namespace),
+            batch.image(inputs),
             copy_nodes.place(inputs, volumes, preferred, work),
             source=None if serve else reading,
             target=copy_mounts.of_target(self.ctx, source, target) if pulls else None,
@@ -408,7 +379,7 @@ class _Copy(Struct, frozen=True):
 
     @property
     def _next_look(self) -> float:
-        return self.ctx.inputs.now + _LOOK_EVERY
+        return self.ctx.inputs.now + LOOK_EVERY
 
     def _step(self, *ops: Op, progress: Progress | None = None) -> Proposal:
         ctx = self.ctx.noting(progress.text) if progress else self.ctx

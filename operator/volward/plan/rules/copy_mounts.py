@@ -32,6 +32,10 @@ def capability(volume: Volume) -> Capability:
     return Capability(mode, "file-system")
 
 
+def is_block_device(volume: Volume) -> bool:
+    return any(each.attachment_mode == "block-device" for each in volume.capabilities)
+
+
 def of_source(inputs: PlanInputs, source: Volume, read: Volume) -> Attachment:
     """Claim the source, or its seed, as a writer if that can be, so that Nomad keeps others off."""
     mode, block = capability(source), users_block(inputs, source.key)

@@ -4,7 +4,8 @@ from collections.abc import Collection, Iterator, Sequence
 
 from msgspec.structs import replace
 
-from volward.model.snapshot import Point, Snapshot
+from volward.model.point import Point
+from volward.model.snapshot import Snapshot
 from volward.model.spec import Snapshots, Spec
 from volward.model.take import Kind
 from volward.model.volume import Key
@@ -57,7 +58,7 @@ class Pruning:
             if not (each.point and each.is_usable) or self._may_go(catalog.point_of(each))
         }
 
-    def _may_go(self, point: Point) -> bool:
+    def _may_go(self, point: Point[Snapshot]) -> bool:
         def agrees(member: Snapshot) -> bool:
             spec = self._inputs.file_of(member.volume)
             if spec is None or spec.settings.paused:

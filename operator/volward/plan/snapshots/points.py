@@ -64,13 +64,17 @@ class NewPoints:
         return reasons.snapshots.IN_TURN if any(k in self._begun for k in near) else None
 
 
-def name_for(inputs: PlanInputs, snapshots: Sequence[Snapshot]) -> str:
-    """After the job that mounts the first volume, if the volumes are no mere set."""
-    first = snapshots[0].volume
+def name_for(inputs: PlanInputs, volumes: Sequence[Key], members: Sequence[str]) -> str:
+    """Name a point after the job that mounts its first volume, if the volumes are no mere set."""
+    first = volumes[0]
     jobs = [job.id for job, _ in inputs.mounts.groups(first)]
-    is_one_set = all(set_of(each.volume) == set_of(first) for each in snapshots)
+    is_one_set = all(set_of(each)[:3] == set_of(first)[:3] for each in volumes)
     subject = jobs[0] if len(set(jobs)) == 1 and not is_one_set else set_of(first).id
-    return new_name(subject, inputs.now, [each.name for each in snapshots])
+    return new_name(subject, inputs.now, members)
+
+
+def name_of(inputs: PlanInputs, snapshots: Sequence[Snapshot]) -> str:
+    return name_for(inputs, [s.volume for s in snapshots], [s.name for s in snapshots])
 
 
 def _is_known(inputs: PlanInputs, key: Key) -> bool:
@@ -103,17 +107,17 @@ def _name_and_size(inputs: PlanInputs, point: Sequence[_Take]) -> tuple[str, int
     members = (key for spec in sets.values() for key in inputs.members(spec))
     others = [key for key in members if key not in own and inputs.has_disk(key)]
     if first.kind != "scheduled" or not others:
-        return name_for(inputs, new) if len(new) > 1 else "", len(new)
+        return name_of(inputs, new) if len(new) > 1 else "", len(new)
     of_others = (each for key in others for each in inputs.snapshots.of(key))
     in_round = next((s for s in of_others if (s.kind, s.asked) == (first.kind, first.asked)), None)
     if in_round is None:
-        return name_for(inputs, new), len(own) + len(others)  # guard: round-counts-every-member
+        return name_of(inputs, new), len(own) + len(others)  # guard: round-counts-every-member
     begun = inputs.snapshots.point_of(in_round)
-    present = {each.volume for each in begun.snapshots if not (each.spoiled or each.deleting)}
+    present = {each.volume for each in begun.members if not (each.spoiled or each.deleting)}
     is_of_one_time = not any(_has_another_disk(inputs, key, first.asked) for key in present | own)
     if len(present | own) <= begun.size and is_of_one_time:  # guard: no-join-across-a-restore
         return begun.name, begun.size
-    return name_for(inputs, new), len(new)
+    return name_of(inputs, new), len(new)
 
 
 def _has_another_disk(inputs: PlanInputs, key: Key, since: float) -> bool:

@@ -5,6 +5,7 @@ from msgspec.structs import replace
 from volward.model.decision import Decision, Reason
 from volward.model.snapshot import Snapshot, Standing
 from volward.model.spec import Spec
+from volward.model.volume import Key
 from volward.plan import reasons
 from volward.plan.inputs import PlanInputs
 from volward.plan.snapshots import keep, owners
@@ -42,15 +43,27 @@ def told(inputs: PlanInputs, upkeep: Upkeep, decision: Decision) -> Decision:
         notes += (
             reasons.snapshots.hooks_have_not_ended(t) for t in owing if not t.after_has_failed
         )
-    if trouble := _trouble(inputs, upkeep, spec):
-        was_tried = trouble.state == "blocked" or not inputs.policy.dry_run
-        if decision.state == "in_sync" and was_tried:
-            decision = replace(decision, line=spec.lines.get("snapshots", 0)).because(trouble)
-        else:
-            notes.append(trouble.text)
-    elif inputs.policy.dry_run and rule.schedule and all(s.kind != "scheduled" for s in own):
+    trouble, is_first = _trouble(inputs, upkeep, spec), all(s.kind != "scheduled" for s in own)
+    if inputs.policy.dry_run and rule.schedule and is_first and not trouble:
         notes.append(reasons.snapshots.FIRST_IS_DUE)
+    return with_trouble(inputs, decision, trouble, notes, spec.lines.get("snapshots", 0))
+
+
+def with_trouble(
+    inputs: PlanInputs, decision: Decision, trouble: Reason | None, notes: list[str], line: int
+) -> Decision:
+    """The trouble becomes the volume's state, unless that has a story of its own."""
+    was_tried = trouble and (trouble.state == "blocked" or not inputs.policy.dry_run)
+    if trouble and was_tried and decision.state == "in_sync":
+        decision = replace(decision, line=line).because(trouble)
+    elif trouble and trouble.text != decision.reason:
+        notes = [*notes, trouble.text]
     return replace(decision, notes=(*decision.notes, *notes)) if notes else decision
+
+
+def owed_after(inputs: PlanInputs, key: Key) -> Reason | None:
+    owing = (t for t in inputs.snapshots.takes_of(key) if t.owes_after and t.after_has_failed)
+    return next(map(reasons.snapshots.after_is_owed, owing), None)
 
 
 def _due(inputs: PlanInputs, spec: Spec) -> float | None:
@@ -69,9 +82,8 @@ def _to_be_pruned(inputs: PlanInputs, upkeep: Upkeep, spec: Spec) -> list[Snapsh
 
 
 def _trouble(inputs: PlanInputs, upkeep: Upkeep, spec: Spec) -> Reason | None:
-    owing = (t for t in inputs.snapshots.takes_of(spec.key) if t.owes_after and t.after_has_failed)
-    if take := next(owing, None):
-        return reasons.snapshots.after_is_owed(take)
+    if owed := owed_after(inputs, spec.key):
+        return owed
     if spec.settings.snapshots.schedule is None:
         return None
     held = upkeep.held.get(spec.key)

@@ -2,6 +2,7 @@
 
 from collections.abc import Iterator, Sequence
 
+from volward.model.backup_run import BackupRun
 from volward.model.decision import Reason
 from volward.model.ops import Op, RecordSnapshot, RecordTake, RunAfter, TakeTogether
 from volward.model.snapshot import Snapshot
@@ -28,17 +29,10 @@ def begin(inputs: PlanInputs, snapshots: Sequence[Snapshot], obstacle: Reason | 
     hooks = tuple((key, found) for key in volumes if (found := hooks_of(inputs, key)))
     if len(snapshots) == 1 and not hooks:
         return steps.take(inputs, snapshots[0]).blocked_by(obstacle)
-    owes_after = any(each.after for _, each in hooks)  # guard: after-is-recorded-first
-    take = Take(
-        snapshots=tuple(each.name for each in snapshots),
-        volumes=volumes,
-        kind=snapshots[0].kind,
-        began=inputs.now,
-        hooks=hooks,
-        is_open=True,
-        owes_after=owes_after,
-    )
-    op = obstacle or _in_the_way(inputs, take, snapshots) or _op(inputs, take, snapshots)
+    names = tuple(each.name for each in snapshots)
+    take = Take(snapshots=names, volumes=volumes, kind=snapshots[0].kind, began=inputs.now)
+    take = take.opened(hooks)
+    op = obstacle or in_the_way(inputs, take, snapshots) or _op(inputs, take, snapshots)
     if isinstance(op, Reason):
         return Proposal(take.key, KEEP, op)
     records = (RecordSnapshot(each.name, each) for each in snapshots)
@@ -49,7 +43,7 @@ def follow_up(inputs: PlanInputs) -> Iterator[Proposal]:
     """It needs no file, and neither a freeze nor `paused` holds it: a service may be waiting."""
     for take in inputs.snapshots.takes.values():
         if take.name in inputs.takes_in_hand:
-            yield _as_planned(inputs, take)
+            yield from [] if take.kind == "backup" else [_as_planned(inputs, take)]
         elif take.is_open:
             yield _left_open(inputs, take)
         elif take.owes_after and not (_is_disowned(inputs, take) or _is_overtaken(inputs, take)):
@@ -67,7 +61,7 @@ def _op(inputs: PlanInputs, take: Take, snapshots: Sequence[Snapshot]) -> TakeTo
     return TakeTogether(shots[0].volume, take, tuple(shots), inputs.policy.copy_timeout)
 
 
-def _in_the_way(inputs: PlanInputs, take: Take, snapshots: Sequence[Snapshot]) -> Reason | None:
+def in_the_way(inputs: PlanInputs, take: Take, snapshots: Sequence[Snapshot]) -> Reason | None:
     """What an earlier take has left, if a new one must wait for that."""
     failure = inputs.failures.get(take.key)
     tried = failure.op.take if failure and isinstance(failure.op, TakeTogether) else None
@@ -161,6 +155,9 @@ def _is_disowned(inputs: PlanInputs, take: Take) -> bool:
 def _is_outdated(inputs: PlanInputs, take: Take) -> bool:
     """Whether the error of a take that has ended is no news any more."""
     first = take.volumes[0]
+    if take.kind == "backup":  # its run takes the error over
+        runs = (r for r in inputs.backups.runs.values() if isinstance(r, BackupRun))
+        return not any(run.take == take.name and run.state == "running" for run in runs)
     if take.kind == "manual" or inputs.snapshots.failed_take(first, take.kind) != take:
         return True
     spec = inputs.file_of(first)

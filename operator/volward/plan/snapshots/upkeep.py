@@ -29,7 +29,8 @@ class Upkeep(NamedTuple):
 
 def decide(inputs: PlanInputs, decisions: Sequence[Decision]) -> Upkeep:
     """`decisions` tell which snapshots a change waits for. A paused volume gets no step."""
-    pruning = keep.Pruning(inputs, {name for each in decisions for name in each.snapshots})
+    awaited = {name for each in decisions for name in each.snapshots}
+    pruning = keep.Pruning(inputs, awaited | inputs.backups.snapshot_names)
     active = (s for s in inputs.to_plan if s.key.type == "csi" and not s.settings.paused)
     specs = [present for spec in active if (present := owners.under_present_id(inputs, spec))]
     found, wishes = list(takes.follow_up(inputs)), {}

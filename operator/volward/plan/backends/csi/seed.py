@@ -6,20 +6,19 @@ asked for it. So it is deleted like any other such disk, as soon as no build nam
 
 from msgspec.structs import replace
 
+from volward.model.decision import Reason
 from volward.model.entry import Replacing
-from volward.model.errors import Fault
 from volward.model.live import Live, Unknown
 from volward.model.ops import Create, Op, Record
 from volward.model.secrets import masked
 from volward.model.sources import Means
-from volward.model.volume import Volume, digest, staging_id
+from volward.model.volume import Key, Volume, digest, staging_id
 from volward.plan import edits, reasons
 from volward.plan.backends.csi import disks, growth, prior
 from volward.plan.context import VolumeContext
 from volward.plan.proposal import Proposal
 from volward.plan.rules import copy_job, copy_mounts
-
-_LOOK_EVERY = 3.0
+from volward.plan.rules.batch import LOOK_EVERY, Failure
 
 
 def means(ctx: VolumeContext, source: Live) -> Means:
@@ -27,10 +26,19 @@ def means(ctx: VolumeContext, source: Live) -> Means:
     have = source.volume
     if have.type != "csi" or copy_mounts.beside_its_writer(ctx.inputs, source):
         return ""
-    if ctx.mode != "create" or _request(ctx, have, "").folder:  # guard: seed-has-its-own-folder
-        return ""  # the parameters name the folder, so a clone would overwrite its source
+    if not may_have_one(ctx, have):
+        return ""
     plugin = ctx.inputs.plugin(have.plugin_id)
     return "clone" if plugin.can_clone else "snapshot" if plugin.can_snapshot else ""
+
+
+def may_have_one(ctx: VolumeContext, have: Volume) -> bool:
+    """Whether a temporary disk like this one can be asked for.
+
+    Not if the parameters name its folder, since it would overwrite its source.
+    """
+    is_created = have.type == "csi" and ctx.mode == "create"
+    return is_created and not request(ctx, have, "").folder  # guard: seed-has-its-own-folder
 
 
 def provide(ctx: VolumeContext, entry: Replacing, source: Live) -> Live | Proposal | None:
@@ -45,18 +53,42 @@ def provide(ctx: VolumeContext, entry: Replacing, source: Live) -> Live | Propos
             return None
         name = _name(entry)
         return _step(ctx, entry, Record(ctx.key, entry.seeded_by(staging_id(ctx.key, name))))
-    found = ctx.inputs.cluster.observed(entry.seed_key)
-    if isinstance(found, Unknown):
-        return ctx.propose(edits.of_swap(entry.intent), reasons.unreadable(found.reason))
     recorded = ctx.inputs.ledger.entries.get(entry.seed_key)
     if recorded is None:  # guard: seed-is-recorded-first
         return _record(ctx, entry, source)
-    if not found:
-        return _create(ctx, entry, recorded.applied)
-    seed = found[0].volume
-    if seed.overlaps(source.volume) or ctx.inputs.sharers(seed):  # guard: seed-is-a-new-disk
-        return _give_up(ctx, entry, reasons.csi.answered_with(seed))
-    return found[0]
+    match made := make(ctx, ctx.key, recorded.applied, source.volume, build.since):
+        case Live():
+            return made
+        case Failure():
+            return _give_up(ctx, entry, made.message)
+        case Reason():
+            return ctx.propose(edits.of_swap(entry.intent), made)
+        case _:
+            return _step(ctx, entry, *filter(None, [made]))
+
+
+def make(
+    ctx: VolumeContext, step: Key, seed: Volume, source: Volume, since: float
+) -> Live | Create | Reason | Failure | None:
+    """Return a temporary disk that the ledger has, or the op that makes it. None: it takes time."""
+    inputs, found = ctx.inputs, ctx.inputs.cluster.observed(seed.key)
+    if isinstance(found, Unknown):
+        return reasons.unreadable(found.reason)
+    if found:
+        have = found[0].volume
+        is_known = have.overlaps(source) or inputs.sharers(have)  # guard: seed-is-a-new-disk
+        return Failure(reasons.csi.answered_with(have)) if is_known else found[0]
+    create, failure = Create(as_sent(ctx, seed)), inputs.failures.get(step)
+    if failure is None or failure.op != create:
+        return ctx.plugin_down(seed.plugin_id) or create
+    is_refused = not failure.is_busy and failure.is_plugins_no
+    if is_refused or inputs.now >= since + inputs.policy.copy_timeout:
+        return Failure(failure.message)
+    return ctx.plugin_down(seed.plugin_id) or (None if failure.is_busy else create)
+
+
+def as_sent(ctx: VolumeContext, seed: Volume) -> Volume:
+    return replace(disks.registration(ctx, seed), id=seed.id)
 
 
 def _name(entry: Replacing) -> str:
@@ -64,7 +96,7 @@ def _name(entry: Replacing) -> str:
     return f"vw{digest(entry.build.staging_id, entry.build.run)}-seed"
 
 
-def _request(ctx: VolumeContext, have: Volume, name: str) -> Volume:
+def request(ctx: VolumeContext, have: Volume, name: str) -> Volume:
     file = masked(disks.file_for(ctx, have))
     return Volume(
         type="csi",
@@ -84,31 +116,17 @@ def _request(ctx: VolumeContext, have: Volume, name: str) -> Volume:
 
 def _record(ctx: VolumeContext, entry: Replacing, source: Live) -> Proposal:
     have, inputs = source.volume, ctx.inputs
-    request = replace(_request(ctx, have, _name(entry)), id=entry.build.seed_id)
+    asked = replace(request(ctx, have, _name(entry)), id=entry.build.seed_id)
 
     def step(seed: Volume) -> Proposal:
         return _step(ctx, entry, Record(seed.key, entry.attempt_given_up(seed, inputs.now)))
 
     if means(ctx, source) != "snapshot":
-        return step(replace(request, clone_id=have.external_id))
-    snapshot = prior.snapshot(ctx, source, "copy", request.name)
+        return step(replace(asked, clone_id=have.external_id))
+    snapshot = prior.snapshot(ctx, source, "copy", asked.name)
     if trouble := inputs.snapshot_trouble(snapshot):
         return _give_up(ctx, entry, trouble)
-    return prior.after(ctx, snapshot, step(replace(request, snapshot_id=snapshot.snapshot_id)))
-
-
-def _create(ctx: VolumeContext, entry: Replacing, request: Volume) -> Proposal:
-    if down := ctx.plugin_down(request.plugin_id):
-        return ctx.propose(edits.of_swap(entry.intent), down)
-    create = Create(replace(disks.registration(ctx, request), id=request.id))
-    failure = ctx.failure(create, *Fault)
-    if failure is None:
-        return _step(ctx, entry, create)
-    if not failure.is_busy and failure.is_plugins_no:
-        return _give_up(ctx, entry, failure.message)
-    if ctx.inputs.now >= entry.build.since + ctx.inputs.policy.copy_timeout:
-        return _give_up(ctx, entry, failure.message)
-    return _step(ctx, entry, *() if failure.is_busy else (create,))
+    return prior.after(ctx, snapshot, step(replace(asked, snapshot_id=snapshot.snapshot_id)))
 
 
 def _give_up(ctx: VolumeContext, entry: Replacing, message: str) -> Proposal:
@@ -117,5 +135,5 @@ def _give_up(ctx: VolumeContext, entry: Replacing, message: str) -> Proposal:
 
 
 def _step(ctx: VolumeContext, entry: Replacing, *ops: Op) -> Proposal:
-    reason = reasons.copy_job.making_seed(ctx.inputs.now + _LOOK_EVERY)
+    reason = reasons.copy_job.making_seed(ctx.inputs.now + LOOK_EVERY)
     return ctx.propose(edits.of_swap(entry.intent), reason, *ops)

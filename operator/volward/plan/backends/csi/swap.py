@@ -76,7 +76,8 @@ class CsiSwap(Swap):
 
         Not one that a job filled, which could come back empty. The old disk has the same data.
         """
-        is_made_again = self.is_committed and not self.intent.by_job  # guard: committed-is-rebuilt
+        is_by_plugin = not self.intent.is_filled_by_a_job
+        is_made_again = self.is_committed and is_by_plugin  # guard: committed-is-rebuilt
         return is_made_again or self._arrival is not None
 
     def _is_stale(self, old: Live) -> bool:
@@ -304,7 +305,9 @@ class CsiSwap(Swap):
         given_up = self.entry.attempt_given_up(replace(new, id=key.id), inputs.now)
         old = self._old
         has_lost_its_id = old is None or old.created_index > self.entry.build.source_index
-        if self.intent.cuts_over and has_lost_its_id:  # guard: served-disk-is-kept
+        # With no record of its old disk, a folder that the file names may be that very disk.
+        may_be_old = self.intent.vacant and self.intent.backup and new.folder
+        if may_be_old or (self.intent.cuts_over and has_lost_its_id):  # guard: served-disk-is-kept
             return given_up.purge_refused(reasons.csi.MAY_HAVE_SERVED)
         return given_up
 

@@ -71,7 +71,7 @@ def known_to_meet(intent: Intent, new: Volume) -> str:
 def must_leave(ctx: VolumeContext, have: Volume) -> bool | None:
     """None while Nomad has not judged the node."""
     changed, node = {each.field for each in changes(ctx, have)}, ctx.inputs.cluster.nodes
-    if changed & {"node_id", "node_pool", fields.AVOID}:
+    if changed & {"node_id", "node_pool", fields.AVOID} or not ctx.inputs.is_up(have.node_id):
         return True
     if have.node_id not in node:
         return None

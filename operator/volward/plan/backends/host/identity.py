@@ -17,8 +17,9 @@ def as_found(ctx: VolumeContext, found: tuple[Live, ...]) -> tuple[VolumeContext
     entry, found = ctx.entry, in_service(ctx.inputs, found)
     kept = [each for each in found if not entry or each.volume.id not in entry.abandoned]
     if len(kept) < len(found):
+        fate = "it is retired" if entry and entry.restored_from else "delete it"
         ctx = ctx.noting(
-            "a stranded volume of this name was given up; if its node returns, delete it"
+            f"a stranded volume of this name was given up; if its node returns, {fate}"
         )
     known = entry.disk.id if entry and entry.disk else None
     matches = _matches(ctx, kept, known)

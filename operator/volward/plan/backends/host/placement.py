@@ -58,13 +58,16 @@ class Placer:
         *,
         in_turn: bool = True,
         staged: bool = False,
+        from_backup: bool = False,
     ) -> Create | Reason:
         """A reason in state `ready` means: not in this round. Only `in_turn` gives such a one.
 
         A `staged` volume gets its name by a rename, so a retired namesake is not in its way.
+        One `from_backup` needs no old folder, and keeps off a node that has its name locked.
         """
         spec, want = ctx.spec, ctx.want
         unlisted = node_with_unlisted(ctx, replacing)
+        locked, unlisted = (unlisted, None) if from_backup else (None, unlisted)
         beside = mounted_beside(self._inputs, spec)
         homes = [home for other in beside if (home := self._home(other.key) or other.key.node)]
         if pinned := spec.key.node or (unlisted.id if unlisted else next(iter(homes), "")):
@@ -86,7 +89,10 @@ class Placer:
             and not self._taken(node, want.name, replacing)
             and (staged or not self._retired_on(node, want.name, replacing))
             and not self._inputs.retired_by_another(node, want.name)
+            and node is not locked
         ]
+        if not nodes and locked:
+            return reasons.host.unlisted_volume(locked, want.name)
         if not nodes:
             return self._why_nowhere(spec, want)
         # Where a create may already have gone, a second one fails instead of making a twin.

@@ -77,6 +77,11 @@ class HostSwap(Swap):
         intent, old, new = self.intent, self.old, self.new
         if intent.new_id and new is None:
             return intent.copies or not self.is_committed  # the old volume of a copy is no mix
+        if intent.vacant and intent.backup:
+            # If the stranded volume's node is back, the restore begins anew, and retires it.
+            is_back = old is not None and self.ctx.inputs.is_up(old.volume.node_id)
+            is_open = not (self.is_committed or self._has_name(new))
+            return is_open and (is_back or self._has_a_twin)
         if intent.vacant:
             return (old is None and not (intent.retypes and new)) or self._has_a_twin
         if old is None:
@@ -105,7 +110,9 @@ class HostSwap(Swap):
         """Whether somebody has made the volume meanwhile."""
         found = self.ctx.inputs.cluster.observed(self.ctx.key)
         _, matches = identity.as_found(self.ctx, found if isinstance(found, tuple) else ())
-        return any(each.volume.id != self.intent.new_id for each in matches)
+        return any(
+            each.volume.id not in (self.intent.new_id, self.intent.old.id) for each in matches
+        )
 
     @property
     def arrived(self) -> Live | None:
@@ -159,7 +166,8 @@ class HostSwap(Swap):
         return None
 
     def stage(self) -> Proposal | None:
-        if down := node_down(self.ctx.inputs, self.old, self.new):
+        is_stranded = self.intent.vacant and self.intent.backup
+        if down := node_down(self.ctx.inputs, None if is_stranded else self.old, self.new):
             return self.ctx.propose(self.edit, down)
         if self.intent.build is None:
             return None
@@ -168,10 +176,11 @@ class HostSwap(Swap):
     def _create(self) -> Proposal:
         ctx, intent = self.ctx, self.intent
         assert intent.build
-        if intent.vacant:
-            target = Placer(ctx.inputs).place(ctx, in_turn=False, staged=True)
+        if intent.vacant and not (intent.backup and intent.old.id):
+            placer, has_data = Placer(ctx.inputs), intent.backup is not None
+            target = placer.place(ctx, in_turn=False, staged=True, from_backup=has_data)
         else:
-            target = destination.choose(ctx, intent.old, {}, discard=intent.discard)
+            target = destination.choose(ctx, intent.old, {}, discard=not intent.copies)
         if isinstance(target, Reason):
             return ctx.propose(self.edit, target) if target.settling else self.call_off()
         name = names.at_first(intent.build.staging_id)

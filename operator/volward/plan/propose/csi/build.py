@@ -11,7 +11,7 @@ from volward.model.intent import Build, Intent
 from volward.model.live import Live
 from volward.model.secrets import masked
 from volward.model.snapshot import Snapshot
-from volward.model.sources import Empty, FilesOf, Source
+from volward.model.sources import Empty, Source
 from volward.model.volume import Volume, staging_id
 from volward.plan import reasons
 from volward.plan.backends.csi import disks, drivers, growth
@@ -27,7 +27,7 @@ def begin(
     new = replace(
         masked(ctx.want), name=disks.fresh_name(ctx, have, (now, live.index)), external_id=""
     )
-    if isinstance(source, FilesOf):
+    if source.means == "job":
         new = replace(new, clone_id="", snapshot_id="", capacity_min=_least(new, have.capacity))
     elif not isinstance(source, Empty):  # guard: recreate-copies-the-data
         new = _from_snapshot(ctx, new, snapshot, have) if snapshot else _as_clone(ctx, new, have)

@@ -12,8 +12,8 @@ from volward.plan.backends.csi import disks
 from volward.plan.context import VolumeContext
 from volward.plan.inputs import PlanInputs
 from volward.plan.proposal import Proposal
-from volward.plan.propose.csi import preview, restore_from
-from volward.plan.rules import replaced
+from volward.plan.propose.csi import preview
+from volward.plan.rules import replaced, restore_line
 
 
 def decide(ctx: VolumeContext) -> Proposal | None:
@@ -22,7 +22,8 @@ def decide(ctx: VolumeContext) -> Proposal | None:
         return None
     if replaced.has_another_disk(ctx.want, entry, live):
         missed = entry.missed(disks.retired_id(entry.disk), ctx.inputs.now)
-        way_back, restores = restore_from.offer(ctx), restore_from.is_asked_for(ctx)
+        way_back = restore_line.offer(ctx)
+        restores = isinstance(restore_line.asked(ctx), restore_line.Asked)
         proposal = replaced.decide(
             ctx, entry, live, Record(missed.key, missed), way_back=way_back, restores=restores
         )

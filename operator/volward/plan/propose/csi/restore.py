@@ -12,7 +12,7 @@ from volward.plan.backends.csi import disks
 from volward.plan.context import VolumeContext
 from volward.plan.proposal import Proposal
 from volward.plan.propose.csi import preview, restore_from
-from volward.plan.rules import consent, loss, refusals, timing
+from volward.plan.rules import consent, loss, refusals, restore_line, timing
 
 
 def decide(ctx: VolumeContext) -> Proposal | None:
@@ -31,7 +31,7 @@ def decide(ctx: VolumeContext) -> Proposal | None:
 def _declared_again(ctx: VolumeContext, removed: Retired, disk: Volume) -> Proposal:
     if removed.is_doomed and ctx.inputs.cluster.observed(removed.key) == ():
         too_late = Record(ctx.key, removed.brought_back().lost_disk())
-        way_back = restore_from.offer(ctx)
+        way_back = restore_line.offer(ctx)
         reason = reasons.starts_empty(disk.external_id)
         reason = reasons.csi.lost_with_snapshots(disk, way_back) if way_back else reason
         return ctx.propose(edits.Recover(starts_empty=True), reason, too_late)
@@ -54,7 +54,13 @@ def _vanished(ctx: VolumeContext, entry: InService, disk: Volume) -> Proposal:
         return _from_snapshot(ctx, disk, token) or _start_empty(ctx, entry, disk)
     if trouble := ctx.inputs.plugin(disk.plugin_id).trouble:
         moved = disk.plugin_id != ctx.want.plugin_id
-        offer = reasons.token_offer(ctx.spec, token) if moved else ""
+        if (
+            moved
+            and restore_from.asks_for_a_backup(ctx)
+            and (back := restore_from.into_vacant(ctx))
+        ):
+            return back
+        offer = restore_line.offer(ctx) + reasons.token_offer(ctx.spec, token) if moved else ""
         return ctx.propose(edits.Recover(), reasons.plugin_down(trouble, offer))
     # With the fields that it had. If the file has others, the usual rules take it from there.
     again = Register(disks.registration(ctx, disk))
@@ -75,7 +81,7 @@ def _from_snapshot(ctx: VolumeContext, disk: Volume, token: str) -> Proposal | N
     """The restore that the file asks for, or else the offer of one."""
     if restored := restore_from.into_vacant(ctx):
         return restored
-    way_back = "" if consent.has_token(ctx, token) else restore_from.offer(ctx)
+    way_back = "" if consent.has_token(ctx, token) else restore_line.offer(ctx)
     if way_back:  # guard: snapshot-beats-an-empty-disk
         offers = way_back + reasons.token_offer(ctx.spec, token)
         return ctx.propose(edits.Recover(), reasons.csi.lost_with_snapshots(disk, offers))
@@ -108,7 +114,7 @@ def _register_again(
 
 def _would_be_replaced(ctx: VolumeContext, disk: Volume) -> bool:
     """If it turned out to be gone."""
-    if _is_never_replaced(ctx) or restore_from.offer(ctx):
+    if _is_never_replaced(ctx) or restore_line.offer(ctx):
         return False
     return ctx.inputs.plugin(disk.plugin_id).can_list or ctx.settings.recreate == "discard"
 

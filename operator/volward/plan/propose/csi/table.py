@@ -25,7 +25,7 @@ from volward.plan.propose.csi import (
     update,
 )
 from volward.plan.retention import csi_abandoned, csi_retired
-from volward.plan.rules import consent
+from volward.plan.rules import consent, restore_line
 
 
 def _in_swap(ctx: VolumeContext) -> Proposal | None:
@@ -59,7 +59,7 @@ def declared(ctx: VolumeContext, found: tuple[Live, ...]) -> Proposal:
             return proposal
     (live,) = found
     ctx = adopt.as_found(ctx, live)
-    ctx = ctx.noting(*restore_from.adoption_notes(ctx))
+    ctx = ctx.noting(*restore_line.adoption_notes(ctx))
     for live_action in _LIVE_ACTIONS:
         if proposal := live_action(ctx, live):
             spare = consent.spare_ids(ctx, live.volume)

@@ -9,16 +9,18 @@ from volward.plan import edits, fields, reasons
 from volward.plan.backends.host import fit
 from volward.plan.context import VolumeContext
 from volward.plan.proposal import Proposal
-from volward.plan.rules import consent, sizes
+from volward.plan.rules import consent, restore_line, sizes
 
 
 def with_sequel(ctx: VolumeContext, past: InService, proposal: Proposal) -> Proposal:
     """Adds the recreate and the growth that the file will ask of this entry's volume."""
     have, later = as_declared(past), replace(ctx, entry=past, mode=past.mode)
-    want, notes, then = fields.ignoring(ctx.want, have, ctx.settings.ignore), [], None
-    changes = fit.changes(later, have)
+    want = fields.ignoring(ctx.want, have, ctx.settings.ignore)
+    restore, notes = restore_line.still_to_come(ctx, past.restored_from)
+    changes, then = fit.changes(later, have), restore and replace(restore, changes=())
+    changes += restore.changes if restore else ()
     is_too_large = past.mode == "create" and sizes.host(want, have, past.applied).too_large
-    if conflict := consent.conflict(later, have, changes, is_too_large):
+    if not restore and (conflict := consent.conflict(later, have, changes, is_too_large)):
         then = edits.Replace(_source(later, conflict))
         changes, notes = list(conflict.changes), [reasons.then_recreated(then.source)]
     if want.capacity_min > max(have.capacity, have.capacity_min):

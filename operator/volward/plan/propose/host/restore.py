@@ -9,7 +9,8 @@ from volward.plan import edits, reasons
 from volward.plan.backends.host.placement import Placer
 from volward.plan.context import VolumeContext
 from volward.plan.proposal import Proposal
-from volward.plan.propose.host import create, preview
+from volward.plan.propose.host import create, preview, restore_from
+from volward.plan.rules import consent, restore_line
 
 _EMPTY = edits.Recover(starts_empty=True)
 
@@ -20,6 +21,8 @@ def decide(ctx: VolumeContext, placer: Placer) -> Proposal | None:
         return None
     disk = entry.disk
     if isinstance(entry, Lost):
+        if restored := restore_from.decide(ctx, placer):
+            return restored
         return create.make(ctx, placer, _EMPTY, entry, disk, reasons.starts_empty(entry.lost))
     if ctx.want.host_path and not disk.plugin_id:
         reason = reasons.host.REGISTERED_AGAIN
@@ -34,5 +37,11 @@ def decide(ctx: VolumeContext, placer: Placer) -> Proposal | None:
         )
     if ctx.settings.recreate == "never":
         return ctx.propose(edits.Recover(), reasons.host.folder_gone(disk))
+    if restored := restore_from.decide(ctx, placer):
+        return restored
+    token, way_back = consent.token(ctx, disk.id), restore_line.offer(ctx)
+    if way_back and not consent.has_token(ctx, token):  # guard: backup-beats-an-empty-folder
+        offers = way_back + reasons.token_offer(ctx.spec, token)
+        return ctx.propose(edits.Recover(), reasons.backups.folder_gone(disk, offers))
     lost, reason = entry.lost_disk("create"), reasons.starts_empty(disk.host_path)
     return create.make(ctx.in_mode("create"), placer, _EMPTY, lost, disk, reason)

@@ -1,12 +1,16 @@
 """A host volume whose node is down or gone."""
 
-from volward.model.ops import Record
+from msgspec.structs import replace
+
+from volward.model.live import Live
+from volward.model.ops import Op, Record
 from volward.model.sources import Empty
 from volward.plan import edits, reasons
+from volward.plan.backends.host import names
 from volward.plan.context import VolumeContext
 from volward.plan.edits import KEEP
 from volward.plan.proposal import Proposal
-from volward.plan.rules import consent
+from volward.plan.rules import consent, restore_line
 
 
 def decide(ctx: VolumeContext, _placer: object = None) -> Proposal | None:
@@ -18,11 +22,39 @@ def decide(ctx: VolumeContext, _placer: object = None) -> Proposal | None:
         return None
     if ctx.key.node == have.node_id:
         advice = reasons.host.give_up_advice(have)
+        if not ctx.settings.per_node and (way_back := restore_line.offer(ctx)):
+            advice = f"{reasons.backups.ANOTHER_NODE_ID}\n{way_back}{advice}"
         return ctx.propose(KEEP, reasons.host.stranded(have, node, advice))
     token = consent.token(ctx, have.id)
     if not consent.has_token(ctx, token) or ctx.inputs.stale_checkout:
         offer = reasons.token_offer(ctx.spec, token, "To start empty on another node")
-        return ctx.propose(KEEP, reasons.host.stranded(have, node, offer))
+        return ctx.propose(KEEP, reasons.host.stranded(have, node, restore_line.offer(ctx) + offer))
     given_up = Record(ctx.key, ctx.synced(None).gave_up(have.id))
     edit = edits.Replace(Empty(), is_staged=False)
     return ctx.propose(edit, reasons.host.given_up(have, node), given_up)
+
+
+def returned(ctx: VolumeContext, found: tuple[Live, ...], proposal: Proposal) -> Proposal:
+    """Retire a volume that a restore has replaced, once its node is back with its stale data."""
+    entry, inputs = ctx.entry, ctx.inputs
+    is_restored = entry is not None and entry.abandoned and entry.restored_from and ctx.live
+    if not (entry and is_restored) or (proposal.ops and not proposal.blockers):
+        return proposal
+    ops: list[Op] = []
+    for have in (each.volume for each in found if each.volume.id in entry.abandoned):
+        if holders := ctx.usage.holders(have):
+            return proposal.blocked_by(reasons.backups.stale_one_in_use(holders, ctx.key.namespace))
+        if inputs.is_up(have.node_id):  # guard: returned-volume-is-retired
+            retired = entry.stranded_one_retired(have, names.retired(have), inputs.now)
+            ops += [] if have.id in inputs.set_aside else [Record(retired.key, retired)]
+            ops.append(names.out_of_reach(have, retired.key.id))
+    retired_id = next((each for each in entry.abandoned if each in inputs.set_aside), None)
+    if retired_id and not ops:
+        ops = [Record(ctx.key, entry.took_back(retired_id))]
+    if not ops:
+        return proposal
+    return (
+        replace(proposal, upkeep=tuple(ops))
+        if proposal.blockers
+        else replace(proposal, ops=tuple(ops))
+    )

@@ -6,7 +6,7 @@ from msgspec.structs import replace
 
 from volward.model.entry import Abandoned, Entry, InService, Retired
 from volward.model.live import Live, Unknown
-from volward.plan import reasons
+from volward.plan import edits, reasons
 from volward.plan import replace as lifecycle
 from volward.plan.backends.host import identity, probe
 from volward.plan.backends.host.placement import Placer
@@ -21,6 +21,7 @@ from volward.plan.propose.host import (
     recreate,
     remove,
     restore,
+    restore_from,
     several,
     stranded,
     takeover,
@@ -28,18 +29,21 @@ from volward.plan.propose.host import (
     update,
 )
 from volward.plan.retention import host_abandoned, host_retired
-from volward.plan.rules import replaced
+from volward.plan.rules import replaced, restore_line
 
 # For a volume that Nomad lacks. If none applies, it is created.
 _ABSENT_ACTIONS: tuple[Callable[[VolumeContext, Placer], Proposal | None], ...] = (
     recreate.finish,
+    restore_from.if_stranded,
     stranded.decide,
     restore.decide,
     unretire.declared_again,
+    restore_from.decide,
     clone_from.decide,
 )
 # For one that is live. If none applies, it is updated or in sync.
 _LIVE_ACTIONS: tuple[Callable[[VolumeContext, Placer], Proposal | None], ...] = (
+    restore_from.decide,
     recreate.while_stranded,
     recreate.decide,
 )
@@ -58,14 +62,16 @@ def declared(ctx: VolumeContext, found: tuple[Live, ...], placer: Placer) -> Pro
         and replaced.has_another_disk(ctx.want, entry, ctx.live)
     ):
         return replaced.decide(replace(ctx, entry=entry), entry, ctx.live)
-    proposal = _unprotected(ctx, _pick(ctx, matches, placer))
+    ctx = ctx.noting(*restore_line.adoption_notes(ctx)) if ctx.live else ctx
+    proposal = stranded.returned(ctx, found, _unprotected(ctx, _pick(ctx, matches, placer)))
     return probe.cleared(ctx, ineligible.told(ctx, proposal))
 
 
 def _unprotected(ctx: VolumeContext, proposal: Proposal) -> Proposal:
     """Blocks an edit that has `before_change`, since Nomad cannot snapshot a host volume."""
     has_begun = ctx.live is None or (ctx.entry is not None and ctx.entry.intent is not None)
-    is_change = proposal.action in ("expand", "recreate") and not has_begun
+    is_stranded = isinstance(proposal.edit, edits.Replace) and proposal.edit.is_vacant
+    is_change = proposal.action in ("expand", "recreate") and not (has_begun or is_stranded)
     if not (is_change and ctx.settings.snapshots.before_change):
         return proposal
     reason = reasons.snapshots.unprotected("Nomad can take none of a host volume")

@@ -1,0 +1,1 @@
+"""What runs inside a job that backs up, restores or tends a repository. restic does the work."""

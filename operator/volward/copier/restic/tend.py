@@ -1,0 +1,48 @@
+"""Looks into a repository, creates one where there is none, and deletes what volward names."""
+
+from volward.copier.errors import ResticError
+from volward.copier.meter import say
+from volward.copier.restic import snapshots
+from volward.copier.restic.program import NO_REPOSITORY, Restic
+from volward.copier.restic.snapshots import Snapshot
+from volward.model.backup import SetName
+from volward.model.backup_order import Tend
+from volward.model.progress import Progress
+
+_LOCK_PATIENCE = 20.0  # a delete can wait for the next round, and backups wait for it
+
+
+def tend(restic: Restic, order: Tend) -> None:
+    """End with the line `done`, which lists the backups that are left, or raise."""
+    listed = _listed_or_created(restic, order)
+    doomed = {each.id for each in listed}.intersection(order.delete)
+    if unwanted := doomed | _spent_drafts(listed, order):
+        prune = ["--prune"] if order.delete else []
+        restic.run("forget", *prune, *sorted(unwanted), patience=_LOCK_PATIENCE)
+    if doomed:
+        listed = snapshots.listed(restic)
+    if doomed.intersection(each.id for each in listed):
+        raise ResticError("the store refuses deletes, as one that is append-only does")
+    backups = list(filter(None, (each.as_backup(order.repository) for each in listed)))
+    asked = set(order.sets)
+    asked |= {mate for each in backups if SetName.of(each.volume) in asked for mate in each.mates}
+    say(Progress("done", backups=tuple(b for b in backups if SetName.of(b.volume) in asked)))
+
+
+def _listed_or_created(restic: Restic, order: Tend) -> list[Snapshot]:
+    try:
+        return snapshots.listed(restic)
+    except ResticError as error:
+        is_absent = error.restic_code == NO_REPOSITORY
+        if not (is_absent and order.may_create):  # guard: only-no-repository-is-created
+            raise
+    restic.run("init")  # which refuses if the place has keys or snapshots
+    return []
+
+
+def _spent_drafts(listed: list[Snapshot], order: Tend) -> set[str]:
+    """The draft of a backup that has failed stays, so that the next need not send it all again."""
+    own = [each for each in listed if each.label("series") in order.tidy]
+    in_order = sorted(own, key=lambda each: (each.time, not each.is_draft))
+    newest = {each.label("series"): each.id for each in in_order}
+    return {each.id for each in own if each.is_draft} - set(newest.values())

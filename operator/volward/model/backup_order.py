@@ -1,0 +1,48 @@
+"""What a batch job that runs restic is told. It reads this from its own Variable."""
+
+from typing import Literal
+
+from msgspec import Struct
+
+from volward.model.backup import Backup, Repository, SetName
+from volward.model.take import HooksRun
+
+
+class _Order(Struct, frozen=True, tag=True, omit_defaults=True):
+    repository: Repository
+
+
+class BackUp(_Order, frozen=True):
+    """Back up the source, as `backup` describes it."""
+
+    backup: Backup
+    reads: Literal["still", "alone", "live"]  # an image, a volume that is free, or one in use
+    patience: float  # how long to wait for a signal
+    allow_changes: bool = False
+    had_files: bool = False  # so an empty source is a mount that is missing
+
+
+class Restore(_Order, frozen=True):
+    """Fill the target from a backup, and check every file."""
+
+    backup: Backup
+    is_test: bool = False
+
+
+class Tend(_Order, frozen=True):
+    """List the backups of these volumes and their points, after deleting what is named."""
+
+    sets: tuple[SetName, ...]
+    may_create: bool = False
+    delete: tuple[str, ...] = ()  # restic's IDs
+    tidy: tuple[str, ...] = ()  # the series whose drafts are to go
+
+
+Order = BackUp | Restore | Tend
+
+
+class Signal(Struct, frozen=True, omit_defaults=True):
+    """How far a backup job may go. With "go" it makes its last pass, and with "keep" it ends."""
+
+    step: Literal["wait", "go", "keep"] = "keep"
+    hooks: HooksRun = ""

@@ -1,0 +1,1 @@
+"""Which backups, tests and deletes are due, and the next step for each run."""

@@ -1,0 +1,108 @@
+"""Which backups a `keep` rule no longer wants."""
+
+from collections.abc import Callable, Sequence
+from datetime import UTC, datetime, tzinfo
+
+from volward.model.backup import Backup, Keep, SetName
+from volward.model.point import Point
+from volward.model.spec import Spec
+from volward.model.volume import Key
+from volward.plan import gate
+from volward.plan.inputs import PlanInputs
+
+_CLOCK_SLACK = 60.0
+_PERIODS = {
+    "hourly": "%Y%m%d%H",
+    "daily": "%Y%m%d",
+    "weekly": "%G%V",
+    "monthly": "%Y%m",
+    "yearly": "%Y",
+}
+
+
+def kept(rule: Keep, times: Sequence[float], zone: tzinfo) -> set[float]:
+    """Return the newest time of each of the last so many periods that have one, as restic would."""
+    newest_first = sorted(set(times), reverse=True)
+    found = set(newest_first[: max(1, rule.last)])  # guard: newest-backup-is-kept
+    for name, pattern in _PERIODS.items():
+        periods: dict[str, float] = {}
+        for time in newest_first if getattr(rule, name) else ():
+            periods.setdefault(datetime.fromtimestamp(time, zone).strftime(pattern), time)
+        found.update(list(periods.values())[: getattr(rule, name)])
+    return found
+
+
+def is_applied(inputs: PlanInputs, spec: Spec) -> bool:
+    """Whether a file's rule may have a backup to delete, and may be followed."""
+    series = inputs.series(spec.key)
+    is_due = series is not None and series.awaits_keep(spec.settings.backup)
+    return is_due and not why_not(inputs, spec)
+
+
+def why_not(inputs: PlanInputs, spec: Spec) -> str:
+    """While a volume's disk is missing, any of its backups may be the one that is wanted."""
+    entry, found = inputs.entry(spec.key), inputs.cluster.observed(spec.key)
+    lives = found if isinstance(found, tuple) else ()
+    own = next((each.volume for each in lives if entry and entry.holds(each.volume)), None)
+    if spec.settings.paused:
+        return "it is paused"
+    if own is None or (own.node_id and not inputs.is_up(own.node_id)):
+        return "its disk is missing"  # guard: lost-volume-keeps-its-backups
+    return inputs.distrust(spec)  # guard: distrusted-deletes-no-backup
+
+
+class Pruning:
+    """One plan's deletes. A complete point goes only once each of its volumes lets go of it."""
+
+    def __init__(self, inputs: PlanInputs) -> None:
+        self._inputs = inputs
+        self._let_go: dict[Key, set[str]] = {}
+
+    def is_read(self, spec: Spec) -> bool:
+        return SetName.of(spec.key) in self._inputs.backups.lists
+
+    def expired(self, spec: Spec) -> list[Sequence[Backup]]:
+        """Return the backups to delete, oldest first, each with the others of its point."""
+        backups, found = self._inputs.backups, []
+        for backup in self._inputs.backups_of(spec.key):
+            point = backups.point_of(backup)
+            going = point.members if point.is_complete else [backup]
+            if self._agrees(backup) and all(
+                map(self._agrees, going)
+            ):  # guard: backups-go-by-points
+                found.append(going)
+        return found
+
+    def _agrees(self, backup: Backup) -> bool:
+        if backup.volume not in self._let_go:
+            spec = self._inputs.declaring(backup.volume)
+            self._let_go[backup.volume] = self._by_own_rule(spec) if spec else set()
+        return backup.name in self._let_go[backup.volume]
+
+    def _by_own_rule(self, spec: Spec) -> set[str]:
+        inputs, rule, series = self._inputs, spec.settings.backup, self._inputs.series(spec.key)
+        if not (rule and rule.keep and series) or why_not(inputs, spec):
+            return set()
+        own = [
+            each
+            for each in inputs.backups_of(spec.key)
+            if each.series == series.id  # guard: keep-deletes-only-its-own-series
+            if each.kind == "scheduled" and each.repository.url == rule.url
+            if each.time <= inputs.now + _CLOCK_SLACK
+        ]
+        points = {each.name: inputs.backups.point_of(each) for each in own}
+        zone = rule.schedule.zone if rule.schedule else UTC
+
+        def wanted(counts: Callable[[Point[Backup]], bool]) -> set[float]:
+            assert rule.keep
+            return kept(rule.keep, [p.time for p in points.values() if counts(p)], zone)
+
+        # A point that lacks a volume pushes out no complete one.
+        times = wanted(lambda _: True) | wanted(lambda point: point.is_complete)
+        return {
+            each.name
+            for each in own
+            if points[each.name].time not in times
+            if each.name != series.verified_name  # guard: verified-backup-is-kept
+            if not gate.backup_is_needed(inputs, each)
+        }

@@ -22,11 +22,15 @@ COPY operator /src/operator
 RUN /opt/volward/bin/pip install --no-cache-dir --no-deps --root /code /src \
  && chmod -R a+rX /code
 
+# Debian 12 has restic 0.14, and backups need 0.17.1 or later.
+FROM restic/restic:0.18.1 AS restic
+
 FROM python:3.11-slim-bookworm
-# rsync and stunnel are for copy jobs, which run this image as root.
+# rsync, stunnel and restic are for copy and backup jobs, which run this image as root.
 RUN apt-get update \
  && apt-get install -y --no-install-recommends git openssh-client rsync stunnel4 tini \
  && rm -rf /var/lib/apt/lists/*
+COPY --from=restic /usr/bin/restic /usr/local/bin/restic
 COPY --from=libraries /opt/volward /opt/volward
 ENV PATH=/opt/volward/bin:$PATH VOLWARD_CACHE_DIR=/tmp/volward
 USER 65534:65534

@@ -13,7 +13,8 @@ def guest():
 @pytest.fixture(autouse=True)
 def _fewer_passes(monkeypatch):
     """At its usual pace, `apply` takes half of the guest's processor from the job it waits for."""
-    monkeypatch.setattr("volward.plan.rules.copy_job._LOOK_EVERY", 2 * cluster.PAUSE)
+    monkeypatch.setattr("volward.plan.rules.batch.LOOK_EVERY", 2 * cluster.PAUSE)
+    monkeypatch.setattr("volward.plan.backups.steps._LOOK_EVERY", 2 * cluster.PAUSE)
 
 
 @pytest.fixture

@@ -14,7 +14,7 @@ from grpc_tools import protoc
 
 import sandbox
 from guest.harness import machine, system
-from sandbox import binary, jobs
+from sandbox import binary, jobs, stores
 from sandbox.agent import free_ports
 from sandbox.cluster import Cluster, eventually
 
@@ -130,6 +130,16 @@ class GuestCluster(Cluster):
         guest.start("podman-service", f"{system.PODMAN} system service --time=0")
         self._start_agent("podman", "podman", "podman")
         self._await_node("podman", "podman")
+
+    def start_store(self):
+        """Start a REST server for restic on the node `main`, and return its address."""
+        guest, address = self.machine, f"{ADDRESSES['main']}:8000"
+        if guest.run("test -e /run/store.pid").returncode:
+            guest.write("/opt/rclone", stores.fetch("rclone").read_bytes())
+            guest.sh("chmod +x /opt/rclone; mkdir -p /srv/store")
+            guest.start("store", f"/opt/rclone serve restic --addr {address} /srv/store")
+        guest.until(f"curl --silent http://{address}/")
+        return f"rest:http://{address}"
 
     def wait(self, probe, what):
         return eventually(probe, what, machine.PATIENCE, pause=PAUSE)

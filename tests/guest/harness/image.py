@@ -1,6 +1,7 @@
 """The image of deploy/Dockerfile, built by buildah under chroot, with no container engine.
 
-No image is pulled. Debian's Python stands in for the base, under the base's name.
+No image is pulled. Debian's Python stands in for the base, and conda-forge's restic for
+restic's own image, each under that image's name.
 """
 
 import io
@@ -17,6 +18,7 @@ from functools import partial
 from pathlib import Path
 
 from guest.harness import cache, debian
+from sandbox import stores
 
 NAME = "volward:guest"
 PROJECT = Path(__file__).parents[3]
@@ -48,6 +50,7 @@ def _source_files():
 def _fill_store(store):
     (store / "policy.json").write_text('{"default": [{"type": "insecureAcceptAnything"}]}')
     _commit_base(store)
+    _commit_restic(store)
     _build(store, "first-build")
 
 
@@ -66,6 +69,13 @@ def _commit_base(store):
         _buildah(store, "add", container, folder / "base.tar", "/")
     _buildah(store, "config", "--env=PATH=/usr/local/bin:/usr/sbin:/usr/bin:/sbin:/bin", container)
     _buildah(store, "commit", "--rm", f"--signature-policy={store}/policy.json", container, base)
+
+
+def _commit_restic(store):
+    name = re.search(r"^FROM (restic/\S+)", _DOCKERFILE.read_text(), re.MULTILINE)[1]
+    container = _buildah(store, "from", "scratch").strip()
+    _buildah(store, "add", container, stores.fetch("restic"), "/usr/bin/restic")
+    _buildah(store, "commit", "--rm", f"--signature-policy={store}/policy.json", container, name)
 
 
 def _pip_index():

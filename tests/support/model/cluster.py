@@ -246,7 +246,7 @@ class Model(Nodes, Files, Volumes, Jobs, Copies):
         return outcome.failure
 
     def _save_answers(self, outcome, go_on=lambda: None):
-        for record in list(outcome.answers(self.catalog)):
+        for record in list(outcome.answers(self.catalog), {}):
             go_on()
             self.carry_out(record)
         return outcome.failure

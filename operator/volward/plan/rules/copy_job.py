@@ -41,7 +41,7 @@ from volward.plan.context import VolumeContext
 from volward.plan.inputs import PlanInputs
 from volward.plan.proposal import Proposal
 from volward.plan.rules import batch, copy_mounts, copy_nodes
-from volward.plan.rules.batch import FAILURES, LOOK_EVERY
+from volward.plan.rules.batch import FAILURES
 
 _IN_PLACE = ("capacity_max", "capabilities", "parameters", "fs_type", "mount_flags")
 
@@ -137,7 +137,7 @@ def end(ctx: VolumeContext, entry: Replacing) -> Proposal | None:
         return ctx.propose(edits.of_swap(entry.intent), reasons.unreadable(runs.reason))
     if not runs:
         return None
-    reason = reasons.copy_job.ending(ctx.inputs.now + LOOK_EVERY)
+    reason = reasons.copy_job.ending(ctx.inputs.now + batch.LOOK_EVERY)
     ending = ctx.propose(edits.of_swap(entry.intent), reason, *_ending(ctx.inputs, entry, runs))
     return replace(ending, progress=Progress("done"))
 
@@ -379,7 +379,7 @@ class _Copy(Struct, frozen=True):
 
     @property
     def _next_look(self) -> float:
-        return self.ctx.inputs.now + LOOK_EVERY
+        return self.ctx.inputs.now + batch.LOOK_EVERY
 
     def _step(self, *ops: Op, progress: Progress | None = None) -> Proposal:
         ctx = self.ctx.noting(progress.text) if progress else self.ctx

@@ -12,6 +12,7 @@ from msgspec.structs import replace
 
 from support.model import PLUGIN, SNAPSHOTTING, Model, spec
 from support.trial import EVERY_TRIAL
+from volward.model.backup import BackupRule
 from volward.model.entry import Contents, Managed, Refusal, Retired, Retirement
 from volward.model.ledger import Ledger, Pin
 from volward.model.live import ClusterState, Inventory, Live, Unknown
@@ -71,6 +72,7 @@ OF_SETTINGS = {
     "max_capacity": 1,
     "snapshots_after": ("other",),
     "hooks": Hooks("freeze", "thaw"),
+    "backup": BackupRule("rest:store", "storage/backup", Schedule(every=3600.0)),
 }
 OF_AN_ENTRY = {
     **dict.fromkeys(("path", "change", "made_as", "placing", "note", "meets"), "other"),
@@ -264,6 +266,7 @@ COVERED = {
     **dict.fromkeys(
         ("open_calls", "lost_claims", "unrecorded_edits", "lines_lacking"), "nor has one in motion"
     ),
+    "backups": "its series is in `Facts`, and a volume that a run is about has no key",
     "ledger.restarts": "nor has one that a job is stopped for",
     "now": "a decision ends when a snapshot is due, and no other time counts",
 }

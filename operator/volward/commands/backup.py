@@ -161,9 +161,7 @@ def _carry_out(
     last = Reconciler(reader, planner=command.plan).apply(lambda _: tree, options)
     left = (run for run in runs if (now := store.runs.get(run.name)) and now.state != "done")
     troubles = {run.name: reasons.backups.GOES_ON for run in left} | command.troubles
-    failed = (
-        Reason("failed", "job_failed", d.reason) for d in last.job_steps if d.state == "failed"
-    )
+    failed = (reasons.backups.gave_up(d.reason) for d in last.job_steps if d.state == "failed")
     return troubles | ({runs[0].name: reason} if (reason := next(failed, None)) else {})
 
 

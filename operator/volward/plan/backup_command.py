@@ -62,7 +62,7 @@ class BackupCommand:
             self.troubles[run.name] = reasons.backups.does_not_restore(run.backup, run.error)
             return False
         if run.state == "failed":
-            self.troubles[run.name] = Reason("failed", "backup_failed", run.error)
+            self.troubles[run.name] = reasons.backups.gave_up(run.error)
         elif held and not (held.cause == "backup" and work.steps):
             self.troubles[run.name] = held
         return run.name in self.troubles and not run.is_active

@@ -1,6 +1,6 @@
 """A model of Nomad and its plugins, with the habits that make them dangerous, for the pure planner.
 
-`Model` has a base class for each part: files, volumes, nodes, jobs and copy jobs.
+`Model` has a base class for each part: files, volumes, nodes, jobs, copy jobs and backups.
 """
 
 from support.model.cluster import Model, host_cluster

@@ -5,6 +5,7 @@ from contextlib import suppress
 from itertools import count
 
 from support.command import Result
+from support.model.backups import Backups
 from support.model.copies import Copies
 from support.model.files import Files, data, spec
 from support.model.jobs import Jobs
@@ -14,6 +15,7 @@ from support.model.snapshots import TICK, Store
 from support.model.volumes import Volumes
 from volward.apply.outcome import Outcome
 from volward.model import ops
+from volward.model.backup_order import Signal
 from volward.model.decision import Decision
 from volward.model.entry import (
     Abandoned,
@@ -27,6 +29,8 @@ from volward.plan import by_hand, plan, sets
 from volward.plan.inputs import PlanInputs, Policy
 from volward.plan.snapshots import steps
 from volward.report.data import plan as plan_as_json
+
+_NAMED = ops.RecordSnapshot | ops.RecordRun
 
 
 class CrashError(Exception):
@@ -50,7 +54,7 @@ def host_cluster():
     return model
 
 
-class Model(Nodes, Files, Volumes, Jobs, Copies):
+class Model(Nodes, Files, Volumes, Jobs, Copies, Backups):
     planner = staticmethod(plan)
 
     def __init__(self, nodes=2):
@@ -97,7 +101,7 @@ class Model(Nodes, Files, Volumes, Jobs, Copies):
         self._schedule()
         cluster = self._cluster_state()
         ledger = Ledger(dict(self.entries), self.pin, dict(self.restarts), self.freeze)
-        return PlanInputs(
+        inputs = PlanInputs(
             sets.expand(self._desired(), cluster, ledger),
             cluster,
             ledger,
@@ -111,7 +115,9 @@ class Model(Nodes, Files, Volumes, Jobs, Copies):
             snapshots=self.catalog,
             copy_runs=self._copy_runs(),
             jobs={job: self._job_state(job) for job, each in self.restarts.items() if each.stop},
+            backups=self._bare_backups(),
         )
+        return dataclasses.replace(inputs, backups=self._known_backups(inputs))
 
     def _cluster_state(self):
         by_key = {}
@@ -213,7 +219,7 @@ class Model(Nodes, Files, Volumes, Jobs, Copies):
                 failure = self._run(decision, go_on)
                 if failure and failure.fault is not Fault.STALE:
                     failures[decision.key] = failure
-                recorded |= {op.name for op in decision.ops if isinstance(op, ops.RecordSnapshot)}
+                recorded |= {op.name for op in decision.ops if isinstance(op, _NAMED)}
         raise AssertionError(f"still at work after {rounds} rounds: {due}")
 
     def _run(self, decision, go_on):
@@ -246,7 +252,7 @@ class Model(Nodes, Files, Volumes, Jobs, Copies):
         return outcome.failure
 
     def _save_answers(self, outcome, go_on=lambda: None):
-        for record in list(outcome.answers(self.catalog), {}):
+        for record in list(outcome.answers(self.catalog, self.backup_runs)):
             go_on()
             self.carry_out(record)
         return outcome.failure
@@ -260,7 +266,10 @@ class Model(Nodes, Files, Volumes, Jobs, Copies):
             go_on()
             own = outcome.shots[shot.name] = Outcome(Decision(shot.volume.key, ops=(shot,)))
             try:
-                own.took(shot, self.carry_out(shot), (self.now, self.now))
+                if isinstance(shot, ops.TakeSnapshot):
+                    own.took(shot, self.carry_out(shot), (self.now, self.now))
+                else:
+                    self.carry_out(shot)
             except RefusedError as error:
                 said = f"the plugin answered {error.code}" if error.code else "refused"
                 own.failure = ops.OpFailure(shot, error.fault, said, code=error.code)
@@ -270,11 +279,11 @@ class Model(Nodes, Files, Volumes, Jobs, Copies):
             self.writes.append(shot)
             self.now += TICK
         go_on()
-        outcome.take = self._after_hooks(outcome.take)
+        outcome.take, outcome.taken_between = self._after_hooks(outcome.take), (self.now, self.now)
         return self._save_answers(outcome, go_on)
 
     def _has_job(self, key):
-        return bool(self._usage().holders(self.volumes[key.id]))
+        return bool(self._usage().holders(self.live(key.id)))
 
     def _after_hooks(self, take):
         self.frozen -= {key.id for key, hooks in take.hooks if hooks.after}
@@ -301,6 +310,14 @@ class Model(Nodes, Files, Volumes, Jobs, Copies):
                 table = self.restarts
             case ops.RecordTake(key, value):
                 table = self.takes
+            case ops.RecordSeries(key, value):
+                table = self.series
+            case ops.RecordRun(key, value):
+                table = self.backup_runs
+                self.now += TICK  # an attempt's name comes from the time
+            case ops.RecordBackups():
+                self._record_backups(op)
+                return
             case ops.RecordSnapshot(key, value):
                 table = self.records
                 self.now += TICK if value else 0  # a snapshot's name comes from the time
@@ -315,7 +332,7 @@ class Model(Nodes, Files, Volumes, Jobs, Copies):
         match op:
             case ops.Create(volume, nodes) if volume.type == "host":
                 self._create_on_a_node(volume, nodes)
-            case ops.Create(volume):
+            case ops.Create(volume) | ops.TakeClone(volume):
                 self._create(volume)
             case ops.Register(volume):
                 self._expect_unused(volume.id, op.unused_since)
@@ -332,8 +349,18 @@ class Model(Nodes, Files, Volumes, Jobs, Copies):
                 self._rename(op)
             case ops.FreeName(volume, name):
                 self._free_name(volume, name)
+            case _:
+                self._on_copy(op)
+
+    def _on_copy(self, op):
+        match op:
             case ops.StartCopy(_, job):
                 self._start_copy(job)
+            case ops.SignalCopy(_, job, signal):
+                self._signal(job, signal)
+            case ops.LastPass(volume, name, job):
+                self.taken_frozen[name] = volume.key.id in self.frozen
+                self._signal(job, Signal("go", "ran"))
             case ops.EndCopy():
                 self._end_copy(op)
             case ops.VetCopy() | ops.Evaluate():

@@ -28,6 +28,9 @@ class Copies:
 
     def _start_copy(self, job):
         self.started.append(job)
+        if job.order:
+            self._start_order(job)
+            return
         if job.work != "last":
             self._start_before_the_stop(job)
             return
@@ -81,10 +84,10 @@ class Copies:
                 self.runs[key] = replace(run, is_fresh=False)
 
     def _copy_runs(self):
+        filled = (e for e in self.entries.values() if e.intent and e.intent.is_filled_by_a_job)
+        prefixes = {entry.key: entry.copy_family for entry in filled}
+        prefixes |= {r.key: r.family.prefix for r in self.backup_runs.values() if r.is_active}
         return {
-            key: tuple(
-                run for run in self.runs.values() if run.key.id.startswith(entry.copy_family)
-            )
-            for key, entry in self.entries.items()
-            if entry.intent and entry.intent.by_job
+            key: tuple(run for run in self.runs.values() if run.key.id.startswith(prefix))
+            for key, prefix in prefixes.items()
         }

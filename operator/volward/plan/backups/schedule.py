@@ -62,12 +62,13 @@ def new_rounds(
         if any(map(is_awaited, members)) or not all(map(is_stuck, earlier.values())):
             continue
         runs = files.runs([spec for spec in members if inputs.has_disk(spec.key)], is_manual=False)
-        ops: list[Op] = [RecordRun(name, None) for name in earlier]
+        series = inputs.backups.series
+        ops: list[Op] = [_owed(series[volume], run) for run in runs for volume in run.volumes]
+        ops += (RecordRun(name, None) for name in earlier)
         for run in runs:
             before = (scheduled_run(inputs, part.key) for part in run.parts)
             error = next((each.error for each in before if each and each.error), "")
             ops.append(RecordRun(run.name, replace(run, error=error)))
-            ops += (_owed(inputs.backups.series[volume], run) for volume in run.volumes)
         yield steps.step(runs[0], *ops)
 
 

@@ -1,6 +1,5 @@
 """`stop_jobs`: the stop that a backup asks for, which `plan.jobs` makes and ends like any other."""
 
-from collections.abc import Iterable
 
 from volward.model.backup_run import BackupRun
 from volward.model.ops import RecordRun
@@ -19,9 +18,6 @@ def asked_by(inputs: PlanInputs, run: BackupRun) -> list[Proposal]:
         needs = ctx.propose(edits.Update(), reasons.backups.STOP, RecordRun(run.name, run))
         needs = holders.with_stops(inputs, needs.blocked_by(ctx.in_use(claims)))
         found[ctx.key] = rolling.with_members(inputs, needs)
-    if any(each.awaits_stop for each in found.values()):  # one file's consent covers its mates
-        stops = {job for each in found.values() for job in each.stops}
-        found = {k: p for k, p in found.items() if p.stops or not _is_held_only_by(p, stops)}
     found |= rolling.whole_changes(found, [list(found)])
     return list((found | holders.unable_to_restart(inputs, found, [list(found)])).values())
 
@@ -29,7 +25,3 @@ def asked_by(inputs: PlanInputs, run: BackupRun) -> list[Proposal]:
 def kept_by(inputs: PlanInputs, run: BackupRun) -> list[Proposal]:
     """The same, for jobs that are stopped already. It stops no other."""
     return [each for each in asked_by(inputs, run) if not (each.awaits_stop or each.blockers)]
-
-
-def _is_held_only_by(proposal: Proposal, jobs: Iterable[str]) -> bool:
-    return {claim.job for claim in proposal.held_by} <= set(jobs)

@@ -53,6 +53,11 @@ def not_started(message: str, *, is_denied: bool) -> str:
 GOES_ON = Reason("waiting", "backup", "it is not done yet", "The loop or the next apply goes on.")
 CALLED_OFF = Reason("failed", "backup_failed", "it was called off, since the volume has changed")
 
+
+def gave_up(error: str) -> Reason:
+    return Reason("failed", "backup_failed", error)
+
+
 # Looking into a repository
 
 

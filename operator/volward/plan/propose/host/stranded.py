@@ -3,7 +3,7 @@
 from msgspec.structs import replace
 
 from volward.model.live import Live
-from volward.model.ops import Op, Record
+from volward.model.ops import Record
 from volward.model.sources import Empty
 from volward.plan import edits, reasons
 from volward.plan.backends.host import names
@@ -40,21 +40,15 @@ def returned(ctx: VolumeContext, found: tuple[Live, ...], proposal: Proposal) ->
     is_restored = entry is not None and entry.abandoned and entry.restored_from and ctx.live
     if not (entry and is_restored) or (proposal.ops and not proposal.blockers):
         return proposal
-    ops: list[Op] = []
-    for have in (each.volume for each in found if each.volume.id in entry.abandoned):
-        if holders := ctx.usage.holders(have):
-            return proposal.blocked_by(reasons.backups.stale_one_in_use(holders, ctx.key.namespace))
-        if inputs.is_up(have.node_id):  # guard: returned-volume-is-retired
-            retired = entry.stranded_one_retired(have, names.retired(have), inputs.now)
-            ops += [] if have.id in inputs.set_aside else [Record(retired.key, retired)]
-            ops.append(names.out_of_reach(have, retired.key.id))
-    retired_id = next((each for each in entry.abandoned if each in inputs.set_aside), None)
-    if retired_id and not ops:
-        ops = [Record(ctx.key, entry.took_back(retired_id))]
-    if not ops:
+    stale = [each.volume for each in found if each.volume.id in entry.abandoned]
+    if holders := [claim for have in stale for claim in ctx.usage.holders(have)]:
+        return proposal.blocked_by(reasons.backups.stale_one_in_use(holders, ctx.key.namespace))
+    back = next((have for have in stale if inputs.is_up(have.node_id)), None)
+    if retired_id := next((each for each in entry.abandoned if each in inputs.set_aside), None):
+        ops = (Record(ctx.key, entry.took_back(retired_id)),)
+    elif back:  # guard: returned-volume-is-retired
+        retired = entry.stranded_one_retired(back, names.retired(back), inputs.now)
+        ops = (Record(retired.key, retired),)  # on which it loses its name
+    else:
         return proposal
-    return (
-        replace(proposal, upkeep=tuple(ops))
-        if proposal.blockers
-        else replace(proposal, ops=tuple(ops))
-    )
+    return replace(proposal, upkeep=ops) if proposal.blockers else replace(proposal, ops=ops)

@@ -2,6 +2,7 @@
 
 import json
 import os
+import resource
 import shutil
 import socket
 import subprocess
@@ -77,6 +78,11 @@ class Store:
         if self._process:
             self._process.kill()
             self._process.wait()
+
+    def limit_files_to(self, size: int) -> None:
+        """Stands in for a full disk: from now on, the server fails to write a larger file."""
+        assert self._process
+        resource.prlimit(self._process.pid, resource.RLIMIT_FSIZE, (size, size))
 
     def restic(self, *arguments: str | Path, check: bool = True) -> str:
         """Run plain restic on the repository, as its owner would."""

@@ -105,14 +105,10 @@ def test_after_a_crash_at_any_step_the_hours_point_is_whole_and_nothing_is_left(
         points = {}
         for backup, data in model.repository.backups.values():
             points.setdefault(backup.point, []).extend([backup.volume.id] * (data == "monday"))
-        if "rule" in settings and "stopped in the middle" in model.decision().reason:
-            continue
         assert [sorted(each) for each in points.values() if each] == [["db", "wal"]], crash_after
         assert (app.is_up, app.stops) == (True, "rule" in settings), crash_after
-        assert (
-            all(model.taken_frozen[name] for name in list(model.taken_frozen)[-2:])
-            or "hooks" not in settings
-        )
+        if "hooks" in settings:
+            assert list(model.taken_frozen.values())[-2:] == [True, True], crash_after
         expect_no_trace(model)
         if has_ended:
             break
@@ -138,11 +134,13 @@ def test_a_pass_ends_although_a_backup_outlasts_the_interval():
 def test_only_a_few_run_at_once_and_a_growth_does_not_wait_for_them():
     model = cluster(max_backups=2)
     model.held_orders = {BackUp}
-    model.declare(*(file(f"v{n}", "host", {"capacity_min": 1}) for n in range(5)))
+    model.declare(
+        *(file(f"v{n}", "host", {"capacity_min": 1, "capacity_max": 1}) for n in range(5))
+    )
     apply(model)
     assert made(model) == 2
     busy = model.orders[-1].backup.volume.id
-    model.declare(file(busy, "host", {"capacity_min": 2}))
+    model.declare(file(busy, "host", {"capacity_min": 2, "capacity_max": 2}))
 
     apply(model)
 

@@ -1,4 +1,4 @@
-"""An SSH server on loopback that takes one key and serves git-upload-pack."""
+"""An SSH server on loopback that takes one key, and serves git-upload-pack and SFTP."""
 
 import asyncio
 import shlex
@@ -40,6 +40,7 @@ def ssh_server(folder, public_key):
             server_host_keys=[host_key],
             authorized_client_keys=asyncssh.import_authorized_keys(public_key),
             process_factory=_upload_pack,
+            sftp_factory=True,
             encoding=None,
         )
 

@@ -425,6 +425,7 @@ def test_each_schedule_is_shown_once_with_its_next_three_times(check):
     assert "a.hcl and 2 more" in run("validate", "--format=markdown").out
     nightly, interval = run("validate", "--format=json", clock=clock).json["schedules"]
     assert nightly == {
+        "of": "snapshots",
         "cron": "30 2 * * *",
         "every": None,
         "time_zone": "Europe/Berlin",

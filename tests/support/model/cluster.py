@@ -332,7 +332,10 @@ class Model(Nodes, Files, Volumes, Jobs, Copies, Backups):
         match op:
             case ops.Create(volume, nodes) if volume.type == "host":
                 self._create_on_a_node(volume, nodes)
-            case ops.Create(volume) | ops.TakeClone(volume):
+            case ops.Create(volume):
+                self._create(volume)
+            case ops.TakeClone(volume, name):
+                self.taken_frozen.setdefault(name, bool(self.frozen))
                 self._create(volume)
             case ops.Register(volume):
                 self._expect_unused(volume.id, op.unused_since)

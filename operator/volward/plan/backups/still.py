@@ -65,13 +65,14 @@ def begin(inputs: PlanInputs, run: BackupRun, volumes: Volumes) -> Proposal:
             if is_soon
             else steps.failed(inputs, run, Failure(op.text))
         )
-    records: list[Op] = [RecordTake(take.name, take)]
+    # The run comes first, or after a crash it would take over the images of a spoiled take.
+    records: list[Op] = [RecordRun(run.name, replace(run, take=take.name))]
+    records.append(RecordTake(take.name, take))
     records += (RecordSnapshot(each.name, each) for each in snapshots)
     records += (
         _recorded(volumes[p], _clone(run, p, volumes[p])) for p in parts if p.method == "clone"
     )
-    begun = RecordRun(run.name, replace(run, take=take.name))
-    return Proposal(take.key, KEEP, reasons.backups.STEP, (*records, begun, op))
+    return Proposal(take.key, KEEP, reasons.backups.STEP, (*records, op))
 
 
 def under_way(inputs: PlanInputs, run: BackupRun, volumes: Volumes | None) -> Proposal:

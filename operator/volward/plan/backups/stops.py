@@ -1,6 +1,5 @@
 """`stop_jobs`: the stop that a backup asks for, which `plan.jobs` makes and ends like any other."""
 
-
 from volward.model.backup_run import BackupRun
 from volward.model.ops import RecordRun
 from volward.plan import edits, reasons

@@ -102,3 +102,29 @@ groups:
         annotations:
           summary: "A snapshot of {{ $labels.namespace }}/{{ $labels.volume }} cannot be taken or deleted"
           description: "See `volward status` and `volward snapshot list`."
+
+      - alert: VolwardVolumeBackupOverdue
+        expr: time() - min by (job, namespace, volume) (volward_volume_backup_due_timestamp_seconds) > 6 * 3600
+        for: 5m
+        labels: {severity: warning}
+        annotations:
+          summary: "The backup of {{ $labels.namespace }}/{{ $labels.volume }} is over six hours late"
+          description: "The volume may be paused or frozen, or its backup slow. See `volward status`."
+
+      - alert: VolwardVolumeBackupFailing
+        expr: max by (job, namespace, volume) (volward_volume_backup_failing) > 0
+        for: 30m
+        labels: {severity: warning}
+        annotations:
+          summary: "A backup of {{ $labels.namespace }}/{{ $labels.volume }} cannot be made or deleted"
+          description: "`volward status` has the cause."
+
+      - alert: VolwardVolumeBackupNotRestoring
+        expr: >-
+          max by (job, namespace, volume) (volward_volume_backup_verify_failing) > 0
+          or time() - min by (job, namespace, volume) (volward_volume_backup_verify_due_timestamp_seconds) > 86400
+        for: 5m
+        labels: {severity: critical}
+        annotations:
+          summary: "The backup of {{ $labels.namespace }}/{{ $labels.volume }} has failed its test, or the test is a day late"
+          description: "`volward status` has the cause, and `volward backup verify` tests it again."

@@ -48,7 +48,7 @@ variable "prune" {
 }
 
 variable "copy_image" {
-  description = "volward's image, for copy jobs. With none, no copy job is run."
+  description = "volward's image, for the jobs that copy and back up volumes. With none, neither is done."
   type        = string
   default     = ""
 }

@@ -39,3 +39,52 @@ tests:
               summary: A snapshot of prod/db cannot be taken or deleted
               description: See `volward status` and `volward snapshot list`.
       - {eval_time: 25m, alertname: VolwardSnapshotFailing}
+
+  - name: a backup is late after six hours, and fails after half an hour
+    interval: 1m
+    input_series:
+      - series: volward_volume_backup_due_timestamp_seconds{job="v",instance="a",type="csi",namespace="prod",volume="db",node=""}
+        values: 0x400
+      - series: volward_volume_backup_failing{job="v",instance="a",type="csi",namespace="prod",volume="db",node=""}
+        values: 1x40 0x20
+      - series: volward_volume_backup_failing{job="v",instance="a",type="csi",namespace="prod",volume="web",node=""}
+        values: 1x20 0x40
+    alert_rule_test:
+      - {eval_time: 6h, alertname: VolwardVolumeBackupOverdue}
+      - eval_time: 6h7m
+        alertname: VolwardVolumeBackupOverdue
+        exp_alerts:
+          - exp_labels: {severity: warning, job: v, namespace: prod, volume: db}
+            exp_annotations:
+              summary: The backup of prod/db is over six hours late
+              description: "The volume may be paused or frozen, or its backup slow. See `volward status`."
+      - eval_time: 31m
+        alertname: VolwardVolumeBackupFailing
+        exp_alerts:
+          - exp_labels: {severity: warning, job: v, namespace: prod, volume: db}
+            exp_annotations:
+              summary: A backup of prod/db cannot be made or deleted
+              description: "`volward status` has the cause."
+
+  - name: a test that fails is told, and so is one that never runs
+    interval: 1m
+    input_series:
+      - series: volward_volume_backup_verify_failing{job="v",instance="a",type="csi",namespace="prod",volume="db",node=""}
+        values: 1x10 0x1500
+      - series: volward_volume_backup_verify_due_timestamp_seconds{job="v",instance="a",type="csi",namespace="prod",volume="web",node=""}
+        values: 0x1500
+    alert_rule_test:
+      - eval_time: 6m
+        alertname: VolwardVolumeBackupNotRestoring
+        exp_alerts:
+          - exp_labels: {severity: critical, job: v, namespace: prod, volume: db}
+            exp_annotations:
+              summary: The backup of prod/db has failed its test, or the test is a day late
+              description: "`volward status` has the cause, and `volward backup verify` tests it again."
+      - eval_time: 24h7m
+        alertname: VolwardVolumeBackupNotRestoring
+        exp_alerts:
+          - exp_labels: {severity: critical, job: v, namespace: prod, volume: web}
+            exp_annotations:
+              summary: The backup of prod/web has failed its test, or the test is a day late
+              description: "`volward status` has the cause, and `volward backup verify` tests it again."

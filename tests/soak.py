@@ -2,6 +2,7 @@
 
 Every mounted disk is written to all along, and each volume must end with its latest write.
 Some jobs are named in `restart_jobs` and never stopped by the soak, and each must end running.
+Some volumes are backed up every minute or two, and each must end with a backup that restores.
 """
 
 import random
@@ -17,20 +18,25 @@ from pathlib import Path
 import psutil
 import requests
 
+from sandbox import programs, stores
 from sandbox.cluster import Cluster, eventually
 from sandbox.plugin import RefusedError
+from support.backups import Backups
 from support.repository import Repository
 from support.site import Site
 
 KEPT = {f"db{number}": "nfs" if number > 8 else "folders" for number in range(12)}
 HOSTS = ("local0", "local1", "local2")
 SERVED = ("db0", "db1", "db9", "local0")  # each by a job that volward may stop
+BACKED_UP = ("db0", "db2", "db3", "local1")
+BACKUPS = {"every": "90s", "keep": {"last": 2}, "verify": {"every": "5m"}, "allow_changes": True}
 SECRET = {"key": "${nomad:storage/a#key}"}
 SLACK = {"MiB": 8, "threads": 8, "descriptors": 8}
 
 
 class Soak:
-    def __init__(self, site, dice):
+    def __init__(self, site, backups, dice):
+        self.backups = backups
         self.site, self.cluster, self.dice = site, site.cluster, dice
         self.repo = Repository(site)
         self.sizes, self.versions = dict.fromkeys([*KEPT, *HOSTS], 1), dict.fromkeys(KEPT, 0)
@@ -38,11 +44,12 @@ class Soak:
         self.later = []  # when, and what
         self.events = Counter()
         self.samples = []
-        self.quiet_until = {"leader": 0.0, "server": 0.0}
+        self.quiet_until = {"leader": 0.0, "server": 0.0, "store": 0.0}
 
     def declare(self, name):
         size = f"{self.sizes[name]}GiB"
-        settings = {"restart_jobs": [name]} if name in SERVED else None
+        settings = {"restart_jobs": [name]} if name in SERVED else {}
+        settings |= {"backup": self.backups.rule(**BACKUPS)} if name in BACKED_UP else {}
         if name in HOSTS:
             self.site.host(name, size=size, volward=settings)
         else:
@@ -171,6 +178,19 @@ class Soak:
         self.after(20, servers[-1].start)
         return True
 
+    def kill_backup_job(self):
+        running = [job for _, job in list(self.backups.jobs) if job.running]
+        if running:
+            self.dice.choice(running).kill()
+        return bool(running)
+
+    def kill_store(self):
+        if not self.is_due("store"):
+            return False
+        self.backups.store.kill()
+        self.after(self.dice.uniform(1, 10), self.backups.store.start)
+        return True
+
     def leads(self, copy):
         process = copy.process
         awake = process.poll() is None and psutil.Process(process.pid).status() != "stopped"
@@ -196,14 +216,15 @@ class Soak:
         weights |= {self.deregister: 2, self.delete_outside: 1, self.rotate_secret: 1}
         weights |= {self.plugin_fault: 1, self.kill_leader: 1, self.kill_server: 1}
         weights |= {self.freeze: 0.5, self.redeploy: 0.5, self.collect_garbage: 0.5}
+        weights |= {self.kill_backup_job: 1, self.kill_store: 0.2}
         (event,) = self.dice.choices(list(weights), list(weights.values()))
         with suppress(requests.RequestException):  # Nomad refused it, or is holding an election
             happened = event() is not False
             self.events[event.__name__.replace("_", " ")] += happened
         self.catch_up()
         for disk in self.site.disks():
-            if disk.mounts:
-                self.write(re.search(r"-(db\d+)", disk.name)[1], disk.folder)
+            if disk.mounts and (found := re.search(r"-(db\d+)", disk.name)):
+                self.write(found[1], disk.folder)
         self.samples.append({name: usage(each.process) for name, each in self.old.items()})
 
     def failures(self):
@@ -227,6 +248,7 @@ class Soak:
             marker = self.folder(name) / "marker"
             if not marker.exists() or marker.read_text() != text:
                 yield f"{name} lacks its latest write"
+        yield from self.backups_that_fail()
         named = {each["ExternalID"] for each in self.site.get("volumes", type="csi")}
         logs = "".join(log.read_text() for log in self.repo.work.glob("loop*.log"))
         for disk in self.site.disks():
@@ -239,6 +261,26 @@ class Soak:
             yield "a copy logged an internal error"
         print(f"""{logs.count('"op": "stopjob"')} job stops""")
         yield from self.growth()
+
+    def backups_that_fail(self):
+        """Also ends the schedules, so that no temporary disk is counted as a stray one."""
+        made = len(self.backups.containers("BackUp"))
+        print(f"{made} backup jobs, and {len(self.backups.listed())} backups are left")
+        BACKUPS.update(dict.fromkeys(("every", "keep", "verify")))
+        for name in BACKED_UP:
+            self.declare(name)
+        self.site.run("status", "--wait", self.repo.push())
+        for name in BACKED_UP:
+            volume = self.site.name(name) if name in HOSTS else name
+            (last,) = self.backups.run("create", volume).expect(0).json
+            if self.backups.read(last, "marker") != self.written[name]:
+                yield f"the last backup of {name} lacks its latest write"
+        for each in self.backups.listed():
+            if self.backups.run("verify", each["name"]).code:
+                yield f"backup {each['name']} does not restore"
+        if sorted(self.backups.in_store()) != sorted(b["name"] for b in self.backups.listed()):
+            yield "volward and restic list different backups"
+        self.backups.store.restic("check", "--read-data", "--no-lock")
 
     def jobs_left_stopped(self):
         for name in SERVED:
@@ -268,8 +310,14 @@ def main(minutes, seed=1):
     cluster = Cluster(servers=3, clients=3, plugins=sorted(set(KEPT.values())))
     folder = Path(tempfile.mkdtemp(prefix="volward-soak-"))
     print(f"Seed {seed}; the logs are in {folder}", flush=True)
-    with cluster, closing(Site(cluster, folder)) as site:
-        soak = Soak(site, random.Random(seed))
+    with (
+        stores.restic_on_path(),
+        programs.on_path(programs.FOR_COPIES),
+        cluster,
+        closing(Site(cluster, folder)) as site,
+        Backups(site) as backups,
+    ):
+        soak = Soak(site, backups, random.Random(seed))
         soak.begin()
         end = time.monotonic() + 60 * minutes
         while time.monotonic() < end:

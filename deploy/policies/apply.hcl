@@ -1,4 +1,4 @@
-# For `volward apply`, `run`, `freeze`, `thaw`, `retired`, `snapshot` and `state`.
+# For `volward apply`, `run`, `freeze`, `thaw`, `retired`, `snapshot`, `backup` and `state`.
 #
 # To confine it, name each managed namespace in place of "*". A named block replaces the "*" block
 # for that namespace, which is why the capabilities are repeated below.
@@ -12,7 +12,8 @@ namespace "*" {
     "host-volume-read", "host-volume-create", "host-volume-register", "host-volume-delete",
   ]
 
-  # Where ${nomad:PATH#ITEM} may point. Whoever can merge a volume file can send these to a plugin.
+  # Where ${nomad:PATH#ITEM} and a backup's credentials may point. Whoever can merge a volume file
+  # can send these to a plugin or a repository.
   variables {
     path "storage/*" { capabilities = ["read"] }
   }

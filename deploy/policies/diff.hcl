@@ -1,5 +1,5 @@
-# For `volward diff`, `status`, `audit`, `export`, `state export`, `snapshot list` and
-# `run --dry-run`. It allows no write.
+# For `volward diff`, `status`, `audit`, `export`, `state export`, `snapshot list`, `backup list`
+# and `run --dry-run`. It allows no write.
 #
 # To confine it, name each managed namespace in place of "*". A named block replaces the "*" block
 # for that namespace, which is why the capabilities are repeated below. Before Nomad 1.10, leave out

@@ -27,8 +27,8 @@ def run_demo() -> None:
         click.get_current_context().with_resource(programs.on_path(programs.FOR_COPIES))
     except programs.MissingProgramError as error:
         raise click.ClickException(str(error)) from None
-    with Cluster(clients=3, plugins=demo.PLUGINS) as cluster:
-        demo.Demo(cluster).run()
+    with Cluster(clients=3, plugins=demo.PLUGINS) as cluster, _store_of(cluster) as store:
+        demo.Demo(cluster, store).run()
     demo.heading("Done. The cluster is gone; `make sandbox` starts one to play with")
 
 
@@ -38,11 +38,11 @@ def up() -> None:
         click.get_current_context().with_resource(programs.on_path(programs.FOR_COPIES))
     except programs.MissingProgramError as error:
         click.echo(f"Copy jobs will fail in this sandbox. {error}", err=True)
-    with Cluster(clients=3, plugins=demo.PLUGINS) as cluster:
+    with Cluster(clients=3, plugins=demo.PLUGINS) as cluster, _store_of(cluster) as store:
         manifests = demo.prepare(cluster)
         folders = shlex.quote(f"{Path(sys.executable).parent}:{cluster.root}")
-        variables = cluster.env | _git_identity()
-        exports = [f"export {name}={value}\n" for name, value in variables.items()]
+        variables = cluster.env | store.env | _git_identity()
+        exports = [f"export {name}={shlex.quote(value)}\n" for name, value in variables.items()]
         (cluster.root / "env").write_text("".join(exports) + f'export PATH={folders}:"$PATH"\n')
         click.echo(f"In another terminal:\n\n  . {cluster.root}/env\n  volward diff {manifests}\n")
         click.echo("docs/start.md has a tour with files of your own.")
@@ -51,6 +51,10 @@ def up() -> None:
             threading.Event().wait()
         except KeyboardInterrupt:
             click.echo("\nStopping")
+
+
+def _store_of(cluster: Cluster) -> stores.Store:
+    return stores.Store(cluster.root / "store", "s3")
 
 
 def _git_identity() -> dict[str, str]:

@@ -2,11 +2,13 @@
 
 import json
 import os
+import re
 import shutil
 import subprocess
 import sys
 from collections.abc import Iterator
 from contextlib import contextmanager
+from operator import itemgetter
 from pathlib import Path
 
 import click
@@ -17,6 +19,7 @@ from sandbox.cluster import Cluster, eventually
 from sandbox.docker import IMAGE
 from sandbox.etcd import Etcd
 from sandbox.habits import CAN_DO_ALL, HABITS
+from sandbox.stores import Store
 
 MANIFESTS = Path(__file__).parents[2] / "manifests"
 VOLWARD = [sys.executable, "-m", "volward"]
@@ -31,6 +34,18 @@ volward {
   restart_jobs = ["etcd"]
 }
 """
+UPLOADS = """\
+type      = "host"
+name      = "uploads"
+plugin_id = "mkdir"
+
+volward {
+  backup {
+    repository  = "REPOSITORY"
+    credentials = "storage/backup"
+  }
+}
+"""
 
 
 def prepare(cluster: Cluster) -> Path:
@@ -40,8 +55,8 @@ def prepare(cluster: Cluster) -> Path:
 
 
 class Demo:
-    def __init__(self, cluster: Cluster) -> None:
-        self.cluster = cluster
+    def __init__(self, cluster: Cluster, store: Store) -> None:
+        self.cluster, self.store = cluster, store
         self.plugin = cluster.plugins["folders"]
         self.repo = prepare(cluster).parent
         ours = ("NOMAD_", "VOLWARD_", "GIT_")
@@ -77,9 +92,7 @@ class Demo:
             self._recreate()
             self._undo_damage()
             self._empty_a_node()
-
-        heading("Once more: nothing to do, and nothing is written")
-        self._volward("apply", "manifests", expect=0)
+            self._lose_a_node()
 
     @contextmanager
     def _operator(self) -> Iterator[None]:
@@ -147,16 +160,66 @@ class Demo:
         if lost or "n1" in etcd.nodes():
             raise click.ClickException("no write should be lost, and no member be left on n1")
 
+    def _lose_a_node(self) -> None:
+        heading("Add node n4 with a host volume, and back that up to an S3 server")
+        self.cluster.api("PUT", "var/storage/backup", {"Items": self.store.credentials})
+        node = self.cluster.add_client()
+        self.cluster.await_clients()
+        file = self.repo / "manifests" / "shop" / "uploads.hcl"
+        file.write_text(UPLOADS.replace("REPOSITORY", self.store.url))
+        with self._only_on(node.name):
+            self._commit("Add uploads")
+            eventually(
+                lambda: self.cluster.get("volumes", type="host", filter='Name == "uploads"'), "it"
+            )
+        self._volward("status", "--wait", "HEAD", expect=0)
+        (self._uploads() / "photos.txt").write_text("7 photos")
+        self._volward("backup", "create", "uploads", "manifests", expect=0)
+
+        heading("Node n4 dies, and its disk with it")
+        node.kill()
+        shutil.rmtree(self._uploads())
+        path = f"node/{self.cluster.node_id(node.name)}"
+        eventually(lambda: self.cluster.get(path)["Status"] == "down", "the node to be down")
+        plan = self._volward("diff", "manifests", expect=1, stdout=subprocess.PIPE)
+        click.echo(plan)
+
+        heading("One line brings the data up on another node")
+        (line,) = re.findall('restore_from = "uploads-.*"', plan)
+        file.write_text(file.read_text().replace("volward {\n", f"volward {{\n  {line}\n"))
+        click.echo(f"manifests/shop/uploads.hcl: + {line}")
+        self._push("Restore uploads")
+        self._show(self._uploads() / "photos.txt", expect="7 photos")
+
+    @contextmanager
+    def _only_on(self, name: str) -> Iterator[None]:
+        """Have a new volume land on one node, although its file names none."""
+
+        def set_others(state: str) -> None:
+            for each in (node for node in self.cluster.get("nodes") if node["Name"] != name):
+                self.cluster.api("PUT", f"node/{each['ID']}/eligibility", {"Eligibility": state})
+
+        set_others("ineligible")
+        yield
+        set_others("eligible")
+
+    def _uploads(self) -> Path:
+        stubs = self.cluster.get("volumes", type="host")
+        newest = max((s for s in stubs if s["Name"] == "uploads"), key=itemgetter("CreateIndex"))
+        return Path(self.cluster.get(f"volume/host/{newest['ID']}")["HostPath"])
+
     def _push(self, message: str) -> None:
         click.secho(f"$ git commit -am '{message}' && git push", bold=True)
         self._commit(message)
         self._volward("status", "--wait", "HEAD", "--timeout", "3m", expect=0)
 
-    def _volward(self, *arguments: str, expect: int) -> None:
+    def _volward(self, *arguments: str, expect: int, stdout: int | None = None) -> str:
         click.secho(f"$ volward {' '.join(arguments)}", bold=True)
-        code = subprocess.run([*VOLWARD, *arguments], cwd=self.repo, env=self.env).returncode
-        if code != expect:
+        command = [*VOLWARD, *arguments]
+        done = subprocess.run(command, cwd=self.repo, env=self.env, stdout=stdout, text=True)
+        if (code := done.returncode) != expect:
             raise click.ClickException(f"volward exited with {code}, and {expect} was expected")
+        return done.stdout or ""
 
     def _git(self, *arguments: str) -> None:
         identity = ["-c", "user.name=volward demo", "-c", "user.email=demo@example.invalid"]
@@ -176,9 +239,11 @@ class Demo:
         return self.plugin.disks[self.cluster.get("volume/csi/db")["ExternalID"]].folder
 
     def _show_data(self, *, expect: str) -> None:
-        disk = self._disk()
-        text = (disk / "orders.txt").read_text()
-        click.echo(f"\n{disk.name}/orders.txt holds: {text}")
+        self._show(self._disk() / "orders.txt", expect=expect)
+
+    def _show(self, file: Path, *, expect: str) -> None:
+        text = file.read_text()
+        click.echo(f"\n{file.parent.name}/{file.name} holds: {text}")
         if text != expect:
             raise click.ClickException(f"it should hold: {expect}")
 

@@ -61,6 +61,11 @@ class Store:
     def __exit__(self, *_: object) -> None:
         self.kill()
 
+    @property
+    def env(self) -> dict[str, str]:
+        """What plain restic needs to reach the repository."""
+        return self.credentials | {"RESTIC_REPOSITORY": self.url}
+
     def start(self) -> None:
         (self.folder / "backups").mkdir(parents=True, exist_ok=True)  # for S3, the bucket
         user, password = _LOGIN
@@ -86,7 +91,7 @@ class Store:
 
     def restic(self, *arguments: str | Path, check: bool = True) -> str:
         """Run plain restic on the repository, as its owner would."""
-        env = os.environ | self.credentials | {"RESTIC_REPOSITORY": self.url}
+        env = os.environ | self.env
         command = [fetch("restic"), "--no-cache", *arguments]
         return subprocess.run(command, env=env, capture_output=True, text=True, check=check).stdout
 

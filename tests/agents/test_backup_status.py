@@ -7,6 +7,7 @@ import pytest
 from sandbox.cluster import eventually
 from support.backups import CREDENTIALS
 from support.files import HOUR
+from support.repository import Repository
 
 pytestmark = [pytest.mark.long, pytest.mark.usefixtures("files_at_rest")]
 
@@ -49,6 +50,15 @@ def test_a_failover_repeats_no_backup_and_every_view_tells_of_the_test(site, bac
     backups.declare("csi", "wal", backup={"every": "1h"})
     assert "wrong password" in second.until("wal", "failed")["reason"]
     eventually(lambda: metric("failing", "wal") == 1, "the metric")
+
+
+def test_status_waits_for_the_look_that_comes_before_a_new_volume(site, backups):
+    repo = Repository(site)
+    backups.declare("csi")
+    commit = repo.push()
+    site.loop("--path=volumes", f"--cache-dir={repo.work}/cache", source=repo.url)
+    site.run("status", "--wait", commit).expect(0)
+    assert site.ids() == ["db"]
 
 
 def test_the_shipped_policies_are_enough_and_a_reader_reaches_no_repository(site, backups):

@@ -12,6 +12,7 @@ import pytest
 from sandbox import demo
 from sandbox.agent import free_ports
 from sandbox.cluster import eventually
+from sandbox.stores import Store
 from support.files import GIB
 from support.manual import blocks
 
@@ -22,14 +23,16 @@ DOCS = ROOT / "docs"
 class Reader:
     """Does what a page says: saves each file, makes each edit, and types each command."""
 
-    def __init__(self, cluster, folder):
+    def __init__(self, cluster, folder, store):
         self.cluster, self.folder, self.loop = cluster, folder, None
         programs = os.pathsep.join([str(Path(sys.executable).parent), str(cluster.root)])
-        self.env = os.environ | cluster.env | {"PATH": f"{programs}:{os.environ['PATH']}"}
+        self.env = os.environ | cluster.env | store.env
+        self.env |= {"PATH": f"{programs}:{os.environ['PATH']}"}
         for role in ("AUTHOR", "COMMITTER"):
             self.env |= {f"GIT_{role}_NAME": "volward tests", f"GIT_{role}_EMAIL": "t@a.invalid"}
         self.env["XDG_CACHE_HOME"] = str(folder / "cache")
         self.own = {"9464": str(free_ports(1)[0])}  # what stands for the page's examples
+        self.own["s3:https://s3.example.com/backups"] = store.url
 
     def follow(self, page, then=lambda command: None):
         for kind, body in blocks(DOCS / page):
@@ -81,8 +84,9 @@ class Reader:
 
 @pytest.fixture
 def reader(own_cluster, tmp_path):
-    made = Reader(own_cluster(clients=3, plugins=demo.PLUGINS), tmp_path)
-    yield made
+    with Store(tmp_path / "store", "s3") as store:
+        made = Reader(own_cluster(clients=3, plugins=demo.PLUGINS), tmp_path, store)
+        yield made
     if made.loop:
         made.loop.kill()
         made.loop.wait()
@@ -124,6 +128,15 @@ def test_the_tour_and_each_how_to_do_what_they_say(reader):
     reader.follow("how-to/retire-a-node.md", fill)
     assert Path(reader.cache()["HostPath"], "data").read_text() == "cached"
     assert first_node not in [each["NodeID"] for each in cluster.get("volumes", type="host")]
+
+    def lose_the_data(command):
+        if command.startswith("volward backup list"):
+            reader.own["db-20270104-030000-1a2b3c"] = re.search(r"db-\d\S+", reader.said)[0]
+            (reader.disk().folder / "data").unlink()
+
+    reader.follow("how-to/back-up.md")
+    reader.follow("how-to/restore-a-database.md", lose_the_data)
+    assert reader.data() == "later"
 
     reader.loop.send_signal(signal.SIGTERM)
     reader.loop.wait()

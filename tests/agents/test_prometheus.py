@@ -55,13 +55,14 @@ def prometheus(tmp_path):
         each.wait()
 
 
-def test_every_panel_has_data_and_the_alerts_tell_what_is_wrong(site, prometheus):
+def test_every_panel_has_data_and_the_alerts_tell_what_is_wrong(site, prometheus, backups):
     Database(site).declare(snapshots={"cron": "@daily"})
     site.csi("web", capacity_min="2GiB", parameters={"tier": "1"})
     site.skip(-40 * 86400)
     site.apply().expect(0)
     site.csi("web", capacity_min="3GiB", parameters={"tier": "2"})
     site.apply().expect(0)
+    backups.declare("csi", "saved", backup={"every": "100d", "verify": {"every": "100d"}})
     site.csi("web", capacity_min="3GiB", parameters={"tier": "3"}, volward={"recreate": "never"})
     site.csi('odd "\\ name', file="odd.hcl", plugin_id="absent")
     with Receiver() as chat:

@@ -7,6 +7,7 @@ from pathlib import Path
 
 import volward
 from bench import (
+    backups,
     copy_job,
     hooks,
     latency,
@@ -20,7 +21,7 @@ from bench import (
     sources,
 )
 from bench.measure import Row
-from sandbox import binary, programs
+from sandbox import binary, programs, stores
 from sandbox.cluster import Cluster
 
 PARTS = {
@@ -34,6 +35,7 @@ PARTS = {
     "hooks": hooks,
     "copy": copy_job,
     "outage": outage,
+    "backups": backups,
     "size": size,  # last, since every later pass would list its volumes
 }
 
@@ -43,6 +45,7 @@ compileall.compile_dir(Path(volward.__file__).parent, quiet=1)  # as pip does wh
 missed = 0
 with (
     programs.on_path(["rsync"]),
+    stores.restic_on_path(),
     tempfile.TemporaryDirectory() as folder,
     Cluster(clients=3) as cluster,
 ):

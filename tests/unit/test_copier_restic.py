@@ -205,7 +205,7 @@ def test_a_last_pass_becomes_a_backup_only_once_its_hooks_have_succeeded(jobs):
 
 def test_a_live_lock_is_waited_for_and_that_of_a_dead_process_is_cleared(jobs):
     backup = jobs.made()
-    env = os.environ | jobs.credentials | {"RESTIC_REPOSITORY": jobs.store.url}
+    env = os.environ | jobs.store.env
     command = ["restic", "--no-cache", "--quiet", "backup", "--stdin"]
     with subprocess.Popen(command, env=env, stdin=subprocess.PIPE) as holder:
         lock = eventually(lambda: [f for f in jobs.store.files("locks") if not f.suffix], "a lock")

@@ -51,7 +51,6 @@ class StatusTracker:
             self.standings = standings.carried_on(self.standings, plan.standings, now)
             self._rows_hold_until = standings.next_overdue(self.standings, now)
             rows = self._rows(plan, now, is_overdue=is_overdue)
-        pending = plan.is_in_motion or any(each.settling for each in plan.job_steps)
         current = tree if tree and tree.revision == plan.revision else None
         lost = (Loss(str(key), plan.revision[:12]) for key in sorted(losses(news)))
         self.plan = plan
@@ -63,7 +62,7 @@ class StatusTracker:
                 for commit in (current.history if current else [plan.revision])
                 if commit
             ),
-            settled=not busy and (self.status.dry_run or not pending),
+            settled=not busy and (self.status.dry_run or plan.is_settled),
             exit_code=int(Exit.ERROR if source_error else plan.exit),
             error=source_error,
             volumes=rows,

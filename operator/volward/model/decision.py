@@ -246,6 +246,13 @@ class Plan(Struct, frozen=True, dict=True):
         return any(each.state == "ready" or each.settling for each in self.decisions)
 
     @cached_property
+    def is_settled(self) -> bool:
+        """Whether the files have had all the effect that they can have for now."""
+        awaits_a_job = any((d.state, d.cause) == ("waiting", "backup") for d in self.decisions)
+        steps = self.job_steps + (self.backup_steps if awaits_a_job else ())
+        return not (self.is_in_motion or any(each.settling for each in steps))
+
+    @cached_property
     def exit(self) -> Exit:
         states = {decision.state for decision in self.decisions}
         if "failed" in states or any(problem.severity == "error" for problem in self.problems):

@@ -4,6 +4,7 @@ import re
 
 import pytest
 
+from agents.test_state_snapshots import older_token
 from sandbox.cluster import eventually
 from support.backups import CREDENTIALS
 from support.files import HOUR
@@ -76,6 +77,11 @@ def test_the_shipped_policies_are_enough_and_a_reader_reaches_no_repository(site
     assert made["name"] in site.diff(NOMAD_TOKEN=reader).expect(1).words("db")
     site.apply(NOMAD_TOKEN=writer).expect(0)
     backups.expect_no_trace()
+
+
+def test_a_token_that_cannot_read_the_records_of_backups_gets_no_plan(site, backups):
+    backups.declare("csi")
+    assert "snapshots/backups" in site.diff(NOMAD_TOKEN=older_token(site)).expect(2).err
 
 
 def test_after_an_import_of_the_ledger_keep_still_knows_its_own_backups(site, backups, tmp_path):

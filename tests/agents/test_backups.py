@@ -65,6 +65,7 @@ def test_a_schedule_makes_each_backup_once_and_keep_spares_the_verified_one(site
     assert list(map(backups.read, kept)) == ["monday", "wednesday"]
     assert (backups.in_store(), len(backups.containers("BackUp"))) == ([b["name"] for b in kept], 3)
     assert len(site.calls("CreateSnapshot")) == 3
+    assert len({job.config["Hostname"] for _, job in backups.jobs}) == len(backups.jobs)
     backups.expect_no_trace()
     site.remove("db")
     site.csi("other")

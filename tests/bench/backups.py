@@ -46,12 +46,12 @@ def _with_a_volume(cluster, folder):
 
 
 def _one_round(cluster, folder):
-    """Return volward's time and restic's, for a first backup, a second one and a restore."""
+    """Return volward's time and restic's, for two backups, and a restore onto each type."""
 
     def bare(*arguments):
         began = time.perf_counter()
         env = os.environ | store.env | {"RESTIC_CACHE_DIR": str(folder / "cache")}
-        subprocess.run(["restic", "--quiet", *arguments], env=env, check=True)
+        subprocess.run(["restic", "--quiet", *arguments], env=env, check=True, capture_output=True)
         return time.perf_counter() - began
 
     def back_up():
@@ -65,18 +65,27 @@ def _one_round(cluster, folder):
         first = back_up()
         _write(source, [0])
         second = back_up()
-        backups.declare("host", restore_from=backups.listed()[-1]["name"])
+        name = backups.listed()[-1]["name"]
+        site.csi("copy", volward={"restore_from": f"{backups.id('host')}@{name}"})
+        onto_csi = volward("apply", site.folder, env=site.env).seconds
+        assert len(list(site.disk("copy").folder.iterdir())) > FILES
+        backups.declare("host", restore_from=name)
         restored = volward("apply", site.folder, env=site.env).seconds
         assert (backups.folder("host") / "0").read_bytes() == (source / "0").read_bytes()
-        for each in (source, backups.folder("host")):
+        for each in (source, backups.folder("host"), site.disk("copy").folder):
             shutil.rmtree(each)
         plain = bare("restore", "latest", "--sparse", "--verify", f"--target={folder}/restored")
-    return first, second, (restored, plain)
+    return first, second, (onto_csi, plain), (restored, plain)
 
 
 def _beside_restic(cluster, folder):
     rounds = [_one_round(cluster, folder / str(run)) for run in range(RUNS)]
-    works = "A first backup of 2 GiB", "A second backup, with 1% changed", "A restore of 2 GiB"
+    works = (
+        "A first backup of 2 GiB",
+        "A second backup, with 1% changed",
+        "A restore of 2 GiB onto a CSI volume",
+        "The same onto a host volume",
+    )
     for work, runs in zip(works, zip(*rounds, strict=True), strict=True):
         own, bare = map(median, zip(*runs, strict=True))
         target, met = f"{FACTOR} times + {SLACK} s", own <= FACTOR * bare + SLACK
@@ -120,6 +129,7 @@ def _record(site, rule, count):
         one = backup.Backup(
             name="", volume=key, repository=repository, time=0, snapshot_id="f" * 64
         )
+        one = replace(one, owner=site.ns)
         made = [
             replace(one, name=f"{key.id}-{n}", time=latest - n * 24 * HOUR) for n in range(count)
         ]

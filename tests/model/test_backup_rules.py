@@ -16,11 +16,12 @@ from support.model import PLUGIN, SNAPSHOTTING, Model, spec
 from volward.model import ops
 from volward.model.backup import BackupRule, Keep, Verify
 from volward.model.backup_order import BackUp, Restore, Tend
+from volward.model.copy_job import Image
 from volward.model.freeze import Freeze
 from volward.model.schedule import Schedule, Window
 from volward.model.spec import PerAlloc
 from volward.model.take import Hooks
-from volward.plan.backups import keep
+from volward.plan.backups import keep, verifying
 
 HOURLY = BackupRule("rest:store", "storage/backup", Schedule(every=HOUR))
 HOOKS = Hooks("freeze", "thaw")
@@ -294,6 +295,12 @@ def test_a_test_that_fails_is_repeated_on_the_next_backup_and_not_at_each_pass()
     model.refusals = {}
     next_hour(model)
     assert model.decision().state == "in_sync"
+
+
+@pytest.mark.parametrize(("image", "has_login"), [("own.example/tools", True), ("tools", False)])
+def test_the_commands_image_gets_the_login_only_on_volwards_own_registry(image, has_login):
+    own = Image("own.example/volward", "storage/registry")
+    assert (verifying._image(own, image) == own._replace(name=image)) == has_login
 
 
 # keep

@@ -67,9 +67,7 @@ class Pruning:
         for backup in self._inputs.backups_of(spec.key):
             point = backups.point_of(backup)
             going = point.members if point.is_complete else [backup]
-            if self._agrees(backup) and all(
-                map(self._agrees, going)
-            ):  # guard: backups-go-by-points
+            if all(map(self._agrees, (backup, *going))):  # guard: backups-go-by-points
                 found.append(going)
         return found
 
@@ -83,10 +81,11 @@ class Pruning:
         inputs, rule, series = self._inputs, spec.settings.backup, self._inputs.series(spec.key)
         if not (rule and rule.keep and series) or why_not(inputs, spec):
             return set()
+        listed = inputs.backups_of(spec.key)
+        in_series = [b for b in listed if b.series == series.id]  # guard: keep-only-its-own-series
         own = [
             each
-            for each in inputs.backups_of(spec.key)
-            if each.series == series.id  # guard: keep-deletes-only-its-own-series
+            for each in in_series
             if each.kind == "scheduled" and each.repository.url == rule.url
             if each.time <= inputs.now + _CLOCK_SLACK
         ]
@@ -99,10 +98,6 @@ class Pruning:
 
         # A point that lacks a volume pushes out no complete one.
         times = wanted(lambda _: True) | wanted(lambda point: point.is_complete)
-        return {
-            each.name
-            for each in own
-            if points[each.name].time not in times
-            if each.name != series.verified_name  # guard: verified-backup-is-kept
-            if not gate.backup_is_needed(inputs, each)
-        }
+        expired = (each for each in own if points[each.name].time not in times)
+        proven = {series.verified_name}  # guard: verified-backup-is-kept
+        return {b.name for b in expired if not gate.backup_is_needed(inputs, b)} - proven

@@ -79,9 +79,8 @@ def _is_due(inputs: PlanInputs, spec: Spec) -> bool:
     was_dropped = series.owed_since and scheduled_run(inputs, spec.key) is None
     # A pass whose backup outlasts the interval must still end.
     has_had_one = series.run in inputs.just_recorded
-    return bool(was_dropped) or (
-        due_at <= inputs.now and not has_had_one
-    )  # guard: each-backup-once
+    has_come = due_at <= inputs.now  # guard: each-backup-once
+    return bool(was_dropped) or (has_come and not has_had_one)
 
 
 def _owed(series: Series, run: BackupRun) -> RecordSeries:

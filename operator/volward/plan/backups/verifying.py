@@ -77,7 +77,7 @@ def _command(ctx: VolumeContext, run: VerifyRun, scratch: Live) -> Proposal | No
         return replace(job, image=image, order=None, command=run.check.command, privilege="")
 
     match state := batch.state_of(inputs, run.key, key, run.since, make):
-        case CopyRun(state="succeeded"):  # guard: test-needs-its-command
+        case CopyRun(state="succeeded"):
             return None
         case Failure(exit_code=code):
             has_verdict = code is not None and 0 < code < 128  # and was not killed
@@ -94,10 +94,9 @@ def _image(own: Image, name: str) -> Image:
         host, slash, _ = image.partition("/")
         return host if slash and ("." in host or ":" in host or host == "localhost") else ""
 
-    is_same = registry(name or own.name) == registry(
-        own.name
-    )  # guard: login-stays-with-its-registry
-    return own._replace(name=name or own.name) if is_same else Image(name)
+    if name and registry(name) != registry(own.name):  # guard: login-stays-with-its-registry
+        return Image(name)
+    return own._replace(name=name or own.name)
 
 
 # The scratch volume

@@ -57,11 +57,10 @@ def advance(ctx: VolumeContext, entry: Replacing, target: Live) -> Proposal | No
         return job(ctx, key, order_for(ctx, backup), target.volume)
 
     match batch.state_of(inputs, ctx.key, key, build.since, make):
-        case CopyRun(state="succeeded", progress=told):  # guard: restore-job-must-succeed
+        case CopyRun(state="succeeded", progress=told):
             files = told.files if told and told.files is not None else backup.files
-            done = entry.copied(Contents("", files, backup.size)).run_again(
-                verified=backup.snapshot_id
-            )
+            filled = entry.copied(Contents("", files, backup.size))
+            done = filled.run_again(verified=backup.snapshot_id)
             return _step(ctx, entry, Record(ctx.key, done))
         case CopyRun(progress=told):
             return _step(ctx, entry, progress=told)

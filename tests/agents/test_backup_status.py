@@ -63,6 +63,7 @@ def test_status_waits_for_the_look_that_comes_before_a_new_volume(site, backups)
 
 
 def test_the_shipped_policies_are_enough_and_a_reader_reaches_no_repository(site, backups):
+    backups.store.erase()
     writer, reader = site.token("apply", "copy"), site.token("diff")
     backups.declare("csi", backup={"every": "1h", "verify": {"every": "1d"}})
     assert "could not look" in site.diff(NOMAD_TOKEN=reader).expect(1).words("db")

@@ -39,7 +39,10 @@ def _write(folder, numbers):
 
 @contextmanager
 def _with_a_volume(cluster, folder):
-    with closing(Site(cluster, folder / "site" / "files")) as site, Backups(site) as backups:
+    with (
+        closing(Site(cluster, folder / "site" / "files")) as site,
+        Backups(site, is_new=True) as backups,
+    ):
         backups.with_data("host")
         yield site, backups
     shutil.rmtree(folder)

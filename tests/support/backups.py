@@ -5,16 +5,19 @@ import re
 
 from sandbox.cluster import eventually
 from sandbox.stores import Store
+from support import quick_repository
 from support.copies import Copies
 
 CREDENTIALS = "storage/backup"
 
 
 class Backups:
-    def __init__(self, site, store=None):
-        """With a `store`, the site shares that one."""
+    def __init__(self, site, store=None, *, is_new=False):
+        """With a `store`, the site shares that one. A new one has no repository yet."""
         self.site, self._owns_store = site, store is None
         self.store = store or Store(site.folder.parent / "store")
+        if not (store or is_new):
+            quick_repository.put_into(self.store)
         self.copies = Copies(site)
         self.jobs = []  # each as the kind of its order, and its container
         self.hold = None  # the kind of order whose job is held before its command

@@ -14,6 +14,7 @@ from msgspec.structs import replace
 
 from sandbox.cluster import eventually
 from sandbox.stores import Store
+from support import quick_repository
 from support.command import finish, spawn
 from support.copier import last, made, progress
 from support.ssh import ssh_server
@@ -73,16 +74,9 @@ class Jobs:
         self.env["PATH"] = f"{wrapper.parent}:{os.environ['PATH']}"
 
 
-@pytest.fixture(scope="module")
-def empty_repository(tmp_path_factory):
-    with Store(tmp_path_factory.mktemp("empty")) as store:
-        store.restic("init")
-    return store.folder
-
-
 @pytest.fixture
-def jobs(tmp_path, empty_repository):
-    with Store(shutil.copytree(empty_repository, tmp_path / "store")) as store:
+def jobs(tmp_path):
+    with quick_repository.put_into(Store(tmp_path / "store")) as store:
         found = Jobs(tmp_path, store)
         (found.source / "data").write_text("monday")
         yield found

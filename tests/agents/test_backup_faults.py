@@ -52,8 +52,12 @@ class Covered(Trial):
     def data(self):
         return self.backups.folder(self.kind) / "data"
 
+    def listed(self):
+        """In a process of its own, since the trials run side by side."""
+        return self.calmly("backup", "list").expect(0).json
+
     def expect_backups(self, *days):
-        listed = self.backups.listed()
+        listed = self.listed()
         assert list(map(self.backups.read, listed)) == list(days)
         assert self.backups.in_store() == [each["name"] for each in listed]
         self.backups.expect_no_trace()
@@ -69,8 +73,8 @@ def back_up_test_and_prune(trial):
     trial.begin()
     trial.declare({"every": "1h", "keep": {"last": 1}, "verify": {"every": "1d"}})
     trial.apply().expect(0)
-    listed = trial.backups.listed()
-    # The test may have come first, and `keep` spares the backup that it proved.
+    listed = trial.listed()
+    # If the test came first, `keep` spares the backup that it proved.
     days = ("monday", "tuesday")[-len(listed) :]
     assert trial.expect_backups(*days)[0]["verified"]
 
@@ -78,7 +82,7 @@ def back_up_test_and_prune(trial):
 def restore(trial):
     trial.begin()
     old = trial.data
-    trial.declare(restore_from=trial.backups.listed()[0]["name"])
+    trial.declare(restore_from=trial.listed()[0]["name"])
     trial.apply().expect(0)
     assert (trial.data.read_text(), old.read_text()) == ("monday", "tuesday")
     trial.expect_backups("monday")
@@ -126,7 +130,8 @@ def test_the_job_or_the_store_is_killed_in_mid_work(site, forks, victim, order):
         eventually(is_held, "the job", pause=PAUSE)
         job = backups.held()
         backups.let_go()
-        eventually(lambda: store.files("locks"), "restic's lock", pause=0.005)
+        while not store.files("locks"):  # a prune holds its lock for a moment only
+            assert job.running
         (job if victim == "job" else store).kill()
 
         if victim == "store":
@@ -137,6 +142,6 @@ def test_the_job_or_the_store_is_killed_in_mid_work(site, forks, victim, order):
         site.apply().expect(0)
 
         listed = trial.expect_backups(*["tuesday"] * len(backups.listed()))
-        assert listed[-1]["verified" if order == "Restore" else "bytes"]
+        assert any(each["verified"] for each in listed) == (order == "Restore")
         assert len(listed) == 1 + ((victim, order) == ("store", "Restore"))
         assert trial.data.read_text() == "tuesday"

@@ -100,7 +100,7 @@ def test_s3_and_a_command_that_fails_and_no_credential_is_shown(site, tmp_path):
     with Store(tmp_path / "s3", "s3") as store, Backups(site, store) as backups:
         check = {
             "every": "1d",
-            "command": ["sh", "-c", "env >&2; echo index is corrupt >&2; exit 1"],
+            "command": ["sh", "-c", "env; echo index is corrupt; exit 1"],
         }
         backups.with_data("csi")
         backups.declare("csi", backup={"every": "1h", "verify": check})

@@ -19,6 +19,7 @@ from bench import (
     size,
     snapshots,
     sources,
+    usage,
 )
 from bench.measure import Row
 from sandbox import binary, programs, stores
@@ -36,6 +37,7 @@ PARTS = {
     "copy": copy_job,
     "outage": outage,
     "backups": backups,
+    "usage": usage,
     "size": size,  # last, since every later pass would list its volumes
 }
 

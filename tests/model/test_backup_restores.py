@@ -21,9 +21,10 @@ from model.test_backup_rules import (
 )
 from support.model import spec
 from volward.model.backup_order import Restore, Tend
-from volward.model.history import Commit
+from volward.model.history import Commit, Event
 from volward.model.spec import PerAlloc
 from volward.plan import plan
+from volward.report import history, phrases
 
 KINDS = pytest.mark.parametrize("kind", ["csi", "host"])
 
@@ -218,6 +219,30 @@ def test_a_dead_cluster_lists_each_newest_point_and_one_line_restores_it(kind, c
     )
     apply(model)
     assert [in_service(model, name) for name in ("db", "set[0]", "set[1]")] == ["monday"] * 3
+
+
+@KINDS
+def test_a_volume_that_is_lost_just_after_its_rename_is_offered_its_old_backups(kind):
+    model = lose_the_cluster(started(file(kind=kind)))
+    model.remove("db")
+    model.declare(file("new", renamed_from="db"))
+    apply(model)
+    assert (model.ids(), model.decision("new").cause) == ([], "has_backup")
+    model.declare(file("new", renamed_from="db", restore_from=offer(model, "new")))
+    apply(model)
+    assert in_service(model, "new") == "monday"
+
+
+@KINDS
+def test_the_plan_and_the_history_say_that_the_data_is_the_backups(kind):
+    model = started(file(kind=kind))
+    model.declare(file(kind=kind, restore_from=newest(model)))
+    decision = model.decision()
+    assert "data: AS IN THE BACKUP" in " ".join(phrases.facts(decision))
+    event = Event(
+        serial="", volume=decision.key, action="recreate", data=decision.data, means=decision.means
+    )
+    assert "as in the backup" in " ".join(history.details(event))
 
 
 def test_nothing_starts_empty_while_the_repository_cannot_be_read():

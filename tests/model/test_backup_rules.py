@@ -13,6 +13,7 @@ from msgspec.structs import replace
 from model.test_plan_cache import Compared
 from support.files import HOUR
 from support.model import PLUGIN, SNAPSHOTTING, Model, spec
+from support.model.backups import Repository
 from volward.model import ops
 from volward.model.backup import BackupRule, Keep, Verify
 from volward.model.backup_order import BackUp, Restore, Tend
@@ -253,6 +254,14 @@ def test_a_repository_that_had_backups_is_not_made_anew():
     assert {model.decision(name).cause for name in ("db", "new")} == {"backup_failed"}
 
 
+def test_another_repository_gets_a_backup_at_once():
+    model = started()
+    model.repository = Repository()
+    model.declare(file(rule=replace(HOURLY, url="rest:another")))
+    apply(model)
+    assert model.repository.contents() == ["monday"]
+
+
 def test_a_volume_that_is_adopted_has_its_repository_looked_into_first():
     model = cluster()
     model.settle(spec())
@@ -301,6 +310,16 @@ def test_a_test_that_fails_is_repeated_on_the_next_backup_and_not_at_each_pass()
 def test_the_commands_image_gets_the_login_only_on_volwards_own_registry(image, has_login):
     own = Image("own.example/volward", "storage/registry")
     assert (verifying._image(own, image) == own._replace(name=image)) == has_login
+
+
+def test_the_failure_of_a_command_goes_with_the_command():
+    model = cluster()
+    model.refusals[Restore] = "no"
+    model.declare(file(rule=replace(HOURLY, verify=Verify(HOUR, command=("check",)))))
+    apply(model)
+    model.declare(file())
+    apply(model)
+    assert model.decision().state == "in_sync"
 
 
 # keep

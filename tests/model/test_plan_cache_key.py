@@ -14,6 +14,7 @@ from support.model import PLUGIN, SNAPSHOTTING, Model, spec
 from support.trial import EVERY_TRIAL
 from volward.model.backup import BackupRule
 from volward.model.entry import Contents, Managed, Refusal, Retired, Retirement
+from volward.model.fullness import Grow
 from volward.model.ledger import Ledger, Pin
 from volward.model.live import ClusterState, Inventory, Live, Unknown
 from volward.model.ops import Call
@@ -57,6 +58,7 @@ OF_A_VOLUME = {
 OF_SETTINGS = {
     "restart": "together",
     "avoid_nodes": ("n0",),
+    "grow": Grow(),
     **dict.fromkeys(("discard_once", "exclude", "restore_from", "restart_jobs"), ("other",)),
     **dict.fromkeys(("paused", "per_node", "discard_ephemeral_disk", "skip"), True),
     **dict.fromkeys(("renamed_from", "clone_from"), "other"),
@@ -78,6 +80,7 @@ OF_AN_ENTRY = {
     **dict.fromkeys(("path", "change", "made_as", "placing", "note", "meets"), "other"),
     **dict.fromkeys(("abandoned", "restored_from"), ("other",)),
     "imported": True,
+    "growth": Growth(7, 0.0, 90, 1),
     "mode": "register",
     "applied": spec(parameters={"b": "2"}).volume,
     "seal": Seal("other"),
@@ -264,7 +267,8 @@ COVERED = {
     **dict.fromkeys(("other_source", "stale_checkout"), "follows from the common facts"),
     **dict.fromkeys(("cluster.csi", "_csi_folders"), "a volume that shares a disk has no key"),
     **dict.fromkeys(
-        ("open_calls", "lost_claims", "unrecorded_edits", "lines_lacking"), "nor has one in motion"
+        ("open_calls", "lost_claims", "unrecorded_edits", "lines_lacking", "full"),
+        "nor has one in motion",
     ),
     "backups": "its series is in `Facts`, and a volume that a run is about has no key",
     "ledger.restarts": "nor has one that a job is stopped for",

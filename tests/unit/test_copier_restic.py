@@ -231,3 +231,21 @@ def test_sftp_takes_its_key_and_known_hosts_from_the_credentials(jobs):
         assert "Host key verification failed" in cause(jobs.tend(may_create=True))
         jobs.credentials["SSH_KNOWN_HOSTS"] = known_hosts.read_text()
         assert jobs.made().snapshot_id in [each["id"] for each in jobs.store.snapshots()]
+
+
+@pytest.mark.parametrize("kind", ["rest", "s3"])
+def test_two_jobs_that_create_one_repository_at_once_leave_it_whole(tmp_path, kind):
+    with Store(tmp_path / "store", kind) as store:
+        jobs = Jobs(tmp_path, store)
+        rivals = [jobs.start(Tend(jobs.repository, (), may_create=True)) for _ in range(2)]
+        assert [last(finish(each)).phase for each in rivals] == ["done", "done"]
+        assert (len(store.files("keys")), jobs.made().name) == (1, "first")
+
+
+def test_a_file_that_was_written_around_a_pass_is_read_again_although_it_looks_the_same(jobs):
+    jobs.wrap_restic(f'[ $1 = backup ] && echo tuesday > {jobs.source}/data\nexec $restic "$@"')
+    jobs.made("first", reads="live", allow_changes=True)
+    jobs.env = {}
+    second = jobs.made("second", reads="live")
+    (found,) = [each for each in jobs.store.snapshots() if each["id"] == second.snapshot_id]
+    assert (found["summary"]["files_new"], found["summary"]["files_unmodified"]) == (1, 0)

@@ -107,7 +107,7 @@ def test_a_large_plan_fits_in_a_comment_with_its_trouble_first():
 
 def test_a_large_status_fits_in_a_variable_and_admits_what_it_leaves_out():
     rows = [Row("csi", "prod", f"v{number}", "waiting", reason="x" * 200) for number in range(1000)]
-    brief = status_store.brief(Status(volumes=(*rows, Row("csi", "prod", "bad", "failed"))))
+    brief, _ = status_store.brief(Status(volumes=(*rows, Row("csi", "prod", "bad", "failed"))))
     assert len(json.dumps(json.loads(data.dumps(brief)), separators=(",", ":"))) < 65_536
     assert (brief.volumes[0].id, len(brief.volumes) + brief.omitted) == ("bad", 1001)
     assert status_store.in_full(brief, Ledger()) == brief
@@ -121,7 +121,7 @@ def test_one_long_definition_or_error_crowds_no_volume_out_of_the_status():
         Row("csi", "prod", "b", "ready"),
     )
     problems = (Problem("error", "a.hcl", 1, 1, long),) * 30
-    brief = status_store.brief(Status(volumes=rows, problems=problems, error=long))
+    brief, _ = status_store.brief(Status(volumes=rows, problems=problems, error=long))
     assert len(msgspec.json.encode(brief)) < 65_000
     assert [row.id for row in brief.volumes] == ["a", "b"]
 

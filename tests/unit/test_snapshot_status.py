@@ -50,14 +50,14 @@ def test_time_alone_makes_a_volume_overdue_and_only_then_is_the_status_new(track
     plan = plan_of(cache=None, db=Standing(NOW - HOUR, NOW))
     tracker.post(plan, None, "")
     before = tracker.status
-    assert status_store.brief(before).volumes == ()
+    assert status_store.brief(before)[0].volumes == ()
     clock.now += HOUR - 1
     tracker.post(plan, None, "")
     assert tracker.status is before
     clock.now += 1
     tracker.post(plan, None, "")
     assert troubles(tracker.status) == [("db", "overdue"), ("cache", "")]
-    assert troubles(status_store.brief(tracker.status)) == [("db", "overdue")]
+    assert troubles(status_store.brief(tracker.status)[0]) == [("db", "overdue")]
 
 
 def test_a_first_snapshot_that_is_never_asked_for_goes_overdue_however_often_it_is_planned(
@@ -74,7 +74,7 @@ def test_a_first_snapshot_that_is_never_asked_for_goes_overdue_however_often_it_
 def test_overdue_volumes_come_before_notes_and_those_that_do_not_fit_are_counted():
     noted = [Row("csi", "prod", f"n{n}", "in_sync", reason="a note") for n in range(1000)]
     late = [Row("csi", "prod", f"v{n}", "in_sync", snapshot_trouble="overdue") for n in range(1000)]
-    brief = status_store.brief(Status(volumes=(*noted, *late)))
+    brief, _ = status_store.brief(Status(volumes=(*noted, *late)))
     assert len(msgspec.json.encode(brief)) < MAX_BYTES
     assert {row.snapshot_trouble for row in brief.volumes} == {"overdue"}
     assert len(brief.volumes) + brief.omitted == 1000

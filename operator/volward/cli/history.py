@@ -59,7 +59,7 @@ def show(volume: str, paths: tuple[str, ...], form: str, **flags: Any) -> None:
     found, no_history = history.show(reader, volume, options.tree(paths, flags))
     if no_history:
         output.warn(no_history)
-    shown = [line for each in found for line in ("", *lines(each))][1:]
+    shown = [line for each in found for line in ("", *lines(each, reader.clock()))][1:]
     if form == "json":
         output.say(data.document(volumes=list(map(fields, found))))
     elif form == "markdown":

@@ -53,7 +53,9 @@ _FILE = click.Path(exists=True, dir_okay=False)
     metavar="BRANCH",
     help="Commit the ledger to this branch of SOURCE after each change.",
 )
-@flag("--no-volume-metrics", is_flag=True, help="Leave out each volume's capacity and state.")
+@flag(
+    "--no-volume-metrics", is_flag=True, help="Leave out each volume's capacity, state and usage."
+)
 @options.planning
 @options.notify
 @options.forge
@@ -154,15 +156,16 @@ def status(revision: str, timeout: float, form: str, **flags: Any) -> None:
     """
     from volward.commands import status as command
     from volward.model.decision import Exit
-    from volward.report import data, text
+    from volward.report import data
+    from volward.report.status import lines
 
     reader = options.state_reader(flags, dry_run=True)
     commit = revision and command.commit_of(revision)
     told = command.read(reader, commit, timeout)
     if form == "markdown":
-        output.say_lines("status", text.status(told, reader.clock()).split("\n"), form)
+        output.say_lines("status", lines(told, reader.clock()), form)
     else:
-        output.say(data.dumps(told) if form == "json" else text.status(told, reader.clock()))
+        output.say(data.dumps(told) if form == "json" else "\n".join(lines(told, reader.clock())))
     for loss in told.losses_since(commit) if commit else ():
         output.warn(f"the disk of {loss.volume} was gone, and an empty one took its place")
     if commit and told.rejects(commit):

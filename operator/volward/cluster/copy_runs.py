@@ -216,8 +216,12 @@ class CopyRunReader:
             return "its node was lost"
         told = ("Driver Failure", "Setup Failure", "Failed Validation", "Killing", "Terminated")
         events = [each.display_message for each in allocation.events if each.type in told]
-        lines = self._tail(allocation, "stderr")[-_LAST_LINES:]
-        return " | ".join([*lines, *events[-2:]])
+        lines = self._tail(allocation, "stderr")
+        if not lines:  # the command of a verify block may tell its verdict there
+            lines = [
+                each for each in self._tail(allocation, "stdout") if not _last_progress([each])
+            ]
+        return " | ".join([*lines[-_LAST_LINES:], *events[-2:]])
 
     def _tail(self, allocation: _Allocation, stream: str, size: int = _TAIL_BYTES) -> list[str]:
         """The copy goes on without it, as where the token lacks read-logs."""

@@ -20,6 +20,7 @@ from volward.plan import gate, reasons
 from volward.plan.backup_command import BackupCommand
 from volward.plan.backups import repository, schedule
 from volward.plan.inputs import PlanInputs
+from volward.plan.rules import backup_looks
 from volward.reconcile.reconciler import PassOptions, Reconciler
 from volward.reconcile.state import StateReader
 from volward.source.tree import Tree
@@ -143,6 +144,8 @@ def _with_a_rule(inputs: PlanInputs, spec: Spec | None, key: Key) -> Spec:
         raise VolwardError(f"no file that could be read declares {key}: {way_on}")
     if spec.settings.backup is None:
         raise VolwardError(f"{spec.file} has no backup block, which names the repository")
+    if spec.settings.paused and not backup_looks.is_listed(inputs, spec):
+        raise VolwardError(f"{key} is paused, so volward has not looked into its repository yet")
     if not inputs.has_disk(spec.key):
         raise VolwardError(f"{key} has no disk; run volward diff to see why")
     return spec

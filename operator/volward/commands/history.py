@@ -7,11 +7,11 @@ from volward.model import history
 from volward.model.errors import VolwardError
 from volward.model.history import Event
 from volward.model.spelling import hint
-from volward.model.status import Row
+from volward.model.status import Row, Status
 from volward.model.volume import Key
 from volward.plan import plan
 from volward.reconcile.state import StateReader
-from volward.report import volume
+from volward.report import unplanned, volume
 from volward.report.volume import Detail
 from volward.source.tree import Tree
 from volward.state import status
@@ -66,9 +66,15 @@ def show(reader: StateReader, name: str, tree: Tree) -> tuple[list[Detail], str]
         )
     if undeclared := [key for key in keys if key not in rows]:
         inputs = dataclasses.replace(inputs, cluster=reader.cluster_with(undeclared, inputs.ledger))
-        rows |= _as_the_loop_has_them(reader, undeclared)
+        errors = unplanned.Errors(inputs.desired.problems)
+        rows |= {key: unplanned.row(inputs, key, errors) for key in undeclared}
+        rows |= _as_the_loop_has_them(reader, [k for k in undeclared if rows[k].state != "failed"])
+    with suppress(VolwardError):
+        reader.gauges.recall(status.readings(reader.variables))
+    reader.gauges.read_now(inputs, {rows[key].key for key in keys})
+    rows = {key: rows[key].measured(reader.gauges.readings.get(rows[key].key)) for key in keys}
     inputs = reader.with_backups_of(inputs, keys)
-    return [volume.detail(inputs, key, rows.get(key), past) for key in keys], trouble
+    return [volume.detail(inputs, key, rows[key], past) for key in keys], trouble
 
 
 def _named(keys: set[Key], name: str) -> list[Key]:
@@ -81,7 +87,11 @@ def _named(keys: set[Key], name: str) -> list[Key]:
 
 def _as_the_loop_has_them(reader: StateReader, keys: list[Key]) -> dict[Key, Row]:
     with suppress(VolwardError):
-        told = status.read(reader.variables)
-        rows = told.volumes if told and status.is_led(reader.variables) else ()
+        told = status.checked(reader.variables, status.read(reader.variables) or Status())
+        rows = (
+            status.completed(reader.variables, reader.ledger, told).volumes
+            if told.is_current
+            else ()
+        )
         return {key: row for key in keys for row in rows if row.is_of(key)}
     return {}

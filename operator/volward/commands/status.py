@@ -29,17 +29,12 @@ def read(reader: StateReader, commit: str, timeout: float) -> Status:
     told = _await(reader.variables, commit, timeout) if commit else store.read(reader.variables)
     if told is None:
         raise VolwardError(f"no loop with --name {reader.options.name} has reported yet")
-    ledger = reader.ledger.load()
-    snapshots = reader.ledger.load_snapshots(needed=False)
-    series = reader.ledger.load_backups(needed=False).series
-    told = store.in_full(told, ledger, snapshots, store.node_names(reader.nomad, ledger), series)
-    frozen = ledger.freeze  # which is newer than what the leader has published
+    checked = store.checked(reader.variables, told)
+    if commit:  # what became of a commit is known, even if its leader has gone since
+        checked = replace(checked, error=told.error, exit_code=told.exit_code)
+    told = store.completed(reader.variables, reader.ledger, checked)
+    frozen = reader.ledger.current.freeze  # which is newer than what the leader has published
     told = replace(told, freeze=frozen if frozen and frozen.holds_at(reader.clock()) else None)
-    if not store.is_led(reader.variables):
-        told = replace(told, leader="")
-        if not commit:
-            error = "no copy of the loop leads, so this may be out of date"
-            told = replace(told, error=error, exit_code=int(Exit.ERROR))
     if commit and told.losses_since(commit) and told.exit_code != Exit.ERROR:
         told = replace(told, exit_code=int(Exit.BLOCKED))
     return told

@@ -19,8 +19,10 @@ from volward.cluster.variables import Variables
 from volward.daemon import threads
 from volward.daemon.access import Access
 from volward.daemon.backup import StateBackup
+from volward.daemon.errands import Errands
 from volward.daemon.handover import HEAD_START, Handover
 from volward.daemon.inspector import Inspector
+from volward.daemon.measuring import Measuring
 from volward.daemon.metrics import Metrics
 from volward.daemon.new_source import FlagVoidError, NewSourceFlag, was_whole_pass
 from volward.daemon.poller import Source, SourcePoller
@@ -33,6 +35,7 @@ from volward.model.errors import VolwardError, describe
 from volward.model.status import Status
 from volward.notify.notifier import Notifier
 from volward.notify.statuses import Verdict
+from volward.plan.inputs import PlanInputs
 from volward.plan.planner import only_job_starts
 from volward.reconcile.reconciler import Files, PassOptions, Reconciler
 from volward.reconcile.retries import Retries
@@ -47,6 +50,7 @@ RETRY_PASS = 2.0  # after a pass that could not be made, or whose status could n
 LAST_BACKUP_WITHIN = 3.0  # at the end of a term
 LAST_MESSAGES_WITHIN = 2.0
 FREE_CYCLES_EVERY = 120.0
+PASS_IS_LATE_AFTER = 60.0  # beyond the interval
 
 
 class Daemon:
@@ -60,7 +64,7 @@ class Daemon:
         notifier: Notifier | None = None,
     ) -> None:
         self._nomad, self._interval = nomad, interval
-        self._dry_run = options.policy.dry_run
+        self._dry_run, self.name_flag = options.policy.dry_run, options.as_flags
         # An observer never moves the pin, so it goes on showing what the flag would do.
         self._options = options if self._dry_run else _with_new_source(options, False)
         self._state_branch = None if self._dry_run else state_branch
@@ -78,14 +82,16 @@ class Daemon:
             _identity(), dry_run=self._dry_run, prunes=options.policy.prune, clock=nomad.clock
         )
         self.metrics = Metrics(self.tracker, self._poller, self._notifier.outboxes)
-        self.inspector = Inspector(nomad, self._options)
-        self.access = Access(partial(viewers.could_run_status, self._variables))
+        self._errands = errands = Errands(nomad.address)
+        self.inspector = Inspector(nomad, self._options, errands)
+        may_view = partial(viewers.could_run_status, self._variables)
+        self.access = Access(lambda token: errands.run(partial(may_view, token)))
         self._lease = Lease(self._variables, "leader")
         self._publisher = StatusPublisher(self._variables, lambda: self._lease.held)
         self._handover = Handover(self._variables, self._poller, interval)
         self._watchdog = threads.Watchdog()
         self._threads: list[threading.Thread] = []
-        self._relay = StatusRelay(self._variables)
+        self._relay = StatusRelay(self._variables, errands)
         self._last_error = ""
 
     def run(self) -> None:
@@ -123,7 +129,17 @@ class Daemon:
 
     def status(self) -> Status:
         """A standby passes on what the leader has published."""
-        return self.tracker.status if self.tracker.leading else self._relay.status()
+        if not self.tracker.leading:
+            return self._relay.status()
+        own = self.tracker.measured
+        if own.error:
+            return own if own.volumes else self._relay.status(own)
+        if not (self._dry_run or self._lease.held):
+            return own.out_of_date("this copy could not renew its lease with Nomad")
+        is_late = (
+            own.as_of and self._nomad.clock() > own.as_of + self._interval + PASS_IS_LATE_AFTER
+        )
+        return own.out_of_date("the pass that is under way makes no progress") if is_late else own
 
     def _free_cycles(self) -> None:
         """Old trees and errors hold cycles, of too few objects for Python to look by itself."""
@@ -173,7 +189,9 @@ class Daemon:
         try:
             self._poller.set_leading(True)
             self.tracker.take_over(self._previous_status())
-            self._relay = StatusRelay(self._variables)  # frees its copy of the ledger
+            self._relay = StatusRelay(
+                self._variables, self._errands
+            )  # frees its copy of the ledger
             for each in watch.DRIFT:
                 self._follow(each, term_over, self._wake.set)
             self._follow(watch.variable(self._variables, "freeze"), term_over, self._wake.set)
@@ -185,7 +203,7 @@ class Daemon:
                         first, leads, lambda: goes_on() and self._new_source.is_pending
                     )
                 self._make_passes(self._options, leads, goes_on)
-            self._publish(replace(self.tracker.status, leader=""))
+            self._publish(replace(self.tracker.status, leader="", as_of=self.tracker.confirmed_at))
         finally:
             term_over.set()
             self._notifier.finish(LAST_MESSAGES_WITHIN)
@@ -193,6 +211,7 @@ class Daemon:
             for step in self.tracker.plan.job_steps:
                 if step.cause == "restarting":
                     log.warning("job.left_to_next_leader", job=str(step.key), reason=step.reason)
+            self._relay = StatusRelay(self._variables, self._errands, self.tracker.measured)
             self.tracker.step_down()
             self._poller.set_leading(False)
             self._publisher.forget()
@@ -241,15 +260,37 @@ class Daemon:
                 self._new_source.check(tree, self._poller.first_revision)
             return tree
 
+        def one_pass() -> float:
+            with self._watchdog.watching():
+                pause = self._pass(reconciler, reader, files, leads)
+                has_no_files = self._poller.tree is None or reader.has_wrong_environment
+                if has_no_files and reader.ledger.holds_up_a_job():
+                    self._start_stopped_jobs(without_files, leads)
+            return pause
+
+        with self._measuring(reader, reconciler, leads):
+            self._repeat(one_pass, goes_on)
+
+    @contextmanager
+    def _measuring(
+        self, reader: StateReader, reconciler: Reconciler, leads: Callable[[], bool]
+    ) -> Iterator[None]:
+        over, gauges = threading.Event(), reader.gauges
+        measuring = Measuring(gauges, self._variables, lambda: leads() and not self._dry_run)
+        self.tracker.readings = lambda: gauges.readings
+        threads.start(
+            "gauges", lambda: measuring.run(lambda: reconciler.inputs, self._wake.set, over), over
+        )
+        try:
+            yield
+        finally:
+            over.set()
+
+    def _repeat(self, one_pass: Callable[[], float], goes_on: Callable[[], bool]) -> None:
         while goes_on():
             self._wake.clear()
-            began, pause = time.monotonic(), self._interval
-            if self._poller.has_polled:
-                with self._watchdog.watching():
-                    pause = self._pass(reconciler, reader, files, leads)
-                    has_no_files = self._poller.tree is None or reader.has_wrong_environment
-                    if has_no_files and reader.ledger.holds_up_a_job():
-                        self._start_stopped_jobs(without_files, leads)
+            began = time.monotonic()
+            pause = one_pass() if self._poller.has_polled else self._interval
             if self._publisher.is_behind:
                 pause = min(pause, RETRY_PASS)
             # On a cluster that changes all the time, passes take at most about half of the time.
@@ -277,7 +318,7 @@ class Daemon:
 
         def report(plan: Plan) -> None:
             self._watchdog.note_progress()
-            self._post(plan, busy=True, publish=time.monotonic() > slow)
+            self._post(plan, reconciler.inputs, busy=True, publish=time.monotonic() > slow)
             self._notifier.during_pass(plan, self._commits(reader.tree))
 
         options = PassOptions(
@@ -295,7 +336,7 @@ class Daemon:
             locked_out = plan.has_work and not self._dry_run
             if self._new_source.is_pending and was_whole_pass(reconciler.inputs, plan):
                 self._new_source.spend(plan.revision)
-            self._post(plan, busy=locked_out, publish=True)
+            self._post(plan, reconciler.inputs, busy=locked_out, publish=True)
         except FlagVoidError:
             return 0.0
         except Exception as error:
@@ -328,12 +369,12 @@ class Daemon:
         if isinstance(error, GitError):
             self._poller.ask()  # a fetch makes a damaged cache again
 
-    def _post(self, plan: Plan, *, busy: bool, publish: bool) -> None:
+    def _post(self, plan: Plan, inputs: PlanInputs | None, *, busy: bool, publish: bool) -> None:
         for problem in set(plan.problems) - set(self.tracker.plan.problems):
             getattr(log, problem.severity)("file.problem", problem=str(problem))
         failure, before = self._poller.failure, self.tracker.plan
         news = self.tracker.post(
-            plan, self._poller.tree, failure.message if failure else "", busy=busy
+            plan, self._poller.tree, failure.message if failure else "", busy=busy, inputs=inputs
         )
         if lost := losses(news):
             self.metrics.lost.inc(len(lost - losses(before.decisions)))

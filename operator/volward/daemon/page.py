@@ -1,27 +1,40 @@
-"""The pages. Search, filters and paging are a form and links, so they need no script."""
+"""The pages. Search, filters and paging are a form and links. Only reloading is a script."""
 
+import base64
+import hashlib
+import shlex
 from collections import Counter, defaultdict
-from collections.abc import Callable, Mapping
+from collections.abc import Callable, Iterable, Mapping
 from functools import cache
-from itertools import chain
+from importlib import resources
+from operator import attrgetter
 from typing import Any, NamedTuple
 from urllib.parse import urlencode
 
 from volward.daemon.tracker import StatusTracker
 from volward.model.status import Row, Status
 from volward.model.units import age, moment, size
-from volward.report import backups, history, phrases, snapshots
+from volward.report import backups, history, phrases, rows, snapshots
 from volward.report.volume import Detail
 
 Query = Mapping[str, str]
 PAGE_ROWS = 100
 _MOST_CARDS = 20  # in a section; the list has the rest
-_FILTERS: dict[str, Callable[[Row], str]] = {
-    "state": lambda row: row.lasting_state,
-    "namespace": lambda row: row.namespace,
-    "plugin": lambda row: row.plugin,
-    "type": lambda row: row.type,
+_PLACES = ("namespace", "plugin", "type")
+_ORDERS: dict[str, Callable[[Row], tuple[float, ...]]] = {
+    "used": lambda row: (-row.fullest, -(row.used_bytes or 0), row.measured_at is None),
+    "size": lambda row: (-row.size,),
 }
+_SCRIPT = resources.files("volward").joinpath("daemon/pages/reload.js").read_text()
+SCRIPT_HASH = "sha256-" + base64.b64encode(hashlib.sha256(_SCRIPT.encode()).digest()).decode()
+
+
+class Visit(NamedTuple):
+    """A request that has been admitted."""
+
+    query: Query
+    signed_in: bool
+    name_flag: str = ""  # what a printed command needs to reach this ledger
 
 
 class Share(NamedTuple):
@@ -33,24 +46,38 @@ class Share(NamedTuple):
     retired: int  # in bytes
 
 
-def overview(status: Status, tracker: StatusTracker, query: Query, *, signed_in: bool) -> str:
-    rows = status.volumes
-    asked = {name: query[name] for name in ("q", *_FILTERS, "refresh") if query.get(name)}
-    matching = [row for row in rows if _matches(row, asked)]
+def overview(status: Status, tracker: StatusTracker, visit: Visit, notice: str = "") -> str:
+    every, query = status.volumes, visit.query
+    filters: dict[str, Callable[[Row], str]] = {
+        "state": lambda row: rows.state(row, is_current=status.is_current).replace(
+            "done", "in_sync"
+        ),
+        **{name: attrgetter(name) for name in _PLACES},
+    }
+    asked = {k: query[k] for k in ("q", *filters, "sort", "page", "refresh") if query.get(k)}
+    matching = [row for row in every if _matches(row, asked, filters)]
+    if order := _ORDERS.get(asked.get("sort", "")):
+        matching.sort(key=order)
     pages = max(1, -(-len(matching) // PAGE_ROWS))
     number = query.get("page", "")
     at = min(pages, max(1, int(number))) if number.isdecimal() and len(number) < 9 else 1
+    on_plugin = (
+        Counter(row.plugin for row in every if row.type == "csi") if status.plugins_down else {}
+    )
     return _render(
         "overview.html",
         status,
         tracker,
-        signed_in=signed_in,
+        visit,
+        notice=notice,
         asked=asked,
-        is_narrowed=at > 1 or bool(asked.keys() - {"refresh"}),
-        counts=Counter(map(_FILTERS["state"], rows)),
-        choices={name: sorted(set(map(of, rows)) - {""}) for name, of in _FILTERS.items()},
-        troubled=[row for row in rows if row.needs_a_person],
-        under_way=[row for row in rows if _is_under_way(row)],
+        is_narrowed=at > 1 or bool(asked.keys() - {"refresh", "page"}),
+        counts=Counter(map(filters["state"], every)),
+        choices={name: sorted(set(map(of, every)) - {""}) for name, of in filters.items()},
+        troubled=[row for row in every if row.needs_a_person],
+        plugins_down={name: on_plugin[name] for name in status.plugins_down if name in on_plugin},
+        losses=status.open_losses(tracker.clock()),
+        under_way=[row for row in every if _is_under_way(row)],
         most_cards=_MOST_CARDS,
         shares={by: _shares(status, by) for by in ("plugin", "namespace")},
         matching=len(matching),
@@ -60,10 +87,10 @@ def overview(status: Status, tracker: StatusTracker, query: Query, *, signed_in:
     )
 
 
-def volume(status: Status, tracker: StatusTracker, detail: Detail, *, signed_in: bool) -> str:
-    return _render(
-        "volume.html", status, tracker, signed_in=signed_in, detail=detail, row=detail.row
-    )
+def volume(status: Status, tracker: StatusTracker, visit: Visit, detail: Detail) -> str:
+    status = status.out_of_date(detail.unread) if detail.unread and status.is_current else status
+    values = {"detail": detail, "row": detail.row, "asked": visit.query}
+    return _render("volume.html", status, tracker, visit, **values)
 
 
 def sign_in(why: str, *, is_error: bool) -> str:
@@ -73,17 +100,25 @@ def sign_in(why: str, *, is_error: bool) -> str:
     return text
 
 
-def find(status: Status, query: Query) -> Row | None:
-    """The node and the type are needed only where the ID alone leaves a doubt."""
+def find(status: Status, query: Query) -> list[Row]:
+    """The namespace, the type and the node are needed only where the ID alone leaves a doubt."""
     wanted = {name: query[name] for name in ("type", "namespace", "node") if name in query}
-    gone = (
-        Row(each.type, each.namespace, each.former_id, "in_sync", reason="no file declares it")
-        for each in status.retired
-    )
-    rows = chain(status.volumes, gone)
-    named = (row for row in rows if query.get("id") in (row.id, f"{row.namespace}/{row.id}"))
-    return next(
-        (row for row in named if all(getattr(row, k) == v for k, v in wanted.items())), None
+
+    def among(found: Iterable[Row]) -> list[Row]:
+        named = (row for row in found if query.get("id") in (row.id, f"{row.namespace}/{row.id}"))
+        matching = (row for row in named if all(getattr(row, k) == v for k, v in wanted.items()))
+        return list({row.key: row for row in matching}.values())
+
+    return among(status.volumes) or among(
+        Row(
+            d.type,
+            d.namespace,
+            d.former_id,
+            "paused",
+            cause="removed",
+            reason="no file declares it",
+        )
+        for d in status.retired
     )
 
 
@@ -91,8 +126,8 @@ def _is_under_way(row: Row) -> bool:
     return row.state == "ready" or row.cause in ("copying", "checking_copy", "restarting")
 
 
-def _matches(row: Row, asked: Query) -> bool:
-    if any(name in asked and of(row) != asked[name] for name, of in _FILTERS.items()):
+def _matches(row: Row, asked: Query, filters: Mapping[str, Callable[[Row], str]]) -> bool:
+    if any(name in asked and of(row) != asked[name] for name, of in filters.items()):
         return False
     words = asked.get("q", "")[:200].casefold().split()
     text = words and f"{row.namespace}/{row.id} {row.node_name} {row.file} {row.reason}".casefold()
@@ -119,23 +154,43 @@ def _link(row: Row) -> str:
 
 def _here(asked: Query, **changed: object) -> str:
     """Relative, so that it also works below a proxy's prefix."""
-    return "./?" + urlencode({k: v for k, v in {**asked, **changed}.items() if v})
+    return "./?" + _query(asked, **changed)
 
 
-def _render(name: str, status: Status, tracker: StatusTracker, **values: object) -> str:
-    template = _templates().get_template(name)
-    text: str = template.render(status=status, tracker=tracker, now=tracker.clock(), **values)
+def _query(asked: Query, **changed: object) -> str:
+    return urlencode({k: v for k, v in {**asked, **changed}.items() if v})
+
+
+def _as_text(value: object) -> object:
+    """Spell out a character that would hide or reverse the text around it. Markup is ours."""
+    if value is None or isinstance(value, int | float) or hasattr(value, "__html__"):
+        return value
+    return " ".join(map(phrases.printable, str(value).split("\n")))
+
+
+def _render(
+    name: str, status: Status, tracker: StatusTracker, visit: Visit, **values: object
+) -> str:
+    values |= {"status": status, "tracker": tracker, "now": tracker.clock(), **visit._asdict()}
+    text: str = _templates().get_template(name).render(values)
     return text
 
 
 @cache
 def _templates() -> Any:
     import jinja2  # most copies are never asked for the page
+    from markupsafe import Markup
 
     loader = jinja2.PackageLoader("volward", "daemon/pages")
-    templates = jinja2.Environment(loader=loader, autoescape=True, trim_blocks=True)
+    templates = jinja2.Environment(
+        loader=loader, autoescape=True, trim_blocks=True, finalize=_as_text
+    )
+    templates.globals["script"] = Markup(_SCRIPT)
+    templates.tests["to_paste"] = rows.is_to_paste
     templates.filters |= {"age": age, "size": size, "moment": moment, "link": _link, "here": _here}
-    templates.filters |= {"change": phrases.change, "snapshot_state": snapshots.state}
+    templates.filters |= {"query": _query, "quote": shlex.quote, "counted": phrases.counted}
+    templates.filters |= {"state": rows.state, "lines": rows.lines, "usage": rows.usage}
+    templates.filters |= {"snapshot_state": snapshots.state}
     templates.filters |= {"backup_state": backups.state}
     templates.filters |= {"outcome": history.outcome, "details": history.details}
     return templates

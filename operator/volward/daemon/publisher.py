@@ -6,7 +6,7 @@ from contextlib import suppress
 
 from volward.cluster.variables import Variables
 from volward.model.errors import VolwardError
-from volward.model.status import Status
+from volward.model.status import Row, Status
 from volward.state import status as status_store
 
 
@@ -16,6 +16,7 @@ class StatusPublisher:
         self._lock = threading.Lock()
         self._status: Status | None = None
         self._stored: Status | None = None  # its brief form, once Nomad has taken that
+        self._stored_rows: list[Row] = []  # for which that had no room
 
     @property
     def is_behind(self) -> bool:
@@ -36,6 +37,7 @@ class StatusPublisher:
     def forget(self) -> None:
         with self._lock:
             self._status = self._stored = None
+            self._stored_rows = []
 
     def _is_intact(self) -> bool:
         try:
@@ -46,7 +48,11 @@ class StatusPublisher:
     def _write(self, status: Status) -> None:
         self._stored = None
         if self._leads():
-            brief = status_store.brief(status)
+            brief, left_over = status_store.brief(status)
             with suppress(VolwardError):  # `is_behind` makes the loop try again
+                if left_over and left_over != self._stored_rows:
+                    self._stored_rows = []
+                    status_store.publish_rows(self._variables, left_over)
+                    self._stored_rows = left_over
                 status_store.publish(self._variables, brief)
                 self._stored = brief

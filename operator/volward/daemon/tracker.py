@@ -2,20 +2,22 @@
 
 import math
 import time
-from collections.abc import Iterable
+from collections.abc import Callable, Iterable, Mapping
 
 from msgspec.structs import replace
 
 from volward.daemon import standings
 from volward.daemon.poller import SourceFailure
 from volward.model.decision import Decision, Exit, Plan, State
+from volward.model.fullness import Reading
 from volward.model.snapshot import Standing
 from volward.model.status import Backup, Loss, RetiredDisk, Row, Status
 from volward.model.units import Clock
-from volward.model.volume import Key, digest
+from volward.model.volume import Key
+from volward.plan.inputs import PlanInputs
+from volward.report import unplanned
 from volward.source.tree import Tree, valid_text
 
-MAX_UNCHECKED = 2000  # a third of the status Variable
 MAX_LOSSES = 20
 
 
@@ -38,9 +40,26 @@ class StatusTracker:
         self._since: dict[Key, tuple[State, float]] = {}
         self._rows_hold_until = math.inf
         self._in_sync: dict[Key, tuple[Decision, Standing | None, Row]] = {}  # to be used again
+        self.readings: Callable[[], Mapping[Key, Reading]] = dict
+        self.confirmed_at: float | None = None  # of the last plan from the newest files
+        self._measured: tuple[Status, object, Status] = self.status, None, self.status
+
+    @property
+    def measured(self) -> Status:
+        """The status with each volume's usage. That changes too often to be part of `status`."""
+        status, readings, last = self.status, self.readings(), self._measured
+        if last[0].volumes is not status.volumes or last[1] is not readings:
+            last = self._measured = status, readings, status.measured(readings)
+        return replace(status, volumes=last[2].volumes, as_of=self.confirmed_at)
 
     def post(
-        self, plan: Plan, tree: Tree | None, source_error: str, *, busy: bool = False
+        self,
+        plan: Plan,
+        tree: Tree | None,
+        source_error: str,
+        *,
+        busy: bool = False,
+        inputs: PlanInputs | None = None,
     ) -> list[Decision]:
         """Gives the decisions whose state or reason is new."""
         now = self.clock()
@@ -50,10 +69,12 @@ class StatusTracker:
         if (is_overdue := now >= self._rows_hold_until) or not unchanged:
             self.standings = standings.carried_on(self.standings, plan.standings, now)
             self._rows_hold_until = standings.next_overdue(self.standings, now)
-            rows = self._rows(plan, now, is_overdue=is_overdue)
+            others = unplanned.rows(inputs, plan) if inputs else ()
+            rows = self._rows(plan, others, now, is_overdue=is_overdue)
         current = tree if tree and tree.revision == plan.revision else None
-        lost = (Loss(str(key), plan.revision[:12]) for key in sorted(losses(news)))
+        lost = (Loss(str(key), plan.revision[:12], key.type, now) for key in sorted(losses(news)))
         self.plan = plan
+        self.confirmed_at = self.confirmed_at if source_error else now
         self._update(
             revision=plan.revision,
             subject=current.subject if current else "",
@@ -69,7 +90,7 @@ class StatusTracker:
             problems=plan.problems,
             freeze=plan.freeze,
             retired=self.status.retired if unchanged else tuple(map(RetiredDisk.of, plan.retired)),
-            unchecked=tuple(map(digest, plan.unchecked[:MAX_UNCHECKED])),
+            plugins_down=tuple(name for name, is_healthy in plan.plugins.items() if not is_healthy),
             losses=tuple(dict.fromkeys((*self.status.losses, *lost)))[-MAX_LOSSES:],
         )
         return news
@@ -92,7 +113,7 @@ class StatusTracker:
         self.leading = True
 
     def step_down(self) -> None:
-        self.leading = False
+        self.leading, self.readings, self.confirmed_at = False, dict, None
         self.plan, self.standings, self._since, self._in_sync = Plan(), {}, {}, {}
         self.status = Status(dry_run=self.status.dry_run, prunes=self.status.prunes)
 
@@ -113,7 +134,9 @@ class StatusTracker:
             if e.state != "in_sync" and told.get(e.key) != (e.state, e.reason)
         ]
 
-    def _rows(self, plan: Plan, now: float, *, is_overdue: bool) -> tuple[Row, ...]:
+    def _rows(
+        self, plan: Plan, unplanned: Iterable[Row], now: float, *, is_overdue: bool
+    ) -> tuple[Row, ...]:
         since = {}
         for each in plan.decisions:
             if each.state not in ("in_sync", "done"):
@@ -135,6 +158,9 @@ class StatusTracker:
                 quiet.append(row)
             else:
                 others.append(row)
+        if more := list(unplanned):
+            planned = {row.key for row in (*others, *quiet)}
+            others += (row for row in more if row.key not in planned)
         return *sorted(others, key=lambda row: row.rank), *quiet
 
     def _row(self, decision: Decision, node_name: str, now: float) -> Row:
@@ -149,5 +175,7 @@ class StatusTracker:
 
     def _update(self, **facts: object) -> None:
         status = replace(self.status, leader=self.identity, **facts)
+        # While all is well, it would change with each pass, and each change is a write to Nomad.
+        status = replace(status, as_of=self.confirmed_at if status.error else None)
         if status != self.status:
             self.status = replace(status, changed_at=self.clock())

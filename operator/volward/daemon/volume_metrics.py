@@ -12,6 +12,14 @@ from volward.daemon.tracker import StatusTracker
 from volward.model.backup import BackupStanding
 from volward.model.status import Row
 
+_USAGE: dict[str, tuple[str, Callable[[Row], float | None]]] = {
+    "used_bytes": ("What its files take", lambda row: row.used_bytes),
+    "available_bytes": ("What its file system has free", lambda row: row.available_bytes),
+    "used_percent": ("How full its file system is", lambda row: row.used_percent),
+    "inodes_used_percent": ("The same for inodes", lambda row: row.inodes_used_percent),
+    "measured_timestamp_seconds": ("When it was measured", lambda row: row.measured_at),
+}
+
 
 class VolumeMetrics(Collector):
     def __init__(self, tracker: StatusTracker) -> None:
@@ -24,12 +32,12 @@ class VolumeMetrics(Collector):
         if tracker.leading:
             yield from _snapshots(tracker.standings)
             yield from _backups(tracker.standings)
-            yield from _each_volume(tracker.status.volumes) if self.with_size_and_state else ()
+            yield from _each_volume(tracker.measured.volumes) if self.with_size_and_state else ()
 
     def text(self) -> bytes:
         """Made again only after a change."""
         tracker = self._tracker
-        facts = tracker.leading, tracker.status.volumes, tracker.standings
+        facts = tracker.leading, tracker.measured.volumes, tracker.standings
         if facts != (last := self._last)[0]:
             last = self._last = facts, generate_latest(self)
         return last[1]
@@ -41,10 +49,17 @@ def _each_volume(rows: Sequence[Row]) -> Iterator[Metric]:
     sizes = GaugeMetricFamily(name, "A volume's size", labels=[*labels, "plugin"])
     states = GaugeMetricFamily("volward_volume_state", "1 for its state", labels=[*labels, "state"])
     # Two host volumes of one name may both be waiting for a node.
-    for own, row in {(r.type, r.namespace, r.id, r.node_name or r.node): r for r in rows}.items():
+    labelled = {(r.type, r.namespace, r.id, r.node_name or r.node): r for r in rows}
+    for own, row in labelled.items():
         sizes.add_metric([*own, row.plugin], row.size)
         states.add_metric([*own, row.lasting_state], 1)
     yield from (sizes, states)
+    for name, (meaning, figure) in _USAGE.items():
+        family = GaugeMetricFamily(f"volward_volume_{name}", meaning, labels=labels)
+        for own, row in labelled.items():
+            if row.measured_at and (value := figure(row)) is not None:
+                family.add_metric(own, value)
+        yield family
 
 
 def _snapshots(standings: Standings) -> Iterator[GaugeMetricFamily]:

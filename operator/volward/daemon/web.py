@@ -14,7 +14,7 @@ from volward.cluster.viewers import ANONYMOUS
 from volward.daemon import page, server, webhook
 from volward.daemon.access import Verdict
 from volward.daemon.loop import Daemon
-from volward.daemon.page import Query
+from volward.daemon.page import Query, Visit
 from volward.daemon.rate_limit import RateLimit
 from volward.daemon.sessions import Sessions
 from volward.model.errors import VolwardError
@@ -25,12 +25,16 @@ _HEADERS = [
     ("X-Content-Type-Options", "nosniff"),
     (
         "Content-Security-Policy",
-        "default-src 'none'; style-src 'unsafe-inline'; form-action 'self'",
+        f"default-src 'none'; style-src 'unsafe-inline'; script-src '{page.SCRIPT_HASH}'; "
+        "connect-src 'self'; form-action 'self'",
     ),
 ]
 _SIGN_IN_RETURNS_TO = {"/": "./", "/volume": "volume"}  # relative, for a proxy's prefix
 _MAX_FORM_BYTES = 8192
 _NO_TOKEN = 401, "This needs a Nomad token that could run volward status."
+_SEVERAL = 300, "Several volumes have this ID. Pick one, or add its namespace, type or node."
+_NONE = 404, "The last pass had no such volume."
+_NOT_KNOWN = 503, "volward cannot tell now whether there is such a volume."
 _TURNED_AWAY = {
     Verdict.REFUSED: (403, "Nomad does not know this token, or it could not run volward status."),
     Verdict.UNKNOWN: (503, "Nomad cannot be asked who may see this. The loop's log tells why."),
@@ -43,13 +47,6 @@ class Response(NamedTuple):
     body: bytes = b""
     content_type: str = "text/plain; charset=utf-8"
     headers: tuple[tuple[str, str], ...] = ()
-
-
-class _Visit(NamedTuple):
-    """A request that has been admitted."""
-
-    query: Query
-    signed_in: bool
 
 
 def listen(address: str, app: "App") -> None:
@@ -68,7 +65,7 @@ class App:
             "/readyz": lambda: Response(200 if daemon.tracker.ready else 503),
             "/metrics": lambda: Response(200, daemon.metrics.text(), CONTENT_TYPE_LATEST),
         }
-        self._guarded: dict[str, Callable[[_Visit], Response]] = {
+        self._guarded: dict[str, Callable[[Visit], Response]] = {
             "/": self._overview,
             "/volume": self._volume,
             "/api/status": lambda _: self._status(),
@@ -115,7 +112,7 @@ class App:
             verdict = Verdict.ACCEPTED  # a bad token is no worse than none
         if verdict is not Verdict.ACCEPTED:  # guard: page-needs-a-token
             return _turn_away(path, verdict, token)
-        return self._guarded[path](_Visit(_query(environ), signed_in=bool(of_session)))
+        return self._guarded[path](Visit(_query(environ), bool(of_session), self._daemon.name_flag))
 
     def _sign_in(self, environ: WSGIEnvironment) -> Response:
         form = environ["wsgi.input"].read(_MAX_FORM_BYTES).decode("latin-1")
@@ -151,25 +148,27 @@ class App:
         }
         return Response(200, msgspec.json.encode(facts), "application/json")
 
-    def _overview(self, visit: _Visit) -> Response:
-        status, tracker = self._daemon.status(), self._daemon.tracker
-        return _html(page.overview(status, tracker, visit.query, signed_in=visit.signed_in))
+    def _overview(self, visit: Visit, notice: str = "") -> Response:
+        return _html(page.overview(self._daemon.status(), self._daemon.tracker, visit, notice))
 
-    def _volume(self, visit: _Visit, *, as_json: bool = False) -> Response:
+    def _volume(self, visit: Visit, *, as_json: bool = False) -> Response:
         status = self._daemon.status()
-        row = page.find(status, visit.query)
-        if row is None and as_json:
-            return Response(404, b"The last pass had no such volume.\n")
-        if row is None:  # the search finds a set's members, and a name that is not complete
+        found = page.find(status, visit.query)
+        if len(found) != 1:
+            code, why = _SEVERAL if found else _NONE if status.is_current else _NOT_KNOWN
+            # The search finds a set's members too, and a name that is not complete.
             search = visit._replace(query={"q": visit.query.get("id", "")})
-            return self._overview(search)._replace(status=404)
-        try:
-            detail = self._daemon.inspector.detail(row)
-        except VolwardError as error:
-            return Response(503, f"{error}\n".encode(errors="replace"))
-        if as_json:
-            return Response(200, msgspec.json.encode(volume.data(detail)), "application/json")
-        return _html(page.volume(status, self._daemon.tracker, detail, signed_in=visit.signed_in))
+            response = (
+                Response(code, f"{why}\n".encode()) if as_json else self._overview(search, why)
+            )
+            return response._replace(status=code)
+        detail = self._daemon.inspector.detail(found[0])
+        if not as_json:
+            return _html(page.volume(status, self._daemon.tracker, visit, detail))
+        if detail.unread:
+            return Response(503, f"{detail.unread}\n".encode(errors="replace"))
+        facts = volume.data(detail) | {"as_of": status.as_of, "error": status.error}
+        return Response(200, msgspec.json.encode(facts), "application/json")
 
 
 def _query(environ: WSGIEnvironment) -> Query:

@@ -9,7 +9,7 @@ from typing import NamedTuple
 from msgspec import Struct
 from msgspec.structs import replace
 
-from volward.manifest import copies, environments, opaque
+from volward.manifest import copies, environments, grow, opaque
 from volward.manifest import settings as volward_block
 from volward.manifest.decode import Keys, decode, top_level
 from volward.manifest.defaults import Defaults
@@ -110,7 +110,8 @@ class Reader(Struct, frozen=True):
         lines = {name: doc.line(offset) for name, offset in places.items()}
         spec = Spec(volume.key, volume, settings, file.shown, file.path, lines, overlaid=overlaid)
         if self.lint:
-            copies.check(doc, spec, own, places.get("volward", places["type"]))
+            for check in (copies.check, grow.check):
+                check(doc, spec, own, places.get("volward", places["type"]))
         return spec, is_template
 
 

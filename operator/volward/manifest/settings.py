@@ -6,7 +6,7 @@ from typing import Any
 
 from msgspec.structs import replace
 
-from volward.manifest import backup, hooks, snapshots, values, window
+from volward.manifest import backup, grow, hooks, snapshots, values, window
 from volward.manifest.decode import KEYS
 from volward.manifest.document import Document, did_you_mean
 from volward.manifest.syntax import Block, Item
@@ -164,6 +164,7 @@ _READERS: dict[str, Callable[[Document, Item], object]] = {
     "discard_ephemeral_disk": values.boolean,
     "window": window.read,
     "max_capacity": _max_capacity,
+    "grow": grow.read,
     "avoid_nodes": _avoid_nodes,
 }
 NAMES = tuple(_READERS)

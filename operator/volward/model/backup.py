@@ -148,7 +148,10 @@ class Series(Struct, frozen=True, kw_only=True, omit_defaults=True, forbid_unkno
     def listed(self, url: str, own: Iterable[Backup]) -> "Series":
         """The repository has these backups of the volume, and no others."""
         elsewhere = [self.newest] if self.newest and self.newest.repository.url != url else []
-        return replace(self, newest=max((*own, *elsewhere), key=_time, default=None))
+        newest = max((*own, *elsewhere), key=_time, default=None)
+        # A repository that is new to the volume, or has lost its last backup, gets one at once.
+        starts_over = self.listed_in not in ("", url) or (self.newest and not newest)
+        return replace(self, newest=newest, asked=0.0 if starts_over else self.asked)
 
     def for_export(self) -> "Series":
         """Only what no repository can tell, so that an export does not change with each backup."""

@@ -56,6 +56,7 @@ Cause = Literal[
     "restored",
     "undone",
     "retired",
+    "full",
     # What a volume waits for
     "in_use",
     "copying",

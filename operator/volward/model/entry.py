@@ -11,6 +11,7 @@ from msgspec import Struct
 from msgspec.structs import replace
 
 from volward.model import copy_job
+from volward.model.fullness import Growth
 from volward.model.intent import Build, Commit, FirstPass, Intent, Obstacle
 from volward.model.live import Live
 from volward.model.schedule import Window
@@ -49,12 +50,13 @@ class Refusal(Struct, frozen=True, omit_defaults=True, forbid_unknown_fields=Tru
         return self.obstacle in ("not_copied", "not_restored")
 
 
-class Contents(Struct, frozen=True, forbid_unknown_fields=True):
+class Contents(Struct, frozen=True, omit_defaults=True, forbid_unknown_fields=True):
     """What a copy job found on its source, and so put on the new volume."""
 
     source: str  # the external ID, or a host volume's ID
     files: int
     size: int
+    time: float = 0.0
 
     def __str__(self) -> str:
         return f"{self.files:,} file{'s' * (self.files != 1)}, {size(self.size)}"
@@ -161,6 +163,7 @@ class _InService(_Entry, frozen=True, kw_only=True):
     window: Window | None = None  # that a removal waits for
     refusal: Refusal | None = None
     placing: str = ""  # the node that a host volume's create goes to first
+    growth: Growth | None = None
 
     @property
     def policy(self) -> RemovalPolicy:
@@ -219,6 +222,9 @@ class _InService(_Entry, frozen=True, kw_only=True):
     def for_export(self) -> Self:
         """Without Nomad's indexes, which mean nothing to servers that start again."""
         return replace(self, index=0, imported=False)
+
+    def grown(self, growth: Growth | None) -> Self:
+        return replace(self, growth=growth)
 
     def bound_to(self, change: str) -> Self:
         return replace(self, change=change)

@@ -8,6 +8,7 @@ from msgspec import Struct
 from msgspec.structs import fields
 
 from volward.model.backup import BackupRule, Repository
+from volward.model.fullness import Grow
 from volward.model.live import Node
 from volward.model.schedule import Schedule, Window
 from volward.model.secrets import has_hidden
@@ -44,6 +45,7 @@ _TIMING = (
     "snapshots_after",
     "hooks",
     "backup",
+    "grow",
 )
 _SHORT_ID = 8  # the characters of a node's ID that the CLI shows
 
@@ -88,6 +90,7 @@ class Settings(Struct, frozen=True):
     snapshots_after: tuple[str, ...] = ()  # the volumes whose snapshots come first in a point
     hooks: Hooks | None = None
     backup: BackupRule | None = None
+    grow: Grow | None = None
 
     def avoids(self, node: Node) -> bool:
         return any(names_node(each, node) for each in self.avoid_nodes)

@@ -1,19 +1,25 @@
 """The loop's status, as its page and its Variable in Nomad show it."""
 
+from collections.abc import Mapping
 from typing import Literal
 
 from msgspec import Struct
+from msgspec.structs import replace
 
-from volward.model.decision import TROUBLE_FIRST, Action, Change, Data, Decision, State
+from volward.model.decision import TROUBLE_FIRST, Action, Change, Data, Decision, Exit, State
 from volward.model.entry import Entry
 from volward.model.freeze import Freeze
+from volward.model.fullness import NEARLY_FULL, Grow, Reading
 from volward.model.progress import Progress
 from volward.model.spec import Problem
-from volward.model.units import moment
+from volward.model.units import exact_size, moment
 from volward.model.volume import Key
 
 SnapshotTrouble = Literal["", "overdue", "failing"]
 BackupTrouble = Literal[SnapshotTrouble, "not_restoring"]
+# Only a person ends these waits: by a line in git, or by bringing something back.
+_STUCK = ("plugin_down", "no_node", "stranded", "ineligible", "no_room")
+_LOSS_SHOWN_FOR = 24 * 3600.0
 
 
 class Row(Struct, frozen=True):
@@ -38,6 +44,19 @@ class Row(Struct, frozen=True):
     newest_backup: float | None = None
     verified: float | None = None  # when a backup was last restored and checked
     backup_trouble: BackupTrouble = ""
+    is_stuck: bool = False  # it waits for something that does not come by itself
+    used_bytes: int | None = None
+    available_bytes: int | None = None
+    used_percent: float | None = None
+    inodes_used_percent: float | None = None
+    measured_at: float | None = None
+    is_shared: bool = False  # all but `used_bytes` is of a file system that holds more
+    counted_at: float | None = None  # when a copy or a backup counted `used_bytes`, if no node did
+
+    @property
+    def key(self) -> Key:
+        """The key of its readings, which for a host volume always has the node."""
+        return Key("csi" if self.type == "csi" else "host", self.namespace, self.id, self.node)
 
     @property
     def lasting_state(self) -> State:
@@ -74,7 +93,56 @@ class Row(Struct, frozen=True):
             decision.plugin,
             node_name,
             decision.progress,
+            is_stuck=_is_stuck(decision),
         )
+
+    @classmethod
+    def in_ledger(cls, key: Key, entry: Entry, node_name: str) -> "Row":
+        """Return the row of a volume in sync, from its entry alone."""
+        disk = entry.disk or entry.applied
+        size = disk.capacity or disk.capacity_min
+        place = {"node": entry.node, "node_name": node_name, "file": entry.path}
+        return replace(cls(*key[:3], "in_sync", size=size, plugin=disk.plugin_id), **place)
+
+    def measured(self, reading: Reading | None) -> "Row":
+        """Return the row with its usage. A nearly full disk gets the line that would grow it."""
+        if reading is None or reading.capacity not in (0, self.size):
+            return self
+        row = replace(
+            self,
+            used_bytes=reading.used,
+            available_bytes=reading.available,
+            used_percent=reading.percent,
+            inodes_used_percent=reading.inodes_percent,
+            measured_at=reading.time,
+            is_shared=reading.is_shared,
+            counted_at=reading.counted_at,
+        )
+        if (
+            self.is_nearly_full
+            or not row.is_nearly_full
+            or row.cause in ("max_capacity", "cannot_expand")
+        ):
+            return row
+        return replace(row, reason=f"{row.reason}\n{row.how_to_make_room}".strip())
+
+    @property
+    def fullest(self) -> float:
+        return max(self.used_percent or 0, self.inodes_used_percent or 0)
+
+    @property
+    def is_nearly_full(self) -> bool:
+        return self.fullest >= NEARLY_FULL and self.action != "expand"
+
+    @property
+    def how_to_make_room(self) -> str:
+        what = "full" if self.fullest == self.used_percent else "out of inodes"
+        if self.is_shared or not self.size:
+            return f"its file system is nearly {what}. Free some space there, or move the volume."
+        larger = exact_size(Grow().size_after(self.size)).replace(" ", "")
+        keys = ("capacity_min", "capacity_max")[: 1 + (self.type == "host")]
+        lines = "\n".join(f'{key} = "{larger}"' for key in keys)
+        return f"the disk is nearly {what}. To grow it, write:\n{lines}"
 
     def is_of(self, key: Key) -> bool:
         return (self.type, self.namespace, self.id) == key[:3] and key.node in ("", self.node)
@@ -82,7 +150,8 @@ class Row(Struct, frozen=True):
     @property
     def needs_a_person(self) -> bool:
         is_failing = {self.snapshot_trouble, self.backup_trouble} & {"failing", "not_restoring"}
-        return self.state in ("failed", "blocked") or bool(is_failing)
+        is_held = self.state in ("failed", "blocked") or self.is_stuck
+        return is_held or bool(is_failing) or self.is_nearly_full
 
     @property
     def lacks_cover(self) -> bool:
@@ -95,9 +164,23 @@ class Row(Struct, frozen=True):
 
     @property
     def rank(self) -> int:
-        """Sorts trouble first. That with snapshots or backups comes no later than pending work."""
+        """Sorts trouble first. A lack of cover or of room comes no later than pending work."""
         rank = TROUBLE_FIRST.index(self.state)
-        return min(rank, TROUBLE_FIRST.index("ready")) if self.lacks_cover else rank
+        return (
+            min(rank, TROUBLE_FIRST.index("ready"))
+            if self.lacks_cover or self.is_nearly_full
+            else rank
+        )
+
+
+def _is_stuck(decision: Decision) -> bool:
+    """A claim that ends by itself comes with no advice."""
+    is_claimed = decision.cause == "in_use" and decision.advice and not decision.stops
+    return (
+        decision.state == "waiting"
+        and not decision.settling
+        and bool(is_claimed or decision.cause in _STUCK)
+    )
 
 
 class RetiredDisk(Struct, frozen=True):
@@ -129,6 +212,8 @@ class RetiredDisk(Struct, frozen=True):
 
     @property
     def kept_until(self) -> str:
+        if self.cause == "lost":
+            return "not kept: it is lost"
         return moment(self.expires) if self.expires else "you purge it"
 
 
@@ -137,6 +222,8 @@ class Loss(Struct, frozen=True):
 
     volume: str
     revision: str  # of the pass that found it, shortened
+    type: str = "csi"
+    time: float = 0.0
 
 
 class Backup(Struct, frozen=True):
@@ -161,7 +248,6 @@ class Status(Struct, frozen=True):
     volumes: tuple[Row, ...] = ()
     omitted: int = 0  # volumes in trouble for which the Variable had no room
     problems: tuple[Problem, ...] = ()
-    unchecked: tuple[str, ...] = ()  # digests of the ledger's keys that the pass did not look at
     unreadable_since: float | None = None  # when the leader's polls of the source began to fail
     rejected: tuple[str, ...] = ()  # commits that the source has and the loop refuses, shortened
     losses: tuple[Loss, ...] = ()  # the latest; a pass exits 3 only once for each
@@ -169,6 +255,41 @@ class Status(Struct, frozen=True):
     freeze: Freeze | None = None
     prunes: bool | None = None  # None from a release that did not tell
     retired: tuple[RetiredDisk, ...] = ()
+    as_of: float | None = None  # when the volumes' states were last known to hold
+    plugins_down: tuple[str, ...] = ()
+    has_annex: bool = False  # the rows for which the Variable had no room are published beside it
+
+    @property
+    def is_current(self) -> bool:
+        """Whether the states are those of the newest files and of the cluster as it is."""
+        return not self.error
+
+    def out_of_date(self, why: str) -> "Status":
+        return replace(self, error=why, exit_code=int(Exit.ERROR))
+
+    def measured(self, readings: Mapping[Key, Reading]) -> "Status":
+        if not readings:
+            return self
+        rows = [row.measured(readings.get(row.key)) for row in self.volumes]
+        if any(row.is_nearly_full for row in rows):
+            rows.sort(key=lambda row: row.rank)
+        return replace(self, volumes=tuple(rows))
+
+    def open_losses(self, now: float) -> dict[str, RetiredDisk | None]:
+        """Return the volumes whose loss nobody has dealt with, each with its lost disk's record.
+
+        A host volume leaves no such record to purge, so its loss is shown for a day.
+        """
+        lost = {f"{d.namespace}/{d.former_id}": d for d in self.retired if d.cause == "lost"}
+        return {
+            each.volume: lost.get(each.volume)
+            for each in self.losses
+            if each.volume in lost or (each.type == "host" and now < each.time + _LOSS_SHOWN_FOR)
+        }
+
+    @property
+    def tells_of_usage(self) -> bool:
+        return any(row.measured_at for row in self.volumes)
 
     @property
     def tells_of_snapshots(self) -> bool:

@@ -96,6 +96,7 @@ def common_facts(inputs: PlanInputs) -> object:
         history_trouble="",
         foreign_disk_names={},
         backups=_NO_BACKUPS,
+        full={},
     )
     return remainder, inputs.stale_checkout
 
@@ -149,12 +150,12 @@ def is_self_contained(facts: Facts) -> bool:
 
 
 def _in_motion(inputs: PlanInputs) -> Iterator[Key]:
-    """Yield the volumes that a call, a take, a run, a restore, a stop or a loss has a hold on."""
+    """Yield the volumes that a call, take, run, restore, stop, loss or `grow` concerns."""
     yield from (key for take in inputs.snapshots.takes.values() for key in take.volumes)
     yield from inputs.lines_lacking
     yield from (key for run in inputs.backups.runs.values() for key in run.volumes)
     yield from (key for call in inputs.open_calls for key in (call.key, call.target))
-    yield from (*inputs.lost_claims, *inputs.unrecorded_edits)
+    yield from (*inputs.lost_claims, *inputs.unrecorded_edits, *inputs.full)
     restarts = inputs.ledger.restarts.values()
     named = {key for each in restarts if each.stop for key in each.stop.volumes}
     named |= {setback.volume for each in restarts for setback in each.setbacks}

@@ -14,7 +14,7 @@ from volward.model.copy_job import JobKey
 from volward.model.decision import REMOVALS, Action, Change, Decision, Plan, State, follows
 from volward.model.entry import Entry, Managed
 from volward.model.history import Begun, Event, JobStop
-from volward.model.ops import Record
+from volward.model.ops import Record, RecordRestart
 from volward.model.secrets import masked
 from volward.model.volume import STAGING_PREFIX, Key, digest
 from volward.plan import reasons
@@ -38,6 +38,12 @@ def advance(
     inputs, news = stopped.counted(inputs), News({}, [])
     records = _under_present_keys(inputs, begun, plan.decisions)
     decisions = {d.key: d.ahead or d for d in plan.decisions if d.key in records or _begins(d)}
+    ends = (op for step in plan.job_steps if step.notes for op in step.ops)
+    restarted = {
+        op.job
+        for op in ends
+        if isinstance(op, RecordRestart) and not (op.restart and op.restart.stop)
+    }
     for key in {**begun, **records, **decisions}:
         decision, record = decisions.get(key), records.get(key)
         if record and key not in busy:
@@ -48,9 +54,21 @@ def advance(
         if record and decision:
             event = _refreshed(inputs, record.event, decision)
             record = replace(record, event=event, swap=next(_swaps(decision), record.swap))
+        if record and record.event.stops:
+            record = replace(record, event=_with_ended_stops(inputs, record.event, restarted))
         if record != begun.get(key):
             news.begun[key] = record
     return news
+
+
+def _with_ended_stops(inputs: PlanInputs, event: Event, restarted: Collection[JobKey]) -> Event:
+    """An outage ends in the plan that sees the job run, which also tells its length in a note."""
+
+    def timed(stop: JobStop) -> JobStop:
+        has_ended = JobKey(event.volume.namespace, stop.job) in restarted and not stop.seconds
+        return replace(stop, seconds=inputs.now - stop.since) if has_ended else stop
+
+    return replace(event, stops=tuple(map(timed, event.stops)))
 
 
 def _under_present_keys(
@@ -111,9 +129,11 @@ def _short(change: Change) -> Change:
 
 
 def _edited_file(inputs: PlanInputs, decision: Decision, entry: Entry | None) -> str:
-    """Nothing for a repair or a rotated secret, which no commit has asked for."""
+    """Nothing for a repair, a rotated secret or a full disk, which no commit has asked for."""
     spec = inputs.specs.get(decision.key)
     path = spec.path if spec else entry.path if entry else ""
+    if spec and decision.action == "expand" and spec.volume.capacity_min <= decision.size:
+        return ""
     is_as_applied = spec and entry and entry.disk and entry.applied == masked(spec.volume)
     if is_as_applied and not (decision.action == "recreate" and not decision.alarm):
         return ""
@@ -131,7 +151,8 @@ def _refreshed(inputs: PlanInputs, event: Event, decision: Decision) -> Event:
     stops, namespace = {each.job: each for each in event.stops}, decision.key.namespace
     for job in decision.stops:
         stop = inputs.stop_of(JobKey(namespace, job))
-        if stop and inputs.usage(namespace).is_let_go(decision.key, job):
+        is_new = stop and not (job in stops and stops[job].since == stop.since)
+        if stop and is_new and inputs.usage(namespace).is_let_go(decision.key, job):
             stops[job] = JobStop(job, stop.since, member=stop.member)
     event = replace(event, stops=tuple(stops.values()))
     is_moving = decision.state == "ready" or decision.settling
@@ -264,7 +285,7 @@ def _ended(inputs: PlanInputs, record: Begun, decision: Decision | None, state: 
         copied=entry.last_copy if entry and is_replaced and event.means == "job" else None,
         old_disk=event.old_disk if is_replaced else "",
         retired_as=next(_retired_ids(inputs, record), "") if is_replaced else "",
-        stops=tuple(replace(each, seconds=inputs.now - each.since) for each in event.stops),
+        stops=tuple(replace(s, seconds=s.seconds or inputs.now - s.since) for s in event.stops),
     )
     return replace(record, event=ended)
 

@@ -21,6 +21,7 @@ from volward.model.entry import (
     SetAside,
 )
 from volward.model.freeze import Freeze
+from volward.model.fullness import Reading
 from volward.model.history import Commit
 from volward.model.ledger import Ledger
 from volward.model.live import ClusterState, Node, Plugin, Unknown
@@ -88,6 +89,7 @@ class PlanInputs:
     history_trouble: str = ""  # why git's history could not be searched whole for those
     at_rest: Mapping[Key, Decision] = field(default_factory=dict)  # in sync, so not planned
     backups: Backups = field(default_factory=Backups)
+    full: Mapping[Key, Reading] = field(default_factory=dict)  # above their `grow`, by `gauge_key`
     name: str = "default"  # the ledger's
     # The volumes of `owners`, by the plugin and the name of their disk.
     foreign_disk_names: Mapping[tuple[str, str], Key] = field(default_factory=dict)
@@ -460,7 +462,7 @@ class PlanInputs:
                 for name in (key._replace(node=""), set_of(key)._replace(node="")):
                     found[name].update(entry.restored_from)
         for spec in self.desired.specs if self.backups.lists else ():
-            lines = self.spent_before_a_loss(spec)  # guard: backups-tell-of-spent-lines
+            lines = self.spent_before_a_loss(spec)
             found[(spec.member_of or spec.key)._replace(node="")].update(lines)
         return found
 

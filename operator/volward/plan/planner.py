@@ -25,7 +25,7 @@ from volward.plan.inputs import PlanInputs
 from volward.plan.jobs import steps, stopped, told
 from volward.plan.proposal import Proposal
 from volward.plan.propose import volumes
-from volward.plan.rules import lost_claims, removal, source, timing, withdrawal
+from volward.plan.rules import full_disks, lost_claims, removal, source, timing, withdrawal
 from volward.plan.snapshots import standing, takes, upkeep
 
 _KEY = attrgetter("key")
@@ -55,6 +55,7 @@ def plan(inputs: PlanInputs) -> Plan:
     snapshots = upkeep.decide(inputs, decisions)
     decisions = [standing.told(inputs, snapshots, each) for each in decisions]
     decisions = [backup_standing.told(inputs, backups, each) for each in decisions]
+    decisions = [full_disks.told(inputs, each) for each in decisions] if inputs.full else decisions
     ordered = tuple(sorted((lost_claims.told(inputs, each) for each in decisions), key=_KEY))
     snapshot_steps = tuple(_snapshot_step(inputs, each) for each in snapshots.steps)
     backup_steps = steps_of_backups(inputs, backups)

@@ -2,6 +2,7 @@
 
 import dataclasses
 import operator
+import shlex
 from collections.abc import Callable, Collection, Iterable, Iterator
 from contextlib import suppress
 from dataclasses import dataclass, field
@@ -40,6 +41,7 @@ from volward.plan.inputs import PlanInputs, Policy
 from volward.plan.rules.other_environments import reaches_for_storage
 from volward.plan.snapshots import keep
 from volward.reconcile import scope as scopes
+from volward.reconcile.gauges import Gauges
 from volward.reconcile.last_versions import LastVersions
 from volward.reconcile.scope import Scope
 from volward.reconcile.unrecorded_edits import Found, UnrecordedEdits
@@ -60,6 +62,12 @@ class Options:
     policy: Policy = field(default_factory=Policy)
     actor: str = ""  # who runs this process, for the history
     environment: str = ""
+
+    @property
+    def as_flags(self) -> str:
+        """What a printed command needs to reach this ledger, with a space before each flag."""
+        flags = {"name": self.name, "state-namespace": self.state_namespace}
+        return "".join(f" --{k} {shlex.quote(v)}" for k, v in flags.items() if v != "default")
 
 
 class _Files(NamedTuple):
@@ -104,6 +112,8 @@ class StateReader:
         self.calls = CallStore(self.variables)
         self.secrets = SecretReader(self.variables, options.allow_env)
         self.observer = Observer(nomad, self.clock)
+        self.gauges = Gauges(nomad, self.clock)
+        self._must_measure = not options.policy.unattended  # the loop measures beside its passes
         self._copy_runs = CopyRunReader(nomad, self.observer.usage)
         namespace, environment = options.policy.namespace, options.environment
         self.loader = Loader(namespace, options.exclude, environment=environment)
@@ -167,7 +177,10 @@ class StateReader:
             backups=Backups(store.series, store.runs),
             name=self.options.name,
         )
-        return self._with_lists(inputs, tree)
+        if self._must_measure and any(spec.settings.grow for spec in desired.specs):
+            self.gauges.read_now(inputs)
+        self._must_measure = False
+        return dataclasses.replace(self._with_lists(inputs, tree), full=self.gauges.full())
 
     def with_backups_of(self, inputs: PlanInputs, keys: Collection[Key]) -> PlanInputs:
         """Add these volumes' backups, which a plan has no use for and a person may have."""

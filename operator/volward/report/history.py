@@ -13,6 +13,7 @@ _DATA = {
     ("copied", "snapshot"): "the data was copied by way of a snapshot",
     ("copied", "job"): "the data was copied by a job, and verified",
     ("retired", "snapshot"): "the data is as in the snapshot",
+    ("retired", "job"): "the data is as in the backup",
 }
 
 

@@ -63,7 +63,7 @@ def heading(decision: Decision) -> tuple[str, str]:
             return _SIGNS.get(decision.action, "~"), decision.action
         case "done":
             sign = "!" if decision.alarm else _SIGNS.get(decision.action, "~")
-            return sign, past(decision.action)
+            return sign, past(verb(decision.action, decision.data))
         case "in_sync":
             return "=", "in sync"
     return "!" if decision.state in ("blocked", "failed") else "?", decision.state
@@ -73,6 +73,11 @@ def why(decision: Decision) -> str:
     """For a place that has one line for a volume."""
     changes = ", ".join(map(change, decision.changes))[:80]
     return ": ".join(filter(None, (changes, decision.reason or decision.action)))
+
+
+def verb(action: str, data: str) -> str:
+    """A delete that keeps the disk for its grace has deleted nothing yet."""
+    return "retire" if (action, data) == ("delete", "retired") else action
 
 
 def past(action: str) -> str:
@@ -124,6 +129,8 @@ def _fate_of_data(decision: Decision) -> str:
             return "data: to be copied to the new disk by the plugin's clone"
         case "retired", "snapshot":
             return "data: AS IN THE SNAPSHOT; the present disk is retired, and kept until purged"
+        case "retired", "job":
+            return "data: AS IN THE BACKUP; the present disk is retired, and kept until purged"
         case "retired", _ if decision.action == "delete":
             return "data: retired, and deleted after its grace"
         case "retired", _:

@@ -1,16 +1,12 @@
 """For a terminal or a log. The colours are stripped wherever there is no terminal."""
 
-import re
 import textwrap
-import time
 from collections.abc import Iterable, Sequence
 
 from click import style
 
 from volward.model.decision import Plan
 from volward.model.spec import Problem
-from volward.model.status import Row, Status
-from volward.model.units import age, moment, size
 from volward.report import phrases
 from volward.report.phrases import printable
 
@@ -76,62 +72,3 @@ def table(rows: Sequence[Sequence[str]]) -> list[str]:
     cells = [[printable(cell) for cell in row] for row in rows]
     widths = [max(map(len, column)) for column in zip(*cells, strict=True)]
     return ["  ".join(map(str.ljust, row, widths)).rstrip() for row in cells]
-
-
-def status(told: Status, now: float | None = None) -> str:
-    leader = told.leader or "none"
-    facts = [
-        ("Leader", f"{leader} (dry run)" if told.dry_run else leader),
-        ("Revision", f"{told.revision[:12]} {told.subject}".strip() or "none"),
-        ("Since", moment(told.changed_at)),
-    ]
-    if told.freeze:
-        facts.append(("Freeze", str(told.freeze)))
-    if told.error:
-        facts.append(("Error", told.error))
-    if backup := told.backup:
-        cause = "see above" if backup.error == told.error else backup.error
-        saved = f"failing: {cause}" if backup.error else backup.commit[:12]
-        facts.append(("Backup", f"{backup.branch} {saved}".strip()))
-    if told.omitted:
-        facts.append(("Not shown", f"{told.omitted} more in trouble"))
-    now, has_column = now or time.time(), told.tells_of_snapshots
-    has_backups = told.tells_of_backups
-    rows = [
-        (
-            row.state,
-            row.type,
-            f"{row.namespace}/{row.id}"
-            + (f" on {row.node_name or row.node[:8]}" if row.node else ""),
-            size(row.size) if row.size else "",
-            *([_newest_snapshot(row, now)] if has_column else []),
-            *(_backups(row, now) if has_backups else ()),
-            _why(row),
-        )
-        for row in told.volumes
-    ]
-    head = ("STATE", "TYPE", "VOLUME", "SIZE", *["SNAPSHOT"] * has_column)
-    head += (*["BACKUP", "VERIFIED"] * has_backups, "REASON")
-    return "\n".join([*table(facts), *problems(told.problems), "", *table([head, *rows])])
-
-
-def _why(row: Row) -> str:
-    changes = ", ".join(map(phrases.change, row.changes))
-    lines = f"{row.action} {changes}\n{row.reason}".strip() if changes else row.reason
-    return re.sub(r"(?<![.:])\n", ". ", lines).replace("\n", " ")
-
-
-def _newest_snapshot(row: Row, now: float) -> str:
-    return _ago(row.newest_snapshot, row.snapshot_trouble, now)
-
-
-def _backups(row: Row, now: float) -> tuple[str, str]:
-    has_failed = row.backup_trouble == "not_restoring"
-    verified = _ago(row.verified, "failing" if has_failed else "", now)
-    newest = _ago(row.newest_backup, "" if has_failed else row.backup_trouble, now)
-    return newest, verified or ("never" if row.newest_backup else "")
-
-
-def _ago(time: float | None, trouble: str, now: float) -> str:
-    since = f"{age(now - time)} ago" if time else ""
-    return f"{since or 'none'}, {trouble}" if trouble else since

@@ -2,7 +2,6 @@
 
 import json
 from collections.abc import Iterable, Iterator, Sequence
-from posixpath import basename
 from typing import NamedTuple
 
 from msgspec import Struct
@@ -11,7 +10,7 @@ from volward.model import history as events
 from volward.model.backup import Backup
 from volward.model.backup_run import Backups
 from volward.model.copy_job import JobKey
-from volward.model.decision import State
+from volward.model.decision import HIDDEN_FIELDS, Change
 from volward.model.history import Event
 from volward.model.live import Live
 from volward.model.secrets import masked
@@ -22,10 +21,19 @@ from volward.model.units import moment, size
 from volward.model.volume import Key, Volume
 from volward.plan import fields
 from volward.plan.inputs import PlanInputs
-from volward.report import backups, history, snapshots, text
+from volward.report import backups, history, rows, snapshots, text
 from volward.report.phrases import printable
 
 LAST_CHANGES = 10
+_USAGE = (
+    "used_bytes",
+    "available_bytes",
+    "used_percent",
+    "inodes_used_percent",
+    "measured_at",
+    "is_shared",
+    "counted_at",
+)
 
 
 class Field(NamedTuple):
@@ -53,39 +61,24 @@ class Detail(Struct, frozen=True):
     notes: list[str]
     backups: Sequence[Backup] = ()
     known: Backups = Backups()
+    unread: str = ""  # why Nomad could not be asked about the volume
+    no_history: str = ""  # why the history could not be read
 
 
-def detail(inputs: PlanInputs, key: Key, row: Row | None, past: Iterable[Event]) -> Detail:
+def detail(inputs: PlanInputs, key: Key, row: Row, past: Iterable[Event]) -> Detail:
     spec, entry = inputs.specs.get(key), inputs.ledger.entries.get(key)
     found = inputs.cluster.observed(key)
-    node = key.node or (row.node if row else entry.node if entry else "")
+    node = key.node or row.node
     lives = found if isinstance(found, tuple) else ()
     live = next((e for e in lives if key.type == "csi" or node in ("", e.volume.node_id)), None)
     file = masked(spec.volume) if spec else entry.applied if entry else None
     have = live.volume if live else None
-    if row is None:
-        where = entry.path if entry else ""
-        is_skipped = any(each.key == key for each in inputs.skipped.values())
-        absence = "its file has skip = true" if is_skipped else "no file here declares it"
-        why = absence if isinstance(found, tuple) else found.reason
-        node = have.node_id if have else node
-        errors = (each for each in inputs.desired.problems if each.severity == "error")
-        broken = next((e for e in errors if where and basename(e.file) == basename(where)), None)
-        state: State = "failed" if broken else "in_sync"
-        row = Row(
-            *key[:3],
-            state,
-            reason=str(broken or why),
-            node=node,
-            node_name=inputs.node_name(node),
-            file=where,
-        )
     retired = inputs.retired_from(key) if key.type == "csi" else inputs.once_named(key.id)
     own = (each for each in events.about(past, str(key)) if each.volume.type == key.type)
     return Detail(
         row,
-        spec is not None,
-        _side_by_side(file, have, {change.field for change in row.changes}),
+        spec is not None or bool(row.changes),
+        _side_by_side(file, have, row.changes, has_file=spec is not None),
         (have.external_id or have.host_path) if have else "",
         _users(inputs, key, live),
         [RetiredDisk.of(each) for each in retired if each.key.namespace == key.namespace],
@@ -106,8 +99,17 @@ def _spent_lines(inputs: PlanInputs, spec: Spec) -> list[str]:
     return [snapshots.spent(line, unspent_line(line, spent)) for line in in_file]
 
 
-def _side_by_side(file: Volume | None, live: Volume | None, changing: set[str]) -> list[Field]:
+def _side_by_side(
+    file: Volume | None, live: Volume | None, changes: Sequence[Change], *, has_file: bool
+) -> list[Field]:
+    """A standby has no files, and knows what they ask for from the leader's changes."""
     asked, had = (dict(_fields(each)) if each else {} for each in (file, live))
+    changing = {change.field for change in changes}
+    for change in () if has_file else changes:
+        if change.field not in HIDDEN_FIELDS:
+            asked[change.field] = (
+                size(change.new) if isinstance(change.new, int) else change.new or ""
+            )
     return [
         Field(name, asked.get(name, ""), had.get(name, ""), name in changing)
         for name in asked | had
@@ -162,6 +164,7 @@ def data(shown: Detail) -> dict[str, object]:
         "disk": shown.disk,
         "node": row.node,
         "node_name": row.node_name,
+        **{name: getattr(row, name) for name in _USAGE},
         "fields": [each._asdict() for each in shown.fields],
         "jobs": [each._asdict() for each in shown.jobs],
         "retired": shown.retired,
@@ -172,17 +175,18 @@ def data(shown: Detail) -> dict[str, object]:
     }
 
 
-def lines(shown: Detail) -> list[str]:
+def lines(shown: Detail, now: float) -> list[str]:
     row = shown.row
     node = f"{row.node_name} ({row.node[:8]})" if row.node else ""
-    first, *more = row.reason.split("\n")
+    first, *more = list(rows.lines(row)) or [""]
     facts = [
         ("Volume", f"{row.type} {row.namespace}/{row.id}"),
-        ("State", row.state if row.action == "none" else f"{row.state}, to {row.action}"),
+        ("State", rows.state(row)),
         ("Reason", first),
         *(("", each) for each in more),
         ("File", row.file),
         ("Disk", shown.disk or "none in Nomad"),
+        ("Used", rows.usage(row, now) or "not known"),
         ("Node", node),
         *(("Note", each) for each in shown.notes),
     ]

@@ -2,6 +2,7 @@
 
 from collections.abc import Mapping
 from contextlib import suppress
+from itertools import accumulate, takewhile
 
 import msgspec
 from msgspec.structs import replace
@@ -13,37 +14,39 @@ from volward.cluster.variables import MAX_BYTES, TAKEOVER, Variables
 from volward.model.backup import Series
 from volward.model.decision import Change
 from volward.model.errors import Fault, VolwardError
+from volward.model.fullness import Reading
 from volward.model.ledger import Ledger
 from volward.model.snapshot import Catalog
 from volward.model.status import RetiredDisk, Row, Status
-from volward.model.volume import Key, digest
+from volward.model.volume import Key
+from volward.state import annex
+from volward.state.ledger import LedgerStore
 
 _MOST_PROBLEMS, _MOST_CHANGES = 20, 20
 _LONGEST_TEXT, _LONGEST_VALUE = 2000, 200  # in bytes
 
 
-def brief(status: Status) -> Status:
-    """Return as much of the status as fits in a Variable, trouble first."""
+def brief(status: Status) -> tuple[Status, list[Row]]:
+    """Return as much of the status as fits in a Variable, trouble first, and the rows left over."""
     problems = tuple(
         replace(each, message=_cut(each.message, _LONGEST_TEXT // 2))
         for each in status.problems[:_MOST_PROBLEMS]
     )
     status = replace(status, problems=problems, error=_cut(status.error, _LONGEST_TEXT), retired=())
+    status = replace(status, plugins_down=status.plugins_down[:_MOST_PROBLEMS])
     room = MAX_BYTES - 100 - len(msgspec.json.encode(replace(status, volumes=())))
     notable = [
         row
         for row in status.volumes
-        if row.state != "in_sync" or row.reason or row.snapshot_trouble or status.dry_run
+        if row.state != "in_sync" or row.reason or row.lacks_cover or status.dry_run
     ]
-    rows = []
-    notable.sort(key=lambda row: row.rank)
-    for row in map(_brief_row, notable):
-        room -= len(msgspec.json.encode(row)) + 1
-        if room < 0:
-            break
-        rows.append(row)
-    omitted = sum(row.is_in_trouble for row in notable[len(rows) :])
-    return replace(status, volumes=tuple(rows), omitted=omitted)
+    rows = list(map(_brief_row, sorted(notable, key=lambda row: row.rank)))
+    sizes = accumulate(len(msgspec.json.encode(row)) + 1 for row in rows)
+    fit = sum(1 for _ in takewhile(lambda size: size <= room, sizes))
+    omitted = sum(row.is_in_trouble for row in rows[fit:])
+    return replace(
+        status, volumes=tuple(rows[:fit]), omitted=omitted, has_annex=fit < len(rows)
+    ), rows[fit:]
 
 
 def _brief_row(row: Row) -> Row:
@@ -62,6 +65,18 @@ def _brief_row(row: Row) -> Row:
 def _cut(text: str, limit: int) -> str:
     data = text.encode()
     return text if len(data) <= limit else data[:limit].decode(errors="ignore") + "…"
+
+
+def publish_readings(variables: Variables, found: Mapping[Key, Reading]) -> None:
+    annex.write(variables, "readings", list(found.items()))
+
+
+def readings(variables: Variables) -> dict[Key, Reading]:
+    return dict(annex.read(variables, "readings", list[tuple[Key, Reading]]) or ())
+
+
+def publish_rows(variables: Variables, left_over: list[Row]) -> None:
+    annex.write(variables, "rows", left_over)
 
 
 def publish(variables: Variables, status: Status) -> None:
@@ -95,6 +110,24 @@ def is_led(variables: Variables) -> bool:
     return bool(lock and told and lock.modify_index < told.modify_index)
 
 
+def checked(variables: Variables, told: Status) -> Status:
+    """Return a published status, as of now if its leader is still there."""
+    if is_led(variables):
+        return replace(told, as_of=told.as_of if told.error else variables.nomad.clock())
+    left = replace(told, leader="", as_of=told.as_of or told.changed_at or None)
+    return left.out_of_date("no copy of the loop leads, so this may be out of date")
+
+
+def completed(variables: Variables, store: LedgerStore, told: Status) -> Status:
+    """Return a published status with every volume, and with their usage."""
+    if told.has_annex and (more := annex.read(variables, "rows", list[Row])) is not None:
+        rows = {row.key: row for row in (*told.volumes, *more)}
+        told = replace(told, volumes=tuple(rows.values()), omitted=0, has_annex=False)
+    ledger, snapshots = store.load(), store.load_snapshots(needed=False)
+    series, nodes = store.load_backups(needed=False).series, node_names(variables.nomad, ledger)
+    return in_full(told, ledger, snapshots, nodes, series).measured(readings(variables))
+
+
 def in_full(
     status: Status,
     ledger: Ledger,
@@ -102,29 +135,19 @@ def in_full(
     node_names: Mapping[str, str] | None = None,
     series: Mapping[Key, Series] | None = None,
 ) -> Status:
-    """With a row for each volume in the ledger, unless some trouble had to be left out."""
-    told = {(row.type, row.namespace, row.id, row.node) for row in status.volumes}
-    broken = {problem.file for problem in status.problems if problem.severity == "error"}
-    unchecked = set(status.unchecked)
-    failed, quiet = [], []
-    for key, entry in sorted(ledger.entries.items()):
-        disk = entry.disk
-        if disk is None or entry.retirement or (*key[:3], disk.node_id) in told:
+    """Add a row for each volume of the ledger that is in sync, unless some trouble is missing."""
+    told, quiet = {row.key for row in status.volumes}, []
+    for key, entry in () if status.omitted else sorted(ledger.entries.items()):
+        if entry.disk is None or entry.retirement or key._replace(node=entry.node) in told:
             continue
-        size = disk.capacity or disk.capacity_min
-        row = Row(*key[:3], "in_sync", node=disk.node_id, size=size, file=entry.path)
-        row = replace(row, plugin=disk.plugin_id, node_name=(node_names or {}).get(row.node, ""))
+        row = Row.in_ledger(key, entry, (node_names or {}).get(entry.node, ""))
         if snapshots and snapshots.of(key):
             row = replace(row, newest_snapshot=snapshots.newest(key))
         if series and (own := series.get(key) or series.get(key._replace(node=""))) and own.newest:
             row = replace(row, newest_backup=own.newest.time, verified=own.verified)
-        if entry.path in broken:
-            failed.append(replace(row, state="failed", reason="its file has an error"))
-        elif not status.omitted and not (unchecked and digest(key) in unchecked):
-            quiet.append(row)
+        quiet.append(row)
     retired = tuple(RetiredDisk.of(each) for each in ledger.entries.values() if each.retirement)
-    rows = (*failed, *status.volumes, *quiet)
-    return replace(status, volumes=rows, unchecked=(), retired=retired)
+    return replace(status, volumes=(*status.volumes, *quiet), retired=retired)
 
 
 def node_names(nomad: Nomad, ledger: Ledger) -> dict[str, str]:

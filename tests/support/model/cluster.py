@@ -64,6 +64,7 @@ class Model(Nodes, Files, Volumes, Jobs, Copies, Backups):
         self.records = {}  # of snapshots, by name
         self.takes = {}
         self.frozen = set()  # the IDs of the volumes between their two hooks
+        self.full = {}  # the readings of the volumes that are above their `grow`
         self.taken_frozen = {}  # by each snapshot's name, whether the plugin took it between hooks
         self.restarts = {}  # the records of jobs
         self.pin = self.freeze = None
@@ -116,6 +117,7 @@ class Model(Nodes, Files, Volumes, Jobs, Copies, Backups):
             copy_runs=self._copy_runs(),
             jobs={job: self._job_state(job) for job, each in self.restarts.items() if each.stop},
             backups=self._bare_backups(),
+            full=self.full,
         )
         return dataclasses.replace(inputs, backups=self._known_backups(inputs))
 

@@ -2,7 +2,7 @@
 
 from volward.copier.errors import ResticError
 from volward.copier.meter import say
-from volward.copier.restic import snapshots
+from volward.copier.restic import creation, snapshots
 from volward.copier.restic.program import NO_REPOSITORY, Restic
 from volward.copier.restic.snapshots import Snapshot
 from volward.model.backup import SetName
@@ -36,8 +36,8 @@ def _listed_or_created(restic: Restic, order: Tend) -> list[Snapshot]:
         is_absent = error.restic_code == NO_REPOSITORY
         if not (is_absent and order.may_create):  # guard: only-no-repository-is-created
             raise
-    restic.run("init")  # which refuses if the place has keys or snapshots
-    return []
+    creation.create(restic)
+    return snapshots.listed(restic)
 
 
 def _spent_drafts(listed: list[Snapshot], order: Tend) -> set[str]:

@@ -27,6 +27,8 @@ def wanted(inputs: PlanInputs) -> Wanted:
     }
     backed_up = [s for s in specs if _has_backups(inputs, s)] if inputs.backups.series else []
     lost = {SetName.of(spec.key) for spec in backed_up if _seems_lost(inputs, spec)}
+    renamed = (s for s in specs if s.settings.renamed_from and not inputs.has_disk(s.key))
+    lost |= {SetName.of(key) for s in renamed for key in s.meant_by(s.settings.renamed_from)}
     due = (spec for spec in backed_up if keep.is_applied(inputs, spec))
     pruned = {
         SetName.of(s.key) for s in islice(due, None if inputs.policy.dry_run else MOST_VOLUMES)

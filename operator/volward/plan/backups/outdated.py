@@ -37,6 +37,7 @@ def _is_asked_for(inputs: PlanInputs, run: Run, files: list[Spec]) -> bool:
             needs_it = repository.is_untidy if run.deletes else repository.needs_a_look
             return any(s.repository == run.repository and needs_it(inputs, s) for s in files)
         case VerifyRun():
-            return any(spec.settings.backup for spec in files)
+            rules = filter(None, (spec.settings.backup for spec in files))
+            return any(run.check.command in ((), rule.verify.command) for rule in rules)
         case BackupRun():
             return run.request == schedule.request(inputs, files)

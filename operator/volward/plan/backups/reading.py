@@ -74,7 +74,7 @@ def _of_part(
     ctx = steps.context(inputs, part.key)
     if ctx is None or ctx.live is None:
         return reasons.backups.NOT_IN_NOMAD
-    if not backup_looks.is_listed(inputs, ctx.spec):  # guard: look-comes-before-a-backup
+    if not backup_looks.is_listed(inputs, ctx.spec):
         return backup_looks.pending(inputs, ctx.spec)
     if part.backup.volume not in inputs.backups.series:
         return reasons.backups.due_and(reasons.snapshots.NEEDS_ITS_FILE)

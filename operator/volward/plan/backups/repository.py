@@ -46,6 +46,7 @@ def look(inputs: PlanInputs, repository: Repository, specs: Sequence[Spec]) -> R
     specs = specs[:MOST_VOLUMES]
     lines = [(spec, line) for spec in specs for line in backup_looks.unknown_lines(inputs, spec)]
     named = [key for spec, line in lines for key in spec.restore_sources(line)]
+    named += (key for spec in specs for key in spec.meant_by(spec.settings.renamed_from))
     sets = dict.fromkeys(map(SetName.of, (*(spec.key for spec in specs), *named)))
     newest = (each.newest for each in inputs.backups.series.values())
     had_backups = any(each and each.repository.url == repository.url for each in newest)

@@ -20,7 +20,14 @@ from volward.plan.proposal import Proposal
 from volward.plan.propose.csi import table as csi
 from volward.plan.propose.host import table as host
 from volward.plan.retention import csi_abandoned, grace, host_abandoned
-from volward.plan.rules import backed_up, max_capacity, other_environments, retype, timing
+from volward.plan.rules import (
+    backed_up,
+    full_disks,
+    max_capacity,
+    other_environments,
+    retype,
+    timing,
+)
 
 
 def each_volume(
@@ -55,6 +62,9 @@ def _declared(
     key = spec.key
     if entry and entry.key != key:
         entry = entry.declared(key, entry.path, entry.policy)
+    file = spec
+    if entry:
+        spec, entry = full_disks.with_growth(inputs, file, entry)
     ctx = VolumeContext.of(inputs, spec, entry)
     found = inputs.cluster.observed(key)
     if isinstance(found, Unknown):
@@ -66,6 +76,7 @@ def _declared(
         return None  # beyond the set's size: its disk is remembered until it is needed
     ctx = ctx.noting(_secrets_note(ctx), retype.idle_note(ctx), _history_note(ctx, absent))
     proposal = csi.declared(ctx, found) if key.type == "csi" else host.declared(ctx, found, placer)
+    proposal = full_disks.explained(file, entry, proposal)
     proposal = grace.noted(max_capacity.checked(inputs, spec, backed_up.checked(ctx, proposal)))
     if entry is None or (proposal.upkeep if proposal.blockers else proposal.ops):
         return proposal

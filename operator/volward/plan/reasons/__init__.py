@@ -25,6 +25,7 @@ from volward.plan.reasons import (
     change,
     copy_job,
     csi,
+    growth,
     host,
     jobs,
     retired,
@@ -32,7 +33,18 @@ from volward.plan.reasons import (
     snapshots,
 )
 
-__all__ = ["backups", "change", "copy_job", "csi", "host", "jobs", "retired", "retype", "snapshots"]
+__all__ = [
+    "backups",
+    "change",
+    "copy_job",
+    "csi",
+    "growth",
+    "host",
+    "jobs",
+    "retired",
+    "retype",
+    "snapshots",
+]
 
 IN_SYNC = Reason("in_sync", "", "")
 PAUSED = Reason("paused", "", "")

@@ -112,6 +112,13 @@ def offer(spec: Spec, point: Point[Backup], newest: Backup, line: str, now: floa
     return text
 
 
+def offer_of_former_id(newest: Backup, now: float) -> str:
+    line = snapshots.setting(f"{set_of(newest.volume).id}@{newest.point_name}")
+    return (
+        f"To get the newest, of {newest.volume.id} and {age(now - newest.time)} old, add:\n{line}\n"
+    )
+
+
 def restored_on(node: str, *, is_sure: bool) -> str:
     return f"it is restored on node {node}" + ("" if is_sure else ", or another that fits")
 
@@ -209,7 +216,7 @@ def no_scratch(message: str) -> str:
 
 def does_not_restore(backup: Backup, error: str) -> Reason:
     text = f"the test of backup {backup.name} failed: {error}"
-    advice = f"It is tried again within a day, or now with: volward backup verify {backup.volume}"
+    advice = f"To test it again, run: volward backup verify {backup.volume}"
     return Reason("failed", "verify_failed", text, advice)
 
 

@@ -37,12 +37,24 @@ def objection(ctx: VolumeContext) -> Reason | None:
         return backup_looks.pending(ctx.inputs, ctx.spec)
     series = ctx.inputs.series(ctx.key)
     if series is None or series.newest is None:
-        return None
+        return _under_its_former_id(ctx)
     token = _token(ctx, series.newest)
     if token in ctx.settings.discard_once:
         return None
     is_set_lost = not any(map(ctx.inputs.has_disk, ctx.inputs.members(ctx.spec)))
     offer = restore_line.offer(ctx, with_its_set=is_set_lost)
+    return reasons.backups.has_backups(
+        offer + reasons.token_line(ctx.spec, token, "To start empty")
+    )
+
+
+def _under_its_former_id(ctx: VolumeContext) -> Reason | None:
+    """A volume can be lost after its rename, and before its first backup under the new ID."""
+    formers = ctx.spec.meant_by(ctx.settings.renamed_from)[:1]
+    earlier = [each for key in formers for each in ctx.inputs.backups_of(key)]
+    if not earlier or (token := _token(ctx, earlier[-1])) in ctx.settings.discard_once:
+        return None
+    offer = reasons.backups.offer_of_former_id(earlier[-1], ctx.inputs.now)
     return reasons.backups.has_backups(
         offer + reasons.token_line(ctx.spec, token, "To start empty")
     )

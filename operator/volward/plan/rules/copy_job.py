@@ -313,8 +313,9 @@ class _Copy(Struct, frozen=True):
             failed = self.entry.swap_failed(message, passing=True, obstacle="empty_source")
             return self._step(Record(self.ctx.key, failed))
         found = Contents(source.disk_id, told.files, told.total)
-        if found == self.entry.last_copy:
+        if self.entry.last_copy and found == replace(self.entry.last_copy, time=0.0):
             return None
+        found = replace(found, time=self.ctx.inputs.now)
         return self._step(Record(self.ctx.key, self.entry.copied(found)), progress=told)
 
     def _release(self, pull: CopyRun, serve: CopyRun | None, *, is_good: bool) -> Proposal | None:

@@ -59,7 +59,7 @@ def advance(ctx: VolumeContext, entry: Replacing, target: Live) -> Proposal | No
     match batch.state_of(inputs, ctx.key, key, build.since, make):
         case CopyRun(state="succeeded", progress=told):
             files = told.files if told and told.files is not None else backup.files
-            filled = entry.copied(Contents("", files, backup.size))
+            filled = entry.copied(Contents("", files, backup.size, inputs.now))
             done = filled.run_again(verified=backup.snapshot_id)
             return _step(ctx, entry, Record(ctx.key, done))
         case CopyRun(progress=told):

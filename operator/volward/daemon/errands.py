@@ -1,0 +1,41 @@
+"""Calls to Nomad on behalf of a page, which must load although Nomad hangs."""
+
+import threading
+import time
+from collections.abc import Callable
+from concurrent.futures import Future
+from typing import TypeVar
+
+from volward.cluster.errors import UnreachableError
+
+T = TypeVar("T")
+PATIENCE = 3.0
+
+
+class Errands:
+    def __init__(self, address: str) -> None:
+        self._address = address
+        self._under_way: dict[object, float] = {}  # since when
+
+    def run(self, call: Callable[[], T]) -> T:
+        """Raise if the call takes long, and at once while an earlier one still hangs."""
+        now = time.monotonic()
+        deadline = min([now, *list(self._under_way.values())]) + PATIENCE
+        result: Future[T] = Future()
+
+        def carry_out() -> None:
+            try:
+                result.set_result(call())
+            except Exception as error:
+                result.set_exception(error)
+            finally:
+                del self._under_way[result]
+
+        if deadline > now:
+            self._under_way[result] = now
+            threading.Thread(target=carry_out, name="errand", daemon=True).start()
+        try:
+            return result.result(PATIENCE if deadline > now else 0)
+        except TimeoutError:
+            message = f"Nomad at {self._address} has not answered within {PATIENCE:g} s"
+            raise UnreachableError(message) from None

@@ -128,3 +128,32 @@ groups:
         annotations:
           summary: "The backup of {{ $labels.namespace }}/{{ $labels.volume }} has failed its test, or the test is a day late"
           description: "`volward status` has the cause, and `volward backup verify` tests it again."
+
+      - alert: VolwardVolumeNearlyFull
+        expr: max by (job, namespace, volume, node) (volward_volume_used_percent) >= 90
+        for: 5m
+        labels: {severity: critical}
+        annotations:
+          summary: "{{ $labels.namespace }}/{{ $labels.volume }} is {{ $value }}% full"
+          description: "`volward status` prints the line that grows it."
+
+      - alert: VolwardVolumeOutOfInodes
+        expr: max by (job, namespace, volume, node) (volward_volume_inodes_used_percent) >= 90
+        for: 5m
+        labels: {severity: critical}
+        annotations:
+          summary: "{{ $labels.namespace }}/{{ $labels.volume }} has used {{ $value }}% of its inodes"
+          description: "Delete small files, or grow the volume."
+
+      - alert: VolwardVolumeFullWithinADay
+        expr: >-
+          max by (job, namespace, volume, node) (
+            predict_linear(volward_volume_available_bytes[6h], 86400) < 0
+            and volward_volume_used_percent > 50
+            and time() - volward_volume_measured_timestamp_seconds < 600
+          )
+        for: 1h
+        labels: {severity: warning}
+        annotations:
+          summary: "At its present rate, {{ $labels.namespace }}/{{ $labels.volume }} is full within a day"
+          description: "Raise its capacity_min, or give it a grow block."

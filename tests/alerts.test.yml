@@ -88,3 +88,43 @@ tests:
             exp_annotations:
               summary: The backup of prod/web has failed its test, or the test is a day late
               description: "`volward status` has the cause, and `volward backup verify` tests it again."
+
+  - name: a disk is told of when it is nearly full, and a day before that
+    interval: 1m
+    input_series:
+      - series: volward_volume_used_percent{job="v",instance="a",type="csi",namespace="prod",volume="db",node="n1"}
+        values: 95x99
+      - series: volward_volume_inodes_used_percent{job="v",instance="a",type="csi",namespace="prod",volume="web",node="n1"}
+        values: 91x99
+      - series: volward_volume_used_percent{job="v",instance="a",type="csi",namespace="prod",volume="web",node="n1"}
+        values: 60x99
+      - series: volward_volume_available_bytes{job="v",instance="a",type="csi",namespace="prod",volume="db",node="n1"}
+        values: 1000x99
+      - series: volward_volume_available_bytes{job="v",instance="a",type="csi",namespace="prod",volume="web",node="n1"}
+        values: 1000-1x99
+      - series: volward_volume_measured_timestamp_seconds{job="v",instance="a",type="csi",namespace="prod",volume="db",node="n1"}
+        values: 0+60x99
+      - series: volward_volume_measured_timestamp_seconds{job="v",instance="a",type="csi",namespace="prod",volume="web",node="n1"}
+        values: 0+60x99
+    alert_rule_test:
+      - eval_time: 6m
+        alertname: VolwardVolumeNearlyFull
+        exp_alerts:
+          - exp_labels: {severity: critical, job: v, namespace: prod, volume: db, node: n1}
+            exp_annotations:
+              summary: prod/db is 95% full
+              description: "`volward status` prints the line that grows it."
+      - eval_time: 6m
+        alertname: VolwardVolumeOutOfInodes
+        exp_alerts:
+          - exp_labels: {severity: critical, job: v, namespace: prod, volume: web, node: n1}
+            exp_annotations:
+              summary: prod/web has used 91% of its inodes
+              description: "Delete small files, or grow the volume."
+      - eval_time: 70m
+        alertname: VolwardVolumeFullWithinADay
+        exp_alerts:
+          - exp_labels: {severity: warning, job: v, namespace: prod, volume: web, node: n1}
+            exp_annotations:
+              summary: At its present rate, prod/web is full within a day
+              description: "Raise its capacity_min, or give it a grow block."

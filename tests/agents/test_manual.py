@@ -134,6 +134,7 @@ def test_the_tour_and_each_how_to_do_what_they_say(reader):
             reader.own["db-20270104-030000-1a2b3c"] = re.search(r"db-\d\S+", reader.said)[0]
             (reader.disk().folder / "data").unlink()
 
+    reader.follow("how-to/handle-a-full-disk.md")
     reader.follow("how-to/back-up.md")
     reader.follow("how-to/restore-a-database.md", lose_the_data)
     assert reader.data() == "later"

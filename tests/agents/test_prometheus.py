@@ -11,6 +11,7 @@ import requests
 from sandbox import binary
 from sandbox.agent import free_ports
 from sandbox.cluster import eventually
+from support import node_stats
 from support.files import GIB
 from support.receiver import Receiver
 from support.snapshots import Database
@@ -55,7 +56,7 @@ def prometheus(tmp_path):
         each.wait()
 
 
-def test_every_panel_has_data_and_the_alerts_tell_what_is_wrong(site, prometheus, backups):
+def test_every_panel_has_data_and_the_alerts_tell_what_is_wrong(site, prometheus, backups, proxy):
     Database(site).declare(snapshots={"cron": "@daily"})
     site.csi("web", capacity_min="2GiB", parameters={"tier": "1"})
     site.skip(-40 * 86400)
@@ -65,6 +66,8 @@ def test_every_panel_has_data_and_the_alerts_tell_what_is_wrong(site, prometheus
     backups.declare("csi", "saved", backup={"every": "100d", "verify": {"every": "100d"}})
     site.csi("web", capacity_min="3GiB", parameters={"tier": "3"}, volward={"recreate": "never"})
     site.csi('odd "\\ name', file="odd.hcl", plugin_id="absent")
+    site.claim()
+    node_stats.tell(site, proxy, {"db": 40})
     with Receiver() as chat:
         chat.answer = lambda request: (500,)
         ask = prometheus(loop := site.loop("--interval=200ms", VOLWARD_NOTIFY=chat.apprise))

@@ -46,7 +46,7 @@ def test_with_the_remote_gone_nothing_is_called_in_sync(site):
     repo.push()
     loop = site.loop("--path=volumes", "--interval=200ms", source=repo.url)
     loop.until("db", "in_sync")
-    repo.remote.rename(repo.remote.with_name("gone"))
+    repo.bare.rename(repo.bare.with_name("gone"))
     eventually(lambda: is_doubted(loop), "the doubt")
     assert re.search(r"As of .*\n(.|\n)*^unknown +csi", site.run("status").expect(2).out, re.M)
 
@@ -120,15 +120,14 @@ def test_the_alert_for_a_lost_disk_clears_with_the_command_that_it_prints(site):
 
 
 def test_an_id_in_two_namespaces_is_a_choice_and_no_character_reverses_the_page(site):
-    site.csi()
+    site.csi(file="a\u202eb.hcl")
     site.csi(file="other.hcl", namespace="absent", name="other")
-    site.csi("a\u202eb", file="odd.hcl")
     loop = site.loop()
-    eventually(lambda: len(loop.status["volumes"]) == 3, "the volumes")
+    eventually(lambda: len(loop.status["volumes"]) == 2, "the volumes")
     several = loop.get("/volume?id=db")
     assert (several.status_code, "absent/db" in several.text) == (300, True)
-    assert loop.get(f"/api/volume?id=db&namespace={site.ns}").ok
-    assert ("\u202e" in loop.get("/").text, "a\\u202eb" in loop.get("/").text) == (False, True)
+    one = loop.get(f"/volume?id=db&namespace={site.ns}").text
+    assert ("\u202e" in one, "a\\u202eb" in one) == (False, True)
 
 
 def test_status_says_each_thing_once_in_short_lines_and_agrees_with_the_history(site):

@@ -93,7 +93,7 @@ def test_diff_names_a_growth_and_apply_makes_it_without_a_commit(site, proxy):
 
     assert site.disk().size == 15 * GIB
     assert "rests" in site.apply().expect(0).words("db")
-    (event,) = site.run("history", "db", "--format=json").json["events"][1:]
+    (event,) = site.run("history", "db", "--format=json").json[1:]
     assert (event["action"], event["cause"], event["author"]) == ("expand", "full", "")
 
 
@@ -101,5 +101,5 @@ def test_the_loop_grows_a_disk_and_tells_of_it(site, proxy):
     mounted(site, proxy, 85, **GROWS)
     with Receiver() as chat:
         site.loop(VOLWARD_NOTIFY=chat.apprise)
-        eventually(lambda: "85% full" in str([each.body for each in chat.requests]), "a message")
+        eventually(lambda: "85% full" in str(chat.requests), "a message")
     assert site.disk().size == 15 * GIB

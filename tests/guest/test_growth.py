@@ -2,7 +2,7 @@
 
 import pytest
 
-from guest.harness.shipped import ShippedJob
+from guest.harness.shipped_job import ShippedJob
 
 pytestmark = pytest.mark.guest
 # Half a MiB a second, until it has written more than the first disk holds.
@@ -22,5 +22,5 @@ def test_a_writer_fills_a_disk_and_never_runs_out_of_space(site):
         (row,) = site.run("status", "--format=json").json["volumes"]
     assert size < 130 <= site.df("used") < site.df("size")
     assert (site.app.id, row["size"] in (256 << 20, 512 << 20)) == (first.id, True)
-    causes = [each["cause"] for each in site.run("history", "db", "--format=json").json["events"]]
+    causes = [each["cause"] for each in site.run("history", "db", "--format=json").json]
     assert set(causes[1:]) == {"full"}

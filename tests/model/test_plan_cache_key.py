@@ -14,7 +14,7 @@ from support.model import PLUGIN, SNAPSHOTTING, Model, spec
 from support.trial import EVERY_TRIAL
 from volward.model.backup import BackupRule
 from volward.model.entry import Contents, Managed, Refusal, Retired, Retirement
-from volward.model.fullness import Grow
+from volward.model.fullness import Grow, Growth
 from volward.model.ledger import Ledger, Pin
 from volward.model.live import ClusterState, Inventory, Live, Unknown
 from volward.model.ops import Call

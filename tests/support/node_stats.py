@@ -1,4 +1,4 @@
-"""Client statistics with CSI mounts. The sandbox's plugins mount nothing, so a proxy tells these."""
+"""A node's CSI mounts. The sandbox's plugins mount nothing, so a proxy has them."""
 
 import json
 import time
@@ -11,7 +11,7 @@ def mount(path, size, percent, device="/dev/sdb", inodes=1.0):
 
 
 def csi_path(allocation, volume):
-    return f"/nomad/client/csi/node/p/per-alloc/{allocation}/{volume}/rw-file-system-single-node-writer"
+    return f"/data/client/csi/p/per-alloc/{allocation}/{volume}/rw-file-system-single-node-writer"
 
 
 def reply(*mounts):

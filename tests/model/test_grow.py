@@ -129,11 +129,12 @@ def test_a_full_disk_that_cannot_grow_needs_a_person(why):
     )
 
 
-@pytest.mark.parametrize("why", ["frozen", "paused", "another disk", "no rule"])
+@pytest.mark.parametrize("why", ["frozen", "paused", "another disk", "no rule", "higher limit"])
 def test_nothing_grows_now_or_once_the_disk_has_room_again(why):
     model = full(**{"disk": "another"} if why == "another disk" else {})
     model.freeze = Freeze("somebody", "", model.now) if why == "frozen" else None
-    model.declare(file(paused=why == "paused", grow=None if why == "no rule" else Grow()))
+    rule = {"no rule": None, "higher limit": Grow(above=95)}.get(why, Grow())
+    model.declare(file(paused=why == "paused", grow=rule))
     model.apply()
     model.full, model.freeze = {}, None
     model.settle(file())

@@ -55,7 +55,7 @@ def _standing(spec: Spec, entry: InService) -> Growth | None:
     growth, disk = entry.growth, entry.disk
     if growth is None or 0 < spec.volume.capacity_max < growth.size:
         return None
-    is_made = disk is None or max(disk.capacity, disk.capacity_min) >= growth.size
+    is_made = disk is None or (disk.capacity or disk.capacity_min) >= growth.size
     is_wanted = spec.settings.grow and growth.size <= spec.settings.max_capacity
     return growth if is_made or is_wanted else None
 
@@ -68,7 +68,11 @@ def _next_growth(inputs: PlanInputs, spec: Spec, entry: InService) -> Growth | R
         return None
     if max(spec.volume.capacity_min, last.size if last else 0) > disk.capacity > 0:
         return None
-    if spec.settings.paused or "capacity_min" in spec.settings.ignore:
+    if (
+        reading.fullest < rule.above
+        or spec.settings.paused
+        or "capacity_min" in spec.settings.ignore
+    ):
         return None
     ceiling = min(filter(None, (spec.settings.max_capacity, spec.volume.capacity_max)), default=0)
     if obstacle := _obstacle(inputs, spec, disk, reading, ceiling) or _too_soon(

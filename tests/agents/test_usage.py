@@ -95,6 +95,7 @@ def test_diff_names_a_growth_and_apply_makes_it_without_a_commit(site, proxy):
     assert "rests" in site.apply().expect(0).words("db")
     (event,) = site.run("history", "db", "--format=json").json[1:]
     assert (event["action"], event["cause"], event["author"]) == ("expand", "full", "")
+    assert "85% full: 10 GiB -> 15 GiB" in site.run("history", "db").out
 
 
 def test_the_loop_grows_a_disk_and_tells_of_it(site, proxy):

@@ -81,6 +81,7 @@ class Node:
         ([(1, 8), (2, 8)], True),
         ([(1, 8), (2, 3)], False),
         ([(1, 8), (1, 8)], False),
+        ([(1, 8), (1, 8), (1, 8), (2, 8)], True),
         ([(1, 8)], False),
     ],
 )
@@ -96,6 +97,17 @@ def test_the_figure_of_a_silent_node_goes_stale_and_shows_its_age(monkeypatch):
     (reading,) = node.gauges.readings.values()
     row = Row("csi", "default", "db", "in_sync", size=10 * GIB).measured(reading)
     assert rows.usage(row, node.model.now) == "8 GiB, 89%, 10 minutes ago"
+
+
+def test_a_disk_that_has_grown_is_measured_again_without_the_minutes_wait(monkeypatch):
+    node = Node(monkeypatch)
+    node.measure((1, 3))
+    node.model.settle(file(fields={"capacity_min": 11 * GIB}))
+    node.answers.append((2, 4))
+    node.gauges.follow(node.model.world())
+    assert node.gauges.readings == {}
+    node.gauges.read_due_nodes()
+    assert [each.used for each in node.gauges.readings.values()] == [4 * GIB]
 
 
 def test_a_volume_that_no_node_measures_has_the_size_of_its_last_backup():

@@ -60,6 +60,7 @@ def test_a_full_disk_grows_once_and_no_later_plan_undoes_that(crash_after):
 
 def test_inodes_count_and_by_may_be_a_size():
     model = full(file(grow=Grow(by_bytes=GIB)), percent=5.0, inodes_percent=99.0)
+    assert model.decision().reason.startswith("99% of inodes used")
     model.settle()
     assert size(model) == 11
 

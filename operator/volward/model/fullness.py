@@ -10,6 +10,7 @@ from msgspec import Struct
 from volward.model.volume import Key, Volume
 
 NEARLY_FULL = 90.0  # percent. deploy/alerts.yml has the same figure
+BY_GROW = "the disk is at least"  # how each note and reason of a `grow` block begins
 _MIB, _GIB = 2**20, 2**30
 
 
@@ -36,6 +37,7 @@ class Growth(Struct, frozen=True, forbid_unknown_fields=True):
     time: float
     percent: int  # how full the disk was
     file_system_size: int  # before the growth
+    of_inodes: bool = False  # which were fuller than the bytes
 
 
 class Reading(Struct, frozen=True, array_like=True, gc=False):

@@ -9,7 +9,7 @@ from msgspec.structs import replace
 from volward.model.decision import TROUBLE_FIRST, Action, Change, Data, Decision, Exit, State
 from volward.model.entry import Entry
 from volward.model.freeze import Freeze
-from volward.model.fullness import NEARLY_FULL, Grow, Reading
+from volward.model.fullness import BY_GROW, NEARLY_FULL, Grow, Reading
 from volward.model.progress import Progress
 from volward.model.spec import Problem
 from volward.model.units import exact_size, moment
@@ -118,11 +118,8 @@ class Row(Struct, frozen=True):
             is_shared=reading.is_shared,
             counted_at=reading.counted_at,
         )
-        if (
-            self.is_nearly_full
-            or not row.is_nearly_full
-            or row.cause in ("max_capacity", "cannot_expand")
-        ):
+        is_told = self.is_nearly_full or BY_GROW in row.reason or row.cause == "cannot_expand"
+        if is_told or not row.is_nearly_full or row.state in ("paused", "failed"):
             return row
         return replace(row, reason=f"{row.reason}\n{row.how_to_make_room}".strip())
 

@@ -160,7 +160,12 @@ def _refreshed(inputs: PlanInputs, event: Event, decision: Decision) -> Event:
         return event
     # The plan of a restore or a growth also tells what a later recreate will do to the data.
     is_own = event.action in (*_BRING_A_DISK, *REMOVALS) or decision.data == "erased"
-    is_better = not event.reason or decision.alarm or (is_own and decision.means != event.means)
+    is_better = (
+        not event.reason
+        or decision.alarm
+        or decision.cause == "full"
+        or (is_own and decision.means != event.means)
+    )
     if decision.state == "ready" and is_better and decision.cause != "copying":
         event = replace(event, cause=decision.cause, reason=decision.reason[:_LONGEST_REASON])
     is_known = is_own and (decision.data != "kept" or decision.underway)

@@ -17,9 +17,10 @@ from volward.plan import gauged
 from volward.plan.inputs import PlanInputs
 
 READ_EVERY = 60.0
-CONFIRM_AFTER = 1.5  # a client collects its statistics once a second
+CONFIRM_AFTER = 1.5  # by default a client collects its statistics once a second
 _FRESH_FOR = 2.5 * READ_EVERY
 _COMMAND_WAITS = 3.0  # for all nodes together
+_LONGEST_COLLECTION = 65.0  # that a command waits out, on a client with a `collection_interval`
 
 
 class Gauges:
@@ -30,7 +31,9 @@ class Gauges:
         self._gauged = gauged.Gauged({}, {}, {}, {})
         self._asked_at: dict[str, float] = {}
         self._collected: dict[str, int] = {}
-        self._to_confirm: set[str] = set()  # the nodes with a volume that has just become full
+        self._to_confirm: set[str] = set()  # the nodes with a volume that has just filled or grown
+        self._repeated: set[str] = set()  # those whose last answer was the one before again
+        self._outgrown: set[Key] = set()  # the volumes whose figure went with their disk or size
         self._measured: dict[Key, Reading] = {}
         self._full: dict[Key, Reading] = {}
         self.readings: Mapping[Key, Reading] = {}
@@ -48,6 +51,10 @@ class Gauges:
         was, self._gauged = self._gauged, gauged.of(inputs)
         if self._gauged != was:
             self._combine()
+        for node, volumes in self._gauged.by_node.items() if self._outgrown else ():
+            if keys := self._outgrown.intersection(gauge_key(each.disk) for each in volumes):
+                self._outgrown -= keys
+                self._to_confirm.add(node)
 
     def read_due_nodes(self) -> None:
         now = time.monotonic()
@@ -68,9 +75,12 @@ class Gauges:
             if any(gauge_key(each.disk) in wanted for each in volumes)
         ]
         self._read(nodes, time.monotonic() + _COMMAND_WAITS)
-        if self._to_confirm and keys is None:
+        unsure = list(self._to_confirm) if keys is None else []
+        give_up = time.monotonic() + _LONGEST_COLLECTION
+        while unsure and time.monotonic() < give_up:
             time.sleep(CONFIRM_AFTER)
-            self._read(list(self._to_confirm), time.monotonic() + _COMMAND_WAITS)
+            self._read(unsure, time.monotonic() + _COMMAND_WAITS)
+            unsure = [node for node in unsure if node in self._repeated]
 
     def _read(self, nodes: list[str], deadline: float) -> None:
         def ask(node: str) -> dict[Key, Reading]:
@@ -80,6 +90,7 @@ class Gauges:
         if not nodes:
             return
         self._to_confirm.difference_update(nodes)
+        self._repeated.difference_update(nodes)
         full, above = dict(self._full), self._gauged.grows_above
         for node, found in zip(nodes, in_parallel(ask, nodes), strict=True):
             for key, reading in found.items():
@@ -100,6 +111,7 @@ class Gauges:
         except NomadError:
             return {}
         if stats.collected == self._collected.get(node):  # guard: repeated-stats-are-not-new
+            self._repeated.add(node)
             return {}
         self._collected[node] = stats.collected
         return fullness.readings(self._gauged.by_node.get(node, ()), stats.mounts, self._clock())
@@ -114,9 +126,11 @@ class Gauges:
     def _combine(self) -> None:
         """Drop the figures of replaced or grown disks, and fill the gaps with what jobs counted."""
         disks, counted = self._gauged.disks, self._gauged.counted
-        self._measured = {
-            k: r for k, r in self._measured.items() if k in disks and r.is_of(disks[k])
-        }
+        known = {key: each for key, each in self._measured.items() if key in disks}
+        self._measured = {key: each for key, each in known.items() if each.is_of(disks[key])}
+        self._outgrown = {
+            k for k in (*self._outgrown, *known) if k in disks
+        } - self._measured.keys()
         self._full = {key: each for key, each in self._full.items() if key in self._measured}
         readings = dict(self._measured)
         for key, count in counted.items():

@@ -59,9 +59,10 @@ def outcome(event: Event) -> str:
 
 def details(event: Event) -> Iterator[str]:
     """What changed, what became of the data and of the jobs, and who asked for it."""
-    yield from map(phrases.change, event.changes)
+    is_by_grow = (event.action, event.cause) == ("expand", "full")
+    yield from () if is_by_grow else map(phrases.change, event.changes)
     is_copy = (event.action, event.data) == ("recreate", "copied")
-    is_said_below = event.action == "expand" or is_copy or event.purged
+    is_said_below = (event.action == "expand" and not is_by_grow) or is_copy or event.purged
     if event.reason and not (is_said_below and event.state == "done"):
         yield event.reason
     yield from _consequences(event)
@@ -77,6 +78,7 @@ def details(event: Event) -> Iterator[str]:
 def line(event: Event) -> str:
     """For a message, which has room for little."""
     what = ", ".join(map(phrases.change, event.changes)) or ("" if event.purged else event.reason)
+    what = event.reason if (event.cause, event.state) == ("full", "done") else what
     who = [f"{event.revision[:7]} by {event.author}"] if event.author else []
     told = "; ".join(filter(None, (what[:90], *_consequences(event), *who)))
     return f"{event.volume} {outcome(event)}: {told}"

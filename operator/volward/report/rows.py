@@ -8,14 +8,15 @@ from volward.model.units import age, size
 from volward.report import phrases
 
 _OLD_AFTER = 180.0  # a figure that has missed two readings shows its age
+_UNPLANNED = {"removed": "removed", "unreadable": "unknown"}  # by the cause of a paused volume
 _BEFORE_A_COMMAND = re.compile(r"(?<=:) (?=(?:nomad|volward) [a-z{])")
 _TO_PASTE = re.compile(r"(?:nomad|volward) [a-z{]|\w+ += ")
 
 
 def state(row: Row, *, is_current: bool = True) -> str:
     """Return the word for a volume's state. One that was in sync may no longer be."""
-    if row.state == "paused" and row.cause == "removed":
-        return "removed"
+    if row.state == "paused" and row.cause in _UNPLANNED and row.action == "none":
+        return _UNPLANNED[row.cause]
     return "unknown" if row.lasting_state == "in_sync" and not is_current else row.state
 
 

@@ -82,7 +82,13 @@ def row(inputs: PlanInputs, key: Key, errors: Errors) -> Row:
     if last.path in inputs.skipped:
         return replace(found, state="paused", reason="its file has skip = true")
     if last.path in desired.unread or key in desired.held:
-        return replace(found, state="paused", reason="its file is not read, so nothing checks it")
+        return replace(
+            found,
+            state="paused",
+            cause="unreadable",
+            reason="its file is not read, so nothing checks it",
+        )
     if key in inputs.specs:
         return replace(found, state="paused", reason="its set does not need it now")
-    return replace(found, state="paused", cause="removed", reason="no file here declares it")
+    cause = "unreadable" if inputs.other_source or not desired.paths else "removed"
+    return replace(found, state="paused", cause=cause, reason="no file here declares it")

@@ -1,7 +1,9 @@
 """Why a full disk grows, or does not."""
 
+from msgspec.structs import replace
+
 from volward.model.decision import Reason
-from volward.model.fullness import Growth, Reading
+from volward.model.fullness import BY_GROW, Growth, Reading
 from volward.model.spec import Spec
 from volward.model.units import exact_size, moment, size
 from volward.model.volume import Volume
@@ -10,11 +12,13 @@ from volward.model.volume import Volume
 def _full(reading: Reading) -> str:
     """In steps of five, since a new text is a new line in the log."""
     what = "full" if reading.fullest == reading.percent else "out of inodes"
-    return f"the disk is at least {reading.fullest // 5 * 5:.0f}% {what}"
+    return f"{BY_GROW} {reading.fullest // 5 * 5:.0f}% {what}"
 
 
 def grows(growth: Growth, expand: Reason) -> Reason:
-    return Reason("ready", "full", f"{growth.percent}% full: {expand.text}".rstrip(": "))
+    """The step that takes a snapshot first keeps its own cause."""
+    text = f"{growth.percent}% {'of inodes used' if growth.of_inodes else 'full'}: {expand.text}"
+    return replace(expand, text=text, cause="full" if expand.cause == "edited" else expand.cause)
 
 
 def waits(reading: Reading, why: str) -> Reason:

@@ -31,7 +31,7 @@ def explained(file: Spec, entry: InService | None, proposal: Proposal) -> Propos
     if growth is None or growth.size <= file.volume.capacity_min:
         return proposal
     interim = proposal.interim and explained(file, entry, proposal.interim)
-    is_own = proposal.action == "expand" and proposal.why.cause == "edited"
+    is_own = proposal.action == "expand" and proposal.why.state == "ready" and proposal.why.text
     why = reasons.growth.grows(growth, proposal.why) if is_own else proposal.why
     return replace(proposal, why=why, interim=interim)
 
@@ -80,7 +80,8 @@ def _next_growth(inputs: PlanInputs, spec: Spec, entry: InService) -> Growth | R
     ):
         return obstacle
     size = min(rule.size_after(disk.capacity), ceiling)  # guard: grow-keeps-to-its-ceiling
-    return Growth(size, inputs.now, int(reading.fullest), reading.file_system_size)
+    of_inodes = reading.fullest != reading.percent
+    return Growth(size, inputs.now, int(reading.fullest), reading.file_system_size, of_inodes)
 
 
 def _obstacle(

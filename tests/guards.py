@@ -392,6 +392,7 @@ GUARDS = {
     "backup-window": ("False", "backup_rules: after_the_first_pass"),
     "test-restores-first": ("False", "backup_rules: test_that_fails"),
     "login-stays-with-its-registry": ("False", "backup_rules: registry"),
+    "one-write-to-a-series": ("False", "backup_rules: end_together"),
     # Deleting backups
     "newest-backup-is-kept": ("set()", "backup_rules: schedules_zone"),
     "verified-backup-is-kept": ("set()", "backup_rules: last_verified"),

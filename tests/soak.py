@@ -233,6 +233,7 @@ class Soak:
         for copy in (*self.copies, self.old["observer"]):
             if copy.process.poll() is not None:
                 yield f"a copy ended: {copy.log.read_text()[-500:]}"
+        self.replace_lost_claims()
         yield from self.jobs_left_stopped()
         for name in SERVED:  # a stop that was in vain is only repeated after an edit
             self.sizes[name] += 1
@@ -261,6 +262,13 @@ class Soak:
             yield "a copy logged an internal error"
         print(f"""{logs.count('"op": "stopjob"')} job stops""")
         yield from self.growth()
+
+    def replace_lost_claims(self):
+        """Nomad drops a claim that is made during a slow growth. Do as the plan then says."""
+        told = self.site.diff("--prune").out
+        for allocation in re.findall(r"nomad alloc stop \S+ ([0-9a-f-]{36})", told):
+            print(f"Nomad had dropped the claim of allocation {allocation[:8]}")
+            self.cluster.api("PUT", f"allocation/{allocation}/stop", namespace=self.site.ns)
 
     def backups_that_fail(self):
         """Also ends the schedules, so that no temporary disk is counted as a stray one."""

@@ -59,7 +59,7 @@ def test_a_schedule_makes_each_backup_once_and_keep_spares_the_verified_one(site
     for day in ("tuesday", "wednesday"):
         (backups.folder("csi") / "data").write_text(day)
         site.skip(HOUR)
-        site.apply().expect(0)
+        assert [each["id"] for each in site.apply().expect(0).json["volumes"]] == ["db"]
 
     kept = backups.listed()
     assert list(map(backups.read, kept)) == ["monday", "wednesday"]

@@ -310,5 +310,5 @@ def test_show_and_status_name_a_node_and_the_field_that_is_changing(site):
 
     assert "data on n2" in status
     assert "quiet on n1" in status
-    assert "expand capacity_min: 1 GiB -> 2 GiB" in status
+    assert "expand: capacity_min: 1 GiB -> 2 GiB" in status
     assert "n2 (" in site.run("show", site.name("data"), site.folder).out

@@ -108,7 +108,7 @@ def test_names_and_commit_messages_stay_text(site, repo):
     loop.until(hostile, "waiting")
     loop.until("db", "in_sync")
     page = loop.get("/").text
-    assert ("<img" in page, page.count("&lt;img")) == (False, 2)
+    assert ("<img" in page, page.count("&lt;img")) == (False, 3)
     assert page.index("waiting") < page.index("in sync")
     families = {
         each.name: each for each in text_string_to_metric_families(loop.get("/metrics").text)

@@ -28,6 +28,10 @@ COMMANDS = {
     "snapshot create": ["db", FILES],
     "snapshot list": [],
     "snapshot delete": ["any", FILES],
+    "backup create": ["db", FILES, "--copy-image=any"],
+    "backup list": [],
+    "backup verify": ["db", FILES, "--copy-image=any"],
+    "backup delete": ["any", FILES, "--copy-image=any"],
     "state export": [],
     "state forget": ["db"],
 }

@@ -159,7 +159,9 @@ def test_status_vouches_only_for_what_a_living_leader_has_looked_at(site):
     loop = site.loop("--interval=200ms")
     loop.until("db", "in_sync")
     site.remove("db")
-    eventually(lambda: [row["id"] for row in told().json["volumes"]] == ["kept"], "db to go")
+    eventually(
+        lambda: [row["state"] for row in told().json["volumes"]] == ["paused", "in_sync"], "db"
+    )
     assert told().expect(0).json["leader"]
     loop.process.kill()
     eventually(lambda: told().code == 2, "the lock to run out")

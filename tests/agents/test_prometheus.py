@@ -84,7 +84,9 @@ def test_every_panel_has_data_and_the_alerts_tell_what_is_wrong(site, prometheus
         assert all(found(panel["title"]) for panel in PANELS)
         assert values("Not in sync", "volume").keys() == {"web", 'odd "\\ name'}
         assert values("Largest volumes", "volume")["web"] == 3 * GIB
-        assert values("Retired capacity", "plugin") == {"folders": 2 * GIB}
+        eventually(
+            lambda: values("Retired capacity", "plugin") == {"folders": 2 * GIB}, "no scratch"
+        )
         assert round(values("Oldest retired disk", "plugin")["folders"] / 86400) == 40
 
         def raised():

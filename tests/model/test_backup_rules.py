@@ -348,6 +348,18 @@ def test_keep_spares_the_last_verified_one_and_diff_names_what_it_deletes():
     assert [each.name in foretold for each in model.repository.deleted] == [True, True]
 
 
+def test_a_test_and_a_backup_that_end_together_are_both_recorded():
+    model = started(file(rule=keeping()))
+    model.held_orders = {BackUp, Restore}
+    model.declare(file(rule=keeping(verify=Verify(99 * HOUR))))
+    apply(model)
+    next_hour(model, "tuesday")
+    model.release_orders()
+    apply(model)
+    assert model.repository.contents() == ["monday", "tuesday"]
+    assert sum(isinstance(each, Restore) for each in model.orders) == 1
+
+
 def test_failures_push_out_no_backup_and_removing_the_file_deletes_none():
     model = started(file(rule=keeping(2)), spec("kept"))
     days(model, "tuesday")

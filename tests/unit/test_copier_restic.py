@@ -107,14 +107,17 @@ def test_a_restore_goes_on_after_a_kill_and_overwrites_no_other_files(jobs, tmp_
     assert "is not empty" in cause(jobs.restore(backup, target))
     assert (target / "data").read_text() == "of somebody else"
 
-    (target / "data").unlink()
+    (target / "data").rename(target / ".of-the-plugin")
     jobs.wrap_restic(
         f'[ $1 = restore ] && echo half > {target}/data && kill -9 $PPID\n$restic "$@"'
     )
     jobs.restore(backup, target).expect(-9)
     jobs.env = {}
     jobs.restore(backup, target).expect(0)
-    assert [(each.name, each.read_text()) for each in target.iterdir()] == [("data", "monday")]
+    assert [(each.name, each.read_text()) for each in sorted(target.iterdir())] == [
+        (".of-the-plugin", "of somebody else"),
+        ("data", "monday"),
+    ]
 
 
 def test_a_job_that_runs_twice_makes_one_backup(jobs):

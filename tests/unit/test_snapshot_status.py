@@ -16,7 +16,7 @@ from volward.model.decision import Decision, Plan
 from volward.model.snapshot import Standing
 from volward.model.status import Row, Status
 from volward.model.volume import Key
-from volward.report import text
+from volward.report.status import lines
 from volward.state import status as status_store
 
 NOW = 1_800_000_000.0
@@ -82,15 +82,15 @@ def test_overdue_volumes_come_before_notes_and_those_that_do_not_fit_are_counted
 
 def test_the_column_is_there_only_with_snapshots(tracker):
     tracker.post(plan_of(cache=None, db=Standing(None, NOW)), None, "")
-    assert "SNAPSHOT" not in text.status(tracker.status, NOW)
+    assert "SNAPSHOT" not in "".join(lines(tracker.status, NOW))
     standings = {
         "db": Standing(NOW - 3 * HOUR, None),
         "late": Standing(NOW - 50 * HOUR, NOW - 26 * HOUR),
         "new": Standing(None, NOW, "refused"),
     }
     tracker.post(plan_of(cache=None, **standings), None, "")
-    assert text.status(tracker.status, NOW).split("\n")[-5:] == [
-        "STATE    TYPE  VOLUME      SIZE  SNAPSHOT             REASON",
+    assert lines(tracker.status, NOW)[-5:] == [
+        "STATE    TYPE  VOLUME      SIZE  SNAPSHOT",
         "in_sync  csi   prod/late         2 days ago, overdue",
         "in_sync  csi   prod/new          none, failing",
         "in_sync  csi   prod/cache",

@@ -226,7 +226,8 @@ class Reconciler:
         executor.save(plan.withdrawals)
         if plan.pin:
             reader.ledger.save_pin(plan.pin)
-        self._options.on_events(self._journal.save(inputs, plan, executor.running))
+        planned_from = self._cache.inputs or inputs  # so that the history has the plan's own times
+        self._options.on_events(self._journal.save(planned_from, plan, executor.running))
         return inputs, plan
 
     def _collect(self) -> None:

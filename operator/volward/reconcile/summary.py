@@ -32,6 +32,8 @@ class Summary:
             self._notes.setdefault(decision.key, []).append(f"the job copied {copied}")
         for key in decision.concerns:
             self._notes.setdefault(key, []).extend(decision.notes)
+        if decision.cause == "backup":
+            return  # a step of a run, which is no volume
         if interim := decision.ahead:
             what = interim.reason or ", ".join(change.field for change in interim.changes)
             note = f"done meanwhile: {interim.action} {what}"

@@ -48,7 +48,7 @@ class _Tree(Struct):
 def restore(restic: Restic, order: Restore, folder: str, *, shares_its_disk: bool) -> None:
     """End with the line `done`, or raise. A run goes on from what an earlier one has written."""
     backup, mark = order.backup, Path(folder, _MARK)
-    if not mark.exists() and survey(folder).files:  # guard: restore-overwrites-nothing
+    if not mark.exists() and _has_data(folder):  # guard: restore-overwrites-nothing
         raise ResticError("the new volume is not empty, so its plugin has handed out an old disk")
     mark.touch()
     _must_fit(order, folder, shares_its_disk=shares_its_disk)
@@ -70,6 +70,12 @@ def restore(restic: Restic, order: Restore, folder: str, *, shares_its_disk: boo
     with target.flushing(folder):
         found = survey(folder)
     say(Progress("done", found.total, found.total, files=found.files))
+
+
+def _has_data(folder: str) -> bool:
+    """Some plugins leave a hidden file of their own in a new volume."""
+    hidden = sum(each.is_file() for each in Path(folder).glob(".*"))
+    return survey(folder).files > hidden
 
 
 def _must_fit(order: Restore, folder: str, *, shares_its_disk: bool) -> None:

@@ -9,7 +9,7 @@ from msgspec.structs import replace
 from volward.model.backup_run import BackupRun, RepositoryRun, Run, VerifyRun
 from volward.model.decision import Decision, Reason
 from volward.model.live import Unknown
-from volward.model.ops import RecordRun
+from volward.model.ops import RecordRun, RecordSeries
 from volward.model.spec import Spec
 from volward.model.volume import Key
 from volward.plan import reasons
@@ -64,11 +64,17 @@ class _Work:
         self.upkeep = Upkeep(keep.Pruning(inputs))
         self._changing = way.changing(inputs, decisions)
         self._active = [run for run in inputs.backups.runs.values() if run.is_active]
+        self._written: set[Key] = set()  # the series that a step of this plan writes
         self._ready: list[BackupRun | VerifyRun] = []  # to begin, as far as their volumes go
         self._dropped: set[str] = set()
         self._closed: set[str] = set()  # the repositories in which no backup may begin
 
     def _add(self, run: Run | None, step: Proposal | None) -> None:
+        """A step writes a series whole, so of two in one plan, the later would undo the earlier."""
+        written = {op.volume for op in step.ops if isinstance(op, RecordSeries)}
+        if not self._written.isdisjoint(written):  # guard: one-write-to-a-series
+            step, written = replace(step, ops=()), set()
+        self._written |= written
         self.upkeep.steps += [(run, step)] if step else []
 
     # The runs that are recorded

@@ -87,7 +87,7 @@ def _beside_restic(cluster, folder):
         "A first backup of 2 GiB",
         "A second backup, with 1% changed",
         "A restore of 2 GiB onto a CSI volume",
-        "The same onto a host volume",
+        "A restore of 2 GiB onto a host volume",
     )
     for work, runs in zip(works, zip(*rounds, strict=True), strict=True):
         own, bare = map(median, zip(*runs, strict=True))

@@ -71,11 +71,13 @@ class _Work:
 
     def _add(self, run: Run | None, step: Proposal | None) -> None:
         """A step writes a series whole, so of two in one plan, the later would undo the earlier."""
+        if step is None:
+            return
         written = {op.volume for op in step.ops if isinstance(op, RecordSeries)}
         if not self._written.isdisjoint(written):  # guard: one-write-to-a-series
             step, written = replace(step, ops=()), set()
         self._written |= written
-        self.upkeep.steps += [(run, step)] if step else []
+        self.upkeep.steps.append((run, step))
 
     # The runs that are recorded
 

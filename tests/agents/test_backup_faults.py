@@ -117,6 +117,8 @@ def test_the_job_or_the_store_is_killed_in_mid_work(site, forks, victim, order):
         trial.begin()
         backups, store = trial.backups, trial.backups.store
         (trial.data.parent / "large").write_bytes(os.urandom(96 * MIB))
+        if order == "Tend":
+            site.apply().expect(0)
         trial.declare({"every": "1h", "keep": {"last": 1}})
         if order == "Restore":
             site.apply().expect(0)
@@ -135,7 +137,7 @@ def test_the_job_or_the_store_is_killed_in_mid_work(site, forks, victim, order):
         (job if victim == "job" else store).kill()
 
         if victim == "store":
-            failed = site.apply().expect(2).words("db")
+            failed = site.apply().expect(0 if order == "Tend" else 2).words("db")
             assert "connection refused" in failed
             store.start()
             site.skip(HOUR if order != "Restore" else 24 * HOUR)

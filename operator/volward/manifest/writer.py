@@ -4,7 +4,7 @@ import re
 import shlex
 from collections.abc import Iterable, Mapping
 
-from volward.model.units import exact_size
+from volward.model.units import size_in_a_file
 from volward.model.volume import NODE_ID, Segments, Volume, digest
 
 _BARE_KEY = re.compile(r"(?!true\Z|false\Z)[A-Za-z_][A-Za-z0-9_-]*")
@@ -92,7 +92,7 @@ def write(volume: Volume) -> str:
 
 
 def _size(count: int) -> str:
-    return exact_size(count).replace(" ", "") if count else ""
+    return size_in_a_file(count) if count else ""
 
 
 def _pairs(pairs: Mapping[str, str]) -> list[str]:

@@ -58,6 +58,10 @@ class Reading(Struct, frozen=True, array_like=True, gc=False):
     def fullest(self) -> float:
         return max(self.percent or 0, self.inodes_percent or 0)
 
+    @property
+    def inodes_are_fuller(self) -> bool:
+        return self.fullest != self.percent
+
     def is_of(self, disk: Volume) -> bool:
         """Whether the volume still has the disk and the size that were measured."""
         return (self.disk, self.capacity) == (disk.disk_id, disk.capacity)

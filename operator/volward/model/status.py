@@ -12,7 +12,7 @@ from volward.model.freeze import Freeze
 from volward.model.fullness import BY_GROW, NEARLY_FULL, Grow, Reading
 from volward.model.progress import Progress
 from volward.model.spec import Problem
-from volward.model.units import exact_size, moment
+from volward.model.units import moment, size_in_a_file
 from volward.model.volume import Key
 
 SnapshotTrouble = Literal["", "overdue", "failing"]
@@ -136,7 +136,7 @@ class Row(Struct, frozen=True):
         what = "full" if self.fullest == self.used_percent else "out of inodes"
         if self.is_shared or not self.size:
             return f"its file system is nearly {what}. Free some space there, or move the volume."
-        larger = exact_size(Grow().size_after(self.size)).replace(" ", "")
+        larger = size_in_a_file(Grow().size_after(self.size))
         keys = ("capacity_min", "capacity_max")[: 1 + (self.type == "host")]
         lines = "\n".join(f'{key} = "{larger}"' for key in keys)
         return f"the disk is nearly {what}. To grow it, write:\n{lines}"

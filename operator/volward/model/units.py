@@ -21,6 +21,11 @@ def exact_size(count: int) -> str:
     return f"{count} B"
 
 
+def size_in_a_file(count: int) -> str:
+    """A size as a volume's file has it, such as `10GiB`."""
+    return exact_size(count).replace(" ", "")
+
+
 def size(count: int) -> str:
     """A size in the unit it was probably written in, else rounded."""
     exact = exact_size(count)

@@ -17,7 +17,7 @@ from volward.model.ops import Call, OpFailure
 from volward.model.schedule import Window
 from volward.model.sources import Empty, Source
 from volward.model.spec import Spec, Unsettled
-from volward.model.units import duration, exact_size, moment, size
+from volward.model.units import duration, moment, size, size_in_a_file
 from volward.model.usage import Claim, in_use_by
 from volward.model.volume import Key, Volume
 from volward.plan.reasons import (
@@ -179,7 +179,7 @@ def over_max_capacity(asked: int, limit: int) -> Reason:
 
 def costly_growth(have: int, asked: int) -> Reason:
     text = f"{size(asked)} is {asked / have:,.0f} times its size, and a disk never shrinks"
-    line = f'volward {{ max_capacity = "{exact_size(asked).replace(" ", "")}" }}'
+    line = f'volward {{ max_capacity = "{size_in_a_file(asked)}" }}'
     return Reason(
         "blocked", "max_capacity", text, f"Correct the size or, if it is meant, add:\n{line}"
     )

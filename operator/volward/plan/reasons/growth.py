@@ -5,13 +5,13 @@ from msgspec.structs import replace
 from volward.model.decision import Reason
 from volward.model.fullness import BY_GROW, Growth, Reading
 from volward.model.spec import Spec
-from volward.model.units import exact_size, moment, size
+from volward.model.units import moment, size, size_in_a_file
 from volward.model.volume import Volume
 
 
 def _full(reading: Reading) -> str:
     """In steps of five, since a new text is a new line in the log."""
-    what = "full" if reading.fullest == reading.percent else "out of inodes"
+    what = "out of inodes" if reading.inodes_are_fuller else "full"
     return f"{BY_GROW} {reading.fullest // 5 * 5:.0f}% {what}"
 
 
@@ -53,5 +53,5 @@ def cannot(reading: Reading, disk: Volume) -> Reason:
 def at_ceiling(reading: Reading, spec: Spec, disk: Volume, ceiling: int) -> Reason:
     key = "max_capacity" if ceiling == spec.settings.max_capacity else "capacity_max"
     text = f"{_full(reading)}, and has reached its {key} of {size(ceiling)}"
-    line = f'{key} = "{exact_size(2 * disk.capacity).replace(" ", "")}"'
+    line = f'{key} = "{size_in_a_file(2 * disk.capacity)}"'
     return Reason("blocked", "max_capacity", text, f"Free some space, or raise the limit:\n{line}")

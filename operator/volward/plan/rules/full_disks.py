@@ -80,8 +80,9 @@ def _next_growth(inputs: PlanInputs, spec: Spec, entry: InService) -> Growth | R
     ):
         return obstacle
     size = min(rule.size_after(disk.capacity), ceiling)  # guard: grow-keeps-to-its-ceiling
-    of_inodes = reading.fullest != reading.percent
-    return Growth(size, inputs.now, int(reading.fullest), reading.file_system_size, of_inodes)
+    return Growth(
+        size, inputs.now, int(reading.fullest), reading.file_system_size, reading.inodes_are_fuller
+    )
 
 
 def _obstacle(

@@ -33,7 +33,7 @@ test: lint
 	@$(RUN) -m sandbox.etcd
 	@$(RUN) -m sandbox.stores
 	$(BIN)/python -m compileall -q operator deploy/sandbox tests/support
-	$(PYTEST) $(SPREAD) -n $(JOBS)
+	$(PYTEST) $(SPREAD) -n $(JOBS) --timeout 420
 
 quick: lint
 	$(PYTEST) $(SPREAD) -n 2 -m 'not (agents or guest or long or programs)'

@@ -1,4 +1,4 @@
-# volward as a system job, on Docker or podman. One copy leads and the others stand by.
+# volward as a system job, on Docker, podman or raw_exec. One copy leads and the others stand by.
 #
 #   nomad acl policy apply -namespace default -job volward volward deploy/policies/apply.hcl
 #   nomad job run -var repository=https://git.example.com/ops.git -var image=IMAGE deploy/volward.nomad.hcl
@@ -83,10 +83,22 @@ variable "image" {
   default     = "volward:0.4.0"
 }
 
+variable "command" {
+  description = "For raw_exec. `user` must be able to run it, and its Python: not from a home folder, as pipx installs."
+  type        = string
+  default     = "/usr/local/bin/volward"
+}
+
+variable "user" {
+  description = "For raw_exec. Empty where the Nomad client does not run as root."
+  type        = string
+  default     = "nobody"
+}
+
 # Two drivers need Nomad 1.11.3. A group that no node can run makes the leader of 1.11.0 and 1.11.1
 # panic, and the scheduler of 1.11.2. Before 1.11, it makes `nomad job run` exit with 2.
 variable "drivers" {
-  description = "docker, podman or both. Each node runs one copy, with the first of them that it has."
+  description = "Any of docker, podman and raw_exec. Each node runs one copy, with the first of them that it has."
   type        = list(string)
   default     = ["docker"]
 }
@@ -152,17 +164,31 @@ job "volward" {
 
       task "volward" {
         driver = group.value
+        user   = group.value == "raw_exec" ? var.user : ""
 
-        config {
-          image           = var.image
-          args            = ["run"]
-          ports           = ["http"]
-          cap_drop        = ["all"]
-          readonly_rootfs = true
+        dynamic "config" {
+          for_each = group.value == "raw_exec" ? [] : ["container"]
 
-          auth {
-            username = "${REGISTRY_USERNAME}"
-            password = "${REGISTRY_PASSWORD}"
+          content {
+            image           = var.image
+            args            = ["run"]
+            ports           = ["http"]
+            cap_drop        = ["all"]
+            readonly_rootfs = true
+
+            auth {
+              username = "${REGISTRY_USERNAME}"
+              password = "${REGISTRY_PASSWORD}"
+            }
+          }
+        }
+
+        dynamic "config" {
+          for_each = group.value == "raw_exec" ? ["process"] : []
+
+          content {
+            command = var.command
+            args    = ["run"]
           }
         }
 
@@ -181,7 +207,7 @@ job "volward" {
           VOLWARD_NAME        = var.name
           VOLWARD_ENVIRONMENT = var.environment
           VOLWARD_PRUNE       = "${var.prune}"
-          VOLWARD_LISTEN      = "0.0.0.0:${NOMAD_PORT_http}"
+          VOLWARD_LISTEN      = group.value == "raw_exec" ? "${NOMAD_ADDR_http}" : "0.0.0.0:${NOMAD_PORT_http}"
           VOLWARD_CACHE_DIR   = "${NOMAD_TASK_DIR}/cache"
 
           VOLWARD_COPY_IMAGE      = var.copy_image
@@ -212,27 +238,32 @@ job "volward" {
 
           content {
             destination = "secrets/${template.value}"
-            perms       = "0644" # root owns it, and the task does not run as root
-            data        = <<-EOT
+            # The Nomad client's user owns the file, and the task may run as another.
+            perms = group.value == "raw_exec" && var.user == "" ? "0600" : "0644"
+            data  = <<-EOT
               {{ if nomadVarExists "${local.variable}" }}{{ with nomadVar "${local.variable}" }}{{ index . "${template.value}" }}{{ end }}{{ end }}
             EOT
           }
         }
 
-        # With an empty login, both drivers fall back on the client's own credentials.
-        template {
-          destination = "secrets/registry.env"
-          env         = true
-          change_mode = "noop"
-          data        = <<-EOT
-            REGISTRY_USERNAME=""
-            REGISTRY_PASSWORD=""
-            {{ if nomadVarExists "${local.variable}" }}{{ with nomadVar "${local.variable}" }}{{ range $item, $value := . }}
-            {{ if eq $item "username" "password" }}
-            REGISTRY_{{ toUpper $item }}={{ toJSON $value.Value }}
-            {{ end }}
-            {{ end }}{{ end }}{{ end }}
-          EOT
+        # With an empty login, Docker and podman fall back on the client's own credentials.
+        dynamic "template" {
+          for_each = group.value == "raw_exec" ? [] : ["container"]
+
+          content {
+            destination = "secrets/registry.env"
+            env         = true
+            change_mode = "noop"
+            data        = <<-EOT
+              REGISTRY_USERNAME=""
+              REGISTRY_PASSWORD=""
+              {{ if nomadVarExists "${local.variable}" }}{{ with nomadVar "${local.variable}" }}{{ range $item, $value := . }}
+              {{ if eq $item "username" "password" }}
+              REGISTRY_{{ toUpper $item }}={{ toJSON $value.Value }}
+              {{ end }}
+              {{ end }}{{ end }}{{ end }}
+            EOT
+          }
         }
 
         resources {

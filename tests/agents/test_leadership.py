@@ -135,6 +135,7 @@ def test_the_shipped_job_with_the_shipped_policy(own_cluster, new_site):
         "repository": repo.url,
         "path": "volumes",
         "port": 0,
+        "drivers": '["raw_exec"]',
         "user": "",
         "settings": json.dumps(settings),
     }
@@ -142,7 +143,7 @@ def test_the_shipped_job_with_the_shipped_policy(own_cluster, new_site):
     cluster.cli("var", "put", "nomad/jobs/volward", f"webhook_secret={SECRET}", "known_hosts=none")
     site.policy("apply", "-namespace=default", "-job=volward")
     flags = [f"-var={name}={value}" for name, value in variables.items()]
-    cluster.cli("job", "run", "-detach", *flags, DEPLOY / "volward-exec.nomad.hcl")
+    cluster.cli("job", "run", "-detach", *flags, DEPLOY / "volward.nomad.hcl")
     eventually(lambda: len(cluster.running("volward")) == 3, "three copies")
     reader = {"NOMAD_TOKEN": site.token("diff")}
 

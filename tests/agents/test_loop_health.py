@@ -139,13 +139,12 @@ def test_neither_idle_connections_nor_requests_that_wait_for_nomad_hold_up_healt
     with ExitStack() as stack:
         stack.callback(released.set)
         for request in requests * server.MAX_CONNECTIONS:
-            newest = stack.enter_context(socket.create_connection(address))
+            newest = stack.enter_context(socket.create_connection(address, timeout=30))
             newest.sendall(request)
         check = stack.enter_context(closing(http.client.HTTPConnection(*address, timeout=30)))
         check.request("GET", "/healthz")
         assert check.getresponse().status == 200
-        with pytest.raises(BlockingIOError):  # the request before it is still unanswered
-            newest.recv(1, socket.MSG_DONTWAIT)
+        assert newest.recv(12) == b"HTTP/1.1 503"  # every other thread still waits for Nomad
     eventually(lambda: loop.get("/").ok, "the page")
 
 

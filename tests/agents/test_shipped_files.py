@@ -21,7 +21,7 @@ NFS = ["-var=server=nas", "-var=export=/tank"]
     "arguments",
     [
         ["-var=repository=https://git.example.com/ops.git", DEPLOY / "volward.nomad.hcl"],
-        ["-var=repository=https://git.example.com/ops.git", DEPLOY / "volward-exec.nomad.hcl"],
+        ["-var=repository=ops.git", '-var=drivers=["raw_exec"]', DEPLOY / "volward.nomad.hcl"],
         [*NFS, f"-var=digest=sha256:{'0' * 64}", DEPLOY / "plugins/nfs.nomad.hcl"],
         [ROOT / "manifests/kafka/kafka.nomad.hcl"],
     ],

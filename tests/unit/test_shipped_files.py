@@ -29,31 +29,27 @@ def environment_of(file, **variables):
     return parsed(file, {"repository": "ops.git"} | variables)["TaskGroups"][0]["Tasks"][0]["Env"]
 
 
-def without_its_driver(file, variables):
+def without_its_driver(variables):
     """The job as Nomad parses it, less what must differ between a container and a process."""
-    job = parsed(file, variables)
+    job = parsed("volward.nomad.hcl", variables)
     (task,) = job["TaskGroups"][0]["Tasks"]
+    del job["TaskGroups"][0]["Name"]
     del task["Driver"], task["User"], task["Env"]["VOLWARD_LISTEN"]
     task["Config"] = task["Config"]["args"]
     task["Templates"] = [each for each in task["Templates"] if "registry" not in each["DestPath"]]
     return job
 
 
-def variables_of(file):
-    return set(re.findall(r'^variable "(\w+)"', (DEPLOY / file).read_text(), re.M))
-
-
-def test_the_two_job_files_differ_in_their_driver_alone():
-    docker, plain = "volward.nomad.hcl", "volward-exec.nomad.hcl"
-    shared = variables_of(docker) - {"image", "drivers"}
-    assert shared == variables_of(plain) - {"command", "user"}
-    every = {name: name for name in shared} | {
-        "port": 1,
-        "prune": "true",
-        "settings": '{ A = "b" }',
-    }
-    for variables in ({"repository": "ops.git"}, every):
-        assert without_its_driver(docker, variables) == without_its_driver(plain, variables)
+def test_raw_exec_gets_the_same_job_with_a_command_and_no_registry_login():
+    given = {"repository": "ops.git", "name": "shop", "prune": "true", "settings": '{ A = "b" }'}
+    plain = given | {"drivers": '["raw_exec"]', "command": "/opt/volward"}
+    assert without_its_driver(given) == without_its_driver(plain)
+    (task,) = parsed("volward.nomad.hcl", plain)["TaskGroups"][0]["Tasks"]
+    assert (task["User"], task["Config"]) == (
+        "nobody",
+        {"command": "/opt/volward", "args": ["run"]},
+    )
+    assert "REGISTRY" not in str(task)
 
 
 def test_the_job_has_one_group_unless_it_is_given_two_drivers():
@@ -66,9 +62,10 @@ def test_the_job_has_one_group_unless_it_is_given_two_drivers():
     assert podman["Tasks"] == [docker["Tasks"][0] | {"Driver": "podman"}]
 
 
-@pytest.mark.parametrize("file", ["volward.nomad.hcl", "volward-exec.nomad.hcl"])
-def test_the_job_takes_a_node_pool_and_a_login_for_copy_jobs(file):
-    job = parsed(file, {"repository": "ops.git", "node_pool": "ops", "copy_image_auth": "a/b"})
+def test_the_job_takes_a_node_pool_and_a_login_for_copy_jobs():
+    job = parsed(
+        "volward.nomad.hcl", {"repository": "ops.git", "node_pool": "ops", "copy_image_auth": "a/b"}
+    )
     environment = job["TaskGroups"][0]["Tasks"][0]["Env"]
     assert (job["NodePool"], environment["VOLWARD_COPY_IMAGE_AUTH"]) == ("ops", "a/b")
 
@@ -93,9 +90,8 @@ def test_neither_the_job_nor_a_workflow_prunes_until_it_is_told_to():
         assert "--prune" not in workflow.read_text()
 
 
-@pytest.mark.parametrize("job", ["volward.nomad.hcl", "volward-exec.nomad.hcl"])
-def test_the_job_takes_an_environment(job):
-    assert environment_of(job, environment="prod")["VOLWARD_ENVIRONMENT"] == "prod"
+def test_the_job_takes_an_environment():
+    assert environment_of("volward.nomad.hcl", environment="prod")["VOLWARD_ENVIRONMENT"] == "prod"
 
 
 def test_the_job_runs_no_copy_job_until_it_is_given_an_image():

@@ -1,5 +1,6 @@
 """Requests to Nomad, with every failure turned into a `NomadError`."""
 
+import io
 import json
 import os
 import ssl
@@ -8,15 +9,14 @@ import time
 from collections.abc import Callable, Generator, Iterable, Mapping
 from concurrent.futures import ThreadPoolExecutor
 from functools import partial, wraps
-from typing import TYPE_CHECKING, Any, NamedTuple, Self, TypeVar, cast
+from typing import TYPE_CHECKING, Any, Literal, NamedTuple, Self, TypeVar, cast
 from urllib.parse import quote, urlencode, urlsplit
 
 import msgspec
 import requests
 import urllib3
 from nomad import api
-from nomad.api.exceptions import BaseNomadException
-from requests.adapters import HTTPAdapter
+from requests.adapters import BaseAdapter
 from tenacity import (
     Retrying,
     retry_if_exception,
@@ -58,7 +58,7 @@ _JSON = {"Content-Type": "application/json"}
 
 
 def repeatable(request: F) -> F:
-    """Retries a request that does no harm when it is sent twice."""
+    """Retry a request that does no harm when it is sent twice."""
     retrying = Retrying(
         retry=retry_if_exception(_is_worth_repeating),
         stop=stop_after_attempt(5) | stop_after_delay(RETRY_FOR),
@@ -95,7 +95,7 @@ class Reply(NamedTuple):
             raise _wrong_shape(error) from None
 
     def parse_list(self, shape: type[list[T]]) -> list[T]:
-        """Go spells an empty list as null, at times."""
+        """Parse a list, which Go at times spells as null when it is empty."""
         return [] if self.body.strip() == b"null" else self.parse(shape)
 
 
@@ -109,7 +109,7 @@ def is_addressable(name: str) -> bool:
 
 
 def route(*parts: str) -> str:
-    """A path of these parts. One that would address something else is refused."""
+    """Join IDs into an API path, and refuse an ID that would address another object."""
     for part in parts:
         if not is_addressable(part):  # guard: addressable
             message = f"Nomad's API cannot address \"{part}\", since a URL's path would alter it"
@@ -118,9 +118,9 @@ def route(*parts: str) -> str:
 
 
 def job_route(job: str) -> str:
-    """A job's ID may hold slashes, as that of every dispatched or periodic job does."""
+    """Return the API path for a job's ID, which has slashes if it is dispatched or periodic."""
     parts = job.split("/")
-    # They stay unescaped where they can, since some proxies refuse an escaped one.
+    # Slashes stay unescaped where they can, since some proxies refuse an escaped slash.
     if len(parts) == 1 or all(map(is_addressable, parts)):
         return route(*parts)
     return quote(job, safe="")
@@ -146,17 +146,10 @@ class Nomad:
         self.volume_calls = threading.Semaphore(MAX_VOLUME_CALLS)
         session = requests.Session()
         session.trust_env = False
-        session.headers.update({**connection.headers, **self._for_large})
-        # Raising there also keeps python-nomad from taking the token along on a redirect.
-        session.hooks["response"].append(partial(_check_response, connection))
         for scheme in ("http://", "https://"):
-            session.mount(scheme, _Adapter(connection.pool))
-        self._settings = settings = {
-            "address": connection.base,
-            "region": connection.region,
-            "session": session,
-            "timeout": (CONNECT_TIMEOUT, READ_TIMEOUT),
-        }
+            session.mount(scheme, _Adapter(self._exchange))
+        settings = {"address": connection.base, "region": connection.region, "session": session}
+        self._settings = settings
         self.allocation = api.Allocation(**settings)
         self.allocations = api.Allocations(**settings)
         self.jobs = api.Jobs(**settings)
@@ -175,7 +168,7 @@ class Nomad:
         self.close()
 
     def close(self) -> None:
-        """Closes the idle connections at once, and the others as their requests end."""
+        """Close the idle connections at once, and the others as their requests end."""
         self._connection.pool.close()
 
     def job(self, namespace: str) -> Any:
@@ -185,7 +178,9 @@ class Nomad:
     def call(self, shape: type[T], method: Method, *args: Any, **kwargs: Any) -> T:
         """One attempt at a method of python-nomad."""
         try:
-            return msgspec.convert(self._invoke(method, *args, **kwargs), shape)
+            return msgspec.convert(method(*args, **kwargs), shape)
+        except UnicodeEncodeError:
+            raise _not_utf8() from None
         except (msgspec.ValidationError, requests.JSONDecodeError) as error:
             raise _wrong_shape(error) from None
 
@@ -214,11 +209,9 @@ class Nomad:
         **params: Any,
     ) -> Reply:
         """One attempt at a route, or with a parameter, that python-nomad has no method for."""
-        own = {**(self._for_large if body is None else _JSON), **(headers or {})}
         data = None if body is None else json.dumps(body).encode()
-        response = self._request(method.upper(), path, params, timeout, own, data)
-        if not is_success(response.status, response.data):
-            raise _error(self._connection, response.status, response.data)
+        target = self._target(path, params)
+        response = self._exchange(method.upper(), target, data, timeout=timeout, headers=headers)
         index = response.headers.get("X-Nomad-Index", "")
         return Reply(response.data, int(index) if index.isdecimal() else 0)
 
@@ -233,28 +226,28 @@ class Nomad:
     @repeatable
     def read(self, path: str, shape: type[T], *, large: bool = False, **params: str) -> T | None:
         """One object, or None if Nomad says that there is none."""
-        headers = self._for_large if large else None
-        response = self._request("GET", path, params, READ_TIMEOUT, headers)
-        if is_success(response.status, response.data):
-            return Reply(response.data, 0).parse(shape)
-        failure = _error(self._connection, response.status, response.data)
-        if failure.status != 404:
-            raise failure
-        return None
+        target = self._target(path, params)
+        try:
+            response = self._exchange("GET", target, expect="large" if large else "small")
+        except NomadError as error:
+            if error.status != 404:
+                raise
+            return None
+        return Reply(response.data, 0).parse(shape)
 
     def log_tail(self, allocation: str, task: str, stream: str, size: int) -> str:
-        """The end of a task's log. It is text to show, and no evidence of anything."""
+        """Return the end of a task's log, as text to show and never as evidence."""
         params = {"task": task, "type": stream, "origin": "end", "offset": str(size)}
-        path = route("client", "fs", "logs", allocation)
-        response = self._request("GET", path, params | {"plain": "true"}, _LOG_TIMEOUT)
-        if response.status != 200:
-            raise _error(self._connection, response.status, response.data)
+        target = self._target(route("client", "fs", "logs", allocation), params | {"plain": "true"})
+        response = self._exchange("GET", target, timeout=_LOG_TIMEOUT, expect="text")
         return response.data.decode(errors="replace")
 
     def lines(self, path: str, seconds: float, **params: Any) -> Generator[bytes, None, None]:
         """Yield the whole lines of an endless answer that come within about that time."""
         deadline, rest = time.monotonic() + seconds, b""
-        response = self._request("GET", path, params, seconds, is_endless=True)
+        response = self._exchange(
+            "GET", self._target(path, params), timeout=seconds, expect="stream"
+        )
         try:
             while response.status == 200 and (piece := response.read1(_PIECE_BYTES)):
                 *whole, rest = (rest + piece).split(b"\n")
@@ -268,7 +261,7 @@ class Nomad:
             response.release_conn()
 
     def websocket(self, path: str, **params: str) -> "WebSocket":
-        """One attempt. The library is loaded only here, since few commands need it."""
+        """Open a websocket, in one attempt. Few commands need one, so its library loads here."""
         import websocket
 
         connection = self._connection
@@ -287,50 +280,51 @@ class Nomad:
             raise _error(connection, status or 0, b"")
         return opened
 
-    def _request(
+    def _target(self, path: str, params: Mapping[str, Any]) -> str:
+        given = {**params, "region": self._connection.region or None}.items()
+        try:
+            return f"{self._prefix}{path}?{urlencode([p for p in given if p[1] is not None])}"
+        except UnicodeEncodeError:
+            raise _not_utf8() from None
+
+    def _exchange(
         self,
         method: str,
-        path: str,
-        params: Mapping[str, Any],
-        timeout: float,
-        headers: Mapping[str, Any] | None = None,
+        target: str,
         body: bytes | None = None,
         *,
-        is_endless: bool = False,
+        timeout: float = READ_TIMEOUT,
+        headers: Mapping[str, Any] | None = None,
+        expect: Literal["small", "large", "text", "stream"] = "large",
     ) -> urllib3.BaseHTTPResponse:
-        """Straight to the pool, since requests would triple the cost of a call for each volume."""
+        """Make one HTTP request, and raise unless Nomad answers with success.
+
+        Every request passes here. Those of volward's own routes skip requests, which would triple
+        the cost of a call for each volume.
+        """
         connection = self._connection
-        given = {**params, "region": connection.region or None}.items()
+        own = _JSON if body else self._for_large if expect == "large" else {}
         try:
-            query = urlencode([(name, value) for name, value in given if value is not None])
             with self._in_flight:
                 response = connection.pool.urlopen(
                     method,
-                    f"{self._prefix}{path}?{query}",
+                    target,
                     body,
-                    headers={**connection.headers, **(headers or {})},
+                    headers={**connection.headers, **own, **(headers or {})},
                     retries=_ONE_ATTEMPT,
                     redirect=False,
-                    preload_content=not is_endless,
+                    preload_content=expect != "stream",
                     assert_same_host=False,
                     timeout=urllib3.Timeout(connect=CONNECT_TIMEOUT, read=timeout),
                 )
         except urllib3.exceptions.HTTPError as error:
             raise self._unreachable(error) from None
-        except UnicodeEncodeError:
-            raise _not_utf8() from None
-        if not is_endless and is_success(response.status, response.data):
-            self.clock.note_date_header(response.headers.get("Date", ""))
+        if expect == "stream" or (expect == "text" and response.status == 200):
+            return response
+        if not is_success(response.status, response.data):
+            raise _error(connection, response.status, response.data)
+        self.clock.note_date_header(response.headers.get("Date", ""))
         return response
-
-    def _invoke(self, method: Method, /, *args: Any, **kwargs: Any) -> Any:
-        try:
-            with self._in_flight:
-                return method(*args, **kwargs)
-        except BaseNomadException as error:
-            raise self._unreachable(error.nomad_resp) from None
-        except UnicodeEncodeError:
-            raise _not_utf8() from None
 
     def _unreachable(self, error: BaseException) -> UnreachableError:
         while cause := error.__cause__ or error.__context__:
@@ -347,17 +341,12 @@ def _not_utf8() -> NomadError:
     return NomadError(Fault.REFUSED, "a namespace or region in a flag or variable is not UTF-8")
 
 
-def _check_response(connection: Connection, response: requests.Response, **_: Any) -> None:
-    if not is_success(response.status_code, response.content):
-        raise _error(connection, response.status_code, response.content)
-
-
 def _error(connection: Connection, status: int, body: bytes) -> NomadError:
     return from_answer(status, body, connection.address, on_task_socket=connection.is_socket)
 
 
 def in_parallel(function: Callable[[T], U], items: Iterable[T]) -> list[U]:
-    """Maps on a few threads, and stops at the first error."""
+    """Map on a few threads, and stop at the first error."""
     work = list(items)
     if len(work) < 2:
         return list(map(function, work))
@@ -375,15 +364,18 @@ def _map(function: Callable[[T], U], batch: list[T]) -> list[U]:
     return list(map(function, batch))
 
 
-class _Adapter(HTTPAdapter):
-    """Uses the connection's pool, whose TLS settings python-nomad's `verify=False` cannot undo."""
+class _Adapter(BaseAdapter):
+    """Hands python-nomad's requests to `Nomad._exchange`, whose TLS settings it cannot undo."""
 
-    def __init__(self, pool: urllib3.HTTPConnectionPool) -> None:
+    def __init__(self, exchange: Callable[..., urllib3.BaseHTTPResponse]) -> None:
         super().__init__()
-        self._pool = pool
+        self._exchange = exchange
 
-    def get_connection_with_tls_context(self, *_: Any, **__: Any) -> urllib3.HTTPConnectionPool:
-        return self._pool
+    def send(self, request: requests.PreparedRequest, *_: Any, **__: Any) -> requests.Response:
+        answer = self._exchange(request.method, request.path_url, request.body)
+        response = requests.Response()
+        response.status_code, response.raw = answer.status, io.BytesIO(answer.data)
+        return response
 
-    def cert_verify(self, *_: Any, **__: Any) -> None:
-        pass
+    def close(self) -> None:
+        """The pool belongs to `Nomad`."""

@@ -10,6 +10,7 @@ import time
 from collections.abc import Callable
 
 from msgspec.structs import replace
+from tenacity import Retrying, sleep_using_event, wait_exponential
 
 from volward.cluster.variables import Variables
 from volward.log import log
@@ -73,24 +74,23 @@ class StateBackup:
 
     def run(self, until: threading.Event, leads: Callable[[], bool]) -> None:
         """After `until` and `ask`, it saves once more and ends."""
-        retry = FIRST_RETRY
+        while_failing = Retrying(
+            retry=lambda _: bool(self.status.error) and not until.is_set(),
+            wait=wait_exponential(FIRST_RETRY, self._interval),
+            sleep=sleep_using_event(until),
+        )
         while not until.is_set():
-            self._asked.clear()
-            if self._try_to_save(leads):
-                retry = FIRST_RETRY
-                if not until.wait(_GATHER):
-                    self._asked.wait(CHECK_EVERY)
-            else:
-                until.wait(min(retry, self._interval))
-                retry = min(2 * retry, self._interval)
+            while_failing(self._try_to_save, leads)
+            if not until.wait(_GATHER):
+                self._asked.wait(CHECK_EVERY)
         self._try_to_save(leads)
 
-    def _try_to_save(self, leads: Callable[[], bool]) -> bool:
+    def _try_to_save(self, leads: Callable[[], bool]) -> None:
+        self._asked.clear()
         try:
             self._tell(Backup(self._branch.name, self._save(leads)))
         except Exception as error:
             self._tell(replace(self.status, error=valid_text(describe(error))[:1000]))
-        return not self.status.error
 
     def _save(self, leads: Callable[[], bool]) -> str:
         """Gives the commit that has the ledger."""

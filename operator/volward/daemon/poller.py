@@ -11,6 +11,8 @@ from contextlib import suppress
 from pathlib import Path
 from typing import NamedTuple, Protocol
 
+from tenacity import Retrying, wait_exponential
+
 from volward.cluster.clock import TOLERANCE
 from volward.daemon.threads import Watchdog
 from volward.log import log
@@ -31,7 +33,7 @@ class Source(Protocol):
 
 
 class Folder:
-    """A folder has no last good state: one that cannot be read is an error until it can."""
+    """A local folder as the source. It has no last good state: while unreadable, it is an error."""
 
     def __init__(self, path: str, *, follow_links: bool = False) -> None:
         self._path, self._follow_links = path, follow_links
@@ -48,7 +50,7 @@ class Folder:
         return self._tree
 
     def _return_to_working_folder(self) -> None:
-        """A process stays in a folder that was deleted or moved, even if another has its name."""
+        """Enter the working folder by name again, since it may have been deleted and made anew."""
         if self._working_folder is None:
             return
         try:
@@ -60,7 +62,7 @@ class Folder:
 
 
 def _working_folder_for(path: str) -> Path | None:
-    """The working folder, if it says where the path is or which volward.hcl files apply."""
+    """Return the working folder if it decides where `path` is or which volward.hcl files apply."""
     try:
         working = Path.cwd()
     except FileNotFoundError:
@@ -123,23 +125,32 @@ class SourcePoller:
         return failure.unreadable_since if failure else None
 
     def run(self, stop: threading.Event) -> None:
-        retry = FIRST_RETRY
+        """Poll at the interval until `stop`, and sooner while the source cannot be read."""
+        backoff = wait_exponential(FIRST_RETRY)
+        while_unreadable = Retrying(
+            retry=lambda _: self.unreadable_since is not None and not stop.is_set(),
+            wait=lambda state: min(backoff(state), self._pause),
+            sleep=self._await_next_poll,
+        )
+        self._asked.clear()
         while not stop.is_set():
-            self._asked.clear()
-            self.fetch()
-            pause = self._interval if self.leading else max(self._interval, STANDBY_INTERVAL)
-            if self.unreadable_since is None:
-                retry = FIRST_RETRY
-            else:
-                pause = min(pause, retry)
-                retry = 2 * pause
-            self._asked.wait(pause)
+            while_unreadable(lambda: None if stop.is_set() else self.fetch())
+            if not stop.is_set():
+                self._await_next_poll(self._pause)
+
+    @property
+    def _pause(self) -> float:
+        return self._interval if self.leading else max(self._interval, STANDBY_INTERVAL)
+
+    def _await_next_poll(self, seconds: float) -> None:
+        self._asked.wait(seconds)
+        self._asked.clear()
 
     def ask(self) -> None:
         self._asked.set()
 
     def set_leading(self, leading: bool) -> None:
-        """A new leader uses only a poll that began after this, since an earlier one may be old."""
+        """Start a new term. A leader uses only polls begun in its term, as others may be old."""
         with self._changing_term:
             self._term += 1
             self.leading, self.has_polled, self.tree, self._sought = leading, False, None, ""
@@ -162,7 +173,7 @@ class SourcePoller:
             self._on_change()
 
     def files(self, applied: str) -> Tree:
-        """A commit that somebody applied since the last poll must not be undone."""
+        """Return files no older than the `applied` commit, so that no newer apply is undone."""
         tree = self.tree
         if applied and tree and not tree.descends_from(applied):
             if applied != self._sought:
@@ -199,7 +210,7 @@ class SourcePoller:
         return SourceFailure(message, None, [e for e in error.history if e not in accepted])
 
     def _start_of_failures(self) -> float:
-        """A standby's offer names this time, so it moves only if the clock was corrected."""
+        """Return when polls began to fail. A standby's offer names this time, so keep it steady."""
         if (told := self.unreadable_since) is None:
             self._failing_from = time.monotonic()
         since = self._time_of(self._failing_from)

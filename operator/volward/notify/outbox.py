@@ -1,10 +1,12 @@
-"""What waits to be sent to one receiver, on a thread of its own."""
+"""A queue of deliveries to one chat or forge, sent on a thread of its own."""
 
 import threading
 import time
 from collections import Counter, deque
 from collections.abc import Callable
 from typing import NamedTuple
+
+from tenacity import RetryCallState, Retrying, retry_if_result, wait_exponential
 
 from volward.log import log
 from volward.model.errors import VolwardError, describe
@@ -54,27 +56,25 @@ class Outbox:
                 self._thread.start()
 
     def drain(self, until: float) -> None:
-        """Waits up to that time of the monotonic clock, and then gives up what is left."""
+        """Wait for the queue to empty, and drop what is left at `until` (monotonic clock)."""
         with self._changed:
             self._changed.wait_for(lambda: not self._items, until - time.monotonic())
             for item in list(self._items):
                 self._drop(item, "it was not delivered in time")
 
     def _run(self) -> None:
-        delay = FIRST_DELAY
+        retrying = Retrying(retry=retry_if_result(lambda pause: pause is not None), wait=_backoff)
         while True:
             with self._changed:
                 self._changed.wait_for(lambda: self._items)
-                item = self._items[0]
-            pause = self._attempt(item)
-            if pause is None:
-                delay = FIRST_DELAY
-            else:
-                time.sleep(min(max(pause, delay), GIVE_UP_AFTER))
-                delay = min(2 * delay, LONGEST_DELAY)
+            retrying(self._send_oldest)
 
-    def _attempt(self, item: _Item) -> float | None:
-        """Gives the least time until it is tried again, if it is."""
+    def _send_oldest(self) -> float | None:
+        """Try the oldest delivery. Return the least wait before a retry, or None for no retry."""
+        with self._changed:
+            if not self._items:
+                return None
+            item = self._items[0]
         try:
             item.send()
         except Exception as error:
@@ -101,3 +101,9 @@ class Outbox:
                 self._items.popleft()
                 self._changed.notify_all()
             return is_waiting
+
+
+def _backoff(state: RetryCallState) -> float:
+    """Double the wait after each failure, or wait as long as the receiver has asked."""
+    asked: float = state.outcome.result() if state.outcome else 0.0
+    return min(max(asked, wait_exponential(FIRST_DELAY, LONGEST_DELAY)(state)), GIVE_UP_AFTER)

@@ -16,6 +16,7 @@ from bench import (
     recreate,
     restart,
     safety,
+    scaling,
     size,
     snapshots,
     sources,
@@ -38,6 +39,7 @@ PARTS = {
     "outage": outage,
     "backups": backups,
     "usage": usage,
+    "scaling": scaling,
     "size": size,  # last, since every later pass would list its volumes
 }
 

@@ -19,13 +19,15 @@ _LAUNCHER = """
 import resource, subprocess, sys, time
 began = time.perf_counter()
 code = subprocess.call(sys.argv[1:], stdout=subprocess.DEVNULL, stderr=subprocess.DEVNULL)
-print(code, time.perf_counter() - began, resource.getrusage(resource.RUSAGE_CHILDREN).ru_maxrss)
+used = resource.getrusage(resource.RUSAGE_CHILDREN)
+print(code, time.perf_counter() - began, used.ru_maxrss, used.ru_utime + used.ru_stime)
 """
 
 
 class Cost(NamedTuple):
     seconds: float
     mib: float
+    cpu: float
 
     def __str__(self):
         return f"{seconds(self.seconds)}, {self.mib:.0f} MiB"
@@ -54,9 +56,9 @@ def seconds(value):
 def cost(command, env, expect=0, given=""):
     launcher = [sys.executable, "-S", "-c", _LAUNCHER, *map(str, command)]
     told = subprocess.check_output(launcher, env=os.environ | env, input=given, text=True)
-    code, took, kib = told.split()
+    code, took, kib, cpu = told.split()
     assert int(code) == expect, f"{command} exited with {code}"
-    return Cost(float(took), int(kib) / 1024)
+    return Cost(float(took), int(kib) / 1024, float(cpu))
 
 
 def volward(*arguments, env, expect=0):

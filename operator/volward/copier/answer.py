@@ -1,6 +1,6 @@
-"""Gives a caller a reply to each question, and a beat each second as a sign of life.
+"""The server's side of a connection: replies to each question, and sends a heartbeat each second.
 
-rsync's own timeout cannot do that job: it also strikes while a large file's checksum is taken.
+rsync's own timeout cannot replace the heartbeat: it also fires during a large file's checksum.
 """
 
 import os
@@ -20,17 +20,17 @@ BEAT_EVERY = 1.0
 
 
 def answer(caller: socket.socket, configuration: str, source: str | None) -> None:
-    turn = threading.Lock()
+    send_lock = threading.Lock()
 
     def send(frame: bytes) -> None:
-        with turn:
+        with send_lock:
             caller.sendall(frame)
 
     def beat() -> None:
         with suppress(OSError):
             while True:
                 send(wire.BEAT)
-                os.utime(configuration)  # which tells `serve` that it has a caller
+                os.utime(configuration)  # tells `serve` that a client is still connected
                 time.sleep(BEAT_EVERY)
         os._exit(0)  # the caller has gone, so a walk under way is of no use
 

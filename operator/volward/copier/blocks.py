@@ -1,4 +1,7 @@
-"""The grid on which both ends compare a file: windows, which are read at once, of small blocks."""
+"""Compares a file between source and target, block by block.
+
+A file is read one window at a time, and each window is divided into small blocks.
+"""
 
 import os
 import threading
@@ -20,19 +23,19 @@ _scratch = threading.local()
 class Window(Struct, frozen=True, array_like=True):
     """How a window of the source differs from what the target holds."""
 
-    digests: bytes = b""  # of all its blocks, unless none differs
+    digests: bytes = b""  # of all the window's blocks; empty if no block differs
     changed: list[Range] = []  # the blocks that differ
     ranges: list[Range] = []  # the data in those blocks. The rest of them is holes
     data: bytes = b""  # the bytes of those ranges
 
 
 def span(start: int, size: int) -> Range:
-    """The window that begins at `start`, in a file of that size."""
+    """Return the byte range of the window that begins at `start`, in a file of `size` bytes."""
     return start, min(start + WINDOW, size)
 
 
 def starts(ranges: Iterable[Range]) -> list[int]:
-    """Where the windows begin that hold a part of the sorted ranges."""
+    """Return the start of each window that overlaps the sorted ranges."""
     found: list[int] = []
     for first, end in ranges:
         found += range(max(first - first % WINDOW, found[-1] + WINDOW if found else 0), end, WINDOW)
@@ -40,9 +43,9 @@ def starts(ranges: Iterable[Range]) -> list[int]:
 
 
 def read(file: int, ranges: list[Range]) -> memoryview | None:
-    """The bytes of ranges in one window, or None if the file ends too early.
+    """Return the bytes of the ranges in one window, or None if the file ends too early.
 
-    The thread's next read overwrites them: fresh memory would cost more than the read itself.
+    The thread's next read overwrites the result: fresh memory would cost more than the read itself.
     """
     if not hasattr(_scratch, "buffer") or len(_scratch.buffer) < WINDOW:
         _scratch.buffer = memoryview(bytearray(WINDOW))
@@ -57,7 +60,7 @@ def read(file: int, ranges: list[Range]) -> memoryview | None:
 
 
 def digests(window: Range, ranges: list[Range], data: memoryview) -> bytes:
-    """A digest for each block, of its data and of where in the block its holes lie."""
+    """Return a digest for each block of a window, covering the block's data and its holes."""
     start, end = window
     if ranges == [window]:
         return b"".join([xxh3_128_digest(data[at : at + SIZE]) for at in range(0, len(data), SIZE)])
@@ -71,7 +74,7 @@ def digests(window: Range, ranges: list[Range], data: memoryview) -> bytes:
 
 
 def difference(window: Range, ranges: list[Range], data: memoryview, held: bytes) -> Window:
-    """The blocks of this data that do not have the digests `held`."""
+    """Return the source's blocks whose digests differ from `held`, the target's digests."""
     start, end = window
     if (found := digests(window, ranges, data)) == held:
         return Window()
@@ -92,7 +95,8 @@ def difference(window: Range, ranges: list[Range], data: memoryview, held: bytes
 
 
 def matches(window: Range, wanted: Window, data: memoryview | None) -> bool:
-    """Whether data that was read at `wanted.ranges` has the source's digests in each block."""
+    """Whether the target's data at `wanted.ranges` has the source's digest in each changed block.
+    """
     if data is None or len(data) != length(wanted.ranges):
         return False
     found = digests(window, wanted.ranges, data)
@@ -104,7 +108,7 @@ def matches(window: Range, wanted: Window, data: memoryview | None) -> bool:
 
 
 def joined(ranges: Iterable[Range]) -> list[Range]:
-    """The sorted ranges, with neighbours made one."""
+    """Return the sorted ranges with adjacent ranges merged."""
     found: list[Range] = []
     for first, end in ranges:
         found.append((found.pop()[0] if found and found[-1][1] == first else first, end))
@@ -112,7 +116,7 @@ def joined(ranges: Iterable[Range]) -> list[Range]:
 
 
 def _pieces(ranges: list[Range], data: memoryview) -> Iterator[tuple[Range, memoryview]]:
-    """The ranges and their data, cut at the borders of blocks."""
+    """Yield the ranges and their data, cut at the borders of blocks."""
     at = 0
     for first, end in ranges:
         while first < end:

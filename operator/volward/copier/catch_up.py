@@ -1,4 +1,4 @@
-"""The step that a first pass and a last pass with notes share: the contents of all files."""
+"""Copies the contents of all regular files, for a first pass or for a last pass that has notes."""
 
 from dataclasses import replace
 from pathlib import Path
@@ -24,7 +24,7 @@ def sparing_notes(rsync: Rsync, inspection: Inspection) -> Rsync:
 
 
 def catch_up(rsync: Rsync, inspection: Inspection, notes: Notes, stamping: Stamping) -> Mirror:
-    """Makes each regular file equal, unless the notes prove that it is."""
+    """Make each regular file in the target equal to the source's, unless the notes prove it is."""
     found, folder = inspection.survey, rsync.target
     meter = Meter("copying", found.total)
     if found.lost_found == "absent":

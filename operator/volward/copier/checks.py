@@ -1,4 +1,4 @@
-"""What must hold before a copy writes anything. A trial makes the same checks."""
+"""The checks that must pass before a copy writes anything. A trial runs the same checks."""
 
 from volward.copier import target
 from volward.copier.errors import CannotCarryError, TooSmallError
@@ -10,11 +10,14 @@ from volward.copier.survey import LOST_FOUND, Survey, survey
 
 
 def must_carry(source: Source, inspection: Inspection, folder: str) -> Rsync:
-    """Raises unless the target can hold all that the source has. Gives an rsync that suits both."""
+    """Raise unless the target can keep the source's file types and metadata.
+
+    Return an `Rsync` that is set up for this source and target.
+    """
     abilities, lost_found = probe(folder, inspection.samples), inspection.survey.lost_found
     skips = target.skips_lost_found(folder, lost_found)
     losses = list(abilities.losses)
-    if lost_found == "empty":  # mkfs made it for root, and it is no reason to refuse a copy
+    if lost_found == "empty":  # mkfs made it for root, which is no reason to refuse a copy
         losses = [each for each in losses if each.sample.name != LOST_FOUND.encode()]
         skips = skips or len(losses) < len(abilities.losses)
     if losses:  # guard: loss-in-the-target-blocks
@@ -23,19 +26,22 @@ def must_carry(source: Source, inspection: Inspection, folder: str) -> Rsync:
 
 
 def must_fit(found: Survey, folder: str, room: int | None) -> None:
-    """Raises if the data cannot fit. What the target holds already is reused or deleted."""
+    """Raise if the source's data cannot fit in the target.
+
+    Files already in the target count as free space, since the copy reuses or deletes them.
+    """
     free = target.free(folder)
     if free is not None and found.least > free:
         free += survey(folder).least
     elif room is None or found.least <= room:
         return
     limit = min(each for each in (room, free) if each is not None)
-    # Few blocks may be compression, which the target may have too: only a sure misfit is refused.
+    # The source may compress, and so may the target: refuse only data that surely cannot fit.
     if found.least > limit:
         raise TooSmallError(found.total, limit)
 
 
 def must_have_fitted(found: Survey, folder: str, room: int | None) -> None:
-    """Raises if data that the source had compressed takes more than `room` in the target."""
+    """Raise if data that was compressed in the source takes more than `room` in the target."""
     if room is not None and found.total > room and survey(folder).least > room:
         raise TooSmallError(found.total, room)

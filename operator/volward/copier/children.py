@@ -15,13 +15,13 @@ from volward.model.errors import VolwardError
 _PR_SET_PDEATHSIG, _PR_SET_CHILD_SUBREAPER = 1, 36
 _STOPS = (signal.SIGTERM, signal.SIGINT, signal.SIGHUP)
 _LAST_BYTES, _LAST_LINES = 4096, 5
-# stunnel's lines for debugging, and two that it logs as errors when all is well.
+# stunnel's debug lines, and two lines that it logs as errors when all is well.
 NOISE = re.compile(r"^\[ \] |No trusted certificates found|TIMEOUTclose exceeded")
 
 
 @contextmanager
 def supervised() -> Iterator[None]:
-    """Adopts orphans, so that they can be waited for, and turns a signal to stop into an error."""
+    """Adopt orphaned processes so that they can be waited for, and raise on a signal to stop."""
 
     def stop(number: int, _: object) -> None:
         for each in _STOPS:
@@ -46,18 +46,14 @@ def require(program: str) -> None:
 
 @contextmanager
 def child(command: Sequence[str], **options: Any) -> Iterator[subprocess.Popen[bytes]]:
-    """Runs a command. On leaving, it and all that it started have ended."""
+    """Run a command. When the block ends, so have the command and every process that it started."""
     prctl = ctypes.CDLL(None).prctl
     options = {"stdin": subprocess.DEVNULL, "stdout": subprocess.DEVNULL} | options
-    environment = options.pop("env", {})  # beside the copier's own
+    environment = options.pop("env", {})  # added to the copier's own environment
     try:
         process = subprocess.Popen(
             command,
-            env={
-                **os.environ,
-                **environment,
-                "LC_ALL": "C",
-            },  # its words and numbers are read
+            env={**os.environ, **environment, "LC_ALL": "C"},  # the copier parses the output
             start_new_session=True,
             preexec_fn=lambda: prctl(_PR_SET_PDEATHSIG, signal.SIGTERM, 0, 0, 0),
             **options,
@@ -69,7 +65,7 @@ def child(command: Sequence[str], **options: Any) -> Iterator[subprocess.Popen[b
             yield process
         finally:
             with suppress(ProcessLookupError):
-                os.killpg(process.pid, signal.SIGKILL)  # files are written in place: none to tidy
+                os.killpg(process.pid, signal.SIGKILL)  # it writes in place, so no temp files stay
             process.wait()
             with suppress(ChildProcessError):
                 while True:
@@ -86,7 +82,7 @@ class LastWords:
         self._end = self._end[-_LAST_BYTES:] + chunk
 
     def drain(self, stream: IO[bytes]) -> None:
-        """Takes what is there, and waits for no more."""
+        """Read what the stream holds now, without waiting for more."""
         os.set_blocking(stream.fileno(), False)
         with suppress(BlockingIOError):
             while chunk := os.read(stream.fileno(), _LAST_BYTES):

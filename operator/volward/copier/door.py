@@ -1,7 +1,8 @@
-"""What stunnel runs for each holder of the key, with the connection as standard input.
+"""The program that stunnel runs for each client with the key, with the connection as its stdin.
 
-rsync's greeting is handed to rsync's daemon, which so has no port of its own. Any other caller has
-questions. Each run of rsync waits for this module to load, so it imports next to nothing.
+An rsync client is handed to rsync's daemon, which therefore needs no port of its own. Any other
+client is handed to `answer`. Each run of rsync waits for this module to load, so it imports next to
+nothing.
 """
 
 import os

@@ -12,7 +12,7 @@ _LONGEST_NAME, _LONGEST_CAUSE = 90, 800
 
 
 class PassFailedError(VolwardError):
-    """A pass went wrong. If something wrote to the source meanwhile, the next may not."""
+    """A pass failed. If a write to the source was the cause, the next pass may succeed."""
 
 
 class NoRoomError(VolwardError):
@@ -20,7 +20,7 @@ class NoRoomError(VolwardError):
 
 
 class RefusalError(VolwardError):
-    """Another run cannot mend this. Each kind has its own exit code and last line."""
+    """A failure that a retry cannot fix. Each subclass has its own exit code and last line."""
 
     code: int
     progress: Progress
@@ -44,7 +44,7 @@ class CannotCarryError(RefusalError):
 
 
 class ResticError(RefusalError):
-    """restic has its own retries, so what it gives up on would fail in the next run too."""
+    """restic failed. It has its own retries, so running the job again would fail too."""
 
     code = REFUSED
 
@@ -55,7 +55,7 @@ class ResticError(RefusalError):
 
 
 def quoted(name: bytes) -> str:
-    """A file's or an attribute's name as one short line. The empty name is the top folder's."""
+    """Return a file's or an attribute's name as one short line. An empty name is the top folder."""
     if not name:
         return "the top folder"
     text, half = repr(os.fsdecode(name)), _LONGEST_NAME // 2

@@ -26,7 +26,7 @@ def length(ranges: Iterable[Range]) -> int:
 
 
 def gaps(ranges: Iterable[Range], start: int, end: int) -> Iterator[Range]:
-    """What the sorted ranges leave free between `start` and `end`."""
+    """Yield the stretches between `start` and `end` that the sorted ranges do not cover."""
     for first, after in (*ranges, (end, end)):
         if start < min(first, end):
             yield start, min(first, end)
@@ -34,7 +34,7 @@ def gaps(ranges: Iterable[Range], start: int, end: int) -> Iterator[Range]:
 
 
 def without(ranges: Iterable[Range], taken: list[Range]) -> Iterator[Range]:
-    """The parts of the ranges that lie outside the sorted ranges `taken`."""
+    """Yield the parts of the ranges that lie outside the sorted ranges `taken`."""
     for start, end in ranges:
         first = bisect_right(taken, start, key=lambda each: each[1])
         after = bisect_right(taken, end, key=lambda each: each[0])
@@ -42,12 +42,12 @@ def without(ranges: Iterable[Range], taken: list[Range]) -> Iterator[Range]:
 
 
 def read_no_further(file: int) -> None:
-    """Reserved space that is read ahead into the cache would pass for data at the next seek."""
+    """Turn off read-ahead: reserved space in the cache would look like data to the next seek."""
     os.posix_fadvise(file, 0, 0, os.POSIX_FADV_RANDOM)
 
 
 def data(file: int, start: int, end: int) -> Iterator[Range]:
-    """The ranges outside holes. Where the file system does not tell, that is everything."""
+    """Yield the file's ranges of data. If the file system reports no holes, all of it is data."""
     while start < end:
         try:
             first = os.lseek(file, start, os.SEEK_DATA)
@@ -66,14 +66,14 @@ def data(file: int, start: int, end: int) -> Iterator[Range]:
 
 
 def reserved(file: int, start: int, end: int) -> list[Range]:
-    """The ranges that fallocate has set aside, which may lie beyond the file's end."""
+    """Return the ranges that fallocate has reserved, which may lie beyond the file's end."""
     found = os.fstat(file)
     try:
         ranges = list(_unwritten(file, start, end))
     except OSError as error:
         if error.errno not in _UNSUPPORTED:
             raise
-        # Without a map, as on NFS, only a file that is reserved as a whole can be told.
+        # Without an extent map, as on NFS, only a wholly reserved file can be recognised.
         ranges = [(start, found.st_size)] if found.st_blocks * 512 >= found.st_size else []
     if ranges and ranges[-1][1] > found.st_size and _reserves_unasked(file):
         end = min(end, found.st_size)
@@ -82,7 +82,7 @@ def reserved(file: int, start: int, end: int) -> list[Range]:
 
 
 def reserve(file: int, start: int, end: int) -> None:
-    """Sets the range aside, where the file system can. The file's length stays."""
+    """Reserve disk space for the range, if the file system can. The file's length is unchanged."""
     size = os.fstat(file).st_size
     if start < size:  # NFS can do this only without a flag
         _fallocate(file, 0, start, min(end, size))
@@ -91,7 +91,7 @@ def reserve(file: int, start: int, end: int) -> None:
 
 
 def punch(file: int, start: int, end: int) -> None:
-    """Turns the range into a hole, where the file system can."""
+    """Turn the range into a hole, if the file system can."""
     _fallocate(file, _PUNCH_HOLE | _KEEP_SIZE, start, end)
 
 
@@ -110,7 +110,10 @@ def _unwritten(file: int, start: int, end: int) -> Iterator[Range]:
 
 
 def _reserves_unasked(file: int) -> bool:
-    """XFS sets space aside behind a growing file for a while. It flags a file that asked."""
+    """Whether the space reserved past the file's end is only XFS's temporary preallocation.
+
+    XFS reserves space behind any growing file for a while, but flags a file that called fallocate.
+    """
     if kernel.file_system(file) != kernel.XFS:
         return False
     return not struct.unpack_from("=I", fcntl.ioctl(file, _GET_FLAGS, bytes(28)))[0] & _PREALLOCATED

@@ -20,7 +20,7 @@ from volward.model.progress import Progress
 Kind = Literal["live", "seed"]
 MOST_PASSES = 8
 SHORT_ENOUGH = 0.25  # seconds
-_WORTH_ANOTHER = 0.8  # a pass that took more of the time of the one before is the last
+_WORTH_ANOTHER = 0.8  # stop once a pass takes this share of the previous pass's time, or more
 
 
 @dataclass(frozen=True)
@@ -28,14 +28,14 @@ class _Times:
     """The seconds that the parts of a pass took."""
 
     contents: float  # to list, read, write and flush the regular files
-    reading: float  # the part of that which the source spent on reading
+    reading: float  # the part of `contents` that the source spent on reading
     rsync: float
 
 
 def first_pass(
     origin: str, folder: str, key_file: str | None, room: int | None, kind: Kind
 ) -> None:
-    """Ends with the line `ahead`, or raises."""
+    """Copy a source that is in use, and end with the progress line `ahead`, or raise."""
     folder = os.path.realpath(folder)
     with sources.opened(origin, key_file, folder) as source:
         began = time.monotonic()
@@ -62,7 +62,7 @@ def first_pass(
 
 
 def _passes(rsync: Rsync, inspection: Inspection, notes: Notes, kind: Kind) -> _Times:
-    """Repeats passes while they get shorter, and gives the times of the last one."""
+    """Repeat passes while they get shorter, and return the times of the last pass."""
     before = math.inf
     for _ in range(MOST_PASSES if kind == "live" else 1):
         times = _pass_that_fits(rsync, inspection, notes, kind)

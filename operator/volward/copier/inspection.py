@@ -1,4 +1,4 @@
-"""Finds what a source asks of its target, as a few sample files, and what no copy can carry."""
+"""Picks sample files that show what the target must support, and finds what no copy can keep."""
 
 import errno
 import os
@@ -18,7 +18,7 @@ _NO_ATTRIBUTE = (errno.ENODATA, errno.ENOTSUP)
 
 
 class Sample(Struct, frozen=True):
-    """A file without its content."""
+    """A source file's metadata, without its content."""
 
     name: bytes
     mode: int
@@ -32,11 +32,11 @@ class Sample(Struct, frozen=True):
 class Inspection(Struct, frozen=True):
     survey: Survey
     samples: tuple[Sample, ...]
-    unused_name: str  # in the top folder, under which the target can hold notes
+    unused_name: str  # a name that the source's top folder lacks, for the notes in the target
 
 
 def inspect(top: str, tick: Callable[[int], None]) -> Inspection:
-    """Surveys `top` and takes samples in the same walk. Something may be writing to it."""
+    """Survey `top` and pick sample files in the same walk. A job may be writing to the source."""
     try:
         sampler = _Sampler(skips_lost_found=lost_found(top) == "unreadable")
         return Inspection(survey(top, tick, sampler.visit), sampler.samples(), _unused_name(top))
@@ -55,7 +55,10 @@ def _unused_name(top: str) -> str:
 
 
 class _Sampler:
-    """Keeps a file for each owner, mode and so on: the one with the most bytes of attributes."""
+    """Keeps a sample file for each distinct owner, mode and so on.
+
+    For each family of attributes, the sample is the file with the most bytes of attributes.
+    """
 
     def __init__(self, *, skips_lost_found: bool) -> None:
         self._skipped = LOST_FOUND.encode() if skips_lost_found else None
@@ -76,13 +79,13 @@ class _Sampler:
         modified = found.st_mtime_ns // 10**9
         is_linked = found.st_nlink > 1 and not stat.S_ISDIR(mode)
         era = modified >> 31  # not every file system has times before 1970 or after 2038
-        # lost+found may be left out, so it stands for no other folder.
-        alike = (mode, owner, is_linked, era, found.st_rdev, name == LOST_FOUND.encode())
-        if alike == self._last and not carried:
+        # lost+found may be left out of the copy, so it cannot be the sample for other folders.
+        traits = (mode, owner, is_linked, era, found.st_rdev, name == LOST_FOUND.encode())
+        if traits == self._last and not carried:
             return
-        self._last = alike
+        self._last = traits
         sample = Sample(name, mode, owner, modified, found.st_rdev, is_linked, carried)
-        if alike[-1]:
+        if traits[-1]:
             self._keep(LOST_FOUND, None, sample)
             return
         self._keep("owner", owner, sample)
@@ -100,7 +103,7 @@ class _Sampler:
 
 
 def _carried(name: bytes, path: bytes, mode: int) -> tuple[tuple[bytes, bytes], ...]:
-    """The file's attributes that rsync carries. Raises for one that it would drop."""
+    """Return the file's attributes that rsync copies. Raise if the copy would lose an attribute."""
     carried = []
     for key in _attribute_names(path):
         if attributes.is_of_the_place(key) or (value := _attribute(path, key)) is None:

@@ -1,4 +1,4 @@
-"""The system calls on whole file systems and on their cache that Python lacks."""
+"""System calls that Python lacks, for whole file systems and their cache."""
 
 import ctypes
 
@@ -8,16 +8,16 @@ libc = ctypes.CDLL(None, use_errno=True)
 
 
 def file_system(file: int) -> int | None:
-    """The magic number of the file system that holds an open file."""
+    """Return the magic number of the file system that holds an open file."""
     facts = (ctypes.c_long * 32)()  # a `struct statfs`, which begins with the type
     return None if libc.fstatfs(file, facts) else int(facts[0])
 
 
 def flush_file_system(file: int) -> bool:
-    """Writes out the file system that holds an open file. Returns whether all went well."""
+    """Flush the file system that holds an open file, and return whether the flush succeeded."""
     return not libc.syncfs(file)
 
 
 def begin_flush(file: int, start: int, end: int) -> None:
-    """Has the disk begin on a range, so that a later flush finds less to do."""
+    """Start writing a range to the disk, so that a later flush has less to do."""
     libc.sync_file_range(file, ctypes.c_int64(start), ctypes.c_int64(end - start), _BEGIN_WRITING)

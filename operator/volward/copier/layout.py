@@ -1,4 +1,4 @@
-"""How much room a file takes, and whether rsync would lay it out otherwise."""
+"""How much disk space a file takes, and whether it has holes or reserved space that rsync loses."""
 
 import os
 
@@ -15,7 +15,7 @@ class Layout(Struct, frozen=True):
     data: int  # the bytes outside holes
     taken: int  # the bytes of data and of reserved space
     is_sparse: bool = False  # it has holes or reserved space, which rsync cannot keep as they are
-    hides_holes: bool = False  # it has few blocks, and its file system does not say where
+    hides_holes: bool = False  # it has few blocks, but its file system reports no holes
 
 
 def measure(path: bytes, found: os.stat_result) -> Layout:

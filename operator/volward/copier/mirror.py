@@ -1,8 +1,8 @@
-"""Makes the contents of regular files equal, block by block, and reads back what it writes.
+"""Copies the contents of regular files block by block, and reads back each block that it writes.
 
 rsync reads every hole, either fills holes or turns written zeros into holes, and must read both
-sides to find a changed block. So sparse files go this way, and all files where there are notes.
-rsync then finds their length and time right, and sets the rest.
+sides to find a changed block. So this module copies sparse files, and all files when the pass has
+notes. rsync then finds each file's length and time right, and sets the remaining metadata.
 """
 
 import os
@@ -27,7 +27,7 @@ _WINDOWS_AT_ONCE, _FILES_AT_ONCE = 4, 256
 
 @dataclass
 class _Visit:
-    """A file whose windows are on their way."""
+    """A file whose windows are being fetched from the source."""
 
     file: File
     copy: TargetFile
@@ -37,7 +37,7 @@ class _Visit:
 
 
 class Mirror:
-    """One pass over a listing."""
+    """One pass that copies a list of the source's files into the target."""
 
     def __init__(
         self, source: Source, folder: str, abilities: Abilities, notes: Notes, tick: Tick
@@ -49,11 +49,14 @@ class Mirror:
         self._wanted = 0  # bytes
         self._shared: set[int] = set()  # the target's inodes with several names that are in use
         self.done = 0  # bytes
-        self.reading_seconds = 0.0  # that the source spent
+        self.reading_seconds = 0.0  # that the source spent on reading
         self._missed: bytes | None = None  # a file that a writer took away or cut short
 
     def copy(self, files: Iterable[File], *, trusts_times: bool = False) -> None:
-        """With `trusts_times`, a file with the right length and time is left for a later check."""
+        """Make the files' contents in the target equal to the source's.
+
+        With `trusts_times`, a file with the right length and time is skipped, and verified later.
+        """
         try:
             for file in files:
                 if file.name in self._visits:  # a folder that is written to may list a name twice
@@ -73,7 +76,7 @@ class Mirror:
             raise PassFailedError(f"{quoted(self._missed)} has vanished or shrunk in the source")
 
     def is_equal(self, file: File) -> bool:
-        """Compares a file's content by checksum, and writes nothing."""
+        """Whether a file has the same checksums in the source and the target. Writes nothing."""
         outline = self._outline(file)
         with (
             working_on(file.name),
@@ -100,7 +103,10 @@ class Mirror:
             self._visit(file, is_noted=note is not None)
 
     def _own_copy(self, name: bytes) -> os.stat_result | None:
-        """The target's file of that name, unless it also stands for another file of the source."""
+        """Return the status of the target's file of this name, if the file can be reused.
+
+        The name is deleted if it is a hard link to the copy of another source file.
+        """
         found = self._paths.clear(name)
         if found and found.st_nlink > 1:
             if found.st_ino in self._shared:  # guard: parted-names-are-parted
@@ -110,7 +116,10 @@ class Mirror:
         return found
 
     def _looks_done(self, file: File, found: os.stat_result) -> bool:
-        """The time is set last, so a file that was cut short has another."""
+        """Whether the target's file has the source's length and time, and still has its holes.
+
+        The time is set last, so a file whose copy was cut short has a different time.
+        """
         grain = 1 if self._abilities.has_nanoseconds else 10**9
         return (
             (found.st_size, found.st_mtime_ns // grain) == (file.size, file.modified // grain)
@@ -157,8 +166,8 @@ class Mirror:
                 self._notes.keep_window(file.name, start, held)
             self._wants.append(Want(file, start, held))
             self._wanted += extents.length([blocks.span(start, file.size)])
-            is_much = self._wanted >= _WINDOWS_AT_ONCE * blocks.WINDOW
-            if is_much or len(self._wants) >= _FILES_AT_ONCE:
+            is_batch_full = self._wanted >= _WINDOWS_AT_ONCE * blocks.WINDOW
+            if is_batch_full or len(self._wants) >= _FILES_AT_ONCE:
                 self._fetch()
 
     def _fetch(self) -> None:
@@ -202,5 +211,8 @@ class Mirror:
 
 
 def _state(found: os.stat_result) -> bytes:
-    """Changes if anything else writes to a target's file. Not every mount keeps inode numbers."""
+    """Return a target file's size and times, which change if anything else writes to the file.
+
+    The inode number is left out, since not every mount keeps it.
+    """
     return b"%d %d %d" % (found.st_size, found.st_mtime_ns, found.st_ctime_ns)

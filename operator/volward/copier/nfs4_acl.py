@@ -1,4 +1,4 @@
-"""Tells an NFSv4 ACL that somebody set from the one that a server derives from a file's mode."""
+"""Tells an NFSv4 ACL that somebody set from an ACL that the server derives from a file's mode."""
 
 import struct
 from collections.abc import Iterator
@@ -28,7 +28,7 @@ class _Entry(NamedTuple):
 
 @lru_cache(maxsize=64)
 def mirrors_mode(xdr: bytes, mode: int) -> bool:
-    """Whether the ACL says no more than the mode. Servers word that in many ways."""
+    """Whether the ACL says no more than the file's mode. Servers write such an ACL in many ways."""
     try:
         entries = list(_entries(xdr))
     except (struct.error, ValueError):
@@ -49,7 +49,7 @@ def _entries(xdr: bytes) -> Iterator[_Entry]:
 
 
 def _is_plain(entry: _Entry) -> bool:
-    """Whether the entry names nobody, audits nothing, and is not handed down to new files."""
+    """Whether the entry names no user or group, audits nothing, and is not passed to new files."""
     return (
         entry.who in (_OWNER, _GROUP, _EVERYONE)
         and entry.type in (_ALLOW, _DENY)

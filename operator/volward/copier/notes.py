@@ -1,8 +1,9 @@
-"""What one pass tells the next of the target's files, kept in the target itself.
+"""What one pass records about the target's files for the next pass, kept in the target itself.
 
-The notes are an SQLite file. Between passes it is sealed: its name is the digest of its content.
-A pass takes that name away before it writes to the target, and gives a new one only once all is on
-the disk. So notes that were damaged, or left by a kill, have no seal and are thrown away.
+The notes are an SQLite file. Between passes the file is sealed: its name is the digest of its
+content. A pass breaks the seal before it writes to the target, and seals the notes again only once
+all its writes are on the disk. So notes that were damaged, or left by a killed pass, have no seal
+and are thrown away.
 """
 
 import os
@@ -34,7 +35,7 @@ class Note(NamedTuple):
 
 
 class Notes:
-    """Holds nothing, and keeps nothing, until `take` succeeds and after any failure."""
+    """The notes' database. It is empty and ignores writes before `take`, and after any failure."""
 
     def __init__(self, folder: Path | None = None) -> None:
         self._folder = folder
@@ -46,7 +47,7 @@ class Notes:
         return self._database is not None
 
     def take(self, *, for_writing: bool) -> None:
-        """Breaks the seal. Only notes for writing are begun anew if there are none."""
+        """Break the seal and open the notes. If none are sealed, `for_writing` starts new notes."""
         assert self._folder
         self._is_for_writing = for_writing
         path = self._folder / _IN_USE
@@ -88,14 +89,14 @@ class Notes:
         )
 
     def end_pass(self) -> None:
-        """Forgets the files that this pass did not vouch for."""
+        """Forget the files that this pass neither copied nor confirmed."""
         self._change("DELETE FROM files WHERE pass != ?", self._pass)
         self._change("DELETE FROM windows WHERE name NOT IN (SELECT name FROM files)")
         self._change("COMMIT")
         self._pass += 1
 
     def seal(self) -> None:
-        """Leaves the notes to a later pass. All that they describe must be on the disk."""
+        """Seal the notes for a later pass. The files that they describe must be on the disk."""
         if self._database and self._folder:
             self._database.close()
             try:
@@ -104,7 +105,7 @@ class Notes:
                 self.drop()
 
     def drop(self) -> None:
-        """Deletes the notes, or whatever else has their folder's name."""
+        """Delete the notes, or whatever else has their folder's name."""
         if self._database:
             self._database.close()
         self._database = None
@@ -139,7 +140,7 @@ def _seal_of(path: Path) -> str:
 
 
 def _rename(old: Path, new: Path) -> None:
-    """Returns once the new name would outlast a crash of the node."""
+    """Rename a file, and return only once the new name would survive a crash of the node."""
     old.rename(new)
     folder = os.open(new.parent, os.O_RDONLY | os.O_DIRECTORY)
     try:

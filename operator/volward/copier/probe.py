@@ -1,4 +1,4 @@
-"""Learns what a target can hold, by making empty likenesses of sample files in it."""
+"""Learns what metadata a target can keep, by creating an empty copy of each sample file there."""
 
 import errno
 import os
@@ -36,11 +36,11 @@ class Loss:
     attribute: bytes = b""
 
     def __str__(self) -> str:
-        what, remedy = self._words()
+        what, remedy = self._subject_and_remedy()
         name = quoted(self.sample.name)
         return f"the target cannot keep {what} of {name} ({self.cause}). {remedy}"
 
-    def _words(self) -> tuple[str, str]:
+    def _subject_and_remedy(self) -> tuple[str, str]:
         mode, (user, group) = self.sample.mode, self.sample.owner
         if self.attribute in (attributes.ACCESS_ACL, attributes.DEFAULT_ACL):
             return "the POSIX ACL", "Choose storage that has POSIX ACLs, or remove them."
@@ -66,13 +66,14 @@ class Abilities:
 
 
 def probe(target: str, samples: Sequence[Sample]) -> Abilities:
-    """Leaves the target as it was."""
+    """Return what the target supports, and what it would lose of the samples. Leave it unchanged.
+    """
     try:
         with _scratch(target) as folder:
             path = os.path.join(folder, "plain")
             with open(path, "xb") as file:
                 file.write(b"\n")
-            with suppress(OSError):  # the samples tell whether that matters
+            with suppress(OSError):  # the samples show whether a failure here matters
                 os.utime(path, ns=(_FINE_TIME, _FINE_TIME))
                 os.chown(path, *SOMEBODY)
             losses = (_loss(each, f"{path}{number}") for number, each in enumerate(samples))
@@ -82,7 +83,7 @@ def probe(target: str, samples: Sequence[Sample]) -> Abilities:
                 losses=tuple(filter(None, losses)),
             )
     except OSError as error:
-        if error.errno in NO_ROOM:  # an earlier run may have filled it, so the sizes must decide
+        if error.errno in NO_ROOM:  # an earlier run may have filled it; the size check decides
             return Abilities(obeys_root=os.geteuid() == 0, has_nanoseconds=True)
         if error.errno not in (errno.EACCES, errno.EPERM, errno.EROFS, errno.ENOTSUP):
             raise VolwardError(f"cannot write to the target: {error.strerror}") from None
@@ -94,7 +95,10 @@ def probe(target: str, samples: Sequence[Sample]) -> Abilities:
 
 
 def must_not_be_full(target: str) -> None:
-    """Tries a write, since statvfs counts blocks that ext4 gives to nobody, and knows no quota."""
+    """Raise if a test write finds the target full.
+
+    statvfs cannot tell: it counts blocks that ext4 gives to nobody, and knows nothing of quotas.
+    """
     try:
         with _scratch(target) as folder, open(os.path.join(folder, "plain"), "xb") as file:
             file.write(os.urandom(_LAST_ROOM))
@@ -107,10 +111,11 @@ def must_not_be_full(target: str) -> None:
 
 @contextmanager
 def _scratch(target: str) -> Iterator[str]:
-    """A folder in the target. If a kill leaves it behind, the next copy deletes it."""
+    """Make a temporary folder in the target. If a kill leaves it behind, the next copy deletes it.
+    """
     before = os.stat(target)
     times = before.st_atime_ns, before.st_mtime_ns
-    os.utime(target, ns=times)  # fails before anything is changed, if they cannot be put back
+    os.utime(target, ns=times)  # fail before any change if the times cannot be put back
     try:
         folder = tempfile.mkdtemp(prefix=".volward-", dir=target)
         try:
@@ -124,7 +129,7 @@ def _scratch(target: str) -> Iterator[str]:
 
 
 def _loss(sample: Sample, path: str) -> Loss | None:
-    """The first trait that a likeness of the sample lacks. The steps are in rsync's order."""
+    """Recreate a sample at `path`, in rsync's order of steps, and return the first trait lost."""
     # An ACL may take away the right to set the other attributes.
     ordered = sorted(sample.attributes, key=lambda each: each[0].startswith(b"system."))
     steps: list[tuple[Trait, bytes, Callable[[Sample, str], bool]]] = [

@@ -1,4 +1,4 @@
-"""Makes a target equal to a source, and proves it."""
+"""Makes a target equal to a source, and verifies the result."""
 
 import os
 import sys
@@ -19,7 +19,7 @@ TRIES = 3
 
 
 def pull(origin: str, folder: str, key_file: str | None, room: int | None, verified: str) -> None:
-    """Ends with the line `done`, or raises."""
+    """Copy and verify the source, and end with the progress line `done`, or raise."""
     folder = os.path.realpath(folder)
     with sources.opened(origin, key_file, folder) as source:
         rsync, inspection = _prepare(source, folder, Meter("measuring").reach)
@@ -40,7 +40,7 @@ def pull(origin: str, folder: str, key_file: str | None, room: int | None, verif
 
 
 def _copy_at_rest(rsync: Rsync, inspection: Inspection, room: int | None) -> Survey:
-    """Copies until the source is the same afterwards as before."""
+    """Repeat the copy until the source has not changed during a copy, at most `TRIES` times."""
     source, folder = rsync.source, rsync.target
     for _ in range(TRIES):
         found = inspection.survey
@@ -57,7 +57,8 @@ def _copy_at_rest(rsync: Rsync, inspection: Inspection, room: int | None) -> Sur
 
 
 def _try_copy(rsync: Rsync, inspection: Inspection, room: int | None) -> PassFailedError | None:
-    """Returns a failure that a writer to the source may have caused."""
+    """Copy once. Return, rather than raise, a failure that a write to the source may have caused.
+    """
     found = inspection.survey
     try:
         checks.must_fit(found, rsync.target, room)
@@ -79,7 +80,7 @@ def _prepare(
 
 
 def _copy_by_notes(rsync: Rsync, inspection: Inspection) -> bool:
-    """Goes on from a first pass. Returns whether that has made the target equal."""
+    """Finish the copy from a first pass's notes, and return whether the target is now equal."""
     found = inspection.survey
     if not (notes := take_notes(rsync, inspection, for_writing=False)):
         return False

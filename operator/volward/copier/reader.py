@@ -31,7 +31,7 @@ class File(Struct, frozen=True, array_like=True):
     mode: int = 0o600
     owner: tuple[int, int] = (0, 0)
     inode: int = 0
-    stamp: bytes = b""  # changes with any write. Empty where that is not sure
+    stamp: bytes = b""  # changes with any write. Empty if the file's times prove nothing
     same_as: bytes = b""  # an earlier name in the listing, of which this is a hard link
 
 
@@ -41,7 +41,7 @@ class Listing(Struct, frozen=True):
 
 
 class Outline(Struct, frozen=True):
-    """Where a file has anything but holes."""
+    """Where a file has data or reserved space. The rest of the file is holes."""
 
     starts: list[int]  # of the windows with data
     reserved: list[Range]
@@ -55,7 +55,7 @@ class Want(Struct, frozen=True, array_like=True):
 
 class Windows(Struct, frozen=True):
     each: list[Window | None]  # None where a writer has deleted, replaced or cut the file
-    seconds: float  # that the source took to read them
+    seconds: float  # that the source took to read the windows
 
 
 class Reader:
@@ -65,7 +65,7 @@ class Reader:
         self._threads = ThreadPoolExecutor(_THREADS)
 
     def files(self, listing: Listing | None) -> list[File]:
-        """The first files of a new listing, or with None the next ones. Empty at its end."""
+        """Return the first page of a new listing, or with None the next page. Empty at the end."""
         if listing:
             self._listed = _files(self.top, listing)
         return list(islice(self._listed, _PAGE))
@@ -105,7 +105,7 @@ class Reader:
 
 
 def parts(name: bytes) -> list[bytes]:
-    """The steps of a name that the other end has sent. None of them leads out of the volume."""
+    """Split a path that the other end has sent. Raise if the path could lead out of the volume."""
     steps = name.split(b"/")
     if {b"", b".", b".."} & set(steps):
         raise PassFailedError(f"{quoted(name)} is not a name inside the volume")
@@ -154,7 +154,7 @@ def _without_zeros(ranges: list[Range], data: memoryview) -> tuple[list[Range], 
 
 @contextmanager
 def _opened(top: str, file: File) -> Iterator[int]:
-    """Follows no symbolic link on the way, since one could lead out of the volume."""
+    """Open a listed file without following symbolic links, which could lead out of the volume."""
     steps = parts(file.name)
     opened = os.open(top, os.O_RDONLY | os.O_DIRECTORY)
     try:
@@ -173,12 +173,12 @@ def _opened(top: str, file: File) -> Iterator[int]:
 
 
 class _OutOfReachError(Exception):
-    """A writer has taken the listed file away."""
+    """A writer has replaced the listed file with another."""
 
 
 @contextmanager
 def _reading(name: bytes) -> Iterator[None]:
-    """Leaves the block early if a writer has taken the file away, or has a lease on it."""
+    """Leave the `with` block early if a writer has removed the file or holds a lease on it."""
     with _failing(name), suppress(_OutOfReachError, BlockingIOError):
         try:
             yield

@@ -29,7 +29,7 @@ _EQUAL = (
     "--delete",
     *RSYNC_FILTERS,
 )
-# In place, half a file outlasts even SIGKILL, and finishing it takes no room for a second one.
+# With --inplace a half-copied file survives even SIGKILL, and resuming needs no room for a second.
 _WRITE = ("--inplace", "--no-whole-file", "--info=progress2", "--no-human-readable")
 _NANOSECONDS = "--modify-window=-1"
 _COMPARE = ("--dry-run", "--out-format=differs: %i %n")
@@ -53,44 +53,45 @@ class Rsync:
     def copy(
         self, tick: Callable[[int], None], *, by_checksum: bool = False, skip: Sequence[bytes] = ()
     ) -> None:
-        """Makes the target equal, and tells `tick` how far it has come through the files sent."""
+        """Make the target equal to the source, and tell `tick` the bytes of files sent so far."""
         self._write(tick, *(["--checksum", "--whole-file"] if by_checksum else []), skip=skip)
         if os.geteuid() == 0 and not self.abilities.obeys_root:
             # As an ordinary user, rsync has set only the groups of this process.
             self._write(lambda _: None, "--super", skip=skip)
 
     def delete_extras(self) -> None:
-        """Deletes what the source lacks, and writes no file.
+        """Delete the target's files that the source lacks, and write no file.
 
         With --ignore-existing, rsync would delete through a link that stands in a folder's place.
         """
         self._write(lambda _: None, "--existing", *_NO_FILE)
 
     def copy_all_but_files(self) -> None:
-        """Makes folders, links and special files equal, and deletes what the source lacks."""
+        """Copy folders, links and special files, and delete the files that the source lacks."""
         self._write(lambda _: None, *_NO_FILE)
 
     def finish_files(self, tick: Callable[[int], None]) -> None:
-        """Deletes what the source lacks, and goes on with files that were cut short."""
+        """Delete the files that the source lacks, and resume files whose copy was cut short."""
         self._write(tick, "--existing", "--append-verify")
 
     def difference(self, tick: Callable[[int], None], skip: Sequence[bytes]) -> str | None:
-        """The first difference, by checksum. `tick` is told the bytes read.
+        """Return the first difference between source and target, comparing files by checksum.
 
-        Times count to the second, since the target may be unable to store them more finely.
+        `tick` is told the bytes read. Times are compared to the second, since the target may be
+        unable to store them more finely.
         """
         return self._compare(tick, "--checksum", skip=skip)
 
     def outward_difference(self) -> str | None:
-        """The first difference apart from the files' contents, with times to the second."""
+        """Return the first difference in metadata, with times to the second. Reads no contents."""
         return self._compare(lambda _: None)
 
     def looks_equal(self) -> bool:
-        """Compares all but the files' contents."""
+        """Whether source and target are equal in everything but the files' contents."""
         return self._compare(lambda _: None, *self._times) is None
 
     def rehearse(self) -> None:
-        """Raises unless rsync starts with these options at both ends. It reads no file."""
+        """Raise unless rsync starts with the copy's options at both ends. No file is read."""
         for _ in self._run("--dry-run", "--exclude=*"):
             pass
 
@@ -127,12 +128,13 @@ class Rsync:
     def _run(
         self, *options: str, skip: Sequence[bytes] = ()
     ) -> Generator[tuple[int, list[bytes]], None, None]:
-        """Yields rsync's process ID and its new lines, several times a second."""
+        """Run rsync, and yield its process ID and its new lines of output several times a second.
+        """
         options += (f"--exclude=/{LOST_FOUND}/",) if self.skip_lost_found else ()
         options += (f"--exclude=/{self.spared}",) if self.spared else ()
         options += ("--from0", "--exclude-from=-") if skip else ()
         command = ["rsync", *_EQUAL, *options, *self.source.arguments, f"{self.target}/"]
-        words, rest = LastWords(), b""
+        stderr_tail, rest = LastWords(), b""
         pipe = subprocess.PIPE
         with (
             _patterns(skip) as patterns,
@@ -151,19 +153,19 @@ class Rsync:
                     elif stream is rsync.stdout:
                         *lines, rest = re.split(rb"[\r\n]", rest + chunk)
                     else:
-                        words.add(chunk)
-                        if words.match(_NO_ROOM):
-                            raise NoRoomError(str(words))
+                        stderr_tail.add(chunk)
+                        if stderr_tail.match(_NO_ROOM):
+                            raise NoRoomError(str(stderr_tail))
                 self.source.check()
                 yield rsync.pid, lines
             code = rsync.wait()
             if code and not (self.tolerates_writer and code in _SOME_FILES_FAILED):
-                raise PassFailedError(f"rsync failed with code {code}: {words}")
+                raise PassFailedError(f"rsync failed with code {code}: {stderr_tail}")
 
 
 @contextmanager
 def _patterns(names: Sequence[bytes]) -> Iterator[IO[bytes]]:
-    """A file of patterns that match these names alone. It is in memory: the image is read-only."""
+    """Make a file of patterns that match only these names, in memory: the image is read-only."""
     with open(os.memfd_create("patterns"), "w+b") as file:
         for name in names:
             # rsync takes a backslash for an escape only in a pattern that has a wildcard.
@@ -174,7 +176,10 @@ def _patterns(names: Sequence[bytes]) -> Iterator[IO[bytes]]:
 
 
 def _bytes_read(pid: int) -> int:
-    """A dry run reports no progress, but rsync's first process reads one side's files in full."""
+    """Return the bytes that a process has read, as a measure of a verification's progress.
+
+    A dry run reports no progress, but rsync's first process reads one side's files in full.
+    """
     with suppress(OSError, IndexError):
         return int(Path(f"/proc/{pid}/io").read_text().split()[1])
     return 0

@@ -1,4 +1,4 @@
-"""Offers a folder, read-only, to the holder of a key."""
+"""Serves a folder over the network, read-only, to clients that have the key."""
 
 import os
 import select
@@ -14,13 +14,13 @@ from volward.copier.meter import say
 from volward.model.errors import VolwardError
 from volward.model.progress import Progress
 
-LONGEST_IDLE = 300.0  # its claim keeps other jobs off the source
+LONGEST_IDLE = 300.0  # an idle server's volume claim keeps other jobs off the source
 
 
 def serve(source: str | None, host: str, port: int, key_file: str) -> None:
-    """Runs until a signal or a failure ends it, or it has had no caller for a while.
+    """Serve until a signal or a failure, or until no client has been connected for a while.
 
-    Without a source it only proves that it can be reached.
+    Without a source, the server only proves that it can be reached.
     """
     require("rsync")
     with tunnel.folder(key_file, tunnel.server(host, port)) as folder:
@@ -34,9 +34,9 @@ def serve(source: str | None, host: str, port: int, key_file: str) -> None:
             while stunnel.poll() is None and not (folder / tunnel.PID_FILE).exists():
                 time.sleep(0.01)  # stunnel writes that file once it listens
             if stunnel.poll() is not None:
-                words = LastWords()
-                words.drain(stunnel.stderr)
-                raise VolwardError(f"cannot listen on port {port}: {words}")
+                stderr_tail = LastWords()
+                stderr_tail.drain(stunnel.stderr)
+                raise VolwardError(f"cannot listen on port {port}: {stderr_tail}")
             say(Progress("serving"))
             _relay(stunnel, daemon)
             if stunnel.poll() is not None:
@@ -44,7 +44,10 @@ def serve(source: str | None, host: str, port: int, key_file: str) -> None:
 
 
 def _relay(stunnel: subprocess.Popen[bytes], touched: Path) -> None:
-    """Passes its errors on until it ends or is idle. What it started may hold the pipe open."""
+    """Print stunnel's errors until stunnel ends or the server has been idle too long.
+
+    The end of the pipe is no signal: a process that stunnel started may hold the pipe open.
+    """
     assert stunnel.stderr
     stamp, since = 0, time.monotonic()
     while stunnel.poll() is None and time.monotonic() - since < LONGEST_IDLE:

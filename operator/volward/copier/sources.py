@@ -1,4 +1,4 @@
-"""Where the data comes from: a folder here, or one that `serve` offers."""
+"""The source of a copy: a local folder, or a folder that `serve` offers from another node."""
 
 import os
 import re
@@ -32,24 +32,24 @@ _KEY_REFUSED = re.compile(rb"bad record mac|decrypt error|unknown psk identity|h
 
 
 class Source(Protocol):
-    arguments: tuple[str, ...]  # that name it to rsync
+    arguments: tuple[str, ...]  # that name the source to rsync
     folder: Path | None  # in which rsync must run
 
     def inspect(self, tick: Callable[[int], None]) -> Inspection | None:
-        """None from a server that has no source."""
+        """Return the source's survey and samples, or None from a server that has no source."""
 
     def survey(self, tick: Callable[[int], None]) -> Survey: ...
 
     def files(self, listing: Listing | None) -> list[File]:
-        """The first files of a new listing, or with None the next ones. Empty at its end."""
+        """Return the first page of a new listing, or with None the next page. Empty at the end."""
 
     def outline(self, file: File) -> Outline | None:
-        """None if a writer has taken the file away."""
+        """Return where the file has data, or None if a writer has removed the file."""
 
     def windows(self, wants: list[Want]) -> Windows: ...
 
     def check(self) -> None:
-        """Raises if it can no longer be reached."""
+        """Raise if the source can no longer be reached."""
 
 
 @contextmanager
@@ -111,7 +111,10 @@ class _Local(Reader):
 
 
 class _Remote:
-    """Holds one connection open for questions and signs of life. Each rsync makes its own."""
+    """A source on another node, with one open connection for questions and heartbeats.
+
+    Each run of rsync makes its own connection.
+    """
 
     def __init__(self, url: str, folder: Path, connection: ExitStack) -> None:
         self.folder: Path | None = folder
@@ -202,10 +205,10 @@ class _Remote:
         with suppress(ConnectionError):
             chunk = self._socket.recv(2**18)
         if not chunk:
-            words = LastWords()
+            stderr_tail = LastWords()
             assert self._stunnel.stderr
-            words.drain(self._stunnel.stderr)
-            raise _HungUpError(self._url, words)
+            stderr_tail.drain(self._stunnel.stderr)
+            raise _HungUpError(self._url, stderr_tail)
         self._connected, self._heard = True, time.monotonic()
         self._frames.add(chunk)
 

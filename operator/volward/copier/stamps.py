@@ -1,8 +1,8 @@
-"""When a source file's inode and times prove that nothing has written to it.
+"""Decides when a source file's inode and times prove that nothing has written to the file.
 
-A write through mmap moves the times only if it finds its page clean. A flush cleans every page, so
-each later write moves the ctime to the time of the flush or beyond. A file that was read after a
-flush, and still has a ctime from well before it, therefore holds what was read.
+A write through mmap moves the times only if the page was clean. A flush cleans every page, so each
+later write moves the ctime to the time of the flush or beyond. A file that was read after a flush,
+and still has a ctime from well before the flush, therefore holds what was read.
 """
 
 import os
@@ -26,14 +26,14 @@ _BOOT_ID = Path("/proc/sys/kernel/random/boot_id")
 
 @dataclass(frozen=True)
 class Stamper:
-    """Stamps the files of one mounted file system. By default it stamps none."""
+    """Stamps the files of one mounted file system. The default stamper stamps no file."""
 
     mount: bytes = b""  # a crash can keep a write and lose its times, so this names the boot too
     device: int = -1
     settled_before: int | None = None  # a later ctime proves nothing
 
     def stamp(self, of: os.stat_result) -> bytes:
-        """Empty for a file whose times prove nothing."""
+        """Return a digest of the file's inode, size and times, or b"" if they prove nothing."""
         if of.st_dev != self.device:
             return b""
         is_recent = self.settled_before is not None and of.st_ctime_ns >= self.settled_before

@@ -1,4 +1,4 @@
-"""One walk of a tree, which gives its size and its fingerprint and reads no file."""
+"""Walks a tree once to find its size and its fingerprint, without reading any file's content."""
 
 import errno
 import os
@@ -14,18 +14,18 @@ from volward.model.errors import VolwardError
 
 LOST_FOUND = "lost+found"
 LostFound = Literal["absent", "unreadable", "empty", "filled"]
-# What a call says of a file that a writer has just deleted, or replaced by another kind.
+# The errors for a file that a writer has just deleted, or replaced by another kind.
 GONE = (errno.ENOENT, errno.ENOTDIR, errno.ELOOP, errno.ESTALE, errno.ENXIO, errno.ESPIPE)
-Visit = Callable[[bytes, bytes, os.stat_result], None]  # is given a file's name, path and facts
+Visit = Callable[[bytes, bytes, os.stat_result], None]  # is given a file's name, path and status
 _DIGEST_BYTES = 16
 
 
 class Survey(Struct, frozen=True):
     total: int  # the bytes that the files take: with reserved space, no holes, and hard links once
-    least: int  # the part of that which has blocks: less where the file system compresses
+    least: int  # the part of `total` that has blocks: less where the file system compresses
     length: int  # the bytes that rsync counts, which include holes
     names: int  # below the top folder, apart from lost+found itself
-    files: int  # the names that are no folders
+    files: int  # the names that are not folders
     sparse: int  # the files with holes or reserved space
     lost_found: LostFound
     links: str  # a digest of which names are hard links, and of how many
@@ -41,7 +41,7 @@ class UnreadableError(VolwardError):
 def survey(
     top: str, tick: Callable[[int], None] = lambda _: None, visit: Visit = lambda *_: None
 ) -> Survey:
-    """Walks `top`, and now and then tells `tick` the bytes found so far."""
+    """Walk `top`, and now and then tell `tick` the bytes found so far."""
     total = least = length = 0.0
     names = files = sparse = links = 0
     prefix = os.fsencode(os.path.join(top, ""))
@@ -83,10 +83,10 @@ def survey(
         )
     except OSError as error:
         where = os.fsencode(error.filename or top)
-        words = f"cannot read {os.fsdecode(where)!r}: {error.strerror}"
+        message = f"cannot read {os.fsdecode(where)!r}: {error.strerror}"
         if isinstance(error, PermissionError):
-            raise UnreadableError(words, where[len(prefix) :]) from None
-        raise VolwardError(words) from None
+            raise UnreadableError(message, where[len(prefix) :]) from None
+        raise VolwardError(message) from None
 
 
 def _raise_unless_gone(error: OSError) -> None:
@@ -95,7 +95,10 @@ def _raise_unless_gone(error: OSError) -> None:
 
 
 def walk(top: str) -> Iterator[tuple[bytes, os.stat_result]]:
-    """Each path below `top`, with one open folder for each level. What vanishes is left out."""
+    """Yield each path below `top` with its status, skipping files that vanish during the walk.
+
+    Only one folder is open for each level of depth.
+    """
     closed = os.fsencode(os.path.join(top, LOST_FOUND)) if lost_found(top) == "unreadable" else None
     folders = [os.scandir(os.fsencode(top))]
     try:
@@ -118,7 +121,7 @@ def walk(top: str) -> Iterator[tuple[bytes, os.stat_result]]:
 
 
 def lost_found(top: str) -> LostFound:
-    """The state of the folder that mkfs makes, which only root may read."""
+    """Return the state of lost+found, the folder that mkfs makes and only root may read."""
     path = os.path.join(top, LOST_FOUND)
     if os.path.islink(path) or not os.path.isdir(path):
         return "absent"

@@ -1,4 +1,4 @@
-"""What is asked of the target, and done to it, apart from rsync's work."""
+"""Checks and changes to the target volume that rsync does not make itself."""
 
 import os
 import shutil
@@ -14,21 +14,22 @@ from volward.model.errors import VolwardError
 
 
 def free(target: str) -> int | None:
-    """The bytes that this user can still write, if the file system tells."""
+    """Return the bytes that this user can still write, or None if the file system does not say."""
     found = os.statvfs(target)
     blocks = found.f_bfree if os.geteuid() == 0 else found.f_bavail
     return blocks * found.f_frsize if found.f_blocks else None
 
 
 def skips_lost_found(target: str, in_source: LostFound) -> bool:
-    """Whether rsync must leave that folder alone. Otherwise it is copied like any other."""
+    """Whether rsync must leave lost+found alone. Otherwise it is copied like any other folder."""
     if in_source == "empty":
         return lost_found(target) == "unreadable"
     return in_source != "filled"
 
 
 def empty_lost_found(target: str) -> None:
-    """The folder itself stays, since fsck relies on the blocks that mkfs gave it."""
+    """Empty the target's lost+found, but keep the folder: fsck needs the blocks that mkfs gave it.
+    """
     if lost_found(target) == "filled":
         try:
             with os.scandir(os.path.join(target, LOST_FOUND)) as entries:
@@ -42,29 +43,31 @@ def empty_lost_found(target: str) -> None:
 
 
 def drop_hard_links(target: str) -> None:
-    """Deletes files with several names. rsync joins names, but never parts them."""
+    """Delete the target's files with several names: rsync makes hard links but never splits them.
+    """
     for path, found in walk(target):
         if found.st_nlink > 1 and not stat.S_ISDIR(found.st_mode):
-            with suppress(OSError):  # the verification tells if that one mattered
+            with suppress(OSError):  # the verification fails if this file mattered
                 os.unlink(path)
 
 
 def make_writable(target: str) -> None:
-    """Lets the owner write to each file and folder. rsync sets each mode again."""
+    """Let the owner write to each file and folder in the target. rsync sets each mode again."""
     for path, found in chain([(os.fsencode(target), os.stat(target))], walk(target)):
         has_content = stat.S_ISREG(found.st_mode) or stat.S_ISDIR(found.st_mode)
         if has_content and not found.st_mode & stat.S_IWUSR:
-            with suppress(OSError):  # rsync tells if that one mattered
+            with suppress(OSError):  # rsync fails if this file mattered
                 os.chmod(path, found.st_mode | stat.S_IWUSR)
 
 
 @contextmanager
 def flushing(target: str) -> Iterator[None]:
-    """Has the target written to its disk meanwhile, and waits for that on leaving."""
+    """Flush the target to its disk while the `with` block runs, and wait for the flush at its end.
+    """
     with child(["sync", "-f", target], stderr=subprocess.PIPE) as sync:
         yield
         if sync.wait():
-            words = LastWords()
+            stderr_tail = LastWords()
             assert sync.stderr
-            words.drain(sync.stderr)
-            raise VolwardError(f"the copy did not reach the disk: {words}")
+            stderr_tail.drain(sync.stderr)
+            raise VolwardError(f"the copy did not reach the disk: {stderr_tail}")

@@ -31,12 +31,12 @@ class TargetFile:
         os.close(self._opened)
 
     def holes(self, outline: Outline) -> Iterator[Range]:
-        """The stretches that lie outside all windows with data."""
+        """Return the file's ranges that lie outside all of the source's windows with data."""
         size = self._file.size
         return extents.gaps((blocks.span(start, size) for start in outline.starts), 0, size)
 
     def shape(self, outline: Outline) -> None:
-        """Sets the length, and gives up the data and the reserved space that the source lacks."""
+        """Set the file's length, and free any data and reserved space that the source lacks."""
         size, opened = self._file.size, self._opened
         reserved = extents.reserved(opened, 0, extents.ENDLESS) if self._had_blocks else []
         if self._held != size or (reserved and reserved[-1][1] > size + extents.BLOCK):
@@ -52,7 +52,7 @@ class TargetFile:
                 extents.punch(opened, *unused)
 
     def digests(self, start: int) -> bytes:
-        """The digests of a window as it is on the disk. Empty if it holds no data."""
+        """Return the digests of a window of the target's file, or b"" if the window has no data."""
         window = blocks.span(start, self._file.size)
         ranges = list(extents.data(self._opened, start, min(window[1], self._held)))
         data = blocks.read(self._opened, ranges) if ranges else None
@@ -71,7 +71,7 @@ class TargetFile:
             )
 
     def holds(self, start: int, window: Window) -> bool:
-        """Reads the window's changed blocks, and compares them with the source's digests."""
+        """Whether the window's changed blocks, read back from the target, match the source."""
         if not all(map(self.is_empty, _holes(window))):
             return False
         data = blocks.read(self._opened, window.ranges)
@@ -81,7 +81,10 @@ class TargetFile:
         return not any(self._not_zeros(hole))
 
     def finish(self, outline: Outline, *, with_owner: bool) -> os.stat_result:
-        """Sets the time last, by which rsync knows that the content is done."""
+        """Reserve space, and set the owner and mode if asked, and then the time.
+
+        The time comes last, because it tells rsync that the content is complete.
+        """
         for each in outline.reserved:
             extents.reserve(self._opened, *each)
         if with_owner:
@@ -99,7 +102,7 @@ class TargetFile:
                     yield piece
 
     def _empty(self, hole: Range) -> None:
-        hole = hole[0], min(hole[1], self._held)  # what lies behind has never been written
+        hole = hole[0], min(hole[1], self._held)  # nothing was written past the old end
         if any(extents.data(self._opened, *hole)):
             extents.punch(self._opened, *hole)
             for start, end in self._not_zeros(hole):  # where the file system cannot punch holes
@@ -119,13 +122,16 @@ class Paths:
 
     def __init__(self, top: str) -> None:
         self._top = os.fsencode(top)
-        self._folders: list[bytes] = []  # of the last file, which the next mostly shares
+        self._folders: list[bytes] = []  # the last file's folders, which the next mostly shares
 
     def of(self, name: bytes) -> bytes:
         return b"/".join((self._top, *parts(name)))
 
     def clear(self, name: bytes) -> os.stat_result | None:
-        """Makes a file's folders, in place of whatever has their names. Gives the file, if any."""
+        """Make a file's parent folders, and return the status of the file if it already exists.
+
+        Anything of the wrong type in the place of a folder or of the file is deleted.
+        """
         folders = parts(name)[:-1]
         if folders != self._folders:
             path = self._top
@@ -151,7 +157,10 @@ def _holes(window: Window) -> Iterator[Range]:
 
 
 def _keep_if(kind: int, path: bytes) -> os.stat_result | None:
-    """Deletes what is of another kind, such as a link that leads out of the target."""
+    """Return the status of `path` if it has this file type, and otherwise delete it.
+
+    A symbolic link in its place could lead out of the target.
+    """
     try:
         found = os.lstat(path)
     except FileNotFoundError:

@@ -1,4 +1,4 @@
-"""Shares the work of a pass: sparse files go by their extents, and all else by rsync."""
+"""Divides the work of a pass: `Mirror` copies the sparse files, and rsync everything else."""
 
 from collections.abc import Sequence
 
@@ -10,18 +10,18 @@ from volward.copier.reader import File, Listing
 from volward.copier.rsync import Rsync
 from volward.copier.survey import Survey
 
-# For each name in the source, what else takes rsync as long as reading this many bytes:
-_A_RULE, _A_RUN = 32, 32 * 1024
+# What an exclude rule and an extra run cost rsync for each name in the source, in bytes read.
+_PER_RULE, _PER_RUN = 32, 32 * 1024
 
 
 def not_for_rsync_to_read(files: Sequence[File], names: int) -> list[File]:
-    """The files with such large holes that it is quicker to keep them from rsync's checksum.
+    """Return the files whose holes are so large that excluding them from rsync's checksum pays.
 
-    That takes a rule for each file, which rsync tries on every name, and one more run.
+    Excluding costs a rule for each file, which rsync tries on every name, and one more run.
     """
     holes = {each.name: each.size - each.layout.data for each in files}
-    chosen = [each for each in files if holes[each.name] > max(each.layout.data, names * _A_RULE)]
-    return chosen if sum(holes[each.name] for each in chosen) > names * _A_RUN else []
+    chosen = [each for each in files if holes[each.name] > max(each.layout.data, names * _PER_RULE)]
+    return chosen if sum(holes[each.name] for each in chosen) > names * _PER_RUN else []
 
 
 class Transfer:
@@ -32,19 +32,19 @@ class Transfer:
         self._unread = not_for_rsync_to_read(self._files, found.names)
 
     def resume(self, tick: Tick) -> None:
-        """Deletes what the source lacks, and goes on with files that were cut short."""
+        """Delete the files that the source lacks, and resume files whose copy was cut short."""
         if self._files:
             self._rsync.delete_extras()  # their room may be needed
         done = self._copy_sparse(tick, by_checksum=False)
         self._rsync.finish_files(self._scaled(tick, done, self._files))
 
     def copy(self, tick: Tick) -> None:
-        """Writes the files whose length or time differs, and sets what else differs."""
+        """Copy the files whose length or time differs, and correct any other metadata."""
         done = self._copy_sparse(tick, by_checksum=False)
         self._rsync.copy(self._scaled(tick, done, self._files))
 
     def repair(self, tick: Tick) -> None:
-        """Writes the files whose checksum differs."""
+        """Copy the files whose checksum differs."""
         done = self._copy_sparse(tick, by_checksum=True)
         unread = [each.name for each in self._unread]
         self._rsync.copy(self._scaled(tick, done, self._files), by_checksum=True, skip=unread)
@@ -52,7 +52,7 @@ class Transfer:
             self._rsync.copy(lambda _: None)
 
     def difference(self, tick: Tick) -> str | None:
-        """The first difference, with each file's content compared by checksum."""
+        """Return the first difference between source and target, comparing files by checksum."""
         if self._unread and (outward := self._rsync.outward_difference()):
             return outward
         mirror = self._mirror(tick)
@@ -75,7 +75,10 @@ class Transfer:
         return Mirror(rsync.source, rsync.target, rsync.abilities, Notes(), tick)
 
     def _scaled(self, tick: Tick, done: int, apart: Sequence[File]) -> Tick:
-        """rsync counts the length of all files but those `apart`, and the meter what they take."""
+        """Return a tick that converts rsync's count of bytes to the meter's.
+
+        rsync counts the lengths of all files except `apart`. The meter counts their disk space.
+        """
         once = [each for each in apart if not each.same_as]
         taken = self._found.total - sum(each.layout.taken for each in once)
         scale = taken / max(1, self._found.length - sum(each.size for each in once))

@@ -1,4 +1,4 @@
-"""Finds out, while the source is still in use, whether a true copy can be made."""
+"""Finds out, while the source is still in use, whether the target can hold an exact copy."""
 
 import os
 import stat
@@ -14,7 +14,7 @@ from volward.model.progress import Progress
 
 
 def try_out(origin: str | None, folder: str, key_file: str | None, room: int | None) -> None:
-    """Ends with the line `tried`, or raises. The target is left as it was."""
+    """Run the trial, and end with the progress line `tried`, or raise. The target is unchanged."""
     require("rsync")
     folder = os.path.realpath(folder)
     if origin is None or not _try_source(origin, folder, key_file, room):
@@ -23,7 +23,7 @@ def try_out(origin: str | None, folder: str, key_file: str | None, room: int | N
 
 
 def _try_source(origin: str, folder: str, key_file: str | None, room: int | None) -> bool:
-    """Returns whether the source could be seen."""
+    """Run a copy's checks against the source. Return False if the server has no source."""
     with sources.opened(origin, key_file, folder) as source:
         inspection = source.inspect(Meter("measuring").reach)
         if inspection is None:
@@ -35,7 +35,7 @@ def _try_source(origin: str, folder: str, key_file: str | None, room: int | None
 
 
 def _try_target_alone(folder: str) -> None:
-    """Asks for what nearly every volume has: an owner, a mode and a time."""
+    """Check that the target keeps what nearly every volume has: owners, modes and times."""
     # An ordinary user can give no file away, whatever the target.
     owner = SOMEBODY if os.geteuid() == 0 else (os.geteuid(), os.getegid())
     usual = Sample(b"", stat.S_IFREG | 0o640, owner, modified=int(time.time()) - 86400)

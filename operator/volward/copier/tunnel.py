@@ -16,7 +16,7 @@ PID_FILE, SCRIPT = "stunnel.pid", "answer.sh"
 
 # TLS 1.3 would let a server without the key show a certificate instead. This suite has no such
 # way out, and has forward secrecy. A checksum can keep a connection idle for hours, so it is
-# TCP's keepalive that finds a dead one. rsync waits for stunnel to end, so that must not linger.
+# TCP's keepalive that finds a dead one. rsync waits for stunnel to end, so stunnel must not linger.
 _BOTH_ENDS = """\
 foreground = yes
 syslog = no
@@ -32,12 +32,18 @@ _KEEPALIVE = ("SO_KEEPALIVE=yes", "TCP_KEEPIDLE=30", "TCP_KEEPINTVL=10", "TCP_KE
 
 
 def client(host: str, port: int) -> str:
-    """For a stunnel that carries its own standard input and output, and listens nowhere."""
+    """Return the configuration of a stunnel client that relays its stdin and stdout.
+
+    The client listens on no port.
+    """
     return f"{_BOTH_ENDS}{_keepalive('r')}client = yes\nconnect = {_address(host, port)}\n"
 
 
 def server(host: str, port: int) -> str:
-    """For a stunnel that runs `SCRIPT` for each holder of the key. No host means all addresses."""
+    """Return the configuration of a stunnel server that runs `SCRIPT` for each client with the key.
+
+    With no host, the server listens on all addresses.
+    """
     both = not host and socket.has_dualstack_ipv6()
     return (
         f"pid = /proc/self/cwd/{PID_FILE}\n{_BOTH_ENDS}{_keepalive('l')}[copy]\n"
@@ -49,7 +55,7 @@ def server(host: str, port: int) -> str:
 
 @contextmanager
 def folder(key_file: str, configuration: str) -> Iterator[Path]:
-    """A folder in which `COMMAND` can run. It is deleted on leaving."""
+    """Make a temporary folder with the key and the configuration, in which `COMMAND` can run."""
     key = _read_key(key_file)
     parent = os.environ.get("NOMAD_SECRETS_DIR") or None
     try:

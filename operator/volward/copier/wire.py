@@ -1,6 +1,6 @@
-"""What `pull` and `serve` say to each other beside rsync: MessagePack, each with its length first.
+"""The messages between `pull` and `serve`, apart from rsync's: MessagePack with a length prefix.
 
-Both ends run one image, so the format may change with any release.
+Both ends run the same image, so the format may change with any release.
 """
 
 from typing import Generic, TypeVar
@@ -11,7 +11,7 @@ from volward.copier.reader import File, Listing, Want
 
 _T = TypeVar("_T")
 _HEADER = 4
-BEAT = bytes(_HEADER)  # an empty frame, as a sign of life
+BEAT = bytes(_HEADER)  # the heartbeat is an empty frame
 
 
 class AskSurvey(msgspec.Struct, frozen=True, tag=True):
@@ -54,7 +54,7 @@ def question(body: bytes) -> Question:
 
 
 class Frames:
-    """Gathers what a connection gives, and hands out whole frames. Beats are dropped."""
+    """Buffers the bytes from a connection, and hands out whole frames. Heartbeats are dropped."""
 
     def __init__(self) -> None:
         self._unread = bytearray()

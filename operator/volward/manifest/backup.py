@@ -18,8 +18,8 @@ _MAX_KEEP, _MAX_DAYS = 1000, 3650
 
 
 def read(doc: Document, block: Item) -> BackupRule | None:
-    """An empty block opts out of the backups that a volward.hcl asks for."""
-    earlier = len(doc.problems)
+    """Return None for an empty block, which opts out of the backups that a volward.hcl asks for."""
+    problems_before = len(doc.problems)
     items = values.single_values(doc, block, _KEYS, others=("keep", "verify"))
     if not items:
         return None
@@ -31,7 +31,7 @@ def read(doc: Document, block: Item) -> BackupRule | None:
         _verify(doc, items["verify"]) if "verify" in items else Verify(),
         *(name in items and values.boolean(doc, items[name]) for name in _FLAGS),
     )
-    if len(doc.problems) > earlier:
+    if len(doc.problems) > problems_before:
         return rule  # a key that seems to be missing may only be misspelt
     if not rule.url:
         doc.error(block.offset, 'backup needs a repository, such as "s3:https://HOST/BUCKET"')
@@ -44,7 +44,7 @@ def read(doc: Document, block: Item) -> BackupRule | None:
 
 
 def _repository(doc: Document, item: Item) -> str:
-    """No message repeats the text, since it may hold a password."""
+    """Return the repository's URL. No message repeats the URL, since it may hold a password."""
     url = values.verbatim(doc, item).strip()
     backend, _, place = url.partition(":")
     if _HAS_PASSWORD.match(url):

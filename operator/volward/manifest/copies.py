@@ -1,4 +1,4 @@
-"""Whether the settings for snapshots, backups, restores and clones fit the volume that has them."""
+"""Checks that a volume's settings for snapshots, backups, restores and clones suit the volume."""
 
 from collections.abc import Iterator, Mapping
 
@@ -9,7 +9,11 @@ from volward.model.spec import Snapshots, Spec
 
 
 def check(doc: Document, spec: Spec, own: Mapping[str, int], elsewhere: int) -> None:
-    """`own` has the offsets of the file's own settings. An inherited one is shown `elsewhere`."""
+    """Report the settings that do not suit this volume.
+
+    `own` has the offsets of the file's own settings. A problem with a setting inherited from a
+    volward.hcl is reported at the offset `elsewhere`.
+    """
     is_host, snapshots = spec.key.type == "host", spec.settings.snapshots
     faults = _host_faults(spec) if is_host else _csi_faults(spec)
     for key, message in (*faults, *_restore_faults(spec)):

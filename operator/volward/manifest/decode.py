@@ -1,4 +1,4 @@
-"""A parsed file to the volume that the `nomad` CLI would send, or an error where it drops a key."""
+"""Turns a parsed file into the volume that the `nomad` CLI would send, and reports dropped keys."""
 
 from collections.abc import Callable
 from sys import intern
@@ -30,9 +30,9 @@ KEYS = {
 }
 MAPS = ("parameters", "secrets", "context")
 MODE_KEYS = ("access_mode", "attachment_mode")
-# Not `mode`, a key that people also guess for Nomad.
+# `mode` is left out, since people also write it as a guess at one of Nomad's keys.
 _SETTINGS = set(Settings.__struct_fields__) - {"mode", "snapshots_after"} | {"environment"}
-# Data is at risk, or a disk starts empty, if one is overlooked.
+# Data is at risk, or a disk starts empty, if one of these settings is silently ignored.
 _PROTECTIVE = (
     "paused",
     "recreate",
@@ -69,7 +69,10 @@ def top_level(root: Block) -> Keys:
 
 
 def decode(doc: Document, keys: Keys) -> Volume | None:
-    """None if not even the type is known. Other errors leave a volume, for further checks."""
+    """Return the file's volume, or None if not even its type is known.
+
+    After any other error a volume is still returned, so that further checks can run.
+    """
     kind = _type(doc, keys)
     if kind is None:
         return None
@@ -82,9 +85,9 @@ def decode(doc: Document, keys: Keys) -> Volume | None:
         elif name in _READERS:
             fields |= _READERS[name](doc, items)
         elif name.startswith("capacity"):
-            fields[name] = values.size(doc, _only(doc, items, 0))
+            fields[name] = values.size(doc, _pick(doc, items, 0))
         elif name not in ("type", "volward"):
-            fields[name] = values.weak(doc, _only(doc, items, -1))
+            fields[name] = values.weak(doc, _pick(doc, items, -1))
     return Volume(type=kind, **fields)
 
 
@@ -92,7 +95,7 @@ def _type(doc: Document, keys: Keys) -> VolumeType | None:
     if "type" not in keys:
         doc.error(0, 'no volume type: the top level needs type = "csi" or type = "host"')
         return None
-    item = _only(doc, keys["type"], -1)
+    item = _pick(doc, keys["type"], -1)
     kind = values.verbatim(doc, item).lower()
     if kind not in KEYS:
         doc.error(item.offset, 'unknown volume type; write type = "csi" or type = "host"')
@@ -100,8 +103,11 @@ def _type(doc: Document, keys: Keys) -> VolumeType | None:
     return "csi" if kind == "csi" else "host"
 
 
-def _only(doc: Document, items: list[Item], winner: int) -> Item:
-    """Of a repeated key Nomad takes the first or the last, depending on the key."""
+def _pick(doc: Document, items: list[Item], winner: int) -> Item:
+    """Report a repeated key, and return the item that Nomad uses.
+
+    `winner` is that item's index: Nomad takes the first or the last, depending on the key.
+    """
     if len(items) == 1:
         return items[0]
     if len({item.key for item in items}) > 1:
@@ -133,7 +139,7 @@ def _unknown(doc: Document, item: Item, kind: VolumeType) -> None:
 def _map(doc: Document, items: list[Item]) -> dict[str, Any]:
     name = items[0].key.lower()
     if len({item.key for item in items}) > 1:
-        _only(doc, items, 0)
+        _pick(doc, items, 0)
     pairs = {
         intern(pair.key): values.weak(doc, pair, secret=name == "secrets")
         for item in items
@@ -178,7 +184,7 @@ def _constraints(doc: Document, items: list[Item]) -> dict[str, Any]:
 
 
 def _each_block(doc: Document, items: list[Item]) -> list[Item]:
-    """Return one item for each block under a key, be the key repeated or its value a JSON list."""
+    """Return an item for each block under a key, whether the key repeats or holds a JSON list."""
     found = []
     for item in items:
         for body in values.blocks(doc, item):
@@ -192,10 +198,10 @@ def _body(doc: Document, block: Item, names: tuple[str, ...]) -> list[Item]:
 
 
 def _mount_options(doc: Document, items: list[Item]) -> dict[str, Any]:
-    """Nomad takes the first block, even an empty one."""
+    """Read the first `mount_options` block, even if it is empty, as Nomad does."""
     fields: dict[str, Any] = {}
     blocks = _each_block(doc, items)
-    for item in _body(doc, _only(doc, blocks, 0), ("fs_type", "mount_flags")) if blocks else ():
+    for item in _body(doc, _pick(doc, blocks, 0), ("fs_type", "mount_flags")) if blocks else ():
         if item.key == "fs_type":
             fields["fs_type"] = values.verbatim(doc, item)
         else:
@@ -204,16 +210,16 @@ def _mount_options(doc: Document, items: list[Item]) -> dict[str, Any]:
 
 
 def _topology_request(doc: Document, items: list[Item]) -> dict[str, Any]:
-    """Nomad checks every block, and takes the last, even an empty one."""
+    """Check every `topology_request` block and use the last, even if it is empty, as Nomad does."""
     if not (blocks := _each_block(doc, items)):
         return {}
     requests = [_request(doc, block) for block in blocks]
-    _only(doc, blocks, -1)
+    _pick(doc, blocks, -1)
     return {"topology_request": requests[-1]}
 
 
 def _request(doc: Document, block: Item) -> TopologyRequest:
-    """Of several `required` blocks, or `preferred`, Nomad takes the first that is not empty."""
+    """Read the first `required` and `preferred` blocks that are not empty, as Nomad does."""
     found = {}
     for name, items in top_level(Block(_body(doc, block, ("required", "preferred")))).items():
         filled = [
@@ -223,13 +229,16 @@ def _request(doc: Document, block: Item) -> TopologyRequest:
             if (topologies := _topologies(doc, part, is_listed=isinstance(item.value, list)))
         ]
         if filled:
-            _only(doc, [part for part, _ in filled], 0)
+            _pick(doc, [part for part, _ in filled], 0)
             found[name] = filled[0][1]
     return TopologyRequest(**found)
 
 
 def _topologies(doc: Document, part: Item, *, is_listed: bool) -> tuple[Segments, ...]:
-    """For Nomad each `segments` block is a topology, also where two share a `topology` block."""
+    """Return a topology for each `segments` block, even for two in a single `topology` block.
+
+    Nomad reads them the same way.
+    """
     topologies = []
     for item in _body(doc, part, ("topology",)):
         if doc.is_json and not (is_listed and isinstance(item.value, list)):

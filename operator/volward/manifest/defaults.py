@@ -1,4 +1,4 @@
-"""What the volward.hcl files give to the volumes below them."""
+"""The default settings that volward.hcl files give to the volume files below them."""
 
 import posixpath
 from typing import Any, NamedTuple
@@ -15,10 +15,10 @@ from volward.source.tree import DEFAULTS_FILE, File, Tree
 
 
 class Defaults(NamedTuple):
-    """What the volward.hcl files above a folder add up to."""
+    """The merged settings of the volward.hcl files in and above a folder."""
 
     settings: Settings = Settings()
-    given: tuple[tuple[str, Given], ...] = ()  # by the environment, the nearest last
+    given: tuple[tuple[str, Given], ...] = ()  # from environment blocks, the nearest last
     excludes: tuple[tuple[str, str], ...] = ()  # folder and glob
     broken: bool = False
     uncommitted: bool = False
@@ -33,7 +33,7 @@ _NOTHING = _Own({}, {})
 
 
 class Folders:
-    """Each folder's defaults, from the volward.hcl in it and those above."""
+    """Works out each folder's defaults from its own volward.hcl and its parent folders'."""
 
     def __init__(self, tree: Tree, environment: str) -> None:
         self.problems: list[Problem] = []

@@ -16,7 +16,7 @@ from volward.source.tree import MAX_BYTES, File
 MAX_PROBLEMS = 100
 _NOT_TEXT = re.compile("[\0\ufffd]")
 _UNINDENTED_TYPE = re.compile(r'^"?type"?[ \t]*[=:][ \t]*\W?(?:csi|host)\b', re.I | re.M)
-_TELLING_KEYS = frozenset(("type", "plugin_id", "id", "name", "job"))
+_MARKER_KEYS = frozenset(("type", "plugin_id", "id", "name", "job"))
 JOB = re.compile(r'^job[ \t]+"', re.M)
 
 
@@ -56,7 +56,7 @@ class Document:
         line = self.line(offset)
         column = offset - self._line_starts[line - 1] + 1
         problem = Problem(severity, self.name, line, column, message)
-        if problem not in self.problems:  # two checks can find one slip
+        if problem not in self.problems:  # two checks can find the same mistake
             self.problems.append(problem)
 
     def parse(self) -> syntax.Block | None:
@@ -74,7 +74,7 @@ class Document:
         return None
 
     def declares_volume(self) -> bool:
-        """Tells a volume file from its neighbours, even if it or they are broken."""
+        """Whether this is a volume file rather than a job or another file, even if it is broken."""
         lowered = self.text.lower()
         if "type" not in lowered and "plugin_id" not in lowered:
             return False
@@ -100,7 +100,7 @@ class Document:
                 depth += 1
             elif token.kind in "}]":
                 depth -= 1
-            elif not depth and found[index + 1].kind == "=" and token.text.lower() in _TELLING_KEYS:
+            elif not depth and found[index + 1].kind == "=" and token.text.lower() in _MARKER_KEYS:
                 values = (each for each in found[index + 2 : index + 4] if each.kind != "bad")
                 yield token.text.lower(), next(values, token).text.lower()
 

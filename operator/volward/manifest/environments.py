@@ -1,4 +1,4 @@
-"""The `environment` blocks, and laying one over its file."""
+"""Reads `environment` blocks, and applies the chosen environment's values to a file."""
 
 import re
 from collections.abc import Collection, Iterator, Mapping
@@ -16,27 +16,27 @@ from volward.model.spelling import near_miss
 from volward.model.volume import Volume
 
 MAX_ENVIRONMENTS = 32
-_NOMADS = sorted({*KEYS["csi"], *KEYS["host"]} - {"volward"})
+_NOMAD_KEYS = sorted({*KEYS["csi"], *KEYS["host"]} - {"volward"})
 _PREFIX = re.compile(r"[A-Za-z0-9_.-]{0,64}")
-_FOR_A_FOLDER = ("namespace", "plugin_id", "name_prefix")
+_FOLDER_KEYS = ("namespace", "plugin_id", "name_prefix")
 
 
 class Given(NamedTuple):
-    """A value for the volumes of a folder, or for one file's."""
+    """A value that an environment block sets for a folder's volumes, or for one volume file."""
 
     text: str
     place: str  # file:line
 
 
 class Overlay(NamedTuple):
-    """One environment's block."""
+    """The keys and settings in one environment's block."""
 
-    keys: Keys  # Nomad's, and name_prefix
+    keys: Keys  # Nomad's keys, and name_prefix
     settings: list[Item]  # as a `volward` block
 
     @property
     def offsets(self) -> dict[str, int]:
-        """Of each key and setting, and of each key in a map, as `parameters.pool`."""
+        """The offset of each key and setting, and of each map entry, such as `parameters.pool`."""
         found = {name: items[0].offset for name, items in self.keys.items()}
         for item in (item for name in MAPS for item in self.keys.get(name, ())):
             found |= {f"{item.key.lower()}.{pair.key}": pair.offset for pair in _pairs(item)}
@@ -44,7 +44,7 @@ class Overlay(NamedTuple):
 
 
 def split(doc: Document, keys: Keys) -> tuple[Keys, dict[str, Item]]:
-    """The file without its environments, and the block of each."""
+    """Return the file's keys without its `environment` blocks, and those blocks by name."""
     blocks: dict[str, Item] = {}
     rest = []
     for item in keys.get("volward", ()):
@@ -67,7 +67,10 @@ def split(doc: Document, keys: Keys) -> tuple[Keys, dict[str, Item]]:
 
 
 def _named(doc: Document, item: Item) -> Iterator[Item]:
-    """`environment "prod" { … }` is short for `environment { prod { … } }`, as JSON has it."""
+    """Yield the environments in an `environment` item, each keyed by its name.
+
+    `environment "prod" { … }` is short for `environment { prod { … } }`, the form that JSON uses.
+    """
     if len(item.labels) == 1:
         yield Item(item.labels[0], item.offset, item.value)
         return
@@ -80,7 +83,7 @@ def _named(doc: Document, item: Item) -> Iterator[Item]:
 
 
 def _is_environment(item: Item) -> bool:
-    is_a_key = item.key in _NOMADS or item.key in settings.NAMES
+    is_a_key = item.key in _NOMAD_KEYS or item.key in settings.NAMES
     return isinstance(item.value, Block | list) and not is_a_key
 
 
@@ -90,15 +93,15 @@ def _pairs(item: Item) -> list[Item]:
 
 
 def read(doc: Document, block: Item | None, *, defaults: bool = False) -> Overlay:
-    """Unlike Nomad at the top level, it refuses a key that it does not know."""
+    """Read one environment's block. An unknown key is an error, unlike at Nomad's top level."""
     if block is None:
         return Overlay({}, [])
-    allowed = (*_FOR_A_FOLDER,) if defaults else (*_NOMADS, "name_prefix")
+    allowed = (*_FOLDER_KEYS,) if defaults else (*_NOMAD_KEYS, "name_prefix")
     body: list[Item] = []
     for pair in (pair for each in values.blocks(doc, block) for pair in each):
         if pair.key in ("volward", "environment"):
             doc.error(pair.offset, f"no {pair.key} block goes here; settings stand beside the keys")
-        elif pair.key in _NOMADS and pair.key not in allowed:
+        elif pair.key in _NOMAD_KEYS and pair.key not in allowed:
             doc.error(pair.offset, f"{pair.key} is about one volume; move it to that volume's file")
         else:
             body += values.known(doc, [pair], (*allowed, *settings.NAMES))
@@ -108,7 +111,10 @@ def read(doc: Document, block: Item | None, *, defaults: bool = False) -> Overla
 
 
 def laid_over(keys: Keys, overlay: Overlay) -> Keys:
-    """Of a key that is repeated in a map, the last one counts."""
+    """Return the file's keys with an environment's values applied.
+
+    Maps such as `parameters` are merged, and the environment's entry wins by coming last.
+    """
     merged = {
         name: [*keys.get(name, ()), *items] if name in MAPS else items
         for name, items in overlay.keys.items()
@@ -119,14 +125,14 @@ def laid_over(keys: Keys, overlay: Overlay) -> Keys:
 
 
 def given(
-    doc: Document, overlay: Overlay, names: tuple[str, ...] = _FOR_A_FOLDER
+    doc: Document, overlay: Overlay, names: tuple[str, ...] = _FOLDER_KEYS
 ) -> dict[str, Given]:
     found = {}
     for name in (name for name in names if name in overlay.keys):
-        item, *again = overlay.keys[name]
+        item, *repeats = overlay.keys[name]
         text = values.verbatim(doc, item)
-        if again:
-            doc.error(again[0].offset, f"{name} is set twice; remove one")
+        if repeats:
+            doc.error(repeats[0].offset, f"{name} is set twice; remove one")
         elif name == "namespace" and not NAMESPACE.fullmatch(text):
             doc.error(item.offset, "a namespace has only letters, digits and -")
         elif name == "name_prefix" and not _PREFIX.fullmatch(text):
@@ -140,14 +146,15 @@ def given(
 def placed(
     volume: Volume, chosen: Mapping[str, Given], settings: Settings
 ) -> tuple[Volume, dict[str, str]]:
-    """The volume with a folder's values, and the place of each that was used.
+    """Apply a folder's environment values to a volume, and return the file:line of each value used.
 
-    A host volume takes only the namespace, since a folder may hold both types.
+    A host volume takes only the namespace, since a folder may hold both CSI and host volumes.
     """
     fields = {name: each for name, each in chosen.items() if name != "name_prefix"}
-    own = volume.name or (volume.id if settings.per_alloc else "")  # a set's disks go by its ID
-    if (prefix := chosen.get("name_prefix")) and prefix.text and own:
-        fields["name"] = Given(prefix.text + own, prefix.place)
+    # A set's disks are named after the set's ID.
+    base_name = volume.name or (volume.id if settings.per_alloc else "")
+    if (prefix := chosen.get("name_prefix")) and prefix.text and base_name:
+        fields["name"] = Given(prefix.text + base_name, prefix.place)
     used = {k: v for k, v in fields.items() if volume.type == "csi" or k == "namespace"}
     volume = replace(volume, **{name: each.text for name, each in used.items()}) if used else volume
     return volume, {name: each.place for name, each in used.items()}
@@ -156,9 +163,10 @@ def placed(
 def misspelt(
     name: str, blocks: Mapping[str, Mapping[str, int]], declared: Collection[str]
 ) -> dict[str, Problem]:
-    """The files whose block is probably meant for `name`, which would get their base values.
+    """Return an error for each file with a block that probably misspells the environment `name`.
 
-    `blocks` has the files and lines that name each environment, and `declared` are volward.hcl's.
+    Such a file would otherwise be applied with its base values. `blocks` has the files and lines
+    that name each environment, and `declared` has the environments that a volward.hcl names.
     """
     found: dict[str, Problem] = {}
     for other, files in blocks.items() if name in (*blocks, *declared) else ():

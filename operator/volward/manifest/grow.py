@@ -16,7 +16,7 @@ _MOST_ABOVE, _MOST_BY, _MAX_REST_DAYS = 99, 1000, 366
 
 
 def read(doc: Document, block: Item) -> Grow | None:
-    """An empty block opts out of the growth that a volward.hcl asks for."""
+    """Return None for an empty block, which opts out of the growth that a volward.hcl asks for."""
     items = values.single_values(doc, block, ("above", "by", "rest"))
     rule = Grow()
     if "above" in items:
@@ -31,7 +31,11 @@ def read(doc: Document, block: Item) -> Grow | None:
 
 
 def check(doc: Document, spec: Spec, own: Mapping[str, int], elsewhere: int) -> None:
-    """`own` has the offsets of the file's own settings. An inherited one is shown `elsewhere`."""
+    """Report a `grow` block that has no ceiling, or that could never grow the volume.
+
+    `own` has the offsets of the file's own settings. A problem with a block inherited from a
+    volward.hcl is reported at the offset `elsewhere`.
+    """
     settings, volume, at = spec.settings, spec.volume, own.get("grow", elsewhere)
     if not settings.grow:
         return
@@ -51,7 +55,7 @@ def _percent(doc: Document, item: Item, most: int) -> float:
 
 
 def _step(doc: Document, item: Item) -> int:
-    earlier, step = len(doc.problems), values.size(doc, item)
-    if step < 1000**2 and len(doc.problems) == earlier:
+    problems_before, step = len(doc.problems), values.size(doc, item)
+    if step < 1000**2 and len(doc.problems) == problems_before:
         doc.error(item.offset, 'by needs its unit, as in "25%" or "10GiB"')
     return step

@@ -1,4 +1,7 @@
-"""A file that moved to a hidden folder or behind a link is not applied, nor its volume removed."""
+"""Finds volume files that moved into a hidden folder or behind a link.
+
+Such a file is not applied, and its volume is not removed.
+"""
 
 import posixpath
 import re
@@ -17,36 +20,42 @@ _MAY_BE_A_VOLUME = re.compile(rb"type\W{1,64}(?:csi|host)\b")
 
 
 class HiddenFiles:
-    """Searches only while a volume has lost its file, and again only once a folder has changed."""
+    """Searches for hidden files only while a volume's file is missing.
+
+    The search is repeated only after a folder has changed.
+    """
 
     def __init__(self, namespace: str, environment: str = "") -> None:
         self._loader = Loader(namespace, environment=environment)
         self._searched: tuple[Tree, Hidden] | None = None
         self._found = Desired()
-        self._others: set[Hashable] = set()  # files that are known to be no volume files
+        self._not_volume_files: set[Hashable] = set()  # files known not to be volume files
 
     def have_changed(self) -> bool:
         return self._searched is not None and not self._searched[1].is_current()
 
     def hold(self, tree: Tree, desired: Desired, paths: Mapping[Key, str]) -> Desired:
-        """`paths` has the last file of each volume that could be removed."""
-        missed = {key: path for key, path in paths.items() if path not in desired.paths}
-        if missed:
+        """Return `desired` with the volumes whose files are now hidden kept from removal.
+
+        `paths` has the last known file of each volume that could be removed.
+        """
+        missing = {key: path for key, path in paths.items() if path not in desired.paths}
+        if missing:
             declared = _Declared(desired.specs)
-            missed = {key: path for key, path in missed.items() if not declared.find(key)}
-        if not missed:
+            missing = {key: path for key, path in missing.items() if not declared.find(key)}
+        if not missing:
             self._searched = None
             return desired
         found = self._search(tree)
         hidden = _Declared((*found.specs, *found.held_specs))
-        # A file that is too broken to name its volume is known by its own name.
+        # A file that is too broken to name its volume is recognised by its file name.
         broken = {
             posixpath.basename(each.file): each.file
             for each in found.problems
             if each.severity == "error"
         }
         moved, specs = {}, {}
-        for key, path in missed.items():
+        for key, path in missing.items():
             if spec := hidden.find(key):
                 moved[path], specs[spec.path] = spec.file, spec
             elif file := broken.get(posixpath.basename(path)):
@@ -69,13 +78,13 @@ class HiddenFiles:
         return self._found
 
     def _volume_files(self, hidden: Hidden) -> Iterator[File]:
-        earlier, self._others = self._others, set()
+        earlier, self._not_volume_files = self._not_volume_files, set()
         for file in hidden.files:
             version = file.path, file.stamp
             if version not in earlier and _may_matter(file):
                 yield file
             else:
-                self._others.add(version)
+                self._not_volume_files.add(version)
 
 
 class _Declared:
@@ -83,7 +92,7 @@ class _Declared:
         self._by_key = {key: spec for spec in specs for key in (spec.former_key, spec.key) if key}
 
     def find(self, key: Key) -> Spec | None:
-        """The file of this volume, or of the set that it is a member of."""
+        """Return the spec that declares this volume, or the set that the volume belongs to."""
         whole = self._by_key.get(set_of(key)._replace(node=""))
         return self._by_key.get(key) or (whole if whole and whole.settings.is_set else None)
 

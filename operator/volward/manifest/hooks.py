@@ -7,17 +7,18 @@ from volward.model.take import Hooks
 from volward.model.units import seconds
 
 _MAX_ACTION = 128  # Nomad's limit
-_TIMEOUTS = 1.0, 240.0  # within the time for which other processes wait for an unanswered call
+# The longest timeout is within the time that other processes wait for an unanswered call.
+_TIMEOUTS = 1.0, 240.0
 
 
 def read(doc: Document, block: Item) -> Hooks | None:
-    """An empty block opts out of the hooks that a volward.hcl gives."""
-    earlier = len(doc.problems)
+    """Return None for an empty block, which opts out of the hooks that a volward.hcl gives."""
+    problems_before = len(doc.problems)
     items = values.single_values(doc, block, ("before", "after", "timeout"))
     before, after = (_action(doc, items[k]) if k in items else "" for k in ("before", "after"))
     if "timeout" not in items:
         return Hooks(before, after) if before or after else None
-    if not (before or after) and len(doc.problems) == earlier:
+    if not (before or after) and len(doc.problems) == problems_before:
         doc.error(items["timeout"].offset, "timeout alone runs no hook; add before or after")
     return Hooks(before, after, _timeout(doc, items["timeout"]))
 

@@ -1,6 +1,6 @@
-"""The volumes that a job file asks for. Job files are HCL2, so python-hcl2 reads them as they are.
+"""Finds the volumes that a job file mounts. Job files are HCL2, so python-hcl2 reads them as is.
 
-What it cannot parse, and any value that is an expression, is passed over.
+A file that cannot be parsed is skipped, and so is any value that is an expression.
 """
 
 import re
@@ -13,7 +13,7 @@ from volward.model.usage import Group, Job, Mount
 from volward.model.volume import Capability
 from volward.source.tree import File
 
-MAX_CHARACTERS = 128 * 1024  # the parser takes 300 bytes of memory for each
+MAX_CHARACTERS = 128 * 1024  # the parser takes 300 bytes of memory for each character
 _VOLUME_BLOCK = re.compile(r'^[ \t]*volume[ \t]+"([^"\n]*)"', re.M)
 _JOB_BLOCK = re.compile(r'^[ \t]*job[ \t]+"([^"\n]*)"', re.M)
 _ID = re.compile(r'(?:"ID"[ \t]*:|\bid[ \t]*=)[ \t]*"([^"\n]*)"')
@@ -77,7 +77,7 @@ def read(file: File, namespace: str) -> JobFile | None:
 
 
 def names(file: File) -> list[str]:
-    """The IDs that a job file may give its job, even one that cannot be parsed."""
+    """Return the job IDs that a job file may declare, even if the file cannot be parsed."""
     try:
         text = Document(file.shown, file.read()).text
     except OSError:
@@ -95,7 +95,7 @@ def _parse(text: str) -> Body:
     )
     try:
         parsed: Body = hcl2.loads(text + "\n", serialization_options=options)
-    except Exception:  # of many kinds, and their messages quote the file
+    except Exception:  # the parser raises many kinds, and their messages quote the file
         return {}
     return parsed
 

@@ -1,4 +1,4 @@
-"""What the `nomad` CLI sends without a word, and the server refuses or misunderstands."""
+"""Finds mistakes that the `nomad` CLI sends silently, and that the server refuses or misreads."""
 
 import re
 from collections import defaultdict
@@ -27,12 +27,12 @@ ATTACHMENT_MODES = ("file-system", "block-device")
 
 # What sed, envsubst, nomad-pack and their like would have replaced.
 TEMPLATE_MARK = re.compile(r"\[\[|\{\{|\$\{(?!nomad:|env:|attr\.|meta\.|node\.)|__[A-Z]|%[A-Z]")
-_SHOUTED = r"__[A-Z][A-Z0-9_]{0,62}__|%[A-Z][A-Z_]{2,62}%|\$\{[A-Z][A-Z0-9_]{0,62}\}|\[\[ "
-_IN_VALUE = re.compile(_SHOUTED)
+_ALL_CAPS = r"__[A-Z][A-Z0-9_]{0,62}__|%[A-Z][A-Z_]{2,62}%|\$\{[A-Z][A-Z0-9_]{0,62}\}|\[\[ "
+_IN_VALUE = re.compile(_ALL_CAPS)
 _IN_IDENTITY = re.compile(
-    _SHOUTED + r"|\$\{|\{\{|\[\[|\$[A-Z]|(?<![A-Za-z])(?:[A-Z]{1,32}_(?:NAME|ID)|CHANGE_?ME)\b"
+    _ALL_CAPS + r"|\$\{|\{\{|\[\[|\$[A-Z]|(?<![A-Za-z])(?:[A-Z]{1,32}_(?:NAME|ID)|CHANGE_?ME)\b"
 )
-# Of those two, of a reference, and of an escape that may spell one.
+# Each placeholder above and each reference contains one of these, or an escape that spells it.
 _MARKS = ("$", "%", "__", "[[", "{{", "_NAME", "_ID", "CHANGE", "\\")
 _IDENTITY = ("id", "name", "namespace", "plugin_id", "external_id", "node_id", "node_pool")
 DOT_NAMES = (".", "..")  # in a URL's path these mean folders
@@ -41,7 +41,7 @@ _UUID = re.compile(r"[0-9a-f]{8}(-[0-9a-f]{4}){3}-[0-9a-f]{12}")
 _VARIABLE = re.compile(r"[a-zA-Z0-9_~/-]{1,128}#.+")
 _ALMOST_A_REFERENCE = re.compile(r"\$\{ ?(?:nomad|env|vault) ?[:.]", re.IGNORECASE)
 _ENV_NAME = re.compile(r"[A-Za-z_][A-Za-z0-9_]*")
-# These are in the labels of records and in the list of slow calls, which must each fit a Variable.
+# These fields go into the labels of records and the list of slow calls, which must fit a Variable.
 _NAMES, _LONGEST_NAME = ("id", "name", "plugin_id"), 500
 
 
@@ -54,7 +54,7 @@ class Lint:
         settings: Settings,
         overlaid: Mapping[str, int],
     ) -> None:
-        """`overlaid` has the offset of each key and setting that an environment gave."""
+        """`overlaid` has the offset of each key and setting that an environment block sets."""
         self.overlaid = overlaid
         self.doc, self.keys, self.volume, self.settings = doc, keys, volume, settings
         self.is_template = False
@@ -71,7 +71,7 @@ class Lint:
             self._host()
 
     def _error(self, key: str, message: str, *involved: str) -> None:
-        """At the key, unless an environment has brought the error about by another one."""
+        """Report an error at `key`, or where an environment sets that key or an `involved` key."""
         at_key = self.keys.get(key, self.keys["type"])[0].offset
         overlaid = (self.overlaid[name] for name in (key, *involved) if name in self.overlaid)
         self.doc.error(next(overlaid, at_key), message)
@@ -227,7 +227,7 @@ class Lint:
 
 
 def _literals(value: Value, key: str = "") -> Iterator[tuple[str, Token]]:
-    """Every literal below a value, with its nearest key."""
+    """Yield every literal inside a value, with its nearest key."""
     if isinstance(value, Token):
         yield key, value
     elif isinstance(value, Block):
@@ -239,7 +239,7 @@ def _literals(value: Value, key: str = "") -> Iterator[tuple[str, Token]]:
 
 
 def shared_disks(specs: Iterable[Spec]) -> Iterator[Problem]:
-    """Plugins key storage by name, so two volumes created under one name get one disk."""
+    """Report volumes that would share a disk, since a plugin identifies storage by its name."""
     by_name = defaultdict(list)
     for spec in specs:
         if spec.disk_name:

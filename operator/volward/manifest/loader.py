@@ -1,4 +1,4 @@
-"""A tree of files to what is desired. Unchanged files are not read twice."""
+"""Loads a tree of files into the desired state. Unchanged files are not read twice."""
 
 import posixpath
 from collections import defaultdict
@@ -18,11 +18,14 @@ from volward.source.tree import DEFAULTS_FILE, File, Tree
 class _Memo(Struct, frozen=True):
     stamp: Hashable
     defaults: Defaults
-    certain: bool  # that it is a volume file
+    certain: bool  # the file is known to be a volume file
     reading: Reading
 
     def holds_for(self, file: File, defaults: Defaults, certain: bool) -> bool:
-        """A file that declares a volume by itself is read alike once the ledger knows it."""
+        """Whether this cached reading is still valid for the file.
+
+        A file that already gave a spec reads the same once the ledger knows it as a volume file.
+        """
         is_alike = certain == self.certain or (certain and self.reading.spec is not None)
         return is_alike and file.stamp == self.stamp and defaults == self.defaults
 
@@ -43,12 +46,12 @@ class Loader:
         self.read_failed = False  # in the last load, so the same tree may load differently
 
     def load(self, tree: Tree, known: Collection[str] = ()) -> Desired:
-        """`known` are the paths that the ledger has as volume files."""
+        """Read the tree's volume files. `known` has the paths of the ledger's volume files."""
         folders = Folders(tree, self._environment)
         self.read_failed = folders.read_failed
         paths = frozenset(file.path for file in tree.files)
         problems = [*tree.problems, *self._skipped_links(tree, folders)]
-        blocks: dict[str, dict[str, int]] = defaultdict(dict)  # the files and lines of each
+        blocks: dict[str, dict[str, int]] = defaultdict(dict)  # each environment's files and lines
         skipped: list[Spec] = []
         opaque_files = []
         held: list[Spec] = []
@@ -72,22 +75,22 @@ class Loader:
                 held.append(reading.spec)
             elif reading.spec:
                 valid.append(reading.spec)
-        slips = environments.misspelt(self._environment, blocks, folders.environments)
-        problems += slips.values()
+        misspelt = environments.misspelt(self._environment, blocks, folders.environments)
+        problems += misspelt.values()
         applied: list[Spec] = []
         for spec in valid:
-            if spec.file in slips or (spec.settings.skip and spec.settings.paused):
+            if spec.file in misspelt or (spec.settings.skip and spec.settings.paused):
                 held.append(spec)
             else:
                 (skipped if spec.settings.skip else applied).append(spec)
-        specs, clashing, clashes = _each_once(applied) if self._reader.lint else (applied, [], [])
+        specs, clashing, clashes = _unique(applied) if self._reader.lint else (applied, [], [])
         held += clashing
         problems += clashes
         not_applied = (*held, *skipped)  # guard: skipped-file-withdraws
         return Desired(
             specs=tuple(specs),
             problems=(*folders.problems, *problems),
-            held=frozenset(key for spec in held for key in _spoken_for(spec)),
+            held=frozenset(key for spec in held for key in _keys_named_by(spec)),
             paths=paths.difference(spec.path for spec in skipped),
             unread=frozenset(unread),
             uncommitted=frozenset(uncommitted),
@@ -103,7 +106,8 @@ class Loader:
     def _read(
         self, tree: Tree, folders: Folders, known: Collection[str], paths: Collection[str]
     ) -> list[tuple[File, _Memo]]:
-        """Every file but a volward.hcl, from memory where nothing about it has changed."""
+        """Read every file but a volward.hcl, from the cache if nothing about the file has changed.
+        """
         # After a move of the whole folder, only the file's name is left to go by.
         gone = (path for path in known if path not in paths)
         moved = {posixpath.basename(path) for path in gone if not tree.origin.holds(path)}
@@ -139,7 +143,7 @@ class Loader:
         )
 
 
-def _spoken_for(spec: Spec) -> set[Key]:
+def _keys_named_by(spec: Spec) -> set[Key]:
     return {spec.key, spec.former_key or spec.key}
 
 
@@ -152,8 +156,8 @@ def _matches(path: str, glob: str) -> bool:
     return any(fnmatchcase(path, start + end) for start in starts for end in ("", "/*"))
 
 
-def _each_once(specs: list[Spec]) -> tuple[list[Spec], list[Spec], list[Problem]]:
-    """One spec for each volume; those of volumes whose files disagree; and the problems."""
+def _unique(specs: list[Spec]) -> tuple[list[Spec], list[Spec], list[Problem]]:
+    """Return one spec per volume, the specs of volumes whose files disagree, and the problems."""
     if len({spec.key for spec in specs}) == len(specs):
         return specs, [], []
     declared = defaultdict(list)

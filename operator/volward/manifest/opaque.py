@@ -1,4 +1,5 @@
-"""Files that stand in for their content, or have it encrypted."""
+"""Recognises files that cannot be read as text: Git LFS or git-annex pointers, and encrypted files.
+"""
 
 _IN_LFS = "a Git LFS pointer in place of the file. The loop reads no LFS, so keep it in git itself"
 _OPENINGS = {
@@ -16,7 +17,7 @@ _ANY = tuple(_OPENINGS)
 
 
 def cause(data: bytes) -> str:
-    """Why nothing can be told of this file, if so."""
+    """Return why this file's real content cannot be read, or "" if it can."""
     if not data.startswith(_ANY):
         return ""
     found = next(why for opening, why in _OPENINGS.items() if data.startswith(opening))
@@ -25,5 +26,8 @@ def cause(data: bytes) -> str:
 
 
 def suggests_a_volume(path: str) -> bool:
-    """Repositories keep many other JSON files and jobs that way."""
+    """Whether a pointer or encrypted file is probably a volume file, going by its name.
+
+    JSON files and jobs do not count: repositories keep many of them in LFS or encrypted.
+    """
     return path.endswith((".volume", ".hcl")) and not path.endswith(".nomad.hcl")

@@ -1,4 +1,4 @@
-"""One file to its spec and its problems."""
+"""Reads one volume file into its spec and its problems."""
 
 import posixpath
 from collections.abc import Sequence
@@ -23,22 +23,22 @@ _AT_ONCE = 32  # system calls between every two files make the parsing a seventh
 
 
 class Wanted(NamedTuple):
-    """A file to read."""
+    """A file to read, with its folder's defaults."""
 
     file: File
     defaults: Defaults
-    certain: bool  # that it is a volume file
+    certain: bool  # the file is known to be a volume file
 
 
 class Reading(Struct, frozen=True):
-    """What one file came to. A file that is no volume file has nothing."""
+    """The result of reading one file. It is empty for a file that is not a volume file."""
 
     spec: Spec | None = None
     problems: tuple[Problem, ...] = ()
     valid: bool = False
-    unreadable: bool = False  # says nothing of the content, so it is not remembered
+    unreadable: bool = False  # a failed read says nothing of the content, so it is not cached
     is_opaque: bool = False
-    environments: tuple[tuple[str, int], ...] = ()  # each with its line
+    environments: tuple[tuple[str, int], ...] = ()  # each environment's name and line
 
 
 class Reader(Struct, frozen=True):
@@ -84,7 +84,7 @@ class Reader(Struct, frozen=True):
     def _spec(
         self, doc: Document, file: File, defaults: Defaults, base: Keys, overlay: Overlay
     ) -> tuple[Spec | None, bool]:
-        """The file's spec, right or wrong, and whether the file looks like a template."""
+        """Return the file's spec, valid or not, and whether the file looks like a template."""
         keys, offsets = environments.laid_over(base, overlay), overlay.offsets
         volume = decode(doc, keys)
         is_template = doc.failed and bool(TEMPLATE_MARK.search(doc.text))

@@ -22,7 +22,7 @@ _FIELDS = 'minute, hour, day of month, month and day of week, as in "0 3 * * *"'
 
 
 def read(doc: Document, items: Mapping[str, Item]) -> Schedule | None:
-    """The schedule among a block's keys, if it has one."""
+    """Return the schedule that a block's `cron` or `every` sets, or None if it has neither."""
     cron, every, zone = (items.get(key) for key in KEYS)
     if cron and every:
         doc.error(max(cron.offset, every.offset), "cron and every are both set; remove one")
@@ -88,5 +88,5 @@ def _zone(doc: Document, item: Item) -> str:
 
 @cache
 def _zones() -> list[str]:
-    """From the package, since a machine's own list differs from the next one's."""
+    """Return the time zones in the tzdata package, since the system's list differs by machine."""
     return sorted((files("tzdata") / "zones").read_text("ascii").split())

@@ -16,7 +16,7 @@ from volward.model.units import seconds
 
 IGNORABLE = sorted({*KEYS["csi"], *KEYS["host"]} - {"type", "id", "namespace", "volward"})
 _ONE_VOLUME_ONLY = ("discard_once", "renamed_from", "restore_from", "clone_from")
-# Each blocked member of a set prints a line of its own.
+# These settings may repeat, since the plan prints a line to add for each blocked member of a set.
 _REPEATABLE = ("discard_once", "restore_from")
 _MAX_RESTORE = 256
 _MAX_JOBS = 100
@@ -24,7 +24,7 @@ _MAX_NODES = 1000
 
 
 def read(doc: Document, items: list[Item], *, defaults: bool = False) -> dict[str, Any]:
-    """The settings that the block gives, as fields of `Settings`."""
+    """Return the settings in a `volward` block, as fields of `Settings`."""
     found: dict[str, Any] = {}
     seen = set()
     if not items:
@@ -50,7 +50,7 @@ def read(doc: Document, items: list[Item], *, defaults: bool = False) -> dict[st
 
 
 def places(items: list[Item]) -> dict[str, int]:
-    """The offset of each setting that the block itself gives."""
+    """Return the offset of each setting that is written in a `volward` block."""
     found: dict[str, int] = {}
     for item in items:
         for block in item.value if isinstance(item.value, list) else [item.value]:
@@ -120,8 +120,8 @@ def _avoid_nodes(doc: Document, item: Item) -> tuple[str, ...]:
 
 
 def _max_capacity(doc: Document, item: Item) -> int:
-    earlier, limit = len(doc.problems), values.size(doc, item)
-    if limit < 1000**2 and len(doc.problems) == earlier:
+    problems_before, limit = len(doc.problems), values.size(doc, item)
+    if limit < 1000**2 and len(doc.problems) == problems_before:
         doc.error(item.offset, 'max_capacity is at least "1MB"; write it with its unit, as "2TiB"')
     return limit
 

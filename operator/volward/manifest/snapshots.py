@@ -16,11 +16,11 @@ _MAX_AFTER = 32
 
 def read(doc: Document, block: Item) -> dict[str, Any]:
     """Return fields of `Settings`. A block with only `after` keeps the folder's schedule."""
-    orders: list[Item] = []
-    rest = replace(block, value=_without("after", block.value, orders))
-    for repeated in orders[1:]:
+    after_items: list[Item] = []
+    rest = replace(block, value=_without("after", block.value, after_items))
+    for repeated in after_items[1:]:
         doc.error(repeated.offset, 'after is set twice; write after = ["one", "other"]')
-    order = {"snapshots_after": _after(doc, orders[0])} if orders else {}
+    order = {"snapshots_after": _after(doc, after_items[0])} if after_items else {}
     bodies = rest.value if isinstance(rest.value, list) else [rest.value]
     if order and all(isinstance(each, Block) and not each.items for each in bodies):
         return order
@@ -37,7 +37,7 @@ def _after(doc: Document, item: Item) -> tuple[str, ...]:
 
 
 def _rule(doc: Document, block: Item) -> Snapshots:
-    earlier = len(doc.problems)
+    problems_before = len(doc.problems)
     given: list[Item] = []
     single = replace(block, value=_without("parameters", block.value, given))
     items = values.single_values(doc, single, (*_KEYS, "parameters", "after"))
@@ -49,7 +49,7 @@ def _rule(doc: Document, block: Item) -> Snapshots:
         "before_change" in items and values.boolean(doc, items["before_change"]),
         tuple(sorted(parameters.items())),
     )
-    if len(doc.problems) > earlier:
+    if len(doc.problems) > problems_before:
         return found  # a key that seems to be missing may only be misspelt
     takes_any = found.schedule or found.before_change
     if takes_any and found.keep is None:
@@ -61,7 +61,7 @@ def _rule(doc: Document, block: Item) -> Snapshots:
 
 
 def _without(key: str, value: Value, taken: list[Item]) -> Value:
-    """The `snapshots` block with the items of this key moved to `taken`."""
+    """Return the `snapshots` block without the items named `key`, which are added to `taken`."""
     if isinstance(value, list):
         return [_without(key, each, taken) for each in value]
     if not isinstance(value, Block):

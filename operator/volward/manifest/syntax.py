@@ -1,8 +1,8 @@
-"""Tokens to a tree, by python-hcl2's grammar.
+"""Parses tokens into a tree, with python-hcl2's grammar.
 
-python-hcl2 would misread HCL1's keys and literals, so it parses a skeleton in which each is
-replaced by its token's number. No user text reaches it or its error messages. Skeletons are made
-for each top-level statement and remembered: a thousand files have only a few dozen of them.
+python-hcl2 would misread HCL1's keys and literals, so it parses a skeleton in which each key and
+literal is replaced by its token's number. No user text reaches python-hcl2 or its error messages.
+Each top-level statement's skeleton is cached: a thousand files have only a few dozen skeletons.
 """
 
 import re
@@ -19,7 +19,7 @@ MAX_DEPTH = 32
 _SHAPES = {"string": "s", "word": "s", "number": "n", "bad": "!"}
 _NO_BRACKET = re.compile(r"[^{}\[\]]+")
 _DEPTH_CHANGE = {"{": 1, "[": 1, "}": -1, "]": -1}
-_TURN = re.compile(r"[{}\[\]]|(?<==).")  # where a statement can end
+_STATEMENT_END = re.compile(r"[{}\[\]]|(?<==).")  # where a statement can end
 # For each key, its token's number, where its labels end, and its value.
 _Pairs = tuple[tuple[int, int, "_Outline"], ...]
 _Outline = int | _Pairs | list["_Outline"]
@@ -87,7 +87,7 @@ def _bracket_fault(brackets: str) -> tuple[int, str] | None:
 
 
 def _check_json(tokens: list[Token]) -> None:
-    """JSON needs the commas and colons that HCL may leave out."""
+    """Raise if a comma or colon is missing. JSON needs them where HCL may leave them out."""
     depth = 1
     for before, token in pairwise(tokens):
         if not depth:
@@ -98,9 +98,9 @@ def _check_json(tokens: list[Token]) -> None:
 
 
 def _statements(shape: str) -> Iterator[tuple[int, int]]:
-    """Where each begins and ends."""
+    """Yield the token numbers at which each top-level statement begins and ends."""
     start = depth = 0
-    for found in _TURN.finditer(shape):
+    for found in _STATEMENT_END.finditer(shape):
         kind, end = found[0], found.end()
         depth += _DEPTH_CHANGE.get(kind, 0)
         if not depth and (kind in "}]" or end - 1 > start):
@@ -111,9 +111,9 @@ def _statements(shape: str) -> Iterator[tuple[int, int]]:
 
 
 def _skeleton(shape: str) -> Iterator[str]:
-    """For each token, its text as part of an HCL2 object."""
+    """Yield the text that stands in for each token, so that together they form an HCL2 object."""
     brackets = ["{"]
-    before = "{"  # a mark, k for a key, or v for the end of a value
+    before = "{"  # punctuation, k for a key, or v for the end of a value
     for index, kind in enumerate(shape):
         in_block = brackets[-1] == "{"
         comma = "," if in_block and before == "v" and kind not in ",}" else ""
@@ -139,7 +139,7 @@ def _skeleton(shape: str) -> Iterator[str]:
 
 @lru_cache(maxsize=4096)
 def _outline(shape: str) -> _Pairs | int:
-    """The statement's structure in token numbers, or the number of the token that breaks it."""
+    """Return a statement's structure as token numbers, or the number of the unexpected token."""
     import hcl2
     from lark import UnexpectedInput
 

@@ -1,8 +1,8 @@
 """HCL1's and JSON's lexical rules.
 
 Nomad reads volume files as HCL1, whose strings, numbers and keys differ from HCL2's. The scanner
-never fails: what is wrong becomes a `bad` token, so that a broken file can still be recognised.
-No message here quotes the file, which may hold secrets.
+never fails: invalid text becomes a `bad` token, so that a broken volume file can still be
+recognised. No message here quotes the file, which may hold secrets.
 """
 
 import json
@@ -63,7 +63,7 @@ _HINTS = {
 
 
 class Token(Struct, frozen=True, gc=False):
-    """`kind` is string, number, word or bad, or the mark itself, with JSON's `:` as `=`."""
+    """`kind` is string, number, word or bad, or the punctuation itself, with JSON's `:` as `=`."""
 
     kind: str
     text: str  # a string's value, a bad token's cause, or else the source
@@ -100,7 +100,7 @@ def scan(text: str) -> list[Token]:
 
 
 def _other_token(text: str, kind: str, start: int, end: int) -> tuple[Token, int]:
-    """Return a token that is more than its source text, and the position after it."""
+    """Return a token that needs decoding or is invalid, and the position after the token."""
     if kind == "colon":
         return Token("=", ":", start), end
     if kind == "json":

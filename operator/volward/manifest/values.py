@@ -23,7 +23,7 @@ _UNITS = {"": 1, "b": 1} | {
 
 
 def verbatim(doc: Document, item: Item) -> str:
-    """A literal as it was written."""
+    """Return a literal's text as it was written."""
     if not isinstance(item.value, Token):
         doc.error(item.offset, f"{item.key} takes a single value, not a block or a list")
         return ""
@@ -33,7 +33,7 @@ def verbatim(doc: Document, item: Item) -> str:
 
 
 def weak(doc: Document, item: Item, *, secret: bool = False) -> str:
-    """A literal as Nomad turns it into a string, which for `true` is "1"."""
+    """Return a literal as Nomad converts it to a string: `true` becomes "1"."""
     if isinstance(item.value, Token) and item.value.kind == "string":
         return intern(item.value.text)
     text = verbatim(doc, item)
@@ -102,7 +102,7 @@ def duration(max_days: int, doc: Document, item: Item) -> float:
 
 
 def count(most: int, doc: Document, item: Item) -> int:
-    """Return 0 after an error."""
+    """Return a whole number from 1 to `most`, or report an error and return 0."""
     text = verbatim(doc, item)
     if text.isdecimal() and len(text) < 9 and 1 <= int(text) <= most:
         return int(text)
@@ -115,7 +115,7 @@ def is_block(item: Item) -> bool:
 
 
 def blocks(doc: Document, item: Item, *, listed: bool = False) -> Iterator[list[Item]]:
-    """The bodies under a key. In JSON a list stands for a repeated block."""
+    """Yield the body of each block under a key. In JSON a list stands for a repeated block."""
     values: list[Value] = [item.value]
     if isinstance(item.value, list) and (listed or doc.is_json):
         values = item.value
@@ -130,7 +130,10 @@ def blocks(doc: Document, item: Item, *, listed: bool = False) -> Iterator[list[
 
 
 def check_repeats(doc: Document, body: list[Item]) -> None:
-    """Nomad converts a repeated key's last value to the type of its first, or refuses the file."""
+    """Report a repeated key, unless its values are all strings, or all blocks and lists.
+
+    Nomad converts a repeated key's last value to the type of its first, or refuses the file.
+    """
     first: dict[str, Value] = {}
     for item in body:
         earlier = first.setdefault(item.key, item.value)
@@ -155,7 +158,10 @@ def known(doc: Document, body: list[Item], names: Collection[str]) -> Iterator[I
 def single_values(
     doc: Document, block: Item, names: Collection[str], others: Collection[str] = ()
 ) -> dict[str, Item]:
-    """The keys of a block that stands once. Each takes one value, except the `others`."""
+    """Return the items of a block that may appear only once, by key.
+
+    Each key in `names` takes a single value. A key in `others` may also take a block or a list.
+    """
     body, *repeated = list(blocks(doc, block)) or [[]]
     if repeated:
         doc.error(block.offset, f"{block.key} is set twice; remove one")

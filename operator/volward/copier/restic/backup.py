@@ -1,4 +1,4 @@
-"""Backs up one volume: a still image in one pass, and a volume in use in two."""
+"""Backs up one volume: a snapshot or clone in one pass, and a volume in use in two passes."""
 
 import json
 import time
@@ -27,11 +27,14 @@ _LOOK_EVERY = 0.02
 
 class _Pass(NamedTuple):
     draft: Parent
-    was_still: bool  # no file changed meanwhile
+    was_still: bool  # no file changed during the pass
 
 
 def back_up(restic: Restic, order: BackUp, source: str, signals: Path) -> None:
-    """End with the line `done`, or raise. A backup that an earlier run has made is only told."""
+    """Make the backup, and end with the progress line `done`, or raise.
+
+    If an earlier run has already made this backup, it is only reported.
+    """
     job = _Job(restic, order, source, signals)
     earlier = snapshots.listed(restic, order.backup.volume)
     if not (made := job.among(earlier)):
@@ -52,26 +55,26 @@ class _Job:
         return next((each for each in found if each.name == self._order.backup.name), None)
 
     def make_draft(self, earlier: list[snapshots.Snapshot]) -> str:
-        """Return the ID of a draft that may become the backup."""
+        """Run the passes, and return the ID of the draft snapshot that may become the backup."""
         order, signal = self._order, self._signal()
         if order.reads == "still":
             return self._pass("--force", signal.hooks).draft.id
         parent = parents.among(earlier, self._source, stamps.stamper(self._source, "compare"))
-        skipping = parents.option_for(self._restic, parent, self._source)
+        skip_option = parents.option_for(self._restic, parent, self._source)
         if order.reads == "live":
-            first = self._pass(skipping, signal.hooks)
+            first = self._pass(skip_option, signal.hooks)
             if signal.step == "keep" and (first.was_still or order.allow_changes):
                 return first.draft.id
-            skipping = parents.option_for(self._restic, first.draft, self._source)
+            skip_option = parents.option_for(self._restic, first.draft, self._source)
         say(Progress("ahead"))
-        last = self._pass(skipping, self._await("go", "keep").hooks)
+        last = self._pass(skip_option, self._await("go", "keep").hooks)
         if not (last.was_still or order.allow_changes):  # guard: last-pass-must-be-still
-            raise ResticError(self._changed())
+            raise ResticError(self._files_changed_message())
         say(Progress("held"))
         self._await("keep")  # guard: backup-waits-for-its-after-hook
         return last.draft.id
 
-    def _pass(self, skipping: str, hooks: HooksRun) -> _Pass:
+    def _pass(self, skip_option: str, hooks: HooksRun) -> _Pass:
         order = self._order
         stamper = stamps.stamper(self._source, "none" if order.reads == "still" else "take")
         before = survey(self._source)
@@ -85,7 +88,7 @@ class _Job:
         draft = replace(order.backup, size=before.total, files=before.files, hooks=hooks)
         draft = replace(draft, time=draft.time + waited)
         options = snapshots.options_for(draft, *parents.proof_tags(stamper))
-        arguments = "backup", "--json", skipping, *options, self._source
+        arguments = "backup", "--json", skip_option, *options, self._source
         result = self._restic.run(*arguments, phase="backing_up", patience=UNTIL_STALE)
         is_still = order.reads == "still" or survey(self._source).fingerprint == before.fingerprint
         is_explained = result.only_vanished and not is_still
@@ -94,7 +97,7 @@ class _Job:
         draft_id = json.loads(result.output.splitlines()[-1])["snapshot_id"]
         return _Pass(Parent(draft_id, stamper, time.time_ns()), is_still)
 
-    def _changed(self) -> str:
+    def _files_changed_message(self) -> str:
         newest = max(walk(self._source), key=lambda each: each[1].st_ctime_ns, default=None)
         name = newest[0][len(self._source) + 1 :] if newest else b""
         return (
@@ -104,7 +107,7 @@ class _Job:
         )
 
     def _signal(self) -> Signal:
-        with suppress(FileNotFoundError, msgspec.DecodeError):  # Nomad is writing it
+        with suppress(FileNotFoundError, msgspec.DecodeError):  # Nomad is writing the file
             return msgspec.json.decode(self._signals.read_bytes(), type=Signal)
         return Signal("wait")
 

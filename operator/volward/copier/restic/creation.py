@@ -1,7 +1,7 @@
-"""Creates a repository, also while another volward does the same.
+"""Creates a restic repository, even while another volward process creates the same repository.
 
-`restic init` writes a key and then the configuration, and no store makes the two one step. Of two
-that run at once, both keys stay, and the one that does not fit the configuration shuts restic out.
+`restic init` writes a key and then the configuration, and no store writes both atomically. If two
+inits run at once, both keys stay, and the key that does not fit the configuration locks restic out.
 """
 
 import json
@@ -21,10 +21,10 @@ _LOCK_PATIENCE = 20.0
 def create(restic: Restic) -> None:
     began, refusal = time.monotonic(), None
     try:
-        restic.run("init")  # which refuses if the place has keys or snapshots
+        restic.run("init")  # restic refuses if the store already has keys or snapshots
     except ResticError as error:
         refusal = error
-    # No backup may begin before a rival has written its configuration over this one.
+    # A concurrent init may still overwrite the configuration, and no backup may begin before that.
     time.sleep(max(_LEAST_WAIT, time.monotonic() - began))
     try:
         _remove_unfit_keys(restic)
@@ -43,12 +43,12 @@ def _remove_unfit_keys(restic: Restic) -> None:
     for key in keys.keys() - {fitting}:
         unfit = _keys(restic, key)
         if isinstance(unfit, str) and unfit.startswith(key[:8]):
-            with suppress(ResticError):  # the rival may have removed it
+            with suppress(ResticError):  # the other process may have removed the key
                 restic.run("key", "remove", f"--key-hint={fitting}", key, patience=_LOCK_PATIENCE)
 
 
 def _keys(restic: Restic, hint: str) -> dict[str, bool] | str:
-    """Return whether each key is the one in use, or else the ID of a key that does not fit."""
+    """Return whether each key, by ID, is in use, or else the ID of a key that does not fit."""
     try:
         listed = restic.run("key", "list", "--json", "--no-lock", f"--key-hint={hint}").output
     except ResticError as error:
@@ -59,7 +59,10 @@ def _keys(restic: Restic, hint: str) -> dict[str, bool] | str:
 
 
 def _other_prefixes(unfit: str) -> Iterator[str]:
-    """restic lists no key before it has opened the repository, but takes a prefix of one."""
+    """Yield ID prefixes that may match a key other than `unfit`.
+
+    restic cannot list keys before it has opened the repository, but accepts a prefix as a hint.
+    """
     for length in range(3):
         yield from (
             unfit[:length] + digit for digit in "0123456789abcdef" if digit != unfit[length]

@@ -1,4 +1,4 @@
-"""Carries out the order that Nomad has put into the job's folder of secrets."""
+"""Carries out the backup, restore or upkeep order that Nomad put into the task's secrets folder."""
 
 import os
 from pathlib import Path

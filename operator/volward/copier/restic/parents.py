@@ -1,7 +1,8 @@
-"""The earlier snapshot by which restic may skip the files that have not changed.
+"""Chooses the parent snapshot, by which restic skips the files that have not changed.
 
-restic skips a file whose inode, size and times are as in its parent. `stamps` tells why that is no
-proof for a file that was written around the parent's pass. So those are taken out of the parent.
+restic skips a file whose inode, size and times are the same as in the parent. `stamps` explains why
+that is no proof for a file that was written around the time of the parent's pass. So such files are
+taken out of the parent.
 """
 
 import os
@@ -18,7 +19,7 @@ from volward.copier.restic.snapshots import DRAFT_HOST, Snapshot
 from volward.copier.stamps import SETTLED_AFTER, Stamper
 from volward.copier.survey import walk
 
-_MOST_PATTERNS = 1000  # restic tries each on every file
+_MOST_PATTERNS = 1000  # restic tries each pattern on every file
 _NOT_LITERAL = re.compile(rb"[^A-Za-z0-9/._-]+")  # a pattern that matches too much costs only time
 
 
@@ -29,14 +30,14 @@ class Parent(NamedTuple):
 
 
 def proof_tags(stamper: Stamper) -> list[str]:
-    """The tags by which a later job can use this pass as its parent."""
+    """Return the tags that let a later job use this pass's snapshot as its parent."""
     if stamper.settled_before is None:
         return []
     return [f"mount={_mount(stamper)}", f"settled={stamper.settled_before}"]
 
 
 def among(earlier: list[Snapshot], source: str, mounted: Stamper) -> Parent | None:
-    """Return the newest snapshot of this very file system since its node started."""
+    """Return the newest snapshot taken of the same file system since its node last booted."""
     for each in reversed(earlier):
         is_alike = each.label("mount") == _mount(mounted) and each.paths == [source]
         if is_alike and each.summary and (settled := each.label("settled")).isdecimal():
@@ -53,7 +54,7 @@ def option_for(restic: Restic, parent: Parent | None, source: str) -> str:
         path
         for path, found in walk(source)
         if stat.S_ISREG(found.st_mode) and not parent.stamper.stamp(found)
-        if found.st_ctime_ns <= parent.ended + SETTLED_AFTER  # restic sees a later one by itself
+        if found.st_ctime_ns <= parent.ended + SETTLED_AFTER  # restic notices a later ctime
     }
     if not unproven:  # guard: unproven-files-are-read-again
         return f"--parent={parent.id}"

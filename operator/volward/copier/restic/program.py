@@ -29,7 +29,7 @@ _SHORTEST_SECRET = 4
 # restic tries a failing store for 15 minutes, with ever longer delays, which it announces.
 _RETRY = re.compile(r"returned error, retrying after (?:[0-9]+m)?([0-9.]+)s: (.*)")
 _LONGEST_DELAY_AT_FIRST, _LONGEST_DELAY = 2.0, 8.0
-# restic takes the path of a file in each of these, and a Variable can only hold the file's text.
+# restic expects a file's path in each of these items, but a Variable can only hold the file's text.
 _FILES = (
     "RESTIC_CACERT",
     "RESTIC_TLS_CLIENT_CERT",
@@ -43,7 +43,7 @@ class Result(NamedTuple):
     code: int
     output: bytes  # without the lines of progress
     errors: list[str]  # the last lines of standard error
-    only_vanished: bool  # each file that it could not read was deleted meanwhile
+    only_vanished: bool  # each file that restic could not read was deleted during the run
 
 
 class Restic:
@@ -63,13 +63,13 @@ class Restic:
         self._has_answered = False
 
     def check_version(self) -> None:
-        told = self._run(("version",), None).output.decode(errors="replace")
-        version = tuple(map(int, re.findall("[0-9]+", told)[:3]))
+        output = self._run(("version",), None).output.decode(errors="replace")
+        version = tuple(map(int, re.findall("[0-9]+", output)[:3]))
         if version < _OLDEST_VERSION:
-            raise ResticError(f"the image has {told[:20].strip()}, and needs 0.17.1 or later")
+            raise ResticError(f"the image has {output[:20].strip()}, and needs 0.17.1 or later")
 
     def run(self, *arguments: str, phase: Phase | None = None, patience: float = 0) -> Result:
-        """Raise unless restic succeeds, or makes a backup that lacks some files.
+        """Run restic, and raise if it fails. A backup that only lacks some files does not raise.
 
         `patience` is how long to wait for a lock. Only locks that restic calls stale are removed.
         """
@@ -91,16 +91,16 @@ class Restic:
         return result
 
     def explain(self, result: Result) -> str:
-        said = "; ".join(result.errors)
+        stderr = "; ".join(result.errors)
         return {
-            INCOMPLETE: f"restic could not read every file: {said}",
+            INCOMPLETE: f"restic could not read every file: {stderr}",
             NO_REPOSITORY: (
                 f"there is no repository at {self.url} any more. Bring it back, or "
                 "run restic init there"
             ),
-            LOCKED: f"another process holds a lock on the repository: {said}",
+            LOCKED: f"another process holds a lock on the repository: {stderr}",
             WRONG_PASSWORD: "the credentials have a wrong password for the repository",
-        }.get(result.code, f"restic failed: {said or f'exit code {result.code}'}")
+        }.get(result.code, f"restic failed: {stderr or f'exit code {result.code}'}")
 
     def _run(self, arguments: tuple[str, ...], phase: Phase | None) -> Result:
         command = ["restic", *arguments, *self._ssh_options]
@@ -120,9 +120,9 @@ class Restic:
                     process.wait(_UNLOCKS_WITHIN)
                 reader.join(1)
         lines = [f"the store fails: {errors.store}"] if errors.store else errors.last
-        told = [redact(line, self._secrets, MASK) for line in lines]  # guard: restic-is-scrubbed
+        masked = [redact(line, self._secrets, MASK) for line in lines]  # guard: restic-is-scrubbed
         code = (process.returncode and 1) if errors.store else process.returncode
-        return Result(code, output, told, errors.only_vanished)
+        return Result(code, output, masked, errors.only_vanished)
 
     @property
     def _ssh_options(self) -> list[str]:

@@ -22,9 +22,9 @@ from volward.model.progress import Progress
 from volward.model.units import size
 
 _GO_MODE_BITS = {1 << 23: stat.S_ISUID, 1 << 22: stat.S_ISGID, 1 << 20: stat.S_ISVTX}
-_LABELS = ("security.selinux", "security.SMACK64")  # the new volume has its own
-_MARK = ".volward-restore"  # tells a later run that the files are an earlier one's
-_SPARE = 0.05  # of a node's disk, which a test leaves to the services on it
+_LABELS = ("security.selinux", "security.SMACK64")  # the new volume has its own labels
+_MARK = ".volward-restore"  # tells a retry that the files are from an interrupted restore
+_SPARE = 0.05  # of a node's disk, which a test restore leaves to the node's services
 
 
 class _Attribute(Struct):
@@ -46,7 +46,10 @@ class _Tree(Struct):
 
 
 def restore(restic: Restic, order: Restore, folder: str, *, shares_its_disk: bool) -> None:
-    """End with the line `done`, or raise. A run goes on from what an earlier one has written."""
+    """Restore the backup, and end with the progress line `done`, or raise.
+
+    A restore that was interrupted resumes from the files that it has already written.
+    """
     backup, mark = order.backup, Path(folder, _MARK)
     if not mark.exists() and _has_data(folder):  # guard: restore-overwrites-nothing
         raise ResticError("the new volume is not empty, so its plugin has handed out an old disk")
@@ -73,13 +76,16 @@ def restore(restic: Restic, order: Restore, folder: str, *, shares_its_disk: boo
 
 
 def _has_data(folder: str) -> bool:
-    """Some plugins leave a hidden file of their own in a new volume."""
+    """Whether the volume has files, ignoring the hidden top-level files that some plugins add."""
     hidden = sum(each.is_file() for each in Path(folder).glob(".*"))
     return survey(folder).files > hidden
 
 
 def _must_fit(order: Restore, folder: str, *, shares_its_disk: bool) -> None:
-    """A real restore is tried in any case, since the new volume may compress."""
+    """Raise if a test restore would fill its node's disk.
+
+    A real restore is tried in any case, since the new volume may compress.
+    """
     usage = shutil.disk_usage(folder)
     room = usage.free - int(usage.total * _SPARE)
     if order.is_test and shares_its_disk and order.backup.size > max(room, usage.free // 2):
@@ -88,7 +94,8 @@ def _must_fit(order: Restore, folder: str, *, shares_its_disk: bool) -> None:
 
 
 def _top_folder(restic: Restic, backup: Backup) -> _Node:
-    """restic restores what is in a folder, and leaves the folder that it restores into as it is."""
+    """Return the metadata of the backup's top folder. restic restores only that folder's contents.
+    """
     above, name = posixpath.split(backup.path)
     output = restic.run("cat", "--no-lock", "tree", f"{backup.snapshot_id}:{above}").output
     return next(each for each in msgspec.json.decode(output, type=_Tree).nodes if each.name == name)

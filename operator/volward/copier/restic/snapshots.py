@@ -1,7 +1,7 @@
-"""restic's snapshots, and the tags that make one a backup of a volume.
+"""restic's snapshots, and the tags that mark a snapshot as a backup of a volume.
 
-Every pass makes a draft, under another host name. A draft becomes a backup only once it is known to
-be whole, by a `rewrite`, which unlike `tag` needs no exclusive lock.
+Every pass makes a draft: a snapshot under another host name. A draft becomes a backup only once it
+is known to be complete, by `restic rewrite`, which unlike `restic tag` needs no exclusive lock.
 """
 
 import re
@@ -49,7 +49,8 @@ class Snapshot(Struct):
         return next(iter(self.labels[name]), "")
 
     def as_backup(self, repository: Repository) -> Backup | None:
-        """None for a draft, and for a snapshot whose tags volward did not write."""
+        """Return the snapshot as a backup, or None for a draft or for tags that are not volward's.
+        """
         labels = self.labels
         fields = {name: labels[name][0] for name in (*_PLAIN, "hooks") if name in labels}
         known = {
@@ -69,12 +70,12 @@ class Snapshot(Struct):
 
 
 def tag(name: str, value: object) -> str:
-    """A comma would make two tags of one."""
+    """Return the tag `name=value`, with the value escaped: a comma would split the tag in two."""
     return f"{name}={quote(str(value), safe='/[]@:')}"
 
 
 def options_for(draft: Backup, *more_tags: str) -> list[str]:
-    """The options with which `restic backup` makes a draft of this backup."""
+    """Return the options with which `restic backup` makes a draft of this backup."""
     labels = [(name, getattr(draft, name)) for name in (*_PLAIN, "hooks")]
     labels += ("volume", draft.volume), ("type", draft.volume.type), ("node", draft.volume.node)
     labels += (("with", "/".join(each)) for each in draft.mates)
@@ -85,7 +86,8 @@ def options_for(draft: Backup, *more_tags: str) -> list[str]:
 
 
 def listed(restic: Restic, volume: Key | None = None) -> list[Snapshot]:
-    """Return volward's snapshots, oldest first. This takes no lock, and so waits for none."""
+    """Return volward's snapshots, oldest first. Listing takes no lock, so it never waits for one.
+    """
     only = [f"--tag={tag('volume', volume)}"] if volume else []
     hosts = f"--host={HOST}", f"--host={DRAFT_HOST}"
     result = restic.run("snapshots", "--json", "--no-lock", *hosts, *only)
@@ -97,7 +99,7 @@ def listed(restic: Restic, volume: Key | None = None) -> list[Snapshot]:
 
 
 def rewritten(restic: Restic, snapshot_id: str, host: str, *options: str) -> str:
-    """Return the short ID of a new snapshot that is like this one, which stays."""
+    """Copy a snapshot under a new host name, and return the copy's short ID. The original stays."""
     arguments = "rewrite", f"--new-host={host}", *options, snapshot_id
     saved = _SAVED.search(restic.run(*arguments, patience=UNTIL_STALE).output)
     if saved is None:

@@ -1,4 +1,4 @@
-"""Looks into a repository, creates one where there is none, and deletes what volward names."""
+"""Lists a repository's backups, creates a missing repository, and deletes backups as ordered."""
 
 from volward.copier.errors import ResticError
 from volward.copier.meter import say
@@ -9,19 +9,19 @@ from volward.model.backup import SetName
 from volward.model.backup_order import Tend
 from volward.model.progress import Progress
 
-_LOCK_PATIENCE = 20.0  # a delete can wait for the next round, and backups wait for it
+_LOCK_PATIENCE = 20.0  # short: a delete can wait for the next round, and it holds up backups
 
 
 def tend(restic: Restic, order: Tend) -> None:
-    """End with the line `done`, which lists the backups that are left, or raise."""
+    """Carry out the order, and end with the progress line `done` and the backups left, or raise."""
     listed = _listed_or_created(restic, order)
-    doomed = {each.id for each in listed}.intersection(order.delete)
-    if unwanted := doomed | _spent_drafts(listed, order):
+    to_delete = {each.id for each in listed}.intersection(order.delete)
+    if unwanted := to_delete | _obsolete_drafts(listed, order):
         prune = ["--prune"] if order.delete else []
         restic.run("forget", *prune, *sorted(unwanted), patience=_LOCK_PATIENCE)
-    if doomed:
+    if to_delete:
         listed = snapshots.listed(restic)
-    if doomed.intersection(each.id for each in listed):
+    if to_delete.intersection(each.id for each in listed):
         raise ResticError("the store refuses deletes, as one that is append-only does")
     backups = list(filter(None, (each.as_backup(order.repository) for each in listed)))
     asked = set(order.sets)
@@ -40,8 +40,11 @@ def _listed_or_created(restic: Restic, order: Tend) -> list[Snapshot]:
     return snapshots.listed(restic)
 
 
-def _spent_drafts(listed: list[Snapshot], order: Tend) -> set[str]:
-    """The draft of a backup that has failed stays, so that the next need not send it all again."""
+def _obsolete_drafts(listed: list[Snapshot], order: Tend) -> set[str]:
+    """Return the IDs of the drafts that are no longer needed.
+
+    The draft of a failed backup stays, so that the next backup need not upload everything again.
+    """
     own = [each for each in listed if each.label("series") in order.tidy]
     in_order = sorted(own, key=lambda each: (each.time, not each.is_draft))
     newest = {each.label("series"): each.id for each in in_order}

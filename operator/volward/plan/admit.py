@@ -16,28 +16,28 @@ from volward.plan.proposal import Proposal
 
 def admit(inputs: PlanInputs, proposals: Sequence[Proposal]) -> list[Proposal]:
     unplanned = {p.key for p in proposals if p.action == "none" and p.state == "failed"}
-    found = [_with_stops(inputs, each) for each in proposals]
-    found = limits.one_disk_each(limits.first_environment(inputs, found))
-    found = pacing.names_apart(inputs, pacing.few_copies(inputs, found))
-    found = [limits.in_window(inputs, each) for each in limits.max_destroy(inputs, found)]
-    found = [commit.with_unread_sibling(inputs, each, unplanned) for each in found]
+    admitted = [_with_stops(inputs, each) for each in proposals]
+    admitted = limits.one_disk_each(limits.first_environment(inputs, admitted))
+    admitted = pacing.names_apart(inputs, pacing.few_copies(inputs, admitted))
+    admitted = [limits.in_window(inputs, each) for each in limits.max_destroy(inputs, admitted)]
+    admitted = [commit.with_unread_sibling(inputs, each, unplanned) for each in admitted]
     if freeze := inputs.freeze:
-        found = [_frozen(freeze, each) for each in found]
+        admitted = [_frozen(freeze, each) for each in admitted]
 
-    changes, by_key = group.changes(inputs, found), {each.key: each for each in found}
+    changes, by_key = group.changes(inputs, admitted), {each.key: each for each in admitted}
     by_key |= rolling.whole_changes(by_key, changes)
     by_key |= limits.windows_apart(inputs, by_key, changes)
     by_key |= holders.unable_to_restart(inputs, by_key, changes)
     by_key |= limits.member_by_member(inputs, by_key, changes)
-    latecomers = group.latecomers(inputs, found)  # guard: change-waits-for-latecomers
+    latecomers = group.latecomers(inputs, admitted)  # guard: change-waits-for-latecomers
     for change in changes:
         late = {each.key: each for key in change for each in latecomers.get(key, ())}
         members = commit.in_step(inputs, [by_key[key] for key in change], list(late.values()))
         members = _with_later_stops(inputs, by_key, members)
         members = group.recorded(catch_up.if_stale(inputs, members))
         by_key |= {each.key: each for each in members}
-    found = _built_before_the_stop(list(by_key.values()))
-    return [group.released(holders.foretold(inputs, each)) for each in found]
+    admitted = _built_before_the_stop(list(by_key.values()))
+    return [group.released(holders.foretold(inputs, each)) for each in admitted]
 
 
 def _with_stops(inputs: PlanInputs, proposal: Proposal) -> Proposal:
@@ -47,18 +47,18 @@ def _with_stops(inputs: PlanInputs, proposal: Proposal) -> Proposal:
 def _with_later_stops(
     inputs: PlanInputs, before: Mapping[Key, Proposal], members: list[Proposal]
 ) -> list[Proposal]:
-    """A member that has just been called off begins again, and names the stops that this takes."""
+    """Name the job stops that a volume will need when its called-off swap begins again."""
     called_off = [m for m in members if m.stage == "undoing" and before[m.key].stage != "undoing"]
     if not called_off:
         return members
-    told = {each.key: each for each in members}
-    told |= {each.key: _with_stops(inputs, each) for each in called_off}
-    told |= rolling.whole_changes(told, [list(told)])
-    return list(told.values())
+    by_key = {each.key: each for each in members}
+    by_key |= {each.key: _with_stops(inputs, each) for each in called_off}
+    by_key |= rolling.whole_changes(by_key, [list(by_key)])
+    return list(by_key.values())
 
 
 def _frozen(freeze: Freeze, proposal: Proposal) -> Proposal:
-    """Under a freeze nothing new begins. Records are still kept."""
+    """Block new work during a freeze. Ledger entries are still updated."""
     gives_back_a_disk = (proposal.action, proposal.cause) == ("create", "shared_disk")
     if (proposal.is_underway and not proposal.awaits_stop) or gives_back_a_disk:
         return proposal
@@ -78,7 +78,7 @@ def _writes(ops: Sequence[Op]) -> bool:
 
 
 def _built_before_the_stop(proposals: list[Proposal]) -> list[Proposal]:
-    """A job runs on while a new disk that needs nothing of its old one is built."""
+    """Put off a job's stop until the new disks that can be built beside the job are ready."""
     builders: dict[object, list[Key]] = defaultdict(list)
     for each in filter(_builds_in_service, proposals):
         for outage in () if each.is_stuck else each.outages:

@@ -1,4 +1,4 @@
-"""What a `backup` command does next. It sees its own runs through, and changes no volume."""
+"""The next steps of a `backup` command, which finishes its own runs and changes no volume."""
 
 from collections.abc import Collection, Iterator
 
@@ -20,33 +20,33 @@ from volward.plan.snapshots import takes
 
 
 class BackupCommand:
-    """Plans for the runs of these names and volumes, and keeps what has befallen them."""
+    """Plans the named backup runs of these volumes, and collects why any run failed."""
 
     def __init__(self, names: Collection[str], volumes: Collection[Key]) -> None:
         self._names, self._volumes = names, volumes
-        self._stopped: set[Key] = set()  # the steps of the jobs that a backup has had stopped
-        self.troubles: dict[str, Reason] = {}  # by the name of each run that came to nothing
+        self._stopped: set[Key] = set()  # the step keys of the jobs stopped for a backup
+        self.troubles: dict[str, Reason] = {}  # why each failed or held run did not finish
 
     def plan(self, seen: PlanInputs) -> Plan:
-        whole, with_jobs = planner.plan(seen), stopped.counted(seen)
+        full_plan, with_jobs = planner.plan(seen), stopped.counted(seen)
         inputs = way.without_backup_jobs(with_jobs)
-        # An edit that nobody has applied yet is what a backup is often made for.
-        begun = [replace(each, once_free=()) for each in whole.decisions if each.underway]
+        # A backup often precedes an edit, so only the edits that have begun may hold it up.
+        begun = [replace(each, once_free=()) for each in full_plan.decisions if each.underway]
         work = upkeep.decide(inputs, with_jobs, begun, by_hand=self._volumes)
         own = list(filter(None, map(inputs.backups.runs.get, self._names)))
-        if not any(run.state == "queued" for run in own):  # else it waits for the others
+        if not any(run.state == "queued" for run in own):  # a queued run waits for other runs
             work.steps = [
                 (run, step) for run, step in work.steps if run and self._is_own(inputs, run)
             ]
         given_up = [steps.drop(run) for run in own if self._is_given_up(run, work)]
         work.steps += [(None, each) for each in given_up]
         backup_steps = planner.steps_of_backups(inputs, work)
-        others = (*self._clean_up(inputs, whole), *self._job_steps(inputs, begun, work))
-        is_jobs = self._stopped.__contains__
+        others = (*self._clean_up(inputs, full_plan), *self._job_steps(inputs, begun, work))
+        is_job_step = self._stopped.__contains__
         return Plan(
-            snapshot_steps=tuple(each for each in others if not is_jobs(each.key)),
+            snapshot_steps=tuple(each for each in others if not is_job_step(each.key)),
             backup_steps=backup_steps,
-            job_steps=tuple(each for each in others if is_jobs(each.key)),
+            job_steps=tuple(each for each in others if is_job_step(each.key)),
             recheck_at=timing.next_look(inputs, (*backup_steps, *others), ()),
         )
 
@@ -56,7 +56,10 @@ class BackupCommand:
         return run.name in self._names or (isinstance(run, RepositoryRun) and is_about_them)
 
     def _is_given_up(self, run: Run, work: upkeep.Upkeep) -> bool:
-        """A test that has failed stays on record, since it says that a backup does not restore."""
+        """Note a run's trouble, and return whether its record is to be dropped.
+
+        A failed verification stays on record, since it says that a backup does not restore.
+        """
         held = work.held.get(run.name)
         if run.state == "failed" and isinstance(run, VerifyRun):
             self.troubles[run.name] = reasons.backups.does_not_restore(run.backup, run.error)
@@ -68,7 +71,7 @@ class BackupCommand:
         return run.name in self.troubles and not run.is_active
 
     def _clean_up(self, inputs: PlanInputs, whole: Plan) -> Iterator[Decision]:
-        """Yield the steps for temporary disks and snapshots, and for hooks that are owed."""
+        """Yield the steps for temporary disks and snapshots, and for pending `after` hooks."""
         names = {key.id for key in self._volumes}
         for each in whole.decisions:
             entry = inputs.ledger.entries.get(each.key)

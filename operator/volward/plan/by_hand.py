@@ -1,4 +1,4 @@
-"""What `retired restore` and `retired purge` do next. They touch only the disks that they name."""
+"""The next steps of `retired restore` and `retired purge`, which touch only the named disks."""
 
 from collections.abc import Collection, Sequence
 
@@ -38,9 +38,9 @@ def purge(
 
 
 def restore(inputs: PlanInputs, wanted: Sequence[Retired], *, was_begun: bool) -> list[Decision]:
-    """Gives these retired disks back to their volumes, as one change.
+    """Give these retired disks back to their volumes, as one change.
 
-    With `was_begun`, a volume that has a refusal got it from this very command.
+    With `was_begun`, any refusal in a volume's entry came from this very command.
     """
     parents = {each.key: volume_of(inputs, each) for each in wanted}
     if in_swap := {entry.key for entry in parents.values() if entry and entry.intent}:
@@ -75,7 +75,10 @@ def _restore(inputs: PlanInputs, entry: Retired, tried: InService | None) -> Pro
 
 
 def _as_one_change(inputs: PlanInputs, proposals: list[Proposal]) -> list[Proposal]:
-    """A volume that has no disk gets its own last, since a job could start as soon as it has."""
+    """Make the restores happen together, or not at all.
+
+    A volume without a disk is restored last, since a job could start as soon as it has a disk.
+    """
     if stuck := next((each for each in proposals if each.is_stuck), None):
         together = reasons.change.waits_for(stuck.key, stuck.reason)
         return [

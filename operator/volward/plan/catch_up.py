@@ -1,4 +1,4 @@
-"""A first pass that has waited long, as for a window, is repeated just before the stop."""
+"""Repeats a copy's first pass just before the job's stop, if it has aged, as for a `window`."""
 
 from collections.abc import Sequence
 
@@ -12,7 +12,7 @@ _FRESH_FOR = 600.0
 
 
 def if_stale(inputs: PlanInputs, members: Sequence[Proposal]) -> list[Proposal]:
-    """The members of a change catch up together, so that none goes stale while another does."""
+    """Repeat all first passes of a change together, so none goes stale while another runs."""
     passes = {
         each.key: (entry, entry.build.first_pass)
         for each in members

@@ -29,11 +29,11 @@ _BEGUN = ("building", "staged", "built", "out")
 def in_step(
     inputs: PlanInputs, members: Sequence[Proposal], latecomers: Sequence[Proposal]
 ) -> list[Proposal]:
-    """The members' proposals, each held or called off as the others make necessary.
+    """Return the members' proposals, each held or called off as the other members require.
 
-    A latecomer holds the members as one of them would, and its own step stays as it is.
+    A latecomer holds the change up as a member would, but its own step stays as it is.
     """
-    awaited = (each.at("committed") for each in latecomers)  # which is never called off
+    awaited = (each.at("committed") for each in latecomers)  # so never called off
     return _in_step(inputs, [*members, *awaited])[: len(members)]
 
 
@@ -48,9 +48,9 @@ def _in_step(inputs: PlanInputs, members: Sequence[Proposal]) -> list[Proposal]:
 
 
 def with_unread_sibling(inputs: PlanInputs, proposal: Proposal, failed: set[Key]) -> Proposal:
-    """Blocks an edit while this run cannot tell what another volume of its change asks for.
+    """Block an edit while this run cannot tell what another volume of its change asks for.
 
-    `failed` has the keys of the volumes for which no rule could be asked.
+    `failed` has the keys of the volumes that could not be planned.
     """
     edit = group.new_data(proposal)
     if edit is None or proposal.stage in ("committed", "undoing"):
@@ -68,14 +68,17 @@ def with_unread_sibling(inputs: PlanInputs, proposal: Proposal, failed: set[Key]
 
 
 def _would_be_a_mix(proposal: Proposal, edit: edits.Create | edits.Replace) -> bool:
-    """Whether the edit, made alone, leaves a job with data of two times or disks on two nodes."""
+    """Whether this edit alone leaves a job with data of two ages, or disks on two nodes."""
     nodes = edit.nodes if isinstance(edit, edits.Replace) else ()
     moves = proposal.disk is not None and bool(set(nodes) - {proposal.disk.node_id})
     return moves or isinstance(edit.source, Empty | Restored)
 
 
 def _alone(inputs: PlanInputs, only: Proposal) -> Proposal:
-    """A lone CSI disk gets the ID in the step that takes it from the old one, to be quick."""
+    """Give a lone volume's ID to its new CSI disk in the same step that frees the ID.
+
+    That keeps the time without a disk short.
+    """
     if only.key.type == "host" or not (only.sequel or only.stage == "out"):
         return only
     entry, intent = _entry(only), _intent(only)
@@ -85,7 +88,7 @@ def _alone(inputs: PlanInputs, only: Proposal) -> Proposal:
     undo = (Record(only.key, entry.not_cut_over()),)
     if not intent.cuts_over:
         return replace(step, ops=(Record(only.key, entry.cutting_over()), *step.ops), undo=undo)
-    # A process that was killed has left the mark. It got no further if the old disk never left.
+    # A killed process left `cuts_over` set. It got no further if the old disk never lost its ID.
     old, begun_at = inputs.cluster.one(only.key), intent.build.source_index
     never_left = old and old.created_index <= begun_at  # guard: cut-over-mark-stays
     return replace(step, undo=undo) if never_left else step
@@ -98,13 +101,13 @@ def _why_call_off(inputs: PlanInputs, members: Sequence[Proposal]) -> Reason | N
     if not begun or (is_partly_read and not is_undoing):
         return None
     is_alone = len(members) == 1
-    # A freeze lets a swap end that is one call from its end, or is a person's own command.
+    # Despite a freeze, a swap finishes if it has one call left, or is a `retired restore`.
     goes_on = (is_alone and begun[0].stage == "out") or group.is_by_hand(begun[0])
     if inputs.freeze and not goes_on:
         return reasons.change.CALLED_OFF_BY_FREEZE
     if any(_lacks_a_member(inputs, _intent(each)) for each in begun):
         return reasons.change.NEVER_WHOLE
-    # A volume must not stay without its ID for a job or a plugin that holds up another.
+    # A volume must not stay without its ID because a job or a plugin holds up another member.
     is_one_out = any(each.stage == "out" and not _intent(each).vacant for each in begun)
     for each in () if is_alone else members:
         is_held = each.is_stuck and (is_one_out or not each.is_underway)
@@ -120,7 +123,7 @@ def _lacks_a_member(inputs: PlanInputs, intent: Intent) -> bool:
 
 def _called_off(inputs: PlanInputs, member: Proposal, why: Reason) -> Proposal:
     undone = member.instead(why, Record(member.key, _entry(member).called_off()))
-    # A job that only waits for the volume now has it again by the time that the edit begins anew.
+    # A job that now only waits for the volume will have claimed it when the edit begins anew.
     naming = inputs.usage(member.key.namespace).jobs_naming(member.key)
     holders = tuple(Claim("job", job.id) for job in naming)
     undone = replace(undone, edit=edits.Recover(then=member.edit), stage="undoing", holders=holders)
@@ -128,7 +131,7 @@ def _called_off(inputs: PlanInputs, member: Proposal, why: Reason) -> Proposal:
 
 
 def _held(members: Sequence[Proposal]) -> list[Proposal]:
-    """Blocks each member's step until the others have come as far."""
+    """Block each member's step until the other members have come as far."""
     stuck = next((each for each in members if each.is_stuck), None)
     undecided = next(filter(_is_undecided, members), None)
     unbuilt = next((each for each in members if not _is_built(each)), None)
@@ -150,7 +153,7 @@ def _held(members: Sequence[Proposal]) -> list[Proposal]:
 
 
 def _is_built(member: Proposal) -> bool:
-    """Whether nothing but the other members keeps this one from its cut-over."""
+    """Whether this member waits only for the other members before its cut-over."""
     has_its_disk = member.stage == "out" or _takes_out(member)
     return has_its_disk and not (member.awaits_stop or member.blockers)
 
@@ -174,16 +177,16 @@ def _is_undecided(member: Proposal) -> bool:
 
 
 def _commit(inputs: PlanInputs, members: Sequence[Proposal]) -> list[Proposal]:
-    """The first member takes a last look for jobs on every copied disk, and records the change."""
+    """Have the first member recheck that no job used a copied disk, then write the commit."""
     first, *others = members
     failure = inputs.failures.get(first.key)
     if failure and isinstance(failure.op, VetUnused) and failure.fault is Fault.IN_USE:
         why = reasons.change.called_off(failure.op.volume.key)
         return [_called_off(inputs, each, why) for each in members]
     arrivals = (op for each in members for op in each.ops if isinstance(op, Register))
-    looks = [VetUnused(op.volume, op.unused_since) for op in arrivals if op.unused_since]
+    vets = [VetUnused(op.volume, op.unused_since) for op in arrivals if op.unused_since]
     change = Commit(tuple(_intent(each).serial for each in members), is_made=True)
-    commit = first.instead(first.why, *looks, Record(first.key, _entry(first).part_of(change)))
+    commit = first.instead(first.why, *vets, Record(first.key, _entry(first).part_of(change)))
     waiting = reasons.change.after(first.key)
     return [timing.checked(inputs, commit), *(each.blocked_by(waiting) for each in others)]
 

@@ -1,4 +1,4 @@
-"""One volume's file, ledger entry and live state, and how to propose an edit of it."""
+"""One volume's file, ledger entry and live state, with helpers to propose an edit."""
 
 from collections.abc import Sequence
 
@@ -58,7 +58,7 @@ class VolumeContext(Struct, frozen=True):
     def without_file(
         cls, inputs: PlanInputs, entry: Entry, live: Live | None = None
     ) -> "VolumeContext":
-        """With the last applied file standing in for the one that is gone."""
+        """Return the context of a volume whose file is gone, using its last applied file."""
         settings = Settings(on_remove=entry.on_remove, grace=entry.grace)
         spec = Spec(entry.key, entry.applied, settings, entry.path, entry.path)
         if entry.retirement is None:
@@ -67,7 +67,7 @@ class VolumeContext(Struct, frozen=True):
         return cls(inputs, spec, None, live, entry.mode, seal, set_aside=entry)
 
     def noting(self, *notes: str) -> "VolumeContext":
-        """Empty notes are left out."""
+        """Return the context with these notes added. Empty notes are left out."""
         return replace(self, notes=(*self.notes, *filter(None, notes))) if any(notes) else self
 
     def in_mode(self, mode: Mode) -> "VolumeContext":
@@ -91,7 +91,7 @@ class VolumeContext(Struct, frozen=True):
 
     @property
     def disk(self) -> Volume | None:
-        """As Nomad has it, or else as it last had it."""
+        """The volume's disk as Nomad reports it, or else as the ledger last recorded it."""
         entry = self.entry or self.set_aside
         return self.live.volume if self.live else entry.disk if entry else None
 
@@ -101,7 +101,7 @@ class VolumeContext(Struct, frozen=True):
 
     @property
     def consent_digest(self) -> str:
-        """Of the settings that say what may become of the volume's data."""
+        """A digest of the settings that say what may become of the volume's data."""
         settings = self.settings
         return digest(settings.recreate, settings.discard_once, settings.copy)
 
@@ -116,7 +116,7 @@ class VolumeContext(Struct, frozen=True):
         ]
 
     def avoids(self, node_id: str) -> bool:
-        """Whether a host volume must keep off this node. One for each node has nowhere to go."""
+        """Whether `avoid_nodes` bars this node. A `per_node` volume cannot move, so is exempt."""
         settings = self.settings
         node = self.inputs.cluster.nodes.get(node_id) if settings.avoid_nodes else None
         return node is not None and settings.avoids(node) and not settings.per_node
@@ -126,7 +126,7 @@ class VolumeContext(Struct, frozen=True):
         return live.claims(self.usage)
 
     def failure(self, op: Op, *faults: Fault) -> OpFailure | None:
-        """How this very op failed, if it did so with one of these faults."""
+        """Return the failure of exactly this op, if it failed with one of these faults."""
         found = self.inputs.failures.get(self.key)
         return found if found and found.fault in faults and found.op == op else None
 
@@ -142,7 +142,7 @@ class VolumeContext(Struct, frozen=True):
     # Proposals
 
     def propose(self, edit: Edit, reason: Reason, *ops: Op) -> Proposal:
-        """A reason that holds the edit up, and comes with no step, is a blocker."""
+        """Propose an edit. A reason that holds the edit up and has no ops becomes a blocker."""
         have = self.disk
         blocks = not ops and reason.state not in ("ready", "in_sync")
         return Proposal(
@@ -165,13 +165,16 @@ class VolumeContext(Struct, frozen=True):
     def followed_by(
         self, proposal: Proposal, then: Edit | None, changes: Sequence[Change]
     ) -> Proposal:
-        """Adds what the file asks for after this edit, and the jobs that will hold that."""
+        """Add the edit that the file asks for next, and the jobs that will block that edit."""
         edit = replace(proposal.edit, changes=(*proposal.edit.changes, *changes), then=then)
         naming = self.usage.jobs_naming(self.key) if then else ()
         return replace(proposal, edit=edit, holders=tuple(Claim("job", job.id) for job in naming))
 
     def after_swap(self, step: Proposal, foretold: Proposal) -> Proposal:
-        """A swap's step with its sequel, spelt out only in a dry run: a pass reports its steps."""
+        """Return a swap's step together with the edit that follows the swap.
+
+        Only a dry run spells the later edit out, since a real pass reports each step it takes.
+        """
         if self.inputs.policy.dry_run:
             return foretold
         return replace(
@@ -181,12 +184,12 @@ class VolumeContext(Struct, frozen=True):
     # Ops
 
     def record(self, entry: Entry) -> tuple[Record, ...]:
-        """Nothing, if that is already what the ledger says."""
+        """Return the op that writes this entry, or no op if the ledger already has it."""
         old = self.inputs.ledger.entries.get(self.key)
         return (Record(self.key, entry),) if old is None or differs(old, entry) else ()
 
     def wake_jobs(self) -> tuple[Evaluate, ...]:
-        """Nomad does not look at a blocked job again just because its volume has come."""
+        """Evaluate the jobs that wait for this volume, which Nomad does not retry by itself."""
         jobs = self.usage.jobs_naming(self.key)
         holders = self.usage.holders(self.live.volume) if jobs and self.live else ()
         running = {claim.job for claim in holders}
@@ -202,16 +205,16 @@ class VolumeContext(Struct, frozen=True):
     def intent(
         self, action: SwapAction, old: Volume, new: Volume | None = None, source: Source = _EMPTY
     ) -> Intent:
-        """The start of a swap, with what later tells whether this file still asks for it."""
+        """Return a new swap's intent, with digests that later show if the file still wants it."""
         seal, request, consent = self.seal or Seal(), self.file_digest, self.consent_digest
         return Intent(action, old, new, source, seal=seal, request=request, consent=consent)
 
     def synced(self, live: Live | None) -> Creating | Managed:
-        """The entry that says: this file has been applied, and this is its disk."""
+        """Return the entry that records this file as applied, with `live` as its disk."""
         applied = masked(self.want)
         entry = self.entry or Creating(key=self.key, mode=self.mode, applied=applied)
         if self.entry is None and live:  # guard: adoption-spends-restore-from
-            # Its ledger may have been lost, and with it the record that this was done long ago.
+            # The ledger may have been lost, along with its record that this restore was done.
             earlier = self.inputs.ledger.entries.get(self.key)
             entry = entry.spent((*(earlier.restored_from if earlier else ()), *self.restore_lines))
         if lines := self.inputs.spent_before_a_loss(self.spec):
@@ -219,7 +222,7 @@ class VolumeContext(Struct, frozen=True):
         return self.declared(entry).synced(self.mode, applied, self.seal or entry.seal, live)
 
     def declared(self, entry: InService) -> InService:
-        """What a removal goes by follows the file, even while an edit is held up."""
+        """Copy the file's path and removal policy to the entry, even while an edit is held up."""
         pin = self.inputs.ledger.pin
         elsewhere = self.inputs.other_source and not (pin and pin.origin.holds(self.spec.path))
         path = self.entry.path if self.entry and elsewhere else self.spec.path
@@ -232,7 +235,7 @@ def file_digest(spec: Spec) -> str:
 
 
 def _policy(inputs: PlanInputs, spec: Spec, entry: InService | None) -> RemovalPolicy:
-    """Files that may not prune can take consent back, but not give it."""
+    """Return the removal policy. A distrusted file can withdraw consent, but not give it."""
     asked = RemovalPolicy.of(spec.settings)
     if inputs.distrust(spec):  # guard: distrusted-gives-no-consent
         return asked.at_least(entry.policy if entry else _NO_CONSENT)

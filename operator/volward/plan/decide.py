@@ -13,7 +13,7 @@ from volward.plan.rules import timing
 
 
 def alone(inputs: PlanInputs, proposal: Proposal) -> Decision:
-    """For a step that is subject to no limit, as those of snapshots and of a person's commands."""
+    """Decide a step that no limit applies to, such as a snapshot's or a manual command's."""
     return decide(inputs, timing.checked(inputs, proposal))
 
 
@@ -43,35 +43,35 @@ def _is_held_for_long(proposal: Proposal) -> bool:
 
 
 def _with_interim(inputs: PlanInputs, held: Proposal, interim: Proposal) -> Decision:
-    """A growth or a new secret is harmless, so it never waits for an edit that is held."""
+    """Let a growth or a new secret go ahead of a held edit, since both are harmless."""
     ops = _upkeep(inputs, interim) if interim.blockers else interim.ops
     if interim.state == "in_sync":
         return _line(inputs, held, ops or _upkeep(inputs, held))
-    small = _line(inputs, interim, ops)
-    goes_ahead = small.state == "ready"
+    update = _line(inputs, interim, ops)
+    goes_ahead = update.state == "ready"
     if interim.state == "failed" and held.blockers:
         held = held.blocked_by(interim.reason)
     line = _line(inputs, held, ops)
     line = replace(
         line,
-        claims=line.claims or (small.claims if small.cause == "in_use" else ()),
-        recheck_at=min(line.recheck_at, small.recheck_at),
-        snapshots=line.snapshots + small.snapshots,
+        claims=line.claims or (update.claims if update.cause == "in_use" else ()),
+        recheck_at=min(line.recheck_at, update.recheck_at),
+        snapshots=line.snapshots + update.snapshots,
     )
     if goes_ahead and _only_waits_for_jobs(held):
         why = reasons.in_use(held.held_by, held.key.namespace).text
-        notes = *small.notes, f"the {line.action} waits: {why}"
+        notes = *update.notes, f"the {line.action} waits: {why}"
         shown = {"data": line.data, "means": line.means, "stops": line.stops, "rolls": line.rolls}
-        claims, snapshots = small.claims or line.claims, line.snapshots
-        return replace(small, notes=notes, claims=claims, snapshots=snapshots, **shown)
-    what = small.reason or ", ".join(change.field for change in small.changes)
-    verb = "goes ahead" if goes_ahead else f"is {small.state} too"
-    note = f"the {small.action} {verb}: {what}"
-    return replace(line, notes=(*line.notes, note), ahead=small if goes_ahead else None)
+        claims, snapshots = update.claims or line.claims, line.snapshots
+        return replace(update, notes=notes, claims=claims, snapshots=snapshots, **shown)
+    what = update.reason or ", ".join(change.field for change in update.changes)
+    verb = "goes ahead" if goes_ahead else f"is {update.state} too"
+    note = f"the {update.action} {verb}: {what}"
+    return replace(line, notes=(*line.notes, note), ahead=update if goes_ahead else None)
 
 
 def _only_waits_for_jobs(held: Proposal) -> bool:
-    """Whether the interim update is the news, since the recreate only waits for its volume."""
+    """Whether a CSI recreate waits only for jobs, so the plan shows the interim update."""
     are_claims = all(each.needs_it_free for each in held.blockers)
     return held.key.type == "csi" and held.action == "recreate" and are_claims
 
@@ -122,6 +122,6 @@ def _line(inputs: PlanInputs, proposal: Proposal, ops: tuple[Op, ...]) -> Decisi
 
 
 def _other_blockers(proposal: Proposal, shown: Reason) -> tuple[str, ...]:
-    """The texts of the blockers that a person would otherwise learn of only one at a time."""
+    """Return the texts of the other lasting blockers, so that all are shown at once."""
     lasting = (each for each in proposal.blockers if each.state != "ready" and not each.settling)
     return tuple(dict.fromkeys(each.text for each in lasting if each.text != shown.text))

@@ -28,7 +28,7 @@ class Dependents:
         self._disks = DiskIndex(disks)
 
     def of(self, disk: Volume, known_as: Key | None) -> list[Key]:
-        """The volumes that still need this disk. Files can name it only as `known_as`."""
+        """Return the volumes that still need this disk, which files name only as `known_as`."""
         found = list(self._disks.inside(disk))
         if known_as:
             name = known_as._replace(node="")
@@ -37,7 +37,7 @@ class Dependents:
 
 
 def _without_a_disk(desired: Desired, cluster: ClusterState, ledger: Ledger) -> Iterator[Spec]:
-    """The files with a source that have not been carried out, also those that are excluded."""
+    """Yield the files that name a source and have no disk yet, excluded files included."""
     for spec in filter(_has_a_source, desired.specs):
         entry = ledger.entries.get(spec.key)
         if not (spec.spare or (entry and entry.disk) or cluster.one(spec.key)):
@@ -70,7 +70,7 @@ def _being_copied(ledger: Ledger) -> Iterator[tuple[Key, Volume]]:
 
 
 def _to_be_registered(desired: Desired, ledger: Ledger) -> Iterator[tuple[Key, Volume]]:
-    """The storage that files name, and that their volumes do not have yet."""
+    """Yield the existing storage that files name, and that is not registered yet."""
     for spec in desired.specs:
         if spec.volume.names_storage and spec.declared_mode == "register":
             named, entry = replace(spec.volume, node_id=spec.key.node), ledger.entries.get(spec.key)

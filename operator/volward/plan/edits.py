@@ -1,4 +1,4 @@
-"""What a file asks of its volume. The fate of the data follows from the edit, and nothing else."""
+"""What a file asks of its volume. The edit alone determines what happens to the data."""
 
 from typing import Literal
 
@@ -15,7 +15,7 @@ _HARM: tuple[Data, ...] = ("kept", "copied", "retired", "erased")
 
 
 class Edit(Struct, frozen=True, kw_only=True):
-    """On its own, the edit that leaves a volume as it is."""
+    """The base of all edits. A plain `Edit` leaves the volume as it is."""
 
     changes: tuple[Change, ...] = ()
     then: "Edit | None" = None  # what the same file asks for once this edit is made
@@ -34,7 +34,7 @@ class Edit(Struct, frozen=True, kw_only=True):
 
     @property
     def data(self) -> Data:
-        """The worst that this edit, or the one after it, does to the volume's data."""
+        """The worst that this edit, or the edit after it, does to the volume's data."""
         return max(self._data, self.then.data if self.then else "kept", key=_HARM.index)
 
     @property
@@ -48,7 +48,7 @@ class Edit(Struct, frozen=True, kw_only=True):
 
 
 class Create(Edit, frozen=True):
-    """A volume that has never had a disk gets one."""
+    """A volume gets its first disk."""
 
     mode: Mode = "create"
     source: Source = Empty()
@@ -67,7 +67,7 @@ class Create(Edit, frozen=True):
 
 
 class Update(Edit, frozen=True):
-    """The volume keeps its disk, and Nomad's record of it changes."""
+    """The volume keeps its disk, and Nomad's record of the volume changes."""
 
     grows: bool = False
 
@@ -85,9 +85,9 @@ class Rename(Edit, frozen=True):
 
 
 class Replace(Edit, frozen=True):
-    """Another disk takes the place of the volume's own."""
+    """A new disk replaces the volume's current disk."""
 
-    source: Source | None = None  # None while the file or the plugin allows none
+    source: Source | None = None  # None while the file or the plugin allows no source
     nodes: tuple[str, ...] = ()  # where a new host volume may go
     is_staged: bool = True  # the new disk is built before the old one is touched
     is_tentative: bool = False  # a probe may yet show that the volume can stay
@@ -119,9 +119,9 @@ class Replace(Edit, frozen=True):
 
 
 class Recover(Edit, frozen=True):
-    """A volume gets back a disk that it had: one that vanished, was retired, or was in a swap."""
+    """A volume gets back a former disk, which vanished, was retired, or was in a swap."""
 
-    starts_empty: bool = False  # that disk is gone, so an empty one stands in
+    starts_empty: bool = False  # the former disk is gone, so an empty disk stands in
 
     @property
     def action(self) -> Action:
@@ -151,7 +151,7 @@ class Remove(Edit, frozen=True):
 
 
 class Purge(Edit, frozen=True):
-    """A disk that was retired or given up is deleted, or a snapshot is."""
+    """A retired disk, an abandoned disk or a snapshot is deleted."""
 
     only_forgets: bool = False  # Nomad lacks the disk, or no plugin erases it
 

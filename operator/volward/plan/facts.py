@@ -38,9 +38,10 @@ class Facts(Struct, frozen=True, gc=False):
 
 
 def common_facts(inputs: PlanInputs) -> object:
-    """Return the inputs without the parts that `Facts` has, or that no volume in sync depends on.
+    """Return the part of the cache key that all volumes share.
 
-    The parts are named in order to leave them out, so a new field is in the key from the start.
+    That is the inputs without what `Facts` holds, and without what no volume in sync depends on.
+    The code lists what to leave out, so a new field is in the key from the start.
     """
     pin = inputs.ledger.pin
     desired = replace(
@@ -102,14 +103,14 @@ def common_facts(inputs: PlanInputs) -> object:
 
 
 def sources_of_facts(inputs: PlanInputs) -> object:
-    """Return all that `facts_by_volume` reads. Jobs change often, and leave all of it equal."""
+    """Return all that `facts_by_volume` reads. Jobs, which change often, are not in it."""
     cluster, ledger = inputs.cluster, inputs.ledger
     tables = inputs.specs, ledger.entries, cluster.volumes, cluster.csi.volumes, inputs.snapshots
     return tables, inputs.backups.series, ledger.pin, set(_in_motion(inputs))
 
 
 def facts_by_volume(inputs: PlanInputs) -> dict[Key, Facts]:
-    """Return the facts of each volume that no call, job or other volume has a hold on."""
+    """Return the facts of each CSI volume that no call, job or other volume affects."""
     if inputs.ledger.pin is None:
         return {}  # before the first pin, one volume that differs can hold back all the others
     entries, observed = inputs.ledger.entries, inputs.cluster.volumes
@@ -131,14 +132,14 @@ def facts_by_volume(inputs: PlanInputs) -> dict[Key, Facts]:
 
 
 def is_self_contained(facts: Facts) -> bool:
-    """Whether the facts lead no rule on to another volume's file, entry or snapshots."""
+    """Whether planning this volume reads no other volume's file, entry or snapshots."""
     spec, settings = facts.spec, facts.spec.settings
     if settings.renamed_from or settings.restore_from:
         return False
     series, rule = facts.series, settings.backup
     is_tidy = series and rule and series.listed_in == rule.url and not series.untidy_since
     if rule and not (series and is_tidy and not series.awaits_keep(rule)):
-        return False  # its repository is to be looked into, or tidied with other volumes' backups
+        return False  # its repository must be listed, or tidied with other volumes' backups
     if spec.member_of and settings.snapshots.schedule:
         return False  # the members of a set take their snapshots in one round
     # Whether a snapshot may be deleted depends on the volumes that are built from it.
@@ -150,7 +151,7 @@ def is_self_contained(facts: Facts) -> bool:
 
 
 def _in_motion(inputs: PlanInputs) -> Iterator[Key]:
-    """Yield the volumes that a call, take, run, restore, stop, loss or `grow` concerns."""
+    """Yield the volumes with a call, snapshot take, backup, restore, stop, loss or `grow`."""
     yield from (key for take in inputs.snapshots.takes.values() for key in take.volumes)
     yield from inputs.lines_lacking
     yield from (key for run in inputs.backups.runs.values() for key in run.volumes)

@@ -43,18 +43,21 @@ _IGNORABLE = {
 
 
 def plain_name(name: str) -> str:
-    """Without the suffix that a recreate gave it."""
+    """Return a disk's name without the suffix that a recreate gave it."""
     return _SUFFIX.sub("", name)
 
 
 def own_constraints(volume: Volume) -> tuple[Constraint, ...]:
-    """Without the one that volward adds to choose the node."""
+    """Return a volume's constraints without the node pin that volward adds."""
     pin = Constraint(NODE_ID, "is", volume.node_id)
     return tuple(each for each in volume.constraints if each != pin)
 
 
 def fixed_changes(old: Volume, new: Volume, *, exact: bool = False) -> list[Change]:
-    """`exact` also counts what `new` leaves out."""
+    """Return the differences in fields that cannot change on a live volume.
+
+    `exact` also counts the fields that `new` leaves out.
+    """
     changes: list[Change] = []
     for key, field in FIXED[new.type].items():
         if getattr(old, field) == getattr(new, field):
@@ -89,7 +92,7 @@ def _is_widened(old: Volume, new: Volume) -> bool:
 
 
 def reformats(old: Volume, new: Volume) -> bool:
-    """A disk is formatted at its first mount, and cannot be mounted as another type after that."""
+    """Whether `fs_type` changes between on-disk formats, which the first mount has fixed."""
     return old.fs_type != new.fs_type and {old.fs_type.lower(), new.fs_type.lower()} <= _ON_DISK
 
 
@@ -112,7 +115,7 @@ def keep_fixed(volume: Volume, source: Volume) -> Volume:
 
 
 def ignoring(want: Volume, have: Volume, ignore: tuple[str, ...]) -> Volume:
-    """The file, with the live values in place of those it ignores."""
+    """Return the file's volume, with the live value for each field in `ignore`."""
     fields = [_IGNORABLE[key] for key in ignore if key in _IGNORABLE]
     return replace(want, **{field: getattr(have, field) for field in fields}) if fields else want
 

@@ -1,8 +1,8 @@
 """The one gate before every delete. Nothing else makes an op that erases a disk or a snapshot.
 
 A disk is deleted only with consent, while nothing uses it, while no other volume has data in it,
-and while no file or change still needs it as a source. Just before the call, `apply` reads its
-users and its neighbours again.
+and while no file or change still needs it as a source. Just before the call, `apply` checks again
+which jobs use the disk and which volumes share it.
 """
 
 from typing import Literal, assert_never
@@ -33,7 +33,7 @@ Consent = Literal[
 def authorize(
     inputs: PlanInputs, live: Live, consent: Consent, entry: SetAside | None = None
 ) -> Delete | Reason:
-    """The op that erases this disk, or why it may not be erased. `entry` is the disk's own."""
+    """Return the op that erases this disk, or why it must stay. `entry` is the disk's own."""
     have = live.volume
     if not _is_consented(inputs, have, consent, entry):  # guard: delete-needs-consent
         return reasons.NO_CONSENT_TO_DELETE
@@ -66,7 +66,10 @@ def snapshot_is_needed(inputs: PlanInputs, snapshot: Snapshot) -> Reason | None:
 
 
 def backup_is_needed(inputs: PlanInputs, backup: Backup) -> Reason | None:
-    """Why a restore or a test still needs this backup, if so. No other check precedes a delete."""
+    """Why a restore or a verification still needs this backup, if so.
+
+    No other check precedes a backup's delete.
+    """
     asked = inputs.restores.by_name
     if naming := asked.get(backup.name) or asked.get(backup.point):  # guard: named-backup-is-spared
         return reasons.snapshots.named_by_restore(min(naming))
@@ -104,7 +107,10 @@ def _sharers(inputs: PlanInputs, have: Volume) -> list[Key]:
 
 
 def _dependents(inputs: PlanInputs, have: Volume, entry: SetAside | None) -> list[Key]:
-    """A volume that was removed is still known by its ID. One that was replaced is not."""
+    """Return the volumes that need this disk as a source.
+
+    Files can still name a removed volume's disk by its former ID, but not a replaced disk.
+    """
     was_removed = entry and entry.retirement.cause == "delete"
     return inputs.dependents.of(have, entry.former_key if entry and was_removed else None)
 

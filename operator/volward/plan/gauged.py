@@ -1,4 +1,4 @@
-"""Where each volume of the ledger can be measured, and what a job last counted on it."""
+"""Where each volume's usage can be measured, and how many bytes a job last counted on it."""
 
 from collections import defaultdict
 from collections.abc import Iterator
@@ -11,7 +11,7 @@ from volward.plan.inputs import PlanInputs
 
 
 class Gauged(NamedTuple):
-    """All but `by_node` is by each volume's `gauge_key`."""
+    """The volumes to measure. All fields but `by_node` are keyed by `gauge_key`."""
 
     disks: dict[Key, Volume]
     by_node: dict[str, list[Mounted]]
@@ -40,7 +40,7 @@ def of(inputs: PlanInputs) -> Gauged:
 
 
 def _allocations(inputs: PlanInputs) -> Iterator[tuple[Key, tuple[str, str]]]:
-    """Yield each mounted CSI volume, with the node and the ID of an allocation that has it."""
+    """Yield each mounted CSI volume, with the node and ID of an allocation that mounts it."""
     for namespace, usage in inputs.cluster.usage.items():
         for each in usage.allocations:
             for mount in each.mounts:
@@ -49,7 +49,7 @@ def _allocations(inputs: PlanInputs) -> Iterator[tuple[Key, tuple[str, str]]]:
 
 
 def _counts(inputs: PlanInputs, entry: InService, disk: Volume) -> Iterator[tuple[float, int]]:
-    """Yield when a job counted the bytes on this disk, and how many it found."""
+    """Yield the time and the bytes that the last copy and backup counted on this disk."""
     if entry.last_copy and entry.last_copy.time:
         yield entry.last_copy.time, entry.last_copy.size
     series = inputs.series(entry.key)

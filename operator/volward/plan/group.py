@@ -21,7 +21,7 @@ from volward.plan.proposal import Proposal
 
 
 def changes(inputs: PlanInputs, proposals: Collection[Proposal]) -> list[list[Key]]:
-    """The members of each change, in the order of the files. Most changes have one."""
+    """Return the members of each change, in file order. Most changes have one member."""
     members = {each.key: each for each in proposals if _is_member(each)}
     linked: dict[Key, set[Key]] = defaultdict(set)
     for one, other in _links(inputs, members):
@@ -39,9 +39,9 @@ def changes(inputs: PlanInputs, proposals: Collection[Proposal]) -> list[list[Ke
 
 
 def latecomers(inputs: PlanInputs, proposals: Collection[Proposal]) -> dict[Key, list[Proposal]]:
-    """For each member, the volumes that join its change once an earlier swap of theirs has ended.
+    """Return, for each member, the volumes that join its change after an earlier swap ends.
 
-    They are no members yet, since nothing may hold that swap up, or call it off.
+    A latecomer is not a member yet, since nothing may delay or call off its earlier swap.
     """
     late = [each for each in proposals if _joins_later(each)]
     members = [each for each in proposals if _is_member(each)] if late else []
@@ -58,7 +58,7 @@ def latecomers(inputs: PlanInputs, proposals: Collection[Proposal]) -> dict[Key,
 
 
 def recorded(members: Sequence[Proposal]) -> list[Proposal]:
-    """Has each member's next write note the change in its entry, where there are several."""
+    """Make each member's next write record the change's ID, if it has several members."""
     if len(members) == 1:
         return list(members)
     known = (each.entry.change for each in members if each.entry and each.entry.change)
@@ -68,7 +68,7 @@ def recorded(members: Sequence[Proposal]) -> list[Proposal]:
 
 
 def released(proposal: Proposal) -> Proposal:
-    """Takes a volume out of its change, once its file asks for no other disk any more."""
+    """Take a volume out of its change, once its file no longer asks for another disk."""
     entry = proposal.entry
     if not (entry and entry.change) or proposal.state != "in_sync" or proposal.ops or entry.intent:
         return proposal
@@ -94,7 +94,7 @@ def _bound(member: Proposal, change: str) -> Proposal:
 
 
 def new_data(proposal: Proposal) -> edits.Create | edits.Replace | None:
-    """The edit, now or later, that gives the volume a disk with data from elsewhere or none."""
+    """Return the edit, now or later, that replaces the disk or restores a first disk."""
     edit = proposal.edit.then or proposal.edit
     if isinstance(edit, edits.Create) and isinstance(edit.source, Restored):
         return edit
@@ -137,13 +137,13 @@ def _by_name(members: Iterable[Proposal]) -> dict[Key, list[Proposal]]:
 def _beside(
     inputs: PlanInputs, proposal: Proposal, by_name: Mapping[Key, list[Proposal]]
 ) -> list[Proposal]:
-    """Those of the members that an allocation mounts with this volume."""
+    """Return the members that one allocation mounts together with this volume."""
     beside = mounted_beside(inputs, proposal)  # guard: mounted-together-change-together
     return [o for name in beside for o in by_name.get(name, ()) if _share_a_node(proposal, o)]
 
 
 def _restored_wholes(inputs: PlanInputs, proposal: Proposal) -> Iterator[object]:
-    """The volume's set if that has an unspent `restore_from`, and each point that it names."""
+    """Yield the set and the recovery points with which this volume must be restored."""
     spec = proposal.spec
     if spec is None:
         return
@@ -157,7 +157,7 @@ def _restored_wholes(inputs: PlanInputs, proposal: Proposal) -> Iterator[object]
 
 def _links(inputs: PlanInputs, members: dict[Key, Proposal]) -> Iterator[tuple[Key, Key]]:
     by_name = _by_name(members.values())
-    firsts: dict[object, Key] = {}  # of each set or point that is restored, and each change
+    firsts: dict[object, Key] = {}  # the first member of each restored set or point, or change
     for key, each in members.items():
         yield from ((key, other.key) for other in _beside(inputs, each, by_name))
         entry = each.entry
@@ -170,18 +170,21 @@ def _links(inputs: PlanInputs, members: dict[Key, Proposal]) -> Iterator[tuple[K
 
 
 def mounted_beside(inputs: PlanInputs, proposal: Proposal) -> list[Key]:
-    """The volumes that an allocation mounts with this one, also by the ID that it had."""
+    """Return the volumes mounted together with this volume, under its ID or its former ID."""
     return [other for name in _names(proposal) for other in inputs.mounts.beside(name)]
 
 
 def _names(proposal: Proposal) -> list[Key]:
-    """The names by which jobs may know the volume. They have no say in a person's own restore."""
+    """Return the names by which jobs may know the volume.
+
+    There are none for `retired restore`, where jobs do not determine what changes together.
+    """
     former = proposal.spec.former_key if proposal.spec else None
     names = filter(None, (proposal.key._replace(node=""), former))
     return [] if is_by_hand(proposal) else list(names)
 
 
 def _share_a_node(one: Proposal, other: Proposal) -> bool:
-    """Whether an allocation can mount both. A system job mounts only its own node's volumes."""
+    """Whether one allocation can mount both volumes. A system job mounts only its node's."""
     are_per_node = all(each.spec and each.spec.settings.per_node for each in (one, other))
     return not are_per_node or one.key.node == other.key.node

@@ -1,8 +1,9 @@
-"""The events that a plan begins and ends.
+"""The history events that a plan begins and ends.
 
-An event is recorded as begun before its first step, and whichever process sees its end writes it.
-The ledger tells the end of a removal, and of an edit that brings another disk. An edit that keeps
-the disk leaves no sure trace there after a kill, so Nomad's record of the volume tells its end.
+An event is recorded as begun before its first step, and whichever process sees the end writes the
+event to the history. The ledger shows the end of a removal, and of an edit that brings another
+disk. After a kill, an edit that keeps the disk leaves no sure trace in the ledger, so Nomad's
+record of the volume shows its end.
 """
 
 from collections.abc import Collection, Iterable, Iterator, Mapping
@@ -27,14 +28,17 @@ _BRING_A_DISK = ("create", "register", "recreate")
 
 
 class News(NamedTuple):
-    begun: dict[Key, Begun | None]  # to be written, or with None dropped
-    ended: list[Begun]  # each with its event as it is to be written
+    begun: dict[Key, Begun | None]  # the records to write, or None for a record to drop
+    ended: list[Begun]  # the records whose event goes into the history
 
 
 def advance(
     inputs: PlanInputs, plan: Plan, begun: Mapping[Key, Begun], busy: Collection[Key], by: str
 ) -> News:
-    """`busy` are the volumes with a call under way."""
+    """Return the events that this plan begins, updates and ends.
+
+    `busy` are the volumes with a call under way.
+    """
     inputs, news = stopped.counted(inputs), News({}, [])
     records = _under_present_keys(inputs, begun, plan.decisions)
     decisions = {d.key: d.ahead or d for d in plan.decisions if d.key in records or _begins(d)}
@@ -47,7 +51,7 @@ def advance(
     for key in {**begun, **records, **decisions}:
         decision, record = decisions.get(key), records.get(key)
         if record and key not in busy:
-            record, ended = _followed(inputs, record, decision)
+            record, ended = _follow_up(inputs, record, decision)
             news.ended.extend(ended)
         if record is None and decision and _begins(decision):
             record = _begun(inputs, decision, plan.revision, by)
@@ -62,7 +66,7 @@ def advance(
 
 
 def _with_ended_stops(inputs: PlanInputs, event: Event, restarted: Collection[JobKey]) -> Event:
-    """An outage ends in the plan that sees the job run, which also tells its length in a note."""
+    """Time the outages of the jobs that this plan sees running again, as its notes do."""
 
     def timed(stop: JobStop) -> JobStop:
         has_ended = JobKey(event.volume.namespace, stop.job) in restarted and not stop.seconds
@@ -74,21 +78,21 @@ def _with_ended_stops(inputs: PlanInputs, event: Event, restarted: Collection[Jo
 def _under_present_keys(
     inputs: PlanInputs, begun: Mapping[Key, Begun], decisions: Iterable[Decision]
 ) -> dict[Key, Begun]:
-    """An edit of `node_id` in mid-swap changes a host volume's key, and the event goes with it."""
+    """Move each event to its volume's present key, which a `node_id` edit changes mid-swap."""
     keys = {serial: each.key for each in decisions if each.ops for serial in _swaps(each)}
     moved = (replace(e, key=keys.get(e.swap) or _key_in_file(inputs, e)) for e in begun.values())
     return {each.key: each for each in moved}
 
 
 def _key_in_file(inputs: PlanInputs, record: Begun) -> Key:
-    """The key that the file which began a swap has by now."""
+    """Return the present key of the file that began this record's swap."""
     files = inputs.host_specs(record.key) if record.swap else ()
     own = (each for each in files if each.path == record.path and not each.settings.per_node)
     return next((each.key for each in own), record.key)
 
 
 def _entry(inputs: PlanInputs, key: Key) -> Entry | None:
-    """The ledger takes a step to follow a file's new key."""
+    """Return a volume's entry, also while the ledger still has it under the file's old key."""
     spec = inputs.specs.get(key)
     return inputs.ledger.entries.get(key) or (identity.inherited(inputs, spec) if spec else None)
 
@@ -119,7 +123,7 @@ def _begun(inputs: PlanInputs, decision: Decision, revision: str, by: str) -> Be
     path = "" if is_purge else _edited_file(inputs, decision, entry)
     if path in inputs.desired.uncommitted:
         event = replace(event, revision="")
-    before = _appearance(inputs, key, decision.action) or ""
+    before = _live_digest(inputs, key, decision.action) or ""
     return Begun(key=key, event=event, asked=decision.asked, before=before, path=path)
 
 
@@ -129,7 +133,10 @@ def _short(change: Change) -> Change:
 
 
 def _edited_file(inputs: PlanInputs, decision: Decision, entry: Entry | None) -> str:
-    """Nothing for a repair, a rotated secret or a full disk, which no commit has asked for."""
+    """Return the path of the file whose edit caused this decision.
+
+    The path is empty for a repair, a rotated secret or a full disk, which no commit asked for.
+    """
     spec = inputs.specs.get(decision.key)
     path = spec.path if spec else entry.path if entry else ""
     if spec and decision.action == "expand" and spec.volume.capacity_min <= decision.size:
@@ -147,7 +154,7 @@ def _swaps(decision: Decision) -> Iterator[str]:
 
 
 def _refreshed(inputs: PlanInputs, event: Event, decision: Decision) -> Event:
-    """The event with what has shown since it began: a job's stop, another means, a lost disk."""
+    """Add what is newly known to the event: a job's stop, another copy method, a lost disk."""
     stops, namespace = {each.job: each for each in event.stops}, decision.key.namespace
     for job in decision.stops:
         stop = inputs.stop_of(JobKey(namespace, job))
@@ -159,32 +166,32 @@ def _refreshed(inputs: PlanInputs, event: Event, decision: Decision) -> Event:
     if decision.action != event.action or decision.cause == "undone" or not is_moving:
         return event
     # The plan of a restore or a growth also tells what a later recreate will do to the data.
-    is_own = event.action in (*_BRING_A_DISK, *REMOVALS) or decision.data == "erased"
-    is_better = (
+    decides_data = event.action in (*_BRING_A_DISK, *REMOVALS) or decision.data == "erased"
+    has_better_reason = (
         not event.reason
         or decision.alarm
         or decision.cause == "full"
-        or (is_own and decision.means != event.means)
+        or (decides_data and decision.means != event.means)
     )
-    if decision.state == "ready" and is_better and decision.cause != "copying":
+    if decision.state == "ready" and has_better_reason and decision.cause != "copying":
         event = replace(event, cause=decision.cause, reason=decision.reason[:_LONGEST_REASON])
-    is_known = is_own and (decision.data != "kept" or decision.underway)
+    is_known = decides_data and (decision.data != "kept" or decision.underway)
     return replace(event, data=decision.data, means=decision.means) if is_known else event
 
 
-def _followed(
+def _follow_up(
     inputs: PlanInputs, record: Begun, decision: Decision | None
 ) -> tuple[Begun | None, list[Begun]]:
-    """What is left of the record, and what it adds to the history."""
+    """Return the record to keep, if any, and the ended events to add to the history."""
     event, is_done = record.event, _is_done(inputs, record)
     is_down = any(_is_stopped(inputs, record.key, each) for each in event.stops)
     if decision and decision.cause == "job_failed":
-        told = [] if record.job_has_failed else [_ended(inputs, record, decision, "failed")]
-        return replace(_next_try(record) if told else record, job_has_failed=True), told
+        ended = [] if record.job_has_failed else [_ended(inputs, record, decision, "failed")]
+        return replace(_next_try(record) if ended else record, job_has_failed=True), ended
     if decision and _goes_on(inputs, record, decision):
         return (record, []) if is_down else _after_a_setback(inputs, record, decision)
     has_newer_edit = decision is not None and decision.action != "none"
-    # The volumes of a change end as one: when their job runs again, and the last has its disk.
+    # A change's events end together, once the job runs again and every volume has its disk.
     awaits_others = is_down or record.swap in inputs.committed
     if is_done is None or (awaits_others and not has_newer_edit):
         return record, []
@@ -209,20 +216,20 @@ def _goes_on(inputs: PlanInputs, record: Begun, decision: Decision) -> bool:
 def _after_a_setback(
     inputs: PlanInputs, record: Begun, decision: Decision
 ) -> tuple[Begun | None, list[Begun]]:
-    """Tells of an edit's first failure, and of each stop of a job that did not end the edit."""
+    """Log an edit's first failure, and each job stop that did not finish the edit."""
     is_trouble = decision.state in ("failed", "blocked")
     was_in_vain = bool(record.event.stops) and not decision.underway
     if not was_in_vain and (record.has_failed or not is_trouble):
         return record, []
-    told = _ended(inputs, record, decision, decision.state if is_trouble else "in_sync")
+    ended = _ended(inputs, record, decision, decision.state if is_trouble else "in_sync")
     if record.event.purged:
-        return None, [told]  # a purge that is refused is withdrawn
+        return None, [ended]  # a purge that is refused is withdrawn
     record = replace(record, event=replace(record.event, stops=()))
-    return replace(_next_try(record), has_failed=record.has_failed or is_trouble), [told]
+    return replace(_next_try(record), has_failed=record.has_failed or is_trouble), [ended]
 
 
 def _next_try(record: Begun) -> Begun:
-    """The record under a new serial, since the history now has an event with the old one."""
+    """Give the record a new serial, since the history now has an event with the old serial."""
     serial = digest(record.event.serial, length=12)
     return replace(record, event=replace(record.event, serial=serial))
 
@@ -247,14 +254,17 @@ def _is_done(inputs: PlanInputs, record: Begun) -> bool | None:
     if _has_new_disk(inputs, record):
         return True
     has_another_key = key.node != record.event.volume.node and not record.event.purged
-    now = "" if has_another_key else _appearance(inputs, key, record.event.action)
+    now = "" if has_another_key else _live_digest(inputs, key, record.event.action)
     if now is None or (entry and entry.intent):
         return None if entry else False
     return now not in ("", record.before)
 
 
-def _appearance(inputs: PlanInputs, key: Key, action: Action) -> str | None:
-    """What that action changes of a volume. Empty if Nomad lacks it, None if it was not read."""
+def _live_digest(inputs: PlanInputs, key: Key, action: Action) -> str | None:
+    """Return a digest of the parts of a volume that this action changes.
+
+    The digest is empty if Nomad lacks the volume, and None if the volume was not read.
+    """
     found = inputs.cluster.observed(key)
     if not isinstance(found, tuple) or key._replace(node="") not in inputs.cluster.volumes:
         return None
@@ -263,13 +273,13 @@ def _appearance(inputs: PlanInputs, key: Key, action: Action) -> str | None:
         entry = inputs.ledger.entries.get(key)
         hidden = entry and (entry.seal, entry.applied.mount_flags, entry.applied.secrets)
         return digest([(each.volume, each.state) for each in own], hidden) if own else ""
-    # An undone swap registers the old disk again, and Nomad then has other fields of it.
+    # An undone swap registers the old disk again, which alters the fields left out here.
     disks = [(v.id, v.storage, v.name, v.parameters, v.fs_type) for v in (e.volume for e in own)]
     return digest(disks) if disks else ""
 
 
 def _ended(inputs: PlanInputs, record: Begun, decision: Decision | None, state: State) -> Begun:
-    """The record with its event as the history is to have it. "in_sync" stands for undone."""
+    """Return the record with its finished event. The state "in_sync" stands for undone."""
     event, entry = record.event, _entry(inputs, record.key)
     disk = entry.disk.disk_id if entry and entry.disk else ""
     if decision and state == "done":

@@ -50,10 +50,10 @@ class Policy:
     dry_run: bool = False
     copy_timeout: float = 12 * 3600.0
     unattended: bool = False  # the loop, where nobody has looked at the folder first
-    copy_image: str = ""  # without one, no copy job is run
+    copy_image: str = ""  # if empty, no copy job is run
     copy_image_auth: str = ""  # the path of a Variable in `namespace`
     job_timeout: float = 600.0
-    max_backups: int = 4  # backups and their tests that run at once
+    max_backups: int = 4  # backups and verifications that run at once
     own_job: str = ""  # the Nomad job that this process runs in
 
 
@@ -66,27 +66,27 @@ class PlanInputs:
     policy: Policy = Policy()
     secrets: SecretResolver = field(default_factory=SecretResolver)
     has_pinned_commit: bool = True
-    owners: Mapping[Key, str] = field(default_factory=dict)  # in the ledgers of other names
+    owners: Mapping[Key, str] = field(default_factory=dict)  # volumes of another --name
     failures: Mapping[Key, OpFailure] = field(default_factory=dict)
     # Nodes that Nomad has just found not to meet some constraints.
     unfit: frozenset[tuple[tuple[Constraint, ...], str]] = frozenset()
     unsettled: Unsettled | None = None
     last_versions: tuple[Spec, ...] = ()  # of files that are gone, from git's history
-    calls: tuple[Call, ...] = ()  # the slow ones, of any volward of this name
+    calls: tuple[Call, ...] = ()  # the slow calls to Nomad, by any volward with this --name
     snapshots: Catalog = field(default_factory=Catalog)
     just_recorded: frozenset[str] = frozenset()  # the snapshots and runs that this pass recorded
     queued_deletes: frozenset[str] = frozenset()  # of snapshots: marked, and surely not yet sent
     takes_in_hand: frozenset[str] = frozenset()  # queued or running in this process
-    # Those of other names, read only while a `restore_from` line waits that names another volume.
+    # Snapshots of other ledgers, read only while an unspent `restore_from` names another volume.
     foreign_snapshots: Catalog = field(default_factory=Catalog)
     copy_runs: Mapping[Key, tuple[CopyRun, ...] | Unknown] = field(default_factory=dict)
-    # Of the jobs whose stop the ledger has. None is one that Nomad lacks.
+    # The state of each job with a stop in the ledger, or None if Nomad lacks the job.
     jobs: Mapping[JobKey, JobState | Unknown | None] = field(default_factory=dict)
     # The allocations that run on a CSI volume although Nomad has dropped their claim.
     lost_claims: Mapping[Key, tuple[Claim, ...]] = field(default_factory=dict)
     # The absent volumes to which a commit gave another disk that the ledger knows nothing of.
     unrecorded_edits: Mapping[Key, Commit] = field(default_factory=dict)
-    history_trouble: str = ""  # why git's history could not be searched whole for those
+    history_trouble: str = ""  # why git's history could not be fully searched for such commits
     at_rest: Mapping[Key, Decision] = field(default_factory=dict)  # in sync, so not planned
     backups: Backups = field(default_factory=Backups)
     full: Mapping[Key, Reading] = field(default_factory=dict)  # above their `grow`, by `gauge_key`
@@ -100,7 +100,7 @@ class PlanInputs:
         return freeze if freeze and freeze.holds_at(self.now) else None
 
     def entry(self, key: Key) -> InService | None:
-        """The ledger's entry of a volume. That of a retired or abandoned disk is none."""
+        """Return a volume's ledger entry, or None for a retired or abandoned disk."""
         found = self.ledger.entries.get(key)
         return found if isinstance(found, InService) else None
 
@@ -133,18 +133,18 @@ class PlanInputs:
 
     @cached_property
     def successors(self) -> dict[Key, Spec]:
-        """The files that have `renamed_from`, by the key that it names."""
+        """The files that have `renamed_from`, by the former key that the line names."""
         return {former: spec for spec in self.to_plan if (former := spec.former_key)}
 
     @cached_property
     def wanted_back(self) -> set[Key]:
-        """The declared volumes, and the retired disks that they had before a removal."""
+        """The declared volumes, and the disks that an earlier removal retired from them."""
         again = (self.removed(key) for key in self._retired if key in self.specs)
         return {*self.specs, *(entry.key for entry in again if entry)}
 
     @cached_property
     def other_source(self) -> str:
-        """Why these files may not speak for the whole set, if so."""
+        """Why these files may not be the ledger's whole source, if so."""
         pin, origin = self.ledger.pin, self.desired.origin
         if pin is None or self.policy.new_source or origin.covers(pin.origin):
             return ""
@@ -164,7 +164,7 @@ class PlanInputs:
 
     @cached_property
     def open_calls(self) -> tuple[Call, ...]:
-        """The calls that have not landed, and still can."""
+        """The slow calls to Nomad that have not taken effect yet, and still can."""
         return tuple(
             call
             for call in self.calls
@@ -172,14 +172,14 @@ class PlanInputs:
         )
 
     def distrust(self, spec: Spec) -> str:
-        """Why this file may not be the one that a later prune would miss, if so."""
+        """Why this file may not consent to its volume's removal by a later prune, if so."""
         uncommitted = spec.path in self.desired.uncommitted  # guard: uncommitted-gives-no-consent
         if uncommitted and not self.policy.new_source:
             return "the file, or a volward.hcl above it, is not committed"
         return self.not_the_newest(spec)
 
     def not_the_newest(self, spec: Spec) -> str:
-        """Why this is not one of the ledger's own files at their newest commit, if so."""
+        """Why this file is not from the ledger's own source at its newest commit, if so."""
         pin, remote = self.ledger.pin, self.desired.origin.remote
         if not self.other_source:
             return self.stale_checkout
@@ -195,18 +195,21 @@ class PlanInputs:
         return Mates(self.specs, self.mounts)
 
     def file_of(self, key: Key) -> Spec | None:
-        """The file that declares this volume, or that renames it."""
+        """Return the file that declares this volume, or that names it in `renamed_from`."""
         return self.specs.get(key) or self.successors.get(key)
 
     def declaring(self, volume: Key) -> Spec | None:
-        """The file for a volume as a job or a backup names it: without a node, or as it was."""
+        """Return the file for a key from a job or a backup, which may lack a node or be old."""
         if spec := self.file_of(volume):
             return spec
         hosts = self.host_specs(volume._replace(type="host"))
         return hosts[0] if len(hosts) == 1 else self.specs.get(volume._replace(type="csi"))
 
     def backed_up_as(self, key: Key) -> Key:
-        """A volume's key in its backups, which outlast its node unless namesakes need telling."""
+        """Return a volume's key in its backups.
+
+        Backups outlast a node, so the key has a node only where several volumes share a name.
+        """
         if not key.node:
             return key
         specs = self.host_specs(key)
@@ -222,21 +225,21 @@ class PlanInputs:
 
     @property
     def backup_owner(self) -> str:
-        pin = self.ledger.pin  # which a reader without files has too
+        pin = self.ledger.pin  # known even to a command that reads no files
         return owner(self.name, self.desired.environment or (pin.environment if pin else ""))
 
     def backups_of(self, key: Key) -> list[Backup]:
-        """A volume's backups by this name and environment, oldest first, if they were read."""
+        """Return a volume's listed backups by this --name and environment, oldest first."""
         listed = self.backups.of(self.backed_up_as(key))
         return [each for each in listed if each.owner == self.backup_owner]
 
     @cached_property
     def swaps(self) -> dict[str, Replacing]:
-        """The entries that are in the middle of a swap, by its serial."""
+        """The entries that are in the middle of a swap, by the swap's serial."""
         return {e.intent.serial: e for e in self.entries_to_plan.values() if e.intent}
 
     def bound_with(self, entry: Entry) -> list[Entry]:
-        """The other volumes of the entry's change, or the disks that were retired with it."""
+        """Return the other entries of this entry's change: volumes, or disks retired together."""
         same = self._by_change.get(entry.change, ()) if entry.change else ()
         is_retired = isinstance(entry, Retired)
         return [e for e in same if isinstance(e, Retired) == is_retired and e.key != entry.key]
@@ -302,7 +305,7 @@ class PlanInputs:
 
     @cached_property
     def set_aside(self) -> dict[str, SetAside]:
-        """The entries of retired host volumes, by Nomad's ID. Their names can be any."""
+        """The entries of retired host volumes, by Nomad's ID, since their names may be anything."""
         retired = (each for same in self._retired.values() for each in same)
         return {e.disk.id: e for e in retired if e.disk and e.key.type == "host"}
 
@@ -318,7 +321,7 @@ class PlanInputs:
         return self._set_aside_by_name.get(name, [])
 
     def retired_by_another(self, node: Node, name: str) -> Key | None:
-        """A retired host volume that this ledger does not know, and that locks a name on a node."""
+        """Return a retired host volume unknown to this ledger that locks `name` on the node."""
         holder = self.cluster.hosts.with_id(node.volumes.get(name, ""))
         if holder is None or not holder.name.startswith(RETIRED_PREFIX):
             return None
@@ -346,7 +349,7 @@ class PlanInputs:
         return self._host_keys.get(key._replace(node=""), [])
 
     def owner(self, key: Key) -> str:
-        """The other name whose ledger has this volume, if any."""
+        """Return the --name of another ledger that has this volume, if any."""
         if key.type == "csi" or not self.owners:
             return self.owners.get(key, "")
         nodes = [each.node_id for each in self.cluster.hosts.named(key.id)] if not key.node else []
@@ -356,7 +359,10 @@ class PlanInputs:
 
     @cached_property
     def _owners_of_retired(self) -> dict[Key, str]:
-        """A retired volume's key has the node that its file moved to, not the one that it is on."""
+        """The owners of retired volumes, by key without a node.
+
+        A retired volume's key has the node that its file moved to, not the node that it is on.
+        """
         retired = (key for key in self.owners if key.id.startswith(RETIRED_PREFIX))
         return {key._replace(node=""): self.owners[key] for key in retired}
 
@@ -364,7 +370,7 @@ class PlanInputs:
         return self._retired.get(key, [])
 
     def removed(self, key: Key) -> Retired | None:
-        """The disk that this volume had when it was removed, if that is still retired."""
+        """Return the disk that this volume had when it was removed, if it is still retired."""
         found = (
             each
             for each in reversed(self.retired_from(key))
@@ -377,7 +383,7 @@ class PlanInputs:
         return entry is not None and entry.disk is not None
 
     def sharers(self, have: Volume) -> list[Key]:
-        """The other volumes whose data a delete of this one would erase."""
+        """Return the other volumes whose data would be erased by deleting this volume."""
         if have.type == "host":
             inside = self._host_disks.inside(have).values()
             return [other.key for other in inside if not other.id or other.id != have.id]
@@ -386,7 +392,7 @@ class PlanInputs:
         return [k for k in others if k != have.key and not k.id.startswith(GROWTH_PREFIX)]
 
     def neighbours(self, want: Volume) -> list[Volume]:
-        """The volumes that have this storage, a part of it, or a folder around it."""
+        """Return the volumes on this storage, in a part of it, or in a folder that contains it."""
         index = self._host_disks if want.type == "host" else self._csi_folders
         same = self.cluster.csi.holding(want.storage) if all(want.storage) else ()
         read = (live.volume if (live := self.cluster.one(v.key)) else v for v in same)
@@ -404,7 +410,7 @@ class PlanInputs:
 
     @cached_property
     def csi_folder_disks(self) -> dict[Key, Volume]:
-        """The CSI disks that are folders on a share. For one not read, only its ID can tell."""
+        """The CSI disks that are folders on a share. An unread volume is judged by external ID."""
         disks = {each.key: each for each in self.cluster.csi.volumes if "#" in each.external_id}
         entries = self.ledger.entries.items()
         disks |= {k: e.disk for k, e in entries if e.disk and not isinstance(e, Abandoned)}
@@ -413,7 +419,7 @@ class PlanInputs:
         return {key: disk for key, disk in disks.items() if key.type == "csi" and disk.folder}
 
     def in_service_on(self, disk: Volume) -> list[Key]:
-        """The volumes that have this CSI disk by the ledger, whether or not Nomad lists them."""
+        """Return the volumes that the ledger has on this CSI disk, even if Nomad lacks them."""
         return self._in_service.get(disk.storage, [])
 
     @cached_property
@@ -429,7 +435,7 @@ class PlanInputs:
         return Dependents(self.desired, self.cluster, self.ledger)
 
     def members(self, spec: Spec) -> Collection[Key]:
-        """Of the volume's set, or else the volume alone."""
+        """Return the keys of the volume's set, or only its own key if it is in no set."""
         return self._members[spec.member_of] if spec.member_of else (spec.key,)
 
     @cached_property
@@ -447,7 +453,7 @@ class PlanInputs:
         return [line for line in spec.settings.restore_from if line not in spent]
 
     def spent_before_a_loss(self, spec: Spec) -> list[str]:
-        """The lines that only the volume's backups show to have been carried out."""
+        """Return the `restore_from` lines that only the volume's backups record as spent."""
         if not spec.settings.restore_from or self.has_disk(spec.key):
             return []
         spent = {line for each in self.backups_of(spec.key) for line in each.spent}
@@ -482,7 +488,7 @@ class PlanInputs:
 
     @cached_property
     def snapshots_being_restored(self) -> set[str]:
-        """The IDs of those that a plugin may still be making a disk from."""
+        """The IDs of the snapshots from which a plugin may still be making a disk."""
         entries = self.ledger.entries.values()
         building = (
             e.applied if isinstance(e, Abandoned) else e.intent and e.intent.new for e in entries
@@ -495,14 +501,14 @@ class PlanInputs:
         return {entry.disk.snapshot_id for entry in self.ledger.entries.values() if entry.disk}
 
     def dated_snapshots(self, key: Key) -> Sequence[Snapshot]:
-        """A volume's snapshots, oldest first, without those that a schedule must not go by."""
+        """Return a volume's snapshots, oldest first, without any that are dated in the future."""
         own = self.snapshots.of(key)
         if own and own[-1].is_misdated(self.now):  # guard: future-snapshot-ends-no-schedule
             return [each for each in own if not each.is_misdated(self.now)]
         return own
 
     def snapshot_trouble(self, snapshot: Snapshot) -> str:
-        """Why it is not ready, if that is more than a matter of time."""
+        """Why a snapshot is not ready, if waiting alone will not help."""
         if snapshot.ready or snapshot.deleting:
             return ""
         if snapshot.wished or self.snapshots.open_take_of(snapshot):
@@ -512,7 +518,7 @@ class PlanInputs:
         return snapshot.error or ("it is not ready within --copy-timeout" if overdue else "")
 
     def last_contents(self, disk: Volume) -> Contents | None:
-        """The most that a copy job is known to have found on this disk, or to have put there."""
+        """Return the largest file count that a copy job has found on this disk, or put there."""
         found = (
             entry.last_copy
             for entry in self.ledger.entries.values()
@@ -521,7 +527,7 @@ class PlanInputs:
         return max(found, key=lambda each: each.files, default=None)
 
     def first_to_copy(self, source: Key) -> Key:
-        """Of the volumes that a job is to fill from this one, the one whose turn it is."""
+        """Return the volume whose turn it is to be copied from this source by a job."""
         return min(self._copying_from[source])[1]
 
     @cached_property
@@ -533,7 +539,7 @@ class PlanInputs:
         return found
 
     def formers_of_other_type(self, spec: Spec) -> list[Entry]:
-        """What `renamed_from` names, if that is of the other type. Retired ones come last."""
+        """Return the entries of the other type that `renamed_from` names, retired disks last."""
         former = spec.settings.renamed_from
         same_type = filter(None, (spec.key, spec.former_key))
         if not former or any(map(self.has_disk, same_type)):
@@ -542,7 +548,7 @@ class PlanInputs:
 
     @cached_property
     def _by_name(self) -> dict[Key, list[Entry]]:
-        """The entries that have a disk, by the name that it has or had last, without a node."""
+        """The entries that have a disk, by present or former name, without a node."""
         found: dict[Key, list[Entry]] = defaultdict(list)
         entries = (
             e for e in self.ledger.entries.values() if e.disk and not isinstance(e, Abandoned)
@@ -560,7 +566,7 @@ class PlanInputs:
         return [each for each in self._by_name.get(other, ()) if self._has_no_file(each)]
 
     def left_by_its_file(self, spec: Spec) -> Entry | None:
-        """A volume in service, of the other type, that this very file declared before."""
+        """Return the volume in service that this file declared before its `type` was edited."""
         return self._left.get((spec.key.other_type, spec.path))
 
     @cached_property
@@ -573,7 +579,7 @@ class PlanInputs:
 
     @cached_property
     def retyped(self) -> dict[Key, Spec]:
-        """The volumes that are to move to the other type, each with the file that asks for it."""
+        """The volumes that are to change between CSI and host, each with the file that asks."""
         return {
             entry.key: spec
             for spec in self.to_plan
@@ -590,7 +596,7 @@ class PlanInputs:
         return [each for each in self.retired_of(key) if each.retirement.moved_to]
 
     def is_name_taken(self, have: Volume, name: str) -> bool:
-        """Whether another host volume on this one's node has this name now."""
+        """Whether another host volume on the same node as `have` has this name now."""
         node = self.cluster.nodes.get(have.node_id)
         namesakes = (each for each in self.cluster.hosts.named(name) if each.id != have.id)
         is_static = node is not None and node.volumes.get(name) == ""
@@ -605,7 +611,7 @@ class PlanInputs:
         return node.name if node else node_id
 
     def holders_of_name(self, plugin: str, name: str) -> list[Key]:
-        """The volumes whose disk a create under this name would be handed."""
+        """Return the volumes whose disk the plugin would return for a create with this name."""
         live = [each.key for each in self.cluster.csi.named(name) if each.plugin_id == plugin]
         foreign = self.foreign_disk_names.get((plugin, name))  # guard: absent-disk-keeps-its-owner
         return [*live, *self._disk_names.get((plugin, name), ()), *filter(None, [foreign])]

@@ -35,7 +35,11 @@ _OF_LIVE = _fields_except(Live, "volume", "index", "created_index", "modified", 
 
 
 def likeness(inputs: PlanInputs, facts: Facts) -> bytes | None:
-    """Return None for a volume that has a past, or whose entry is behind its file or its record."""
+    """Return a key that is equal for volumes that the rules cannot tell apart.
+
+    The key is None for a volume with retired disks, snapshots or backups, and for a volume whose
+    entry is behind its file or Nomad's record.
+    """
     spec, entry, live = facts.spec, facts.entry, facts.live
     want, have = spec.volume, live.volume
     if facts.retired or facts.snapshots or facts.series:
@@ -64,7 +68,7 @@ def decision_for(facts: Facts, alike: Decision) -> Decision:
 
 
 def _compared(want: Volume, have: Volume) -> list[object]:
-    """Return, for each field, which sides set it. Two values that conflict are kept whole."""
+    """Return, for each field, whether the file and Nomad set it, or both values if unequal."""
     return [
         (asked, held) if asked and held and asked != held else _WHICH_ARE_SET[not asked][not held]
         for asked, held in zip(astuple(want), astuple(have), strict=True)

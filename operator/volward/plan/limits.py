@@ -1,4 +1,4 @@
-"""The limits on what one plan may do at once, and on when it may."""
+"""The limits on how much one plan may do at once, and at what times."""
 
 import posixpath
 from collections import defaultdict
@@ -16,7 +16,7 @@ from volward.plan.proposal import Proposal
 
 
 def first_environment(inputs: PlanInputs, proposals: list[Proposal]) -> list[Proposal]:
-    """With no pin yet, a volume that differs may only show that the flag is wrong or forgotten."""
+    """Block a first run in which a volume differs, since --environment may be wrong."""
     if inputs.ledger.pin or inputs.policy.new_source or not inputs.desired.environments:
         return proposals
     differing = next((each for each in proposals if each.disk and each.edit.changes), None)
@@ -33,7 +33,7 @@ def first_environment(inputs: PlanInputs, proposals: list[Proposal]) -> list[Pro
 
 
 def one_disk_each(proposals: list[Proposal]) -> list[Proposal]:
-    """Two creates under one name would be handed one disk."""
+    """Block CSI creates that share a name, since the plugin would give them one disk."""
     creators = defaultdict(list)
     for proposal in (each for each in proposals if not each.blockers):
         for op in proposal.ops:
@@ -50,15 +50,15 @@ def one_disk_each(proposals: list[Proposal]) -> list[Proposal]:
 
 
 def max_destroy(inputs: PlanInputs, proposals: list[Proposal]) -> list[Proposal]:
-    count, limit = sum(map(_counts, proposals)), inputs.policy.max_destroy
+    count, limit = sum(map(_is_counted, proposals)), inputs.policy.max_destroy
     if count <= limit:  # guard: max-destroy
         return proposals
     reason = reasons.over_the_limit(count, limit)
-    return [p.blocked_by(reason) if _counts(p) and _destroys_now(p) else p for p in proposals]
+    return [p.blocked_by(reason) if _is_counted(p) and _destroys_now(p) else p for p in proposals]
 
 
-def _counts(proposal: Proposal) -> bool:
-    """Whether the edit counts towards --max-destroy, which it does whatever it is waiting for."""
+def _is_counted(proposal: Proposal) -> bool:
+    """Whether the edit counts towards --max-destroy. A waiting edit counts too."""
     if proposal.is_underway or proposal.is_paused or not proposal.edit.destroys:
         return False
     if isinstance(proposal.edit.then or proposal.edit, edits.Remove):
@@ -67,16 +67,16 @@ def _counts(proposal: Proposal) -> bool:
 
 
 def _destroys_now(proposal: Proposal) -> bool:
-    """Whether the next step begins a recreate or a removal. A repair or a probe waits for none."""
+    """Whether the next step begins a recreate or a removal, rather than a repair or probe."""
     edit = proposal.edit
     is_a_probe = isinstance(edit, edits.Replace) and edit.is_tentative
     return edit.destroys and edit.then is None and not (is_a_probe or proposal.is_underway)
 
 
 def in_window(inputs: PlanInputs, proposal: Proposal) -> Proposal:
-    """Recreates, removals and job stops begin only inside their window. What has begun goes on.
+    """Let recreates, removals and job stops begin only inside their window.
 
-    A first pass disturbs no job, so it is the last pass that waits.
+    Work that has begun goes on. A copy's first pass disturbs no job, so only its last pass waits.
     """
     edit, stage = proposal.edit, proposal.stage
     is_ahead = isinstance(edit, edits.Replace) and edit.copies_ahead
@@ -84,7 +84,7 @@ def in_window(inputs: PlanInputs, proposal: Proposal) -> Proposal:
     if not (begins or proposal.stops) or proposal.state not in ("ready", "waiting"):
         return proposal
     window = _window(inputs, proposal.key)
-    if window is None or _is_stopped_for(inputs, proposal) or _heals(inputs, proposal):
+    if window is None or _is_stopped_for(inputs, proposal) or _replaces_lost_disk(inputs, proposal):
         return proposal
     opens = window.opening(inputs.now)
     if opens <= inputs.now:  # guard: window
@@ -110,7 +110,10 @@ def windows_apart(
 
 
 def _window(inputs: PlanInputs, key: Key) -> Window | None:
-    """For a removal, a volward.hcl that is still there counts, unless the file had its own."""
+    """Return the window in which this volume may change.
+
+    A removed file keeps its own window. Otherwise a volward.hcl that is still there decides.
+    """
     if spec := inputs.specs.get(key):
         return spec.settings.window
     entry = inputs.entry(key)
@@ -129,8 +132,8 @@ def _is_stopped_for(inputs: PlanInputs, proposal: Proposal) -> bool:
     return any(usage.is_let_go(proposal.key, job) for job in proposal.stops)
 
 
-def _heals(inputs: PlanInputs, proposal: Proposal) -> bool:
-    """Whether the edit replaces a disk that no job can have any more."""
+def _replaces_lost_disk(inputs: PlanInputs, proposal: Proposal) -> bool:
+    """Whether the edit replaces a disk that no job can mount any more."""
     key, disk = proposal.key, proposal.disk
     if key not in inputs.specs or not inputs.has_disk(key) or disk is None:
         return False
@@ -144,9 +147,9 @@ def member_by_member(
     failed: dict[Key, list[Key]] = defaultdict(list)  # by set
     ahead: dict[Key, list[Proposal]] = defaultdict(list)
     for each in proposals.values():
-        if (its_set := each.spec and each.spec.member_of) and _is_in_motion(each):
-            failed[its_set] += [each.key] * _has_failed(each)
-            ahead[its_set] += [each] * _is_busy(each)
+        if (set_key := each.spec and each.spec.member_of) and _is_in_motion(each):
+            failed[set_key] += [each.key] * _has_failed(each)
+            ahead[set_key] += [each] * _is_busy(each)
     held: dict[Key, Proposal] = {}
     for change in changes:
         members = [proposals[key] for key in change]
@@ -156,7 +159,7 @@ def member_by_member(
         sets = {each.spec.member_of: each for each in due if each.spec and each.spec.member_of}
         # With their whole job stopped, turns would only make the outage longer.
         in_turn = [key for key, each in sets.items() if each.rolls or not each.stops]
-        blocker = _behind(
+        blocker = _turn_blocker(
             [key for each in sets for key in failed[each] if key not in change],
             [other for each in in_turn for other in ahead[each] if other.key not in change],
         )
@@ -184,7 +187,7 @@ def _has_failed(member: Proposal) -> bool:
     return member.state == "failed" or (member.state == "blocked" and was_refused)
 
 
-def _behind(failed: list[Key], ahead: list[Proposal]) -> Reason | None:
+def _turn_blocker(failed: list[Key], ahead: list[Proposal]) -> Reason | None:
     if failed:
         return reasons.after_failed_member(failed[0])
     if not ahead:

@@ -1,7 +1,7 @@
 """Which volumes get their snapshots or backups in one take, and in what order.
 
-A volume's mates are the others that an allocation writes to with it, and those that
-`snapshots { after }` puts before or after it.
+A volume's mates are the other volumes that the same allocation writes to, and the volumes that
+`snapshots { after }` orders before or after it.
 """
 
 from collections import defaultdict
@@ -20,7 +20,7 @@ class Mates:
     def __init__(
         self, specs: Mapping[Key, Spec], mounts: Mounts, types: Collection[VolumeType] = _CSI
     ) -> None:
-        """Backups are of both types of volume, and snapshots only of one."""
+        """`types` is both volume types for backups, and only CSI for snapshots."""
         self._specs, self._mounts, self._types = specs, mounts, types
         self._earlier: dict[Key, list[Key]] = {}
         self._later: dict[Key, list[Key]] = defaultdict(list)
@@ -41,7 +41,7 @@ class Mates:
         return sorted({*beside, *self._earlier.get(key, ()), *self._later.get(key, ())})
 
     def linked(self, keys: Collection[Key]) -> Iterator[list[Key]]:
-        """Sort these volumes into takes, each in the order in which they are given."""
+        """Group these volumes into takes, keeping the given order within each take."""
         left, places = set(keys), {key: place for place, key in enumerate(keys)}
         for first in (key for key in keys if key in left):
             take = [first]
@@ -52,7 +52,7 @@ class Mates:
             yield sorted(take, key=places.__getitem__)
 
     def in_order(self, keys: Collection[Key]) -> list[Key] | None:
-        """None if their `after` lines form a circle."""
+        """Sort these volumes by their `after` lines. Return None if the lines form a circle."""
         own = set(keys)
         graph = {key: [k for k in self._earlier.get(key, ()) if k in own] for key in keys}
         try:
@@ -61,12 +61,15 @@ class Mates:
             return None
 
     def undeclared(self, spec: Spec) -> list[Key]:
-        """What the file's `after` names, and no file declares as a CSI volume or a set."""
+        """Return the names in the file's `after` that are no declared CSI volume or set."""
         named = (spec.key._replace(id=name) for name in spec.settings.snapshots_after)
         return [key for key in named if key not in self._specs and key not in self._members]
 
     def _named_by(self, spec: Spec) -> Iterator[Key]:
-        """A volward.hcl gives `after` also to the volume that it names, where it means nothing."""
+        """Yield the volumes that the file's `after` names.
+
+        A volume that names itself is skipped, since a volward.hcl gives every file the same line.
+        """
         for name in spec.settings.snapshots_after:
             for kind in self._types:
                 *counterpart, whole = (key._replace(type=kind) for key in spec.meant_by(name))

@@ -33,7 +33,7 @@ class Mounts:
         ]
 
     def beside(self, key: Key, *, only_written: bool = False) -> list[Key]:
-        """The other volumes of the allocations that mount this one, each without a node."""
+        """Return the other volumes of the allocations that mount this volume, without nodes."""
         index = split_index(key.id)[1]
         places = [(group, range(group.count or 1)) for _, group in self._by_name(key)]
         if index is not None:

@@ -1,4 +1,4 @@
-"""Which of the creates that are due go side by side. The others lose their ops for this round."""
+"""Limits which due creates run side by side. The others lose their ops for this round."""
 
 from collections import Counter, defaultdict
 from itertools import pairwise
@@ -27,7 +27,10 @@ def few_copies(inputs: PlanInputs, proposals: list[Proposal]) -> list[Proposal]:
 
 
 def names_apart(inputs: PlanInputs, proposals: list[Proposal]) -> list[Proposal]:
-    """A plugin that cuts names gives like names one disk. Made in turn, that is seen at once."""
+    """Create disks with similar long names one at a time.
+
+    A plugin that truncates names would give them one disk, which is then seen at once.
+    """
     creates = [(each, new) for each in proposals if (new := _created(each))]
     long = [(each, new) for each, new in creates if len(new.name) >= SHORTEST_CUT]
     if not long:
@@ -44,7 +47,7 @@ def names_apart(inputs: PlanInputs, proposals: list[Proposal]) -> list[Proposal]
 
 
 def _characters_kept(inputs: PlanInputs) -> dict[str, int]:
-    """For each plugin, how much of a name it has shown that it tells disks apart by."""
+    """Return, for each plugin, how many characters of a name it is known to distinguish."""
     names = defaultdict(list)
     for entry in inputs.ledger.entries.values():
         if entry.disk and entry.disk.external_id and entry.mode == "create":

@@ -92,7 +92,7 @@ def plan(inputs: PlanInputs) -> Plan:
 
 
 def only_job_starts(inputs: PlanInputs) -> Plan:
-    """For a pass that has no files. No job stays stopped for a change, or paused by a hook."""
+    """Plan a pass that has no files: start stopped jobs, and resume jobs that a hook paused."""
     job_steps = tuple(steps.starts_only(inputs))
     hook_steps = tuple(decide.alone(inputs, each) for each in takes.follow_up(inputs))
     recheck_at = timing.next_look(inputs, job_steps + hook_steps, ())
@@ -116,14 +116,14 @@ def _standings(
 ) -> Iterator[tuple[Key, Standing]]:
     for spec in inputs.to_plan:
         found = standing.of(inputs, snapshots, spec)
-        if covered := backup_standing.of(inputs, backups, spec):
-            found = replace(found or Standing(), backups=covered)
+        if backed_up := backup_standing.of(inputs, backups, spec):
+            found = replace(found or Standing(), backups=backed_up)
         if found:
             yield spec.key, found
 
 
 def _snapshot_step(inputs: PlanInputs, step: Proposal) -> Decision:
-    """A freeze holds new snapshots and deletes. One that is recorded has begun, and goes on."""
+    """Hold new snapshots and deletes during a freeze. A snapshot on record goes on."""
     kinds = {type(op) for op in step.ops}
     begins = RecordSnapshot in kinds and not kinds.isdisjoint((TakeSnapshot, TakeTogether))
     is_new = DeleteSnapshot in kinds or begins

@@ -34,7 +34,7 @@ class Proposal(Struct, frozen=True):
     edit: Edit = KEEP
     why: Reason = reasons.IN_SYNC  # what to say while nothing blocks the step
     ops: tuple[Op, ...] = ()  # the next step, which is taken only if there is no blocker
-    blockers: tuple[Reason, ...] = ()  # all of them, not the first
+    blockers: tuple[Reason, ...] = ()  # every blocker, not only the first
     stage: Stage = "proposed"
     notes: tuple[str, ...] = ()
     recheck_at: float = math.inf  # when to plan again, apart from what the reasons say
@@ -50,22 +50,22 @@ class Proposal(Struct, frozen=True):
     undo: tuple[RecordOp, ...] = ()  # saved if the last volume op surely did not happen
     upkeep: tuple[Op, ...] = ()  # what is done instead while the step is blocked
     interim: "Proposal | None" = None  # a growth or a new secret, which waits for no other edit
-    snapshots: tuple[str, ...] = ()  # the names of those that the edit waits for or builds on
+    snapshots: tuple[str, ...] = ()  # the snapshots that the edit waits for or builds on
     progress: Progress | None = None  # while a copy job is at work
     alarm: bool = False  # data was found lost
     # Jobs
-    claims: tuple[Claim, ...] = ()  # those that a note names
-    holders: tuple[Claim, ...] = ()  # those that will block a later step of the edit
+    claims: tuple[Claim, ...] = ()  # the claims that a note names
+    holders: tuple[Claim, ...] = ()  # the claims that will block a later step of the edit
     stops: tuple[str, ...] = ()  # the jobs that are stopped for the edit, or will be
-    rolls: dict[str, Member] = {}  # of those, the ones of which only that member is stopped
-    awaits_stop: bool = False  # the claims of those jobs stand before the step
+    rolls: dict[str, Member] = {}  # the jobs in `stops` that stop only one member, with that member
+    awaits_stop: bool = False  # the step waits until the jobs in `stops` release their claims
 
     def blocked_by(self, *found: Reason | None) -> "Proposal":
         blockers = tuple(filter(None, found))
         return replace(self, blockers=self.blockers + blockers) if blockers else self
 
     def noting(self, *notes: str) -> "Proposal":
-        """Empty notes are left out."""
+        """Return the proposal with these notes added. Empty notes are left out."""
         return replace(self, notes=(*self.notes, *filter(None, notes))) if any(notes) else self
 
     def at(self, stage: Stage) -> "Proposal":
@@ -77,7 +77,7 @@ class Proposal(Struct, frozen=True):
 
     @property
     def reason(self) -> Reason:
-        """The most serious blocker, and of equals the first. Without any, the step's own reason."""
+        """The first of the most serious blockers, or else the step's own reason."""
         if not self.blockers:
             return self.why
         is_trouble = self.why.state in ("failed", "blocked")
@@ -114,7 +114,7 @@ class Proposal(Struct, frozen=True):
 
     @property
     def outages(self) -> list[tuple[str, str, Member | None]]:
-        """The namespace, the job and any one member, for each stop that the edit needs."""
+        """The namespace, job and member (None for the whole job) of each stop the edit needs."""
         return [(self.key.namespace, job, self.rolls.get(job)) for job in self.stops]
 
     @property

@@ -27,7 +27,7 @@ from volward.plan.rules import consent, copy_job, refusals, removal, restore_job
 
 
 def next_step(ctx: VolumeContext) -> Proposal | None:
-    """The next step of the swap that the volume is in, or None if it is in none."""
+    """Return the next step of the volume's swap, or None if no swap is under way."""
     entry = ctx.entry
     if entry is None or entry.intent is None or not entry.is_swapping:
         return None
@@ -38,7 +38,7 @@ def next_step(ctx: VolumeContext) -> Proposal | None:
     is_asked_for = _is_asked_for(ctx, entry, intent)
     if why := _why_leave_alone(ctx, entry, intent, is_asked_for):  # guard: only-own-files-roll-back
         return _left_alone(swap, why)
-    # A job may have written to the new disk, before somebody took the ID from that again.
+    # A job may have written to the new disk before somebody took the ID away from that disk.
     may_have_served = intent.cuts_over and ctx.live is None  # guard: served-disk-outlasts-a-revert
     can_end = may_have_served and ctx.key not in ctx.inputs.failures
     is_meant = (is_asked_for or can_end) and not (intent.failure or intent.called_off)
@@ -53,7 +53,7 @@ def next_step(ctx: VolumeContext) -> Proposal | None:
 
 
 def outcome(ctx: VolumeContext, step: Proposal) -> InService | None:
-    """The entry as a swap will leave it, where that is not what the volume's file asks for."""
+    """Return the entry that the swap will leave, if that is not what the file asks for."""
     entry = ctx.entry
     assert entry
     assert entry.intent
@@ -81,7 +81,10 @@ def _step(swap: Swap, *, is_wanted: bool) -> Proposal:
 
 
 def _fill(swap: Swap) -> Proposal | None:
-    """None once the new disk has its data. A plugin puts it there as it makes the disk."""
+    """Return the next step of the job that fills the new disk, or None once it has its data.
+
+    A disk that the plugin fills has its data as soon as it is made.
+    """
     ctx, entry, source, new = swap.ctx, swap.entry, swap.source, swap.new
     if not swap.intent.is_filled_by_a_job:
         return None
@@ -97,11 +100,11 @@ def _fill(swap: Swap) -> Proposal | None:
     if isinstance(clone, Proposal):
         return clone
     step = copy_job.advance(ctx, entry, source, new, clone)
-    return step and replace(step, edit=swap.edit)  # which names the new volume's node
+    return step and replace(step, edit=swap.edit)  # this edit names the new volume's node
 
 
 def _finish(swap: Swap) -> Proposal:
-    """One record at a time, since two are not saved as one."""
+    """Finish a swap with one ledger record per step, since two are not saved atomically."""
     ctx, entry, intent, arrived = swap.ctx, swap.entry, swap.intent, swap.arrived
     wake = replace(ctx, live=arrived).wake_jobs() if arrived else ()
     if not arrived and (abandoned := swap.abandoned()):
@@ -116,7 +119,7 @@ def _finish(swap: Swap) -> Proposal:
 
 
 def _roll_back(swap: Swap) -> Proposal:
-    """The old disk gets its ID back, and the new one an entry of its own by which it is deleted."""
+    """Give the old disk its ID back, and record the new disk as abandoned, to be deleted."""
     ctx = swap.ctx
     if step := swap.put_back():
         return step
@@ -129,7 +132,10 @@ def _roll_back(swap: Swap) -> Proposal:
 
 
 def _before_the_intent_goes(swap: Swap) -> Proposal | None:
-    """Only the intent tells of a swap's copy jobs, and of the commit that others go by."""
+    """Return the step that must come before the swap's intent leaves the ledger, if any.
+
+    Only the intent records the swap's copy jobs, and the commit that other members rely on.
+    """
     ctx, intent = swap.ctx, swap.intent
     has_jobs = intent.is_filled_by_a_job
     ending = copy_job.end(ctx, swap.entry) if has_jobs else None  # guard: copy-job-is-ended
@@ -144,7 +150,7 @@ def _before_the_intent_goes(swap: Swap) -> Proposal | None:
 
 
 def _is_asked_for(ctx: VolumeContext, entry: Replacing, intent: Intent) -> bool:
-    """Whether the files still ask for this very swap. An edit of anything else undoes no copy."""
+    """Whether the files still ask for this very swap. An unrelated edit undoes no copy."""
     if intent.action == "restore":
         return True
     is_declared = ctx.key in ctx.inputs.specs
@@ -155,12 +161,12 @@ def _is_asked_for(ctx: VolumeContext, entry: Replacing, intent: Intent) -> bool:
     if not _has_same_nodes(ctx, intent):  # guard: avoid-nodes-is-followed
         return False
     if intent.retires_first:
-        return intent.request == ctx.file_digest  # the old volume may be purged on its word
+        return intent.request == ctx.file_digest  # this file's consent may purge the old volume
     return _has_same_consent(ctx, intent) and _has_same_source(ctx, intent) and _fits(ctx, intent)
 
 
 def _has_same_nodes(ctx: VolumeContext, intent: Intent) -> bool:
-    """Whether `avoid_nodes` still has the node that a move leaves, and not the one it goes to."""
+    """Whether `avoid_nodes` still lists the node that a move leaves, and not its target."""
     new = ctx.inputs.cluster.hosts.with_id(intent.new_id) if intent.new_id else None
     may_stay = intent.avoided and not ctx.avoids(intent.old.node_id)
     return not (may_stay or (new and ctx.avoids(new.node_id)))
@@ -182,7 +188,7 @@ def _has_same_source(ctx: VolumeContext, intent: Intent) -> bool:
 
 
 def _fits(ctx: VolumeContext, intent: Intent) -> bool:
-    """Whether the new disk is the one that the file describes, in all that cannot change later."""
+    """Whether the new disk matches the file in every field that cannot change later."""
     old, new, want = intent.old, intent.new, masked(ctx.want)
     if new is None:
         return False
@@ -198,7 +204,10 @@ def _fits(ctx: VolumeContext, intent: Intent) -> bool:
 def _why_leave_alone(
     ctx: VolumeContext, entry: Replacing, intent: Intent, is_asked_for: bool
 ) -> str:
-    """Only the ledger's own files, at their newest commit, may roll a change back."""
+    """Why this run must not touch the swap, if so.
+
+    Only the ledger's own files, at their newest commit, may roll a change back.
+    """
     inputs = ctx.inputs
     if intent.action == "restore" or inputs.ledger.pin is None:
         return ""  # a person's own command needs no file, and with no pin no files are the newest
@@ -213,5 +222,5 @@ def _why_leave_alone(
 def _left_alone(swap: Swap, why: str) -> Proposal:
     ctx, reason = swap.ctx, reasons.change.left_alone(swap.intent, why)
     if ctx.key not in ctx.inputs.specs and swap.is_preparing:
-        return ctx.noting(reason.text).in_sync()  # the run is not about it, and it is in service
+        return ctx.noting(reason.text).in_sync()  # another run's volume, still in service
     return ctx.propose(swap.edit, reason).at("building")

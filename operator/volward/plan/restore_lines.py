@@ -49,7 +49,7 @@ class RestoreLines:
         return _part_for(spec, line, point) if point else None
 
     def lacking(self, volumes: Volumes) -> dict[Key, LackingLine]:
-        """The volumes that go with a point which is to be restored, and whose file lacks it."""
+        """Return the volumes that must be restored with a point, but whose file lacks the line."""
         found: dict[Key, LackingLine] = {}
         seen = set()
         for spec, line in self._unspent:
@@ -60,8 +60,8 @@ class RestoreLines:
                 continue  # the others may be through already, and have spent their lines
             lines = dict(_filled_from(volumes, spec, point))
             # Under another ID, a snapshot replaces nothing that the point's other volumes go with.
-            stands_for_it = not volume_in(line) or own.volume.id == spec.key.id
-            if stands_for_it and (point.name, spec.key.namespace) not in seen:
+            restores_own_id = not volume_in(line) or own.volume.id == spec.key.id
+            if restores_own_id and (point.name, spec.key.namespace) not in seen:
                 seen.add((point.name, spec.key.namespace))
                 lines |= _namesakes(volumes, spec, line, point)
             lacking = lines.keys() - self.by_name[point.name]
@@ -70,7 +70,10 @@ class RestoreLines:
 
 
 def _part_for(spec: Spec, line: str, point: Point[Saved]) -> Saved | None:
-    """A backup fits a volume of either type, and on any node unless each node has its own."""
+    """Return the point's snapshot or backup that is for this volume.
+
+    A backup fits a volume of either type, and on any node unless the volume is `per_node`.
+    """
     sources = spec.restore_sources(line)
     if isinstance(point.members[0], Snapshot):
         return next(filter(None, map(point.of, sources)), None) if spec.key.type == "csi" else None
@@ -89,7 +92,11 @@ def _part_for(spec: Spec, line: str, point: Point[Saved]) -> Saved | None:
 def _namesakes(
     volumes: Volumes, asker: Spec, line: str, point: Point[Saved]
 ) -> Iterator[tuple[Key, str]]:
-    """The point's own volumes or, if the line names another volume, those of the same IDs here."""
+    """Yield the point's volumes, each with the line that its file needs.
+
+    If the line names another volume, these are the volumes of the same IDs in the asker's
+    namespace.
+    """
     for source in (each.volume for each in point.usable):
         prefix = f"{set_of(source)}@" if volume_in(line) else ""
         key = source._replace(namespace=asker.key.namespace) if prefix else source
@@ -98,7 +105,7 @@ def _namesakes(
 
 
 def _filled_from(volumes: Volumes, asker: Spec, point: Point[Saved]) -> Iterator[tuple[Key, str]]:
-    """The volumes that are mounted with this one, and got their data from one of the point's."""
+    """Yield the volumes mounted with the asker whose data came from a volume of the point."""
     for spec in filter(None, map(volumes.declaring, volumes.mounts.beside(asker.key))):
         for line in filter(volume_in, spec.settings.restore_from):
             if _part_for(spec, line, point):

@@ -15,7 +15,7 @@ from volward.plan.backends.host.placement import fitness, suits
 
 
 def expand(desired: Desired, survey: ClusterState, ledger: Ledger) -> Desired:
-    """Puts each set's members in its place."""
+    """Replace each set's file with one file for each of its members."""
     sets = [spec for spec in desired.specs if spec.settings.is_set]
     if not sets:
         return desired
@@ -34,13 +34,13 @@ def expand(desired: Desired, survey: ClusterState, ledger: Ledger) -> Desired:
         if per_alloc := spec.settings.per_alloc:
             count, problem = _count(spec, per_alloc, survey)
             problems += [problem] if problem else []
-            # A disk that the set had keeps a member, under its former ID or within its grace too.
+            # A member stays for each disk that the set had, even if renamed or within its grace.
             needed = {*range(count), *removed[spec.key]}
             if (former := spec.former_key) and former not in declared:
                 needed |= existing[former] | removed[former]
             indexes = sorted(needed | existing[spec.key])
             members = (member(spec, n, spare=n not in needed) for n in indexes)
-        # A file of its own speaks for a member, as when one replica needs other settings.
+        # A member's own file overrides the set, as when one replica needs other settings.
         own_files = {*taken, *desired.held}
         own_files |= {key._replace(node="") for key in own_files} if per_alloc else set()
         every = list(members)
@@ -56,7 +56,7 @@ def expand(desired: Desired, survey: ClusterState, ledger: Ledger) -> Desired:
 
 
 def _indexes(ledger: Ledger) -> tuple[dict[Key, set[int]], dict[Key, set[int]]]:
-    """For each set, the members in the ledger, and those whose removal can still be undone."""
+    """Return each set's indexes in the ledger, and those whose removal can still be undone."""
     existing: dict[Key, set[int]] = defaultdict(set)
     removed: dict[Key, set[int]] = defaultdict(set)
     for key, entry in ledger.entries.items():
@@ -97,7 +97,7 @@ def _count(spec: Spec, per_alloc: PerAlloc, survey: ClusterState) -> tuple[int, 
 
 
 def _plugin_on_no_node(spec: Spec, survey: ClusterState) -> list[Problem]:
-    """Such a set has no member whose reason could tell."""
+    """Warn if no node has a `per_node` set's plugin, since no member exists to report that."""
     volume, nodes = spec.volume, survey.nodes.values()
     if spec.declared_mode == "register" or any(volume.plugin_id in each.plugins for each in nodes):
         return []

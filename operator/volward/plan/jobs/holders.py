@@ -1,4 +1,4 @@
-"""Whether the jobs whose claims block an edit are to be stopped for it.
+"""Whether the jobs whose claims block an edit are to be stopped for that edit.
 
 The rules give every blocker, so whatever else would hold the edit back is known before the outage.
 """
@@ -23,29 +23,29 @@ from volward.plan.proposal import Proposal
 
 
 class _Holders(NamedTuple):
-    """The jobs that hold one volume, by what is to become of them."""
+    """The jobs that hold one volume, sorted by whether volward stops them."""
 
-    stopped: list[str]  # by volward, for this volume
-    named: list[str]
-    unnamed: list[str]  # which could be stopped, if the file named them
+    stopped: list[str]  # already stopped by volward for this volume
+    named: list[str]  # in `restart_jobs`, and still to be stopped
+    unnamed: list[str]  # could be stopped, if `restart_jobs` named them
     objections: list[str]  # why a job that is named is not stopped
-    others: list[Claim]  # which must end by themselves
+    others: list[Claim]  # claims that must end by themselves
 
 
 def with_stops(inputs: PlanInputs, proposal: Proposal) -> Proposal:
-    """Names the jobs that the edit stops, and lifts the blocker that their claims are."""
+    """Name the jobs that the edit stops, and lift the blocker that their claims cause."""
     spec = inputs.specs.get(proposal.key)
     if spec is None or not _may_stop_jobs(inputs, spec, proposal):
         return proposal
     if not isinstance(proposal.edit, edits.Replace | edits.Update):
-        # No job is stopped for this edit, such as a rename, but one may be for the edit after it.
+        # No job is stopped for this edit, such as a rename, but the next edit may stop a job.
         later = _holders(inputs, spec, proposal.holders)
         return replace(proposal, stops=tuple(sorted((*later.stopped, *later.named))))
     holders = _holders(inputs, spec, proposal.held_by or proposal.claims or proposal.reason.claims)
     if proposal.action == "expand" and not proposal.held_by:
-        is_told = inputs.policy.dry_run or proposal.state != "ready"
+        shows_note = inputs.policy.dry_run or proposal.state != "ready"
         members = rolling.with_members(inputs, replace(proposal, stops=tuple(holders.named))).rolls
-        parts = (stopped_part(job, members.get(job)) for job in holders.named if is_told)
+        parts = (stopped_part(job, members.get(job)) for job in holders.named if shows_note)
         proposal = replace(proposal, stops=tuple(holders.stopped))
         proposal = proposal.noting(*map(reasons.jobs.stopped_if_offline, parts))
     else:
@@ -60,10 +60,10 @@ def with_stops(inputs: PlanInputs, proposal: Proposal) -> Proposal:
 def _may_stop_jobs(inputs: PlanInputs, spec: Spec, proposal: Proposal) -> bool:
     if not (proposal.held_by or spec.settings.restart_jobs) or proposal.is_paused:
         return False
-    is_of_its_disk = isinstance(proposal.edit.then or proposal.edit, edits.Replace | edits.Update)
+    changes_disk = isinstance(proposal.edit.then or proposal.edit, edits.Replace | edits.Update)
     # After a change of type, the job as it is would not find the new volume.
     is_retyped = inputs.formers_of_other_type(spec)
-    return is_of_its_disk and proposal.state in ("ready", "waiting") and not is_retyped
+    return changes_disk and proposal.state in ("ready", "waiting") and not is_retyped
 
 
 def _after_stops(spec: Spec, blocker: Reason, holders: _Holders) -> Reason | None:
@@ -124,13 +124,13 @@ def _objection(inputs: PlanInputs, spec: Spec, job: Job) -> str:
     return ""
 
 
-# Whether they could start again
+# Whether the jobs could start again
 
 
 def unable_to_restart(
     inputs: PlanInputs, proposals: Mapping[Key, Proposal], changes: Iterable[list[Key]]
 ) -> dict[Key, Proposal]:
-    """The proposals whose jobs must not be stopped after all, each with that blocker."""
+    """Block the proposals whose jobs must not be stopped after all, and return only those."""
     held = {key for keys in changes if any(proposals[k].is_stuck for k in keys) for key in keys}
     going = [p for p in proposals.values() if p.stops and not (p.is_stuck or p.key in held)]
     after: dict[JobKey, dict[Key, Volume]] = defaultdict(dict)
@@ -155,7 +155,7 @@ def _has_no_node_yet(proposal: Proposal) -> bool:
 
 
 def _afterwards(proposal: Proposal) -> Volume:
-    """The volume as the edit leaves it. A host volume has no node while several may get it."""
+    """Return the volume as the edit leaves it. `node_id` is empty while several nodes fit."""
     spec, have, edit = proposal.spec, proposal.disk, proposal.edit
     assert spec
     if have is None:
@@ -187,7 +187,7 @@ def _still_running(inputs: PlanInputs, proposal: Proposal) -> list[str]:
 
 
 def foretold(inputs: PlanInputs, proposal: Proposal) -> Proposal:
-    """Notes each stop to come, except on a step whose notes end up in the report of a pass."""
+    """Note each coming job stop, except on a step whose notes go into a pass's report."""
     is_carried_out = proposal.state == "ready" and not (
         proposal.awaits_stop or inputs.policy.dry_run
     )

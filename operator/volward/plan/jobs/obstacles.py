@@ -32,9 +32,9 @@ def before_stop(
 ) -> Reason | None:
     """Return the first reason not to stop this job, or this member, for the volume of `spec`.
 
-    `after` has each volume that the same stop changes, by its key without a node, as it will be.
-    A host volume's `node_id` is empty there while Nomad has yet to choose among other nodes.
-    `copied` has the old and the new volume, if the change needs a copy job.
+    `after` has the future state of each volume that the same stop changes, by key without a node. A
+    host volume's `node_id` is empty there while Nomad has yet to choose among other nodes. `copied`
+    has the old and the new volume, if the change needs a copy job.
     """
     key = JobKey(spec.key.namespace, job_id)
     job = inputs.usage(key.namespace).jobs[job_id]
@@ -54,7 +54,7 @@ def before_stop(
 
 
 def _would_lose_ephemeral_disk(spec: Spec, job: Job) -> Reason | None:
-    """A deploy hands a sticky disk on to the next allocation. A stop and a start do not."""
+    """Block a stop that would empty a sticky ephemeral disk, which only a deploy hands on."""
     keeping = [group.name for group in job.groups if group.keeps_ephemeral_disk and group.count]
     if spec.settings.discard_ephemeral_disk or job.parent or not keeping:
         return None
@@ -81,11 +81,11 @@ def _takes_jobs(node: Node) -> bool:
 
 
 class _Restart(Struct, frozen=True):
-    """One job, and the volumes that it would find when it is started again."""
+    """One job, and the volumes that the job would find when started again."""
 
     inputs: PlanInputs
     job: Job
-    member: Member | None  # the only one that is stopped
+    member: Member | None  # the member to stop, or None for the whole job
     after: Mapping[Key, Volume]
 
     def obstacles(self) -> Iterator[Reason]:
@@ -105,7 +105,7 @@ class _Restart(Struct, frozen=True):
         return Key("csi" if mount.type == "csi" else "host", self.job.namespace, name)
 
     def _unmountable(self, mount: Mount, key: Key) -> str:
-        """Say what the change takes away that the job's `volume` block asks for."""
+        """Say what the job's `volume` block needs that the change takes away, if anything."""
         new, live = self.after.get(key), self.inputs.cluster.one(key)
         if new is None or live is None:
             return ""
@@ -120,7 +120,7 @@ class _Restart(Struct, frozen=True):
         return ""
 
     def _outages(self, allocation: Allocation) -> Iterator[Reason]:
-        """Yield the troubles that a running allocation survives, and a new one would not."""
+        """Yield the troubles that a running allocation survives, but that would stop a new one."""
         inputs, job = self.inputs, self.job.id
         node = inputs.cluster.nodes.get(allocation.node)
         for mount in allocation.mounts:
@@ -145,7 +145,7 @@ class _Restart(Struct, frozen=True):
             keys = [self._key(mount, mount.volume_for(index)) for mount in group.mounts]
             now = [node for node in suited if all(self._reaches(key, node) for key in keys)]
             if not now:
-                continue  # it cannot run as things are, so the change takes nothing from it
+                continue  # this allocation cannot run now either, so the change loses nothing
             homes = [node for node in suited if all(self._will_reach(key, node) for key in keys)]
             if not homes:
                 yield reasons.jobs.could_not_be_placed(job.id, self._why_nowhere(group, keys))
@@ -184,10 +184,10 @@ class _Restart(Struct, frozen=True):
             return self._has_plugin(node, new.plugin_id)
         namesakes = self.inputs.cluster.observed(key)
         if isinstance(namesakes, tuple) and len(namesakes) > 1 and self._reaches(key, node):
-            return True  # one of several moves at most
+            return True  # at most one of the volumes with this name moves
         return node.id == new.node_id if new.node_id else not self._reaches(key, node)
 
     def _has_plugin(self, node: Node, name: str) -> bool:
-        """True also where the plugin's nodes are not known."""
+        """Whether the node runs this CSI plugin. True also if the plugin's nodes are unknown."""
         plugin = self.inputs.cluster.plugins.get(name)
         return not (isinstance(plugin, Plugin) and plugin.nodes) or node.id in plugin.nodes

@@ -19,7 +19,7 @@ from volward.plan.proposal import Proposal
 
 
 def with_members(inputs: PlanInputs, proposal: Proposal) -> Proposal:
-    """Name the one member of each job that the edit stops, where the others can run on."""
+    """Name the one member to stop in each job whose other members can keep running."""
     spec, edit = proposal.spec, group.new_data(proposal)
     if not (spec and proposal.stops) or spec.settings.restart != "rolling":
         return proposal
@@ -56,19 +56,19 @@ def _indexed(job: Job, index: int | None, group_name: str) -> Member:
 def whole_changes(
     proposals: Mapping[Key, Proposal], changes: Iterable[list[Key]]
 ) -> dict[Key, Proposal]:
-    """A change that needs more than one member of a job stops all of that job, once."""
+    """Stop a whole job once, where one change needs more than one of its members stopped."""
     found = {}
     for members in ([proposals[key] for key in change] for change in changes):
         outages = {outage for each in members for outage in each.outages}
         for each in (each for each in members if each.rolls):
-            shared = {job for _, job, one in outages if each.rolls.get(job, one) != one}
-            rolls = {job: one for job, one in each.rolls.items() if job not in shared}
+            shared = {job for _, job, member in outages if each.rolls.get(job, member) != member}
+            rolls = {job: member for job, member in each.rolls.items() if job not in shared}
             found[each.key] = replace(each, rolls=rolls)
     return found
 
 
 def out_of_turn(inputs: PlanInputs, job: Job, member: Member | None) -> Reason | None:
-    """Return why this member, or else the whole job, may not be stopped beside the others now."""
+    """Return why it is not yet the turn of this member, or of the whole job, to be stopped."""
     key = JobKey(job.namespace, job.id)
     stop, timeout = inputs.stop_of(key), inputs.policy.job_timeout
     if stop is None and job.is_held:
@@ -119,7 +119,10 @@ def others_running(inputs: PlanInputs, job: JobKey, stop: Stop) -> int:
 
 
 def harm_of_hold(inputs: PlanInputs, job: JobKey, stop: Stop) -> str:
-    """Return why the hold must end now. Nomad replaces no allocation of the job under it."""
+    """Return why a member's hold must be lifted now, if so.
+
+    While the hold is set, Nomad replaces none of the job's allocations.
+    """
     if stop.member is None:
         return ""
     failure = inputs.failures.get(step_key(job))

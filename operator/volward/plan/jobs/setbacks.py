@@ -1,4 +1,4 @@
-"""A stop that was in vain is not repeated at each retry. An edit of the file tries again."""
+"""Remembers a job stop that was in vain, so that only time or an edit of the file repeats it."""
 
 from collections.abc import Iterator
 
@@ -17,10 +17,13 @@ _LONGEST_MESSAGE = 500
 
 
 def of_change(inputs: PlanInputs, decision: Decision, why: str) -> Iterator[Setback]:
-    """For a change that is left undone as its job is started again, for `why` or its own reason."""
+    """Yield a setback for a change that is still undone when its job is started again.
+
+    The setback's message is `why`, or else the decision's own reason.
+    """
     is_undone = decision.action != "none" or decision.state == "failed"
     is_held_by_a_person = decision.state == "paused" or inputs.freeze
-    # The member that holds a change has a setback of its own, which an edit of its file ends.
+    # Only the volume that holds a change up gets a setback, so that editing its file ends it.
     is_own = is_undone and not is_held_by_a_person and decision.cause != "together"
     if is_own and (spec := inputs.specs.get(decision.key)):
         kind: SetbackKind = "failed" if decision.state in ("failed", "blocked") else "interrupted"
@@ -61,6 +64,6 @@ def _stands(inputs: PlanInputs, setback: Setback, spec: Spec) -> bool:
 
 
 def _request(spec: Spec) -> str:
-    """The same for all members of a set."""
+    """Return a digest of what the file asks for, which is equal for all members of a set."""
     volume = masked(spec.volume if spec.index is None else replace(spec.volume, id="", name=""))
     return digest(volume, replace(spec.settings, renamed_from=""))

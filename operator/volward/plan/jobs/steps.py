@@ -1,4 +1,4 @@
-"""The next step for each job that is being stopped or started, from what Nomad has of it."""
+"""The next step for each job that is being stopped or started, from its state in Nomad."""
 
 import math
 from collections import defaultdict
@@ -87,7 +87,10 @@ def starts_only(inputs: PlanInputs) -> list[Decision]:
 
 
 def _left_alone(inputs: PlanInputs, job: JobKey, stop: Stop, why: str) -> Decision:
-    """If even the loop has no say in a stop, it may be that nobody ends it."""
+    """Report a stop that this run must not touch.
+
+    In the loop such a stop becomes overdue, since it may be that no other run will end it.
+    """
     due = stop.since + inputs.policy.job_timeout if inputs.policy.unattended else math.inf
     reason = reasons.jobs.left_alone(job, stop, why, is_overdue=inputs.now >= due)
     return Decision(step_key(job), recheck_at=due if inputs.now < due else math.inf).because(reason)
@@ -104,8 +107,8 @@ def _unless_it_failed(inputs: PlanInputs, step: Decision) -> Decision:
 class _Job(Struct, frozen=True):
     inputs: PlanInputs
     restart: Restart
-    volumes: list[Decision]  # those that its stop is for
-    asking: list[Decision]  # those that wait for nothing but its stop
+    volumes: list[Decision]  # the volumes that the job's recorded stop is for
+    asking: list[Decision]  # the volumes that wait only for the job's stop
 
     def next_step(self) -> Decision:
         stop, state = self.restart.stop, self.inputs.jobs.get(self.restart.job)
@@ -135,11 +138,14 @@ class _Job(Struct, frozen=True):
     def _at_rest(self) -> Decision:
         restart = self.restart
         until = min((each.until for each in restart.setbacks), default=math.inf)
-        is_news = restart != self.inputs.ledger.restarts.get(restart.job, restart)
-        return self._step(replace(reasons.IN_SYNC, until=until), *[self._record(restart)] * is_news)
+        differs = restart != self.inputs.ledger.restarts.get(restart.job, restart)
+        return self._step(replace(reasons.IN_SYNC, until=until), *[self._record(restart)] * differs)
 
     def _begin(self, running_before: int = 0) -> Decision:
-        """A volume that several jobs hold gains nothing unless all of them can be stopped."""
+        """Check and record a new stop.
+
+        Every job that holds the volumes is checked, since stopping only some would gain nothing.
+        """
         inputs, (namespace, job_id) = self.inputs, self.restart.job
         usage = inputs.usage(namespace)
         jobs = (usage.jobs[name] for name in sorted({j for d in self.asking for j in d.stops}))
@@ -162,7 +168,7 @@ class _Job(Struct, frozen=True):
         return self._step(self._stopping(stop), *vets, self._record(self.restart.at(stop)))
 
     def _stop(self, stop: Stop, state: JobState) -> Decision:
-        """Its version is in the ledger by now."""
+        """Stop the job or hold its member, now that the ledger has the version to return to."""
         job, until = self.restart.job, stop.since + _VETTED_FOR
         failure = self.inputs.failures.get(step_key(job))
         is_wanted = self.asking or any(map(_is_moving, self.volumes))
@@ -210,7 +216,7 @@ class _Job(Struct, frozen=True):
         if not (volume.underway or inputs.usage(job.namespace).is_let_go(volume.key, job.id)):
             return False
         if inputs.freeze and (volume.cause in _LONG_WORK or not volume.underway):
-            return False  # only a swap ends first, and a copy may take hours
+            return False  # a freeze lets a swap finish, but not a copy that may take hours
         if _should_move_soon(inputs, volume):
             return inputs.now < stop.since + inputs.policy.job_timeout
         return _is_moving(volume)
@@ -221,14 +227,14 @@ class _Job(Struct, frozen=True):
         counts = stop.scaled.items() - current.counts.items() if is_own else ()
         scales = [ScaleJob(job, group, count) for group, count in sorted(counts)]
         if not scales and _is_up(stop, state, self.inputs.now):
-            told = self._reported(reasons.jobs.scaled(job.id)) if stop.scaled else ()
+            reported = self._reported(reasons.jobs.scaled(job.id)) if stop.scaled else ()
             note = reasons.jobs.restarted(
                 self._part, self.inputs.now - stop.since, ran=bool(state.running)
             )
-            return self._end(state, *told, note=note)
+            return self._end(state, *reported, note=note)
         # Nomad takes no scale during a deployment.
         due = scales[:1] if state.deployment != "running" else []
-        if self.asking and not due:  # it has failed or is overdue, and an edit may mend that
+        if self.asking and not due:  # the start failed or is overdue, and an edit may mend that
             return self._begin(_expected(stop, state))
         has_failed = state.has_failed and not due
         reason = (
@@ -267,7 +273,7 @@ class _Job(Struct, frozen=True):
         return {shared_key(each.key) for each in self.asking}
 
     def _joined(self, stop: Stop) -> tuple[RecordRestart, ...]:
-        """A change that comes later shares the stop."""
+        """Add the volumes of a later change to the recorded stop, so that both share it."""
         wider = stop.also_for(self._asked_for)
         return (self._record(self.restart.at(wider)),) if wider != stop else ()
 
@@ -294,7 +300,7 @@ class _Job(Struct, frozen=True):
         return RecordRestart(restart.job, restart if restart.stop or restart.setbacks else None)
 
     def _step(self, reason: Reason, *ops: Op) -> Decision:
-        """One that starts a job goes on while the process is being ended."""
+        """Return the job's step. A step that starts the job goes on while volward shuts down."""
         starts = any(isinstance(op, StartJob | LiftHold) for op in ops)
         concerns = tuple(each.key for each in self.volumes)
         step = Decision(step_key(self.restart.job), ops=ops, underway=starts, concerns=concerns)
@@ -306,7 +312,7 @@ def _is_moving(volume: Decision) -> bool:
 
 
 def _should_move_soon(inputs: PlanInputs, volume: Decision) -> bool:
-    """Whether it waits for something that takes moments as a rule, and has no limit of its own."""
+    """Whether the volume waits for something that is usually brief, and has no timeout."""
     if volume.cause == "shared_disk" and (live := inputs.cluster.one(volume.key)):
         # A swap that was cut off has left its staging ID, which the same plan drops.
         return all(key.id.startswith(STAGING_PREFIX) for key in inputs.sharers(live.volume))
@@ -317,7 +323,7 @@ def _should_move_soon(inputs: PlanInputs, volume: Decision) -> bool:
 
 
 def _is_up(stop: Stop, job: JobState, now: float) -> bool:
-    """Whether the job runs as well as before the stop. If it was not healthy, it need not be."""
+    """Whether the job runs as well as before the stop. An unhealthy job may stay unhealthy."""
     expected = _expected(stop, job)
     if job.running < expected:
         return False
@@ -333,7 +339,10 @@ def _is_up(stop: Stop, job: JobState, now: float) -> bool:
 
 
 def _unsteady_until(job: JobState, now: float) -> float | None:
-    """A task that crashes runs for a moment too. Return when it has run for longer, if not yet."""
+    """Return when the job's tasks will have run long enough, or None if they have.
+
+    A task that crashes also runs for a moment.
+    """
     seconds = _STEADY_AFTER_A_FAILURE if job.failure else _STEADY_FOR
     # A node whose clock is far ahead must not hold the job's start open.
     return job.last_start + seconds if abs(now - job.last_start) < seconds else None

@@ -1,4 +1,4 @@
-"""A job that volward has stopped still uses its volumes, except those that it was stopped for."""
+"""A job that volward stopped still counts as using its volumes, except the ones being changed."""
 
 import dataclasses
 from collections import defaultdict
@@ -15,11 +15,14 @@ from volward.plan.inputs import PlanInputs
 
 
 def counted(inputs: PlanInputs) -> PlanInputs:
-    """Else a removal or a rename would take away a volume that the job comes back to."""
+    """Return the inputs with the jobs that volward has stopped counted as volume users.
+
+    Otherwise a removal or a rename would take away a volume that such a job comes back to.
+    """
     restarting: dict[str, dict[str, LetGo]] = defaultdict(dict)
     for job in (job for usage in inputs.cluster.usage.values() for job in usage.jobs.values()):
         if job.is_restarting and not inputs.stop_of(JobKey(job.namespace, job.id)):
-            restarting[job.namespace][job.id] = LetGo()  # by a volward of another name
+            restarting[job.namespace][job.id] = LetGo()  # stopped under another --name
     for key, restart in inputs.ledger.restarts.items():
         if restart.stop and _comes_back(inputs, key, restart.stop):  # guard: stopped-job-counts
             volumes = _let_go(inputs, key, restart.stop)
@@ -41,9 +44,9 @@ def start_has_failed(inputs: PlanInputs, job: JobKey) -> bool:
 
 
 def why_left_alone(inputs: PlanInputs, job: JobKey, stop: Stop) -> str:
-    """Say why this run's files have no say in a recorded stop, if so.
+    """Return why this run must not touch a recorded stop, if so.
 
-    A file that is in error or gone does have a say: its change cannot go on, so the job is started.
+    A broken or deleted file is no such reason: its change cannot go on, so the job is started.
     """
     pin, desired = inputs.ledger.pin, inputs.desired
     if pin is None:
@@ -51,14 +54,14 @@ def why_left_alone(inputs: PlanInputs, job: JobKey, stop: Stop) -> str:
     if inputs.stale_checkout:  # guard: old-checkout-leaves-a-stop
         return inputs.stale_checkout
     declared = {shared_key(key) for key in inputs.specs}
-    unspoken = [each for each in _entries(inputs, stop) if shared_key(each.key) not in declared]
+    undeclared = [each for each in _entries(inputs, stop) if shared_key(each.key) not in declared]
     is_own_remote = desired.origin.remote == pin.origin.remote
-    elsewhere = any(not (is_own_remote and desired.origin.holds(each.path)) for each in unspoken)
+    elsewhere = any(not (is_own_remote and desired.origin.holds(each.path)) for each in undeclared)
     if inputs.other_source and elsewhere:  # guard: other-paths-leave-a-stop
         return inputs.other_source
     state = inputs.jobs.get(job)
     awaits_change = stop.starting is None and isinstance(state, JobState) and stop.way_back(state)
-    excluded = [each.path for each in unspoken if each.path in desired.paths & desired.unread]
+    excluded = [each.path for each in undeclared if each.path in desired.paths & desired.unread]
     if awaits_change and excluded:  # guard: excluded-file-leaves-a-stop
         return f"{excluded[0]} is excluded"
     return ""
@@ -82,7 +85,7 @@ def _let_go(inputs: PlanInputs, job: JobKey, stop: Stop) -> set[Key]:
     if not is_stopped or stop.starting is not None:
         return set()
     if why_left_alone(inputs, job, stop):
-        # Were the job to count as a user here, this run would drop the copy that it is stopped for.
+        # If the job counted as a user, this run would drop the copy that the job is stopped for.
         keys = {each.key for each in _entries(inputs, stop) if each.intent}
     else:
         named = (key for key, s in inputs.specs.items() if job.id in s.settings.restart_jobs)

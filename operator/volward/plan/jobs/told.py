@@ -1,4 +1,4 @@
-"""What a volume says of the job that is stopped for it."""
+"""What a volume's line in the plan says about the job that is stopped for the volume."""
 
 from collections import defaultdict
 from collections.abc import Iterator, Sequence
@@ -19,7 +19,7 @@ from volward.plan.jobs import setbacks
 def volumes(
     inputs: PlanInputs, decisions: Sequence[Decision], steps: Sequence[Decision]
 ) -> list[Decision]:
-    """A volume is not in sync until its job runs again."""
+    """Add each job's state to its volumes, which are not in sync until the job runs again."""
     if not inputs.ledger.restarts:
         return list(decisions)
     about: dict[Key, list[Decision]] = defaultdict(list)
@@ -31,16 +31,16 @@ def volumes(
 
 def _volume(inputs: PlanInputs, decision: Decision, steps: Sequence[Decision]) -> Decision:
     for step in steps:
-        is_untold = step.underway or not decision.stops
-        is_news = step.state == "failed" and decision.state != "failed" and not decision.once_free
-        if decision.state == "in_sync" or (is_news and not decision.ops):
-            is_down = is_news and not step.underway  # and not for want of a start
+        needs_note = step.underway or not decision.stops
+        now_fails = step.state == "failed" and decision.state != "failed" and not decision.once_free
+        if decision.state == "in_sync" or (now_fails and not decision.ops):
+            is_down = now_fails and not step.underway  # it was started, and then failed
             advice = "\n".join(
-                [step.advice, *(_way_back(inputs, step.concerns) if is_down else ())]
+                [step.advice, *(_restore_advice(inputs, step.concerns) if is_down else ())]
             )
-            said = {"state": step.state, "cause": step.cause, "reason": step.reason}
-            decision = replace(decision, advice=advice, settling=step.settling, **said)
-        elif step.state == "failed" or (inputs.policy.dry_run and is_untold):
+            outcome = {"state": step.state, "cause": step.cause, "reason": step.reason}
+            decision = replace(decision, advice=advice, settling=step.settling, **outcome)
+        elif step.state == "failed" or (inputs.policy.dry_run and needs_note):
             decision = replace(decision, notes=(*decision.notes, step.reason))
     # The notes of a step that is carried out end up in the report of what was done.
     for job in decision.stops if inputs.policy.dry_run or decision.state != "ready" else ():
@@ -56,8 +56,8 @@ def _volume(inputs: PlanInputs, decision: Decision, steps: Sequence[Decision]) -
     return decision
 
 
-def _way_back(inputs: PlanInputs, volumes: Sequence[Key]) -> list[str]:
-    """The command that restores every disk that the stop has retired, since one alone is a mix."""
+def _restore_advice(inputs: PlanInputs, volumes: Sequence[Key]) -> list[str]:
+    """Return the command that restores all disks that the stop retired, to avoid a mix."""
     since = min((r.stop.since for r in inputs.ledger.restarts.values() if r.stop), default=0.0)
     old = [
         each.key
@@ -69,7 +69,7 @@ def _way_back(inputs: PlanInputs, volumes: Sequence[Key]) -> list[str]:
 
 
 def problems(inputs: PlanInputs, steps: Sequence[Decision]) -> Iterator[Problem]:
-    """Name each stopped job that no volume's line in the plan tells of."""
+    """Report each stopped or held job that no volume's line in the plan mentions."""
     recorded = {step_key(job) for job, restart in inputs.ledger.restarts.items() if restart.stop}
     for step in steps:
         if step.key in recorded and step.reason and not step.concerns:

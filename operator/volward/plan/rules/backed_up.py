@@ -30,7 +30,7 @@ def checked(ctx: VolumeContext, proposal: Proposal) -> Proposal:
 
 
 def objection(ctx: VolumeContext) -> Reason | None:
-    """Return why a volume that has no disk may not simply be given a new one."""
+    """Return why a volume without a disk may not simply get a new disk, if so."""
     if ctx.disk or ctx.spec.declared_mode != "create":
         return None
     if not backup_looks.is_listed(ctx.inputs, ctx.spec):
@@ -49,7 +49,7 @@ def objection(ctx: VolumeContext) -> Reason | None:
 
 
 def _under_its_former_id(ctx: VolumeContext) -> Reason | None:
-    """A volume can be lost after its rename, and before its first backup under the new ID."""
+    """Block a renamed volume that was lost before its first backup under the new ID."""
     formers = ctx.spec.meant_by(ctx.settings.renamed_from)[:1]
     earlier = [each for key in formers for each in ctx.inputs.backups_of(key)]
     if not earlier or (token := _token(ctx, earlier[-1])) in ctx.settings.discard_once:
@@ -61,5 +61,5 @@ def _under_its_former_id(ctx: VolumeContext) -> Reason | None:
 
 
 def _token(ctx: VolumeContext, newest: Backup) -> str:
-    """It names one series, so a token that stays in git does not cover the next loss."""
+    """Return a token for one backup series, so a token left in git covers no later loss."""
     return digest(ctx.key[:3], newest.series)

@@ -1,4 +1,4 @@
-"""What only a look into a volume's repository can tell. A job looks, and so never a dry run."""
+"""What only a listing of the backup repository can tell. That takes a job, so no dry run can."""
 
 from volward.model.backup import Repository
 from volward.model.decision import Reason
@@ -31,7 +31,7 @@ def for_line(inputs: PlanInputs, spec: Spec, line: str) -> Reason | None:
 
 
 def pending(inputs: PlanInputs, spec: Spec) -> Reason:
-    """Return why a volume waits for a look, or why no look can be had."""
+    """Return why a volume waits for its repository to be listed, or why it cannot be."""
     assert spec.repository
     run = inputs.backups.runs.get(run_name(spec.repository))
     if not inputs.policy.copy_image:

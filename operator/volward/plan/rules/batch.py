@@ -21,7 +21,7 @@ LOOK_EVERY = 3.0
 
 class Failure(NamedTuple):
     message: str
-    is_final: bool = True  # another run would meet the same
+    is_final: bool = True  # another run would fail the same way
     exit_code: int | None = None
 
 
@@ -31,7 +31,7 @@ def image(inputs: PlanInputs) -> Image:
 
 
 def no_node(inputs: PlanInputs, *volumes: Volume) -> Reason | None:
-    """The blocker for the first of these volumes on which no node can run such a job."""
+    """Return the blocker for the first of these volumes that no node can run a batch job on."""
     unreached = next((each for each in volumes if not copy_nodes.able(inputs, each)), None)
     if unreached is None:
         return None
@@ -42,7 +42,7 @@ def no_node(inputs: PlanInputs, *volumes: Volume) -> Reason | None:
 def job_on(
     inputs: PlanInputs, key: JobKey, mount: Attachment | None, preferred: Collection[str] = ()
 ) -> CopyJob | Reason:
-    """Return a job with a node that reaches this volume, and as yet with nothing to do."""
+    """Return a job, as yet without work, that is placed on a node that reaches this volume."""
     volumes = [mount.volume] if mount else []
     if not inputs.policy.copy_image:
         return reasons.backups.NO_IMAGE
@@ -58,7 +58,7 @@ def state_of(
     since: float,
     make: Callable[[], CopyJob | Reason | Failure],
 ) -> CopyRun | StartCopy | Reason | Failure:
-    """Return the job as it runs or has succeeded, the op that starts it, or what is in its way."""
+    """Return the running or finished job, the op that starts the job, or what prevents that."""
     run, timeout = find(inputs, step, key), inputs.policy.copy_timeout
     if run and run.state == "succeeded":
         return run
@@ -87,19 +87,23 @@ def find(inputs: PlanInputs, step: Key, key: JobKey) -> CopyRun | None:
 
 
 def about(job: JobKey) -> Volume:
-    """What an op on a job goes by, where the job mounts no volume."""
+    """Return a stand-in volume for the ops of a job that mounts no volume."""
     return Volume(type="csi", namespace=job.namespace, id=job.id)
 
 
 def _scrubbed(text: str) -> str:
-    """A plugin that refuses a mount may echo the secrets that Nomad gave it."""
+    """Drop a plugin's words from an error, since a refused mount may echo its secrets."""
     return reasons.copy_job.shortened(without_plugins_words(text))
 
 
 def ending(
     inputs: PlanInputs, source: Volume, runs: Sequence[CopyRun], mounted: Iterable[Key | None]
 ) -> list[Op]:
-    """A job that waits for the source is woken after this, which is in vain before its release."""
+    """Return the ops that stop these runs, and purge them once their claims are released.
+
+    The purge is followed by waking the jobs that wait for the source, which is in vain before the
+    release.
+    """
     going = [run for run in runs if not run.has_ended]
     if going and _are_shut_out(inputs.cluster.one(source.key), runs, going):
         return [EndCopy(source, r.key, purge=True, has_variable=r.has_variable) for r in going]
@@ -113,7 +117,7 @@ def ending(
 
 
 def _are_shut_out(source: Live | None, runs: Sequence[CopyRun], going: Sequence[CopyRun]) -> bool:
-    """An allocation that lost the race for the source keeps asking for it, and ignores a stop."""
+    """Whether the runs lost the race for the source, and so keep asking and ignore a stop."""
     holders = set(source.allocations) if source and source.volume.type == "csi" else set()
-    is_anothers = bool(holders) and not any(holders.intersection(run.allocations) for run in runs)
-    return is_anothers and all(run.is_stopped and run.state == "starting" for run in going)
+    is_taken = bool(holders) and not any(holders.intersection(run.allocations) for run in runs)
+    return is_taken and all(run.is_stopped and run.state == "starting" for run in going)

@@ -1,4 +1,4 @@
-"""The volume that a new one is to start as a copy of, by `clone_from` or by a change of type."""
+"""The source that a new volume is copied from, by `clone_from` or by a change of type."""
 
 from collections.abc import Callable
 
@@ -16,7 +16,10 @@ from volward.plan.rules import replaced, retype
 
 
 def propose(ctx: VolumeContext, copy: Callable[[Live], Proposal]) -> Proposal | None:
-    """None if the file names no source. `copy` proposes the copy of one that is fit for that."""
+    """Propose a new volume as a copy, or return None if its file names no source.
+
+    `copy` makes the proposal, once the source is known to be fit for copying.
+    """
     former = retype.source(ctx)
     found = former or _named(ctx)
     if found is None or isinstance(found, Proposal):

@@ -33,7 +33,7 @@ def conflict(
 
 
 def token(ctx: VolumeContext, disk: str, changes: list[Change] | None = None) -> str:
-    """Names one disk and one change, so that consent to it covers nothing else."""
+    """Return a token for one disk and one change, so that the consent covers nothing else."""
     asked = [(change.field, change.new) for change in changes or ()]
     restores = ctx.entry.restores if ctx.entry else 0  # guard: restore-spends-tokens
     return digest(ctx.key[:3], disk, asked, restores)  # guard: token-names-one-change
@@ -53,13 +53,19 @@ def discards(ctx: VolumeContext, found: Conflict) -> bool:
 
 
 def _only_leaves_its_node(ctx: VolumeContext, found: Conflict) -> bool:
-    """One line for a whole folder or set must not empty every volume on a node."""
-    of_the_place = (fields.AVOID, *(fields.PLACE if ctx.spec.member_of else ()))
-    return all(change.field in of_the_place for change in found.changes)
+    """Whether the edit only moves the volume off its node.
+
+    One `recreate = "discard"` for a whole folder or set must not empty every volume on a node.
+    """
+    placement_fields = (fields.AVOID, *(fields.PLACE if ctx.spec.member_of else ()))
+    return all(change.field in placement_fields for change in found.changes)
 
 
 def _only_gains_a_topology(ctx: VolumeContext, found: Conflict) -> bool:
-    """The disk may well be there already. Ledgers of 0.2.0 also lack one that the file had."""
+    """Whether the edit only adds a topology request, which the disk may already meet.
+
+    Ledgers of 0.2.0 also lack a topology request that the file did have.
+    """
     had = ctx.entry and ctx.entry.applied.topology_request
     asked = ctx.want.topology_request
     if asked is None or any(change.field != "topology_request" for change in found.changes):
@@ -70,14 +76,14 @@ def _only_gains_a_topology(ctx: VolumeContext, found: Conflict) -> bool:
 
 
 def allows_a_discard(settings: Settings) -> bool:
-    """Whether the file still has a line that can have consented to an earlier one."""
+    """Whether the file still has a line that could have consented to an earlier discard."""
     if settings.recreate == "safe":
         return bool(settings.discard_once)
     return settings.recreate == "discard"
 
 
 def objection(ctx: VolumeContext, have: Volume, found: Conflict) -> Proposal | None:
-    """What stands against replacing it, whatever the plugin can do."""
+    """Return what forbids replacing the volume's disk, whatever the plugin can do."""
     reason = None if has_token(ctx, found.token) else _needs_token(ctx, have, found)
     reason = reason or despite_token(ctx, have)
     if reason:
@@ -112,7 +118,7 @@ def _needs_token(ctx: VolumeContext, have: Volume, found: Conflict) -> Reason | 
 
 
 def despite_token(ctx: VolumeContext, have: Volume) -> Reason | None:
-    """What no line in the file can overrule."""
+    """Return a reason not to replace the disk that no line in the file can overrule."""
     if why := ctx.inputs.stale_checkout:  # guard: stale-checkout-recreates-nothing
         return reasons.stale_checkout(why)
     others = [key for key in ctx.inputs.sharers(have) if key not in spare_ids(ctx, have)]
@@ -122,7 +128,10 @@ def despite_token(ctx: VolumeContext, have: Volume) -> Reason | None:
 
 
 def spare_ids(ctx: VolumeContext, have: Volume) -> list[Key]:
-    """The staging or retired ID that a killed pass has left on a CSI disk. The next drops it."""
+    """Return the staging or retired IDs that a killed pass left on the volume's CSI disk.
+
+    The next pass drops those IDs.
+    """
     if have.type != "csi" or ctx.entry is None or not ctx.entry.holds(have):
         return []
     own = {each.key.id for each in ctx.inputs.retired_of(ctx.key) if each.holds(have)}

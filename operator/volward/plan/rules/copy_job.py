@@ -1,8 +1,8 @@
-"""Copying a volume's files to another with a Nomad batch job, for either type of volume.
+"""Copying one volume's files to another with a Nomad batch job, for either type of volume.
 
-A build runs its job as often as it takes. Each run has IDs of its own, goes on from what the last
-one copied, and ends with a check of every file. Its result counts only while it is fresh. After
-that, another run compares the source's fingerprint, and has nothing to copy if that is the same.
+A build runs its copy job as often as it takes. Each run has IDs of its own, continues the previous
+run's copy, and ends with a check of every file. A run's result counts only while it is fresh. After
+that, another run compares the source's fingerprint, and copies nothing if it is unchanged.
 
 Where a job must be stopped for the copy, a first pass copies the data while that job still runs.
 Where the data cannot be read meanwhile, a trial run at least shows that the copy job works.
@@ -47,7 +47,7 @@ _IN_PLACE = ("capacity_max", "capabilities", "parameters", "fs_type", "mount_fla
 
 
 def objection(ctx: VolumeContext, source: Volume, new: Volume) -> str:
-    """Why no job can copy from that volume to a new one like this, if so."""
+    """Why no copy job can copy from `source` to a volume like `new`, if so."""
     if any(map(copy_mounts.is_block_device, (source, new))):  # guard: only-file-systems-are-copied
         return reasons.copy_job.BLOCK_DEVICE
     if copy_mounts.capability(new).is_read_only:
@@ -61,7 +61,7 @@ def objection(ctx: VolumeContext, source: Volume, new: Volume) -> str:
 
 
 def before_stop(intent: Intent, claims: Sequence[Claim]) -> Intent:
-    """Begin while its jobs run, if a copy job is to read a volume that is not free yet."""
+    """Mark a build to begin before the jobs' stop, if its copy job's source is still in use."""
     if not (claims and intent.build and intent.by_job):
         return intent
     return replace(intent, build=replace(intent.build, is_before_stop=True))
@@ -76,7 +76,7 @@ def foretold(ctx: VolumeContext, intent: Intent, source: Live, seed_by: Means = 
 
 
 def vetted(ctx: VolumeContext, source: Volume, begin: Proposal) -> Proposal:
-    """The proposal that begins a build, which waits until the token has shown its rights."""
+    """Put a check of the token's right to submit copy jobs before a build's first step."""
     if not begin.ops:
         return begin
     namespaces = sorted({source.namespace, ctx.key.namespace})
@@ -89,23 +89,26 @@ def vetted(ctx: VolumeContext, source: Volume, begin: Proposal) -> Proposal:
 
 
 def vetted_if_free(ctx: VolumeContext, source: Live, begin: Proposal) -> Proposal:
-    """The same for a new volume, whose source no job is ever stopped for."""
+    """Like `vetted`, but wait for a free source, since no job is stopped for a new volume."""
     if claims := users(ctx, source):
         return replace(begin, ops=()).blocked_by(reasons.in_use(claims, source.volume.namespace))
     return vetted(ctx, source.volume, begin)
 
 
 def asked(ctx: VolumeContext, file_digest: str, obstacle: Obstacle) -> str:
-    """What a refusal is the answer to. A copy job may do better with another image."""
+    """Return the digest of the request that a refusal answers.
+
+    For a failed copy job the digest includes the image, since another image may do better.
+    """
     policy = ctx.inputs.policy
     image = filter(None, (policy.copy_image, policy.copy_image_auth))
     return digest(file_digest, *image) if obstacle == "job_failed" else file_digest
 
 
 def users(ctx: VolumeContext, live: Live) -> list[Claim]:
-    """The claims of all but copy jobs. One whose allocation has ended is on its way out.
+    """Return the claims on a volume, apart from copy jobs and allocations that have ended.
 
-    A purged job is no reason to give a copy up. No run begins, or counts, until that has ended.
+    A purged job is no reason to give a copy up, though no run begins or counts until it has ended.
     """
     claims = ctx.inputs.usage(live.volume.namespace).claims(live.volume)
     return [claim for claim in claims if not claim.job.startswith(COPY_PREFIX)]
@@ -114,7 +117,7 @@ def users(ctx: VolumeContext, live: Live) -> list[Claim]:
 def advance(
     ctx: VolumeContext, entry: Replacing, source: Live, target: Live, seed: Live | None = None
 ) -> Proposal | None:
-    """None once the copy is verified and fresh, and nothing holds either volume."""
+    """Return the copy's next step, or None once it is verified, fresh and holds no volume."""
     runs = ctx.inputs.copy_runs.get(entry.key, ())
     assert entry.intent.build
     if isinstance(runs, Unknown):
@@ -131,7 +134,7 @@ def has_fresh_copy(inputs: PlanInputs, entry: Replacing) -> bool:
 
 
 def end(ctx: VolumeContext, entry: Replacing) -> Proposal | None:
-    """Stops and purges the build's jobs. None once nothing is left of them, nor of their claims."""
+    """Stop and purge the build's jobs. Return None once the jobs and their claims are gone."""
     runs = ctx.inputs.copy_runs.get(entry.key, ())
     if isinstance(runs, Unknown):
         return ctx.propose(edits.of_swap(entry.intent), reasons.unreadable(runs.reason))
@@ -178,7 +181,7 @@ class _Copy(Struct, frozen=True):
         return self._until_it_ends(pull, serve)
 
     def _before_the_stop(self) -> Proposal:
-        """Run the job while the source is in use. No job is stopped until that has worked."""
+        """Run the copy job while the source is in use. No job is stopped until that has worked."""
         ctx, entry, claims = self.ctx, self.entry, users(self.ctx, self.source)
         if claims and self._file_was_edited:
             # A growth goes ahead only between swaps, and any other edit would need a second stop.
@@ -187,7 +190,7 @@ class _Copy(Struct, frozen=True):
         if ending := self.runs if is_over else self._earlier_runs:
             return self._step(*_ending(ctx.inputs, entry, ending))
         if self.build.seed_id and (is_over or self.build.no_first_pass):
-            return self._step(Record(ctx.key, entry.seeded_by("")))  # which has it deleted
+            return self._step(Record(ctx.key, entry.seeded_by("")))  # the seed is then deleted
         if is_over:
             return self._ready_for_stop(claims)
         pull, serve = self._run("pull"), self._run("serve")
@@ -235,7 +238,7 @@ class _Copy(Struct, frozen=True):
             return self._give_up(reasons.copy_job.timed_out(pull or serve, timeout))
         if failed := next((run for run in (pull, serve) if run and run.state == "failed"), None):
             return self._failed(failed)
-        if serve and serve.state == "succeeded":  # it has waited in vain for the other
+        if serve and serve.state == "succeeded":  # it waited in vain for the pull job
             return self._step(Record(ctx.key, self.entry.run_again()))
         if unplaced := next((r for r in (pull, serve) if r and r.state == "unplaced"), None):
             return self._unplaced(unplaced)
@@ -244,7 +247,10 @@ class _Copy(Struct, frozen=True):
         return self._start(serve if serve and serve.state != "gone" else None)
 
     def _unplaced(self, run: CopyRun) -> Proposal:
-        """A node may have room for a copy only once the job that has the source is stopped."""
+        """Wait for the run to be placed, or drop a first pass that lacks room.
+
+        A node may have room for a copy job only once the job that uses the source is stopped.
+        """
         if run.lacks_room and self._work in ("live", "seed"):
             why = reasons.copy_job.no_room_for_first_pass(run)
             return self._step(Record(self.ctx.key, self.entry.without_first_pass(why)))
@@ -275,7 +281,7 @@ class _Copy(Struct, frozen=True):
         return self._step(start)
 
     def _job(self, serve: CopyRun | None) -> CopyJob | Reason:
-        """Return the job that is due: one for both volumes, or else the next of two."""
+        """Return the next copy job: one for both volumes, or else "serve" and then "pull"."""
         inputs, build = self.ctx.inputs, self.build
         source, target, work = self.source.volume, self.target.volume, self._work
         read = self.seed.volume if self.seed else source
@@ -301,22 +307,25 @@ class _Copy(Struct, frozen=True):
         )
 
     def _count(self, pull: CopyRun) -> Proposal | None:
-        """Records what a run has copied. A mount that is missing looks like an empty volume."""
-        source, told = self.source.volume, pull.progress
+        """Record what a run has copied, and fail if a source that had files is now empty.
+
+        A missing mount looks like an empty volume.
+        """
+        source, progress = self.source.volume, pull.progress
         known = self.ctx.inputs.last_contents(source)
         had_files = known is not None and known.files > 0
-        if told is None or told.files is None:
+        if progress is None or progress.files is None:
             unread = replace(pull, trouble=reasons.copy_job.RESULT_UNREAD)
-            return self._failed(unread) if had_files and told is None else None
-        if known and had_files and not told.files:  # guard: emptied-source-is-not-copied
+            return self._failed(unread) if had_files and progress is None else None
+        if known and had_files and not progress.files:  # guard: emptied-source-is-not-copied
             message = reasons.copy_job.source_is_empty(source, known)
             failed = self.entry.swap_failed(message, passing=True, obstacle="empty_source")
             return self._step(Record(self.ctx.key, failed))
-        found = Contents(source.disk_id, told.files, told.total)
+        found = Contents(source.disk_id, progress.files, progress.total)
         if self.entry.last_copy and found == replace(self.entry.last_copy, time=0.0):
             return None
         found = replace(found, time=self.ctx.inputs.now)
-        return self._step(Record(self.ctx.key, self.entry.copied(found)), progress=told)
+        return self._step(Record(self.ctx.key, self.entry.copied(found)), progress=progress)
 
     def _release(self, pull: CopyRun, serve: CopyRun | None, *, is_good: bool) -> Proposal | None:
         if not is_good:  # guard: copy-is-fresh
@@ -346,13 +355,13 @@ class _Copy(Struct, frozen=True):
 
     def _give_up(self, message: str, obstacle: Obstacle = "job_failed") -> Proposal:
         scrubbed = self._scrubbed(message)  # guard: copy-errors-are-scrubbed
-        # Only now is it cut, since half a secret could not have been found.
+        # Shortened only after scrubbing, since half a secret would not be recognised.
         message = reasons.copy_job.shortened(scrubbed)
         failed = self.entry.swap_failed(message, passing=True, obstacle=obstacle)
         return self._step(Record(self.ctx.key, failed))
 
     def _scrubbed(self, text: str) -> str:
-        """A plugin that refuses a mount may echo the secrets that Nomad gave it."""
+        """Remove secrets from an error, since a plugin that refuses a mount may echo them."""
         inputs, source = self.ctx.inputs, self.source.volume
         for spec in filter(None, (self.ctx.spec, inputs.specs.get(source.key))):
             text = inputs.secrets.scrub(text, inputs.secrets.resolve(spec.volume))

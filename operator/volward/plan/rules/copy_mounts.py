@@ -11,7 +11,7 @@ from volward.plan import fields, reasons
 from volward.plan.context import VolumeContext
 from volward.plan.inputs import PlanInputs
 
-# Those first under which Nomad lets no other job write.
+# Ordered so that the modes in which Nomad lets no other job write come first.
 _ACCESS_MODES = (
     "single-node-single-writer",
     "single-node-writer",
@@ -37,13 +37,13 @@ def is_block_device(volume: Volume) -> bool:
 
 
 def of_source(inputs: PlanInputs, source: Volume, read: Volume) -> Attachment:
-    """Claim the source, or its seed, as a writer if that can be, so that Nomad keeps others off."""
+    """Claim the source, or its seed, as a writer if possible, so Nomad keeps other jobs off."""
     mode, block = capability(source), users_block(inputs, source.key)
     return Attachment(_bare(read), mode, mode.is_read_only, block.fs_type, block.mount_flags)
 
 
 def beside_its_writer(inputs: PlanInputs, source: Live) -> Attachment | None:
-    """Return a claim that Nomad admits while a job has the source, and that holds no job up."""
+    """Return a claim that Nomad admits while a job uses the source, and that blocks no job."""
     volume = source.volume
     attachment = of_source(inputs, volume, volume)
     if volume.type == "csi":
@@ -60,7 +60,7 @@ def beside_its_writer(inputs: PlanInputs, source: Live) -> Attachment | None:
 
 
 def of_target(ctx: VolumeContext, source: Volume, target: Volume) -> Attachment:
-    """The first mount formats the new disk, so it must ask for what the job will."""
+    """Mount the new disk with the options of the user's job, since the first mount formats it."""
     is_kept_from_jobs = target.capabilities == (FOR_COPY_JOBS,)
     attachment = Attachment(
         _bare(target), FOR_COPY_JOBS if is_kept_from_jobs else capability(target)
@@ -83,7 +83,10 @@ def users_block(inputs: PlanInputs, key: Key) -> Mount:
 
 
 def privilege(inputs: PlanInputs, source: Volume) -> Privilege:
-    """Only a task with the privilege to write `trusted.*` attributes can see and copy them."""
+    """Return the greatest privilege among the tasks that mount the source.
+
+    Only a task with the privilege to write `trusted.*` attributes can see and copy them.
+    """
     return greatest(block.privilege for _, block in inputs.mounts.blocks(source.key))
 
 

@@ -22,7 +22,7 @@ def able(inputs: PlanInputs, *volumes: Volume) -> list[Node]:
 
 
 def one_job_will_do(inputs: PlanInputs, source: Volume, target: Volume) -> bool:
-    """Whether a node is known to reach both volumes. A job mounts only its own namespace's."""
+    """Whether one job can mount both volumes: on a known node, and in a single namespace."""
     are_known = all(v.type == "host" or inputs.plugin(v.plugin_id).nodes for v in (source, target))
     return are_known and source.namespace == target.namespace and bool(able(inputs, source, target))
 
@@ -30,7 +30,7 @@ def one_job_will_do(inputs: PlanInputs, source: Volume, target: Volume) -> bool:
 def place(
     inputs: PlanInputs, volumes: Sequence[Volume], preferred: Collection[str], work: Work
 ) -> Placement:
-    """Choose among the nodes that are able to, of which there must be one."""
+    """Choose where a copy job runs. At least one node must be able to run the job."""
     nodes = sorted(able(inputs, *volumes), key=lambda node: (node.id not in preferred, node.id))
     pool, driver = nodes[0].pool, next(each for each in DRIVERS if each in nodes[0].drivers)
     alike = [node for node in nodes if node.pool == pool and driver in node.drivers]
@@ -48,14 +48,14 @@ def place(
 
 
 def where_it_is_mounted(inputs: PlanInputs, volume: Volume) -> set[str]:
-    """Return the nodes of the allocations that have this volume."""
+    """Return the nodes of the allocations that mount this volume."""
     usage = inputs.usage(volume.namespace)
     holders = {claim.id for claim in usage.holders(volume)}
     return {each.node for each in usage.allocations if each.id in holders}
 
 
 def _can_mount(inputs: PlanInputs, node: Node, volume: Volume) -> bool:
-    """True also where that is not known yet, as for a plugin that is down."""
+    """Whether the node can mount the volume. True also if unknown, as when a plugin is down."""
     if volume.type == "host":
         return volume.node_id in ("", node.id)
     known = inputs.plugin(volume.plugin_id).nodes

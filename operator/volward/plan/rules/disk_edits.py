@@ -1,4 +1,4 @@
-"""Which edits of a file give its volume another disk, which only the ledger then knows by name."""
+"""Which edits of a file give its volume another disk, whose name only the ledger then knows."""
 
 from msgspec.structs import replace
 
@@ -10,7 +10,10 @@ from volward.plan import fields
 
 
 def gave_another_disk(old: Spec, new: Spec, *, knows_first_name: bool) -> bool:
-    """Between two versions of a file. A rename keeps its disk, under the name that it had first."""
+    """Whether the edit between two versions of a file gave the volume another disk.
+
+    A renamed volume keeps its disk, under the disk's first name.
+    """
     if old.key.type != new.key.type:
         return True
     was, now = old.settings, new.settings
@@ -27,7 +30,7 @@ def gave_another_disk(old: Spec, new: Spec, *, knows_first_name: bool) -> bool:
 
 
 def was_pending(entry: Entry, spec: Spec) -> bool:
-    """Whether the file asks for another disk than the one that an imported entry has."""
+    """Whether the file asks for a different disk than an imported entry records."""
     lines = spec.settings.restore_from
     if lines and set(lines).isdisjoint(entry.restored_from) and not spec.member_of:
         return True

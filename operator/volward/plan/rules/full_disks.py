@@ -11,8 +11,8 @@ from volward.plan import reasons
 from volward.plan.inputs import PlanInputs
 from volward.plan.proposal import Proposal
 
-_FOLLOWS_WITHIN = 600.0  # a file system, after its disk has grown
-_LEAST_SHARE = 0.7  # of its disk, that a file system has after its own overhead
+_FOLLOWS_WITHIN = 600.0  # the time that a file system may take to grow after its disk
+_LEAST_SHARE = 0.7  # the share of a disk that its file system has, after overhead
 
 
 def with_growth(inputs: PlanInputs, spec: Spec, entry: InService) -> tuple[Spec, InService]:
@@ -37,7 +37,7 @@ def explained(file: Spec, entry: InService | None, proposal: Proposal) -> Propos
 
 
 def told(inputs: PlanInputs, decision: Decision) -> Decision:
-    """Say why a full disk does not grow."""
+    """Add to a volume's decision why its full disk does not grow."""
     spec, entry = inputs.specs.get(decision.key), inputs.entry(decision.key)
     if not (spec and entry and spec.settings.grow and decision.state == "in_sync"):
         return decision
@@ -61,7 +61,10 @@ def _standing(spec: Spec, entry: InService) -> Growth | None:
 
 
 def _next_growth(inputs: PlanInputs, spec: Spec, entry: InService) -> Growth | Reason | None:
-    """Return None unless the disk is full, and nothing else is changing its size."""
+    """Return the growth that is due, or why the disk cannot grow now.
+
+    Return None if the disk is not full, or if something else is changing its size.
+    """
     rule, disk, last = spec.settings.grow, entry.disk, _standing(spec, entry)
     reading = inputs.full.get(gauge_key(disk)) if disk else None
     if not (rule and disk and reading and reading.is_of(disk) and isinstance(entry, Managed)):

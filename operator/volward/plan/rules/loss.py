@@ -1,4 +1,4 @@
-"""Telling of an empty disk that stands in for one that is gone."""
+"""Reporting that an empty disk stands in for a lost disk."""
 
 from msgspec.structs import replace
 
@@ -10,7 +10,7 @@ from volward.plan.proposal import Proposal
 
 
 def report(ctx: VolumeContext, lost: str) -> Proposal:
-    """An alarm once, and from then on a note."""
+    """Raise an alarm once that the volume started empty, and keep a note from then on."""
     note = f"started empty on {moment(ctx.inputs.now)}: its disk {lost} was gone"
     done = Record(ctx.key, ctx.synced(ctx.live).started_empty(note))
     edit, reason = edits.Recover(starts_empty=True), reasons.starts_empty(lost)

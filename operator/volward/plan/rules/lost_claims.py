@@ -8,7 +8,7 @@ from volward.plan.inputs import PlanInputs
 
 
 def told(inputs: PlanInputs, decision: Decision) -> Decision:
-    """Fails the volume. A change that is in motion goes on, with a note."""
+    """Fail a volume whose claim Nomad has lost. A change in motion goes on, with a note."""
     claims = inputs.lost_claims.get(decision.key)  # guard: lost-claim-fails
     if not claims:
         return decision

@@ -1,4 +1,4 @@
-"""A size that is probably a slip. A disk never shrinks, so it could not be taken back."""
+"""Catches a size that is probably a typo, which could not be undone as a disk never shrinks."""
 
 from msgspec.structs import replace
 
@@ -10,12 +10,12 @@ from volward.plan.inputs import PlanInputs
 from volward.plan.proposal import Proposal
 
 _SUSPECT = 10  # times the present size
-_SMALLEST = 1000**2  # below it, the slip was the earlier size
+_SMALLEST = 1000**2  # for a smaller disk, the earlier size was the typo
 _COSTLY = 1024**4  # a suspect growth by more than this is blocked
 
 
 def checked(inputs: PlanInputs, spec: Spec, proposal: Proposal) -> Proposal:
-    """A volume that is larger already may stay so."""
+    """Block or note a growth that is too large. A volume that is larger already may stay so."""
     asked, limit = spec.asked_size, spec.settings.max_capacity
     if "capacity_min" in spec.settings.ignore and proposal.size:
         return proposal
@@ -29,7 +29,7 @@ def checked(inputs: PlanInputs, spec: Spec, proposal: Proposal) -> Proposal:
             return proposal
         return _blocked(spec, proposal, reasons.over_max_capacity(asked, limit))
     least = spec.volume.capacity_min
-    have = proposal.size or (_size_of_its_kin(inputs, spec) if least > _COSTLY else 0)
+    have = proposal.size or (_comparable_size(inputs, spec) if least > _COSTLY else 0)
     if not 0 < have * _SUSPECT < least:
         return proposal
     if least - have > _COSTLY and not only_heals:  # guard: costly-slip
@@ -37,8 +37,8 @@ def checked(inputs: PlanInputs, spec: Spec, proposal: Proposal) -> Proposal:
     return proposal.noting(reasons.large_growth(have, least) if have >= _SMALLEST else "")
 
 
-def _size_of_its_kin(inputs: PlanInputs, spec: Spec) -> int:
-    """For a new volume: the size of what it is a copy of, or of its set's largest member."""
+def _comparable_size(inputs: PlanInputs, spec: Spec) -> int:
+    """Return the size of a new volume's source, or of the largest member of its set."""
     keys = *spec.clone_sources, *inputs.members(spec)
     found = (each for each in map(inputs.cluster.observed, keys) if isinstance(each, tuple))
     disks = [live.volume for each in found for live in each]

@@ -33,7 +33,10 @@ def objection(inputs: PlanInputs, spec: Spec) -> Reason | None:
 
 
 def _is_another_share(inputs: PlanInputs, want: Volume, other: Volume) -> bool:
-    """Shares that are only registered may all have one dummy external ID, and differ in context."""
+    """Whether two registered volumes are different shares.
+
+    Such shares may all have one dummy external ID, and differ only in their context.
+    """
     if want.type == "host" or inputs.plugin(want.plugin_id).can_create:
         return False
     if want.folder and other.folder:

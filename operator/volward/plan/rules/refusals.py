@@ -1,4 +1,4 @@
-"""A swap that has failed is remembered, so that the same file does not try it at every pass."""
+"""Remembers a failed swap, so that an unchanged file does not retry the swap at every pass."""
 
 from volward.model.entry import Refusal
 from volward.model.intent import Intent
@@ -9,7 +9,7 @@ RETRY_AFTER = 3600.0  # for a failure that may end by itself
 
 
 def of_failed(ctx: VolumeContext, intent: Intent) -> Refusal | None:
-    """What to remember of a swap that has been undone."""
+    """Return the refusal to record for a swap that has been undone."""
     if not intent.failure:
         return ctx.entry.refusal if ctx.entry else None
     until = ctx.inputs.now + RETRY_AFTER if intent.passing else None
@@ -18,7 +18,7 @@ def of_failed(ctx: VolumeContext, intent: Intent) -> Refusal | None:
 
 
 def remembered(ctx: VolumeContext) -> Refusal | None:
-    """The answer that this very file has had, if it still counts."""
+    """Return the refusal recorded for this very version of the file, unless it has expired."""
     refusal = ctx.entry and ctx.entry.refusal
     if not refusal or refusal.request != copy_job.asked(ctx, ctx.file_digest, refusal.obstacle):
         return None

@@ -36,7 +36,7 @@ def prunes(inputs: PlanInputs, entry: InService) -> bool:
 
 
 def unpruned(inputs: PlanInputs) -> Iterator[Problem]:
-    """Warnings, so that a removal which was reviewed does not fail to happen in silence."""
+    """Warn of each removed file while pruning is off, so no removal is skipped in silence."""
     desired = inputs.desired
     gone: dict[str, list[Key]] = defaultdict(list)
     for key, entry in () if inputs.policy.prune else inputs.entries_to_plan.items():
@@ -56,7 +56,7 @@ def unpruned(inputs: PlanInputs) -> Iterator[Problem]:
 
 
 def is_meant(inputs: PlanInputs, entry: InService) -> bool:
-    """Whether setting it aside, which has begun, may go on."""
+    """Whether a removal that has begun to retire the volume may go on."""
     if entry.intent and entry.intent.moved_to:
         return retype.is_copied(inputs, entry)
     return entry.on_remove == "delete" and prunes(inputs, entry) and not doubt(inputs, entry)
@@ -89,11 +89,14 @@ def doubt(inputs: PlanInputs, entry: InService) -> Reason | None:
 def decide(
     inputs: PlanInputs, entry: InService, found: tuple[Live, ...], take_away: TakeAway
 ) -> Proposal | None:
-    """For a pass that `prunes`. `found` are the live volumes of the entry's key."""
+    """Propose the removal of a volume that this pass `prunes`.
+
+    `found` are the live volumes of the entry's key.
+    """
     disk, doubtful, forget = entry.disk, doubt(inputs, entry), Record(entry.key, None)
     if disk is None:
-        still_speaks = doubtful or entry.path in inputs.desired.paths
-        return None if still_speaks else _never_made(inputs, entry, found)
+        may_be_declared = doubtful or entry.path in inputs.desired.paths
+        return None if may_be_declared else _never_made(inputs, entry, found)
     own = (each for each in found if entry.holds(each.volume) and each.volume.id == disk.id)
     live = next(own, None)
     ctx, edit = VolumeContext.without_file(inputs, entry, live), _edit(entry, live)
@@ -106,7 +109,7 @@ def decide(
     if doubtful:
         return ctx.propose(edit, doubtful)
     if live is None and found and (waiting := inputs.dependents.of(disk, entry.key)):
-        # Only the entry tells that the disk which has its ID now is another.
+        # Only this entry shows that the volume's ID now belongs to a different disk.
         return ctx.propose(edit, reasons.source_of(waiting[0]))
     if live is None:
         return ctx.propose(edits.Remove("retain"), reasons.already_gone(disk), forget)
@@ -131,14 +134,17 @@ def after_swap(inputs: PlanInputs, entry: InService, step: Proposal) -> Proposal
 
 
 def unreadable(inputs: PlanInputs, entry: InService, found: Unknown) -> Proposal:
-    """A removal counts towards --max-destroy, even if its volume cannot be read."""
+    """Propose for a volume that cannot be read. Its removal still counts for --max-destroy."""
     is_due = entry.disk and entry.on_remove == "delete" and prunes(inputs, entry)
     edit = edits.Edit(then=edits.Remove()) if is_due else KEEP
     return VolumeContext.without_file(inputs, entry).propose(edit, reasons.unreadable(found.reason))
 
 
 def _never_made(inputs: PlanInputs, entry: InService, found: tuple[Live, ...]) -> Proposal:
-    """Its create may have reached the plugin, where the name can be an older disk's as well."""
+    """Forget a removed volume that never got a disk, and delete nothing.
+
+    Its create may have reached the plugin, but a disk of that name may as well be an older disk.
+    """
     ctx, forget = VolumeContext.without_file(inputs, entry), Record(entry.key, None)
     if entry.key.type == "host" or entry.mode == "register" or entry.refusal or found:
         return ctx.in_sync(forget)
@@ -146,7 +152,7 @@ def _never_made(inputs: PlanInputs, entry: InService, found: tuple[Live, ...]) -
 
 
 def may_have_a_file(inputs: PlanInputs, entry: InService) -> bool:
-    """Whether a volume that this run does not declare may have a file that it has not read."""
+    """Whether a volume that this run does not declare may have a file that was not read."""
     if entry.key in inputs.specs or inputs.host_specs(entry.key):
         return False
     is_in_error = inputs.desired.has_errors and entry.path in inputs.desired.paths
@@ -164,7 +170,7 @@ def _is_unread(inputs: PlanInputs, entry: Entry) -> bool:
 
 
 def _is_in(path: str, paths: frozenset[str]) -> bool:
-    """Itself, or a folder or link above it."""
+    """Whether `paths` has this path, or a folder or link above it."""
     while path not in paths and path != posixpath.dirname(path):
         path = posixpath.dirname(path)
     return path in paths

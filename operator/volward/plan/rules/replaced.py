@@ -38,10 +38,10 @@ def as_a_source(inputs: PlanInputs, live: Live) -> Reason | None:
 
 
 def may_be_made_anew(entry: InService, live: Live) -> bool:
-    """Whether a person's create has made Nomad's record anew, under the same external ID.
+    """Whether a person's create has replaced Nomad's record, under the same external ID.
 
-    A plugin that goes by names answers that with the old disk, or with an empty one if the old
-    was deleted, and nothing tells which. A register leaves no capacity, and makes no disk.
+    A plugin that goes by names answers such a create with the old disk, or with an empty disk if
+    the old was deleted, and nothing tells which. A register leaves no capacity, and makes no disk.
     """
     is_new_record = 0 < entry.index < live.created_index
     was_registered = entry.disk and entry.disk.capacity and not live.volume.capacity
@@ -57,7 +57,7 @@ def decide(
     way_back: str = "",
     restores: bool = False,
 ) -> Proposal:
-    """Blocked, until the file accepts the new disk or restores a snapshot over it."""
+    """Block the volume until its file accepts the new disk, or restores a snapshot over it."""
     assert entry.disk
     token = consent.token(ctx, live.volume.disk_id)
     is_accepted = token in ctx.settings.discard_once or restores
@@ -74,6 +74,6 @@ def decide(
 
 
 def spare(snapshots: Iterable[Snapshot]) -> list[RecordSnapshot]:
-    """The records with which `keep` no longer deletes these snapshots."""
+    """Return the records that exempt these snapshots from deletion by `keep`."""
     by_rule = (s for s in snapshots if s.is_usable and s.kind in ("scheduled", "before_change"))
     return [RecordSnapshot(each.name, each.left_to_a_person()) for each in by_rule]

@@ -1,6 +1,6 @@
 """Filling a new disk from a backup with a batch job, for either type of volume.
 
-The old disk is not read, so its job runs on until the swap.
+The old disk is not read, so the job that uses the volume runs on until the swap.
 """
 
 from msgspec.structs import replace
@@ -22,7 +22,10 @@ from volward.plan.rules.batch import Failure
 
 
 def job(ctx: VolumeContext, key: JobKey, order: Restore, target: Volume) -> CopyJob | Reason:
-    """The first mount formats the new disk, perhaps before the volume's own job is submitted."""
+    """Return the job that restores a backup onto `target`, or why no such job can run.
+
+    The job's mount formats the new disk, perhaps before the volume's own job is submitted.
+    """
     have = ctx.disk or ctx.want
     mount = copy_mounts.of_target(ctx, have, target)
     if target.type == "csi" and not (mount.fs_type or target.fs_type):
@@ -35,14 +38,14 @@ def job(ctx: VolumeContext, key: JobKey, order: Restore, target: Volume) -> Copy
 
 
 def order_for(ctx: VolumeContext, backup: Backup, *, is_test: bool = False) -> Restore:
-    """The file has the present credentials, if the backup is in its repository."""
+    """Return the restore order, with the file's present credentials for its own repository."""
     own = ctx.spec.repository
     is_own = own is not None and own.url == backup.repository.url
     return Restore(own if own and is_own else backup.repository, backup, is_test)
 
 
 def advance(ctx: VolumeContext, entry: Replacing, target: Live) -> Proposal | None:
-    """None once the new disk has the backup's files, and no job holds it."""
+    """Return the restore's next step, or None once the new disk is filled and unclaimed."""
     inputs, build, backup = ctx.inputs, entry.build, entry.intent.backup
     assert backup
     key = JobKey(ctx.key.namespace, f"{entry.copy_family}restore{build.run}")
@@ -57,23 +60,23 @@ def advance(ctx: VolumeContext, entry: Replacing, target: Live) -> Proposal | No
         return job(ctx, key, order_for(ctx, backup), target.volume)
 
     match batch.state_of(inputs, ctx.key, key, build.since, make):
-        case CopyRun(state="succeeded", progress=told):
-            files = told.files if told and told.files is not None else backup.files
+        case CopyRun(state="succeeded", progress=progress):
+            files = progress.files if progress and progress.files is not None else backup.files
             filled = entry.copied(Contents("", files, backup.size, inputs.now))
             done = filled.run_again(verified=backup.snapshot_id)
             return _step(ctx, entry, Record(ctx.key, done))
-        case CopyRun(progress=told):
-            return _step(ctx, entry, progress=told)
+        case CopyRun(progress=progress):
+            return _step(ctx, entry, progress=progress)
         case StartCopy() as start:
             return _step(ctx, entry, start)
         case Failure() as failure:
-            return _step(ctx, entry, Record(ctx.key, _after(entry, failure)))
+            return _step(ctx, entry, Record(ctx.key, _after_failure(entry, failure)))
         case Reason() as reason:
             waiting = ctx.propose(edits.of_swap(entry.intent), reason)
             return replace(waiting, progress=Progress("measuring"))
 
 
-def _after(entry: Replacing, failure: Failure) -> Replacing:
+def _after_failure(entry: Replacing, failure: Failure) -> Replacing:
     if not failure.is_final and entry.build.failures + 1 < batch.FAILURES:
         return entry.run_again(failed=True)
     message = reasons.backups.not_restored(failure.message)

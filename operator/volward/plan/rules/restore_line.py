@@ -31,7 +31,10 @@ class Asked(NamedTuple):
 
 
 def asked(ctx: VolumeContext) -> Asked | Reason | None:
-    """One bad name holds back the whole set, whose members belong to one moment."""
+    """Return the restore that the file asks for, or why that restore is blocked.
+
+    One bad name holds back the whole set, whose members belong to one moment.
+    """
     inputs, found = ctx.inputs, None
     lines = inputs.unspent(ctx.spec)
     for line in lines:
@@ -45,7 +48,7 @@ def asked(ctx: VolumeContext) -> Asked | Reason | None:
 
 
 def blocked(ctx: VolumeContext, reason: Reason) -> Proposal:
-    """A line that is still to be looked for is told as the restore that it may turn out to be."""
+    """Propose a blocked restore. A line that may yet name a backup is shown as its restore."""
     lacking = ctx.inputs.lines_lacking.get(ctx.key)
     lines = ", ".join(ctx.inputs.unspent(ctx.spec)) or (lacking.line if lacking else "")
     changes = (Change("restore_from", None, lines),)
@@ -59,7 +62,7 @@ def blocked(ctx: VolumeContext, reason: Reason) -> Proposal:
 
 
 def noted(ctx: VolumeContext, found: Asked) -> VolumeContext:
-    """Add what the restore takes, and what it leaves as it is."""
+    """Note which point the restore uses, and which related volumes it leaves as they are."""
     point = ctx.inputs.restores.point(found.line)
     assert point
     return ctx.noting(
@@ -72,7 +75,7 @@ def obstacle(ctx: VolumeContext, saved: Saved) -> Reason | None:
     """Return what stands against any restore of this volume, whatever its type."""
     if ctx.disk and ctx.settings.recreate == "never":
         return reasons.snapshots.cannot_restore('recreate = "never" lets nothing replace its disk')
-    if isinstance(saved, Backup) and (why := _no_job_can(ctx, saved)):
+    if isinstance(saved, Backup) and (why := _why_no_restore_job(ctx, saved)):
         return reasons.snapshots.cannot_restore(why)
     if ctx.live and (reason := consent.despite_token(ctx, ctx.live.volume)):
         return reason
@@ -87,7 +90,7 @@ def obstacle(ctx: VolumeContext, saved: Saved) -> Reason | None:
     return reasons.refused_before(refusal) if refusal else None
 
 
-def _no_job_can(ctx: VolumeContext, backup: Backup) -> str:
+def _why_no_restore_job(ctx: VolumeContext, backup: Backup) -> str:
     if 0 < ctx.want.capacity_max < backup.size:
         return reasons.snapshots.too_small(backup.size)
     have = ctx.live.volume if ctx.live else ctx.want
@@ -95,9 +98,9 @@ def _no_job_can(ctx: VolumeContext, backup: Backup) -> str:
 
 
 def offer(ctx: VolumeContext, *, with_its_set: bool = False) -> str:
-    """The lines to paste for a volume whose disk seems gone, if it has a snapshot or a backup.
+    """Return the `restore_from` lines to paste for a lost disk with a snapshot or a backup.
 
-    One lost member is no reason to take its whole set back.
+    One lost member is no reason to restore its whole set.
     """
     inputs, offers = ctx.inputs, ""
     is_one_member = ctx.spec.member_of is not None and not with_its_set
@@ -140,7 +143,7 @@ def still_to_come(ctx: VolumeContext, spent: Sequence[str]) -> tuple[edits.Edit 
 
 
 def names_that_would_do(ctx: VolumeContext, source: Key) -> list[str]:
-    """The complete points of a volume, oldest first."""
+    """Return the names of a volume's complete recovery points, oldest first."""
     own, foreign, backups = ctx.inputs.snapshots, ctx.inputs.foreign_snapshots, ctx.inputs.backups
     catalog = own if own.of(source) or source == ctx.key else foreign
     found: list[Saved] = [each for each in catalog.of(source) if catalog.is_in_complete_point(each)]
@@ -192,7 +195,7 @@ def _two_for_one_member(ctx: VolumeContext, lines: Sequence[str]) -> str:
 
 
 def _lacking_line(ctx: VolumeContext, asked: Asked | None) -> Reason | None:
-    """The volumes of a point go back together, so each of their files has to name it."""
+    """Block a restore until the file of every volume in the point names that point."""
     inputs = ctx.inputs
     if own := inputs.lines_lacking.get(ctx.key):
         if asked:
@@ -208,7 +211,7 @@ def _lacking_line(ctx: VolumeContext, asked: Asked | None) -> Reason | None:
 
 
 def _left_out(ctx: VolumeContext, line: str, point: Point[Saved]) -> list[Key]:
-    """The volumes of its job, its set and its point that no line restores."""
+    """Return the volumes of this volume's job, set and point that no line restores."""
     inputs = ctx.inputs
     others = set(inputs.mounts.beside(ctx.key, only_written=True))
     if point.size > 1 and not ctx.spec.index:  # one member of a set tells for all

@@ -1,7 +1,7 @@
 """`renamed_from` that names a volume of the other type: from host to CSI, or back.
 
 The new volume is filled by a job, as for `clone_from`. While that copy is fresh, the former volume
-is retired by the steps of a removal. Only then does the new one get its name, so no job can ever
+is retired by the steps of a removal. Only then does the new volume get its name, so no job can ever
 name both.
 """
 
@@ -26,7 +26,7 @@ from volward.plan.rules import copy_job
 
 
 def source(ctx: VolumeContext) -> Live | Proposal | None:
-    """For a volume with no disk: the one that it is to take the place of, or why it cannot."""
+    """Return the former volume that a new volume is to replace, or why it cannot be replaced."""
     formers = ctx.inputs.formers_of_other_type(ctx.spec)
     if not formers:
         return None
@@ -58,7 +58,7 @@ def _as_source(inputs: PlanInputs, formers: list[Entry]) -> Live | Reason:
 
 
 def moved_away(ctx: VolumeContext) -> Proposal | None:
-    """The revert of such an edit must give neither an empty disk nor the stale one."""
+    """Block the revert of a type change, which must get neither an empty nor the stale disk."""
     retired = ctx.inputs.retired_by_a_move(ctx.key)  # guard: moved-is-not-made-anew
     if not retired or ctx.inputs.formers_of_other_type(ctx.spec):
         return None
@@ -66,7 +66,7 @@ def moved_away(ctx: VolumeContext) -> Proposal | None:
 
 
 def not_asked_for(ctx: VolumeContext) -> Proposal | None:
-    """An edit of `type` alone must not give an empty disk, nor `renamed_from` between hosts."""
+    """Block the empty disk that a bare `type` edit, or a host volume's rename, would give."""
     inputs, named = ctx.inputs, ctx.settings.renamed_from
     if ctx.settings.recreate == "discard" or ctx.spec.declared_mode != "create" or ctx.disk:
         return None
@@ -80,7 +80,7 @@ def not_asked_for(ctx: VolumeContext) -> Proposal | None:
 
 
 def idle_note(ctx: VolumeContext) -> str:
-    """For a `renamed_from` that came too late, or names nothing."""
+    """Return the note for a `renamed_from` that came too late, or names nothing."""
     inputs, named = ctx.inputs, ctx.settings.renamed_from
     if not named or inputs.formers_of_other_type(ctx.spec):
         return ""
@@ -91,7 +91,7 @@ def idle_note(ctx: VolumeContext) -> str:
 
 
 def edit(ctx: VolumeContext, source: Source | None = None) -> edits.Replace:
-    """The change of type, as the recreate that it is to a person."""
+    """Return the change of type as a recreate, which is how the plan shows it."""
     return edits.Replace(source, changes=(Change("type", ctx.key.other_type, ctx.key.type),))
 
 
@@ -100,7 +100,10 @@ def noted(ctx: VolumeContext, proposal: Proposal) -> Proposal:
 
 
 def advance(ctx: VolumeContext, entry: Replacing, old: Live | None, new: Live) -> Proposal | None:
-    """None once the former volume is retired. `old` is that, while it has its name."""
+    """Return the type change's next step, or None once the former volume is retired.
+
+    `old` is the former volume, for as long as it has its name.
+    """
     intent, inputs = entry.intent, ctx.inputs
     former = next((e for e in inputs.formers_of_other_type(ctx.spec) if e.holds(intent.old)), None)
     if former and former.retirement and former.retirement.moved_to:
@@ -117,7 +120,7 @@ def advance(ctx: VolumeContext, entry: Replacing, old: Live | None, new: Live) -
 
 
 def is_copied(inputs: PlanInputs, former: Entry) -> bool:
-    """Whether a volume of the other type has a fresh copy of it, and waits for its place."""
+    """Whether the new volume has a fresh copy of the former, and waits to take its place."""
     spec = inputs.retyped.get(former.key)
     heir = inputs.ledger.entries.get(spec.key) if spec and not spec.settings.paused else None
     if heir is None or heir.intent is None or not heir.intent.retypes:
@@ -127,7 +130,7 @@ def is_copied(inputs: PlanInputs, former: Entry) -> bool:
 
 
 def retire(inputs: PlanInputs, former: InService, retired_id: str) -> Proposal | None:
-    """Begins that, once it is copied and free."""
+    """Begin to retire the former volume, once it is copied and no job uses it."""
     if former.intent or not is_copied(inputs, former):  # guard: retired-only-once-copied
         return None
     found = inputs.cluster.observed(former.key)
@@ -144,7 +147,10 @@ def retire(inputs: PlanInputs, former: InService, retired_id: str) -> Proposal |
 
 
 def quietly(entry: Entry, proposal: Proposal | None) -> Proposal | None:
-    """The new volume's proposal tells of it. Here it would read as a deletion."""
+    """Hide the former volume's removal, which would read as a deletion.
+
+    The new volume's proposal already reports the change of type.
+    """
     if proposal and entry.intent and entry.intent.moved_to and proposal.state == "ready":
         return replace(proposal, edit=KEEP, why=reasons.retype.SET_ASIDE)
     return proposal

@@ -1,4 +1,4 @@
-"""What a file's sizes ask of a live volume. Nothing here ever shrinks one."""
+"""What a file's sizes ask of a live volume. Nothing here ever shrinks a volume."""
 
 from typing import NamedTuple
 

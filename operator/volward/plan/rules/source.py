@@ -40,7 +40,7 @@ def warnings(inputs: PlanInputs) -> list[Problem]:
 
 
 def next_pin(inputs: PlanInputs, decisions: Iterable[Decision]) -> Pin | None:
-    """The pin to write, if it moves."""
+    """Return the pin to write, or None if the pin stays as it is."""
     old, desired = inputs.ledger.pin, inputs.desired
     new = Pin(desired.origin, desired.revision, inputs.policy.namespace, desired.environment)
     if not desired.specs or inputs.stale_checkout:
@@ -59,7 +59,7 @@ def next_pin(inputs: PlanInputs, decisions: Iterable[Decision]) -> Pin | None:
 
 
 def _open_gap(inputs: PlanInputs) -> str | None:
-    """The gap stays in the pin until no volume can be waiting for an import."""
+    """Return the pin's `gap_after`, kept until no volume can be waiting for `state import`."""
     pin, desired = inputs.ledger.pin, inputs.desired
     if inputs.policy.new_source or not desired.revision:
         return None
@@ -71,7 +71,10 @@ def _open_gap(inputs: PlanInputs) -> str | None:
 
 
 def _unrecovered(inputs: PlanInputs) -> tuple[tuple[Key, str], ...]:
-    """A volume stays blocked until it has a disk again, whatever becomes of its file meanwhile."""
+    """Return the volumes that a lost ledger blocks, each with the commit that blocks it.
+
+    A volume stays blocked until it has a disk again, whatever becomes of its file meanwhile.
+    """
     pin, entries = inputs.ledger.pin, inputs.ledger.entries
 
     def is_back(key: Key) -> bool:

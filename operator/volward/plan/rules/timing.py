@@ -19,7 +19,7 @@ DETACHED_WITHIN = 5.0  # Nomad may drop a claim a moment before the plugin has d
 
 
 def checked(inputs: PlanInputs, proposal: Proposal) -> Proposal:
-    """Adds the blocker, if any, for which the proposal's very ops must wait."""
+    """Block the proposal while an open call, a recent failure or unsettled files delay its ops."""
     if not proposal.ops:
         is_idle = inputs.open_calls and proposal.state == "in_sync"
         return proposal.blocked_by(_open_call(inputs, proposal)) if is_idle else proposal
@@ -31,7 +31,7 @@ def checked(inputs: PlanInputs, proposal: Proposal) -> Proposal:
 
 
 def _open_call(inputs: PlanInputs, proposal: Proposal) -> Reason | None:
-    """A call that has no answer may still land, so nothing is built on its outcome."""
+    """Wait for an unanswered call, which may still take effect, or for a busy plugin."""
     if not inputs.open_calls:  # guard: no-second-send
         return None
     spec = inputs.specs.get(proposal.key)
@@ -47,12 +47,12 @@ def _open_call(inputs: PlanInputs, proposal: Proposal) -> Reason | None:
 
 
 def _after_failure(inputs: PlanInputs, proposal: Proposal) -> Reason | None:
-    """An op that has just failed is not sent again."""
+    """Block an op that has just failed, so that it is not sent again at once."""
     failure = inputs.failures.get(proposal.key)
     if failure is None or not any(failure.op in (op, None) for op in proposal.ops):
         return None
     if failure.fault is Fault.IN_USE and any(each.needs_it_free for each in proposal.blockers):
-        return None  # the claims tell it better
+        return None  # the blocker that names the claims explains it better
     live = inputs.cluster.one(proposal.key)
     if failure.fault is Fault.IN_USE and live and proposal.action == "expand":
         holders = inputs.usage(proposal.key.namespace).holders(live.volume, live.allocations)
@@ -67,7 +67,7 @@ def _after_failure(inputs: PlanInputs, proposal: Proposal) -> Reason | None:
 
 
 def _unsettled(inputs: PlanInputs, proposal: Proposal) -> Reason | None:
-    """While git rewrites a folder, a file or its volward.hcl can be missing for a moment."""
+    """Hold removals while git rewrites a folder, when a file can be missing for a moment."""
     files = inputs.unsettled
     if files is None or (inputs.policy.dry_run and files.cause == "read_once"):
         return None
@@ -80,20 +80,26 @@ def _unsettled(inputs: PlanInputs, proposal: Proposal) -> Reason | None:
 
 
 def open_delete(inputs: PlanInputs, retired: SetAside) -> Reason | None:
-    """A retired disk is not handed out while a delete of it may still land."""
+    """Block the restore of a retired disk while its delete may still take effect."""
     if not retired.is_doomed:  # guard: doomed-is-not-handed-out
         return None
     return reasons.retired.delete_unanswered(retired.key, delete_lands_by(inputs, retired))
 
 
 def delete_lands_by(inputs: PlanInputs, retired: SetAside) -> float:
-    """The ledger has no time for the delete, so this counts from when the disk was wanted again."""
+    """Return the latest time at which a retired disk's delete can take effect.
+
+    The ledger has no time for the delete, so this counts from when the disk was wanted again.
+    """
     held_since = retired.retirement.held_since
     return (held_since or inputs.now) + LONGEST_CALL
 
 
 def next_look(inputs: PlanInputs, decisions: Iterable[Decision], entries: Iterable[Entry]) -> float:
-    """A retired disk that only sits out its grace has no decision, so its entry is asked."""
+    """Return when to plan again.
+
+    A retired disk that only sits out its grace has no decision, so `entries` give those times.
+    """
     times = (
         *(each.recheck_at for each in decisions),
         *(each.retirement.expires for each in entries if each.retirement),

@@ -1,4 +1,4 @@
-"""Taking consent back. It is recorded as soon as a file is read, whatever holds the volume."""
+"""Withdrawn consent to a delete, recorded as soon as a file is read, even for a blocked volume."""
 
 from collections import defaultdict
 from collections.abc import Iterable
@@ -16,7 +16,7 @@ from volward.plan.rules import consent
 
 
 def stricter_entries(inputs: PlanInputs) -> dict[Key, Entry]:
-    """The entries that a file has made stricter than the ledger has them."""
+    """Return the entries whose file now allows less deletion than the ledger records."""
     new = [spec for spec in inputs.to_plan if not inputs.has_disk(spec.key)]
     held = inputs.desired.held_specs  # guard: held-file-withdraws
     removed = inputs.last_versions  # guard: last-version-withdraws
@@ -38,7 +38,7 @@ def _after_reading(spec: Spec, entry: Entry, now: float) -> Entry:
     if entry.retirement is None:
         return entry.tightened(RemovalPolicy.of(settings))
     if isinstance(entry, Abandoned) or entry.retirement.expires is None:
-        return entry  # no grace ends in its delete
+        return entry  # the disk has no grace that would end in a delete
     was_discarded = entry.retirement.cause == "recreate"
     entry = entry.tightened(RemovalPolicy.of(settings))
     if was_discarded and not consent.allows_a_discard(settings):  # guard: discard-withdrawn

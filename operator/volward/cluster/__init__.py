@@ -1,1 +1,1 @@
-"""Nomad: reaching it, reading it, and writing to it."""
+"""The connection to Nomad, and every read and write that goes over it."""

@@ -17,8 +17,8 @@ from volward.model.errors import Fault
 if TYPE_CHECKING:
     from websocket import WebSocket
 
-_KEPT_BYTES = 600  # of the output's end
-_LOOK_UP_EVERY = 0.025
+_KEPT_BYTES = 600  # from the end of the action's output
+_POLL_EVERY = 0.025
 _AT_ONCE = 0.001
 _KEEP_ALIVE_EVERY = 10.0
 # Docker's driver asks this often whether a command runs. If it first asks before the command has
@@ -26,7 +26,7 @@ _KEEP_ALIVE_EVERY = 10.0
 DOCKER_LOOKS_EVERY = 0.1
 # These drivers report an exit only once the input is closed, or a write to it has failed. Docker's
 # loses the exit code to such a write. A space ends no line, so a hook that reads goes on waiting.
-_TELL_ONLY_AFTER_INPUT = "exec", "raw_exec", "java"
+_EXIT_NEEDS_INPUT = "exec", "raw_exec", "java"
 _SPACE = '{"stdin": {"data": "IA=="}}'
 _KEEP_ALIVE = "{}"
 _CLOSE_INPUT = '{"stdin": {"close": true}}'
@@ -60,18 +60,18 @@ class _Frame(Struct):
 
 
 class ActionRun:
-    """One run, from its start until `close`. Its input stays open until it is closed."""
+    """One run of a job's action. Its stdin stays open until `close_input` or `close`."""
 
     def __init__(self, nomad: Nomad, action: Action, *, holds: bool = False) -> None:
-        """One that `holds` a lock may last until its input is closed."""
+        """Start the action. With `holds`, it may keep a lock until its stdin is closed."""
         self.action = action
         self.exit_code: int | None = None
         self.said_ready = False
-        self.may_start_late = False  # although Nomad has told of its end
+        self.may_start_late = False  # although Nomad has already reported its exit
         self.lost: NomadError | None = None  # why the connection ended with no exit code
-        self._tails = [b"", b""]  # of each stream
-        self._needs_input = action.driver in _TELL_ONLY_AFTER_INPUT
-        self._open_lines = [b"", b""]  # of each stream, since its last line break
+        self._tails = [b"", b""]  # the last bytes of stdout and of stderr
+        self._needs_input = action.driver in _EXIT_NEEDS_INPUT
+        self._open_lines = [b"", b""]  # each stream's bytes since its last line break
         self._socket = nomad.websocket(
             f"job/{job_route(action.job)}/action",
             namespace=action.namespace,
@@ -81,7 +81,7 @@ class ActionRun:
             tty="false",
         )
         self._began = self._sent_at = time.monotonic()
-        self._closer = _closer(self._socket) if holds else None
+        self._closer = _start_stdin_closer(self._socket) if holds else None
 
     @property
     def has_ended(self) -> bool:
@@ -89,17 +89,17 @@ class ActionRun:
 
     @property
     def output(self) -> str:
-        """The end of what it has printed, on one line. Errors come last, and so are kept."""
+        """The end of the action's output, on one line. stderr comes last, so errors are kept."""
         return " ".join(b" ".join(self._tails)[-_KEPT_BYTES:].decode(errors="replace").split())
 
     def wait(self, deadline: float, is_enough: Callable[[], bool] = lambda: False) -> None:
-        """Read until it ends, `is_enough` says so, or the monotonic clock reaches `deadline`."""
+        """Read until the action ends, `is_enough` is true, or the monotonic `deadline` passes."""
         while not (self.has_ended or is_enough()) and (left := deadline - time.monotonic()) > 0:
-            self._read(min(left, _LOOK_UP_EVERY))
+            self._read(min(left, _POLL_EVERY))
 
     def catch_up(self) -> None:
-        """Read what has arrived, and hardly wait for more."""
-        deadline = time.monotonic() + _LOOK_UP_EVERY
+        """Read the output that has already arrived, and barely wait for more."""
+        deadline = time.monotonic() + _POLL_EVERY
         while not self.has_ended and self._read(_AT_ONCE) and time.monotonic() < deadline:
             pass
 
@@ -118,27 +118,27 @@ class ActionRun:
         from websocket import WebSocketException
 
         self._sent_at = time.monotonic()
-        with suppress(OSError, WebSocketException):  # the next read tells of that
+        with suppress(OSError, WebSocketException):  # the next read reports the failure
             self._socket.send(frame)
 
     def _read(self, seconds: float) -> bool:
-        """Return whether anything came."""
+        """Read one frame from the websocket, and return whether anything arrived."""
         from websocket import ABNF, WebSocketException, WebSocketTimeoutException
 
         try:
             self._socket.settimeout(max(seconds, _AT_ONCE))
             opcode, data = self._socket.recv_data()
             if opcode == ABNF.OPCODE_CLOSE:
-                self.lost = _why_closed(bytes(data[2:]).decode(errors="replace"))
+                self.lost = _closing_error(bytes(data[2:]).decode(errors="replace"))
             else:
                 self._note(msgspec.json.decode(data, type=_Frame))
         except WebSocketTimeoutException:
-            # Only in a silence: Nomad drops the output on its way if input meets an ended run.
+            # Send only in a silence: input to an ended action makes Nomad drop its last output.
             if self._needs_input or time.monotonic() > self._sent_at + _KEEP_ALIVE_EVERY:
                 self._send(_SPACE if self._needs_input else _KEEP_ALIVE)
             return False
         except (OSError, WebSocketException):
-            self.lost = _why_closed("")
+            self.lost = _closing_error("")
         except msgspec.DecodeError:
             self.lost = NomadError(Fault.UNCLEAR, "the answer is not one of Nomad's API")
         return True
@@ -163,11 +163,11 @@ class ActionRun:
             self.exit_code = code
 
 
-def _closer(socket: "WebSocket") -> subprocess.Popen[bytes] | None:
-    """Start a shell that closes the run's input if this process dies.
+def _start_stdin_closer(socket: "WebSocket") -> subprocess.Popen[bytes] | None:
+    """Start a shell that closes the action's stdin if this process dies.
 
-    Nomad does not tell a run that prints nothing that its connection is lost. With TLS, only this
-    process can write to the connection.
+    Nomad does not tell a silent action that its connection is lost. With TLS there is no such
+    shell, since only this process can write to the connection.
     """
     from websocket import ABNF
 
@@ -183,7 +183,7 @@ def _closer(socket: "WebSocket") -> subprocess.Popen[bytes] | None:
         return None  # the hook has begun, and must be seen through all the same
 
 
-def _why_closed(reason: str) -> NomadError:
+def _closing_error(reason: str) -> NomadError:
     if "Permission denied" in reason:
         return NomadError(Fault.DENIED, reason)
     return NomadError(Fault.UNCLEAR, tidy(reason) or "the connection to it was lost")

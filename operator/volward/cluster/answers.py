@@ -96,7 +96,10 @@ _VARIABLE = re.compile(r'\{"[A-Z].*"ModifyIndex":\d+,.*"Path":"', re.DOTALL)
 
 
 def is_success(status: int, body: bytes) -> bool:
-    """An empty body counts, since some writes have no other. A read must still refuse it."""
+    """Whether an answer is a 200 from Nomad's API.
+
+    An empty body counts, since some writes return none. A read must still refuse an empty body.
+    """
     return status == 200 and (not body or _JSON.match(body) is not None)
 
 

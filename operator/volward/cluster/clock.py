@@ -7,24 +7,24 @@ import time
 from contextlib import suppress
 from email.utils import parsedate_to_datetime
 
-# Within this, this machine's clock is used, since a `Date` header has only whole seconds.
+# Within this many seconds the local clock is used, since a `Date` header has only whole seconds.
 TOLERANCE = 5.0
 
 
 class NomadClock:
-    """Until Nomad has answered, it gives this machine's time."""
+    """Gives Nomad's time, or this machine's time until Nomad has answered."""
 
     def __init__(self) -> None:
-        # Each is kept as a distance from the monotonic clock, which nobody can set.
+        # Each time is kept as an offset from the monotonic clock, which nobody can set.
         self._by_server: float | None = None
         self._by_agent: float | None = None
         self._last_date = ""
 
     def __call__(self) -> float:
         local = time.time()
-        distance = self._by_agent if self._by_server is None else self._by_server
-        nomads = local if distance is None else time.monotonic() + distance
-        return local if abs(nomads - local) < TOLERANCE else nomads
+        offset = self._by_agent if self._by_server is None else self._by_server
+        nomad_time = local if offset is None else time.monotonic() + offset
+        return local if abs(nomad_time - local) < TOLERANCE else nomad_time
 
     def note_date_header(self, date: str) -> None:
         if date != self._last_date:
@@ -33,5 +33,5 @@ class NomadClock:
                 self._by_agent = parsedate_to_datetime(date).timestamp() - time.monotonic()
 
     def note_server_time(self, seconds: float) -> None:
-        """A server's time outranks the header, whose agent may run on this very machine."""
+        """Record a server's time. It outranks the `Date` header, which a local agent may set."""
         self._by_server = seconds - time.monotonic()

@@ -1,4 +1,4 @@
-"""Where Nomad is and how to trust it, from the same variables as the `nomad` CLI."""
+"""Nomad's address, token and TLS settings, from the same variables as the `nomad` CLI."""
 
 import socket
 import ssl
@@ -14,7 +14,7 @@ from urllib3.connection import HTTPConnection
 from volward.model.errors import VolwardError
 
 # Nomad takes 100 connections from one address, idle ones included, and a host may run several
-# copies. Two at their busiest leave room for a `diff`, and so do five leaders at rest.
+# copies of volward. Two busy copies leave room for a `diff`, and so do five idle leaders.
 MAX_CONNECTIONS = 44
 MAX_IDLE_CONNECTIONS = 8
 CONNECT_TIMEOUT = 5

@@ -20,24 +20,24 @@ class _Answer(Wire):
 
 
 def vet(nomad: Nomad, namespace: str) -> None:
-    """Raises if the token may not submit jobs there. Nomad stores nothing of a job's plan."""
+    """Raise if the token may not submit jobs in a namespace. A job plan stores nothing."""
     name = f"{COPY_PREFIX}check"
     task = {"Name": name, "Driver": "docker", "Config": {"image": name}}
     job = {"ID": name, "Type": "batch", "TaskGroups": [{"Name": name, "Tasks": [task]}]}
     try:
         nomad.send("put", route("job", name, "plan"), {"Job": job}, namespace=namespace)
     except NomadError as error:
-        if error.fault is Fault.DENIED:  # of anything else, the real job will tell
+        if error.fault is Fault.DENIED:  # the real job will report any other fault
             raise
 
 
 def start(nomad: Nomad, job: CopyJob) -> None:
     items = _login(nomad, job.image) if job.image.auth else {}
     if job.uses_tunnel:
-        items[copy_spec.KEY_ITEM] = _key_for(nomad, job)
+        items[copy_spec.KEY_ITEM] = _tunnel_key(nomad, job)
     if job.order:
-        told = job.order, _credentials(nomad, job.order.repository), job.signal
-        items |= zip(copy_spec.ORDER_ITEMS, map(_encoded, told), strict=True)
+        values = job.order, _credentials(nomad, job.order.repository), job.signal
+        items |= zip(copy_spec.ORDER_ITEMS, map(_encoded, values), strict=True)
     if items:
         _variables(nomad, job.key).write(copy_spec.variable_path(job.key), items)
     body = {"Job": copy_spec.encode(job), "EnforceIndex": True, "JobModifyIndex": 0}
@@ -45,7 +45,7 @@ def start(nomad: Nomad, job: CopyJob) -> None:
 
 
 def signal(nomad: Nomad, job: JobKey, told: Signal) -> None:
-    """Nomad hands the job a new file as soon as its Variable changes."""
+    """Write a signal to a job's Variable. Nomad renders it into the job's file at once."""
     variables, path = _variables(nomad, job), copy_spec.variable_path(job)
     found = variables.read(path)
     if not (found and found.items):
@@ -58,14 +58,14 @@ def stop(nomad: Nomad, job: JobKey) -> None:
 
 
 def purge(nomad: Nomad, job: JobKey, *, has_variable: bool) -> None:
-    """Only for one that has ended: a purge hides allocations whose tasks still run."""
+    """Purge a copy job, which must have ended: a purge hides allocations that still run."""
     nomad.send("delete", route("job", job.id), namespace=job.namespace, purge="true")
     if has_variable:
         _variables(nomad, job).delete(copy_spec.variable_path(job))
 
 
 def _login(nomad: Nomad, image: Image) -> Items:
-    """Read the registry's login, which the job gets in a Variable that it alone can read."""
+    """Read the registry login, which is passed on in a Variable that only the job can read."""
     found = Variables(nomad, image.auth_namespace, "").read(image.auth)
     login = {name: found.item(name) if found else "" for name in copy_spec.LOGIN_ITEMS}
     if not all(login.values()):
@@ -78,7 +78,7 @@ def _login(nomad: Nomad, image: Image) -> Items:
 
 
 def _credentials(nomad: Nomad, repository: Repository) -> Items:
-    """Read restic's environment, which the job gets in a Variable that it alone can read."""
+    """Read restic's environment, which is passed on in a Variable that only the job can read."""
     found = Variables(nomad, repository.namespace, "").read(repository.credentials)
     items = (found and found.items) or {}
     if not any(name.startswith("RESTIC_PASSWORD") for name in items):
@@ -92,15 +92,15 @@ def _encoded(value: object) -> str:
     return msgspec.json.encode(value).decode()
 
 
-def _key_for(nomad: Nomad, job: CopyJob) -> str:
-    """The key is made for this one run, and is in no job's specification."""
-    key = _key_of(nomad, job.server or job.key)
+def _tunnel_key(nomad: Nomad, job: CopyJob) -> str:
+    """Return the tunnel's key, which is made for one copy and is in no job specification."""
+    key = _stored_key(nomad, job.server or job.key)
     if job.server and not key:
         raise NomadError(Fault.STALE, "the key of the job that serves the source is gone")
     return key or secrets.token_hex(32)
 
 
-def _key_of(nomad: Nomad, job: JobKey) -> str:
+def _stored_key(nomad: Nomad, job: JobKey) -> str:
     found = _variables(nomad, job).read(copy_spec.variable_path(job))
     return found.item(copy_spec.KEY_ITEM) if found else ""
 

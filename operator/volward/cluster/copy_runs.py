@@ -1,4 +1,4 @@
-"""Reading what has become of copy jobs."""
+"""Reading the state, progress and result of copy jobs."""
 
 import re
 import time
@@ -25,7 +25,7 @@ from volward.model.volume import Key
 WATCHED_WITHIN = 20.0
 _TAIL_BYTES, _LAST_LINES = 2048, 5
 _LOOK_EVERY = 0.05
-_ONE_CLIENT = re.compile("client [0-9a-f-]{36}")  # Nomad repeats such a cause for each
+_ONE_CLIENT = re.compile("client [0-9a-f-]{36}")  # Nomad repeats such a cause for each client
 
 
 class _Job(Wire):
@@ -80,16 +80,16 @@ class _Evaluation(msgspec.Struct, rename={"failed": "FailedTGAllocs"}):
 
 
 class CopyRunReader:
-    """Remembers which copies ended while it was not looking."""
+    """Reads copy jobs, and remembers which of them succeeded while volward was not watching."""
 
     def __init__(self, nomad: Nomad, usage: UsageReader) -> None:
         self._nomad, self._usage = nomad, usage
         self._read_at: dict[Family, float] = {}
-        self._answers: dict[str, Progress | None] = {}  # the last long one, by its allocation
+        self._answers: dict[str, Progress | None] = {}  # the last long answer, by allocation ID
         self._unwatched: set[JobKey] = set()
 
     def read(self, families: Mapping[Key, Family]) -> dict[Key, tuple[CopyRun, ...] | Unknown]:
-        """Return the jobs of each family."""
+        """Return the copy jobs of each volume's job family."""
         found: dict[Key, tuple[CopyRun, ...] | Unknown] = {}
         before, self._read_at = self._read_at, {}
         self._answers = self._answers if families else {}
@@ -113,7 +113,7 @@ class CopyRunReader:
         return found
 
     def await_last_pass(self, job: JobKey, timeout: float) -> None:
-        """Raise unless a backup job ends its last pass within that time."""
+        """Wait for a backup job to end its last pass. Raise if it fails or `timeout` passes."""
         deadline, listed = time.monotonic() + timeout, _Job(job.id, stop=False, status="running")
         while time.monotonic() < deadline:
             run = self._run(job, listed, None)
@@ -127,11 +127,12 @@ class CopyRunReader:
 
     def _family(self, family: Family) -> Iterator[CopyRun]:
         prefix, namespaces, source = family
-        for each in namespaces:
-            jobs = self._nomad.query("jobs", prefix=prefix, namespace=each).parse_list(list[_Job])
-            runs = {job.id: self._run(JobKey(each, job.id), job, source) for job in jobs}
-            for job_id in self._with_variable(JobKey(each, prefix)):
-                run = runs.get(job_id) or CopyRun(JobKey(each, job_id), "gone")
+        for namespace in namespaces:
+            reply = self._nomad.query("jobs", prefix=prefix, namespace=namespace)
+            jobs = reply.parse_list(list[_Job])
+            runs = {job.id: self._run(JobKey(namespace, job.id), job, source) for job in jobs}
+            for job_id in self._with_variable(JobKey(namespace, prefix)):
+                run = runs.get(job_id) or CopyRun(JobKey(namespace, job_id), "gone")
                 runs[job_id] = replace(run, has_variable=True)
             yield from runs.values()
 
@@ -142,14 +143,16 @@ class CopyRunReader:
 
     def _run(self, key: JobKey, job: _Job, source: Key | None) -> CopyRun:
         path = route("job", key.id, "allocations")
-        every = self._nomad.query(path, namespace=key.namespace).parse_list(list[_Allocation])
+        allocations = self._nomad.query(path, namespace=key.namespace).parse_list(list[_Allocation])
         run = CopyRun(key, "starting", job.stop)
-        if not every:
+        if not allocations:
             if job.stop or job.status == "dead":
                 return replace(run, state="failed", trouble="it ended before it was placed")
             return self._unplaced(run)
-        run = replace(run, allocations=tuple(a.id for a in every if a.client_status != "lost"))
-        last = max(every, key=lambda each: each.create_index)
+        run = replace(
+            run, allocations=tuple(a.id for a in allocations if a.client_status != "lost")
+        )
+        last = max(allocations, key=lambda each: each.create_index)
         run = replace(run, node=last.node_id)
         if last.client_status == "pending":
             return run
@@ -163,10 +166,10 @@ class CopyRunReader:
         codes = [event.exit_code for event in last.events if event.type == "Terminated"]
         was_killed = any(event.type == "Killing" for event in last.events)
         run = replace(run, progress=progress, exit_code=codes[-1] if codes else None)
-        # After a drain or a lost node Nomad wants another, which the old claim may block for ever.
+        # After a drain or a lost node, the old claim may block the replacement allocation for ever.
         run = replace(run, may_go_on=job.status == "pending" and not job.stop)
-        is_whole = last.client_status == "complete" and codes == [0] and not was_killed
-        if not is_whole:  # guard: copy-exited-well
+        has_succeeded = last.client_status == "complete" and codes == [0] and not was_killed
+        if not has_succeeded:  # guard: copy-exited-well
             return replace(run, state="failed", trouble=self._failure_text(last))
         used = source and self._usage.was_used_since(source.namespace, source.id, last.create_index)
         return replace(run, state="succeeded", is_fresh=not used)
@@ -196,8 +199,8 @@ class CopyRunReader:
         return ""
 
     def _progress(self, allocation: _Allocation) -> Progress | None:
-        if told := self._answers.get(allocation.id):
-            return told
+        if cached := self._answers.get(allocation.id):
+            return cached
         lines = self._tail(allocation, "stdout")
         if len(lines) == 1 and not _last_progress(lines) and allocation.client_status == "complete":
             whole = self._tail(allocation, "stdout", copy_spec.LONGEST_ANSWER)
@@ -205,7 +208,7 @@ class CopyRunReader:
         return self._answers.get(allocation.id) or _last_progress(lines)
 
     def _signal(self, job: JobKey) -> Signal | None:
-        """None for a token that may only look."""
+        """Return the signal last sent to a job. None if unreadable, as with a read-only token."""
         with suppress(NomadError, msgspec.DecodeError):
             found = Variables(self._nomad, job.namespace, "").read(copy_spec.variable_path(job))
             return msgspec.json.decode(found.item(copy_spec.SIGNAL) if found else "", type=Signal)
@@ -214,17 +217,17 @@ class CopyRunReader:
     def _failure_text(self, allocation: _Allocation) -> str:
         if allocation.client_status == "lost":
             return "its node was lost"
-        told = ("Driver Failure", "Setup Failure", "Failed Validation", "Killing", "Terminated")
-        events = [each.display_message for each in allocation.events if each.type in told]
+        causes = ("Driver Failure", "Setup Failure", "Failed Validation", "Killing", "Terminated")
+        events = [each.display_message for each in allocation.events if each.type in causes]
         lines = self._tail(allocation, "stderr")
-        if not lines:  # the command of a verify block may tell its verdict there
+        if not lines:  # the command of a verify block may print its verdict to stdout
             lines = [
                 each for each in self._tail(allocation, "stdout") if not _last_progress([each])
             ]
         return " | ".join([*lines[-_LAST_LINES:], *events[-2:]])
 
     def _tail(self, allocation: _Allocation, stream: str, size: int = _TAIL_BYTES) -> list[str]:
-        """The copy goes on without it, as where the token lacks read-logs."""
+        """Return a task's last log lines. An unreadable log, as without read-logs, is no error."""
         try:
             tail = self._nomad.log_tail(allocation.id, copy_spec.TASK, stream, size)
         except NomadError as error:
@@ -235,6 +238,6 @@ class CopyRunReader:
 
 def _last_progress(lines: list[str]) -> Progress | None:
     for line in reversed(lines):
-        with suppress(msgspec.DecodeError):  # the first may be cut off
+        with suppress(msgspec.DecodeError):  # the first line may be cut off
             return msgspec.json.decode(line, type=Progress)
     return None

@@ -20,12 +20,12 @@ _PRIVILEGES: dict[str, Json] = {
 
 
 def variable_path(job: JobKey) -> str:
-    """A job can read the Variable at this path with no policy, and no other job can."""
+    """Return the path of the Variable that this job, and no other, can read without a policy."""
     return f"nomad/jobs/{job.id}"
 
 
 def encode(job: CopyJob) -> Json:
-    # Nomad's delete mistakes a label for a host volume's name, so these are names that none has.
+    # Nomad's delete mistakes a label for a host volume's name, so no volume has these labels.
     target = _CHECKED if job.command else _TARGET
     sides = {"volward-source": (job.source, SOURCE_PATH), "volward-target": (job.target, target)}
     mounts = {label: (side, path) for label, (side, path) in sides.items() if side}
@@ -41,7 +41,7 @@ def encode(job: CopyJob) -> Json:
         "Volumes": {label: _request(label, side) for label, (side, _) in mounts.items()},
         "Networks": [{"DynamicPorts": [{"Label": TASK}]}] if job.serves else None,
         "Tasks": [task],
-        # Only volward runs it again, since only it knows whether that is still wanted.
+        # Only volward retries a copy, since only volward knows whether it is still wanted.
         "RestartPolicy": {"Attempts": 0, "Mode": "fail"},
         "ReschedulePolicy": {"Attempts": 0, "Unlimited": False},
     }
@@ -119,13 +119,13 @@ def _template(job: CopyJob, path: str, text: str) -> Json:
 
 
 def _literal(text: str) -> str:
-    """Nomad reads a driver's settings as templates of HCL."""
+    """Escape `${` and `%{`, since Nomad reads a driver's settings as HCL templates."""
     return text.replace("${", "$${").replace("%{", "%%{")
 
 
 def _network(job: CopyJob) -> Json:
     if job.order:
-        # restic takes a lock for stale if it has this host's name, and its process is not here.
+        # restic treats a lock as stale if it names this host, and its process is not running here.
         unique: Json = {"hostname": "${NOMAD_ALLOC_ID}"}  # guard: each-job-has-its-own-host-name
         return unique | ({"network_mode": "host"} if job.placement.has_ipv6 else {})
     if not job.uses_tunnel:
@@ -140,17 +140,17 @@ def _needs_ipv6(job: CopyJob) -> bool:
 
 
 def _command(job: CopyJob) -> list[str]:
-    return ["volward", "copier", *(_for_restic(job) if job.order else _for_a_copy(job))]
+    return ["volward", "copier", *(_restic_arguments(job) if job.order else _copy_arguments(job))]
 
 
-def _for_restic(job: CopyJob) -> list[str]:
+def _restic_arguments(job: CopyJob) -> list[str]:
     volume = SOURCE_PATH if job.source else _TARGET if job.target else ""
     is_host = job.target is not None and job.target.volume.type == "host"
     folders = "--secrets", "/secrets", "--work", "/local", *(("--volume", volume) if volume else ())
     return ["restic", *folders, *["--host-volume"] * is_host]
 
 
-def _for_a_copy(job: CopyJob) -> list[str]:
+def _copy_arguments(job: CopyJob) -> list[str]:
     source = f"tls://{job.address}" if job.server else SOURCE_PATH if job.source else ""
     flags = {"--source": source, "--key": f"/{_KEY_FILE}" if job.uses_tunnel else ""}
     if job.target is None:

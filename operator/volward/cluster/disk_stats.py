@@ -1,4 +1,4 @@
-"""Reading the mounts in a client's statistics."""
+"""Reading how full each file system is from a Nomad client's statistics."""
 
 from typing import NamedTuple
 
@@ -29,7 +29,7 @@ class NodeStats(NamedTuple):
 
 
 def read(nomad: Nomad, node_id: str) -> NodeStats:
-    """One attempt, since the next reading is soon due."""
+    """Read a node's disk statistics. There is no retry, since the next reading is soon due."""
     stats = nomad.send("get", "client/stats", timeout=_TIMEOUT, node_id=node_id).parse(_Stats)
     mounts = [
         FileSystem(d.device, d.mountpoint, d.size, d.used, d.available, d.inodes_used_percent)

@@ -1,4 +1,4 @@
-"""The errors of a request, and the `Fault` that each of Nomad's sentences stands for."""
+"""The errors of a request, and the `Fault` that each of Nomad's error messages stands for."""
 
 import re
 
@@ -7,7 +7,7 @@ from volward.model.errors import Fault, VolwardError
 
 _GRPC_CODE = re.compile(r"rpc error: code = (\w+)")
 _ONE_SHORT_LINE = re.compile(r"[^<>\n]{1,200}")
-_NOT_FEASIBLE = "is not feasible for volume"  # from Nomad 2.0.1, of a node that was named
+_NOT_FEASIBLE = "is not feasible for volume"  # since Nomad 2.0.1, about a node named by ID
 _BY_CODE = {
     "Unavailable": Fault.PASSING,
     "DeadlineExceeded": Fault.PASSING,
@@ -38,7 +38,7 @@ _BY_TEXT = {
         "failed to find clients running controller plugin",
         "plugin has no controller",
         "no such plugin",
-        "does not support snapshot",  # so says one that is unhealthy; one that cannot is not asked
+        "does not support snapshot",  # from an unhealthy plugin; an incapable one is never asked
         "No path to node",
         "without force=true",
     ),
@@ -73,7 +73,7 @@ _BY_TEXT = {
 
 
 class NomadError(VolwardError):
-    """`status` is that of Nomad's own answer, and 0 without one."""
+    """A failed request. `status` is the HTTP status of Nomad's own answer, or 0 if it gave none."""
 
     def __init__(self, fault: Fault, message: str, status: int = 0) -> None:
         super().__init__(message)
@@ -103,7 +103,7 @@ class EmptyAnswerError(ForeignAnswerError):
 def from_answer(
     status: int, body: bytes, address: str, *, on_task_socket: bool = False
 ) -> NomadError:
-    """The error for an answer that is no success."""
+    """Return the error for an unsuccessful answer, whether from Nomad or from a proxy."""
     text = body.decode(errors="replace")
     if is_nomads_error(status, text, on_task_socket=on_task_socket):  # guard: only-nomads-answer
         return NomadError(classify(status, text), text, status)
@@ -111,10 +111,10 @@ def from_answer(
         message = f"{address} answers with a redirect, which the token never follows"
         return ForeignAnswerError(Fault.UNCLEAR, message)
     if status == 500 and text.strip() and not text.lstrip().startswith(("<", "{")):
-        # Nomad has more sentences than are known here, so this may be one.
+        # Nomad has more error messages than volward knows, so this may still be Nomad's.
         return ForeignAnswerError(Fault.UNCLEAR, f"HTTP 500 from {address}: {text}")
     message = f"HTTP {status} from {address} is not an answer of Nomad's API"
-    # Whole or not at all: a page can echo the request, and half a secret could not be scrubbed.
+    # Quote a page whole or not at all: it can echo the request, and half a secret is not scrubbed.
     if status >= 400 and _ONE_SHORT_LINE.fullmatch(text.strip()):
         message += f": {text.strip()}"
     kind = EmptyAnswerError if not body and status in (200, 404) else ForeignAnswerError
@@ -122,7 +122,7 @@ def from_answer(
 
 
 def classify(status: int, text: str) -> Fault:
-    """For Nomad's own answers, nearly all of which are a 500 and a sentence."""
+    """Return the fault for an error from Nomad itself. Nearly all are a 500 with a sentence."""
     if status in (401, 403):
         return Fault.DENIED
     if status in (404, 409):
@@ -139,7 +139,7 @@ def classify(status: int, text: str) -> Fault:
     if code and code != "FailedPrecondition":
         return _BY_CODE.get(code, Fault.REFUSED)
     known = (fault for fault, parts in _BY_TEXT.items() if any(part in text for part in parts))
-    # What is not known to be a refusal may have happened.
+    # Unless the error is a known refusal, the request may have taken effect.
     return next(known, Fault.REFUSED if code else Fault.UNCLEAR)
 
 
@@ -154,7 +154,7 @@ def name_may_be_taken(error: NomadError) -> bool:
 
 
 def tidy(text: str) -> str:
-    """One line, without the wrapping that Nomad's layers add."""
+    """Return an error message on one line, without the prefixes that Nomad's layers add."""
     if found := _GRPC_CODE.search(text):
         detail = text[found.end() :].removeprefix(" desc = ")
         step = " on a node" if "NodeExpandVolume" in text else ""

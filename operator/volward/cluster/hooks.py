@@ -1,4 +1,4 @@
-"""Finds the tasks in which the hooks of some volumes are to run now."""
+"""Finds the tasks in which the `before` and `after` hooks of volumes must run."""
 
 from collections.abc import Iterator, Sequence
 from typing import NamedTuple
@@ -68,7 +68,7 @@ class _Allocation(Wire):
 
 
 class Targets(NamedTuple):
-    """Each action stands once, however many volumes of its allocation name it."""
+    """The hooks to run. Each is listed once, however many volumes of its allocation name it."""
 
     before: tuple[Action, ...]
     after: tuple[Action, ...]
@@ -85,12 +85,15 @@ class _Writer(NamedTuple):
     label: str
 
     def task_for(self, action: str) -> _Task | None:
-        """The task that mounts the volume, or else another, such as a sidecar with the client."""
+        """Return the task that declares an action, preferring the task that mounts the volume.
+
+        Any other task will do, such as a sidecar that has the database's client.
+        """
         declaring = (each for each in self.whole.tasks if each.declares(action))
         return min(declaring, key=lambda each: not each.mounts(self.label), default=None)
 
     def starts(self, hooks: Hooks) -> dict[str, str]:
-        """When each running task began that mounts the volume or has one of these hooks."""
+        """Return the start time of each running task that mounts the volume or has a hook."""
         mounting = (each for each in self.whole.tasks if each.mounts(self.label))
         tasks = (*mounting, *filter(None, map(self.task_for, (hooks.before, hooks.after))))
         return {each.name: since for each in tasks if (since := self.whole.running_since(each))}
@@ -98,16 +101,16 @@ class _Writer(NamedTuple):
 
 def targets(nomad: Nomad, reader: UsageReader, hooks: Sequence[tuple[Key, Hooks]]) -> Targets:
     usages = {name: reader.read(name) for name in {key.namespace for key, _ in hooks}}
-    read: dict[str, _Allocation | None] = {}
-    before: dict[Action, bool] = {}  # with whether its task runs
+    allocations: dict[str, _Allocation | None] = {}
+    before: dict[Action, bool] = {}  # each action, and whether its task is running
     after: dict[Action, bool] = {}
     running: set[tuple[str, str, str]] = set()
-    for key, own in hooks:
-        writers = list(_writers(nomad, usages[key.namespace], key, read))
-        for writer in _with_hooks(writers, own):
-            starts = writer.starts(own)
+    for key, volume_hooks in hooks:
+        writers = list(_writers(nomad, usages[key.namespace], key, allocations))
+        for writer in _with_hooks(writers, volume_hooks):
+            starts = writer.starts(volume_hooks)
             running.update((writer.stub.id, task, since) for task, since in starts.items())
-            for name, found in ((own.before, before), (own.after, after)):
+            for name, found in ((volume_hooks.before, before), (volume_hooks.after, after)):
                 if task := writer.task_for(name):
                     stub = writer.stub
                     action = Action(name, key.namespace, stub.job, stub.id, task.name, task.driver)
@@ -132,8 +135,8 @@ def _writers(
         raise NomadError(Fault.REFUSED, message)
     for stub in (each for each in usage.allocations if not each.job.startswith(COPY_PREFIX)):
         for mount in stub.mounts:
-            is_its = (mount.type, mount.volume_for(stub.index)) == (key.type, key.id)
-            if is_its and key.node in ("", stub.node) and not mount.read_only:
+            names_volume = (mount.type, mount.volume_for(stub.index)) == (key.type, key.id)
+            if names_volume and key.node in ("", stub.node) and not mount.read_only:
                 if stub.id not in read:
                     get = nomad.allocation.get_allocation
                     read[stub.id] = nomad.find(_Allocation, get, route(stub.id))
@@ -142,14 +145,17 @@ def _writers(
 
 
 def _with_hooks(writers: Sequence[_Writer], hooks: Hooks) -> list[_Writer]:
-    """A job that knows neither action is passed over, if another job on the volume knows them."""
+    """Return the writers that declare a hook. Raise if a running writer lacks a hook's action.
+
+    A job that declares neither action is skipped, if another job on the volume declares them.
+    """
     names = [each for each in (hooks.before, hooks.after) if each]
-    knowing = [each for each in writers if any(map(each.task_for, names))]
-    for writer in knowing or writers:
+    declaring = [each for each in writers if any(map(each.task_for, names))]
+    for writer in declaring or writers:
         is_running = any(map(writer.whole.running_since, writer.whole.tasks))
         for name in names:
             if is_running and not writer.task_for(name):  # guard: undeclared-hook-fails
                 known = [a.name for task in writer.whole.tasks for a in task.actions or ()]
                 message = f"job {writer.stub.job} declares no action {name}{hint(name, known)}"
                 raise NomadError(Fault.REFUSED, message)
-    return knowing
+    return declaring

@@ -1,6 +1,6 @@
-"""Whether Nomad Enterprise would start a job again: its Sentinel policies and its quotas.
+"""Whether Nomad Enterprise's Sentinel policies and quotas would let a job start again.
 
-A registration reaches them only when it is carried out. A job's plan has both, and stores nothing.
+Only a real registration reaches these checks. A job plan makes both, and stores nothing.
 """
 
 from volward.cluster.answers import unwrapped
@@ -26,7 +26,7 @@ class _Plan(Wire, rename={"failures": "FailedTGAllocs"}):
 
 
 def vet(nomad: Nomad, job: JobKey, spec: Json) -> None:
-    """Raise DENIED if the token may not ask, and REFUSED if the job would not come back."""
+    """Raise DENIED if the token may not plan the job, and REFUSED if it could not start again."""
     if not _is_enterprise(nomad):
         return
     try:
@@ -44,7 +44,7 @@ def vet(nomad: Nomad, job: JobKey, spec: Json) -> None:
 
 
 def _is_enterprise(nomad: Nomad) -> bool:
-    """Any token gets this route's refusal from the other edition."""
+    """Whether Nomad is Enterprise. The community edition refuses Sentinel's route to any token."""
     try:
         nomad.send("get", "sentinel/policies")
     except NomadError as error:
@@ -55,12 +55,15 @@ def _is_enterprise(nomad: Nomad) -> bool:
 
 
 def _is_a_refusal(error: NomadError) -> bool:
-    """A Sentinel policy's words are its author's, so they come as a 500 of no known kind."""
+    """Whether Nomad refused a plan. A Sentinel policy's refusal is a 500 in its author's words."""
     return error.fault is Fault.REFUSED or str(error).startswith("HTTP 500 ")
 
 
 def _exhausted_quota(nomad: Nomad, job: JobKey, spec: Json) -> str:
-    """A job keeps running over a quota that was lowered, but would not be placed again."""
+    """Return the quota limits that would keep the job from being placed again, or "".
+
+    A job keeps running when its quota is lowered, so only a restart shows the lack.
+    """
     if spec["Type"] not in ("service", "system"):
         return ""
     try:
@@ -82,6 +85,6 @@ def _placed_anew(spec: Json) -> Json:
 
 
 def _plan(nomad: Nomad, job: JobKey, spec: Json) -> _Plan:
-    """With no override of a soft-mandatory policy, since a revert has none."""
+    """Plan a job without overriding soft-mandatory policies, since a revert cannot either."""
     path = route("job", job.id, "plan")
     return nomad.send("put", path, {"Job": spec}, namespace=job.namespace).parse(_Plan)

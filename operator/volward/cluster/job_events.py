@@ -1,4 +1,4 @@
-"""Reading what a purged job mounted. Only Nomad's buffer of recent events still tells.
+"""Reading which volumes a purged job mounted, from the only record left: Nomad's event buffer.
 
 Only the topic Job is asked for. On Nomad 1.10.0 to 1.11.0, a volume's event erases its secrets.
 """
@@ -20,7 +20,7 @@ class Mounted(NamedTuple):
     """The `source` of each volume block, in every version that a job had from a Raft index on."""
 
     sources: frozenset[str]
-    since: int  # 0 if these are all its versions
+    since: int  # that Raft index, or 0 if all of the job's versions are covered
 
 
 class _Mount(Wire):
@@ -53,18 +53,24 @@ class _Batch(Wire):
 
 
 def of_purged(nomad: Nomad, namespace: str, purges: Mapping[int, str]) -> dict[int, Mounted]:
-    """`purges` has each job by the index of its purge. Those that Nomad forgot are left out."""
+    """Return what each purged job mounted, leaving out jobs whose events Nomad has dropped.
+
+    `purges` maps the Raft index of each purge to the job's ID. The result has the same keys.
+    """
     events = _up_to(nomad, namespace, max(purges)) if purges else []
     found = {}
     for index, job_id in purges.items():
-        own = [each for each in events if each.payload.job.id == job_id and each.index <= index]
-        if own and own[-1].index == index:
-            found[index] = _mounted([each.payload.job for each in own])
+        of_job = [each for each in events if each.payload.job.id == job_id and each.index <= index]
+        if of_job and of_job[-1].index == index:
+            found[index] = _mounted([each.payload.job for each in of_job])
     return found
 
 
 def _mounted(versions: list[_Job]) -> Mounted:
-    """An earlier job of the same ID counts too, since a purge erases the record of the last."""
+    """Collect the volume sources of a job's versions.
+
+    An earlier job with the same ID counts too, since a purge erases the record of the last purge.
+    """
     groups = (group for job in versions for group in job.task_groups)
     sources = frozenset(m.source for group in groups for m in (group.volumes or {}).values())
     oldest = next(each for each in versions if each.create_index == versions[-1].create_index)
@@ -72,7 +78,7 @@ def _mounted(versions: list[_Job]) -> Mounted:
 
 
 def _up_to(nomad: Nomad, namespace: str, index: int) -> list[_Event]:
-    """Return the buffered events, oldest first, as far as they come in time."""
+    """Return the buffered job events up to a Raft index, oldest first, if they arrive in time."""
     events: list[_Event] = []
     stream = nomad.lines("event/stream", _WITHIN, topic="Job", namespace=namespace, index=1)
     with suppress(NomadError, msgspec.DecodeError, UnicodeError), closing(stream):

@@ -19,7 +19,7 @@ from volward.model.spelling import matches
 _NO_VERSION = 2**62
 _NO_JOB = "volward check"  # no job's ID has a space
 _NO_TASK = "volward/check"  # no task's name has a slash
-_NO_INDEX = 1  # Raft has used it before any job can
+_NO_INDEX = 1  # Raft has used this index before any job can exist
 
 
 class _Rule(Wire):
@@ -38,12 +38,12 @@ class _Policy(Wire, rename={"name": "Name", "rules": "RulesJSON"}):
 
 
 def vet(nomad: Nomad, job: JobKey, *, rolls: bool = False) -> None:
-    """Raises DENIED for a right that is missing, and REFUSED if Nomad would not take the job."""
+    """Raise DENIED if the token lacks a right to restart the job, REFUSED if Nomad rejects it."""
     spec = nomad.read(route("job", job.id), Json, namespace=job.namespace)
     if spec is None:
         raise NomadError(Fault.STALE, f"job {job.id} is gone")
-    lacking = [name for name, call in _calls(job, spec) if _answer(nomad, job, *call) is None]
-    # A start is a registration, with all its checks. With narrow rights, only some can be tried.
+    lacking = [name for name, call in _probes(job, spec) if _answer(nomad, job, *call) is None]
+    # A start is a registration, with all its checks. Narrow rights can try only some checks.
     body = {"Job": spec, "EnforceIndex": True, "JobModifyIndex": _NO_INDEX}
     answer = _answer(nomad, job, "put", "jobs", body)
     if answer is None:  # guard: mounts-are-vetted
@@ -58,7 +58,7 @@ def vet(nomad: Nomad, job: JobKey, *, rolls: bool = False) -> None:
 
 
 def _may_stop_allocations(nomad: Nomad, job: JobKey) -> bool:
-    """A signal needs the same right. This one is for a task that no job can have."""
+    """Test for alloc-lifecycle, by a signal to a task whose name no job can have."""
     for each in [each for each in jobs.allocations(nomad, job) if each.runs][:1]:
         path = route("client", "allocation", each.id, "signal")
         try:
@@ -72,7 +72,7 @@ def _may_stop_allocations(nomad: Nomad, job: JobKey) -> bool:
     return True
 
 
-def _calls(job: JobKey, spec: Json) -> Iterator[tuple[str, tuple[str, str, object]]]:
+def _probes(job: JobKey, spec: Json) -> Iterator[tuple[str, tuple[str, str, object]]]:
     version = {"JobID": job.id, "JobVersion": _NO_VERSION}
     tag = route("job", job.id, "versions", "volward-check", "tag")
     yield "deregister-job", ("delete", route("job", _NO_JOB), None)
@@ -83,7 +83,7 @@ def _calls(job: JobKey, spec: Json) -> Iterator[tuple[str, tuple[str, str, objec
 
 
 def _answer(nomad: Nomad, job: JobKey, method: str, path: str, body: object) -> str | None:
-    """Nomad's words, or None if it denies the call."""
+    """Send a harmless call. Return Nomad's error text, "" on success, or None if it is denied."""
     try:
         nomad.send(method, path, body, namespace=job.namespace)
     except NomadError as error:
@@ -101,7 +101,10 @@ def _answer(nomad: Nomad, job: JobKey, method: str, path: str, body: object) -> 
 
 
 def _lacking_for_mounts(nomad: Nomad, namespace: str, spec: Json) -> list[str]:
-    """No harmless call tests these rights, so the token's own policies are read."""
+    """Return the capabilities that the token lacks to mount the job's volumes.
+
+    No harmless call tests these rights, so the token's own policies are read.
+    """
     try:
         listed = nomad.query("acl/policy/self").parse_list(list[_Policy])
     except NomadError as error:
@@ -118,22 +121,22 @@ def _lacking_for_mounts(nomad: Nomad, namespace: str, spec: Json) -> list[str]:
         for volume in (group.get("Volumes") or {}).values():
             if volume["Type"] == "csi":
                 lacking += {"csi-mount-volume"} - in_namespace
-            elif not _granted(volume["Source"], on_hosts) & _mounts(group, volume):
+            elif not _granted(volume["Source"], on_hosts) & _mount_capabilities(group, volume):
                 lacking.append(f"mount-readwrite on host_volume {volume['Source']}")
         if any(task.get("CSIPluginConfig") for task in group["Tasks"]):
             lacking += {"csi-register-plugin"} - in_namespace
     return list(dict.fromkeys(lacking))
 
 
-def _mounts(group: Json, volume: Mapping[str, Any]) -> set[str]:
-    """The capabilities of which any one will do."""
+def _mount_capabilities(group: Json, volume: Mapping[str, Any]) -> set[str]:
+    """Return the capabilities, any one of which lets a group mount this host volume."""
     mounts = (each for task in group["Tasks"] for each in task.get("VolumeMounts") or ())
     writes = not volume["ReadOnly"] or any(m["PropagationMode"] == "bidirectional" for m in mounts)
     return {"mount-readwrite"} if writes else {"mount-readwrite", "mount-readonly"}
 
 
 def _granted(name: str, rules: list[_Rule]) -> set[str]:
-    """As Nomad has it: the rules of that very name, or else those of the closest glob."""
+    """Return the capabilities on a name. As in Nomad, an exact rule wins, then the closest glob."""
     globs = {r.name for r in rules if matches(name, r.name)}
     best = min(globs, key=lambda g: (g != name, g.count("*") - len(g), g), default=None)
     granted = {each for rule in rules if rule.name == best for each in rule.capabilities or ()}

@@ -17,7 +17,7 @@ from volward.model.restart import TAG_PREFIX, JobState, Version
 from volward.model.secrets import without_plugins_words
 
 T = TypeVar("T")
-# A stop has no check-and-set and no author. The priority of its evaluation tells volward's own.
+# A stop has no check-and-set and no author. Its evaluation's priority marks volward's own stops.
 _MARKS = 97, 96
 _DEPLOYING = ("initializing", "pending", "running", "paused", "blocked", "unblocking")
 _CAUSES = ("Terminated", "Driver Failure", "Setup Failure", "Task hook failed")
@@ -96,7 +96,7 @@ class _Task(Wire):
 
     @property
     def has_crashed(self) -> bool:
-        """A restart that a template or a person asked for is no crash."""
+        """Whether the task failed or restarted, unless a template or a person asked for that."""
         return self.failed or (self.restarts > 0 and not self.last("Restart Signaled"))
 
 
@@ -126,7 +126,10 @@ class Allocation(Wire):
 
     @property
     def runs(self) -> bool:
-        """Nomad calls it running while a prestart task runs, or a sidecar of a crashed task."""
+        """Whether the allocation is running, and none of its tasks is pending.
+
+        Nomad already says "running" while only a prestart task runs, or a crashed task's sidecar.
+        """
         has_waiting_task = any(each.state == "pending" for each in self.tasks.values())
         is_running = (self.desired_status, self.client_status) == ("run", "running")
         return is_running and not has_waiting_task
@@ -143,9 +146,9 @@ class _Written(Wire):
 
 
 def read_all(nomad: Nomad, jobs: Collection[JobKey]) -> dict[JobKey, JobState | Unknown | None]:
-    """None is a job that Nomad does not have."""
+    """Return the state of each job, or None for a job that Nomad does not have."""
 
-    def one(job: JobKey) -> JobState | Unknown | None:
+    def read_one(job: JobKey) -> JobState | Unknown | None:
         try:
             return _read(nomad, job)
         except UnreachableError:
@@ -153,7 +156,7 @@ def read_all(nomad: Nomad, jobs: Collection[JobKey]) -> dict[JobKey, JobState | 
         except NomadError as error:
             return Unknown(f"cannot read job {job.id}: {tidy(str(error))}")
 
-    return dict(zip(jobs, in_parallel(one, jobs), strict=True))
+    return dict(zip(jobs, in_parallel(read_one, jobs), strict=True))
 
 
 def _read(nomad: Nomad, job: JobKey) -> JobState | None:
@@ -165,8 +168,8 @@ def _read(nomad: Nomad, job: JobKey) -> JobState | None:
     versions = tuple(_version(each, evaluations) for each in found.versions)
     if current.stop:
         return JobState(current.create_index, versions)
-    every = _allocations(nomad, job, current)
-    running = [each for each in every if each.runs]
+    all_allocations = _allocations(nomad, job, current)
+    running = [each for each in all_allocations if each.runs]
     starts = (task.last("Started") for each in running for task in each.tasks.values())
     # After a failed start, auto_revert adds a version and may leave the allocations as they are.
     stops = (each.job_modify_index for each in found.versions if each.stop or each.is_held)
@@ -176,7 +179,7 @@ def _read(nomad: Nomad, job: JobKey) -> JobState | None:
         versions,
         len(running),
         _deployment(nomad, job, current),
-        _first_failure([each for each in every if each.create_index > last_stop]),
+        _first_failure([each for each in all_allocations if each.create_index > last_stop]),
         max((each.time / 1e9 for each in starts if each), default=0.0),
     )
 
@@ -187,24 +190,26 @@ def allocations(nomad: Nomad, job: JobKey) -> list[Allocation]:
 
 
 def _allocations(nomad: Nomad, job: JobKey, spec: _Job) -> list[Allocation]:
-    """Leave the poststop tasks out, which are pending for as long as an allocation runs."""
-    late = {(group.name, task) for group in spec.task_groups for task in group.poststop_tasks}
+    """List a job's allocations without their poststop tasks, which stay pending until the end."""
+    poststop = {(group.name, task) for group in spec.task_groups for task in group.poststop_tasks}
 
-    def without_those(each: Allocation) -> Allocation:
-        tasks = {name: t for name, t in each.tasks.items() if (each.task_group, name) not in late}
+    def without_poststop(each: Allocation) -> Allocation:
+        tasks = {
+            name: t for name, t in each.tasks.items() if (each.task_group, name) not in poststop
+        }
         return replace(each, task_states=tasks)
 
-    return list(map(without_those, _list(nomad, job, "allocations", list[Allocation])))
+    return list(map(without_poststop, _list(nomad, job, "allocations", list[Allocation])))
 
 
 def _first_failure(allocations: list[Allocation]) -> str:
-    """Tell of the task that failed first, since that one takes the others down with it."""
+    """Describe the task that failed first, since its failure takes the other tasks down."""
     found = []
     for name, task in (pair for each in allocations for pair in each.tasks.items()):
         if task.has_crashed and task.events:
             cause, last = task.last(*_CAUSES) or task.events[-1], task.events[-1]
-            told = ", then ".join(dict.fromkeys(map(str, (cause, last))))
-            found.append((cause.time, f"task {name}: {told}"))
+            events = ", then ".join(dict.fromkeys(map(str, (cause, last))))
+            found.append((cause.time, f"task {name}: {events}"))
     if not found:
         return "an allocation failed" * any(each.client_status == "failed" for each in allocations)
     # A plugin that refuses a mount may echo the volume's secrets.
@@ -214,11 +219,13 @@ def _first_failure(allocations: list[Allocation]) -> str:
 def _version(job: _Job, evaluations: list[_Evaluation]) -> Version:
     counts = {group.name: group.count for group in job.task_groups}
     tag = job.version_tag.name if job.version_tag else ""
-    maker = _maker(job, evaluations)
+    maker = _version_author(job, evaluations)
     return Version(job.version, job.stop, counts, maker, tag, job.stable, job.is_held)
 
 
-def _maker(job: _Job, evaluations: list[_Evaluation]) -> Literal["volward", "scale", "another", ""]:
+def _version_author(
+    job: _Job, evaluations: list[_Evaluation]
+) -> Literal["volward", "scale", "another", ""]:
     for each in evaluations:
         if each.job_modify_index == job.job_modify_index and each.triggered_by == "job-deregister":
             return "volward" if each.priority == job.mark else "another"
@@ -238,13 +245,18 @@ def _deployment(nomad: Nomad, job: JobKey, current: _Job) -> str:
 
 
 def is_being_updated(nomad: Nomad, job: JobKey, version: int) -> bool:
-    """A restart would put every allocation on the new version at once, canaries or not."""
-    return version > 0 and _deployment(nomad, job, _still_at(nomad, job, version)) in _DEPLOYING
+    """Whether a deployment of the job is under way.
+
+    A restart would then put every allocation on the new version at once, canaries or not.
+    """
+    return (
+        version > 0 and _deployment(nomad, job, _read_unchanged(nomad, job, version)) in _DEPLOYING
+    )
 
 
 def tag(nomad: Nomad, job: JobKey, version: int) -> None:
-    """A tag keeps Nomad from collecting the job. One that it has will do, and must stay."""
-    if _still_at(nomad, job, version).version_tag is None:
+    """Tag a job version so that Nomad does not collect the job. An existing tag is left as is."""
+    if _read_unchanged(nomad, job, version).version_tag is None:
         path = route("job", job.id, "versions", f"{TAG_PREFIX}{version}", "tag")
         body = {"Version": version, "Description": "volward starts this version again"}
         nomad.send("put", path, body, namespace=job.namespace).parse(_Written)
@@ -256,14 +268,14 @@ def untag(nomad: Nomad, job: JobKey, name: str) -> None:
 
 
 def stop(nomad: Nomad, job: JobKey, version: int) -> None:
-    mark = _still_at(nomad, job, version).mark
+    mark = _read_unchanged(nomad, job, version).mark
     path = route("job", job.id)
     nomad.send("delete", path, namespace=job.namespace, eval_priority=mark).parse(_Written)
 
 
 def start(nomad: Nomad, job: JobKey, version: int, over: int, stable: Collection[int]) -> None:
     for stopped in stable:
-        # Only a job with auto_revert needs this, and for such a one the right was checked.
+        # Only a job with auto_revert needs this, and for such a job the right was checked.
         with suppress(NomadError):
             body = {"JobID": job.id, "JobVersion": stopped, "Stable": False}
             nomad.send("put", route("job", job.id, "stable"), body, namespace=job.namespace)
@@ -277,7 +289,7 @@ def scale(nomad: Nomad, job: JobKey, group: str, count: int) -> None:
     nomad.send("put", route("job", job.id, "scale"), body, namespace=job.namespace).parse(_Written)
 
 
-def _still_at(nomad: Nomad, job: JobKey, version: int) -> _Job:
+def _read_unchanged(nomad: Nomad, job: JobKey, version: int) -> _Job:
     found = nomad.read(route("job", job.id), _Job, namespace=job.namespace)
     if found is None or found.version != version or found.stop:
         raise NomadError(Fault.STALE, f"job {job.id} changed while volward was at work")

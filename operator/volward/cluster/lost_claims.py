@@ -31,14 +31,14 @@ class LostClaimReader:
         suspects = set(_without_a_claim(cluster, declared))
         if new := suspects - self._confirmed:
             time.sleep(_SETTLES_WITHIN)
-            suspects -= {each for each in new if not self._is_still_so(*each)}
+            suspects -= {each for each in new if not self._still_runs_unclaimed(*each)}
         self._confirmed = suspects
         found: dict[Key, tuple[Claim, ...]] = defaultdict(tuple)
         for key, claim in sorted(suspects):
             found[key] += (claim,)
         return dict(found)
 
-    def _is_still_so(self, key: Key, claim: Claim) -> bool:
+    def _still_runs_unclaimed(self, key: Key, claim: Claim) -> bool:
         live = volumes.read(self._nomad, "csi", key.namespace, key.id)
         if live is None or claim.id in live.allocations:
             return False
@@ -58,7 +58,7 @@ def _without_a_claim(cluster: ClusterState, keys: Container[Key]) -> Iterator[tu
 
 
 def await_starting(nomad: Nomad, usage: UsageReader, volume: Volume) -> None:
-    """Waits until each allocation that is starting on the volume has a claim, or runs without."""
+    """Wait until each allocation starting on the volume has a claim, or runs without one."""
     deadline = time.monotonic() + _STARTS_WITHIN
     while time.monotonic() < deadline:
         live = volumes.read(nomad, "csi", volume.namespace, volume.id)

@@ -13,7 +13,7 @@ from volward.model.usage import Member, split_index
 from volward.model.volume import Constraint
 
 # Without a deployment, the held version is never stable, is never reverted, and has no canaries.
-# Under those, Nomad would replace the member from the version before.
+# With a revert or canaries, Nomad would replace the member from the version before.
 _NO_DEPLOYMENT = {"MaxParallel": 0, "Canary": 0, "AutoPromote": False}
 
 _NO_CHECKS = (b"", b"null")
@@ -39,11 +39,14 @@ def set_hold(nomad: Nomad, job: JobKey, version: int, member: Member) -> None:
 
 
 def lift_hold(nomad: Nomad, job: JobKey, version: int, over: int) -> None:
-    """Keep all that somebody has changed since the hold. `version` is the one before that."""
+    """Remove the hold from a job, and keep whatever somebody else has changed since.
+
+    `version` is the job's version before the hold, and `over` is its current version.
+    """
     spec = _spec_at(nomad, job, over)
     written = [(each, _constraint(each)) for each in spec.get("Constraints") or ()]
-    own = hold.among([constraint for _, constraint in written])
-    spec["Constraints"] = [each for each, constraint in written if constraint not in own] or None
+    holds = hold.among([constraint for _, constraint in written])
+    spec["Constraints"] = [each for each, constraint in written if constraint not in holds] or None
     versions = nomad.query(route("job", job.id, "versions"), namespace=job.namespace).parse(Json)
     earlier = (each for each in versions["Versions"] if each["Version"] == version)
     updates = {g["Name"]: g.get("Update") for each in earlier for g in each["TaskGroups"]}
@@ -61,7 +64,7 @@ def stop(nomad: Nomad, job: JobKey, allocation_ids: Collection[str]) -> None:
 
 
 def await_others(nomad: Nomad, job: JobKey, member: Member) -> None:
-    """Raise WAITING unless every other member is healthy, or this one is down already."""
+    """Raise WAITING unless every other member is healthy, or this member is down already."""
     present = [each for each in allocations(nomad, job) if each.is_meant_to_run]
     own = [e for e in present if member.runs_as(split_index(e.name)[1], e.node_id, e.task_group)]
     others = (each for each in present if each not in own) if any(e.runs for e in own) else ()
@@ -71,7 +74,10 @@ def await_others(nomad: Nomad, job: JobKey, member: Member) -> None:
 
 
 def _troubles(nomad: Nomad, job: JobKey, allocation: Allocation) -> Iterator[str]:
-    """A deployment judges an allocation once. Only its node knows how its checks stand now."""
+    """Yield each reason why an allocation is not healthy now.
+
+    A deployment judges an allocation only once, so its node is asked for the current checks.
+    """
     if not allocation.runs:
         yield "is not running"
     if allocation.deployment_status and not allocation.deployment_status.healthy:

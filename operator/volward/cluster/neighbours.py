@@ -14,11 +14,11 @@ from volward.model.volume import Volume
 
 
 def inside(nomad: Nomad, disk: Volume, known: ClusterState) -> list[Volume]:
-    """`known` spares the read of each volume that has not changed since."""
+    """Return the other volumes whose data is inside a disk. Unchanged ones come from `known`."""
     own = disk.namespace, disk.id
     stubs = [each for each in _candidates(nomad, disk) if (each.namespace, each.id) != own]
     if disk.folder:
-        found = in_parallel(lambda stub: _whole(nomad, stub, disk, known), stubs)
+        found = in_parallel(lambda stub: _read_in_full(nomad, stub, disk, known), stubs)
     else:
         found = [each.summary(disk.type) for each in stubs]
     if disk.type == "host":
@@ -37,8 +37,8 @@ def _candidates(nomad: Nomad, disk: Volume) -> Iterator[Stub]:
         yield from volumes.listed(nomad, "csi", filter=same_id)
 
 
-def _whole(nomad: Nomad, stub: Stub, disk: Volume, known: ClusterState) -> Volume:
-    """The volume with its path or context, or as listed if the token may not read it."""
+def _read_in_full(nomad: Nomad, stub: Stub, disk: Volume, known: ClusterState) -> Volume:
+    """Return a volume with its path or context, or as listed if the token may not read it."""
     listed = stub.summary(disk.type)
     earlier = known.observed(listed.key)
     for live in earlier if isinstance(earlier, tuple) else ():

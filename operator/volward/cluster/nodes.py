@@ -75,7 +75,7 @@ def read(nomad: Nomad, node_id: str) -> Node | None:
 
 
 class NodeReader:
-    """Reads a node again only once its index has moved."""
+    """Reads all nodes, and reads a node again only when its ModifyIndex has changed."""
 
     def __init__(self, nomad: Nomad) -> None:
         self._nomad = nomad

@@ -1,4 +1,4 @@
-"""Reading the cluster's state, and again only what has changed."""
+"""Reading the cluster's state. Later reads fetch only what has changed."""
 
 from collections.abc import Collection, Mapping
 from typing import NamedTuple
@@ -34,7 +34,7 @@ class _Listed(NamedTuple):
 
 
 class _Table:
-    """Every volume of one type: listed whole, and read one by one as they are asked for."""
+    """Every volume of one type. All are listed at once, and each is read in full on demand."""
 
     def __init__(self, nomad: Nomad, kind: VolumeType) -> None:
         self._nomad = nomad
@@ -42,14 +42,17 @@ class _Table:
         self._version: object = None
         self._listed: dict[tuple[str, str], _Listed] = {}  # by namespace and ID
         self._stubs: dict[Key, list[Stub]] = {}
-        self._unlisted: set[Key] = set()  # read, though the list lacked them
-        self.lists = 0  # how often it has been listed
+        self._unlisted: set[Key] = set()  # volumes that a read found, but the list lacked
+        self.lists = 0  # how often the volumes have been listed
         self._read: dict[tuple[str, str], Live] = {}
         self.observed: dict[Key, Observed] = {}
         self.inventory = Inventory()
 
     def probe(self, namespace: str) -> int | Unknown:
-        """The table's index. A forbidden list can read `[]`, so a read is tried as well."""
+        """Return the Raft index of the volume table, or why a namespace's volumes cannot be seen.
+
+        A forbidden list can come back as `[]`, so a read of one volume is tried as well.
+        """
         try:
             index = volumes.table_index(self._nomad, self._kind, namespace)
             if index is None:
@@ -101,7 +104,10 @@ class _Table:
         self._take_inventory()
 
     def _take_inventory(self) -> None:
-        """The list lacks paths, which tell whether two host volumes share their data."""
+        """Rebuild the inventory from full reads where possible, since the list lacks paths.
+
+        The paths tell whether two host volumes share their data.
+        """
         self.inventory = Inventory(
             live.volume if (live := self._read.get(place)) else each.summary
             for place, each in self._listed.items()
@@ -125,10 +131,10 @@ class _Table:
         return {key: self.observed[key] for key in keys}
 
     def _without_read(self, key: Key, entry: Entry | None) -> Observed | None:
-        """What is known without a read."""
+        """Return what the list and the ledger say of a volume, or None if it must be read."""
         stubs = self._stubs.get(key)
         if not stubs:
-            # What the ledger knows is called absent only after a read of its own.
+            # A CSI volume in the ledger counts as absent only once a direct read says so.
             return None if entry and self._kind == "csi" else ()
         if self._kind == "csi" and isinstance(entry, InService) and entry.disk:
             (stub,) = stubs
@@ -150,7 +156,7 @@ class _Table:
                 return Unknown(f"cannot read it: {tidy(str(error))}")
             if live:
                 if self._kind == "host":
-                    # Its allocations change without its index, so they cannot be remembered.
+                    # A host volume's allocations change without its index, so are not cached.
                     live = self._read[key.namespace, volume_id] = replace(live, allocations=())
                 found.append(live)
         return tuple(found)
@@ -165,7 +171,7 @@ class Observer:
 
     @property
     def lists(self) -> int:
-        """While this stays the same, so does every volume that was read."""
+        """How often volumes were listed. While this stays the same, so does every volume read."""
         return sum(table.lists for table in self._tables.values())
 
     def namespaces(self) -> list[str]:
@@ -180,7 +186,7 @@ class Observer:
         *,
         with_nodes: bool = False,
     ) -> ClusterState:
-        """The volume lists, plugins, nodes and jobs, for the given types and namespaces."""
+        """Read the volume lists, plugins, nodes and jobs for the given types and namespaces."""
         unseen: dict[tuple[str, str], Unknown] = {}
         indexes: dict[str, dict[str, int]] = {"csi": {}, "host": {}}
         probes = in_parallel(lambda scope: self._tables[scope[0]].probe(scope[1]), scopes)
@@ -214,7 +220,7 @@ class Observer:
     def complete(
         self, survey: ClusterState, keys: Collection[Key], entries: Mapping[Key, Entry]
     ) -> ClusterState:
-        """Adds the full records of the given volumes."""
+        """Add the full records of the given volumes to a survey."""
         visible = [key for key in keys if key[:2] not in survey.unseen] if survey.unseen else keys
         observed: dict[Key, Observed] = {}
         for kind, table in self._tables.items():

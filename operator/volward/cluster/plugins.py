@@ -50,7 +50,7 @@ class _Stub(Wire):
 
 
 def _names(nomad: Nomad) -> list[str]:
-    """They serve only a hint, so a list that fails is not asked for again."""
+    """List the CSI plugins' names. They serve only a spelling hint, so there is no retry."""
     try:
         return [each.id for each in nomad.send("get", "plugins", type="csi").parse(list[_Stub])]
     except NomadError:
@@ -71,19 +71,19 @@ def read_plugin(nomad: Nomad, name: str) -> Plugin | Unknown:
     nodes = (found.nodes or {}).values()
     healthy = {node: each.segments for node, each in (found.nodes or {}).items() if each.healthy}
     controllers = [each for each in (found.controllers or {}).values() if each.healthy]
-    if can := next((each.controller_info for each in controllers), None):
+    if features := next((each.controller_info for each in controllers), None):
         return Plugin(
             name,
-            can_create=can.supports_create_delete,
-            can_expand=can.supports_expand,
-            can_clone=can.supports_clone,
-            can_list=can.supports_list_volumes,
+            can_create=features.supports_create_delete,
+            can_expand=features.supports_expand,
+            can_clone=features.supports_clone,
+            can_list=features.supports_list_volumes,
             provider=found.provider,
-            can_snapshot=can.supports_create_delete_snapshot,
-            can_list_snapshots=can.supports_list_snapshots,
+            can_snapshot=features.supports_create_delete_snapshot,
+            can_list_snapshots=features.supports_list_snapshots,
             nodes=healthy,
         )
-    # A plugin whose controller is gone must not pass for one that never had any.
+    # A plugin whose controller is gone must not pass for a plugin that never had one.
     needs_controller = found.controller_required or found.controllers_expected
     if needs_controller or any(each.requires_controller_plugin for each in nodes):
         return Plugin(name, f"plugin {name} has no healthy controller")

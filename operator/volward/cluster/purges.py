@@ -19,7 +19,7 @@ class Purge(Struct, frozen=True):
     time: float
 
 
-class _Look(Struct, frozen=True):
+class _LastRead(Struct, frozen=True):
     """The allocations with volumes that one read found, and a Raft index from before that read."""
 
     index: int
@@ -27,14 +27,18 @@ class _Look(Struct, frozen=True):
 
 
 class Purges:
-    """Of one namespace. A purge erases a job's kill_timeout, and `nomad system gc` the purge."""
+    """The purged jobs of one namespace.
+
+    They are remembered here, since a purge erases a job's kill_timeout, and `nomad system gc`
+    erases the record of the purge.
+    """
 
     def __init__(self) -> None:
-        self._slow: dict[str, float] = {}  # how long the jobs take that need over STOPPING_FOR
+        self._slow: dict[str, float] = {}  # seconds to stop, of jobs that need over STOPPING_FOR
         self._stopping: dict[tuple[str, int | None], PurgedJob] = {}
-        self._look = _Look(0, ())
+        self._last_read = _LastRead(0, ())
         self.mounted: dict[int, Mounted | None] = {}  # by the index of each purge; None: not known
-        self.newest_index = 0  # of Raft, as far as the last list of evaluations told
+        self.newest_index = 0  # the Raft index of the last list of evaluations
 
     def note_jobs(self, seconds_to_stop: Mapping[str, float]) -> None:
         spared = ((job, seconds + _SPARE_SECONDS) for job, seconds in seconds_to_stop.items())
@@ -45,14 +49,14 @@ class Purges:
         self.mounted = dict(islice(known.items(), _MOST_REMEMBERED))
 
     def note_allocations(self, index: int, allocations: Collection[Allocation]) -> None:
-        self._look = _Look(index, allocations)
+        self._last_read = _LastRead(index, allocations)
 
     @property
     def longest(self) -> float:
         return max((STOPPING_FOR, *self._slow.values()))
 
     def may_hide_a_use(self, volume_id: str, since: int, listed: Iterable[int]) -> bool:
-        """Whether a job that was purged after a Raft index may have got the volume after it.
+        """Whether a job purged after the Raft index `since` may have used the volume since then.
 
         `listed` are the indexes of the purges that Nomad still has a record of.
         """
@@ -81,9 +85,9 @@ class Purges:
     def _purged(self, job: str, index: int | None, time: float) -> PurgedJob:
         until = time + self._slow.get(job, STOPPING_FOR)
         mounted = self.mounted.get(index or 0)
-        if mounted is None or mounted.since > self._look.index:  # guard: older-versions-count
+        if mounted is None or mounted.since > self._last_read.index:  # guard: older-versions-count
             return PurgedJob(job, index, time, until)
-        # Whatever still ran of its older versions was there at the last look.
-        own = (each for each in self._look.allocations if each.job == job)
+        # Any allocation of the job's older versions that still ran was seen by the last read.
+        own = (each for each in self._last_read.allocations if each.job == job)
         seen = {mount.source for each in own for mount in each.mounts}
         return PurgedJob(job, index, time, until, mounted.sources | seen)

@@ -1,4 +1,4 @@
-"""Nomad's snapshot routes, one snapshot a request: of several, a failure would lose the IDs."""
+"""Nomad's snapshot routes, one snapshot per request: a failed batch would lose the IDs."""
 
 from collections.abc import Mapping
 
@@ -24,7 +24,7 @@ class _Answers(Wire):
 
 
 def take(nomad: Nomad, name: str, source: Volume, parameters: Mapping[str, str]) -> Answer:
-    """A plugin answers a name that it knows with that snapshot, which is how to ask after one."""
+    """Take a snapshot, or poll for one: a plugin answers a known name with that snapshot."""
     asked = {"Name": name, "SourceVolumeID": source.id, "Secrets": source.secrets}
     body = {"Snapshots": [asked | {"Parameters": parameters}]}
     reply = nomad.send("put", _ROUTE, body, timeout=WRITE_TIMEOUT, namespace=source.namespace)
@@ -35,7 +35,7 @@ def take(nomad: Nomad, name: str, source: Volume, parameters: Mapping[str, str])
 
 
 def delete(nomad: Nomad, snapshot_id: str, volume: Volume) -> None:
-    """`volume` gives the plugin, the namespace whose rights count, and the secrets."""
+    """Delete a snapshot. `volume` gives the plugin, the namespace for the ACL, and the secrets."""
     try:
         nomad.send(
             "delete",
@@ -77,7 +77,7 @@ def _page(nomad: Nomad, volume: Volume, token: str | None) -> _Answers:
 
 
 def unsendable(secrets: Mapping[str, str]) -> list[str]:
-    """The names of those that Nomad's header, a list of `name=value` with commas, cannot hold."""
+    """Return the names of the secrets that do not fit Nomad's header of `name=value,...` pairs."""
     return [
         name
         for name, value in secrets.items()

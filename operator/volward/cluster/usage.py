@@ -1,4 +1,4 @@
-"""Reading who uses volumes."""
+"""Reading the jobs, allocations and sticky claims that use volumes."""
 
 import json
 import threading
@@ -37,7 +37,7 @@ from volward.model.volume import Capability
 T = TypeVar("T")
 _ENDED = ("complete", "failed", "lost")
 _NOT_ENDED = " and ".join(f'ClientStatus != "{status}"' for status in _ENDED)
-_LISTINGS = 3  # of the jobs, while some are purged before they can be read
+_LISTINGS = 3  # attempts to list the jobs, while some are purged before they can be read
 _HAS_VOLUMES = "(any {}TaskGroups as g {{ g.Volumes is not empty }})"
 
 
@@ -66,7 +66,7 @@ class _VolumeMount(Wire):
 
 
 class _Config(Struct):
-    """Nomad stores a driver's settings as they were written, so any type may come."""
+    """A task's driver settings. Nomad stores them as written, so a value may have any type."""
 
     privileged: object = False
     cap_add: object = None
@@ -107,7 +107,7 @@ class _Group(Wire):
 
     @property
     def seconds_to_stop(self) -> float:
-        """At most, since leaders, sidecars and the rest are stopped in turn."""
+        """The longest a group takes to stop. Leaders, sidecars and the rest stop in turn."""
         tasks = ((task.kill_timeout or 0) + (task.shutdown_delay or 0) for task in self.tasks or ())
         return ((self.shutdown_delay or 0) + sum(tasks)) / 1e9
 
@@ -204,7 +204,7 @@ class _JobStub(Wire):
 
     @property
     def version(self) -> tuple[str, int]:
-        """A tag moves only the ModifyIndex, and matters only on a job that is stopped."""
+        """The job's cache key. A tag moves only ModifyIndex, and matters only once stopped."""
         return self.id, self.modify_index if self.stop else self.job_modify_index
 
     @property
@@ -256,14 +256,13 @@ class _Evaluation(Wire):
 
 
 class UsageReader:
-    """Lists afresh on every call. Only what cannot change is remembered."""
+    """Reads who uses volumes. Every call lists afresh; only what cannot change is cached."""
 
     def __init__(self, nomad: Nomad, clock: Clock | None = None) -> None:
         self._nomad, self._clock = nomad, clock or nomad.clock
         self._purges: dict[str, Purges] = {}
-        self._plain_stops: dict[
-            str, set[int]
-        ] = {}  # the indexes of recent ones that purged nothing
+        # By namespace, the Raft indexes of recent job stops that were not purges.
+        self._plain_stops: dict[str, set[int]] = {}
         self._can_filter = True
         self._jobs: dict[str, dict[tuple[str, int], _Job]] = {}
         self._mounts: dict[str, dict[str, tuple[Mount, ...]]] = {}
@@ -271,11 +270,11 @@ class UsageReader:
         self._lock = threading.Lock()
 
     def read(self, namespace: str, node: str = "") -> Usage:
-        """With a node, the allocations are that node's, from every namespace."""
+        """Read a namespace's usage. With `node`, take that node's allocations in any namespace."""
         purges = self._purges.setdefault(namespace, Purges())
         earlier_index = purges.newest_index
         try:
-            # Jobs first: one that is stopped meanwhile then still shows, by its allocations.
+            # Jobs first: a job that is stopped meanwhile then still shows, by its allocations.
             jobs, unread = self._read_jobs(namespace)
             allocations = self._on_node(node) if node else self._read_allocations(namespace)
             sticky = self._read_sticky(namespace)
@@ -295,7 +294,7 @@ class UsageReader:
             return self._latest[namespace][1]
 
     def keep_only(self, namespaces: Collection[str]) -> None:
-        """Forgets what was read of the others."""
+        """Forget what was read of all other namespaces."""
         with self._lock:
             for known in (
                 self._jobs,
@@ -310,8 +309,9 @@ class UsageReader:
     def was_used_since(self, namespace: str, volume_id: str, index: int) -> bool:
         """Whether an allocation that names this volume may have begun after a Raft index.
 
-        Ended ones count too. A purge erases them, so a purged job that may have named it counts.
-        Copy jobs write nothing to their source, and are purged only once they have ended.
+        Ended allocations count too. A purge erases them, so a purged job that may have named the
+        volume counts. Copy jobs write nothing to their source, and are purged only once they have
+        ended.
         """
         nomad, stem = self._nomad, split_index(volume_id)[0]
         sources = (
@@ -336,7 +336,7 @@ class UsageReader:
     def _list(
         self, shape: type[T], method: Method, wanted: str, rough: str | None, **params: Any
     ) -> T:
-        """`wanted` needs a filter language that Nomad 1.6 lacks. `rough` gives a superset."""
+        """List with the filter `wanted`. Nomad 1.6 rejects it, and gets the wider `rough`."""
         if self._can_filter:
             try:
                 return self._nomad.get(shape, method, filter_=wanted, **params)
@@ -347,7 +347,7 @@ class UsageReader:
         return self._nomad.get(shape, method, filter_=rough, **params)
 
     def _read_jobs(self, namespace: str) -> tuple[list[Job], list[str]]:
-        """The jobs that name volumes, and the IDs of those that are listed but cannot be read."""
+        """Return the jobs that name volumes, and the IDs of listed jobs that cannot be read."""
         for _ in range(_LISTINGS):
             jobs, unread = self._list_jobs(namespace)
             if not unread:
@@ -365,15 +365,15 @@ class UsageReader:
         current = [(stub, known[stub.version]) for stub in stubs if stub.version in known]
         self._jobs[namespace] = {stub.version: job for stub, job in current}
         jobs = [job.job(namespace, stub) for stub, job in current]
-        # A job is gone only once the list drops it. A stopped one asks for no volume.
+        # A job is gone only once the list drops it. A stopped job asks for no volume.
         return jobs, [stub.id for stub in stubs if stub.version not in known and not stub.stop]
 
     def _read_job(self, namespace: str, job_id: str) -> _Job | None:
-        """None if it cannot be read, which does not say that it is gone."""
+        """Return a job, or None if it cannot be read. None does not prove that the job is gone."""
         endpoint = self._nomad.job(namespace)
         try:
             if job_id in (".", ".."):
-                # Only escaped do these survive in a path, and requests would undo that.
+                # These IDs survive in a path only if escaped, and requests would undo that.
                 return self._nomad.read(f"job/{'%2E' * len(job_id)}", _Job, namespace=namespace)
             if "/" not in job_id:
                 return self._nomad.find(_Job, endpoint.get_job, route(job_id))
@@ -416,7 +416,10 @@ class UsageReader:
         ]
 
     def _just_purged(self, namespace: str, jobs: Collection[Job]) -> list[PurgedJob]:
-        """A purge erases a job's allocations while their tasks still run. An evaluation stays."""
+        """Return the purged jobs whose tasks may still be running.
+
+        A purge erases a job's allocations at once, so the jobs are found by their evaluations.
+        """
         now, purges = self._clock(), self._purges.setdefault(namespace, Purges())
         read = self._jobs.get(namespace, {}).items()
         purges.note_jobs(
@@ -433,7 +436,10 @@ class UsageReader:
     def _purges_among(
         self, namespace: str, stops: Iterable[_Evaluation], plain: Container[int]
     ) -> list[Purge]:
-        """Also learns what each new one's job mounted. The `plain` stops are known to be none."""
+        """Return the stops that were purges, and record what each newly purged job mounted.
+
+        `plain` has the indexes of the stops that are already known not to be purges.
+        """
         purges = self._purges.setdefault(namespace, Purges())
         found = [
             Purge(stop.job_id, stop.create_index, stop.create_time / 1e9)
@@ -448,7 +454,7 @@ class UsageReader:
         return found
 
     def _erased(self, namespace: str, known_jobs: Collection[str]) -> list[str]:
-        """The other jobs that ran at the last read, and whose allocations Nomad has forgotten."""
+        """Return other jobs that ran at the last read, and whose allocations are now erased."""
         latest, nomad = self._latest.get(namespace), self._nomad
         ran = {each.job: each.id for each in latest[1].allocations} if latest else {}
         gone = (job for job in ran if job not in known_jobs and not job.startswith(COPY_PREFIX))
@@ -456,7 +462,10 @@ class UsageReader:
         return [job for job in gone if nomad.find(_Allocation, get, route(ran[job])) is None]
 
     def _stops_since(self, namespace: str, purges: Purges, moment: float) -> list[_Evaluation]:
-        """From the newest evaluations alone, since a filter would have Nomad go through all."""
+        """Return the evaluations of users' job stops since a moment.
+
+        Only the newest evaluations are listed, since a filter would make Nomad scan all of them.
+        """
         count = 20
         while True:
             reply = self._nomad.query(

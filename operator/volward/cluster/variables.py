@@ -7,7 +7,7 @@ from volward.model.errors import Fault
 
 ROOT = "volward"
 MAX_BYTES = 65_536  # Nomad's limit for one Variable's keys and values
-TTL = 10  # of a lock on a Variable
+TTL = 10  # in seconds, of a lock on a Variable
 DELAY = 5
 TAKEOVER = 2 * TTL + DELAY  # how long Nomad keeps the lock of a holder that died
 Items = dict[str, str]
@@ -52,7 +52,7 @@ class Variables:
 
     @repeatable
     def write(self, path: str, items: Items, expected: int | None = None) -> int:
-        """Gives the new index. With `expected`, only if nobody else has written since."""
+        """Write a Variable, and return its new index. `expected` makes it a check-and-set."""
         put = self.nomad.variable.create_variable
         try:
             written = self.nomad.call(
@@ -89,7 +89,7 @@ class Variables:
 
 
 def _route(path: str) -> str:
-    """Unlike an ID, a Variable's path holds slashes, and may end in one."""
+    """Return a Variable's path for a URL. Unlike an ID, it has slashes and may end in one."""
     stem = path.removesuffix("/")
     if "" in stem.split("/"):
         raise NomadError(Fault.REFUSED, "Nomad's API cannot address a path with a leading / or //")

@@ -39,7 +39,7 @@ class _Policy(Wire):
 
 
 def could_run_status(variables: Variables, token: str) -> bool:
-    """Raises a `NomadError` if Nomad cannot be asked."""
+    """Whether a token may read what `status` reads. Raises if Nomad cannot be asked."""
     paths = [variables.path(each) for each in _READ_BY_STATUS]
     if token == ANONYMOUS and variables.nomad.is_on_task_socket:
         return _anonymous_may_read(variables.nomad, variables.namespace, paths)
@@ -58,7 +58,7 @@ def _may_read(variables: Variables, path: str, token: str) -> bool:
 
 
 def _is_allowed(variables: Variables, path: str, headers: dict[str, bytes]) -> bool:
-    """A 404 is a yes, since Nomad checks the token before it looks for the Variable."""
+    """Whether a Variable may be read. A 404 is a yes, since Nomad checks the token first."""
     try:
         reply = variables.nomad.send(
             "get", f"var/{path}", timeout=_TIMEOUT, headers=headers, namespace=variables.namespace
@@ -72,7 +72,7 @@ def _is_allowed(variables: Variables, path: str, headers: dict[str, bytes]) -> b
 
 
 def _anonymous_may_read(nomad: Nomad, namespace: str, paths: list[str]) -> bool:
-    """A task's socket refuses a request with no token, so the anonymous policy is read instead."""
+    """Judge by the anonymous policy, since a task's socket refuses any request without a token."""
     try:
         policy = nomad.send("get", "acl/policy/anonymous", timeout=_TIMEOUT).parse(_Policy)
     except NomadError as error:
@@ -83,7 +83,7 @@ def _anonymous_may_read(nomad: Nomad, namespace: str, paths: list[str]) -> bool:
 
 
 def _grants_read(policy: _Policy, target: str) -> bool:
-    """As in Nomad, the closest rule decides. Of rules that are equally close, all must allow it."""
+    """Whether a policy allows a read. As in Nomad, the closest rules decide, and must all agree."""
     matching = list(_matching_rules(policy, target))
     least = min((distance for distance, _ in matching), default=0)
     closest = [allowed for distance, allowed in matching if distance == least]
@@ -91,7 +91,7 @@ def _grants_read(policy: _Policy, target: str) -> bool:
 
 
 def _matching_rules(policy: _Policy, target: str) -> Iterator[tuple[int, list[str]]]:
-    """Each rule's capabilities, after the number of characters that its wildcards stand for."""
+    """Yield each matching rule's distance, the characters its wildcards cover, and capabilities."""
     for namespace in (policy.rules and policy.rules.namespaces) or ():
         for rule in (namespace.variables and namespace.variables.paths) or ():
             literals = f"{namespace.name}\0{rule.path_spec}".split("*")

@@ -1,4 +1,4 @@
-"""Nomad's volume routes, one volume a request."""
+"""Nomad's volume routes, one volume per request."""
 
 from msgspec.structs import replace
 
@@ -30,7 +30,7 @@ def listed(nomad: Nomad, kind: VolumeType, namespace: str = "*", **filters: str)
 
 @repeatable
 def table_index(nomad: Nomad, kind: VolumeType, namespace: str) -> int | None:
-    """The index of the volumes' table, or None if this Nomad has no such type."""
+    """Return the Raft index of the volume table, or None if this Nomad lacks that volume type."""
     reply = nomad.send("get", "volumes", type=kind, namespace=namespace, per_page=1)
     if not reply.body and kind == "host" and predates_host_volumes(nomad, namespace):
         return None
@@ -39,9 +39,10 @@ def table_index(nomad: Nomad, kind: VolumeType, namespace: str) -> int | None:
 
 
 def predates_host_volumes(nomad: Nomad, namespace: str) -> bool:
-    """Before 1.10 their list is an empty 200 and that of their claims an empty 404.
+    """Whether Nomad is older than 1.10, and so has no dynamic host volumes.
 
-    Either alone could be a proxy's.
+    It then answers the list of host volumes with an empty 200, and the list of their claims with an
+    empty 404. Either answer alone could be a proxy's.
     """
     if nomad.send("get", "volumes", type="host", namespace=namespace, per_page=1).body:
         return False
@@ -57,9 +58,9 @@ class _Written(wire.Wire):
 
 
 def write(nomad: Nomad, mode: Mode, volume: Volume) -> str:
-    """Creates or registers, and gives Nomad's warnings, which may echo a secret.
+    """Create or register a volume, and return Nomad's warnings, which may echo a secret.
 
-    On an existing ID either one replaces the whole record.
+    For an existing ID, both calls replace the volume's whole record.
     """
     body: wire.Json
     if volume.type == "host":
@@ -80,9 +81,10 @@ def write(nomad: Nomad, mode: Mode, volume: Volume) -> str:
 
 
 def free_name(nomad: Nomad, volume: Volume, name: str) -> None:
-    """A node keeps a renamed host volume's old name locked, until a write under that name fails.
+    """Release a renamed host volume's old name, which its node keeps locked.
 
-    So this registers it on a path that cannot exist, which changes nothing else.
+    Only a failed write under that name lifts the lock. So this registers the volume on a path that
+    cannot exist, which changes nothing else.
     """
     try:
         write(nomad, "register", replace(volume, name=name, host_path="/dev/null/volward"))
@@ -92,7 +94,7 @@ def free_name(nomad: Nomad, volume: Volume, name: str) -> None:
 
 
 def deregister(nomad: Nomad, volume: Volume) -> None:
-    """For a host volume with no plugin, Nomad's delete is a deregister: the data stays."""
+    """Deregister a volume. For a host volume with no plugin that is a delete: the data stays."""
     _remove(nomad, volume, READ_TIMEOUT)
 
 

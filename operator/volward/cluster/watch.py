@@ -1,6 +1,7 @@
-"""Blocking queries. They only say that something may have changed.
+"""Blocking queries, which only say that something may have changed.
 
-Volumes' events are no alternative: on Nomad 1.10.0 to 1.11.0 a subscriber erases their secrets.
+The event stream is no alternative: on Nomad 1.10.0 to 1.11.0, a subscriber to volume events erases
+the volumes' secrets.
 """
 
 import threading
@@ -20,7 +21,7 @@ PAUSE_AFTER_ERROR = 2.0
 class Watch(NamedTuple):
     path: str
     params: dict[str, Any]
-    rest: float = 0.0  # after a change, in a table that a busy cluster writes all the time
+    rest: float = 0.0  # the pause after a change, for a table that a busy cluster always writes
     by_content: bool = False
 
 
@@ -36,7 +37,7 @@ DRIFT = (
 
 
 def variable(variables: Variables, *parts: str) -> Watch:
-    """By a list, which unlike a read also blocks while there is no such Variable."""
+    """Watch a Variable through a list, which unlike a read also blocks while it does not exist."""
     return Watch(
         "vars",
         {"prefix": variables.path(*parts), "namespace": variables.namespace},
@@ -45,12 +46,12 @@ def variable(variables: Variables, *parts: str) -> Watch:
 
 
 def nudge(variables: Variables) -> None:
-    """Tells the leader, wherever it runs, to fetch."""
+    """Tell the leader, wherever it runs, to fetch the source now."""
     variables.write(variables.path("wake"), {"nonce": uuid.uuid4().hex})
 
 
 def changes(nomad: Nomad, watch: Watch, until: threading.Event) -> Iterator[bool]:
-    """Yields after every answer, with whether it differs from the one before. The first does."""
+    """After each answer, yield whether it differs from the last. The first counts as a change."""
     index, last = 0, None
     while not until.is_set():
         asked = time.monotonic()
@@ -59,7 +60,7 @@ def changes(nomad: Nomad, watch: Watch, until: threading.Event) -> Iterator[bool
                 "get", watch.path, timeout=WAIT + 15, index=index, wait=f"{WAIT}s", **watch.params
             )
         except NomadError as error:
-            index = 0  # a server that was restored starts from a lower one
+            index = 0  # a server that was restored starts from a lower index
             never_allowed = error.status == 403 and last is None
             until.wait(WAIT if never_allowed else PAUSE_AFTER_ERROR)
             yield False

@@ -1,4 +1,4 @@
-"""Volumes in the shape of Nomad's API, both ways."""
+"""Decoding volumes from Nomad's API, and encoding them for it."""
 
 from typing import Any
 
@@ -64,7 +64,7 @@ class _Allocation(Wire):
 
 
 class Stub(Wire):
-    """What a list has of a volume of either type."""
+    """The fields that Nomad's volume list has, for CSI and host volumes alike."""
 
     id: str
     namespace: str
@@ -104,7 +104,7 @@ class CsiVolume(Stub):
     clone_id: str = ""
     access_mode: str = ""
     attachment_mode: str = ""
-    # The keys are the claims. `Allocations` can be empty while one is still held.
+    # The keys are the claims. `Allocations` can be empty while a claim is still held.
     read_allocs: dict[str, Any] | None = None
     write_allocs: dict[str, Any] | None = None
 

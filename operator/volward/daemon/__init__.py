@@ -1,1 +1,1 @@
-"""`volward run`: the loop, and what it shows of itself."""
+"""`volward run`: the loop, with its web page, metrics and published status."""

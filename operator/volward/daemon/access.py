@@ -18,7 +18,7 @@ from volward.model.units import Clock
 FRESH_FOR = 10.0  # so a revoked token stops working within this
 OUTAGE_GRACE = 3600.0  # from a token's last acceptance, for as long as Nomad cannot be asked
 ASK_AGAIN_AFTER = 2.0  # after Nomad could not be asked
-MAX_REMEMBERED = 1000  # of accepted tokens, and again of refused ones
+MAX_REMEMBERED = 1000  # accepted tokens, and as many refused tokens
 _TOKEN = re.compile(r"[A-Za-z0-9._-]{1,4096}")  # a UUID, or a workload's JWT
 
 
@@ -32,7 +32,7 @@ class Verdict(Enum):
 class Access:
     def __init__(self, ask_nomad: Callable[[str], bool], clock: Clock = time.monotonic) -> None:
         self._ask_nomad, self._clock = ask_nomad, clock
-        # When each token's digest got its verdict. Apart, so bad tokens push out no good one.
+        # When each token's digest got its verdict. Kept apart, so bad tokens evict no good one.
         self._accepted: dict[bytes, float] = {}
         self._refused: dict[bytes, float] = {}
         self._asking = threading.Lock()
@@ -41,7 +41,7 @@ class Access:
         self._logged = ""
 
     def verdict(self, token: str) -> Verdict:
-        """Judge a token or, with `ANONYMOUS`, a request that has none."""
+        """Judge a token or, with `ANONYMOUS`, a request that has no token."""
         if token != ANONYMOUS and not _TOKEN.fullmatch(token):
             return Verdict.REFUSED
         key = hashlib.sha256(token.encode()).digest()
@@ -60,7 +60,7 @@ class Access:
         return Verdict.REFUSED if self._refused.get(key, -math.inf) > oldest else None
 
     def _ask(self, token: str, key: bytes) -> Verdict | None:
-        """Return None if Nomad cannot be asked."""
+        """Ask Nomad about a token, and remember the verdict. None if Nomad cannot be asked."""
         asked_at = self._clock()
         if asked_at - self._failed_at < ASK_AGAIN_AFTER:
             return None

@@ -1,4 +1,4 @@
-"""`--state-branch`: keeps an export of the ledger on a branch, and guards it when Nomad has none.
+"""`--state-branch`: keeps the ledger's export on a branch, and protects it if the ledger is lost.
 
 Commits are made on a thread of their own, so a slow or refusing remote holds up no pass.
 """
@@ -22,14 +22,14 @@ from volward.state.export import BadExportError, Export, merge, merge_snapshots,
 from volward.state.ledger import LedgerStore
 
 FIRST_RETRY = 1.0  # it doubles up to the interval
-CHECK_EVERY = 600.0  # with no change, in case the branch was deleted
+CHECK_EVERY = 600.0  # even with no change, in case the branch was deleted
 SNAPSHOTS_EVERY = 30.0  # at most, so that a round of many snapshots makes few commits
 _SETTLE = 2.0  # most snapshots are ready by then, and most deletes over
 _GATHER = 0.5  # after a commit, so that the writes of one change share few commits
 
 
 class StateBackup:
-    """Lives for one term of a leader."""
+    """Saves the ledger to the state branch, for one term of a leader."""
 
     def __init__(
         self, branch: Branch, variables: Variables, interval: float, on_news: Callable[[], None]
@@ -37,12 +37,12 @@ class StateBackup:
         self._branch, self._variables, self._interval = branch, variables, interval
         self._on_news = on_news
         self._file = f"{variables.name}.json"
-        self._store = LedgerStore(variables)  # the passes' own is not for two threads
+        self._store = LedgerStore(variables)  # the passes' store is not thread-safe
         self._asked = threading.Event()
         self._saved: Export | None = None
         self._saved_at = -math.inf
         self._snapshots_saved_at = -math.inf
-        self._seen: Export | None = None  # on the branch, by a pass
+        self._seen: Export | None = None  # the export that a pass last read from the branch
         self._seen_at = -math.inf
         self.status = Backup(branch.name)
 
@@ -50,14 +50,14 @@ class StateBackup:
         self._asked.set()
 
     def ask_in_a_while(self, until: threading.Event) -> None:
-        """For a change of the snapshots' records. It blocks, so further changes ask only once."""
+        """Ask for a save once snapshot records settle. It blocks, so a burst asks only once."""
         while not until.wait(_SETTLE):
             if time.monotonic() >= self._snapshots_saved_at + SNAPSHOTS_EVERY:
                 self.ask()
                 return
 
     def check(self, store: LedgerStore) -> None:
-        """For a pass: raises if the ledger that it has loaded must be imported first."""
+        """Raise if Nomad has lost the ledger, and the branch's export must be imported first."""
         if not store.may_be_lost:
             self._seen_at = -math.inf
             return
@@ -72,7 +72,7 @@ class StateBackup:
         self._refuse_if_lost(store, self._seen)
 
     def run(self, until: threading.Event, leads: Callable[[], bool]) -> None:
-        """After `until` and `ask`, it saves once more and ends."""
+        """Save whenever asked. After `until` is set and `ask` is called, save once more and end."""
         retry = FIRST_RETRY
         while not until.is_set():
             self._asked.clear()
@@ -87,13 +87,13 @@ class StateBackup:
 
     def _try_to_save(self, leads: Callable[[], bool]) -> bool:
         try:
-            self._tell(Backup(self._branch.name, self._save(leads)))
+            self._set_status(Backup(self._branch.name, self._save(leads)))
         except Exception as error:
-            self._tell(replace(self.status, error=valid_text(describe(error))[:1000]))
+            self._set_status(replace(self.status, error=valid_text(describe(error))[:1000]))
         return not self.status.error
 
     def _save(self, leads: Callable[[], bool]) -> str:
-        """Gives the commit that has the ledger."""
+        """Push an export if the state has changed, and return the commit that has the ledger."""
         ledger = self._store.load()
         snapshots = self._store.load_snapshots(needed=False)
         series = self._store.load_backups(needed=False).series
@@ -105,10 +105,10 @@ class StateBackup:
             self._snapshots_saved_at = time.monotonic()
         self._saved = None  # a push that fails may have landed
         with self._branch.fetched() as tip:
-            there, commit = self._read(tip), tip.commit
-            self._refuse_if_lost(self._store, there)
+            on_branch, commit = self._read(tip), tip.commit
+            self._refuse_if_lost(self._store, on_branch)
             has_content = export.entries or export.snapshots
-            if not export.says_the_same_as(there) if there else has_content:
+            if not export.says_the_same_as(on_branch) if on_branch else has_content:
                 commit = tip.next_commit(self._file, export.text() + "\n", _message(export))
                 if not leads():  # guard: only-the-leader-commits
                     raise VolwardError("this copy no longer leads")
@@ -127,10 +127,9 @@ class StateBackup:
                 "It is not overwritten: revert it, or delete it there"
             ) from None
 
-    def _refuse_if_lost(self, store: LedgerStore, there: Export | None) -> None:
-        if (
-            there and store.may_be_lost and _would_add(there, store)
-        ):  # guard: full-branch-awaits-import
+    def _refuse_if_lost(self, store: LedgerStore, on_branch: Export | None) -> None:
+        needs_import = on_branch and store.may_be_lost and _would_add(on_branch, store)
+        if needs_import:  # guard: full-branch-awaits-import
             name, namespace = self._variables.name, self._variables.namespace
             flags = f" --name {name}" * (name != "default")
             flags += f" --state-namespace {shlex.quote(namespace)}" * (namespace != "default")
@@ -141,7 +140,7 @@ class StateBackup:
                 f"volward state import{flags} -"
             )
 
-    def _tell(self, status: Backup) -> None:
+    def _set_status(self, status: Backup) -> None:
         if status.error and status.error != self.status.error:
             log.error("backup.failed", error=status.error)
         changed, self.status = status != self.status, status
@@ -150,7 +149,7 @@ class StateBackup:
 
 
 def _would_add(export: Export, store: LedgerStore) -> bool:
-    # Whatever Nomad has: a disk that took a volume's place is for a person to see at the import.
+    # Live volumes are ignored: if another disk took a volume's place, the import shows a person.
     entries = merge(export, store.current, store.owners(), ClusterState())
     snapshots = merge_snapshots(export, store.load_snapshots(needed=False), entries)
     return "added" in {each.result for each in entries} | {each.result for each in snapshots}
@@ -158,5 +157,5 @@ def _would_add(export: Export, store: LedgerStore) -> bool:
 
 def _message(export: Export) -> str:
     commit = export.source.commit if export.source else ""
-    # A forge would otherwise run its workflows for each of these.
+    # A forge would otherwise run its workflows for each of these commits.
     return f"Save the state of {export.name}{commit and f' at {commit[:12]}'} [skip ci]\n"

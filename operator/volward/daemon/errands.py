@@ -1,4 +1,4 @@
-"""Calls to Nomad on behalf of a page, which must load although Nomad hangs."""
+"""Calls to Nomad on behalf of a web page, which must load even if Nomad hangs."""
 
 import threading
 import time
@@ -15,10 +15,10 @@ PATIENCE = 3.0
 class Errands:
     def __init__(self, address: str) -> None:
         self._address = address
-        self._under_way: dict[object, float] = {}  # since when
+        self._under_way: dict[object, float] = {}  # when each unfinished call began
 
     def run(self, call: Callable[[], T]) -> T:
-        """Raise if the call takes long, and at once while an earlier one still hangs."""
+        """Make a call. Raise if it takes over PATIENCE, and at once while an earlier call hangs."""
         now = time.monotonic()
         deadline = min([now, *list(self._under_way.values())]) + PATIENCE
         result: Future[T] = Future()

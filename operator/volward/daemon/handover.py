@@ -1,8 +1,8 @@
 """A leader that cannot read the source makes way for a standby that can.
 
-The leader's status says since when it cannot. A standby that then reads the source makes an offer
-that names that time. The leader tries once more, and steps down only if it fails again. With no
-offer it stays, so nothing changes while no copy can read the source.
+The leader's status says since when the source is unreadable. A standby that then reads the source
+makes an offer that names that time. The leader tries once more, and steps down only if it fails
+again. With no offer the leader stays, so nothing changes while no copy can read the source.
 """
 
 import threading
@@ -30,7 +30,7 @@ class Handover:
         self._status_changed.set()
 
     def make_offers(self, identity: str, stop: threading.Event) -> None:
-        """The standby's side."""
+        """As a standby, offer to take over whenever the leader cannot read the source."""
         while not stop.is_set():
             self._status_changed.clear()
             try:
@@ -41,7 +41,7 @@ class Handover:
             self._status_changed.wait(self._pause if needed else _MAX_PAUSE)
 
     def consider_offer(self, make_way: Callable[[], None]) -> None:
-        """The leader's side."""
+        """As the leader, step down for a standby's offer if one more fetch fails."""
         since = self._poller.unreadable_since
         if since is None:
             return
@@ -58,11 +58,11 @@ class Handover:
                 make_way()
 
     def offer_if_needed(self, identity: str) -> bool:
-        """Whether the leader needs an offer, even if this copy cannot make one."""
-        told = status_store.read(self._variables)
-        if told is None or told.unreadable_since is None or told.leader in ("", identity):
+        """Make an offer if this copy can, and return whether the leader needs one."""
+        status = status_store.read(self._variables)
+        if status is None or status.unreadable_since is None or status.leader in ("", identity):
             return False
         self._poller.fetch()
         if self._poller.failure is None:
-            offers.make(self._variables, identity, told.unreadable_since)
+            offers.make(self._variables, identity, status.unreadable_since)
         return True

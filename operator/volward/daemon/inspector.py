@@ -22,7 +22,7 @@ from volward.state.history import HistoryStore
 
 
 class Inspector:
-    """The leader answers from its latest plan. A standby has no files, and reads the ledger."""
+    """Gives a volume's details: the leader from its latest plan, a standby from the ledger."""
 
     def __init__(self, nomad: Nomad, options: Options, errands: Errands) -> None:
         self._nomad, self._options, self._errands = nomad, options, errands
@@ -34,7 +34,7 @@ class Inspector:
         self._history = HistoryStore(self._reader.variables)
 
     def detail(self, row: Row) -> volume.Detail:
-        """If Nomad cannot be read, the detail has what this copy remembers, and says so."""
+        """Return a volume's details. Without Nomad, give what is remembered, and say so."""
         planned = self._reconciler.inputs if self._reconciler else None
         try:
             return self._errands.run(partial(self._read, row, planned))

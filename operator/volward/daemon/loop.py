@@ -100,7 +100,7 @@ class Daemon:
         self._threads.append(threads.start("poller", lambda: self._poller.run(stop), stop))
         threads.start("collector", self._free_cycles, stop)
         if self._dry_run:
-            # An observer takes no lock, so it can run beside the real one, with a read-only token.
+            # An observer takes no lock, so it can run beside the leader, with a read-only token.
             threads.keep_running("passes", lambda: self._lead(lambda: True), stop)
         else:
             lock = watch.variable(self._variables, "locks", "leader")
@@ -128,7 +128,7 @@ class Daemon:
             watch.nudge(self._variables)
 
     def status(self) -> Status:
-        """A standby passes on what the leader has published."""
+        """Return the status for the page. A standby passes on what the leader has published."""
         if not self.tracker.leading:
             return self._relay.status()
         own = self.tracker.measured
@@ -142,7 +142,7 @@ class Daemon:
         return own.out_of_date("the pass that is under way makes no progress") if is_late else own
 
     def _free_cycles(self) -> None:
-        """Old trees and errors hold cycles, of too few objects for Python to look by itself."""
+        """Collect the cycles in old trees and errors: too few objects to trigger Python's gc."""
         if not self._stop.wait(FREE_CYCLES_EVERY):
             gc.collect()
 
@@ -189,9 +189,8 @@ class Daemon:
         try:
             self._poller.set_leading(True)
             self.tracker.take_over(self._previous_status())
-            self._relay = StatusRelay(
-                self._variables, self._errands
-            )  # frees its copy of the ledger
+            # A new relay frees the old relay's copy of the ledger.
+            self._relay = StatusRelay(self._variables, self._errands)
             for each in watch.DRIFT:
                 self._follow(each, term_over, self._wake.set)
             self._follow(watch.variable(self._variables, "freeze"), term_over, self._wake.set)
@@ -298,9 +297,9 @@ class Daemon:
             self._sleep(pause, goes_on)
 
     def _start_stopped_jobs(self, reconciler: Reconciler, leads: Callable[[], bool]) -> None:
-        """No job stays stopped because a new leader cannot read the source, or may not."""
+        """Start the jobs that volward stopped, even if this leader has no usable files."""
         options = PassOptions(lock_wait=0, settle_wait=0, may_write=leads, stop=self._stop)
-        with suppress(VolwardError):  # the pass before this has told what is wrong
+        with suppress(VolwardError):  # the pass before this has reported what is wrong
             if not self._dry_run:
                 reconciler.apply(lambda _: NO_FILES, options)
 
@@ -313,7 +312,7 @@ class Daemon:
     def _pass(
         self, reconciler: Reconciler, reader: StateReader, files: Files, leads: Callable[[], bool]
     ) -> float:
-        """Gives the time until the next one is due."""
+        """Make one pass, and return the seconds until the next pass is due."""
         slow = time.monotonic() + 2
 
         def report(plan: Plan) -> None:
@@ -354,7 +353,10 @@ class Daemon:
         return min(self._interval, *due, 1.0 if unfinished else math.inf)
 
     def _commits(self, tree: Tree | None) -> Sequence[str]:
-        """Those that a pass over these files is about. None while a later one is rejected."""
+        """Return the commits that a pass over this tree reports on, newest first.
+
+        There are none while files are uncommitted, or while a later commit is rejected.
+        """
         is_behind = (failure := self._poller.failure) and failure.rejected
         return () if tree is None or tree.uncommitted or is_behind else tree.history
 

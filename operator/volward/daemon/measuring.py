@@ -1,4 +1,4 @@
-"""The leader's readings of the disks. They have a thread of their own, so no node delays a pass."""
+"""The leader's readings of disk usage, in a thread of their own so that no node delays a pass."""
 
 import math
 import threading
@@ -15,7 +15,7 @@ from volward.reconcile.gauges import READ_EVERY, Gauges
 from volward.state import status as status_store
 
 _TICK = 0.5
-_FOLLOW_COST = 0.005  # of the time, at most, on a cluster that changes without pause
+_FOLLOW_COST = 0.005  # the largest share of time spent following a cluster that keeps changing
 _REFRESH_EVERY = 600.0  # how old a published figure gets while it stays the same
 
 
@@ -50,7 +50,7 @@ class Measuring:
                 self._publish(gauges.readings)
 
     def _publish(self, readings: Mapping[Key, Reading]) -> None:
-        """Each write goes through Raft, so one that would only be newer can wait."""
+        """Publish readings. Each write goes through Raft, so unchanged figures can wait."""
         waited = time.monotonic() - self._published_at
         is_first = len(readings) > 2 * len(self._published)
         if readings is self._compared or not (is_first or waited > READ_EVERY / 2):

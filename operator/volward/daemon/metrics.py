@@ -58,7 +58,7 @@ class Metrics(Collector):
         self.registry.register(self.volumes)
 
     def text(self) -> bytes:
-        """All of `registry`, as a scrape gets it."""
+        """Return all metrics of `registry`, in the text format that a scrape gets."""
         return generate_latest(self._overall) + self.volumes.text()
 
     def collect(self) -> Iterator[Metric]:
@@ -127,7 +127,7 @@ def _retired(disks: Sequence[RetiredDisk], now: float) -> Iterator[Metric]:
 
     by_place = defaultdict(list)
     for each in disks:
-        if each.cause != "lost":  # which costs nothing
+        if each.cause != "lost":  # a lost disk takes up no space
             by_place[each.namespace, each.plugin].append(each)
     count, size = gauge("disks", "Disks that were set aside"), gauge("bytes", "Their size")
     oldest = gauge("oldest_seconds", "For how long the oldest has been retired")

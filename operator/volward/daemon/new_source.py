@@ -22,7 +22,7 @@ class Facts(NamedTuple):
 
 
 def why_void(facts: Facts) -> str:
-    """Why the flag no longer holds, if so."""
+    """Return why `--new-source` no longer holds, or "" if it still does."""
     if facts.was_used:  # guard: new-source-is-used-once
         return "a pass has used it since the start"
     if facts.age > LAPSES_AFTER:  # guard: new-source-lapses
@@ -39,7 +39,10 @@ def was_whole_pass(inputs: PlanInputs | None, plan: Plan) -> bool:
 
 
 class NewSourceFlag:
-    """In a Nomad job the start is the job's submission, so a task that restarts is no new start."""
+    """Tracks whether `--new-source` still holds for this start of the loop.
+
+    In a Nomad job the start is the job's submission, so a task that restarts is no new start.
+    """
 
     def __init__(self, variables: Variables, allocation: str, *, given: bool) -> None:
         self._variables, self._allocation = variables, allocation
@@ -48,7 +51,7 @@ class NewSourceFlag:
         self.is_pending = given
 
     def note_start(self) -> starts.Start | None:
-        """Read the start, once. A standby does so too, to notice when the leader uses the flag."""
+        """Read the loop's start, once. A standby does too, to see the leader use the flag."""
         if self.is_pending and self._start is None:
             if self._allocation:
                 self._start = starts.of_job(self._variables.nomad, self._allocation)
@@ -84,4 +87,4 @@ class NewSourceFlag:
 
 
 class FlagVoidError(VolwardError):
-    """Ends a pass that was begun with `--new-source`, for one without it."""
+    """Ends a pass that began with `--new-source`, so that the next pass runs without the flag."""

@@ -1,4 +1,4 @@
-"""The pages. Search, filters and paging are a form and links. Only reloading is a script."""
+"""The web pages. Search, filters and paging are a form and links. Only reloading is a script."""
 
 import base64
 import hashlib
@@ -38,7 +38,7 @@ class Visit(NamedTuple):
 
 
 class Share(NamedTuple):
-    """What one plugin or namespace holds."""
+    """The volumes and bytes that one plugin or namespace holds."""
 
     name: str
     volumes: int
@@ -47,7 +47,7 @@ class Share(NamedTuple):
 
 
 def overview(status: Status, tracker: StatusTracker, visit: Visit, notice: str = "") -> str:
-    every, query = status.volumes, visit.query
+    all_rows, query = status.volumes, visit.query
     filters: dict[str, Callable[[Row], str]] = {
         "state": lambda row: rows.state(row, is_current=status.is_current).replace(
             "done", "in_sync"
@@ -55,14 +55,14 @@ def overview(status: Status, tracker: StatusTracker, visit: Visit, notice: str =
         **{name: attrgetter(name) for name in _PLACES},
     }
     asked = {k: query[k] for k in ("q", *filters, "sort", "page", "refresh") if query.get(k)}
-    matching = [row for row in every if _matches(row, asked, filters)]
+    matching = [row for row in all_rows if _matches(row, asked, filters)]
     if order := _ORDERS.get(asked.get("sort", "")):
         matching.sort(key=order)
     pages = max(1, -(-len(matching) // PAGE_ROWS))
     number = query.get("page", "")
-    at = min(pages, max(1, int(number))) if number.isdecimal() and len(number) < 9 else 1
+    page_number = min(pages, max(1, int(number))) if number.isdecimal() and len(number) < 9 else 1
     on_plugin = (
-        Counter(row.plugin for row in every if row.type == "csi") if status.plugins_down else {}
+        Counter(row.plugin for row in all_rows if row.type == "csi") if status.plugins_down else {}
     )
     return _render(
         "overview.html",
@@ -71,18 +71,18 @@ def overview(status: Status, tracker: StatusTracker, visit: Visit, notice: str =
         visit,
         notice=notice,
         asked=asked,
-        is_narrowed=at > 1 or bool(asked.keys() - {"refresh", "page"}),
-        counts=Counter(map(filters["state"], every)),
-        choices={name: sorted(set(map(of, every)) - {""}) for name, of in filters.items()},
-        troubled=[row for row in every if row.needs_a_person],
+        is_narrowed=page_number > 1 or bool(asked.keys() - {"refresh", "page"}),
+        counts=Counter(map(filters["state"], all_rows)),
+        choices={name: sorted(set(map(of, all_rows)) - {""}) for name, of in filters.items()},
+        troubled=[row for row in all_rows if row.needs_a_person],
         plugins_down={name: on_plugin[name] for name in status.plugins_down if name in on_plugin},
         losses=status.open_losses(tracker.clock()),
-        under_way=[row for row in every if _is_under_way(row)],
+        under_way=[row for row in all_rows if _is_under_way(row)],
         most_cards=_MOST_CARDS,
         shares={by: _shares(status, by) for by in ("plugin", "namespace")},
         matching=len(matching),
-        rows=matching[(at - 1) * PAGE_ROWS : at * PAGE_ROWS],
-        page=at,
+        rows=matching[(page_number - 1) * PAGE_ROWS : page_number * PAGE_ROWS],
+        page=page_number,
         pages=pages,
     )
 
@@ -94,14 +94,14 @@ def volume(status: Status, tracker: StatusTracker, visit: Visit, detail: Detail)
 
 
 def sign_in(why: str, *, is_error: bool) -> str:
-    """The form is shown to anybody, so it gets an empty status."""
+    """Render the sign-in form. Anybody can see it, so it gets an empty status."""
     template = _templates().get_template("sign_in.html")
     text: str = template.render(status=Status(), why=why, is_error=is_error)
     return text
 
 
 def find(status: Status, query: Query) -> list[Row]:
-    """The namespace, the type and the node are needed only where the ID alone leaves a doubt."""
+    """Return the volumes that a query names. An ambiguous ID needs a namespace, type or node."""
     wanted = {name: query[name] for name in ("type", "namespace", "node") if name in query}
 
     def among(found: Iterable[Row]) -> list[Row]:
@@ -135,7 +135,7 @@ def _matches(row: Row, asked: Query, filters: Mapping[str, Callable[[Row], str]]
 
 
 def _shares(status: Status, by: str) -> list[Share]:
-    """The largest first."""
+    """Sum up the volumes by plugin or by namespace, largest share first."""
     sums: dict[str, list[int]] = defaultdict(lambda: [0, 0, 0])
     for row in status.volumes:
         sums[getattr(row, by)][0] += 1
@@ -153,7 +153,7 @@ def _link(row: Row) -> str:
 
 
 def _here(asked: Query, **changed: object) -> str:
-    """Relative, so that it also works below a proxy's prefix."""
+    """Link to the overview with a changed query. It is relative, to work below a proxy's prefix."""
     return "./?" + _query(asked, **changed)
 
 
@@ -162,7 +162,7 @@ def _query(asked: Query, **changed: object) -> str:
 
 
 def _as_text(value: object) -> object:
-    """Spell out a character that would hide or reverse the text around it. Markup is ours."""
+    """Escape characters that would hide or reverse the text around them. Our own markup is kept."""
     if value is None or isinstance(value, int | float) or hasattr(value, "__html__"):
         return value
     return " ".join(map(phrases.printable, str(value).split("\n")))

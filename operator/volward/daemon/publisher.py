@@ -15,8 +15,8 @@ class StatusPublisher:
         self._variables, self._leads = variables, leads
         self._lock = threading.Lock()
         self._status: Status | None = None
-        self._stored: Status | None = None  # its brief form, once Nomad has taken that
-        self._stored_rows: list[Row] = []  # for which that had no room
+        self._stored: Status | None = None  # the brief status, once Nomad has stored it
+        self._stored_rows: list[Row] = []  # the rows for which the brief status had no room
 
     @property
     def is_behind(self) -> bool:
@@ -29,7 +29,7 @@ class StatusPublisher:
                 self._write(status)
 
     def repair(self) -> None:
-        """Writes the status again if somebody has deleted or changed the Variable."""
+        """Write the status again if somebody has deleted or changed the Variable."""
         with self._lock:
             if self._status and self._leads() and not self._is_intact():
                 self._write(self._status)

@@ -1,4 +1,4 @@
-"""The status as a copy tells it that has no plan of its own."""
+"""The status as shown by a copy of volward that has no plan of its own, such as a standby."""
 
 import math
 import threading
@@ -16,16 +16,16 @@ _FRESH_FOR = 2.0
 
 
 class StatusRelay:
-    """Keeps its ledger, so that a page which reloads costs only what has changed."""
+    """Reads the published status. It caches the ledger, so a page reload reads only the changes."""
 
     def __init__(self, variables: Variables, errands: Errands, last: Status | None = None) -> None:
-        """`last` is shown, as out of date, until Nomad has told more."""
+        """`last` is the status to show, marked out of date, until Nomad can be read."""
         self._variables, self._errands = variables, errands
         self._store, self._lock = LedgerStore(variables), threading.Lock()
         self._status, self._read_at = last or Status(), -math.inf
 
     def status(self, own: Status | None = None) -> Status:
-        """Return the leader's status, or the `own` one of a leader, with the ledger's volumes."""
+        """Return the published status, or a leader's `own`, completed with the ledger's volumes."""
         try:
             return self._errands.run(partial(self._read, own))
         except VolwardError as error:
@@ -35,9 +35,9 @@ class StatusRelay:
         with self._lock:
             if time.monotonic() - self._read_at > _FRESH_FOR:
                 variables = self._variables
-                told = own or status_store.checked(
+                published = own or status_store.checked(
                     variables, status_store.read(variables) or Status()
                 )
-                self._status = status_store.completed(variables, self._store, told)
+                self._status = status_store.completed(variables, self._store, published)
                 self._read_at = time.monotonic()
             return self._status

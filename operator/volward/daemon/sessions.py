@@ -55,6 +55,6 @@ class Sessions:
         return next((value for name, _, value in pairs if name == self._cookie_name), "")
 
     def _cookie(self, value: str, max_age: int, over_tls: bool) -> str:
-        """It has no Path, so that below a proxy's prefix it holds for that prefix alone."""
+        """Return a `Set-Cookie` value. It has no Path, so it holds only below a proxy's prefix."""
         secure = "; Secure" if over_tls else ""
         return f"{self._cookie_name}={value}; Max-Age={max_age}; HttpOnly; SameSite=Lax{secure}"

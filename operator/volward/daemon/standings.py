@@ -9,21 +9,24 @@ from volward.model.snapshot import Standing
 from volward.model.status import BackupTrouble, SnapshotTrouble
 from volward.model.volume import Key
 
-OVERDUE_AFTER = 3600.0  # a plugin takes one at a time. deploy/alerts.yml has the same figure
-BACKUP_OVERDUE_AFTER = 6 * 3600.0  # a few run at a time, and each may take hours
+OVERDUE_AFTER = 3600.0  # a plugin takes one snapshot at a time. Also in deploy/alerts.yml
+BACKUP_OVERDUE_AFTER = 6 * 3600.0  # a few backups run at a time, and each may take hours
 
 Standings = Mapping[Key, Standing]
 
 
 def carried_on(before: Standings, planned: Standings, now: float) -> Standings:
-    """A first snapshot is due at the time of each plan, and must not get younger by that."""
+    """Return the planned standings, keeping the earlier due time of a snapshot that is still due.
 
-    def one(old: Standing | None, new: Standing) -> Standing:
+    Each plan makes a first snapshot due at the plan's own time, so it would never become overdue.
+    """
+
+    def carry_on(old: Standing | None, new: Standing) -> Standing:
         if old is None or old.due is None or new.due is None or old.newest != new.newest:
             return new
         return replace(new, due=old.due) if old.due < new.due <= now else new
 
-    return {key: one(before.get(key), each) for key, each in planned.items()}
+    return {key: carry_on(before.get(key), each) for key, each in planned.items()}
 
 
 def trouble(standing: Standing, now: float) -> SnapshotTrouble:
@@ -41,7 +44,7 @@ def backup_trouble(standing: Standing, now: float) -> BackupTrouble:
 
 
 def next_overdue(standings: Standings, now: float) -> float:
-    """When time alone next changes a volume's trouble."""
+    """Return the next time at which a volume's snapshot or backup becomes overdue."""
     times = (
         when(each) for each in standings.values() for when in (_overdue_at, _backup_overdue_at)
     )

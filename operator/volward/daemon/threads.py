@@ -1,4 +1,4 @@
-"""Restarting a part of the loop that raises, and noticing one that hangs."""
+"""Restarting a thread of the loop that raises, and noticing a thread that hangs."""
 
 import threading
 import time
@@ -13,7 +13,7 @@ STUCK_AFTER = 900.0  # longer than all the timeouts in one fetch, or in one read
 
 
 def keep_running(part: str, work: Callable[[], None], until: threading.Event) -> None:
-    """Calls `work` again whenever it ends, until the event is set."""
+    """Call `work` again whenever it returns or raises, until `until` is set."""
     logged = ""
     while not until.is_set():
         try:

@@ -22,7 +22,7 @@ MAX_LOSSES = 20
 
 
 def losses(decisions: Iterable[Decision]) -> set[Key]:
-    """The volumes whose lost disk an empty one has replaced, and not only is about to."""
+    """Return the volumes whose lost disk has already been replaced by an empty disk."""
     return {each.key for each in decisions if each.alarm and each.state != "ready"}
 
 
@@ -39,14 +39,14 @@ class StatusTracker:
         self.standings: standings.Standings = {}
         self._since: dict[Key, tuple[State, float]] = {}
         self._rows_hold_until = math.inf
-        self._in_sync: dict[Key, tuple[Decision, Standing | None, Row]] = {}  # to be used again
+        self._in_sync: dict[Key, tuple[Decision, Standing | None, Row]] = {}  # rows to reuse
         self.readings: Callable[[], Mapping[Key, Reading]] = dict
-        self.confirmed_at: float | None = None  # of the last plan from the newest files
+        self.confirmed_at: float | None = None  # the time of the last plan from the newest files
         self._measured: tuple[Status, object, Status] = self.status, None, self.status
 
     @property
     def measured(self) -> Status:
-        """The status with each volume's usage. That changes too often to be part of `status`."""
+        """The status with each volume's disk usage, which changes too often to be in `status`."""
         status, readings, last = self.status, self.readings(), self._measured
         if last[0].volumes is not status.volumes or last[1] is not readings:
             last = self._measured = status, readings, status.measured(readings)
@@ -61,7 +61,7 @@ class StatusTracker:
         busy: bool = False,
         inputs: PlanInputs | None = None,
     ) -> list[Decision]:
-        """Gives the decisions whose state or reason is new."""
+        """Update the status from a plan, and return the decisions whose state or reason is new."""
         now = self.clock()
         unchanged = plan.decisions is self.plan.decisions
         news = [] if unchanged else self._news(plan)
@@ -108,7 +108,7 @@ class StatusTracker:
         self._update(backup=backup)
 
     def take_over(self, previous: Status | None) -> None:
-        """Keeps the losses that the previous leader reported, for a `--wait` that missed them."""
+        """Become the leader. Keep the previous leader's losses, for a `--wait` that missed them."""
         self.status = replace(self.status, losses=previous.losses if previous else ())
         self.leading = True
 
@@ -123,7 +123,7 @@ class StatusTracker:
         return self.clock() - min(waits) if waits else 0.0
 
     def _news(self, plan: Plan) -> list[Decision]:
-        told = {
+        previous = {
             each.key: (each.state, each.reason)
             for each in self.plan.decisions
             if each.state != "in_sync"
@@ -131,7 +131,7 @@ class StatusTracker:
         return [
             e
             for e in plan.decisions
-            if e.state != "in_sync" and told.get(e.key) != (e.state, e.reason)
+            if e.state != "in_sync" and previous.get(e.key) != (e.state, e.reason)
         ]
 
     def _rows(
@@ -149,10 +149,10 @@ class StatusTracker:
         quiet, others = [], []
         for each in plan.decisions:
             standing = self.standings.get(each.key)
-            made = earlier_rows.get(each.key)
-            is_same = made and made[0] is each and made[1] == standing and not is_overdue
+            cached = earlier_rows.get(each.key)
+            is_same = cached and cached[0] is each and cached[1] == standing and not is_overdue
             name = plan.node_names.get(each.node, "")
-            row = made[2] if made and is_same else self._row(each, name, now)
+            row = cached[2] if cached and is_same else self._row(each, name, now)
             if row.state == "in_sync" and not row.lacks_cover:
                 self._in_sync[each.key] = each, standing, row
                 quiet.append(row)

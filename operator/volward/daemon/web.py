@@ -58,7 +58,7 @@ class App:
         self._daemon = daemon
         self._secret = secret
         self._sessions = Sessions(daemon.tracker.identity)
-        # Two limits, so that unsigned requests cannot use up the one for the forge.
+        # Two limits, so that unsigned requests cannot use up the forge's limit.
         self._limits = {True: RateLimit(), False: RateLimit()}
         self._open: dict[str, Callable[[], Response]] = {
             "/healthz": lambda: Response(200 if daemon.is_alive() else 503),
@@ -176,9 +176,9 @@ def _query(environ: WSGIEnvironment) -> Query:
 
 
 def _is_over_tls(environ: WSGIEnvironment) -> bool:
-    """The loop itself serves plain HTTP, so only the browser or a proxy can tell."""
-    told = environ.get("HTTP_ORIGIN", ""), environ.get("HTTP_X_FORWARDED_PROTO", "")
-    return any(each.lower().startswith("https") for each in told)
+    """Whether the browser uses HTTPS. The loop serves plain HTTP, so only headers can tell."""
+    headers = environ.get("HTTP_ORIGIN", ""), environ.get("HTTP_X_FORWARDED_PROTO", "")
+    return any(each.lower().startswith("https") for each in headers)
 
 
 def _turn_away(path: str, verdict: Verdict, token: str) -> Response:

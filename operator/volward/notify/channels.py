@@ -29,7 +29,7 @@ class Channel:
         self.name = f"{service}-{number}"
 
     def send(self, message: Message) -> None:
-        """Apprise tells only whether it worked."""
+        """Send a message. The error gives no cause, since Apprise tells only whether it worked."""
         is_sent = self._apprise.notify(
             message.body, message.title, message.level, NotifyFormat.TEXT, timeout=_TIMEOUT
         )

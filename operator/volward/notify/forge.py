@@ -1,4 +1,4 @@
-"""The little of the APIs of GitHub, GitLab and Gitea or Forgejo that volward uses."""
+"""The few calls that volward makes to the APIs of GitHub, GitLab and Gitea or Forgejo."""
 
 import re
 import time
@@ -14,7 +14,7 @@ from volward.notify.forge_url import Kind
 from volward.notify.outbox import UndeliveredError
 
 CommitState = Literal["pending", "success", "failure"]
-LONGEST_DESCRIPTION = 140  # GitHub's. The others take 255 or more
+LONGEST_DESCRIPTION = 140  # GitHub's limit. The other forges take 255 or more
 _TIMEOUT = 10
 _PER_PAGE = 50  # the most that Gitea gives by default
 _MOST_PAGES = 100
@@ -31,9 +31,9 @@ class RefusedError(UndeliveredError):
 @dataclass(frozen=True)
 class Forge:
     kind: Kind
-    url: str  # of the repository, in the API
+    url: str  # the repository's URL in the API
     token: str = field(repr=False)
-    ref: str = ""  # that the loop follows; empty for the default branch
+    ref: str = ""  # the ref that the loop follows; empty for the default branch
 
     def set_status(self, commit: str, context: str, state: CommitState, text: str) -> None:
         # GitHub refuses a character that takes four bytes.
@@ -47,7 +47,7 @@ class Forge:
             self._call("POST", f"{self.url}/statuses/{commit}", status)
 
     def comment(self, number: int, marker: str, text: str) -> Literal["added", "edited"]:
-        """Edits the token's own comment that starts with the marker, or else adds one."""
+        """Edit the token's own comment that starts with the marker, or else add a comment."""
         body = {"body": f"{marker}\n{text}"}
         on_gitlab = self.kind == "gitlab"
         thread = f"merge_requests/{number}/notes" if on_gitlab else f"issues/{number}/comments"
@@ -64,9 +64,10 @@ class Forge:
         return "added"
 
     def _set_in_pipelines(self, commit: str, name: str, state: CommitState, text: str) -> None:
-        """On GitLab a status is a job in one pipeline, by default the commit's newest.
+        """Set a status in each GitLab pipeline that still has it pending or failed.
 
-        A pipeline that came since the last status would get this one, and leave that pending.
+        On GitLab a status is a job in one pipeline, by default the commit's newest. A pipeline that
+        began since the last status would get the new status, and leave the old one pending.
         """
         status, is_set = {"name": name, "description": text}, False
         for pipeline in self._pipelines_awaiting(commit, name):
@@ -93,11 +94,11 @@ class Forge:
         return [{"ref": ref, "pipeline_id": number} for number, ref in found.items()]
 
     def _branch_with(self, commit: str) -> dict[str, str]:
-        """Return the followed branch as `ref`, if it has the commit. GitLab would take any."""
+        """Return the followed branch as `ref`, if it has the commit. GitLab would pick any."""
         followed = self.ref.removeprefix("refs/heads/")
         branch = followed or _json(self._call("GET", self.url), dict).get("default_branch", "")
-        having = self._pages(f"repository/commits/{commit}/refs", type="branch")
-        return {"ref": branch} if any(each["name"] == branch for each in having) else {}
+        with_commit = self._pages(f"repository/commits/{commit}/refs", type="branch")
+        return {"ref": branch} if any(each["name"] == branch for each in with_commit) else {}
 
     def _set_on_gitlab(self, commit: str, state: CommitState, status: dict[str, Any]) -> None:
         # GitLab takes no state twice in a row, so a pending status can be reworded only once.
@@ -120,7 +121,7 @@ class Forge:
                 return
 
     def _own_user(self) -> object:
-        """None for a workflow's token, which may not ask."""
+        """Return the ID of the token's user, or None for a workflow's token, which may not ask."""
         try:
             reply = self._call("GET", re.sub("/(repos/[^/]+|projects)/[^/]+$", "/user", self.url))
         except RefusedError:
@@ -160,7 +161,10 @@ def _time_at_forge(reply: requests.Response) -> float:
 
 
 def _retry_after(reply: requests.Response) -> float | None:
-    """None for an answer that a repeat would get too. GitHub also answers 403 at a rate limit."""
+    """Return the seconds to wait before a retry, or None if a retry would get the same answer.
+
+    GitHub also answers 403 at a rate limit.
+    """
     headers, status = reply.headers, reply.status_code
     if (asked := headers.get("Retry-After", "")).isdecimal():
         return float(asked)

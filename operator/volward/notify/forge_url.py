@@ -1,4 +1,4 @@
-"""Where a repository is in its forge's API."""
+"""Works out a repository's URL in its forge's API."""
 
 import re
 from typing import Literal
@@ -13,7 +13,10 @@ _REPOSITORY_IN_API = re.compile(r"/(repos/[^/]+/[^/]+|api/v4/projects/[^/]+)$")
 
 
 def repository(kind: Kind, forge_url: str, remote: str) -> str:
-    """`forge_url` may name the forge, its API or the repository. The git remote gives the rest."""
+    """Return the repository's URL in the forge's API.
+
+    `forge_url` may name the forge, its API or the repository. The git remote gives the rest.
+    """
     site, names = _site_and_path(remote)
     if not (forge_url or site):
         raise VolwardError("the files' remote does not tell where the forge is; add --forge-url")
@@ -46,7 +49,7 @@ def repository(kind: Kind, forge_url: str, remote: str) -> str:
 
 
 def _site_and_path(remote: str) -> tuple[str, list[str]]:
-    """No site for a remote on this machine."""
+    """Return a remote's web address and the parts of its path. A local remote has no address."""
     host, *names = urls.canonical(remote).split("/") if remote else [""]
     given = urls.split(remote)
     if given.scheme.lower() in ("http", "https"):

@@ -1,4 +1,4 @@
-"""The text of a message: one for all the news of a pass."""
+"""The text of chat messages. One message carries all the news of a pass."""
 
 import re
 from collections import Counter
@@ -12,9 +12,9 @@ from volward.report import history, phrases
 _MOST_LINES = 6  # of each kind; with these, a message fits Discord's 2,000 characters
 _LONGEST_LINE = 240
 _ROOM = 1700
-_IS = {"blocked": "is blocked", "failed": "has failed"}
+_STATE_PHRASES = {"blocked": "is blocked", "failed": "has failed"}
 # Where a chat would see a mention, a command, a tag or a link begin.
-_LIVE = re.compile(r"[@<#]|(?<!\w)/(?=\w)|[.:](?=[^\s\d])|\.(?=\d+\.)|\](?=[(\[])")
+_CHAT_MARKUP = re.compile(r"[@<#]|(?<!\w)/(?=\w)|[.:](?=[^\s\d])|\.(?=\d+\.)|\](?=[(\[])")
 _BREAK = "\u200b"  # a space of no width
 
 
@@ -25,8 +25,8 @@ class Message(NamedTuple):
 
 
 def inert(text: str) -> str:
-    """It reads the same, but pings nobody and is no link."""
-    return _LIVE.sub(lambda found: found[0] + _BREAK, phrases.printable(text))
+    """Return text that reads the same in a chat, but mentions nobody and forms no link."""
+    return _CHAT_MARKUP.sub(lambda found: found[0] + _BREAK, phrases.printable(text))
 
 
 def news(
@@ -37,7 +37,7 @@ def news(
     counts.update("recovered" for _ in recovered)
     at_stake_first = sorted(done, key=lambda each: (each.data == "kept", not each.stops))
     kinds = (
-        [f"{each.subject} {_IS[each.state]}: {each.reason}" for each in troubled],
+        [f"{each.subject} {_STATE_PHRASES[each.state]}: {each.reason}" for each in troubled],
         [f"{each.subject} has recovered" for each in recovered],
         [history.line(each) for each in at_stake_first],
     )

@@ -1,4 +1,4 @@
-"""Tells people of passes. It only queues, so a pass never waits for a receiver."""
+"""Reports passes to chats and to the forge. It only queues, so no pass waits for a receiver."""
 
 import math
 import time
@@ -43,11 +43,14 @@ class Notifier:
 
     @property
     def seconds_left(self) -> float:
-        """Until the news that it holds is to be sent."""
+        """The seconds until the gathered events must be sent."""
         return self._due - time.monotonic()
 
     def note(self, events: Sequence[Event]) -> None:
-        """Trouble is told from the plan, which also has what was never begun."""
+        """Gather the changes that are done, for the next message.
+
+        Trouble is reported from the plan instead, which also has the changes that never began.
+        """
         if self._channels and (done := [each for each in events if each.state == "done"]):
             self._done += done
             self._due = min(self._due, time.monotonic() + GATHER_FOR)
@@ -58,7 +61,7 @@ class Notifier:
             self.set_status(history, Verdict("pending", "being applied"))
 
     def after_pass(self, plan: Plan, history: Sequence[str], listing: Mapping[str, int]) -> None:
-        """`listing` has the index of each Variable."""
+        """Send a pass's commit status and news. `listing` has the index of each Variable."""
         is_same = self._last_plan is not None and plan == self._last_plan
         self._last_plan = plan
         if self._forge and history and not (is_same and self._has_status(history[0])):
@@ -91,16 +94,16 @@ class Notifier:
         return self._last_status is not None and self._last_status[0] == commit
 
     def _transitions(self, plan: Plan, listing: Mapping[str, int]) -> troubles.Transitions:
-        """They are saved before they are sent, so none is told twice."""
+        """Return new troubles and recoveries. They are saved first, so none is sent twice."""
         try:
-            turned = troubles.transitions(plan, self._troubles.load(listing))
-            self._troubles.save(turned)
+            transitions = troubles.transitions(plan, self._troubles.load(listing))
+            self._troubles.save(transitions)
         except VolwardError as error:
             if str(error) != self._logged:
                 log.warning("trouble.not_told", error=str(error))
             self._logged, self._last_plan = str(error), None
             return troubles.Transitions([], [], [])
-        return turned
+        return transitions
 
     def _send(
         self, troubled: Sequence[troubles.Trouble], recovered: Sequence[troubles.Trouble]

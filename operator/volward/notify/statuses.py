@@ -1,7 +1,7 @@
 """The status `volward/<name>` on each commit.
 
-A commit that a later one overtook gets that one's result, since its edits are part of it. What has
-been sent is kept in Nomad, so that the next leader or the next `apply` ends what is pending.
+An overtaken commit gets the result of the later commit, which includes its edits. What has been
+sent is kept in Nomad, so that the next leader or the next `apply` ends the pending statuses.
 """
 
 from collections.abc import Iterator, Sequence
@@ -19,7 +19,7 @@ from volward.model.errors import VolwardError
 from volward.notify.forge import CommitState, Forge, RefusedError
 from volward.report import phrases
 
-MOST_OVERTAKEN = 20  # that were never seen, as in one push of many commits
+MOST_OVERTAKEN = 20  # commits that no pass saw, as in one push of many commits
 _MOST_PENDING = 200
 _MOST_UPDATES = 50  # GitHub takes 1,000 for a commit
 _LONGEST_TEXT = 500  # more than a forge shows; the text is also stored
@@ -34,14 +34,14 @@ class Sent(Struct, frozen=True):
     commit: str = ""
     verdict: Verdict = Verdict("pending", "")
     updates: int = 0
-    overtaken: tuple[str, ...] = ()  # and without a result yet
-    failed: tuple[str, ...] = ()  # overtaken by one that failed, so a later success is theirs too
+    overtaken: tuple[str, ...] = ()  # overtaken commits that have no result yet
+    failed: tuple[str, ...] = ()  # overtaken by a failed commit; they share a later success
 
 
 def verdict(plan: Plan) -> Verdict:
     errors = [str(each) for each in plan.problems if each.severity == "error"]
     undone = (d for d in plan.decisions if d.state not in ("in_sync", "done", "paused") or d.alarm)
-    # Of the waits, a window's is the one that tells until when.
+    # A wait for a window comes first, since it says when it will end.
     ranked = sorted(undone, key=lambda d: (TROUBLE_FIRST.index(d.state), d.cause != "window"))
     whys = (phrases.why(d) if d.state == "blocked" else d.reason or d.action for d in ranked)
     lines = [*errors, *(f"{phrases.name(d)}: {why}" for d, why in zip(ranked, whys, strict=True))]
@@ -56,7 +56,10 @@ def verdict(plan: Plan) -> Verdict:
 
 
 def posts(sent: Sent, history: Sequence[str], now: Verdict) -> Iterator[tuple[str, Verdict, Sent]]:
-    """Each status to set, with what has been sent once it is. `history` begins with the commit."""
+    """Yield each commit and status to set, with the record to store once that status is set.
+
+    `history` begins with the current commit.
+    """
     commit, is_final = history[0], now.state != "pending"
     if commit != sent.commit:
         unseen = takewhile(sent.commit.__ne__, history[1:]) if sent.commit in history else ()
@@ -79,7 +82,7 @@ def posts(sent: Sent, history: Sequence[str], now: Verdict) -> Iterator[tuple[st
 
 
 def _is_news(sent: Sent, now: Verdict) -> bool:
-    """A commit that has been applied stays so, whatever happens to its volumes later."""
+    """Whether to update a commit's status. A success stays, whatever its volumes do later."""
     if sent.verdict.state == "pending":
         return now.state != "pending" or (now != sent.verdict and sent.updates < _MOST_UPDATES)
     return (sent.verdict.state, now.state) == ("failure", "success")
@@ -93,7 +96,7 @@ class StatusSender:
         self._is_unsaved = False
 
     def send(self, history: Sequence[str], now: Verdict) -> None:
-        """Without Nomad it still sends, since a commit's failure may be just that."""
+        """Set the statuses even if Nomad is down, since that may be the failure to report."""
         if not self._is_unsaved:
             with suppress(VolwardError, msgspec.DecodeError):
                 found = self._variables.read(self._path)
@@ -114,5 +117,5 @@ class StatusSender:
         try:
             self._forge.set_status(commit, self._context, *verdict)
         except RefusedError:
-            if not is_overtaken:  # such a one may be gone, after a force push
+            if not is_overtaken:  # an overtaken commit may be gone, after a force push
                 raise

@@ -1,4 +1,4 @@
-"""The volumes and files whose trouble has been told. Nomad keeps them, for the next leader."""
+"""The volumes and files whose trouble was reported. Nomad keeps the list for the next leader."""
 
 from collections.abc import Mapping
 from typing import Literal, NamedTuple
@@ -19,7 +19,7 @@ class Trouble(Struct, frozen=True, omit_defaults=True):
     subject: str
     state: Literal["blocked", "failed"]
     reason: str = ""  # not stored
-    cause: str = ""  # of a block. A failure may have another at each try
+    cause: str = ""  # only of a block, since a failure's cause may differ at each try
 
     @property
     def key(self) -> str:
@@ -33,27 +33,30 @@ class Transitions(NamedTuple):
 
 
 def transitions(plan: Plan, told: Mapping[str, Trouble]) -> Transitions:
-    """A volume has recovered once it is in sync. A retry or a wait in between is no news."""
-    now: dict[str, Trouble] = {}
+    """Compare a plan with the troubles that were already reported.
+
+    A volume has recovered once it is in sync. A retry or a wait in between is no news.
+    """
+    current: dict[str, Trouble] = {}
     for problem in reversed(plan.problems):
         if problem.severity == "error":
             where = f"line {problem.line}: " if problem.file else ""
             file = Trouble("file", problem.file or "the plan", "failed", where + problem.message)
-            now[file.key] = file
-    has_errors, states = bool(now), {}
+            current[file.key] = file
+    has_errors, states = bool(current), {}
     for each in plan.decisions:
         if each.state == "blocked" or each.state == "failed":
             cause = each.cause if each.state == "blocked" else ""
             volume = Trouble(
                 each.key.type, phrases.name(each), each.state, phrases.why(each), cause
             )
-            now[volume.key] = volume
+            current[volume.key] = volume
         elif told:
             states[f"{each.key.type} {phrases.name(each)}"] = each.state
-    troubled = [each for key, each in now.items() if told.get(key) != replace(each, reason="")]
-    over = [each for key, each in told.items() if key not in now]
-    recovered = [e for e in over if e.kind == "file" or states.get(e.key) in ("in_sync", "done")]
-    gone = [e for e in over if e.kind != "file" and e.key not in states and not has_errors]
+    troubled = [each for key, each in current.items() if told.get(key) != replace(each, reason="")]
+    ended = [each for key, each in told.items() if key not in current]
+    recovered = [e for e in ended if e.kind == "file" or states.get(e.key) in ("in_sync", "done")]
+    gone = [e for e in ended if e.kind != "file" and e.key not in states and not has_errors]
     return Transitions(troubled, recovered, gone)
 
 
@@ -73,6 +76,6 @@ class TroubleStore:
         return self._shards.records
 
     def save(self, news: Transitions) -> None:
-        """With check-and-set, so that of two processes only one tells."""
+        """Store the transitions with check-and-set, so only one of two processes sends them."""
         changes: dict[str, Trouble | None] = {e.key: None for e in news.recovered + news.gone}
         self._shards.save(changes | {e.key: replace(e, reason="") for e in news.troubled})

@@ -1,1 +1,1 @@
-"""A folder or a git revision, as files."""
+"""Reads the volume files from a folder or a git revision."""

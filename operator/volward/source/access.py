@@ -1,4 +1,4 @@
-"""How git gets into a remote, with no credential in an argument, a file or a message."""
+"""How git authenticates to a remote, with no credential in an argument, a file or a message."""
 
 import os
 import shlex
@@ -25,7 +25,7 @@ class Access:
 
 
 def with_credentials(url: str, access: Access) -> tuple[str, dict[str, str]]:
-    """The URL without a password in it, and the environment that lets git in."""
+    """Return the URL without its password, and the environment with which git authenticates."""
     env = {}
     parts = urls.split(url)
     if parts.ambiguous:

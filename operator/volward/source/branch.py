@@ -1,4 +1,4 @@
-"""One file on a branch of the remote that volward writes, and does not follow."""
+"""The state branch, to which volward writes one file, and which it does not follow."""
 
 import os
 import re
@@ -42,7 +42,7 @@ class Tip:
         return os.fsencode(self.repo.run("cat-file", "blob", f"{self.commit}:{file}"))
 
     def next_commit(self, file: str, text: str, message: str) -> str:
-        """On top of this one, with every other file as it is."""
+        """Commit one file on top of this tip, keeping all other files. Return the commit's ID."""
         blob = self.repo.run("hash-object", "-w", "--stdin", stdin=text)
         rows = self._rows | {file: f"100644 blob {blob}\t{file}"}
         tree = self.repo.run("mktree", "-z", stdin="".join(f"{row}\0" for row in rows.values()))
@@ -62,7 +62,10 @@ class Branch:
         self._cache = Cache(cache_dir.absolute() / "state.git")
 
     def check(self) -> None:
-        """Refuses a name that cannot be used. A remote that is down is asked before each commit."""
+        """Refuse a branch name that is invalid, or that volward follows.
+
+        A remote that is down is no error here, since it is asked again before each commit.
+        """
         with self._cache.draft() as repo:
             reserved = self.name == "HEAD" or self.name.startswith("-")
             if reserved or repo.ask("check-ref-format", self._ref) is None:
@@ -75,7 +78,7 @@ class Branch:
 
     @contextmanager
     def fetched(self) -> Iterator[Tip]:
-        """Into a repository that is thrown away, so there is none to repair or to clean."""
+        """Fetch the branch into a temporary repository, which never needs repair or cleaning."""
         with self._cache.draft() as repo:
             commit, listed = "", self._list_refs(repo)
             any_refs = listed if object_format(listed) else self._contact(repo, "ls-remote", [])
@@ -87,7 +90,7 @@ class Branch:
             yield Tip(repo, commit)
 
     def push(self, tip: Tip, commit: str) -> None:
-        """Never by force: it fails if the branch has moved since the fetch."""
+        """Push a commit without force, so that it fails if the branch has moved since the fetch."""
         options = ["--quiet", "--no-verify", "--no-signed"]
         self._contact(tip.repo, "push", options, f"{commit}:{self._ref}")
 

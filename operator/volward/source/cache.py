@@ -1,4 +1,4 @@
-"""The bare clone of a remote. It is disposable: one that does not work is made again."""
+"""The bare clone of a remote. It is disposable: a damaged cache is cloned again."""
 
 import shutil
 import tempfile
@@ -27,14 +27,20 @@ class Cache:
             self.repo.run("init", "--quiet", "--bare")
 
     def has_empty_packs(self) -> bool:
-        """As after a power cut. git would fetch around them, and complain of them for ever."""
+        """Whether a pack's index is empty, as after a power cut.
+
+        git would fetch around such a pack, and complain of it for ever.
+        """
         with self._explained():
             return any(
                 not each.stat().st_size for each in self.repo.folder.glob("objects/pack/*.idx")
             )
 
     def has_outgrown(self) -> bool:
-        """git never drops an object from a partial clone, so only a new cache is a smaller one."""
+        """Whether the cache has grown to over twice its first size, plus SLACK.
+
+        git never drops an object from a partial clone, so only a new cache is smaller.
+        """
         counts = dict(
             line.split(": ") for line in self.repo.run("count-objects", "-v").splitlines()
         )
@@ -46,7 +52,7 @@ class Cache:
 
     @contextmanager
     def draft(self) -> Iterator[Repository]:
-        """An empty repository beside the cache. It is deleted unless `replace_with` takes it."""
+        """Yield an empty repository beside the cache, deleted unless `replace_with` takes it."""
         folder = self.repo.folder
         for other in folder.parent.glob(f"{folder.name}.*"):
             with suppress(OSError):
@@ -65,7 +71,7 @@ class Cache:
             shutil.rmtree(scratch, ignore_errors=True)
 
     def set_object_format(self, draft: Repository, object_format: str) -> None:
-        """Make an empty draft anew, if need be: git fetches only between equal formats."""
+        """Give an empty draft this hash format: git fetches only between equal formats."""
         if object_format and draft.run("rev-parse", "--show-object-format") != object_format:
             with self._explained():
                 shutil.rmtree(draft.folder)

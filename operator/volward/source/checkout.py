@@ -45,7 +45,7 @@ class Checkout:
         return valid_text(path.relative_to(self.root).as_posix() if self._remote else str(path))
 
     def work_under_way(self) -> str:
-        """The file that shows that git is changing the checkout, or has stopped halfway."""
+        """Return the marker file of a running or unfinished git operation, or "" if none."""
         markers = (self._git_folder / name for name in _WORK_MARKERS)
         return next((valid_text(str(each)) for each in markers if os.path.lexists(each)), "")
 
@@ -55,15 +55,15 @@ class Checkout:
 
     @cached_property
     def _index(self) -> dict[str, str]:
-        """The tag and mode of each path."""
+        """The status tag and file mode of each path in git's index."""
         listed = (self._git.ask("ls-files", "-t", "--stage", "-z") or "").split("\0")[:-1]
         found = (each.split("\t", 1) for each in listed)
         return {path: own for own, path in found}
 
     def complete(self, tree: Tree, paths: Sequence[Path], behind: Behind | None = None) -> Tree:
-        """Adds the remote, the history and what is not committed to a tree read from `paths`.
+        """Add the remote, the history and the uncommitted files to a tree read from `paths`.
 
-        `behind` is what its links lead to, if they were followed.
+        `behind` is what the tree's symbolic links lead to, if they were followed.
         """
         # A sparse checkout lacks files that nobody removed.
         sparse = [path for path, details in self._index.items() if details[0] == "S"]
@@ -105,7 +105,7 @@ class Checkout:
         return path.endswith(EXTENSIONS) or self._index[path][2:5] != "100"
 
     def _links_as_files(self) -> list[str]:
-        """With core.symlinks off, git checks a link out as a file that holds its target."""
+        """Return the symbolic links that git checked out as files, as core.symlinks is off."""
         found = [path for path, details in self._index.items() if details[2:5] == "120"]
         if not found or self._git.ask("config", "--bool", "core.symlinks") != "false":
             return []
@@ -120,18 +120,18 @@ class Checkout:
     def _last_edits(
         self, prefix: str, revision: str, paths: Collection[str], word: str
     ) -> dict[str, Commit]:
-        """No commit is named for a file that has been edited since."""
+        """Return the commit that last changed each file, except files with uncommitted edits."""
         found = edits.last_edits(self._git, prefix, revision, paths, word)
         status = self._git.ask("--no-optional-locks", "status", "-z", "--no-renames", "-uno") or ""
         edited = {prefix + valid_text(each[3:]) for each in status.split("\0")}
         return {path: commit for path, commit in found.items() if path not in edited}
 
     def _uncommitted(self, found: frozenset[str], behind: Behind | None) -> frozenset[str]:
-        """The files that were found and are new or edited, and those that only HEAD has."""
+        """Return the files in `found` that are new or edited, and the files that only HEAD has."""
         status = self._git.ask("--no-optional-locks", "status", "-z", "--no-renames", "-uno")
         if status is None:
             return found
-        # Where links are followed, anything that is gone may have been one.
+        # Where links are followed, any path that is gone may have been a link.
         edits = [each for each in status.split("\0") if behind or each.endswith(EXTENSIONS)]
         unedited = self._index.keys() - {each[3:] for each in edits}
         deleted = [each[3:] for each in edits if "D" in each[:2]]
@@ -156,7 +156,7 @@ class Checkout:
 
     @cached_property
     def _git_folder(self) -> Path:
-        """In a linked worktree or a submodule, .git is a file that names the folder."""
+        """The repository's git folder. In a worktree or submodule, .git is a file naming it."""
         dot_git = self.root / ".git"
         if dot_git.is_dir():
             return dot_git

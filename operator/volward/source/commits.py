@@ -24,7 +24,7 @@ class Entry(Struct, frozen=True, order=True, gc=False):
 
     @property
     def is_file(self) -> bool:
-        """False for a link or a submodule."""
+        """Whether the entry is a regular file, and not a symbolic link or a submodule."""
         return self.mode.startswith("100")
 
 
@@ -38,7 +38,7 @@ def entries(repo: Repository, commit: str, only: Collection[str] | None = None) 
 
 
 def below(repo: Repository, commit: str, paths: Iterable[str]) -> list[Entry]:
-    """With no paths, the whole commit."""
+    """List a commit's entries at or below some paths, or all its entries if there are no paths."""
     return _listed(repo, "-r", commit, "--", *paths)
 
 
@@ -67,7 +67,7 @@ class Layout:
     def target(self, link: str) -> str:
         entry = self._entry(link)
         assert entry
-        if entry.blob not in self.targets:  # with its neighbours, since each read may be a fetch
+        if entry.blob not in self.targets:  # read the folder's links at once; each may fetch
             beside = self._folder(posixpath.dirname(link)).values()
             self.targets.update(
                 contents(self._repo, (e.blob for e in beside if e.mode[:3] == "120"))
@@ -111,7 +111,7 @@ def is_read(path: str, top: str) -> bool:
 
 
 def is_walked(path: str, top: str) -> bool:
-    """Whether a walk from `top` comes by this path."""
+    """Whether a walk from `top` reaches this path. It enters no hidden folder."""
     if top not in (".", path) and not path.startswith(top + "/"):
         return False
     below = "/" + path if top == "." else path[len(top) :]
@@ -140,7 +140,7 @@ def defaults_above(path: str) -> Iterator[str]:
 
 
 def contents(repo: Repository, blobs: Iterable[str]) -> Iterator[tuple[str, bytes]]:
-    """Each blob's first MAX_BYTES + 1 bytes, from one git process."""
+    """Yield each blob's ID and first MAX_BYTES + 1 bytes, read through one git process."""
     wanted = set(blobs)
     if not wanted:
         return
@@ -174,7 +174,7 @@ class Ancestry:
         self._known = set(history)
 
     def includes(self, commit: str) -> bool:
-        """Only a yes is remembered, since git also says no while a repository is damaged."""
+        """Whether a commit is an ancestor. Only a yes is cached: a damaged repository says no."""
         if commit in self._known:
             return True
         if self._history and self._repo.is_ancestor(commit, self._history[0]):

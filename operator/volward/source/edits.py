@@ -17,7 +17,10 @@ _LONGEST = 100
 def last_edits(
     repo: Repository, prefix: str, revision: str, paths: Collection[str], word: str
 ) -> dict[str, Commit]:
-    """Of as many as git can tell. `prefix` is what the paths have before the repository's own."""
+    """Return the commit that last changed each path, leaving out those that git cannot find.
+
+    `prefix` is what precedes the repository's own path in each of `paths`.
+    """
     wanted = {path.removeprefix(prefix): path for path in paths if path.startswith(prefix)}
     found: dict[str, Commit] = {}
     options = "-z", "--no-renames", "--no-show-signature", "--name-only", "--format=/%H %aN%n%s"
@@ -40,7 +43,7 @@ def last_edits(
         assert process.stdout
         commit = Commit("")
         for field in _fields(process.stdout):
-            if field.startswith("/"):  # as no path in a repository does
+            if field.startswith("/"):  # a commit's header: no path starts with a slash
                 head, _, subject = field[1:].partition("\n")
                 commit_id, _, author = head.partition(" ")
                 commit = Commit(commit_id, author[:_LONGEST], subject[:_LONGEST])

@@ -23,7 +23,7 @@ class Fetcher:
         self._filters = True  # until the server has refused to send a blob by its ID
 
     def object_format(self, repo: Repository) -> str:
-        """Return the remote's hash, or "" while it is empty. Raises if it cannot be reached."""
+        """Return the remote's hash format, or "" if it is empty. Raises if it is unreachable."""
         head = self._contact(repo, "ls-remote", "origin", "HEAD")
         return git.object_format(head or self._contact(repo, "ls-remote", "origin"))
 
@@ -31,7 +31,7 @@ class Fetcher:
         self._fetch(repo, "--prune", "origin", *_refspecs(ref))
 
     def blobs(self, repo: Repository, blobs: Collection[str]) -> None:
-        """Those that the cache lacks."""
+        """Fetch the blobs that the cache lacks."""
         question = "--objects", "--no-object-names", "--missing=allow-any", "--ignore-missing"
         present = repo.run("rev-list", *question, "--stdin", stdin=_lines(blobs)).split()
         if missing := set(blobs).difference(present):
@@ -42,7 +42,7 @@ class Fetcher:
                 raise
 
     def _fetch(self, repo: Repository, *arguments: str, blobs: Collection[str] = ()) -> None:
-        # As one pack, which grows on the disk while bytes flow.
+        # Fetch into one pack, whose growth on the disk shows that bytes still flow.
         settings = ["-c", "fetch.unpackLimit=1"]
         # The server would hold back a blob of a commit that the cache says it has.
         settings += ["-c", "fetch.negotiationAlgorithm=noop"] if blobs else []
@@ -56,7 +56,7 @@ class Fetcher:
             raise
 
     def _contact(self, repo: Repository, *arguments: str, stdin: str = "") -> str:
-        """The URL is not kept in the cache, so that git fetches nothing by itself."""
+        """Run git against the remote. The cache keeps no URL, so git fetches nothing by itself."""
 
         def progress(reported: int) -> tuple[int, int]:
             self.on_progress()
@@ -73,7 +73,7 @@ class Fetcher:
             raise type(error)(message, error.status) from None
 
     def _hint(self, cause: str) -> str:
-        """By git's words, which LC_ALL keeps in English."""
+        """Return advice for a failed fetch, chosen by git's message, which LC_ALL keeps English."""
         if "remote ref HEAD" in cause:
             return "; name a branch with --ref"
         if "Permission denied (publickey" in cause:
@@ -89,7 +89,10 @@ class Fetcher:
 
 
 def _refspecs(ref: str) -> list[str]:
-    """Patterns, which may match nothing. A commit can be on any branch."""
+    """Return the refspecs to fetch for a ref. They are patterns, which may match nothing.
+
+    A commit ID can be on any branch, so it takes all branches and tags.
+    """
     if not ref:
         return ["+HEAD:refs/volward/head"]
     is_a_name = re.fullmatch(r"(?!refs/)\w+([./-]\w+)*", ref) and not re.fullmatch("[0-9a-f]+", ref)
@@ -102,7 +105,7 @@ def _lines(words: Collection[str]) -> str:
 
 
 def _unfinished(folder: Path) -> list[tuple[Path, int, float]]:
-    """The files that a fetch is writing, or was, each with its size and time."""
+    """Return the temporary files of running or killed fetches, each with its size and mtime."""
     found = []
     for path in (*folder.glob("objects/pack/tmp_*"), *folder.glob("objects/*/*.temp")):
         with suppress(OSError):

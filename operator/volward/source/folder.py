@@ -19,7 +19,7 @@ from volward.source.tree import DEFAULTS_FILE, EXTENSIONS, MAX_BYTES, File, Hidd
 
 SETTLE_FOR = 3.0  # seconds between the two reads that must agree before a file counts as removed
 _RECENT = 0.5  # a folder that has settled is trusted for so long, and is then read again
-_ATTEMPTS = 3  # at a walk during which no folder changes
+_ATTEMPTS = 3  # to complete a walk during which no folder changes
 
 
 class _Read(NamedTuple):
@@ -35,7 +35,7 @@ def read(paths: Sequence[str], *, follow_links: bool = False) -> Tree:
 
 
 class _Settling:
-    """Reads the folder again until two reads in a row, SETTLE_FOR apart, match the first one."""
+    """Reads a folder again until two reads in a row, SETTLE_FOR apart, match the first read."""
 
     def __init__(self, first: _Read, read_again: Callable[[], _Read]) -> None:
         self._first, self._read_again = first, read_again
@@ -128,7 +128,7 @@ def _hidden(folders: Sequence[tuple[str, str]], visible: frozenset[str]) -> Hidd
         walk.folder(shown, path)
 
     def is_hidden(path: str) -> bool:
-        """A file that has only just come back is not."""
+        """Whether a path is in a hidden folder, unlike a file that has only just come back."""
         return any("/." in "/" + path.removeprefix(top + "/") for _, top in folders)
 
     files = [
@@ -153,7 +153,7 @@ def _relative(path: Path) -> str:
 
 
 def _outermost(folder: Path) -> Path:
-    """With no repository to stop at, defaults count from the working folder down."""
+    """Return the top folder for volward.hcl outside a repository: the working one, if above."""
     working = _working_folder()
     return working if working and folder.is_relative_to(working) else folder
 
@@ -212,7 +212,7 @@ class _Walk:
         return list(os.scandir(folder))
 
     def is_current(self) -> bool:
-        """False if a folder changed, since a walk misses what moves to where it has been."""
+        """Whether no walked folder has changed. A walk misses a file that moves behind it."""
         try:
             return all(_stamp(folder) == stamp for folder, stamp in self._folders.items())
         except OSError:

@@ -1,4 +1,4 @@
-"""The git command."""
+"""Running the git command."""
 
 import os
 import re
@@ -17,7 +17,7 @@ from volward.source.urls import canonical as canonical
 from volward.source.urls import is_url as is_url
 
 TIMEOUT = 120
-# A hook sets these, and they would point every command at the hook's repository.
+# A git hook sets these, and they would point every command at the hook's repository.
 _INHERITED = (
     "GIT_DIR",
     "GIT_COMMON_DIR",
@@ -27,7 +27,7 @@ _INHERITED = (
     "GIT_ALTERNATE_OBJECT_DIRECTORIES",
     "GIT_QUARANTINE_PATH",
 )
-# ssh's remarks, the report of a push or a fetch, and progress.
+# Lines of stderr that name no cause: ssh's remarks, the report of a push or fetch, and progress.
 _NO_CAUSE = re.compile(
     r"[Ww]arning|To |From | |(remote: *)?($|(Enumerating|Counting|Compressing|Receiving) objects"
     r"|Resolving deltas|Total \d)"
@@ -46,7 +46,7 @@ class NoAnswerError(GitError):
 
 @dataclass(frozen=True)
 class Repository:
-    """Runs git on one repository. If that is damaged, git never falls back on one around it."""
+    """Runs git on one repository. If it is damaged, git never falls back on an enclosing one."""
 
     folder: Path
     bare: bool = False
@@ -67,11 +67,11 @@ class Repository:
         )
 
     def ask(self, *arguments: str) -> str | None:
-        """None for any failure."""
+        """Run git and return its output, or None on any failure."""
         return ask(self.folder, *arguments, env=self._confinement)
 
     def resolve(self, name: str) -> str | None:
-        """None if there is no such object. Any other failure raises."""
+        """Return an object's ID, or None if there is no such object. Any other failure raises."""
         try:
             return self.run("rev-parse", "--verify", "--quiet", "--end-of-options", name)
         except GitError as error:
@@ -83,7 +83,7 @@ class Repository:
         return is_ancestor(self.folder, commit, of, env=self._confinement)
 
     def start(self, *arguments: str) -> "subprocess.Popen[bytes]":
-        """For a command that answers line by line."""
+        """Start a git command whose output is read while it runs."""
         return _start(self.folder, arguments, self._confinement, subprocess.DEVNULL)
 
     @property
@@ -106,7 +106,11 @@ def git(
     timeout: float | None = None,
     progress: Callable[[int], object] | None = None,
 ) -> str:
-    """The timeout begins anew when `progress` changes. That is told how much git has reported."""
+    """Run git in a folder, and return its output.
+
+    `progress` is called with the number of bytes that git has written to stderr. The timeout begins
+    anew whenever its result changes.
+    """
     reading, writing = os.pipe()  # `communicate` sends no more input once it has timed out
     threading.Thread(target=_feed, args=(writing, os.fsencode(stdin)), daemon=True).start()
     try:
@@ -155,14 +159,14 @@ def _start(
             stdin=stdin,
             stdout=subprocess.PIPE,
             stderr=stderr,
-            start_new_session=True,  # so that a hung ssh goes with it, and nothing can prompt
+            start_new_session=True,  # so a hung ssh is killed with git, and nothing can prompt
         )
     except OSError as error:
         raise GitError(f"cannot run git: {error.strerror}") from None
 
 
 def ask(folder: Path, *arguments: str, env: Mapping[str, str] | None = None) -> str | None:
-    """For questions to which git says no by failing."""
+    """Run git and return its output, or None if it fails, which is how git often says no."""
     try:
         return git(folder, *arguments, env=env)
     except GitError:
@@ -175,6 +179,6 @@ def is_ancestor(folder: Path, commit: str, of: str, env: Mapping[str, str] | Non
 
 
 def object_format(listed_refs: str) -> str:
-    """Return the hash that the IDs in an answer of `ls-remote` are of, or "" if it has none."""
+    """Return the hash format of the IDs in the output of `ls-remote`, or "" if it has none."""
     found = re.search(r"^([0-9a-f]+)\t", listed_refs, re.MULTILINE)
     return {40: "sha1", 64: "sha256"}.get(len(found[1]), "") if found else ""

@@ -1,4 +1,4 @@
-"""Adds to a tree what lies behind its links, with all that git knows of those files."""
+"""Adds the files behind symbolic links to a tree, with their history in git."""
 
 from collections.abc import Callable, Collection, Iterable, Iterator, Mapping, Sequence
 from functools import lru_cache, partial
@@ -24,7 +24,7 @@ class Source(links.Layout, Protocol):
 
 
 def added(tree: Tree, source: Source, behind: Behind) -> Tree:
-    """`tree` has each link and submodule that its walk has met as unread."""
+    """Add the files behind links to a tree, which so far lists links and submodules as unread."""
     if not any(behind):
         return tree
     ledger_path = source.ledger_path
@@ -55,7 +55,7 @@ def _hidden(in_folders: Callable[[], Hidden], source: Source, starts: list[str])
 
 
 def with_history(tree: Tree, repo: Repository, behind: Behind, prefix: str = "") -> Tree:
-    """For a tree whose links are followed. `prefix` makes ledger paths of the repository's."""
+    """Make a tree's history follow its links. `prefix` turns repository paths into ledger paths."""
     real = {prefix + path: prefix + each.path for path, each in behind.files.items()}
 
     def last_edits(revision: str, paths: Collection[str], word: str) -> dict[str, Commit]:
@@ -80,7 +80,7 @@ def with_history(tree: Tree, repo: Repository, behind: Behind, prefix: str = "")
 def _last_through_links(
     tree: Tree, repo: Repository, applied: str, paths: set[str], prefix: str
 ) -> Iterator[Tree]:
-    """Of each path, the latest commit in which it led to a file, whether that or a link went."""
+    """Yield the last version of each path that led to a file, whether the file or a link went."""
     if not (paths and tree.revision):
         return
     is_known = applied and tree.descends_from(applied)

@@ -1,4 +1,4 @@
-"""Symbolic links and submodules, read in one way from a folder and from a commit.
+"""Symbolic links and submodules, read in the same way from a folder and from a commit.
 
 Paths here start at the repository's root, which no link may leave.
 """
@@ -29,7 +29,7 @@ class Layout(Protocol):
 class Resolved(NamedTuple):
     path: str
     kind: Kind | Literal["outside", "missing", "loop"]
-    links: tuple[str, ...]  # those on the way
+    links: tuple[str, ...]  # the links that were followed on the way
 
 
 class Skipped(NamedTuple):
@@ -38,14 +38,14 @@ class Skipped(NamedTuple):
 
 
 class Behind(NamedTuple):
-    """Each by the path through the links."""
+    """What lies behind symbolic links. Each key is the path that leads through the links."""
 
     files: dict[str, Resolved]
     followed: dict[str, Resolved]  # the links themselves
     skipped: dict[str, Skipped | None]  # None where no volume file can be
 
     def paths_to(self, real: str) -> list[str]:
-        """Of a file that need not exist."""
+        """Return the paths that lead through links to a real path, which need not exist."""
         ends = ((link, each.path) for link, each in self.followed.items())
         return [link + real[len(end) :] for link, end in ends if is_within(real, end)]
 
@@ -55,31 +55,38 @@ def is_within(path: str, folder: str) -> bool:
 
 
 def resolve(layout: Layout, path: str) -> Resolved:
-    """As the kernel would. An absolute target counts as outside, since a commit has no place."""
-    at, ahead = "", path.split("/")[::-1]
+    """Resolve a path's symbolic links as the kernel would.
+
+    An absolute target counts as outside, since a commit has no place in the file system.
+    """
+    current, remaining = "", path.split("/")[::-1]
     links: list[str] = []
     kind: Kind | None = "folder"
-    while ahead:
-        name = ahead.pop()
+    while remaining:
+        name = remaining.pop()
         if kind != "folder":
-            return Resolved(at, "submodule" if kind == "submodule" else "missing", tuple(links))
-        if name == ".git" or (name == ".." and not at):
-            return Resolved(at, "outside", tuple(links))
+            return Resolved(
+                current, "submodule" if kind == "submodule" else "missing", tuple(links)
+            )
+        if name == ".git" or (name == ".." and not current):
+            return Resolved(current, "outside", tuple(links))
         if name in ("", ".", ".."):
-            at = posixpath.dirname(at) if name == ".." else at
-        elif (kind := layout.kind(child := posixpath.join(at, name))) != "link":
-            at = child
+            current = posixpath.dirname(current) if name == ".." else current
+        elif (kind := layout.kind(child := posixpath.join(current, name))) != "link":
+            current = child
         else:
             links.append(child)
             target, kind = layout.target(child), "folder"
             if target.startswith("/") or len(links) > _MAX_HOPS:
-                return Resolved(at, "outside" if target.startswith("/") else "loop", tuple(links))
-            ahead += target.split("/")[::-1]
-    return Resolved(at, kind or "missing", tuple(links))
+                return Resolved(
+                    current, "outside" if target.startswith("/") else "loop", tuple(links)
+                )
+            remaining += target.split("/")[::-1]
+    return Resolved(current, kind or "missing", tuple(links))
 
 
 def explore(layout: Layout, starts: Iterable[str], *, follow: bool) -> Behind:
-    """`starts` are the links and submodules that a walk has met."""
+    """Find what lies behind `starts`, the links and submodules that a walk has met."""
     behind, starts = Behind({}, {}, {}), sorted(starts)
     # With each path: where it really is, and the links on the way to there.
     pending: list[tuple[str, str, tuple[str, ...]]] = [(each, each, ()) for each in starts]

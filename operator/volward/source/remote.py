@@ -26,7 +26,7 @@ _KEPT_BYTES = 16 << 10  # a file up to this size is kept in memory, and needs th
 
 
 class RejectedError(GitError):
-    """The fetch worked, and the ref has no commit that may be applied."""
+    """The fetch worked, but the ref has no commit that may be applied."""
 
     def __init__(self, message: str, history: Sequence[str] = ()) -> None:
         super().__init__(message)
@@ -59,17 +59,17 @@ class Remote:
         self._is_measured = False
 
     def report_progress(self, to: Callable[[], None]) -> None:
-        """It is called each second of a fetch that has not timed out."""
+        """Set a function that is called each second of a fetch, until the fetch times out."""
         self._fetcher.on_progress = to
 
     def fetch(self) -> None:
-        """Moves on to the ref's commit, wherever that is now, if the commit is acceptable."""
+        """Fetch the ref, and move on to its current commit if that commit is acceptable."""
         before = self._tree
         if not self._update():
             self._repair()
         if self._tree is not before:
             self._is_measured = False
-        elif not self._is_measured:  # in a poll that has no news to hold up
+        elif not self._is_measured:  # measure the cache only in a poll with no new commit to delay
             self._is_measured = True
             with suppress(GitError):
                 self._shrink()
@@ -92,13 +92,17 @@ class Remote:
             self._is_measured = False
 
     def _match_remote(self, draft: Repository) -> None:
-        """A first cache has git's default hash. With another, its fetch fails and ends up here."""
+        """Give a draft cache the remote's hash format.
+
+        A first cache has git's default format. If the remote differs, its fetch fails and leads
+        here.
+        """
         self._cache.set_object_format(draft, self._fetcher.object_format(draft))
 
     def _replace_cache(self, draft: Repository) -> None:
         self._fetcher.refs(draft, self._ref)
         good = self._last_good()
-        # Unless a force push has dropped it. A restart with the remote down goes on from it.
+        # Keep the last good commit for a restart with the remote down, unless force-pushed away.
         if good and draft.ask("update-ref", _GOOD, good) is not None:
             self._fetcher.blobs(draft, self._needed)
         self._cache.replace_with(draft)
@@ -107,7 +111,7 @@ class Remote:
         self._fetcher.blobs(self._repo, blobs)
 
     def tree(self) -> Tree | None:
-        """The last good commit, even one from before a restart."""
+        """Return the files of the last good commit, even if it was fetched before a restart."""
         if self._tree is None and (commit := self._last_good()):
             self._tree = self._read(commit)
         return self._tree
@@ -118,7 +122,7 @@ class Remote:
         return self._repo.ask("rev-parse", "--verify", "--quiet", _GOOD)
 
     def _update(self) -> bool:
-        """False after a failure that may be the cache's."""
+        """Fetch and read the ref. Return False after a failure that a damaged cache may cause."""
         if self._damaged:
             return False
         try:
@@ -174,7 +178,7 @@ class Remote:
         return True
 
     def _read(self, commit: str) -> Tree:
-        """Raises RejectedError unless the commit is acceptable."""
+        """Read a commit's files. Raise RejectedError if a signature or the path is missing."""
         history = tuple(self._repo.run("rev-list", f"--max-count={HISTORY}", commit).split())
         if self._signers and not self._is_signed(commit):
             cause = f"commit {commit[:12]} is not signed by a key in {self._signers}"
@@ -220,7 +224,7 @@ class Remote:
     def _files(
         self, earlier: Mapping[str, bytes | None], entries: list[commits.Entry], named: str = ""
     ) -> tuple[File, ...]:
-        """Reads each new file, so that a damaged cache shows in the fetch and not in a pass."""
+        """Read each new file now, so that a damaged cache shows in the fetch and not in a pass."""
         blobs = {each.blob for each in entries}
         kept = {blob: data for blob, data in earlier.items() if blob in blobs}
         for blob, data in commits.contents(self._repo, blobs - kept.keys()):
@@ -261,7 +265,7 @@ class Remote:
 
     @contextmanager
     def _noting_damage(self) -> Iterator[None]:
-        """A fetch does not touch old objects, so it must be told when one cannot be read."""
+        """Mark the cache as damaged if a read fails, since a fetch never checks old objects."""
         try:
             yield
         except GitError:

@@ -14,7 +14,7 @@ from volward.source.tree import DEFAULTS_FILE, HISTORY, File, Tree, valid_text
 
 
 class _Version(NamedTuple):
-    commit: str  # the last one that had the file
+    commit: str  # the last commit that had the file
     entry: Entry
 
 
@@ -27,14 +27,20 @@ class _Diff(NamedTuple):
 
 
 class Removals:
-    """`tops` are the tree's paths in the repository. `prefix` makes ledger paths of such paths."""
+    """Finds the last committed versions of removed files.
+
+    `tops` are the tree's paths in the repository. `prefix` turns such paths into ledger paths.
+    """
 
     def __init__(self, repo: Repository, tree: Tree, tops: Sequence[str], prefix: str = "") -> None:
         self._repo, self._tree, self._tops, self._prefix = repo, tree, tops, prefix
         self._remembered = lru_cache(maxsize=8)(self._find)
 
     def last_versions(self, commit: str, paths: Collection[str]) -> Sequence[Tree]:
-        """With a `commit` that is empty or unknown, the latest HISTORY commits are searched."""
+        """Return the last versions of `paths`, and of the files removed since `commit`.
+
+        If `commit` is empty or unknown, the latest HISTORY commits are searched.
+        """
         return self._remembered(commit, frozenset(paths))
 
     def _find(self, commit: str, paths: frozenset[str]) -> tuple[Tree, ...]:
@@ -90,7 +96,7 @@ class Removals:
         return ledger_path.startswith(self._prefix) and not {"", ".."} & set(parts)
 
     def _folder_of(self, ledger_paths: Collection[str]) -> str:
-        """One pathspec for all of them. It ends before a name that `valid_text` has changed."""
+        """Return one pathspec for all paths. It ends before a name that `valid_text` changed."""
         common = posixpath.commonpath([path.removeprefix(self._prefix) for path in ledger_paths])
         return "/".join(takewhile(lambda name: "\\" not in name, common.split("/"))) or "."
 
@@ -102,7 +108,7 @@ class Removals:
     def _removed(
         self, lineage: list[list[str]], folder: str, is_wanted: Callable[[str], bool]
     ) -> Iterator[_Version]:
-        """The removals of each wanted file, without those from before it was added again."""
+        """Yield each wanted file's removals, except those from before the file was added again."""
         removed: set[str] = set()
         added_before: set[str] = set()
         for diffs in self._diffs(lineage, folder, is_wanted):
@@ -115,7 +121,7 @@ class Removals:
     def _diffs(
         self, lineage: list[list[str]], folder: str, is_wanted: Callable[[str], bool]
     ) -> Iterator[list[_Diff]]:
-        """For each commit that has parents, one diff for each of them."""
+        """Yield, for each commit that has parents, its diff against each parent."""
         pairs = "".join(f"{commit} {each}\n" for commit, *parents in lineage for each in parents)
         if not pairs:
             return
@@ -141,7 +147,11 @@ class Removals:
         yield from by_commit.values()
 
     def _removed_by(self, diffs: list[_Diff]) -> Iterator[_Version]:
-        """A merge also drops the stale copies on branches that never touched a removed file."""
+        """Yield the file versions that one commit removed.
+
+        A merge also drops stale copies from branches that never touched the file. Those are
+        skipped.
+        """
         from_all = set.intersection(*({each.path for each in diff.removed} for diff in diffs))
         for diff in diffs:
             if not diff.removed:
@@ -157,7 +167,7 @@ class Removals:
                     yield _Version(diff.parent, entry)
 
     def _touched(self, parent: str, others: list[str]) -> set[str] | None:
-        """The paths that a branch changed since it left the others, or None if it never did."""
+        """Return the paths that a branch changed since it forked, or None with no merge base."""
         base = others and self._repo.ask("merge-base", "--octopus", parent, *others)
         if not base:
             return None

@@ -1,4 +1,4 @@
-"""One state of the files, wherever they came from."""
+"""One state of the volume files, whether read from a folder or from a commit."""
 
 from collections.abc import Callable, Collection, Hashable, Iterable, Mapping, Sequence
 
@@ -17,8 +17,8 @@ class File(Struct, frozen=True):
     path: str  # from the repository's root, or absolute outside a repository
     shown: str  # as the user would type it
     stamp: Hashable  # changes whenever the content does
-    read: Callable[[], bytes]  # at most MAX_BYTES + 1 of them
-    named: bool = False  # on the command line
+    read: Callable[[], bytes]  # returns at most MAX_BYTES + 1 bytes
+    named: bool = False  # the file itself was named on the command line
 
 
 class Hidden(Struct, frozen=True):
@@ -29,19 +29,19 @@ class Hidden(Struct, frozen=True):
 
 
 class Past(Struct, frozen=True):
-    """What a tree's files were before."""
+    """The earlier versions of a tree's files, from git's history."""
 
     versions: Sequence[tuple[Commit, Sequence[File]]] = ()  # by the commit that replaced them
-    trouble: str = ""  # why some may be missing
+    trouble: str = ""  # why some versions may be missing
     added: Mapping[str, Commit] = {}  # by path, the commit that first had the file
-    newest: Commit | None = None  # of those that changed any
+    newest: Commit | None = None  # the newest commit that changed any of the files
 
 
 class Tree(Struct, frozen=True):
     files: tuple[File, ...]  # with every volward.hcl that applies to them
     origin: Origin
     unread: frozenset[str] = frozenset()  # links and submodules
-    skipped: tuple[tuple[str, Problem], ...] = ()  # those of them that may have volume files
+    skipped: tuple[tuple[str, Problem], ...] = ()  # unread paths that may have volume files
     uncommitted: frozenset[str] = frozenset()  # new, edited or gone, in a clone that has a remote
     problems: tuple[Problem, ...] = ()
     revision: str = ""
@@ -56,9 +56,9 @@ class Tree(Struct, frozen=True):
     last_versions: Callable[[str, Collection[str]], Sequence["Tree"]] = lambda commit, paths: ()
     hidden: Callable[[], Hidden] = Hidden  # costly: tools keep thousands of files there
     # For each of some paths, the commit that last changed it, as of a revision. With a word,
-    # only changes to lines that have it count.
+    # only changes to lines that contain the word count.
     last_edits: Callable[[str, Collection[str], str], Mapping[str, Commit]] = lambda *asked: {}
-    past: Callable[[str], Past] = lambda since: Past()  # after a commit, or with none all of it
+    past: Callable[[str], Past] = lambda since: Past()  # since a commit; with "", all history
     remote_url: str = ""  # as git has it, which may hold a password
 
     @property

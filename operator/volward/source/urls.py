@@ -1,4 +1,4 @@
-"""The spelling of remotes."""
+"""Parsing the URLs of git remotes, and giving each remote one spelling."""
 
 import os
 import re
@@ -22,7 +22,7 @@ class Url:
 
 
 def absolute(remote: str) -> str:
-    """A URL as it is, and a path so that it holds in any working folder."""
+    """Return a URL unchanged, and a path made absolute, so that it holds in any working folder."""
     return remote if is_url(remote) else os.path.abspath(remote)
 
 
@@ -31,7 +31,7 @@ def is_url(source: str) -> bool:
 
 
 def split(url: str) -> Url:
-    """Unlike `urlsplit`, this finds a password in which / # ? or @ are not percent-encoded."""
+    """Split a URL. Unlike `urlsplit`, this finds a password with an unencoded / # ? or @."""
     scheme, separator, rest = url.partition("://")
     if not separator:
         # A URL that lacks its scheme reads as host:path, with the password in the path.

@@ -19,7 +19,7 @@ _DEEPEN_WITHIN = 60.0
 class _Change(NamedTuple):
     commit: Commit
     path: str
-    blob: str  # that the commit replaced; empty if it added the file
+    blob: str  # the content that the commit replaced; empty if it added the file
 
 
 def earlier_versions(
@@ -30,9 +30,9 @@ def earlier_versions(
     behind: Behind | None,
     since: str,
 ) -> Past:
-    """Of all history, or of the commits after `since` if the repository has that.
+    """Return the files' versions from all history, or after `since` if that is an ancestor.
 
-    `tops` are the tree's paths in the repository, and `prefix` makes ledger paths of such paths.
+    `tops` are the tree's paths in the repository. `prefix` turns such paths into ledger paths.
     """
     trouble, has_since = "", since and repo.is_ancestor(since, revision)
     if not has_since:
@@ -69,7 +69,7 @@ def _before_moves(
         added[each.commit.id][posixpath.basename(each.path)].append(each.path)
     if not added:
         return
-    # By their names alone: git would have to fetch every file of a partial clone to see a rename.
+    # Match by file name: to see a rename, git would have to fetch every file of a partial clone.
     moves: dict[str, dict[str, str]] = defaultdict(dict)
     for gone in _log(repo, "--no-walk", "--stdin", "--diff-filter=D", stdin="\n".join(added)):
         namesakes = added[gone.commit.id].get(posixpath.basename(gone.path))
@@ -92,7 +92,7 @@ def _files(found: list[tuple[str, str]], data: Mapping[str, bytes], prefix: str)
 
 
 def _deepen(repo: Repository) -> str:
-    """Fetches the history that a shallow clone lacks. Gives why it cannot, if so."""
+    """Fetch the history that a shallow clone lacks. Return a warning if that fails, or else ""."""
     if repo.ask("rev-parse", "--is-shallow-repository") != "true":
         return ""
     remotes = (repo.ask("remote") or "").split()
@@ -109,7 +109,7 @@ def _deepen(repo: Repository) -> str:
 
 
 def _changes(repo: Repository, span: Sequence[str], pathspecs: Sequence[str]) -> Iterator[_Change]:
-    """Newest first."""
+    """Yield the changes to some paths in a span of commits, newest first."""
     only = pathspecs if len(pathspecs) <= commits.MAX_PATHSPECS else ()
     return _log(repo, "--full-history", "--topo-order", "--end-of-options", *span, "--", *only)
 

@@ -1,4 +1,4 @@
-"""Runs decisions on worker threads. It outlives a pass, since a plugin's call can take minutes."""
+"""Runs decisions on worker threads. The executor outlives a pass, as a call can take minutes."""
 
 import threading
 import time
@@ -65,7 +65,7 @@ class _Lane(NamedTuple):
         return cls(op.volume.type, op.volume.plugin_id, is_unhurried(op))
 
 
-_HOOKS = _Lane("hooks")  # of their own, so that a hook which hangs holds up no job's start
+_HOOKS = _Lane("hooks")  # a lane of their own, so that a hung hook holds up no job's start
 
 
 class LeaseLostError(VolwardError):
@@ -80,12 +80,12 @@ class _Task:
     steps: Steps
     future: Future[Outcome]
     first: VolumeOp | None
-    cluster: ClusterState  # as it was planned from
-    entries: dict[Key, Entry | None]  # those that it may overwrite, as they were at its start
+    cluster: ClusterState  # as the decision was planned from
+    entries: dict[Key, Entry | None]  # the entries that the task may overwrite, as at its start
 
 
 class Executor:
-    """Each plugin has workers of its own, so one that hangs holds up no other."""
+    """Runs ops with a pool of workers for each plugin, so a hung plugin holds up no other."""
 
     def __init__(
         self,
@@ -107,8 +107,8 @@ class Executor:
         self._queued: Counter[_Lane] = Counter()
         self._counting = threading.Lock()
         self._recorded: list[Outcome] = []  # of decisions that had nothing but records
-        self._wanted: dict[Key, tuple[Op, ...]] = {}  # by the newest plan
-        self._left: dict[Key, tuple[Op, ...]] = {}  # of tasks that were stopped between two ops
+        self._wanted: dict[Key, tuple[Op, ...]] = {}  # the ops that the newest plan has
+        self._ops_left: dict[Key, tuple[Op, ...]] = {}  # of tasks stopped between two ops
         self._cut_off: dict[Key, Call] = {}  # calls that may go on, though their task has ended
         self._planned = threading.Event()
         self._planned.set()
@@ -120,12 +120,12 @@ class Executor:
         revision: str,
         cluster: ClusterState,
     ) -> None:
-        """Records that lead a decision are saved, all together, before any of its other ops."""
+        """Queue these decisions' ops, after saving all their leading records together."""
         work = [(each, tuple(takewhile(_is_record, each.ops))) for each in decisions]
-        self.save(op for _, ahead in work for op in ahead if isinstance(op, RecordOp))
+        self.save(op for _, leading in work for op in leading if isinstance(op, RecordOp))
         evaluated: set[Op] = set()
-        for decision, ahead in work:
-            ops = self._resumed(decision.subject, decision.ops[len(ahead) :])
+        for decision, leading in work:
+            ops = self._resumed(decision.subject, decision.ops[len(leading) :])
             if not any(isinstance(op, VolumeOp) for op in ops):
                 # The members of a set all wake the same job.
                 ops = tuple(op for op in ops if not (isinstance(op, Evaluate) and op in evaluated))
@@ -168,9 +168,10 @@ class Executor:
         self._ledger.backups.save([op for op in records if isinstance(op, BackupRecordOp)])
 
     def collect(self, wanted_back: Collection[Key] = ()) -> list[Outcome]:
-        """Saves what the tasks that have ended leave to record.
+        """Save the records that the ended tasks have left, and return the tasks' outcomes.
 
-        A volume that was `wanted_back` during its delete keeps its entry, so that the loss is told.
+        A volume that was `wanted_back` during its delete keeps its entry, so that the loss is
+        reported.
         """
         ended = [key for key, task in self.running.items() if task.future.done()]
         outcomes, self._recorded = self._recorded, []
@@ -178,7 +179,7 @@ class Executor:
         for task in map(self.running.pop, ended):
             outcome = task.steps.outcome if task.future.cancelled() else task.future.result()
             outcomes.append(outcome)
-            self._left |= {outcome.decision.subject: outcome.left} if outcome.left else {}
+            self._ops_left |= {outcome.decision.subject: outcome.left} if outcome.left else {}
             undo = () if outcome.may_have_happened else outcome.decision.undo
             # An entry that was written meanwhile is newer than what this task knows.
             entries = self._ledger.current.entries
@@ -202,7 +203,7 @@ class Executor:
         return frozenset(op.take.name for op in firsts if isinstance(op, TakeTogether))
 
     def end_takes(self) -> None:
-        """For a process that is about to exit: no service stays paused for it."""
+        """Abort the takes and await their `after` hooks, so that an exit leaves no job paused."""
         self.abort.set()
         takes = (t.future for t in self.running.values() if isinstance(t.first, TakeTogether))
         wait([future for future in takes if not future.cancel()])
@@ -214,15 +215,15 @@ class Executor:
     # The newest plan rules
 
     def expect_plan(self) -> None:
-        """Nothing is taken away until `follow` or `suspend`."""
+        """Hold back every delete, deregister and job stop until `follow` or `suspend`."""
         self._planned.clear()
 
     def follow(self, plan: Plan) -> bool:
-        """Drops the steps that this plan no longer has. Gives whether any queued one was."""
+        """Drop the steps that this plan no longer has. Return whether a queued step was dropped."""
         self._wanted = {each.subject: each.ops for each in plan.steps if each.ops}
-        if self._left:
+        if self._ops_left:
             unfinished = {each.subject for each in plan.steps if each.state != "in_sync"}
-            self._left = {key: ops for key, ops in self._left.items() if key in unfinished}
+            self._ops_left = {key: ops for key, ops in self._ops_left.items() if key in unfinished}
         dropped = [
             task.future.cancel()
             for key, task in self.running.items()
@@ -233,13 +234,13 @@ class Executor:
 
     @property
     def queued_deletes(self) -> frozenset[str]:
-        """The snapshots that a task has marked and not yet begun with, which can be taken back."""
+        """The snapshots marked for a delete that is still queued, and so can be taken back."""
         queued = (t for t in self.running.values() if not (t.future.running() or t.future.done()))
         firsts = (task.first for task in queued if task.steps.outcome.decision.undo)
         return frozenset(op.name for op in firsts if isinstance(op, DeleteSnapshot))
 
     def suspend(self) -> None:
-        """The calls that have been sent go on, and no other is sent until the next `follow`."""
+        """Send no new call until the next `follow`. The calls that have been sent go on."""
         self._wanted = {}
         self.cancel_queued()
         self._planned.set()
@@ -273,7 +274,7 @@ class Executor:
         return any(task.future.running() for task in self.running.values())
 
     def wait(self, seconds: float) -> None:
-        """For every task to end, at most."""
+        """Wait until every task has ended, for at most `seconds`."""
         futures = [task.future for task in self.running.values()]
         wait([future for future in futures if not future.cancelled()], timeout=seconds)
 
@@ -302,8 +303,8 @@ class Executor:
     # Workers
 
     def _resumed(self, key: Key, ops: tuple[Op, ...]) -> tuple[Op, ...]:
-        """Without those that are done already, or a slow one would be repeated for ever."""
-        left = self._left.pop(key, ())
+        """Leave out the ops that are done already, or a slow op would be repeated for ever."""
+        left = self._ops_left.pop(key, ())
         return left if left and ops[-len(left) :] == left else ops
 
     def _queue(self, steps: Steps, ops: tuple[Op, ...], cluster: ClusterState) -> None:

@@ -1,4 +1,4 @@
-"""The words for an op that failed: the right that the token lacks, or the error with no secret."""
+"""The message for a failed op: the right that the token lacks, or the error without secrets."""
 
 from volward.cluster import snapshots
 from volward.cluster.errors import NomadError, grpc_code, tidy

@@ -11,7 +11,7 @@ from volward.log import log
 from volward.model.errors import Fault
 from volward.model.units import duration
 
-_END_IS_TOLD_WITHIN = 1.2 * DOCKER_LOOKS_EVERY
+_EXIT_REPORTED_WITHIN = 1.2 * DOCKER_LOOKS_EVERY
 _STARTS_WITHIN = 3.0  # for a `before` that Nomad has lost sight of
 _LET_GO_WITHIN = 2.0  # for a `before` whose input is closed. An `after` may be what ends it.
 
@@ -21,13 +21,13 @@ class HookError(Exception):
 
 
 class Pause:
-    """The time from the first `before` until their inputs are closed."""
+    """A job's pause: from the first `before` hook until the inputs of all of them are closed."""
 
     def __init__(self, nomad: Nomad, timeout: float, abort: threading.Event) -> None:
         self._nomad, self._timeout, self._abort = nomad, timeout, abort
         self.deadline = time.monotonic() + timeout
         self._runs: list[ActionRun] = []
-        self._holding: list[ActionRun] = []  # those that have said `ready`
+        self._holding: list[ActionRun] = []  # the hooks that have said `ready`
 
     @property
     def may_have_begun(self) -> bool:
@@ -45,14 +45,14 @@ class Pause:
                 _expect_success(run, f"was not done within {duration(self._timeout)}")
 
     def expect_held_throughout(self) -> None:
-        """For after the last snapshot. Nomad tells of a hook's end a moment late."""
-        deadline = min(time.monotonic() + _END_IS_TOLD_WITHIN, self.deadline)
+        """Check the hooks after the last snapshot, waiting since Nomad reports an exit late."""
+        deadline = min(time.monotonic() + _EXIT_REPORTED_WITHIN, self.deadline)
         for run in self._holding:
             run.wait(deadline)
         self.expect_held()
 
     def expect_held(self) -> None:
-        """A hook that said `ready` holds its lock only for as long as it runs."""
+        """Raise if a hook that said `ready` has ended, since its lock ends with it."""
         for run in self._holding:
             run.catch_up()
             if run.has_ended:  # guard: ready-hook-must-last
@@ -67,9 +67,9 @@ class Pause:
             run.wait(deadline)
 
     def await_stragglers(self) -> bool:
-        """Wait for each `before` that still runs, and return whether one was given up on.
+        """Wait for each `before` hook that still runs, and return whether one was given up on.
 
-        It may take effect only now, after the `after` that was to undo it.
+        Such a hook may take effect only now, after the `after` hook that was to undo it.
         """
         late = [run for run in self._runs if not run.has_ended]
         deadline = time.monotonic() + self._timeout
@@ -80,7 +80,7 @@ class Pause:
         return unseen or any(run not in self._holding for run in late)
 
     def expect_ended(self) -> None:
-        """A lock that was lost may show only as its hook ends."""
+        """Raise unless the `before` hooks have ended well. A lost lock may show only at exit."""
         for run in self._runs:
             if not run.has_ended:
                 raise _error(run, "still runs although its input is closed, and may hold a lock")
@@ -93,7 +93,7 @@ class Pause:
 
 
 def run_after(nomad: Nomad, actions: Iterable[Action], timeout: float) -> None:
-    """Run each of them whatever becomes of the others, and raise the first error."""
+    """Run every `after` hook even if another fails, and then raise the first error."""
     errors = []
     for action in actions:
         try:

@@ -34,7 +34,7 @@ _NEEDS = {
 
 
 def attempt(nomad: Nomad, op: JobOp, is_permitted: Callable[[], bool]) -> OpFailure | None:
-    """One try. What became of a call with no answer is told by the next read of the job."""
+    """Send a job op once. If no answer comes, the next read of the job tells what happened."""
     about = {"op": type(op).__name__.lower(), "job": f"{op.job.namespace}/{op.job.id}"}
     log.info("job.step", **about)
     try:

@@ -71,14 +71,14 @@ class _NotPermittedError(Exception):
 
 
 def _is_worth_repeating(attempt: RetryCallState) -> bool:
-    """A plugin that is still copying is asked again by a later plan, which frees the worker."""
+    """Whether to retry a call now. A busy plugin is left to a later plan, to free the worker."""
     error, op = attempt.outcome and attempt.outcome.exception(), attempt.args[1]
     if not isinstance(error, NomadError) or error.fault is not Fault.PASSING:
         return False
     if isinstance(op, TakeClone):
         return False  # a repeat may pass half a clone for whole
     failure = OpFailure(op, error.fault, "", code=grpc_code(str(error)))
-    # A snapshot that failed is recorded as that, since a repeat may pass half of one for whole.
+    # A failed snapshot is recorded as such, since a repeat may pass half a snapshot for whole.
     return not (failure.is_busy or (isinstance(op, TakeSnapshot) and failure.is_plugins_no))
 
 
@@ -102,9 +102,9 @@ class Steps:
         self._decision, self._revision, self._clock = decision, revision, clock
         self._began: float | None = None
         self._error: NomadError | None = None  # of the latest write
-        self.outcome = Outcome(decision, interrupted=True)  # if they never run
+        self.outcome = Outcome(decision, interrupted=True)  # stands if the ops never run
         self.op_name = ""  # of the op that is under way
-        self.sent = clock()  # when its latest write was
+        self.sent = clock()  # when the op's latest write was sent
 
     @property
     def age(self) -> float:
@@ -143,7 +143,7 @@ class Steps:
         return self._permits(op)
 
     def _shoot(self, shot: Shot) -> Outcome:
-        """One shot of a take, which has its plugin's turn if it needs that."""
+        """Run one shot of a take. The take already holds the plugin's turn if it needs that."""
         decision = Decision(shot.volume.key, ops=(shot,))
         given = self._secrets, decision, self._revision, self._clock, self._cluster
         steps = Steps(self._nomad, self._usage, lambda _: True, *given, Turns(), self._abort)
@@ -306,7 +306,10 @@ class Steps:
             raise NomadError(Fault.STALE, f"its disk is shared with {others[0].key}")
 
     def _place(self, op: Create) -> None:
-        """With a node named, a repeated create fails. With none, Nomad would make a twin."""
+        """Create a host volume on the first of the op's nodes that meets its constraints.
+
+        With a node named, a repeated create fails. With none, Nomad would make a second volume.
+        """
         volume, nodes = op.volume, op.nodes
         if volume.node_id or not volume.constraints:
             self._write(op, volumes.write, "create", replace(volume, node_id=nodes[0]))
@@ -332,7 +335,7 @@ class Steps:
         )
 
     def _evaluate(self, op: Evaluate) -> None:
-        """It is harmless, so it also follows a call that has outlasted the write lock."""
+        """Wake a job. That is harmless, so it also follows a call that outlasted the write lock."""
         try:
             volumes.evaluate(self._nomad, op.namespace, op.job)
         except NomadError as error:
@@ -344,7 +347,7 @@ class Steps:
 
 
 def _may_land(op: VolumeOp, error: NomadError) -> bool:
-    """Whether a write can have happened, or still can. A plugin's own error ends its call."""
+    """Whether a failed write may have happened, or still may. A plugin's own error ends it."""
     code = grpc_code(str(error))
     if code in ("Internal", "Unknown") or (code and isinstance(op, Register)):
         return False

@@ -24,13 +24,16 @@ from volward.model.ops import LastPass, OpFailure, RunAfter, Shot, TakeClone, Ta
 from volward.model.take import Take
 from volward.model.units import duration
 
-_LOOK_UP_EVERY = 0.05
+_POLL_EVERY = 0.05
 _ASK_AGAIN_IN = 1.0
 _REPORTED_WITHIN = 0.5  # a node tells the servers of a task's restart a moment later
 
 
 class Turns:
-    """Nomad gives a plugin one call at a time, so other snapshots would stretch a pause."""
+    """A lock for each plugin, so that other snapshots do not stretch a job's pause.
+
+    Nomad gives a plugin one call at a time.
+    """
 
     def __init__(self) -> None:
         self._locks: dict[str, threading.Lock] = defaultdict(threading.Lock)
@@ -60,7 +63,7 @@ class Taker:
     outcome: Outcome
 
     def take(self, op: TakeTogether, may_begin: Callable[[], bool]) -> None:
-        """Once it has begun, it asks for no further permission: its hooks must be seen through."""
+        """Run a take. Once begun, it asks for no more permission, since its hooks must finish."""
         try:
             if op.take.hooks:
                 self._take_between_hooks(op, may_begin)
@@ -133,13 +136,13 @@ class Taker:
                 if answer.taken or not answer.failure:
                     break
                 if not answer.failure.is_busy:
-                    raise _SnapshotError(f"{_named(shot)} fails: {answer.failure.message}")
+                    raise _SnapshotError(f"{_describe(shot)} fails: {answer.failure.message}")
                 self.abort.wait(min(_ASK_AGAIN_IN, max(0, deadline - time.monotonic())))
 
     def _shoot(
         self, op: TakeTogether, shot: Shot, deadline: float, check: Callable[[], None]
     ) -> Outcome:
-        """The call has a thread of its own, so that a pause can end while the plugin is at work."""
+        """Run one shot on its own thread, so that a pause can end while the plugin is at work."""
         answers: queue.SimpleQueue[Outcome] = queue.SimpleQueue()
         call = threading.Thread(target=lambda: answers.put(self.shoot(shot)), daemon=True)
         while not self.abort.is_set() and time.monotonic() < deadline:
@@ -147,19 +150,19 @@ class Taker:
                 self.outcome.shots[shot.name] = Outcome(Decision(shot.volume.key))
                 call.start()
             try:
-                answer = self.outcome.shots[shot.name] = answers.get(timeout=_LOOK_UP_EVERY)
+                answer = self.outcome.shots[shot.name] = answers.get(timeout=_POLL_EVERY)
             except queue.Empty:
                 check()
             else:
                 return answer
         if self.abort.is_set():
-            raise _SnapshotError(f"volward was stopped before {_named(shot)}")
+            raise _SnapshotError(f"volward was stopped before {_describe(shot)}")
         is_paused = self.outcome.hooks == "ran"
         limit = (
             f"the hooks' timeout of {duration(op.take.timeout)}" if is_paused else "--copy-timeout"
         )
         if isinstance(shot, LastPass):
-            raise _SnapshotError(f"{_named(shot)} was not done within {limit}")
+            raise _SnapshotError(f"{_describe(shot)} was not done within {limit}")
         raise _SnapshotError(f"the plugin did not take {shot.volume.id} within {limit}")
 
     def _run_after(self, actions: Iterable[Action]) -> None:
@@ -173,7 +176,7 @@ class Taker:
             self.outcome.take = take.after_done()
 
     def _fail(self, take: Take, error: Exception) -> None:
-        """`take` stands in for the record if the take has not begun."""
+        """Record an error in the take's record. `take` stands in if the take has not begun."""
         is_hook = not isinstance(error, _SnapshotError)
         self.outcome.take = (self.outcome.take or take).failed(str(error), by_hook=is_hook)
 
@@ -187,7 +190,7 @@ class Taker:
             log.info("take.done", snapshots=op.take.snapshots, pause=round(outcome.pause, 3))
 
 
-def _named(shot: Shot) -> str:
+def _describe(shot: Shot) -> str:
     if isinstance(shot, TakeClone):
         return "the temporary clone"
     return (

@@ -26,7 +26,7 @@ class Repository(NamedTuple):
 
 
 class Keep(Struct, frozen=True, omit_defaults=True):
-    """The `keep` block: for how many of each period a backup is kept."""
+    """The `keep` block: how many hours, days, weeks, months and years each keep a backup."""
 
     last: int = 0
     hourly: int = 0
@@ -39,7 +39,7 @@ class Keep(Struct, frozen=True, omit_defaults=True):
 class Verify(Struct, frozen=True, omit_defaults=True, forbid_unknown_fields=True):
     """The `verify` block."""
 
-    every: float = 0.0  # with 0, only by hand
+    every: float = 0.0  # with 0, backups are verified only by hand
     image: str = ""  # for the command; volward's own by default
     command: tuple[str, ...] = ()
 
@@ -60,7 +60,7 @@ class BackupRule(Struct, frozen=True):
 
 
 class SetName(NamedTuple):
-    """A volume of either type, or all members of a set. Backups are looked up by these."""
+    """The name by which backups are looked up: that of a volume of either type, or of a set."""
 
     namespace: str
     id: str
@@ -71,12 +71,12 @@ class SetName(NamedTuple):
 
 
 def owner(name: str, environment: str) -> str:
-    """What tells the backups of two sets of files apart, whose volumes have the same IDs."""
+    """Return the tag that tells apart the backups of two ledgers with the same volume IDs."""
     return f"{name}/{environment}" if environment else name
 
 
 class Backup(Struct, frozen=True, kw_only=True, omit_defaults=True):
-    """One of restic's snapshots. Its tags hold all of this, except the time of `verified`."""
+    """One of restic's snapshots. Its tags hold every field except the time of `verified`."""
 
     name: str
     volume: Key  # with a node only if several volumes have this name
@@ -99,7 +99,7 @@ class Backup(Struct, frozen=True, kw_only=True, omit_defaults=True):
 
     @property
     def point_name(self) -> str:
-        """A backup that was made alone is a point of its own."""
+        """The name of the backup's point. A backup that was made alone is a point of its own."""
         return self.point or self.name
 
     @property
@@ -108,25 +108,25 @@ class Backup(Struct, frozen=True, kw_only=True, omit_defaults=True):
 
 
 class Series(Struct, frozen=True, kw_only=True, omit_defaults=True, forbid_unknown_fields=True):
-    """What volward keeps in memory of one volume's backups. Its size does not follow their number.
+    """What volward remembers of one volume's backups, in a record of constant size.
 
-    `keep` deletes only backups that are tagged with this record's `id`. Another cluster has
-    another, and so has this volume once it starts empty.
+    `keep` deletes only backups that are tagged with this record's `id`. Another cluster has another
+    `id`, and a volume that starts empty gets a new one.
     """
 
     volume: Key
     id: str
     since: float
-    disk: tuple[str, str] = ("", "")  # that was backed up last
+    disk: tuple[str, str] = ("", "")  # the storage that was backed up last
     listed_in: str = ""  # the repository that volward has looked into for this volume
-    looked_for: tuple[str, ...] = ()  # the `restore_from` lines that it has looked for there
-    newest: Backup | None = None  # also one from before the ledger was lost
+    looked_for: tuple[str, ...] = ()  # the `restore_from` lines that were looked up there
+    newest: Backup | None = None  # even if it was made before the ledger was lost
     asked: float = 0.0  # when the last scheduled backup fell due
-    run: str = ""  # the name of the run that was queued for it
-    owed_since: float = 0.0  # when the first fell due that has not been made
+    run: str = ""  # the name of the run that was queued for that backup
+    owed_since: float = 0.0  # when the oldest backup fell due that is still not made
     verified: float | None = None
     verified_name: str = ""
-    untidy_since: float = 0.0  # from when the repository may have drafts
+    untidy_since: float = 0.0  # since when the repository may have drafts
     judged: str = ""  # `keep_digest`, when `keep` was last applied
 
     @classmethod
@@ -134,7 +134,7 @@ class Series(Struct, frozen=True, kw_only=True, omit_defaults=True, forbid_unkno
         return cls(volume=volume, id=digest(volume, now, length=16), since=now)
 
     def begun_anew(self, now: float) -> "Series":
-        """For a volume that starts empty. No rule deletes its earlier backups from now on."""
+        """Give a volume that starts empty a new series, so no rule deletes its earlier backups."""
         return replace(self, id=self.new(self.volume, now).id)
 
     def keep_digest(self, keep: Keep) -> str:
@@ -146,7 +146,7 @@ class Series(Struct, frozen=True, kw_only=True, omit_defaults=True, forbid_unkno
         return keep is not None and self.judged != self.keep_digest(keep)
 
     def listed(self, url: str, own: Iterable[Backup]) -> "Series":
-        """The repository has these backups of the volume, and no others."""
+        """Record that the repository at `url` has exactly these backups of the volume."""
         elsewhere = [self.newest] if self.newest and self.newest.repository.url != url else []
         newest = max((*own, *elsewhere), key=_time, default=None)
         # A repository that is new to the volume, or has lost its last backup, gets one at once.
@@ -154,7 +154,7 @@ class Series(Struct, frozen=True, kw_only=True, omit_defaults=True, forbid_unkno
         return replace(self, newest=newest, asked=0.0 if starts_over else self.asked)
 
     def for_export(self) -> "Series":
-        """Only what no repository can tell, so that an export does not change with each backup."""
+        """Keep only what no repository can tell, so that a backup does not change the export."""
         return Series(volume=self.volume, id=self.id, since=self.since, disk=self.disk)
 
 
@@ -167,7 +167,7 @@ class BackupStanding(Struct, frozen=True):
 
     newest: float | None
     verified: float | None
-    due: float | None  # when the schedule asks for one after the last that was made
+    due: float | None  # when the schedule asks for the next backup after the last one made
     verify_due: float | None = None
-    error: str = ""  # why none can be made, or an old one not deleted
+    error: str = ""  # why no backup can be made, or an old backup cannot be deleted
     verify_error: str = ""

@@ -1,4 +1,4 @@
-"""What a batch job that runs restic is told. It reads this from its own Variable."""
+"""The orders for a batch job that runs restic. The job reads its order from its own Variable."""
 
 from typing import Literal
 
@@ -16,10 +16,10 @@ class BackUp(_Order, frozen=True):
     """Back up the source, as `backup` describes it."""
 
     backup: Backup
-    reads: Literal["still", "alone", "live"]  # an image, a volume that is free, or one in use
+    reads: Literal["still", "alone", "live"]  # a still image, a free volume, or a volume in use
     patience: float  # how long to wait for a signal
     allow_changes: bool = False
-    had_files: bool = False  # so an empty source is a mount that is missing
+    had_files: bool = False  # if so, an empty source means that the mount is missing
 
 
 class Restore(_Order, frozen=True):
@@ -30,7 +30,7 @@ class Restore(_Order, frozen=True):
 
 
 class Tend(_Order, frozen=True):
-    """List the backups of these volumes and their points, after deleting what is named."""
+    """Delete the named backups, then list the backups of these volumes and of their points."""
 
     sets: tuple[SetName, ...]
     may_create: bool = False

@@ -1,4 +1,4 @@
-"""The work on backups that is due, under way or has failed.
+"""The records of runs: the backups, restore tests and prunes that are due, under way or failed.
 
 The class names and fields here are the format of those records. A new field needs a default.
 """
@@ -27,24 +27,24 @@ Method = Literal["", "snapshot", "clone", "live", "alone"]
 class _Run(
     Struct, frozen=True, kw_only=True, omit_defaults=True, forbid_unknown_fields=True, tag=True
 ):
-    """A run is recorded before anything is made for it, and until all of that is gone."""
+    """A run is recorded before its jobs and temporary disks are made, and until they are gone."""
 
     name: str
     repository: Repository
     state: Literal["queued", "running", "failed", "done"] = "queued"
     is_ending: bool = False  # the jobs of its last attempt have yet to be purged
     is_manual: bool = False
-    request: str = ""  # a digest of what it was tried with; with another it is tried at once
+    request: str = ""  # a digest of the run's settings; if they change, it is retried at once
     asked: float = 0.0  # when it was queued
     since: float = 0.0  # when its last attempt began
     kills: int = 0  # attempts in a row that ended without a verdict, as with their node
     failures: int = 0
-    error: str = ""  # it stays through the next attempt
+    error: str = ""  # the last error, kept through the next attempt
     retry_at: float = 0.0
 
     @property
     def key(self) -> Key:
-        """What its steps go by, so that they hold up none of a volume's."""
+        """The executor's key for the run's steps, so that they hold up no step of a volume."""
         return Key("csi", self.repository.namespace, f"{self.name}/run")
 
     @property
@@ -82,7 +82,7 @@ class Part(Struct, frozen=True, omit_defaults=True, forbid_unknown_fields=True):
 
     key: Key  # in the ledger
     disk: str
-    backup: Backup  # as it is to be
+    backup: Backup  # the backup that is to be made
     hooks: Hooks | None = None
     allow_changes: bool = False
     stop_jobs: bool = False
@@ -100,7 +100,7 @@ class BackupRun(_Run, frozen=True, kw_only=True):
     parts: tuple[Part, ...]
     no_seed: str = ""  # why the plugin gave no still image
     take: str = ""  # the name of its take, once that has begun
-    taken: float = 0.0  # when the moment that it is of had come
+    taken: float = 0.0  # the moment whose data the backups hold
     hooks: HooksRun = ""
     is_solo: bool = False  # its one job waits for no signal
     is_read: bool = False  # every last pass has been made, so no job has to stay stopped
@@ -118,7 +118,7 @@ class BackupRun(_Run, frozen=True, kw_only=True):
         return [each.seed_id for each in self.parts if each.seed_id]
 
     def snapshot_name(self, part: Part) -> str:
-        """Of the temporary snapshot. For a part without one, it is the part's name in the take."""
+        """Return the part's name in the take, which is also that of its temporary snapshot."""
         return f"vw{digest(self.attempt, part.key, length=12)}-backup"
 
     def after_take(self, now: float, hooks: HooksRun) -> "BackupRun":
@@ -143,7 +143,7 @@ class VerifyRun(_Run, frozen=True, kw_only=True):
 
 
 class RepositoryRun(_Run, frozen=True, kw_only=True):
-    """A look into a repository, or the deletes that need it alone."""
+    """A listing of a repository, or deletes, which need the repository to themselves."""
 
     order: Tend
     volumes: tuple[Key, ...]
@@ -163,7 +163,7 @@ Run = BackupRun | VerifyRun | RepositoryRun
 
 
 class Backups(Struct, frozen=True, dict=True):
-    """All that a plan knows of backups. `lists` has only the sets that it has a use for."""
+    """All that a plan knows of backups. `lists` has only the sets that the plan needs."""
 
     series: Mapping[Key, Series] = {}
     runs: Mapping[str, Run] = {}
@@ -173,11 +173,11 @@ class Backups(Struct, frozen=True, dict=True):
         return self._runs_by_volume.get(volume, ())
 
     def of(self, volume: Key) -> Sequence[Backup]:
-        """The backups of a volume of this name, whatever its type was, oldest first."""
+        """Return the backups under this volume's name, as CSI or host volume, oldest first."""
         return self._by_volume.get(volume[1:], ())
 
     def point(self, name: str) -> Point[Backup] | None:
-        """The point of this name. The name of a backup gives a point of that one alone."""
+        """Return the point of this name. A backup's name gives a point of that backup alone."""
         return self._points.get(name)
 
     def point_of(self, backup: Backup) -> Point[Backup]:
@@ -204,12 +204,12 @@ class Backups(Struct, frozen=True, dict=True):
         return dict(found)
 
     def _usable(self) -> Iterator[Backup]:
-        """Oldest first, without those whose delete may be under way."""
+        """Yield the listed backups, oldest first, except any whose delete may be under way."""
         tending = (r for r in self.runs.values() if isinstance(r, RepositoryRun) and r.is_active)
-        doomed = {name for run in tending for name in run.order.delete}
+        being_deleted = {name for run in tending for name in run.order.delete}
         every = (backup for each in self.lists.values() for backup in each)
         for backup in sorted(every, key=lambda each: (each.time, each.name)):
-            if backup.snapshot_id not in doomed:  # guard: doomed-backup-is-not-restored
+            if backup.snapshot_id not in being_deleted:  # guard: doomed-backup-is-not-restored
                 yield backup
 
     @cached_property

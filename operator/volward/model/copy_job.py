@@ -17,7 +17,7 @@ Work = Literal["live", "seed", "trial", "last"]
 
 
 def family(key: Key, staging_id: str) -> str:
-    """How the IDs of all the jobs of one build begin."""
+    """Return the prefix that the IDs of all jobs of one build share."""
     return f"{COPY_PREFIX}{readable(key.id)}-{digest(key[:3], staging_id)}-"
 
 
@@ -26,7 +26,7 @@ class Family(NamedTuple):
 
     prefix: str
     namespaces: tuple[str, ...]
-    source: Key | None = None  # the volume that must not be used while a copy of it is to count
+    source: Key | None = None  # any use of this volume makes its copy worthless
 
 
 class JobKey(NamedTuple):
@@ -45,14 +45,14 @@ class Attachment(Struct, frozen=True):
 
 
 class Placement(Struct, frozen=True):
-    """Where a copy job may run, and what those nodes need of it."""
+    """The nodes on which a copy job may run, and what the job needs to run there."""
 
     pool: str
     driver: str
     nodes: tuple[str, ...] = ()  # empty where the job's volumes narrow the pool down enough
     preferred: tuple[str, ...] = ()
     has_ipv6: bool = False  # a node advertises an IPv6 address
-    is_beside_user: bool = False  # it may have to fit beside the job that has the source
+    is_beside_user: bool = False  # the copy job may have to fit beside the job on the source
 
 
 class Image(NamedTuple):
@@ -62,10 +62,11 @@ class Image(NamedTuple):
 
 
 class CopyJob(Struct, frozen=True):
-    """With a target it pulls, from its own source or from `server`. Without one it serves.
+    """A copy job to submit. Without a target, it serves its source to another copy job.
 
-    A trial lacks the source, since that cannot be mounted beside its writer. A job with an `order`
-    runs restic instead, and one with a `command` runs that on its target.
+    With a target it pulls, from its own source or from `server`. A trial lacks the source, which
+    cannot be mounted beside its writer. A job with an `order` runs restic instead, and a job with a
+    `command` runs that command on its target.
     """
 
     key: JobKey
@@ -74,12 +75,12 @@ class CopyJob(Struct, frozen=True):
     source: Attachment | None = None
     target: Attachment | None = None
     server: JobKey | None = None  # the job that it pulls from
-    address: str = ""  # of that job
+    address: str = ""  # of `server`
     verified: str = ""  # the source's fingerprint, when an earlier run verified the copy
     work: Work = "last"
     privilege: Privilege = ""
     order: Order | None = None
-    signal: Signal = Signal()  # the first one
+    signal: Signal = Signal()  # the signal that the job starts with
     command: tuple[str, ...] = ()
 
     @property
@@ -92,7 +93,7 @@ class CopyJob(Struct, frozen=True):
 
 
 class CopyRun(Struct, frozen=True):
-    """One such job, as Nomad has it. With "gone", only its Variable is left."""
+    """A copy job as Nomad has it. In the state "gone", only the job's Variable is left."""
 
     key: JobKey
     state: Literal["gone", "unplaced", "starting", "running", "succeeded", "failed"]
@@ -100,15 +101,15 @@ class CopyRun(Struct, frozen=True):
     may_go_on: bool = False  # Nomad means to replace an allocation that has ended
     has_variable: bool = False
     node: str = ""  # of its last allocation
-    allocations: tuple[str, ...] = ()  # those that were not lost with their node
+    allocations: tuple[str, ...] = ()  # without any that were lost with their node
     address: str = ""  # where it serves
     progress: Progress | None = None
     exit_code: int | None = None
     trouble: str = ""  # its last lines, which may echo a secret, or why it is not placed
-    lacks_room: bool = False  # a node would take it, if that had more CPU or memory free
-    # It ended while this process watched, and Nomad has no trace of a use of the source since.
+    lacks_room: bool = False  # a node would take the job if it had more CPU or memory free
+    # The job ended while this process watched, and Nomad has no trace of a use of the source since.
     is_fresh: bool = False
-    signal: Signal | None = None  # the latest, of a backup job that waits for one
+    signal: Signal | None = None  # the latest signal to a backup job that waits for one
 
     @property
     def has_ended(self) -> bool:

@@ -33,7 +33,7 @@ _RANGE_TO_SUNDAY = re.compile(r"(?!0-7)[0-7]-0*[07](/[0-9]+)?")
 
 
 def plain_cron(cron: str) -> str:
-    """Return the expression in cronsim's terms. What is not valid is left for it to refuse."""
+    """Return the expression in cronsim's terms. Invalid parts are left for cronsim to refuse."""
     fields = _fields(cron)
     if len(fields) == 5:
         # Nomad joins the two fields with "or" unless one is `*`, and cronsim unless one starts so.
@@ -68,7 +68,7 @@ def _numbered(field: str, names: list[str], first: int) -> str:
 
 
 def _weekday_span(entry: str) -> str:
-    """To Nomad, 7 is another name for 0, and no range or step goes on past Saturday."""
+    """Rewrite a range of weekdays as Nomad reads it: 7 is 0, and none goes past Saturday."""
     found = _WEEKDAY_SPAN.fullmatch(entry)
     if not found or not (found[2] or found[3]):
         return entry

@@ -42,7 +42,7 @@ TROUBLE_FIRST: tuple[State, ...] = (
     "paused",
     "in_sync",
 )
-# Programs match on these words, so one is never renamed.
+# Programs match on these words, so never rename one.
 Cause = Literal[
     "",
     # Why something is done
@@ -111,14 +111,14 @@ Cause = Literal[
 ]
 # What becomes of the data. With "retired" the ID gets an empty disk or none, and the old is kept.
 Data = Literal["kept", "copied", "retired", "erased"]
-UNCHECKED = "secrets not checked: "  # how that note begins
+UNCHECKED = "secrets not checked: "  # the prefix of the note on unchecked secrets
 REMOVALS = ("retain", "deregister", "delete")
 IN_PLACE = ("expand", "update")
 HIDDEN_FIELDS = ("secrets", "mount_options.mount_flags")
 
 
 def follows(action: Action, earlier: Action) -> bool:
-    """Whether it only completes the earlier one, as the sizes of a new disk do."""
+    """Whether `action` only completes `earlier`, as setting the sizes of a new disk does."""
     return action in (earlier, *IN_PLACE) or (earlier, action) == ("rename", "restore")
 
 
@@ -150,10 +150,10 @@ class Reason(Struct, frozen=True):
     cause: Cause
     text: str
     advice: str = ""  # what to write or run to move on
-    claims: tuple[Claim, ...] = ()  # those that the text names
-    until: float = math.inf  # when time alone may end it
-    settling: bool = False  # it ends soon, with no step of ours
-    needs_it_free: bool = False  # a stop of the jobs among `claims` would end it
+    claims: tuple[Claim, ...] = ()  # the claims that the text names
+    until: float = math.inf  # when time alone may end this state
+    settling: bool = False  # the state ends soon, with no step of ours
+    needs_it_free: bool = False  # a stop of the jobs among `claims` would end the wait
 
 
 class Decision(Struct, frozen=True):
@@ -179,15 +179,15 @@ class Decision(Struct, frozen=True):
     alarm: bool = False  # data was found lost
     cause: Cause = ""
     data: Data = "kept"  # also while the decision is held, since that is when it is reviewed
-    claims: tuple[Claim, ...] = ()  # those that the reason or a note names
+    claims: tuple[Claim, ...] = ()  # the claims that the reason or a note names
     recheck_at: float = math.inf  # when to plan again, even if nothing else has changed
     undo: tuple[RecordOp, ...] = ()  # saved if the last volume op surely did not happen
     means: Means = ""
     progress: Progress | None = None  # while a copy job is at work
-    snapshots: tuple[str, ...] = ()  # the names of those that it waits for or builds on
-    stops: tuple[str, ...] = ()  # the jobs that are stopped for it, or will be
-    rolls: dict[str, Member] = {}  # of those jobs, the ones of which only that member is stopped
-    once_free: tuple[Op, ...] = ()  # its first ops, where nothing but that stop comes before them
+    snapshots: tuple[str, ...] = ()  # the snapshots that the edit waits for or builds on
+    stops: tuple[str, ...] = ()  # the jobs that are stopped for the edit, or will be
+    rolls: dict[str, Member] = {}  # by job in `stops`, where only this one member is stopped
+    once_free: tuple[Op, ...] = ()  # the edit's first ops, if they wait only for `stops`
     concerns: tuple[Key, ...] = ()  # of a job's or a backup's step: the volumes that get its notes
     ahead: "Decision | None" = None  # the growth or new secret whose ops go ahead of a held edit
     plugin: str = ""
@@ -222,8 +222,8 @@ class Plan(Struct, frozen=True, dict=True):
     id: str = ""
     unchecked: tuple[Key, ...] = ()  # in the ledger, and no decision is about them
     withdrawals: tuple[Record, ...] = ()  # consent that was taken back; saved before all else
-    recheck_at: float = math.inf  # the first moment at which time alone may change it
-    # One for each snapshot that is being taken or deleted. They change neither `id` nor `exit`.
+    recheck_at: float = math.inf  # the first moment at which time alone may change the plan
+    # A step for each snapshot being taken or deleted. They change neither `id` nor `exit`.
     snapshot_steps: tuple[Decision, ...] = ()
     backup_steps: tuple[Decision, ...] = ()  # the same, for each run of a backup
     standings: dict[Key, Standing] = {}  # of the volumes with snapshots, backups or a schedule
@@ -265,7 +265,7 @@ class Plan(Struct, frozen=True, dict=True):
 
 
 def plan_id(decisions: tuple[Decision, ...]) -> str:
-    """The same for a token that can compare secrets and for one that cannot."""
+    """Return the plan's ID, which is the same whether or not the token can compare secrets."""
     steps = []
     for each in decisions:
         shown = [change for change in each.changes if change.field not in HIDDEN_FIELDS]

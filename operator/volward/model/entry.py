@@ -1,4 +1,4 @@
-"""What the ledger has of one volume or one disk: a class for each state that it can be in.
+"""The ledger's entry for one volume or one disk, with a class for each state.
 
 The class names and fields here are the ledger's format. An entry changes only through its methods,
 each of which keeps every field that it does not name.
@@ -29,24 +29,24 @@ class Retirement(Struct, frozen=True, omit_defaults=True, forbid_unknown_fields=
     # "lost" has no ID in Nomad. "attempt" is a build that was given up, under its staging ID.
     cause: Literal["recreate", "delete", "restore", "lost", "attempt"]
     since: float
-    expires: float | None = None  # None: only a person deletes it
+    expires: float | None = None  # None: only a person deletes the disk
     held_since: float | None = None  # the grace stands still from this moment
     doomed: bool = False  # its delete was sent, so its absence is no surprise
     moved_to: str = ""  # the ID of the volume of the other type that has its data
 
 
 class Refusal(Struct, frozen=True, omit_defaults=True, forbid_unknown_fields=True):
-    """A request that failed for good, kept so that it is not tried for ever."""
+    """A request that failed for good, recorded so that volward does not retry it for ever."""
 
     request: str
     message: str
     seal: Seal = Seal()
-    until: float | None = None  # from then on it is tried again
+    until: float | None = None  # from then on the request is tried again
     obstacle: Obstacle = ""
 
     @property
     def is_of_the_means(self) -> bool:
-        """Whether a clone or a restore was refused, and not the new disk as such."""
+        """Whether the plugin refused a clone or a restore, and not the new disk as such."""
         return self.obstacle in ("not_copied", "not_restored")
 
 
@@ -74,7 +74,7 @@ class RemovalPolicy(NamedTuple):
         return cls(settings.on_remove, settings.grace, settings.window)
 
     def at_least(self, other: "RemovalPolicy") -> "RemovalPolicy":
-        """The stricter of the two in each respect. Of two windows, the other's counts."""
+        """Return the stricter of two policies in each respect. The window of `other` wins."""
         on_remove = self.on_remove if self.on_remove == other.on_remove else "retain"
         return RemovalPolicy(on_remove, max(self.grace, other.grace), other.window or self.window)
 
@@ -101,18 +101,18 @@ class _Entry(
     note: str = ""
     imported: bool = False  # from an export, and Nomad may not have its ID yet
     # Shared by the volumes whose edits must happen together, until each is made or taken back. A
-    # retired disk keeps it. Their job may be purged meanwhile, or one of their files may break.
+    # retired disk keeps it. It is stored since their job may be purged, or a file may break.
     change: str = ""
     # The volume's past
     made_as: str = ""  # the plugin's name for a disk that was renamed, or that a job filled
-    restores: int = 0  # of a retired disk, by hand; each spends all earlier tokens
+    restores: int = 0  # how often `retired restore` ran; each time spends all earlier tokens
     restored_from: tuple[str, ...] = ()  # the `restore_from` lines that are spent
     abandoned: tuple[str, ...] = ()  # IDs of stranded host volumes that were given up
     meets: str = ""  # a digest of constraints that its node meets, and Nomad's record lacks
-    last_copy: Contents | None = None  # by a job, from or to its disk
+    last_copy: Contents | None = None  # what a copy job last copied from or to the disk
 
     def _become(self, state: type[_State], **changed: Any) -> _State:
-        """The entry in another state, without the fields that this state has no use for."""
+        """Return the entry in another state, without the fields that this state lacks."""
         shared = (name for name in state.__struct_fields__ if name in self.__struct_fields__)
         return state(**{name: getattr(self, name) for name in shared} | changed)
 
@@ -123,7 +123,7 @@ class _Entry(
 
     @property
     def node(self) -> str:
-        """Of a host volume."""
+        """The ID of a host volume's node."""
         return self.disk.node_id if self.disk else self.key.node
 
     @property
@@ -135,11 +135,11 @@ class _Entry(
         return bool(self.disk and disk and self.disk.storage == disk.storage)
 
     def sent(self, applied: Volume, seal: Seal | None = None) -> Self:
-        """Nomad has this much of the file."""
+        """Record how much of the volume's file has been sent to Nomad."""
         return replace(self, applied=applied, seal=seal or self.seal)
 
     def spent(self, lines: Iterable[str]) -> Self:
-        """These `restore_from` lines do nothing from now on."""
+        """Mark these `restore_from` lines as carried out, so that they do nothing from now on."""
         spent = dict.fromkeys(filter(None, (*self.restored_from, *lines)))
         return replace(self, restored_from=tuple(spent)[-MAX_RESTORES:])
 
@@ -150,7 +150,10 @@ class _Entry(
         return replace(self.for_export(), imported=self.key.type == "csi")
 
     def import_settled(self) -> Self:
-        """Nomad has its ID, or is not to get it. Secrets may not have been sent with it."""
+        """End an import, since Nomad has the volume's ID or is not to get it.
+
+        The seal is dropped, because the volume may have been registered without its secrets.
+        """
         return replace(self, imported=False, seal=Seal())
 
 
@@ -160,7 +163,7 @@ class _InService(_Entry, frozen=True, kw_only=True):
     retirement: ClassVar[None] = None
 
     index: int = 0  # Nomad's ModifyIndex of `disk`
-    window: Window | None = None  # that a removal waits for
+    window: Window | None = None  # the window that a removal waits for
     refusal: Refusal | None = None
     placing: str = ""  # the node that a host volume's create goes to first
     growth: Growth | None = None
@@ -170,19 +173,19 @@ class _InService(_Entry, frozen=True, kw_only=True):
         return RemovalPolicy(self.on_remove, self.grace, self.window)
 
     def declared(self, key: Key, path: str, policy: RemovalPolicy) -> Self:
-        """This file speaks for the volume from now on."""
+        """Record the file that declares the volume from now on, and its removal policy."""
         on_remove, grace, window = policy
         window = window if on_remove == "delete" else None
         return replace(self, key=key, path=path, on_remove=on_remove, grace=grace, window=window)
 
     def tightened(self, policy: RemovalPolicy) -> Self:
-        """Consent to a deletion is taken back, or put off."""
+        """Adopt a stricter removal policy, which takes back or puts off consent to a delete."""
         return self.declared(self.key, self.path, self.policy.at_least(policy))
 
     def synced(
         self, mode: Mode, applied: Volume, seal: Seal, live: Live | None
     ) -> "Creating | Managed":
-        """The file has been applied, this is its disk, and nothing is under way."""
+        """Record that the file is applied, `live` is the volume's disk, and no swap is open."""
         entry: Creating | Managed
         if live is None:
             entry = self._become(Creating, disk=None, index=0)
@@ -195,21 +198,21 @@ class _InService(_Entry, frozen=True, kw_only=True):
         )
 
     def took_over(self, live: Live, note: str) -> "Managed":
-        """Somebody else has given the volume this record, perhaps without its secrets."""
+        """Accept a record that somebody else has put in Nomad, perhaps without the secrets."""
         made_as = self.disk_name if self.holds(live.volume) else live.volume.name
         entry = self._become(Managed, disk=live.volume, index=live.index, made_as=made_as)
         return replace(entry, note=note, seal=Seal(), refusal=None, last_copy=None)
 
     def registered_again(self) -> Self:
-        """volward has given the disk a new record in Nomad, whose index it has yet to read."""
+        """Forget the index, since volward has given the disk a new record in Nomad."""
         return replace(self, index=0)
 
     def seen_again(self) -> Self:
-        """A new record's indexes would make the disk look as if it had never been mounted."""
+        """Note the disk's name, since a new record's indexes make a disk look never mounted."""
         return replace(self, made_as=self.disk_name)
 
     def renamed(self, key: Key, name: str, disk: Volume) -> "Managed":
-        """The plugin still knows the disk by its first name, which no other volume may take."""
+        """Record a new ID. The plugin keeps the disk's first name, which no volume may take."""
         return self._become(
             Managed,
             key=key,
@@ -220,7 +223,7 @@ class _InService(_Entry, frozen=True, kw_only=True):
         )
 
     def for_export(self) -> Self:
-        """Without Nomad's indexes, which mean nothing to servers that start again."""
+        """Leave out Nomad's indexes, which mean nothing to a rebuilt cluster."""
         return replace(self, index=0, imported=False)
 
     def grown(self, growth: Growth | None) -> Self:
@@ -239,43 +242,43 @@ class _InService(_Entry, frozen=True, kw_only=True):
         return replace(self, meets=meets)
 
     def gave_up(self, volume_id: str) -> Self:
-        """A stranded host volume is no longer this entry's."""
+        """Record that this stranded host volume no longer belongs to the entry."""
         return replace(self, abandoned=(*self.abandoned, volume_id))
 
     def took_back(self, volume_id: str) -> Self:
-        """A stranded host volume that has returned has an entry of its own by now."""
+        """Forget a stranded host volume that has returned, and has its own entry by now."""
         return replace(self, abandoned=tuple(each for each in self.abandoned if each != volume_id))
 
     def stranded_one_retired(self, disk: Volume, retired_id: str, now: float) -> "Retired":
-        """The entry of a host volume that was replaced from a backup while its node was down."""
+        """Return the entry of a host volume that a backup replaced while its node was down."""
         key, retirement = self.key._replace(id=retired_id), Retirement(self.key.id, "recreate", now)
         as_it_was = replace(self.applied, node_id=self.applied.node_id and disk.node_id)
         fields = {"applied": as_it_was, "abandoned": (), "last_copy": None}
         return self._become(Retired, key=key, disk=disk, retirement=retirement, **fields)
 
     def lost_disk(self, mode: Mode | None = None) -> "Lost":
-        """An empty disk is about to be made in place of the volume's own."""
+        """Mark the volume's disk as lost, before an empty disk is made in its place."""
         return self._become(Lost, mode=mode or self.mode)
 
     def started_empty(self, note: str) -> Self:
         return replace(self, note=note, made_as="", last_copy=None)
 
     def swap_begun(self, intent: Intent) -> "Replacing":
-        """A means that the plugin has refused stays refused, in case this swap is called off."""
+        """Begin a swap. A refused clone or restore stays refused, in case it is called off."""
         refusal = self.refusal if self.refusal and self.refusal.is_of_the_means else None
         return self._become(Replacing, intent=intent, refusal=refusal, imported=False)
 
     def swap_undone(self) -> "Creating | Managed":
-        """The old disk may have lost its ID, and been registered again."""
+        """End a rolled-back swap. The old disk may be registered anew, so drop its index."""
         return self._become(Managed, index=0) if self.disk else self._become(Creating, index=0)
 
     def missed(self, retired_id: str, now: float) -> "Retired":
-        """The entry of a disk that seems gone, so that it can still come back."""
+        """Return a retired entry for a disk that seems gone, so that the disk can come back."""
         retirement = Retirement(self.key.id, "lost", now)
         return self._become(Retired, key=self.key._replace(id=retired_id), retirement=retirement)
 
     def attempt_given_up(self, new: Volume, now: float) -> "Abandoned":
-        """The entry of a new disk that is not wanted. It has its staging ID, and may not exist."""
+        """Return the entry of an unwanted new disk, which has a staging ID and may not exist."""
         retirement = Retirement(self.key.id, "attempt", now)
         return Abandoned(
             key=new.key, mode="create", applied=new, disk=new, path=self.path, retirement=retirement
@@ -297,7 +300,7 @@ class Managed(_InService, frozen=True, kw_only=True):
 
 
 class Lost(_InService, frozen=True, kw_only=True):
-    """A volume whose disk is gone, until an empty one stands in."""
+    """A volume whose disk is gone, until an empty disk replaces it."""
 
     intent: ClassVar[None] = None
     disk: Volume
@@ -309,13 +312,13 @@ class Lost(_InService, frozen=True, kw_only=True):
 
 
 class Replacing(_InService, frozen=True, kw_only=True):
-    """A volume in the middle of a swap. It has no disk if the swap brings its first."""
+    """A volume in the middle of a swap. `disk` is None if the swap brings its first disk."""
 
     intent: Intent
 
     @property
     def is_swapping(self) -> bool:
-        """A host volume that keeps its name, or has lost it for good, has rules of its own."""
+        """False for a host volume that keeps its name or has lost it: other rules apply."""
         return self.key.type == "csi" or bool(self.intent.retired_id or self.intent.build)
 
     @property
@@ -334,7 +337,7 @@ class Replacing(_InService, frozen=True, kw_only=True):
 
     @property
     def copy_family(self) -> str:
-        """How the IDs of its build's jobs begin."""
+        """The prefix that the IDs of the build's jobs share."""
         return copy_job.family(self.key, self.build.staging_id)
 
     @property
@@ -348,67 +351,67 @@ class Replacing(_InService, frozen=True, kw_only=True):
         return replace(super().for_export(), intent=replace(self.intent, build=build))
 
     def swap_failed(self, message: str, *, passing: bool = False, obstacle: Obstacle = "") -> Self:
-        return self._intended(failure=message, passing=passing, obstacle=obstacle)
+        return self._with_intent(failure=message, passing=passing, obstacle=obstacle)
 
     def called_off(self) -> Self:
-        """The swap is to be undone, after which another attempt can begin."""
-        return self._intended(called_off=True)
+        """Mark the swap to be undone, after which another attempt can begin."""
+        return self._with_intent(called_off=True)
 
     def cutting_over(self) -> Self:
-        return self._intended(cuts_over=True)
+        return self._with_intent(cuts_over=True)
 
     def not_cut_over(self) -> Self:
-        """The new disk has surely never had the volume's ID."""
-        return self._intended(cuts_over=False)
+        """Record that the new disk has surely never had the volume's ID."""
+        return self._with_intent(cuts_over=False)
 
     def part_of(self, commit: Commit) -> Self:
-        return self._intended(commit=commit)
+        return self._with_intent(commit=commit)
 
     def new_volume_is(self, volume: Volume) -> Self:
-        """From now on the swap knows this host volume by its ID, whatever its name."""
-        return self._intended(new_id=volume.id, new_path=volume.host_path)
+        """Record the new host volume's ID, by which the swap finds it whatever its name."""
+        return self._with_intent(new_id=volume.id, new_path=volume.host_path)
 
     def nothing_built(self) -> Self:
-        """The plugin refused the new disk outright, so there is nothing to clean up."""
-        return self._intended(build=None)
+        """Drop the build: the plugin refused the new disk, so there is nothing to clean up."""
+        return self._with_intent(build=None)
 
     def run_again(self, *, failed: bool = False, verified: str = "") -> Self:
         build = self.build
         again = replace(build, run=build.run + 1, failures=build.failures + failed)
-        return self._intended(build=replace(again, verified=verified or build.verified))
+        return self._with_intent(build=replace(again, verified=verified or build.verified))
 
     def ready_for_stop(self, nodes: tuple[str, ...], first_pass: FirstPass | None) -> Self:
-        """A first pass or a trial has succeeded on these nodes."""
-        return self._intended(build=replace(self.build, ready_on=nodes, first_pass=first_pass))
+        """Record that a first pass or a trial has succeeded on these nodes."""
+        return self._with_intent(build=replace(self.build, ready_on=nodes, first_pass=first_pass))
 
     def to_catch_up(self, now: float) -> Self:
-        """Another run is to copy what has been written since the first pass."""
+        """Ask for another run of the copy job, for what was written since the first pass."""
         build = self.build
         again = replace(build, ready_on=(), run=build.run + 1, failures=0, since=now)
-        return self._intended(build=again)
+        return self._with_intent(build=again)
 
     def seeded_by(self, seed_id: str) -> Self:
-        return self._intended(build=replace(self.build, seed_id=seed_id))
+        return self._with_intent(build=replace(self.build, seed_id=seed_id))
 
     def without_first_pass(self, why: str) -> Self:
-        """No first pass can be made, so the next run is a trial."""
+        """Record why no first pass can be made. The copy job's next run is then a trial."""
         build = self.build
-        return self._intended(
+        return self._with_intent(
             build=replace(build, no_first_pass=why, run=build.run + 1, failures=0)
         )
 
     def source_is_free(self, now: float) -> Self:
-        """The last pass begins, with all its time and its tries."""
+        """Begin the last pass, with a fresh timeout and a fresh count of failures."""
         build = self.build
         copying = replace(build, is_before_stop=False, run=build.run + 1, failures=0, since=now)
-        return self._intended(build=copying)
+        return self._with_intent(build=copying)
 
     def copied(self, contents: Contents) -> Self:
         return replace(self, last_copy=contents)
 
     def nothing_to_retire(self) -> Self:
-        """The old disk is lost, or the old host volume is out of the way by now."""
-        return self._intended(retired_id="")
+        """Skip retiring the old disk, which is lost or, on a host, out of the way by now."""
+        return self._with_intent(retired_id="")
 
     def swap_finished(self, applied: Volume, live: Live, made_as: str) -> "Creating | Managed":
         intent = self.intent
@@ -426,7 +429,7 @@ class Replacing(_InService, frozen=True, kw_only=True):
         )
 
     def set_aside(self, now: float, *, expires: bool) -> "Retired":
-        """The entry of the disk that this entry's swap has retired."""
+        """Return the entry of the old disk, which this swap has retired."""
         intent = self.intent
         assert intent.action != "create"
         retirement = Retirement(self.key.id, intent.action, now)
@@ -437,7 +440,7 @@ class Replacing(_InService, frozen=True, kw_only=True):
         key = self.key._replace(id=intent.retired_id)
         return self._become(Retired, key=key, disk=intent.old, retirement=retirement)
 
-    def _intended(self, **changed: object) -> Self:
+    def _with_intent(self, **changed: object) -> Self:
         return replace(self, intent=replace(self.intent, **changed))
 
 
@@ -463,7 +466,7 @@ class _SetAside(_Entry, frozen=True, kw_only=True):
         return self.retirement.cause == "lost"
 
     def purge_refused(self, note: str) -> Self:
-        """From now on only a person deletes the disk."""
+        """Cancel the disk's expiry after a refused delete, so that only a person deletes it."""
         return replace(self._retired(doomed=False, expires=None, held_since=None), note=note)
 
     def followed_rename(self, volume_id: str) -> Self:
@@ -477,7 +480,7 @@ class Retired(_SetAside, frozen=True, kw_only=True):
     """A disk that a volume has had, and that can still come back."""
 
     def tightened(self, policy: RemovalPolicy) -> Self:
-        """Consent to a deletion is taken back, or put off, so that a running grace gets longer."""
+        """Adopt a stricter removal policy, which lengthens a running grace or ends its expiry."""
         on_remove, grace, _ = RemovalPolicy(self.on_remove, self.grace).at_least(policy)
         retirement, expires = self.retirement, self.retirement.expires
         if expires is not None and retirement.cause == "delete" and on_remove == "retain":
@@ -499,19 +502,19 @@ class Retired(_SetAside, frozen=True, kw_only=True):
         return self._retired(expires=expires + now - held_since, held_since=None)
 
     def doomed(self) -> Self:
-        """The disk's delete is about to be sent."""
+        """Record that the disk's delete is about to be sent."""
         return self._retired(doomed=True, held_since=None)
 
     def spared(self) -> Self:
-        """No delete of the disk can land any more."""
+        """Record that no delete of the disk can land any more."""
         return self._retired(doomed=False)
 
     def brought_back(self) -> Managed:
-        """The entry of its volume, once that has this disk again."""
+        """Return the entry that the volume has once it gets this disk back."""
         return self._become(Managed, key=self.former_key, change="")
 
     def restored_by_hand(self, earlier: "Entry") -> Managed:
-        """`earlier` is the entry that this replaces, whose tokens are spent with that."""
+        """Return the volume's entry after `retired restore`. It spends the tokens of `earlier`."""
         back = self.brought_back().spent(earlier.restored_from)
         return replace(back, restores=earlier.restores + 1)
 

@@ -1,4 +1,4 @@
-"""A person's word that nothing new is to begin. The field names are its format."""
+"""The freeze: a person's order that no new change begin. The field names are its format."""
 
 from msgspec import Struct
 

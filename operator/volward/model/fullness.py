@@ -37,7 +37,7 @@ class Growth(Struct, frozen=True, forbid_unknown_fields=True):
     time: float
     percent: int  # how full the disk was
     file_system_size: int  # before the growth
-    of_inodes: bool = False  # which were fuller than the bytes
+    of_inodes: bool = False  # `percent` is of the inodes, which were fuller than the bytes
 
 
 class Reading(Struct, frozen=True, array_like=True, gc=False):
@@ -68,7 +68,7 @@ class Reading(Struct, frozen=True, array_like=True, gc=False):
 
 
 def gauge_key(disk: Volume) -> Key:
-    """Return the key of a volume's readings. Every host volume's has its node."""
+    """Return the key of a volume's readings, which for a host volume always has the node."""
     return disk.key._replace(node=disk.node_id)
 
 
@@ -84,7 +84,7 @@ class FileSystem(NamedTuple):
 
 
 class Mounted(NamedTuple):
-    """Where a node has a volume."""
+    """A volume that is mounted on a node, with the allocation that mounts a CSI volume."""
 
     disk: Volume
     allocation: str = ""  # of a CSI volume
@@ -101,7 +101,7 @@ def readings(
         places[each.device].append(path)
     found = {}
     for disk, allocation in volumes:
-        mount = by_allocation.get((allocation, disk.id)) if allocation else _under(disk, by_path)
+        mount = by_allocation.get((allocation, disk.id)) if allocation else _mount_of(disk, by_path)
         if mount:
             is_shared = _is_shared(disk, mount, places[mount.device])
             found[gauge_key(disk)] = _reading(disk, mount, now, is_shared=is_shared)
@@ -109,12 +109,12 @@ def readings(
 
 
 def _allocation_and_volume(path: str) -> tuple[str, ...]:
-    """A CSI file system is mounted at `…/per-alloc/ALLOCATION/VOLUME/MODE`."""
+    """Parse a CSI file system's mount point, which is `…/per-alloc/ALLOCATION/VOLUME/MODE`."""
     parts = path.rpartition("/per-alloc/")[2].split("/")
     return tuple(parts[:2]) if len(parts) == 3 and "file-system" in parts[2] else ()
 
 
-def _under(disk: Volume, by_path: dict[str, FileSystem]) -> FileSystem | None:
+def _mount_of(disk: Volume, by_path: dict[str, FileSystem]) -> FileSystem | None:
     """Return the mount that holds a host volume's folder."""
     path = disk.host_path.rstrip("/")
     while path and path not in by_path:
@@ -123,7 +123,10 @@ def _under(disk: Volume, by_path: dict[str, FileSystem]) -> FileSystem | None:
 
 
 def _is_shared(disk: Volume, mount: FileSystem, mounted_at: Sequence[str]) -> bool:
-    """A plugin may also bind a folder of a larger file system, which then shows as a mount."""
+    """Whether the volume is only a folder on a larger file system.
+
+    A plugin may also bind such a folder, which then shows as a mount of its own.
+    """
     if disk.type == "host" and mount.mount_point != disk.host_path.rstrip("/"):
         return True
     elsewhere = (path for path in mounted_at if path != mount.mount_point)

@@ -9,9 +9,10 @@ _MARK = "${meta.volward_hold}"
 
 
 def constraints(member: Member) -> tuple[Constraint, ...]:
-    """Nomad leaves a service's allocations running if it cannot place their update.
+    """Return the constraints that keep Nomad from replacing this member.
 
-    A system job loses the allocation on each node that a constraint rules out.
+    Nomad leaves a service's allocations running if it cannot place their update. A system job loses
+    the allocation on each node that a constraint rules out.
     """
     if member.node:
         return Constraint(_MARK, "!=", member.node), Constraint(NODE_ID, "!=", member.node)

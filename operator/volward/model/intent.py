@@ -28,8 +28,8 @@ class FirstPass(Struct, frozen=True, omit_defaults=True, forbid_unknown_fields=T
     """A run of the copy job that has copied the data while its job was up."""
 
     ended: float
-    last_pass: int | None = None  # the seconds that it expects the last pass to take
-    caught_up_in: float = 0.0  # how long it took, if an earlier one had copied the bulk
+    last_pass: int | None = None  # the seconds that the last pass is expected to take
+    caught_up_in: float = 0.0  # how long this run took, if an earlier run had copied the bulk
 
 
 class Build(Struct, frozen=True, omit_defaults=True, forbid_unknown_fields=True):
@@ -45,11 +45,11 @@ class Build(Struct, frozen=True, omit_defaults=True, forbid_unknown_fields=True)
     ready_on: tuple[str, ...] = ()  # the nodes on which a first pass or a trial has succeeded
     first_pass: FirstPass | None = None
     seed_id: str = ""  # of a temporary clone of the source, which a first pass reads
-    no_first_pass: str = ""  # why none can be made, although the plan expected one
+    no_first_pass: str = ""  # why no first pass can be made, although the plan expected one
 
 
 class Commit(Struct, frozen=True, omit_defaults=True, forbid_unknown_fields=True):
-    """The swaps that must all happen, or none. One member's intent holds this for all of them."""
+    """The swaps that must all happen, or none. One member's intent holds the commit for all."""
 
     members: tuple[str, ...]  # each as `Intent.serial` gives it
     is_made: bool = False  # from then on, every member goes forward
@@ -73,7 +73,7 @@ class Intent(Struct, frozen=True, omit_defaults=True, forbid_unknown_fields=True
     passing: bool = False  # the failure may end by itself, as a lack of space does
     obstacle: Obstacle = ""  # of the failure
     build: Build | None = None
-    vacant: bool = False  # no disk has the ID, so the new one only has to take it
+    vacant: bool = False  # no disk has the ID, so the new disk only has to take it
     new_id: str = ""  # of a new host volume, once Nomad has chosen it
     new_path: str = ""  # where that volume's data is, under whatever name
     retypes: bool = False  # `old` is of the other type, and is retired before the new one is named
@@ -94,7 +94,7 @@ class Intent(Struct, frozen=True, omit_defaults=True, forbid_unknown_fields=True
 
     @property
     def copies(self) -> bool:
-        """Whether the new disk must have all that the old one has."""
+        """Whether the new disk must get all the data of the old disk."""
         return self.source.is_copy and not self.vacant
 
     @property
@@ -104,7 +104,7 @@ class Intent(Struct, frozen=True, omit_defaults=True, forbid_unknown_fields=True
 
     @property
     def retires_first(self) -> bool:
-        """Whether a host volume is retired before the one that replaces it is made."""
+        """Whether the old host volume is retired before its replacement is made."""
         is_host_recreate = (self.action, self.old.type) == ("recreate", "host")
         return is_host_recreate and bool(self.retired_id) and self.build is None
 

@@ -1,4 +1,4 @@
-"""What volward remembers because Nomad cannot tell it. The pin's fields are its format."""
+"""The ledger: what volward remembers because Nomad cannot tell it. `Pin` is a stored format."""
 
 from collections.abc import Mapping
 
@@ -18,11 +18,11 @@ class Pin(Struct, frozen=True, forbid_unknown_fields=True, omit_defaults=True):
     origin: Origin
     commit: str
     namespace: str
-    environment: str = ""  # a version that knows none refuses the field, and so writes nothing
+    environment: str = ""  # a release without environments refuses this field, and writes nothing
     # While volumes are missing since a loss: the commit after which the ledger may lack what was
     # done to them. It is empty if the ledger knows nothing.
     gap_after: str | None = None
-    # The volumes that are blocked for that, each with its commit. A file may leave and return.
+    # The volumes that the gap blocks, each with its commit, since a file may leave and return.
     unrecovered: tuple[tuple[Key, str], ...] = ()
 
 
@@ -30,4 +30,4 @@ class Ledger(Struct, frozen=True):
     entries: Mapping[Key, Entry] = {}
     pin: Pin | None = None
     restarts: Mapping[JobKey, Restart] = {}
-    freeze: Freeze | None = None  # also once its time is over
+    freeze: Freeze | None = None  # still set after it has expired

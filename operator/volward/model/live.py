@@ -1,4 +1,4 @@
-"""What the cluster has."""
+"""The volumes, plugins and nodes as Nomad has them."""
 
 import sys
 from collections import defaultdict
@@ -27,7 +27,7 @@ class Live(Struct, frozen=True):
     created_index: int = 0  # equal to `index` until it is claimed or updated
 
     def claims(self, usage: Usage) -> list[Claim]:
-        """Everything that forbids taking this volume away."""
+        """Return every claim that forbids taking this volume away."""
         claims = usage.claims(self.volume, self.allocations)
         if usage.purged:  # guard: purged-job-may-still-write
             # A CSI volume's index rises as Nomad drops the claim. A host volume shows nothing.
@@ -37,18 +37,18 @@ class Live(Struct, frozen=True):
 
 
 class Unknown(Struct, frozen=True):
-    """What could not be read. It never means "absent"."""
+    """Stands for something that could not be read from Nomad. It never means "absent"."""
 
     reason: str
 
 
-# No match is a volume that is absent. Several are host volumes of one name.
+# An empty tuple means that the volume is absent. Several items are host volumes of one name.
 Observed = tuple[Live, ...] | Unknown
 
 
 class Plugin(Struct, frozen=True):
     id: str
-    trouble: str = ""  # why it cannot be used now
+    trouble: str = ""  # why the plugin cannot be used now
     can_create: bool = False
     can_expand: bool = False
     can_clone: bool = False
@@ -72,7 +72,7 @@ class Node(Struct, frozen=True):
     folders: dict[str, str] = {}  # name to path
     datacenter: str = ""
     attributes: dict[str, str] = {}  # as a constraint names them: attr.*, meta.* and node.class
-    drivers: frozenset[str] = frozenset({"docker"})  # the healthy ones
+    drivers: frozenset[str] = frozenset({"docker"})  # the healthy task drivers
 
 
 class Inventory:
@@ -94,7 +94,7 @@ class Inventory:
         return {each.id: each for each in self.volumes}
 
     def with_id(self, volume_id: str) -> Volume | None:
-        """For host volumes, whose IDs do not repeat across namespaces."""
+        """Find a host volume by its ID, which unlike a CSI ID is unique across namespaces."""
         return self._by_id.get(volume_id)
 
     @cached_property
@@ -110,7 +110,7 @@ class Inventory:
         return self._by_storage.get(storage, [])
 
     def sharing(self, volume: Volume) -> list[Key]:
-        """The other volumes that hold this one's data."""
+        """Return the other volumes that have the same storage as this volume."""
         others = self._by_storage.get(volume.storage, []) if all(volume.storage) else []
         own = volume.namespace, volume.id
         return [other.key for other in others if (other.namespace, other.id) != own]
@@ -133,7 +133,7 @@ class ClusterState(Struct, frozen=True):
     plugins: Mapping[str, Plugin | Unknown] = {}
     nodes: Mapping[str, Node] = {}
     usage: Mapping[str, Usage] = {}
-    # The external IDs that a plugin lists. It is asked only when a disk of its seems gone.
+    # The external IDs that a plugin lists. It is asked only when one of its disks seems gone.
     backing: Mapping[str, frozenset[str]] = {}
 
     def observed(self, key: Key) -> Observed:
@@ -154,13 +154,13 @@ class ClusterState(Struct, frozen=True):
         return is_unlisted or any(each.node_id == node.id for each in listed)
 
     def fingerprint(self, key: Key) -> str:
-        """Changes when a write to the volume lands, and not with its claims."""
+        """Return a digest that changes when a write to the volume lands, and not with claims."""
         found = self.observed(key)
         volumes = [] if isinstance(found, Unknown) else [each.volume for each in found]
         return digest([each for each in volumes if key.node in ("", each.node_id)])
 
     def has_changed(self, key: Key, fingerprint: str) -> bool:
-        """False for a volume that was not read."""
+        """Whether the volume has another fingerprint by now. False if it was not read."""
         was_read = key._replace(node="") in self.volumes
         known = was_read and not isinstance(self.observed(key), Unknown)
         return known and self.fingerprint(key) != fingerprint

@@ -1,4 +1,4 @@
-"""The steps that a plan is made of, and how one can go wrong."""
+"""The ops that a plan is made of, and how an op can fail."""
 
 import math
 from collections.abc import Sequence
@@ -25,56 +25,56 @@ CALLS_PER_PLUGIN = 8
 
 
 class Record(Struct, frozen=True):
-    """Writes a ledger entry, or with none drops it."""
+    """Writes a ledger entry. None drops the entry."""
 
     key: Key
     entry: Entry | None
 
 
 class RecordSnapshot(Struct, frozen=True):
-    """Writes the record of a snapshot, or with none drops it."""
+    """Writes the record of a snapshot. None drops the record."""
 
     name: str
     snapshot: Snapshot | None
 
 
 class RecordTake(Struct, frozen=True):
-    """Writes the record of a take, or with none drops it."""
+    """Writes the record of a take. None drops the record."""
 
     name: str
     take: Take | None
 
 
 class RecordRestart(Struct, frozen=True):
-    """Writes the record of a job, or with none drops it."""
+    """Writes the record of a job that volward stops. None drops the record."""
 
     job: JobKey
     restart: Restart | None
 
 
 class RecordSeries(Struct, frozen=True):
-    """Writes the record of a volume's series of backups, or with none drops it."""
+    """Writes the record of a volume's series of backups. None drops the record."""
 
     volume: Key
     series: Series | None
 
 
 class RecordRun(Struct, frozen=True):
-    """Writes the record of a run of a backup, or with none drops it."""
+    """Writes the record of a backup, restore test or prune. None drops the record."""
 
     name: str
     run: Run | None
 
 
 class RecordBackups(Struct, frozen=True):
-    """Adds to the list of a volume's backups. With `all_in`, that repository has no others."""
+    """Adds to a volume's list of backups. The repository `all_in` has no others than these."""
 
     volume: Key
     backups: tuple[Backup, ...]
     all_in: str = ""
 
     def applied_to(self, listed: Sequence[Backup]) -> list[Backup]:
-        """No repository tells when a backup was verified, so that is carried over."""
+        """Return the new list. `verified` is carried over, since no repository records it."""
         verified = {each.name: each.verified for each in listed}
         kept = {each.name: each for each in listed if each.repository.url != self.all_in}
         for each in self.backups:
@@ -89,7 +89,7 @@ class Create(Struct, frozen=True):
 
 class Register(Struct, frozen=True):
     volume: Volume
-    unused_since: int = 0  # a Raft index: not if a job may have had this ID since
+    unused_since: int = 0  # a Raft index; the op fails if a job may have had this ID since
 
 
 class Update(Struct, frozen=True):
@@ -97,20 +97,20 @@ class Update(Struct, frozen=True):
 
     volume: Volume
     route: Mode
-    from_plugin: str = ""  # the plugin that a host volume has now, if this gives it another
+    from_plugin: str = ""  # a host volume's present plugin, if the update changes that
 
 
 class Rename(Struct, frozen=True):
-    """Replaces the record of a host volume, name and all. Only `create` runs its plugin."""
+    """Replaces a host volume's record, name and all. Only the route `create` runs its plugin."""
 
     volume: Volume
     route: Mode
-    was: str  # not if it has another name by now
+    was: str  # the op fails if the volume has another name by now
     if_free: bool = False
 
 
 class FreeName(Struct, frozen=True):
-    """Has a node let go of a name that this host volume had, which a rename does not."""
+    """Makes a node release a former name of this host volume, which a rename does not do."""
 
     volume: Volume
     name: str
@@ -120,24 +120,24 @@ class Deregister(Struct, frozen=True):
     volume: Volume
     # Nomad itself refuses only for the allocations that it lists.
     unless: Literal["claimed", "listed"] = "claimed"
-    index: int = 0  # not if its ModifyIndex is another
+    index: int = 0  # if set, the op fails unless this is still the volume's ModifyIndex
 
 
 class Delete(Struct, frozen=True):
-    """Erases data. For CSI the ID is always a retired or a staging one, which no job names."""
+    """Erases a disk. For CSI the ID is always a retired or a staging ID, which no job names."""
 
     volume: Volume
-    jobs_count: bool = True  # a job that only names it holds it
+    jobs_count: bool = True  # a job that names the volume blocks this even with no allocation
 
 
 class TakeSnapshot(Struct, frozen=True):
-    """Also asks whether it is ready. The answer goes into its record."""
+    """Takes a snapshot, or asks whether it is ready. The answer goes into its record."""
 
     volume: Volume
     name: str
-    awaited: bool = False  # a change or a person waits for it
+    awaited: bool = False  # a change or a person waits for the snapshot
     is_own: bool = True  # if not, Nomad sends secrets that volward does not know
-    fails_cleanly: bool = True  # if not, one that has failed is never trusted
+    fails_cleanly: bool = True  # if not, a snapshot whose call has failed is never trusted
     parameters: dict[str, str] = {}
 
 
@@ -150,7 +150,7 @@ class TakeClone(Struct, frozen=True):
 
 
 class LastPass(Struct, frozen=True):
-    """Has a backup job make its last pass, and waits for the end of that."""
+    """Tells a backup job to make its last pass, and waits until that pass has ended."""
 
     volume: Volume
     name: str
@@ -166,7 +166,7 @@ Shot = TakeSnapshot | TakeClone | LastPass
 class TakeTogether(Struct, frozen=True):
     """Runs a take: its `before` hooks, each shot in turn, and its `after` hooks."""
 
-    volume: Volume  # the first one
+    volume: Volume  # the take's first volume
     take: Take
     shots: tuple[Shot, ...]
     busy_limit: float  # how long a plugin that is still at work is asked again, if no hook waits
@@ -183,7 +183,7 @@ class RunAfter(Struct, frozen=True):
 
 
 class DeleteSnapshot(Struct, frozen=True):
-    """Erases data, and then drops its record."""
+    """Erases a snapshot's data, and then drops the snapshot's record."""
 
     volume: Volume  # for its plugin, namespace and secrets; it need not exist
     name: str
@@ -204,7 +204,7 @@ class VetUnused(Struct, frozen=True):
 
 
 class StartCopy(Struct, frozen=True):
-    volume: Volume  # the new one
+    volume: Volume  # the new volume
     job: CopyJob
 
 
@@ -215,9 +215,9 @@ class SignalCopy(Struct, frozen=True):
 
 
 class EndCopy(Struct, frozen=True):
-    """Stops a copy job, or purges one that has ended, with its Variable."""
+    """Stops a copy job, or purges an ended copy job together with its Variable."""
 
-    volume: Volume  # its source
+    volume: Volume  # the job's source
     job: JobKey
     purge: bool = False
     has_variable: bool = False
@@ -233,19 +233,19 @@ class VetJob(Struct, frozen=True):
 
     job: JobKey
     version: int
-    awaits_deployment: bool = True  # not one of a start that has failed
-    member: Member | None = None  # where only that one is to be stopped
+    awaits_deployment: bool = True  # False for the deployment of a start that has failed
+    member: Member | None = None  # set if only this member is to be stopped
 
 
 class StopJob(Struct, frozen=True):
-    """Tags that version, so that Nomad keeps it, and stops the job. Not if it has another."""
+    """Tags the job's version, so that Nomad keeps it, and stops the job if it has no newer one."""
 
     job: JobKey
     version: int
 
 
 class HoldJob(Struct, frozen=True):
-    """Tags that version, and adds one under which Nomad cannot replace the member."""
+    """Tags the job's version, and adds a version under which Nomad cannot replace the member."""
 
     job: JobKey
     version: int
@@ -261,15 +261,15 @@ class StopMember(Struct, frozen=True):
 
 
 class LiftHold(Struct, frozen=True):
-    """Takes the hold out of a version that somebody else has made from the held one."""
+    """Takes the hold out of a job version that somebody else has made from the held version."""
 
     job: JobKey
-    version: int  # the one before the hold
+    version: int  # the job's version before the hold
     over: int
 
 
 class StartJob(Struct, frozen=True):
-    """Reverts a job to a version, unless it has another than `over` by now."""
+    """Reverts a job to `version`, unless its current version is no longer `over`."""
 
     job: JobKey
     version: int
@@ -302,12 +302,12 @@ NOT_READY = "NotReady"  # stands in for a code where the plugin has a snapshot t
 
 
 def is_build(op: Op | None) -> bool:
-    """Whether it makes a CSI disk under a staging ID."""
+    """Whether the op creates a CSI disk under a staging ID."""
     return isinstance(op, Create) and op.volume.id.startswith(STAGING_PREFIX)
 
 
 def is_unhurried(op: VolumeOp) -> bool:
-    """Whether it is about a snapshot that neither a change nor a person waits for."""
+    """Whether the op takes or deletes a snapshot that neither a change nor a person waits for."""
     if isinstance(op, TakeSnapshot | TakeTogether):
         return not op.awaited
     return isinstance(op, DeleteSnapshot)
@@ -331,7 +331,7 @@ class OpFailure(Struct, frozen=True):
 
     @property
     def is_busy(self) -> bool:
-        """Whether it is only too early: a plugin is still at work, or Nomad on a job."""
+        """Whether the op only came too early: a plugin is still at work, or Nomad on a job."""
         if isinstance(self.op, JobOp):
             must_land = isinstance(self.op, StartJob | LiftHold | ScaleJob) and self.is_unanswered
             return must_land or self.fault is Fault.WAITING
@@ -344,19 +344,19 @@ class OpFailure(Struct, frozen=True):
 
     @property
     def is_plugins_no(self) -> bool:
-        """Whether the plugin has done with the call, and failed it."""
+        """Whether the plugin has finished the call, and answered with a failure."""
         unfinished = "", "Aborted", "DeadlineExceeded", "Canceled", "Unavailable", NOT_READY
         return self.fault is Fault.REFUSED or self.code not in unfinished
 
 
 class Call(Struct, frozen=True):
-    """A write that was sent and is not answered yet. Its volume gets no other meanwhile."""
+    """A write that was sent and has no answer yet. Its volume gets no other write meanwhile."""
 
-    key: Key  # the volume that it is for
+    key: Key  # the volume that the call is for
     op: str
     sent: float
     sender: str
-    target: Key  # what it writes to, which in a swap or a rename is another ID
+    target: Key  # what the call writes to, which in a swap or a rename is another ID
     before: str  # a digest of the target as it was; another means that the write has landed
     plugin_id: str = ""
     disk_name: str = ""  # of a CSI create

@@ -35,7 +35,7 @@ class Point(Struct, Generic[T_co], frozen=True, dict=True):
 
     @cached_property
     def _by_volume(self) -> dict[Key, T_co]:
-        """A usable one counts, if the volume also has one here that has failed."""
+        """Each volume's member. Where it has a failed and a usable member, the usable one wins."""
         return {each.volume: each for each in (*self.members, *self.usable)}
 
     @cached_property

@@ -13,7 +13,7 @@ def is_probe(volume: Volume) -> bool:
 
 
 def family(key: Key) -> str:
-    """How the names of the probes for this volume begin."""
+    """Return the prefix that the names of this volume's probes share."""
     return _STEM + digest(key)
 
 
@@ -22,5 +22,5 @@ def family_of(probe: Volume) -> str:
 
 
 def name(key: Key, question: str) -> str:
-    """`question` is a digest of all that the probe's answer depends on."""
+    """Return a probe's name. `question` is a digest of all that its answer depends on."""
     return f"{family(key)}-{question}"

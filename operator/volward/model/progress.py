@@ -13,7 +13,7 @@ from volward.model.units import size
 
 TOO_SMALL = 3  # the exit code where the data does not fit
 CANNOT_CARRY = 4  # the exit code where the copy would lack something that the source has
-REFUSED = 5  # the exit code where restic has failed for a cause that the next run would meet too
+REFUSED = 5  # the exit code where restic has failed, and a retry would fail too
 _VERBS = {
     "copying": "copied",
     "verifying": "verified",
@@ -43,14 +43,14 @@ class Progress(Struct, frozen=True, omit_defaults=True):
     total: int = 0  # the bytes that the data takes
     left: int | None = None  # seconds until this phase ends; once ahead, those of a last pass
     room: int = 0  # the bytes that the target can hold, where it is too small
-    fingerprint: str = ""  # once done: it changes with any write to the source
+    fingerprint: str = ""  # once done: a digest that changes with any write to the source
     files: int | None = None  # once ahead or done: how many the source has, folders apart
     why: str = ""  # what cannot be carried or done, and what a person can do about it
-    backups: tuple[Backup, ...] = ()  # once done: the one that was made, or those that were found
+    backups: tuple[Backup, ...] = ()  # once done: the backup that was made, or the backups found
 
     @property
     def text(self) -> str:
-        """Empty in a phase that has no amount."""
+        """The progress as people read it. It is empty in a phase that has no amount."""
         if self.phase == "locked":
             return "it waits for a lock on the repository"
         verb = _VERBS.get(self.phase)

@@ -33,7 +33,7 @@ class _Decoding(NamedTuple):
 
 
 def redact(text: str, secrets: Iterable[str], mask: str, fragments: Iterable[str] = ()) -> str:
-    """`fragments` are masked too, but not looked for in base64 or hex."""
+    """Mask each secret in the text. `fragments` are masked too, but not in base64 or hex."""
     wanted = {form for secret in secrets for form in _forms(secret)} | set(map(_utf8, fragments))
     wanted.discard(b"")
     original = _utf8(text)
@@ -75,13 +75,13 @@ def _forms(secret: str) -> Iterator[bytes]:
 
 
 def _within_base64(plain: bytes) -> Iterator[bytes]:
-    """What stays the same wherever it lies in a longer value, such as `user:password`."""
+    """Yield the base64 that a secret has wherever it lies in a value such as `user:password`."""
     for before, mixed in ((0, 0), (1, 2), (2, 3)):
         yield base64.b64encode(bytes(before) + plain)[mixed : (before + len(plain)) * 4 // 3]
 
 
 def _backslash(escape: bytes) -> bytes:
-    """JSON, Go's %q, Python's repr and protobuf's text format."""
+    """Decode one backslash escape of JSON, Go's %q, Python's repr or protobuf's text format."""
     kind, digits = escape[1:2], escape[2:]
     if not digits:
         return bytes([_CONTROLS.get(kind[0], kind[0])])

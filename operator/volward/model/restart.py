@@ -1,7 +1,7 @@
-"""A job that volward stops for a change and starts again: its record, and what Nomad has of it.
+"""The record of a job that volward stops for a change and starts again, and its state in Nomad.
 
-For a set it stops one member. A version of the job with a *hold*, which is a constraint that the
-member's node cannot meet, keeps Nomad from replacing that member until the job is reverted.
+For a set, volward stops one member. A version of the job with a *hold*, which is a constraint that
+the member's node cannot meet, keeps Nomad from replacing that member until the job is reverted.
 
 The field names of `Restart`, `Stop` and `Setback` are the format of the records.
 """
@@ -19,14 +19,14 @@ from volward.model.volume import Key
 
 TAG_PREFIX = "volward-stop-"
 Counts = dict[str, int]  # by group
-SetbackKind = Literal["failed", "interrupted", "touched"]  # the last by a person
+SetbackKind = Literal["failed", "interrupted", "touched"]  # "touched" is by a person
 
 
 class Version(Struct, frozen=True):
     number: int
     is_stopped: bool = False
     counts: Counts = {}
-    # Told by its evaluation. A periodic job gets none, and Nomad collects old ones.
+    # Read from the version's evaluation. A periodic job gets none, and Nomad collects old ones.
     made_by: Literal["volward", "scale", "another", ""] = ""
     tag: str = ""
     is_stable: bool = False
@@ -34,16 +34,16 @@ class Version(Struct, frozen=True):
 
 
 class JobState(Struct, frozen=True):
-    created: int  # its CreateIndex, which tells it from an earlier job of that ID
+    created: int  # its CreateIndex, which tells it apart from an earlier job of that ID
     versions: tuple[Version, ...]  # the newest first
     running: int = 0  # allocations that run, and are meant to
-    deployment: str = ""  # the status of its present version's, if it has one
+    deployment: str = ""  # the status of the present version's deployment, if there is one
     failure: str = ""  # what became of the first task that has failed since its last stop
     last_start: float = 0.0  # of a task in the allocations that run
 
     @property
     def has_failed(self) -> bool:
-        """Whether the job has had a failure since its last stop, which it may have got over."""
+        """Whether the job has had a failure since its last stop, even if it has recovered."""
         return bool(self.failure) or self.deployment == "failed"
 
     @property
@@ -52,9 +52,10 @@ class JobState(Struct, frozen=True):
 
     @property
     def needless_tags(self) -> list[str]:
-        """volward's own, and the copies that a stop has made of the owner's.
+        """The version tags to remove: volward's own, and the owner's that a stop has copied.
 
-        Nomad takes a name off the newest version that has it. A revert would find that one too.
+        Nomad takes a tag off the newest version that has it, which is the copy. A revert to the tag
+        would find that copy too.
         """
         tags = [each.tag for each in self.versions]
         return [
@@ -66,8 +67,8 @@ class JobState(Struct, frozen=True):
 
 
 class WayBack(NamedTuple):
-    ran: Version  # the last one before the stop
-    stopped: tuple[Version, ...]  # those since, the newest first
+    ran: Version  # the job's last version before the stop
+    stopped: tuple[Version, ...]  # the versions since, the newest first
 
     @property
     def scaled(self) -> Counts:
@@ -77,22 +78,25 @@ class WayBack(NamedTuple):
 
 class Stop(Struct, frozen=True, omit_defaults=True, forbid_unknown_fields=True):
     created: int  # the job's CreateIndex
-    version: int  # the one that ran
-    running: int  # how many allocations did
+    version: int  # the job's version that ran before the stop
+    running: int  # how many allocations ran
     since: float
-    volumes: tuple[Key, ...]  # what it is for, each as `shared_key` gives it
+    volumes: tuple[Key, ...]  # what the stop is for, each as `shared_key` gives it
     starting: float | None = None  # from then on, no change may count on the job being stopped
     started_over: int = 0  # the stopped version that the start replaces
-    scaled: Counts = {}  # to be set once it is started
-    member: Member | None = None  # the one that is stopped, where the others run on
-    others: int = 0  # how many allocations of those others ran
+    scaled: Counts = {}  # the counts to set once the job is started
+    member: Member | None = None  # the member that is stopped, where the others run on
+    others: int = 0  # how many allocations of the other members ran
 
     def is_for(self, key: Key) -> bool:
         is_own = self.member is None or self.member.mounts(key)
         return is_own and shared_key(key) in self.volumes
 
     def way_back(self, job: JobState) -> WayBack | None:
-        """None unless the job is stopped or held, and volward alone has done that."""
+        """Return the job's last running version and those since, if only volward stopped it.
+
+        Return None if the job is neither stopped nor held, or somebody else has stopped it too.
+        """
         if self.member:
             return self._from_hold(job)
         stopped = tuple(takewhile(lambda each: each.is_stopped, job.versions))
@@ -100,7 +104,7 @@ class Stop(Struct, frozen=True, omit_defaults=True, forbid_unknown_fields=True):
             return None
         ran, first = job.versions[len(stopped)], stopped[-1]
         is_own = first.made_by == "volward" or (not first.made_by and ran.number == self.version)
-        later = (_is_no_stop(each, before) for each, before in pairwise(stopped))
+        later = (_is_no_foreign_stop(each, before) for each, before in pairwise(stopped))
         is_own = is_own and all(later)  # guard: anothers-stop-wins
         return WayBack(ran, stopped) if is_own else None
 
@@ -127,18 +131,18 @@ class Stop(Struct, frozen=True, omit_defaults=True, forbid_unknown_fields=True):
         )
 
 
-def _is_no_stop(version: Version, before: Version) -> bool:
-    """Whether a version that follows volward's stop is no other person's stop."""
+def _is_no_foreign_stop(version: Version, before: Version) -> bool:
+    """Whether a job version that follows volward's stop is not somebody else's stop."""
     if version.made_by:
         return version.made_by != "another"
     return version.counts != before.counts
 
 
 class Setback(Struct, frozen=True, omit_defaults=True, forbid_unknown_fields=True):
-    """A stop that did not bring its change to an end, kept so that it is not repeated at once."""
+    """A job's stop that did not end its change, recorded so that it is not repeated at once."""
 
     volume: Key  # as `shared_key` gives it
-    request: str  # a digest of the file that asked for it
+    request: str  # a digest of the file that asked for the stop
     kind: SetbackKind
     message: str
     until: float
@@ -151,21 +155,21 @@ class Restart(Struct, frozen=True, omit_defaults=True, forbid_unknown_fields=Tru
     setbacks: tuple[Setback, ...] = ()
 
     def at(self, stop: Stop | None, *setbacks: Setback) -> "Restart":
-        """A volume keeps only its latest setback."""
+        """Return the record with this stop and these setbacks. A volume keeps only its latest."""
         latest = {each.volume: each for each in (*self.setbacks, *setbacks)}
         return Restart(self.job, stop, tuple(latest.values()))
 
 
 def stopped_part(job: str, member: Member | None) -> str:
-    """The name of what a stop is of: `db`, or `db[1]` for one member."""
+    """Return the name of what is stopped: `db` for a whole job, or `db[1]` for one member."""
     return f"{job}{member or ''}"
 
 
 def shared_key(key: Key) -> Key:
-    """The same for all members of a set, so that a record does not grow with the set."""
+    """Return the key that all members of a set share, so that a record does not grow with it."""
     return Key(key.type, key.namespace, split_index(key.id)[0])
 
 
 def step_key(job: JobKey) -> Key:
-    """What a job's steps go by in the executor. No volume's ID has a slash."""
+    """Return the executor's key for a job's steps. No volume has it, since it has a slash."""
     return Key("csi", job.namespace, f"job/{job.id}")

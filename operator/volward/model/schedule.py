@@ -9,7 +9,7 @@ from msgspec import Struct
 
 from volward.model.cron import plain_cron
 
-_OPENINGS = 400
+_MAX_OPENINGS = 400
 
 
 class Schedule(Struct, frozen=True):
@@ -18,10 +18,10 @@ class Schedule(Struct, frozen=True):
     time_zone: str = "UTC"
 
     def after(self, moment: float) -> float:
-        """The first time strictly after that moment, or infinity if the calendar has none.
+        """Return the first time strictly after `moment`, or infinity if the calendar has none.
 
-        Cron goes by the zone's wall clock. A time that the clock jumps over comes as the jump
-        ends, and one that it shows twice comes the first time.
+        Cron goes by the zone's wall clock. A time that the clock jumps over comes as the jump ends,
+        and a time that the clock shows twice comes the first time.
         """
         if not self.cron:
             return moment + self.every
@@ -33,7 +33,7 @@ class Schedule(Struct, frozen=True):
 
 
 class Window(Struct, frozen=True, omit_defaults=True, forbid_unknown_fields=True):
-    """It opens by the wall clock, and stays open for so many seconds whatever that clock does."""
+    """The `window` block. It opens by the wall clock, and lasts `duration` if that clock jumps."""
 
     schedule: Schedule
     duration: float
@@ -45,8 +45,8 @@ class Window(Struct, frozen=True, omit_defaults=True, forbid_unknown_fields=True
 
 
 def ever_open_together(windows: Collection[Window], now: float) -> bool:
-    """Whether all of the windows are open at once, now or within their next few hundred times."""
-    for _ in range(_OPENINGS):
+    """Whether all the windows are open at once, now or within the next few hundred openings."""
+    for _ in range(_MAX_OPENINGS):
         last_to_open = max(each.opening(now) for each in windows)
         if last_to_open <= now:
             return True

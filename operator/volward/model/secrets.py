@@ -44,7 +44,7 @@ def is_literal(secret: str) -> bool:
 
 
 def passwords_in(flag: str) -> list[str]:
-    """What looks like a password in a flag, references apart."""
+    """Return what looks like a password in a mount flag, leaving out references."""
     if "=" not in flag and "@" not in flag:
         return []
     literal = REFERENCE.sub("", flag)
@@ -64,7 +64,7 @@ def has_hidden(volume: Volume) -> bool:
 
 
 def masked(volume: Volume) -> Volume:
-    """The form that the ledger may keep: references stay, and literal secrets go."""
+    """Return the volume as the ledger may keep it: references stay, and literal secrets go."""
     if not has_hidden(volume):
         return volume
     return replace(
@@ -79,7 +79,10 @@ def is_masked(volume: Volume) -> bool:
 
 
 def without_plugins_words(text: str) -> str:
-    """For an error of a call whose secrets only Nomad has, so that no echo of them can be found."""
+    """Cut the plugin's own text out of an error.
+
+    This is for a call whose secrets only Nomad has, so that volward cannot search for their echo.
+    """
     return _PLUGINS_WORDS.sub(r"the plugin answered \1; its words are in Nomad's log", text)
 
 
@@ -111,7 +114,7 @@ class SecretResolver:
         return self._key is not None
 
     def unresolved(self, volume: Volume) -> str:
-        """Why the volume's references cannot all be filled in, if so."""
+        """Return why the volume's references cannot all be filled in, or "" if they can."""
         lacking = (each for each in references(volume) if each not in self._values)
         return "; ".join(f"{each}: {self._missing.get(each, 'not read')}" for each in lacking)
 
@@ -128,7 +131,7 @@ class SecretResolver:
         )
 
     def seal(self, volume: Volume) -> Seal | None:
-        """None when the key or a value is out of reach, so that nothing can be compared."""
+        """Return digests of the volume's secrets, or None if the key or a value is unread."""
         if not has_hidden(volume):
             return Seal()
         if self._key is None or self.unresolved(volume):

@@ -52,9 +52,9 @@ def _repeated(places: Iterable[tuple[str, ...]]) -> set[tuple[str, ...]]:
 
 
 def with_host_paths(listed: Iterable[Volume], nodes: Mapping[str, Node]) -> Iterator[Volume]:
-    """Nomad's host volumes with their paths, and the nodes' static ones.
+    """Yield Nomad's dynamic host volumes with their paths, and the nodes' static host volumes.
 
-    Nomad's list has no paths. A node tells them, also for namespaces that the token may not read.
+    Nomad's list has no paths. A node reports them, also for namespaces that the token may not read.
     """
     reported = {}
     for node in nodes.values():

@@ -18,13 +18,13 @@ from volward.model.point import Point
 from volward.model.take import HooksRun, Kind, Take
 from volward.model.volume import Key, Volume, digest
 
-REFUSALS = 2  # after so many, the plugin is believed to have nothing under that name
+REFUSALS = 2  # after so many refusals, the plugin is believed to have no snapshot of that name
 _MAX_ERROR = 300
 _CLOCK_SLACK = 60.0
 
 
 class Snapshot(Struct, frozen=True, kw_only=True, omit_defaults=True, forbid_unknown_fields=True):
-    """It is recorded before the plugin is asked for it, and until the plugin has deleted it."""
+    """A snapshot's record, kept from before the plugin is asked until it has deleted it."""
 
     name: str
     volume: Key
@@ -34,9 +34,9 @@ class Snapshot(Struct, frozen=True, kw_only=True, omit_defaults=True, forbid_unk
     asked: float  # the members of a set share this time
     size: int = 0  # of its source; the plugin's own figure may be that of an archive
     fs_type: str = ""
-    parameters: dict[str, str] = {}  # those of its source that a restore is known to keep
-    change: str = ""  # a digest of the change that waits for it
-    index: int = 0  # its source's ModifyIndex, if that was free
+    parameters: dict[str, str] = {}  # the source's parameters that a restore is known to keep
+    change: str = ""  # a digest of the change that waits for the snapshot
+    index: int = 0  # the source's ModifyIndex, if the source was not in use
     snapshot_id: str = ""  # empty until the plugin has answered
     created: float = 0.0
     ready: bool = False
@@ -67,7 +67,7 @@ class Snapshot(Struct, frozen=True, kw_only=True, omit_defaults=True, forbid_unk
 
     @property
     def key(self) -> Key:
-        """What the steps for it go by, so that they hold up none of its volume's."""
+        """The executor's key for the snapshot's steps, so that they hold up no volume's step."""
         return self.volume._replace(id=self.name)
 
     @property
@@ -76,7 +76,7 @@ class Snapshot(Struct, frozen=True, kw_only=True, omit_defaults=True, forbid_unk
 
     @property
     def point_name(self) -> str:
-        """A snapshot that was taken alone is a point of its own."""
+        """The name of the snapshot's point. A snapshot taken alone is a point of its own."""
         return self.point or self.name
 
     @property
@@ -88,7 +88,7 @@ class Snapshot(Struct, frozen=True, kw_only=True, omit_defaults=True, forbid_unk
         return self.ready and not (self.deleting or self.spoiled)
 
     def is_misdated(self, now: float) -> bool:
-        """Whether its time has not come yet, as after a pass under a clock that was ahead."""
+        """Whether the snapshot is dated in the future, as by a pass whose clock was ahead."""
         return self.asked > now + _CLOCK_SLACK
 
     def in_round(self, asked: float) -> "Snapshot":
@@ -109,7 +109,11 @@ class Snapshot(Struct, frozen=True, kw_only=True, omit_defaults=True, forbid_unk
     def answered(
         self, snapshot_id: str, created: float, call: tuple[float, float], *, ready: bool
     ) -> "Snapshot":
-        """`call` is when it was sent and answered, which bounds the plugin's whole seconds."""
+        """Record the plugin's answer.
+
+        `call` is when the call was sent and answered. It bounds `created`, which the plugin gives
+        only in whole seconds.
+        """
         sent, now = call
         is_from_an_earlier_call = 0 < created < sent - 1
         earliest = self.asked if is_from_an_earlier_call else max(sent, self.asked)
@@ -130,19 +134,22 @@ class Snapshot(Struct, frozen=True, kw_only=True, omit_defaults=True, forbid_unk
         return replace(self, error=error[:_MAX_ERROR], deleting=not untouched)
 
     def left_to_a_person(self) -> "Snapshot":
-        """No rule deletes it from now on."""
+        """Make the snapshot a manual one, which no rule deletes."""
         return replace(self, kind="manual")
 
     def followed_rename(self, volume: Key) -> "Snapshot":
         return replace(self, volume=volume)
 
     def for_export(self) -> "Snapshot":
-        """Without Nomad's index, which means nothing to servers that start again."""
+        """Leave out Nomad's index, which means nothing to a rebuilt cluster."""
         return replace(self, index=0, change="") if self.change else self
 
 
 def new_name(subject: str, now: float, *unique: object) -> str:
-    """A plugin keys snapshots by name, across namespaces. GCE's rules for one are the strictest."""
+    """Return a name for a snapshot or a point that is unique, and valid for any plugin.
+
+    A plugin keys snapshots by name, across namespaces. GCE's rules for names are the strictest.
+    """
     stem = "-".join(re.findall("[a-z0-9]+", subject.lower()))[:32].rstrip("-")
     stem = stem if stem[:1].isalpha() else f"v{stem}"
     time = datetime.fromtimestamp(now, UTC).strftime("%Y%m%d-%H%M%S")
@@ -150,7 +157,7 @@ def new_name(subject: str, now: float, *unique: object) -> str:
 
 
 def name_in(line: str) -> str:
-    """The snapshot or point that a `restore_from` names. A `#…` only makes it a new line."""
+    """Return the snapshot or point that a `restore_from` names. `#…` only makes the line new."""
     return line.partition("#")[0].rpartition("@")[2]
 
 
@@ -160,7 +167,7 @@ def volume_in(line: str) -> str:
 
 
 def unspent_line(line: str, spent: Collection[str]) -> str:
-    """A `restore_from` line that names the same as this one, and has not been carried out."""
+    """Return a `restore_from` line that names the same as `line`, and is not yet spent."""
     plain = line.partition("#")[0]
     lines = (f"{plain}#{number}" if number > 1 else plain for number in count(1))
     return next(each for each in lines if each not in spent)
@@ -173,7 +180,7 @@ class Catalog(Struct, frozen=True, dict=True):
     takes: Mapping[str, Take] = {}
 
     def point(self, name: str) -> Point[Snapshot] | None:
-        """The point of this name. The name of a snapshot gives a point of that one alone."""
+        """Return the point of this name. A snapshot's name gives a point of that snapshot alone."""
         if snapshot := self.named.get(name):
             return Point(name, [snapshot.in_point("", 0) if snapshot.point else snapshot])
         return self._points.get(name)
@@ -185,7 +192,7 @@ class Catalog(Struct, frozen=True, dict=True):
         return snapshot.is_usable and self.point_of(snapshot).is_complete
 
     def takes_of(self, volume: Key) -> Sequence[Take]:
-        """Oldest first."""
+        """Return the recorded takes that include this volume, oldest first."""
         return self._takes_by_volume.get(volume, ())
 
     def failed_take(self, volume: Key, kind: Kind) -> Take | None:
@@ -201,16 +208,16 @@ class Catalog(Struct, frozen=True, dict=True):
         return next((each for each in takes if snapshot.name in each.snapshots), None)
 
     def of(self, volume: Key) -> Sequence[Snapshot]:
-        """Oldest first."""
+        """Return the volume's recorded snapshots, oldest first."""
         return self._by_volume.get(volume, ())
 
     def newest(self, volume: Key) -> float | None:
-        """When the last one was taken that is ready, and is to be kept."""
+        """Return the time of the volume's newest usable snapshot that is not just for a copy."""
         kept = (each for each in self.of(volume) if each.is_usable and each.kind != "copy")
         return max((each.time for each in kept), default=None)
 
     def of_disk(self, volume: Key, disk: Volume) -> list[Snapshot]:
-        """Those of a volume that the plugin has, and took from this disk."""
+        """Return the volume's snapshots that the plugin has, and took from this disk."""
         taken = (each for each in self.of(volume) if each.snapshot_id and not each.deleting)
         return [each for each in taken if each.storage == disk.storage]
 
@@ -241,9 +248,9 @@ class Catalog(Struct, frozen=True, dict=True):
 class Standing(Struct, frozen=True):
     """How well one volume is covered by snapshots, and by backups."""
 
-    newest: float | None = None  # when the newest ready one was taken
-    due: float | None = None  # when the schedule asks for one after the last that became ready
-    error: str = ""  # why the latest cannot be taken, or an old one not deleted
+    newest: float | None = None  # when the newest ready snapshot was taken
+    due: float | None = None  # when the schedule asks for the next snapshot after the last ready
+    error: str = ""  # why the latest snapshot cannot be taken, or an old one cannot be deleted
     backups: BackupStanding | None = None
 
     @property

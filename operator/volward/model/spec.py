@@ -57,7 +57,7 @@ class PerAlloc(Struct, frozen=True):
 
 class Snapshots(Struct, frozen=True):
     schedule: Schedule | None = None
-    keep: int | None = None  # of each kind; None deletes none
+    keep: int | None = None  # how many of each kind to keep; None deletes no snapshot
     before_change: bool = False
     parameters: tuple[tuple[str, str], ...] = ()  # for the plugin, with each snapshot
 
@@ -101,7 +101,7 @@ class Settings(Struct, frozen=True):
 
     @property
     def for_digest(self) -> dict[str, object]:
-        """The same in every release for a file that uses no newer setting."""
+        """The settings for a digest: the same in every release, unless a newer one is used."""
         return {
             name: getattr(self, name)
             for name, default in _defaults(type(self))
@@ -128,7 +128,7 @@ class Spec(Struct, frozen=True):
     file: str = ""  # as the user would type it
     path: str = ""  # as the ledger knows it
     lines: dict[str, int] = {}  # of the top-level keys, and of those in the file's volward block
-    member_of: Key | None = None  # the set that it belongs to
+    member_of: Key | None = None  # the set that the volume belongs to
     index: int | None = None  # its place in a per_alloc set
     spare: bool = False  # beyond the set's present size: kept, but never created
     # The file and line of each value that an environment gave: by key, or as `parameters.pool`.
@@ -136,7 +136,7 @@ class Spec(Struct, frozen=True):
 
     @property
     def former_key(self) -> Key | None:
-        """Of the same disk. A volume of the other type is found by way of the ledger."""
+        """The disk's key under `renamed_from`. Only the ledger finds a volume of another type."""
         former = self.settings.renamed_from if self.key.type == "csi" else ""
         return self.key._replace(id=former) if former not in ("", self.key.id) else None
 
@@ -149,7 +149,10 @@ class Spec(Struct, frozen=True):
         return self.meant_by(volume_in(line)) or tuple(filter(None, (self.key, self.former_key)))
 
     def meant_by(self, other: str) -> tuple[Key, ...]:
-        """What `ID` or `NAMESPACE/ID` may mean here. A set's member prefers its counterpart."""
+        """Return the keys that `ID` or `NAMESPACE/ID` may mean in this file, the best first.
+
+        A member of a set prefers the other set's member with the same index.
+        """
         if not other:
             return ()
         namespace, _, name = other.rpartition("/")
@@ -165,12 +168,12 @@ class Spec(Struct, frozen=True):
 
     @property
     def asked_size(self) -> int:
-        """With no minimum, a plugin may give the maximum."""
+        """`capacity_min`, or else `capacity_max`, which a plugin may then give."""
         return self.volume.capacity_min or self.volume.capacity_max
 
     @property
     def disk_name(self) -> str:
-        """The name under which a plugin is asked for its disk, or for its first member's."""
+        """The name under which the plugin is asked for the disk, or for a set's first disk."""
         if self.key.type != "csi" or self.declared_mode != "create":
             return ""
         is_whole_set = self.settings.per_alloc and not self.member_of
@@ -211,7 +214,7 @@ class Origin(Struct, frozen=True):
 
 
 class Unsettled(Struct, frozen=True):
-    """Why a file that a folder lacks may be back in a moment."""
+    """Why a file that is missing from a folder may be back in a moment."""
 
     cause: Literal["read_once", "changed", "git_at_work"]
     evidence: str = ""  # the file that shows git at work
@@ -229,10 +232,10 @@ class Desired(Struct, frozen=True, dict=True):
     origin: Origin = Origin("", ())
     revision: str = ""
     held_specs: tuple[Spec, ...] = ()  # read, and not to be applied: they can only withdraw consent
-    memberless: tuple[Spec, ...] = ()  # the sets that came to no member
+    memberless: tuple[Spec, ...] = ()  # the sets that expand to no member
     windows: dict[str, Window | None] = {}  # by the folder whose volward.hcl has it
-    environment: str = ""  # that the files were read for
-    environments: frozenset[str] = frozenset()  # all that they know
+    environment: str = ""  # the environment that the files were read for
+    environments: frozenset[str] = frozenset()  # every environment that the files name
     opaque: tuple[str, ...] = ()  # files that are encrypted or elsewhere, and may declare anything
 
     @cached_property

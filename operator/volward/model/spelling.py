@@ -1,4 +1,4 @@
-"""Finding the name that a misspelt one or a pattern was meant to be."""
+"""Finding the name that was meant by a misspelling or a pattern."""
 
 import re
 from collections.abc import Iterable
@@ -8,7 +8,7 @@ from glob import escape
 
 
 def near_miss(word: str, known: Iterable[str]) -> str | None:
-    """The known word that this one is probably a slip for."""
+    """Return the known word that `word` is probably a misspelling of."""
     plain = {_plain(name): name for name in known}
     spelt = _plain(word)
     closest = get_close_matches(spelt, plain, n=1, cutoff=0.8)
@@ -17,14 +17,14 @@ def near_miss(word: str, known: Iterable[str]) -> str | None:
 
 
 def hint(word: str, known: Iterable[str]) -> str:
-    """A remark to put after a name that is not known, or nothing."""
+    """Return a "did you mean" remark to put after an unknown name, or "" if nothing is close."""
     names = sorted(set(known))
     near = None if word in names else near_miss(word, names)
     return f" (did you mean {near}?)" if near else ""
 
 
 def matches(name: str, pattern: str) -> bool:
-    """Only * is special, since a set's members have brackets in their IDs."""
+    """Whether a name fits a pattern. Only * is special, since members' IDs have brackets."""
     return fnmatchcase(name, "*".join(map(escape, pattern.split("*"))))
 
 

@@ -18,7 +18,7 @@ from volward.model.volume import Key
 SnapshotTrouble = Literal["", "overdue", "failing"]
 BackupTrouble = Literal[SnapshotTrouble, "not_restoring"]
 # Only a person ends these waits: by a line in git, or by bringing something back.
-_STUCK = ("plugin_down", "no_node", "stranded", "ineligible", "no_room")
+_STUCK_CAUSES = ("plugin_down", "no_node", "stranded", "ineligible", "no_room")
 _LOSS_SHOWN_FOR = 24 * 3600.0
 
 
@@ -33,7 +33,7 @@ class Row(Struct, frozen=True):
     size: int = 0
     file: str = ""
     since: float | None = None  # when a volume that is not in sync came to this state
-    newest_snapshot: float | None = None  # when the newest ready one was taken
+    newest_snapshot: float | None = None  # when the newest ready snapshot was taken
     snapshot_trouble: SnapshotTrouble = ""
     cause: str = ""
     changes: tuple[Change, ...] = ()
@@ -44,7 +44,7 @@ class Row(Struct, frozen=True):
     newest_backup: float | None = None
     verified: float | None = None  # when a backup was last restored and checked
     backup_trouble: BackupTrouble = ""
-    is_stuck: bool = False  # it waits for something that does not come by itself
+    is_stuck: bool = False  # the volume waits for something that does not come by itself
     used_bytes: int | None = None
     available_bytes: int | None = None
     used_percent: float | None = None
@@ -55,12 +55,12 @@ class Row(Struct, frozen=True):
 
     @property
     def key(self) -> Key:
-        """The key of its readings, which for a host volume always has the node."""
+        """The key of the volume's readings, which for a host volume always has the node."""
         return Key("csi" if self.type == "csi" else "host", self.namespace, self.id, self.node)
 
     @property
     def lasting_state(self) -> State:
-        """`done` is shown for one pass only."""
+        """The state with `done` as `in_sync`, since `done` is shown for one pass only."""
         return "in_sync" if self.state == "done" else self.state
 
     @classmethod
@@ -118,8 +118,8 @@ class Row(Struct, frozen=True):
             is_shared=reading.is_shared,
             counted_at=reading.counted_at,
         )
-        is_told = self.is_nearly_full or BY_GROW in row.reason or row.cause == "cannot_expand"
-        if is_told or not row.is_nearly_full or row.state in ("paused", "failed"):
+        has_advice = self.is_nearly_full or BY_GROW in row.reason or row.cause == "cannot_expand"
+        if has_advice or not row.is_nearly_full or row.state in ("paused", "failed"):
             return row
         return replace(row, reason=f"{row.reason}\n{row.how_to_make_room}".strip())
 
@@ -152,7 +152,7 @@ class Row(Struct, frozen=True):
 
     @property
     def lacks_cover(self) -> bool:
-        """Whether its snapshots or its backups are overdue or fail."""
+        """Whether the volume's snapshots or backups are overdue or fail."""
         return bool(self.snapshot_trouble or self.backup_trouble)
 
     @property
@@ -161,7 +161,7 @@ class Row(Struct, frozen=True):
 
     @property
     def rank(self) -> int:
-        """Sorts trouble first. A lack of cover or of room comes no later than pending work."""
+        """A sort key with trouble first. A lack of cover or space sorts no later than "ready"."""
         rank = TROUBLE_FIRST.index(self.state)
         return (
             min(rank, TROUBLE_FIRST.index("ready"))
@@ -171,12 +171,12 @@ class Row(Struct, frozen=True):
 
 
 def _is_stuck(decision: Decision) -> bool:
-    """A claim that ends by itself comes with no advice."""
+    """Whether only a person can end the wait. A claim that ends by itself has no advice."""
     is_claimed = decision.cause == "in_use" and decision.advice and not decision.stops
     return (
         decision.state == "waiting"
         and not decision.settling
-        and bool(is_claimed or decision.cause in _STUCK)
+        and bool(is_claimed or decision.cause in _STUCK_CAUSES)
     )
 
 
@@ -189,7 +189,7 @@ class RetiredDisk(Struct, frozen=True):
     disk: str
     size: int
     since: float
-    expires: float | None  # None: only a person deletes it
+    expires: float | None  # None: only a person deletes the disk
     cause: str
 
     @classmethod
@@ -215,7 +215,7 @@ class RetiredDisk(Struct, frozen=True):
 
 
 class Loss(Struct, frozen=True):
-    """A disk that was found gone, and replaced by an empty one."""
+    """A disk that was found gone, and replaced by an empty disk."""
 
     volume: str
     revision: str  # of the pass that found it, shortened
@@ -224,10 +224,10 @@ class Loss(Struct, frozen=True):
 
 
 class Backup(Struct, frozen=True):
-    """The state branch."""
+    """The status of the state branch, which holds a copy of the ledger in git."""
 
     branch: str
-    commit: str = ""  # that was last seen to hold the ledger
+    commit: str = ""  # the commit that was last seen to hold the ledger
     error: str = ""  # why the branch is behind the ledger
 
 
@@ -236,7 +236,7 @@ class Status(Struct, frozen=True):
     leader: str = ""
     revision: str = ""
     subject: str = ""  # of that commit
-    history: tuple[str, ...] = ()  # it and the commits before it, shortened
+    history: tuple[str, ...] = ()  # `revision` and the commits before it, shortened
     changed_at: float = 0.0
     settled: bool = False  # nothing is left to do now
     exit_code: int = 1
@@ -247,7 +247,7 @@ class Status(Struct, frozen=True):
     problems: tuple[Problem, ...] = ()
     unreadable_since: float | None = None  # when the leader's polls of the source began to fail
     rejected: tuple[str, ...] = ()  # commits that the source has and the loop refuses, shortened
-    losses: tuple[Loss, ...] = ()  # the latest; a pass exits 3 only once for each
+    losses: tuple[Loss, ...] = ()  # the latest losses; a pass exits 3 only once for each
     backup: Backup | None = None
     freeze: Freeze | None = None
     prunes: bool | None = None  # None from a release that did not tell
@@ -308,7 +308,7 @@ class Status(Struct, frozen=True):
         return (self.settled and self.covers(revision)) or self.rejects(revision)
 
     def losses_since(self, revision: str) -> tuple[Loss, ...]:
-        """Those that a pass over this commit or a later one found."""
+        """Return the lost disks that were found by a pass over this commit or a later one."""
         for position, each in enumerate(self.history):
             if _same_commit(each, revision):
                 since = self.history[: position + 1]
@@ -317,5 +317,5 @@ class Status(Struct, frozen=True):
 
 
 def _same_commit(one: str, other: str) -> bool:
-    """Either may be shortened."""
+    """Whether two commit IDs match. Either may be shortened."""
     return one[: len(other)] == other[: len(one)]

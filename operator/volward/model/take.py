@@ -26,14 +26,14 @@ class Hooks(Struct, frozen=True, omit_defaults=True, forbid_unknown_fields=True)
 
 
 def take_key(first: Key) -> Key:
-    """What a take's step goes by. The next take of its volumes has the same, and so backs off."""
+    """Return the executor's key for a take. A retry has the same key, and so backs off."""
     return first._replace(id=f"{first.id}/take")
 
 
 class Take(Struct, frozen=True, kw_only=True, omit_defaults=True, forbid_unknown_fields=True):
-    """It is recorded before a hook runs, and stays while an `after` is owed or it has an error."""
+    """A take's record: written before a hook runs, and kept for an owed `after` or an error."""
 
-    snapshots: tuple[str, ...]  # their names, in the order in which they are taken
+    snapshots: tuple[str, ...]  # names, in the order in which they are taken
     volumes: tuple[Key, ...]  # in the same order
     kind: Kind | Literal["backup"]
     began: float
@@ -54,7 +54,7 @@ class Take(Struct, frozen=True, kw_only=True, omit_defaults=True, forbid_unknown
 
     @property
     def after_key(self) -> Key:
-        """What the step goes by that runs an `after` which is owed."""
+        """The executor's key for the step that runs an owed `after` hook."""
         return self.volumes[0]._replace(id=f"{self.name}/after")
 
     @property
@@ -69,7 +69,7 @@ class Take(Struct, frozen=True, kw_only=True, omit_defaults=True, forbid_unknown
         return replace(self, is_open=False)
 
     def failed(self, error: str, *, by_hook: bool) -> "Take":
-        """Keep the first error too, since a later one often only follows from it."""
+        """Record an error. The first error stays too, since a later one often follows from it."""
         first = self.error.partition(_AND_THEN)[0]
         if first in ("", error[:_MAX_ERROR]):
             return replace(self, error=error[:_MAX_ERROR], by_hook=by_hook)

@@ -42,7 +42,7 @@ def moment(seconds: float) -> str:
 
 
 def age(seconds: float) -> str:
-    """In whole minutes, hours or days, such as `3 hours`."""
+    """Spell an age in whole minutes, hours or days, such as `3 hours`."""
     for name, unit in (("day", 86400), ("hour", 3600), ("minute", 60)):
         if seconds >= 2 * unit:
             return f"{int(seconds // unit)} {name}s"
@@ -50,14 +50,14 @@ def age(seconds: float) -> str:
 
 
 def seconds(duration: str) -> float:
-    """Reads `90s`, `24h` or `1h30m`."""
+    """Parse a duration such as `90s`, `24h` or `1h30m`."""
     if not re.fullmatch(f"(?:{_DURATION}){{1,5}}|0", duration):
         raise ValueError('not a duration; write it like "30s", "15m", "24h" or "7d"')
     return sum(float(count) * _SECONDS[unit] for count, unit in re.findall(_DURATION, duration))
 
 
 def duration(seconds: float) -> str:
-    """As a file would have it, such as `1h30m`."""
+    """Spell a duration as a file would, such as `1h30m`."""
     parts = []
     for unit, length in (("d", 86400), ("h", 3600), ("m", 60)):
         count, seconds = divmod(seconds, length)

@@ -25,7 +25,7 @@ def set_of(key: Key) -> Key:
 
 
 def could_name(sources: Collection[str], volume_id: str) -> bool:
-    """Whether volume blocks with these sources could have got this volume, per_alloc or not."""
+    """Whether a `volume` block with one of these sources, per_alloc or not, could mount this ID."""
     if volume_id in sources or split_index(volume_id)[0] in sources:
         return True
     # A job that had a volume keeps its files open when that volume is retired.
@@ -85,7 +85,7 @@ class Job(Struct, frozen=True):
     version: int = 0
     created: int = 0  # its CreateIndex
     plugins: tuple[str, ...] = ()  # the CSI plugins that its tasks run
-    is_restarting: bool = False  # a volward of any name has stopped it, or holds it
+    is_restarting: bool = False  # a volward of any `--name` has stopped the job, or holds it
     datacenters: tuple[str, ...] = ("*",)
     node_pool: str = "default"
     constraints: tuple[Constraint, ...] = ()
@@ -93,7 +93,7 @@ class Job(Struct, frozen=True):
     is_held: bool = False  # it has volward's constraint, so Nomad places none of its allocations
 
     def requests(self) -> Iterator[tuple[Mount, str]]:
-        """Each mount with each volume that it names at the job's present size."""
+        """Yield each `volume` block with each volume that it names at the job's present count."""
         for group in self.groups:
             for mount in group.mounts:
                 for index in range(group.count if mount.per_alloc else 1):
@@ -101,7 +101,7 @@ class Job(Struct, frozen=True):
 
 
 class Allocation(Struct, frozen=True):
-    """One that has not ended."""
+    """An allocation that has not ended."""
 
     id: str
     job: str
@@ -118,7 +118,7 @@ class Member(Struct, frozen=True, omit_defaults=True, forbid_unknown_fields=True
 
     index: int | None = None
     node: str = ""
-    group: str = ""  # where the job has several, and only this one mounts the member's volumes
+    group: str = ""  # where the job has several, and only this group mounts the member's volumes
 
     def __str__(self) -> str:
         """What follows the job's ID in the member's name."""
@@ -131,7 +131,7 @@ class Member(Struct, frozen=True, omit_defaults=True, forbid_unknown_fields=True
         return index == self.index and self.group in ("", group)
 
     def mounts(self, key: Key) -> bool:
-        """Whether this is the member's own volume, among those of a set."""
+        """Whether `key` is this member's own volume, among the volumes of a set."""
         return self.runs_as(split_index(key.id)[1], key.node, self.group)
 
 
@@ -193,7 +193,7 @@ class Claim(NamedTuple):
 
 
 class LetGo(NamedTuple):
-    """The volumes for which volward has stopped one job, and when it did."""
+    """The volumes for which volward has stopped one job, and the time of that stop."""
 
     volumes: Collection[Key] = ()  # without a node, unless only that node's allocation is stopped
     since: float = 0.0
@@ -238,11 +238,11 @@ class Usage:
                     self._allocations[mount.type, name].append(allocation)
 
     def while_restarting(self, jobs: Mapping[str, LetGo]) -> "Usage":
-        """With these jobs as users of all their volumes but the given ones, though stopped."""
+        """Return the usage in which these stopped jobs still claim all but their given volumes."""
         return self._with(self.jobs.values(), self.allocations, jobs)
 
     def without(self, jobs: Collection[str]) -> "Usage":
-        """As it will be once these jobs have stopped. Their sticky claims stay."""
+        """Return the usage as it will be once these jobs have stopped. Sticky claims stay."""
         others = (job for job in self.jobs.values() if job.id not in jobs)
         allocations = (each for each in self.allocations if each.job not in jobs)
         return self._with(others, allocations, self._restarting)
@@ -272,7 +272,7 @@ class Usage:
         return key in volumes or key._replace(node="") in volumes
 
     def holders(self, volume: Volume, listed: Iterable[str] = ()) -> list[Claim]:
-        """The allocations on a volume. `listed` are those that Nomad itself reports."""
+        """Return the allocations on a volume. `listed` has the IDs that Nomad itself reports."""
         found = {allocation: Claim("allocation", id=allocation) for allocation in listed}
         for each in self._allocations.get((volume.type, volume.key.id), ()):
             if volume.type == "csi" or each.node == volume.node_id:
@@ -281,7 +281,7 @@ class Usage:
         return sorted(found.values())
 
     def claims(self, volume: Volume, listed: Iterable[str] = ()) -> list[Claim]:
-        """Everything that forbids taking a volume away."""
+        """Return every claim that forbids taking a volume away."""
         claims = self.holders(volume, listed)
         running = {claim.job for claim in claims}
         naming = self.jobs_naming(volume.key)  # guard: job-without-allocation
@@ -298,9 +298,10 @@ class Usage:
         return claims
 
     def purged_users(self, key: Key, indexes: range) -> list[Claim]:
-        """The purged jobs that may still write to a volume: those purged at one of `indexes`.
+        """Return the jobs, purged at one of the Raft `indexes`, that may still write to a volume.
 
-        volward stops a job only if no purged one may hold the volume, so earlier purges are over.
+        volward stops a job only if no purged job may hold the volume, so a purge before such a stop
+        no longer counts.
         """
         stops = (own.since for job, own in self._restarting.items() if self.is_let_go(key, job))
         since = max(stops, default=0.0)

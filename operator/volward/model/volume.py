@@ -111,7 +111,7 @@ class Volume(
 
     @property
     def storage(self) -> tuple[str, str]:
-        """Equal for two volumes that hold the same data."""
+        """Identifies the disk: two volumes with the same storage hold the same data."""
         if self.type == "csi":
             return self.plugin_id, self.external_id
         return self.node_id, self.host_path
@@ -122,10 +122,10 @@ class Volume(
         if self.type == "host":
             parts = posixpath.normpath(self.host_path.replace("\\", "/")).split("/")
             return ("host", self.node_id, *filter(None, parts)) if self.host_path else ()
-        told = {key.lower(): value for key, value in self.context.items()}
-        told = {key.lower(): v for key, v in self.parameters.items() if key != "folder"} | told
-        server, share = told.get("server", ""), told.get("share") or told.get("source", "")
-        path = told.get("subdir") or told.get("folder", "")
+        given = {key.lower(): value for key, value in self.context.items()}
+        given = {key.lower(): v for key, v in self.parameters.items() if key != "folder"} | given
+        server, share = given.get("server", ""), given.get("share") or given.get("source", "")
+        path = given.get("subdir") or given.get("folder", "")
         if not path and self.external_id.count("#") >= 3:  # as the NFS and SMB drivers spell it
             server, share, path = self.external_id.split("#")[:3]
         if not path:
@@ -140,7 +140,7 @@ class Volume(
         return bool(is_within or (all(self.storage) and self.storage == other.storage))
 
     def overlaps(self, other: "Volume") -> bool:
-        """Whether deleting one of the two would erase data of the other."""
+        """Whether deleting either disk would erase data of the other."""
         return self.contains(other) or other.contains(self)
 
     @property
@@ -155,12 +155,12 @@ class Volume(
 
 
 def readable(name: str) -> str:
-    """As much of a name as is safe inside an ID that volward makes."""
+    """Return as much of a name as is safe inside an ID that volward makes."""
     return re.sub(r"[^A-Za-z0-9_-]", "-", name)[:40]
 
 
 def digest(*values: object, length: int = 8) -> str:
-    """A short, stable name for some values. Not for secrets: it has no key."""
+    """Return a short, stable hash of some values. It has no key, so it is not for secrets."""
     return hashlib.sha256(msgspec.json.encode(values, order="sorted")).hexdigest()[:length]
 
 

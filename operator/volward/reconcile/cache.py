@@ -1,4 +1,4 @@
-"""The plan cache. A decision is used again only under an equal key, so plans equal full ones."""
+"""The plan cache. A decision is reused only under an equal key, so a plan equals a full plan."""
 
 import dataclasses
 import math
@@ -40,7 +40,7 @@ class PlanCache:
     def __init__(self, planner: Callable[[PlanInputs], Plan] | None = None) -> None:
         self._planner = planner or self._plan_changed_volumes
         self._plan = Plan()
-        self.inputs: PlanInputs | None = None  # that the plan was made from
+        self.inputs: PlanInputs | None = None  # what the latest plan was made from
         self._common_facts: object = None
         self._sources: object = None
         self._facts: dict[Key, Facts] = {}
@@ -49,7 +49,7 @@ class PlanCache:
         self._spans: dict[Key, _Span] = {}
 
     def plan(self, inputs: PlanInputs, *, to_carry_out: bool) -> Plan:
-        """The records in a plan hold its time, so a plan that is to be carried out is recent."""
+        """Return the plan. Its records are dated, so a plan `to_carry_out` must be recent."""
         if not self._latest_plan_holds(inputs, to_carry_out):
             self._plan, self.inputs = self._planner(inputs), inputs
         return self._plan

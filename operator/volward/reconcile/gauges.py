@@ -20,11 +20,14 @@ READ_EVERY = 60.0
 CONFIRM_AFTER = 1.5  # by default a client collects its statistics once a second
 _FRESH_FOR = 2.5 * READ_EVERY
 _COMMAND_WAITS = 3.0  # for all nodes together
-_LONGEST_COLLECTION = 65.0  # that a command waits out, on a client with a `collection_interval`
+_LONGEST_COLLECTION = 65.0  # the longest `collection_interval` that a command waits out
 
 
 class Gauges:
-    """One thread measures. Others may read, since each result is replaced and never changed."""
+    """Each volume's latest reading. One thread measures, and any thread may read.
+
+    That is safe because each result is replaced and never changed.
+    """
 
     def __init__(self, nomad: Nomad, clock: Clock) -> None:
         self._nomad, self._clock = nomad, clock
@@ -32,19 +35,19 @@ class Gauges:
         self._asked_at: dict[str, float] = {}
         self._collected: dict[str, int] = {}
         self._to_confirm: set[str] = set()  # the nodes with a volume that has just filled or grown
-        self._repeated: set[str] = set()  # those whose last answer was the one before again
-        self._outgrown: set[Key] = set()  # the volumes whose figure went with their disk or size
+        self._repeated: set[str] = set()  # the nodes that last answered with old statistics
+        self._outgrown: set[Key] = set()  # the volumes whose reading is of an older disk or size
         self._measured: dict[Key, Reading] = {}
         self._full: dict[Key, Reading] = {}
         self.readings: Mapping[Key, Reading] = {}
 
     def full(self) -> dict[Key, Reading]:
-        """Return the volumes that two readings, the later one fresh, put above their `grow`."""
+        """Return the volumes above their `grow` threshold in two readings, the later one fresh."""
         oldest = self._clock() - _FRESH_FOR
         return {k: r for k, r in self._full.items() if r.time > oldest}  # guard: grow-needs-fresh
 
     def recall(self, earlier: Mapping[Key, Reading]) -> None:
-        """Take over what a leader has published."""
+        """Take over the readings that a leader has published."""
         self._measured = {k: r for k, r in earlier.items() if r.file_system_size} | self._measured
 
     def follow(self, inputs: PlanInputs) -> None:
@@ -66,7 +69,7 @@ class Gauges:
         self._read(list(filter(is_due, self._gauged.by_node)), math.inf)
 
     def read_now(self, inputs: PlanInputs, keys: Collection[Key] | None = None) -> None:
-        """Measure these volumes for a single command, or else those that have `grow`."""
+        """Measure `keys` for a single command, or without `keys` the volumes that have `grow`."""
         self.follow(inputs)
         wanted = self._gauged.grows_above if keys is None else keys
         nodes = [
@@ -96,7 +99,7 @@ class Gauges:
             for key, reading in found.items():
                 if reading.fullest < above.get(key, math.inf):
                     full.pop(key, None)
-                elif self._agrees(key, reading):  # guard: grow-needs-two-readings
+                elif self._confirms_full(key, reading):  # guard: grow-needs-two-readings
                     full[key] = reading
                 else:
                     self._to_confirm.add(node)
@@ -105,7 +108,7 @@ class Gauges:
         self._combine()
 
     def _ask(self, node: str) -> dict[Key, Reading]:
-        """A node that does not answer leaves its figures as they are, to grow old."""
+        """Return a node's new readings. If it does not answer, its earlier readings grow old."""
         try:
             stats = disk_stats.read(self._nomad, node)
         except NomadError:
@@ -116,7 +119,7 @@ class Gauges:
         self._collected[node] = stats.collected
         return fullness.readings(self._gauged.by_node.get(node, ()), stats.mounts, self._clock())
 
-    def _agrees(self, key: Key, later: Reading) -> bool:
+    def _confirms_full(self, key: Key, later: Reading) -> bool:
         earlier = self._measured.get(key)
         if earlier is None or earlier.time < later.time - _FRESH_FOR:
             return False

@@ -1,4 +1,4 @@
-"""Keeps the history for a reconciler. Trouble with it holds up no volume."""
+"""Keeps the history for a reconciler. An error in the history holds up no volume."""
 
 import re
 from collections.abc import Collection, Iterator, Sequence
@@ -19,7 +19,7 @@ from volward.state.history import HistoryStore
 
 _MOST_SEARCHES = 20  # each is a git process
 # An edit of these need not touch the line that has the key.
-_ON_SEVERAL_LINES = ("capability", "constraint", "mount_flags", "secrets", "topology_request")
+_MULTILINE_KEYS = ("capability", "constraint", "mount_flags", "secrets", "topology_request")
 
 
 class Journal:
@@ -36,7 +36,7 @@ class Journal:
         return any(self._news(inputs, plan, busy))
 
     def save(self, inputs: PlanInputs, plan: Plan, busy: Collection[Key]) -> list[Event]:
-        """Gives the events that it has added."""
+        """Write what has begun and ended to the history, and return the events that were added."""
         news = self._news(inputs, plan, busy)
         if not any(news):
             return []
@@ -71,7 +71,7 @@ class Journal:
 
 
 def _with_commits(tree: Tree, ended: Sequence[Begun]) -> Iterator[Event]:
-    """Each edit gets the commit that made it, which may be older than the one that was applied."""
+    """Give each event the commit that made its edit, which may predate the applied commit."""
     by_revision = sorted(ended, key=lambda each: each.event.revision)
     for revision, group in groupby(by_revision, key=lambda each: each.event.revision):
         records = list(group)
@@ -91,7 +91,7 @@ def _with_commits(tree: Tree, ended: Sequence[Begun]) -> Iterator[Event]:
 
 
 def _changed_key(event: Event) -> str:
-    """As it stands in the file, or the last word of it."""
+    """Return the last word of the edited key, to search git for, or "" if that would mislead."""
     words = re.findall("[A-Za-z0-9_]+", event.changes[0].field) if event.changes else []
     is_edit = words and event.action in ("expand", "update", "recreate")
-    return words[-1] if is_edit and words[-1] not in _ON_SEVERAL_LINES else ""
+    return words[-1] if is_edit and words[-1] not in _MULTILINE_KEYS else ""

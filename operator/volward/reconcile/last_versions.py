@@ -1,4 +1,4 @@
-"""What the files that are gone said last, as far as git's history tells."""
+"""The last versions of removed volume files, as far as git's history has them."""
 
 import posixpath
 from collections.abc import Hashable
@@ -21,9 +21,13 @@ class LastVersions:
         self._specs: dict[Hashable, tuple[Spec, ...]] = {}
 
     def read(self, tree: Tree, ledger: Ledger, desired: Desired) -> tuple[Spec, ...]:
-        """git is asked only if the ledger would let such a file's volume be deleted."""
+        """Return the last specs of removed files. git is asked only if a disk could be deleted."""
         entries = ledger.entries.values()
-        gone = {each.path for each in entries if _at_stake(each) and each.path not in desired.paths}
+        gone = {
+            each.path
+            for each in entries
+            if _may_be_deleted(each) and each.path not in desired.paths
+        }
         commit = ledger.pin.commit if ledger.pin else ""
         earlier, self._specs = self._specs, {}
         garbled: set[str] = set()
@@ -43,7 +47,7 @@ class LastVersions:
 
 
 def _with_defaults_of(now: Tree, old: Tree) -> Tree:
-    """A volward.hcl that was edited with the removal, or after it, can take consent back too."""
+    """Give an old tree today's volward.hcl files, whose edits can also take back consent."""
     folders = {str(above) for file in old.files for above in PurePosixPath(file.path).parents}
     defaults = {posixpath.normpath(posixpath.join(folder, DEFAULTS_FILE)) for folder in folders}
     newer = {f.path: f for f in now.files if f.path in defaults}  # guard: newer-defaults
@@ -51,9 +55,9 @@ def _with_defaults_of(now: Tree, old: Tree) -> Tree:
 
 
 def _retaining(entry: Entry) -> Spec:
-    """Stands in for a last version that has a syntax error, and may have said "retain"."""
+    """Return a stand-in for a last version that has a syntax error, and may have said "retain"."""
     return Spec(entry.key, entry.applied, Settings(grace=entry.grace), entry.path, entry.path)
 
 
-def _at_stake(entry: Entry) -> bool:
+def _may_be_deleted(entry: Entry) -> bool:
     return entry.retirement.expires is not None if entry.retirement else entry.on_remove == "delete"

@@ -72,7 +72,7 @@ class Reconciler:
             self._options.wake,
             reader.clock,
         )
-        self._summary = Summary()  # kept through a pass that fails, for the next to tell
+        self._summary = Summary()  # kept through a pass that fails, for the next to report
         self._unfit: set[tuple[tuple[Constraint, ...], str]] = set()
         self._recorded: set[str] = set()  # the snapshots and runs that this pass has recorded
 
@@ -108,7 +108,7 @@ class Reconciler:
         return plan
 
     def _until_at_rest(self, files: Files, inputs: PlanInputs, plan: Plan) -> Plan:
-        """Takes the write lock whenever there is something to write, and waits without it."""
+        """Apply plans to the end. The write lock is held for writing, and not for waiting."""
         options, executor = self._options, self._executor
         expected, idle_since = options.plan_id, None
         while True:
@@ -139,14 +139,14 @@ class Reconciler:
         return [each for each in plan.steps if each.ops and each.subject not in running]
 
     def _wait_limit(self, plan: Plan) -> float:
-        """How long the pass waits for what ends with no step of its own."""
+        """Return how many seconds the pass waits for things that end without a step of ours."""
         options = self._options
         if self._executor.running or not options.settle_wait:
             return options.settle_wait
         if any(each.settling and each.concerns for each in plan.job_steps):
             return math.inf  # a job is stopped or starting, which --job-timeout ends
         if any(each.cause == "checking_copy" for each in plan.decisions):
-            # Its result counts only if it is watched, so leaving would get no pass any further.
+            # A check of a copy counts only if it is watched, so a later pass would start over.
             return max(options.job_wait, options.settle_wait)
         is_backing_up = any(each.settling and each.cause == "backup" for each in plan.backup_steps)
         if is_backing_up or any(each.progress and each.settling for each in plan.decisions):
@@ -175,7 +175,7 @@ class Reconciler:
                 self._lease.release()
 
     def _converge(self, files: Files, expected: str) -> Plan:
-        """Works until all that is left are slow calls."""
+        """Plan and apply under the write lock, until only slow calls are left."""
         options, executor = self._options, self._executor
         if executor.running:
             self._reader.ledger.load()  # others may have written since its tasks began
@@ -209,7 +209,7 @@ class Reconciler:
             executor.wait(min(cost, 1.0))
 
     def _next_plan(self, files: Files, expected: str) -> tuple[PlanInputs, Plan]:
-        """The newest plan, with all that comes before its ops saved."""
+        """Return the newest plan, after saving all that must be on record before its ops."""
         reader, executor = self._reader, self._executor
         while True:
             executor.expect_plan()
@@ -238,14 +238,14 @@ class Reconciler:
             self._summary.add(outcome)
 
     def _wind_down(self, seconds: float) -> None:
-        """For a pass that is cut short: drops the queued steps, and records those that end."""
+        """End a pass that is cut short: drop its queued steps, and record the steps that end."""
         self._executor.suspend()
         self._executor.wait(seconds)
         with suppress(VolwardError):  # the next pass finds out what is not recorded
             self._collect()
 
     def _save_open_calls(self) -> None:
-        """Tells the lock's next holder which calls are unanswered, or else waits for them."""
+        """Record the unanswered calls for the lock's next holder, or else wait for them to end."""
         executor = self._executor
         executor.suspend()
         inputs = self._cache.inputs

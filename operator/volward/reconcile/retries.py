@@ -26,31 +26,31 @@ from volward.model.volume import STAGING_PREFIX, Key
 MAX_DELAY = 300.0
 _ASK_AGAIN = 1.0, 30.0  # the first and the longest delay for a plugin that is still copying
 _AFTER_A_PAUSE = 10, 120  # the first and the longest delay, in pauses of the take that failed
-_REPEATS = 3  # of the same ops in a row
-_STEPS = 40  # of any ops for one volume in one pass
+_MAX_REPEATS = 3  # of the same ops in a row
+_MAX_STEPS = 40  # of any ops for one volume in one pass
 
 
-class _Held(NamedTuple):
+class _Backoff(NamedTuple):
     failure: OpFailure
     delay: float
     seen: object
 
 
 class Retries:
-    """With no `first_delay`, what failed is not tried again."""
+    """Backs off each volume's failed ops. With no `first_delay`, they are not tried again."""
 
     def __init__(self, first_delay: float = math.inf, clock: Clock = time.time) -> None:
         self._first_delay, self._clock = first_delay, clock
-        self._held: dict[Key, _Held] = {}
-        self._snapshot_delays: dict[Key, float] = {}  # by volume, until one is taken at once
+        self._held: dict[Key, _Backoff] = {}
+        self._snapshot_delays: dict[Key, float] = {}  # by volume, until a snapshot succeeds at once
         self._tried: dict[Key, list[tuple[Op, ...]]] = defaultdict(list)
 
     def begin_pass(self, unfinished: Collection[Key] = ()) -> None:
-        """The attempts for a volume whose call outlasts a pass are counted on."""
+        """Reset the counts of attempts, except for volumes whose call outlasts the last pass."""
         self._tried = defaultdict(list, {key: self._tried[key] for key in unfinished})
 
     def note(self, outcome: Outcome, seen: object) -> None:
-        """`seen` stands for the volume as it was observed."""
+        """Count an outcome, and back off if it failed. `seen` is the volume as it was observed."""
         key, ops, failure = outcome.decision.key, outcome.decision.ops, outcome.failure
         if outcome.interrupted and not failure:
             return
@@ -64,11 +64,11 @@ class Retries:
                 self._snapshot_delays.pop(op.volume.key, None)
         tried = self._tried[outcome.decision.subject]
         tried.append(ops)
-        exhausted = tried[-_REPEATS:].count(ops) == _REPEATS
-        if len(tried) >= _STEPS:
+        exhausted = tried[-_MAX_REPEATS:].count(ops) == _MAX_REPEATS
+        if len(tried) >= _MAX_STEPS:
             tried.clear()
             exhausted = True
-            failure = OpFailure(None, Fault.UNCLEAR, f"{_STEPS} steps did not bring it in sync")
+            failure = OpFailure(None, Fault.UNCLEAR, f"{_MAX_STEPS} steps did not bring it in sync")
         elif failure is None and exhausted:
             op = next((op for op in ops if isinstance(op, VolumeOp)), ops[0])
             failure = OpFailure(
@@ -76,7 +76,7 @@ class Retries:
             )
         if failure is None:
             return
-        # After an unclear answer, the next read tells what became of it.
+        # After an unclear answer, the next read tells what became of the op.
         final = not outcome.interrupted and failure.fault not in (Fault.UNCLEAR, Fault.STALE)
         if final or exhausted:
             first, most = (times * outcome.pause for times in _AFTER_A_PAUSE)
@@ -90,17 +90,17 @@ class Retries:
         repeated = last and (last.failure.op == failure.op or fails_anew)
         delay = max(first, min(last.delay * 2, most)) if last and repeated else first
         if isinstance(failure.op, TakeSnapshot) and not failure.is_busy:
-            # One that may be half done is replaced, so it too has a new name each time.
+            # A snapshot that may be half done is replaced, so it too has a new name each time.
             source = failure.op.volume.key
             doubled = min(2 * self._snapshot_delays.get(source, 0.0), most)
             delay = self._snapshot_delays[source] = max(delay, doubled)
         now = self._clock()
         first_at = last.failure.first_at if last and repeated and last.seen == seen else now
         timed = replace(failure, retry_at=now + delay, first_at=first_at)
-        self._held[key] = _Held(timed, delay, seen)
+        self._held[key] = _Backoff(timed, delay, seen)
 
     def failures(self, see: Callable[[Key], object]) -> dict[Key, OpFailure]:
-        """A wait for a release ends as soon as the volume changes."""
+        """Return the failures that still back off. "In use" ends as soon as the volume changes."""
         now = self._clock()
         return {
             key: held.failure
@@ -120,7 +120,7 @@ class Retries:
         # The cleanup of an unwanted disk only ever shows as a note.
         troubled |= {each.key for each in plan.decisions if each.key.id.startswith(STAGING_PREFIX)}
         troubled |= {each.key for each in plan.snapshot_steps + plan.backup_steps + plan.job_steps}
-        # Between two takes there is no step, for as long as the spoiled one is cleared away.
+        # Between two takes there is no step, for as long as the spoiled take is cleared away.
         volumes = {each.key for each in plan.decisions}
         self._held = {
             key: held

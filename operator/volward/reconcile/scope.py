@@ -32,7 +32,7 @@ class Scope(NamedTuple):
 
     @property
     def places_jobs(self) -> bool:
-        """Whether a plan may have to judge where a job can run, for which it needs the nodes."""
+        """Whether a plan may have to judge where a job can run, and so needs the nodes."""
         return self.stops_jobs or self.uses_backups or bool(self.copied_by_job)
 
 
@@ -59,7 +59,7 @@ def with_ledger(files: Scope, desired: Desired, ledger: Ledger, *, prune: bool) 
     renamed = (spec for spec in desired.specs if spec.settings.renamed_from)
     named = {(spec.key.namespace, spec.settings.renamed_from) for spec in renamed}
     # Without --prune, an undeclared volume matters only while there is something to finish.
-    others = [e for e in undeclared if prune or _is_unfinished(e) or _is_named(e.key, named)]
+    others = [e for e in undeclared if prune or _is_unfinished(e) or _is_renamed(e.key, named)]
     in_swap = [(entry, entry.intent) for entry in entries if entry.intent]
     sources = [intent.old for _, intent in in_swap if intent.by_job]
     keys = [entry.key for entry in others]
@@ -78,18 +78,18 @@ def with_ledger(files: Scope, desired: Desired, ledger: Ledger, *, prune: bool) 
         files.namespaces.union(key[:2] for key in (*keys, *to_clone)),
         files.plugins | {each.plugin_id for each in disks if each.type == "csi"},
         files.references | _references(entry.applied for entry in in_play),
-        files.with_subdir | _with_subdir(applied) | _in_folders(others),
+        files.with_subdir | _with_subdir(applied) | _plugins_with_folders(others),
         files.uses_snapshots,
         files.stops_jobs,
         files.uses_backups,
-        any(_is_at_stake(entry, desired) for entry in others),
+        any(_may_be_deleted(entry, desired) for entry in others),
         tuple(entry for entry, intent in in_swap if intent.is_filled_by_a_job),
         any(restores_of_others(desired, ledger)),
     )
 
 
 def with_runs(scope: Scope, runs: Iterable[Run], ledger: Ledger) -> Scope:
-    """A run goes on whether or not this pass has the files of its volumes."""
+    """Add the volumes of active backup runs, which go on even if this pass lacks their files."""
     keys: list[Key] = []
     for run in (each for each in runs if each.is_active):
         keys += (part.key for part in run.parts) if isinstance(run, BackupRun) else ()
@@ -106,7 +106,7 @@ def with_runs(scope: Scope, runs: Iterable[Run], ledger: Ledger) -> Scope:
 
 
 def sources_to_read(desired: Desired, ledger: Ledger) -> Iterator[Key]:
-    """The volumes that others' data is to come from. After that, the token need not see them."""
+    """Yield the sources of pending clones and restores. Later the token need not see them."""
     for spec in [spec for spec in desired.specs if spec.settings.clone_from]:
         entry = ledger.entries.get(spec.key)
         if not (entry and entry.disk):
@@ -127,8 +127,8 @@ def restores_of_others(desired: Desired, ledger: Ledger) -> Iterator[tuple[Spec,
                 yield spec, line
 
 
-def _is_named(key: Key, renamed_from: Collection[tuple[str, str]]) -> bool:
-    """It may be of another type than the file that names it, or a member of a set."""
+def _is_renamed(key: Key, renamed_from: Collection[tuple[str, str]]) -> bool:
+    """Whether a `renamed_from` names this volume or its set, in a file of either type."""
     return any((key.namespace, name) in renamed_from for name in (key.id, split_index(key.id)[0]))
 
 
@@ -137,16 +137,16 @@ def _is_unfinished(entry: Entry) -> bool:
     return bool(begun or entry.intent or entry.retirement or entry.imported)
 
 
-def _is_at_stake(undeclared: Entry, desired: Desired) -> bool:
+def _may_be_deleted(undeclared: Entry, desired: Desired) -> bool:
     if undeclared.retirement:
         return undeclared.retirement.expires is not None or undeclared.is_doomed
     return undeclared.path not in desired.paths
 
 
-def _in_folders(undeclared: Iterable[Entry]) -> set[str]:
-    """The plugins whose disks may be deleted, and are folders that another volume could lie in."""
-    doomed = (e for e in undeclared if e.on_remove == "delete" or e.retirement)
-    return {e.disk.plugin_id for e in doomed if e.disk and e.key.type == "csi" and e.disk.folder}
+def _plugins_with_folders(undeclared: Iterable[Entry]) -> set[str]:
+    """Return the plugins with a deletable disk that is a folder, where another volume may lie."""
+    deletable = (e for e in undeclared if e.on_remove == "delete" or e.retirement)
+    return {e.disk.plugin_id for e in deletable if e.disk and e.key.type == "csi" and e.disk.folder}
 
 
 def _with_subdir(volumes: Collection[Volume]) -> set[str]:

@@ -65,7 +65,7 @@ class Options:
 
     @property
     def as_flags(self) -> str:
-        """What a printed command needs to reach this ledger, with a space before each flag."""
+        """The flags that a printed command needs to reach this ledger, each after a space."""
         flags = {"name": self.name, "state-namespace": self.state_namespace}
         return "".join(f" --{k} {shlex.quote(v)}" for k, v in flags.items() if v != "default")
 
@@ -80,7 +80,7 @@ class _Files(NamedTuple):
 
 
 class _Wanted(NamedTuple):
-    """What one tree and one ledger come to."""
+    """The volumes that one tree and one ledger ask for, and what to read of the cluster."""
 
     tree: Tree
     ledger: Ledger
@@ -101,7 +101,7 @@ class _Seen(NamedTuple):
 
 
 class StateReader:
-    """Keeps what it has read, so that a second read costs only what has changed."""
+    """Reads the files, ledger and cluster. A second read costs only what has changed."""
 
     def __init__(self, nomad: Nomad, options: Options, clock: Clock | None = None) -> None:
         self.nomad = nomad
@@ -122,7 +122,7 @@ class StateReader:
         self._lost_claims = LostClaimReader(nomad)
         self._unrecorded_edits = UnrecordedEdits(namespace, options.exclude, environment)
         self.has_wrong_environment = False  # in the last read
-        self.lost_its_environment = False  # that is so although the files are the ledger's own
+        self.lost_its_environment = False  # the environment is wrong in the ledger's own files
         self._files: _Files | None = None
         self._wanted: _Wanted | None = None
         self._seen: _Seen | None = None
@@ -131,7 +131,7 @@ class StateReader:
         self.tree = NO_FILES  # of the last read
 
     def read(self, files: Callable[[str], Tree]) -> PlanInputs:
-        """`files` is told the last applied commit, in case it can fetch that."""
+        """Read the plan's inputs. `files` gets the last applied commit, in case it can fetch it."""
         ledger = self.ledger.load()
         commit = ledger.pin.commit if ledger.pin else ""
         tree = self.tree = files(commit)
@@ -139,14 +139,14 @@ class StateReader:
             self._files = self._wanted = None
         wanted = self._wanted
         if wanted is None or wanted.tree is not tree or wanted.ledger is not ledger:
-            wanted = self._wanted = self._want(tree, ledger)
+            wanted = self._wanted = self._read_wanted(tree, ledger)
         store = self.ledger.load_backups(needed=wanted.scope.uses_backups)
         scope = scopes.with_runs(wanted.scope, store.runs.values(), ledger)
         families = {e.key: e.copy_jobs for e in scope.copied_by_job if isinstance(e, Replacing)}
         families |= {run.key: run.family for run in store.runs.values() if run.is_active}
         # First, so that the claims of a job that has just ended are in what is read next.
         copy_runs = self._copy_runs.read(families)
-        _, desired, cluster, has_new, lost_claims, unrecorded = self._see(
+        _, desired, cluster, has_new, lost_claims, unrecorded = self._read_cluster(
             wanted._replace(scope=scope)
         )
         snapshots = self.ledger.load_snapshots(needed=scope.uses_snapshots)
@@ -183,7 +183,7 @@ class StateReader:
         return dataclasses.replace(self._with_lists(inputs, tree), full=self.gauges.full())
 
     def with_backups_of(self, inputs: PlanInputs, keys: Collection[Key]) -> PlanInputs:
-        """Add these volumes' backups, which a plan has no use for and a person may have."""
+        """Add these volumes' lists of backups, which a command shows though no plan needs them."""
         store, sets = self.ledger.load_backups(needed=False), set(map(SetName.of, keys))
         known = Backups(store.series, store.runs, store.lists(self.ledger.listing, sets, ()))
         return dataclasses.replace(inputs, backups=known, name=self.options.name)
@@ -204,7 +204,7 @@ class StateReader:
         )
 
     def load(self, tree: Tree, ledger: Ledger, known: Collection[str] = ()) -> Desired:
-        """Raises unless the files were read for the ledger's environment."""
+        """Load the files, and raise unless they were read for the ledger's environment."""
         return self._checked(tree, ledger, self.loader.load(tree, known))
 
     def _checked(self, tree: Tree, ledger: Ledger, desired: Desired) -> Desired:
@@ -234,7 +234,7 @@ class StateReader:
                     lists[plugin] = backing(self.nomad, plugin, namespace)
         return replace(cluster, backing=lists)
 
-    def _want(self, tree: Tree, ledger: Ledger) -> _Wanted:
+    def _read_wanted(self, tree: Tree, ledger: Ledger) -> _Wanted:
         if (was := self._wanted) and was.tree is tree and was.ledger.entries is ledger.entries:
             desired = self._checked(tree, ledger, was.desired)
             last_versions = self._last_versions.read(tree, ledger, desired)
@@ -253,7 +253,7 @@ class StateReader:
             tree, ledger, desired, scope, self._last_versions.read(tree, ledger, desired)
         )
 
-    def _see(self, wanted: _Wanted) -> _Seen:
+    def _read_cluster(self, wanted: _Wanted) -> _Seen:
         scope, ledger, pin = wanted.scope, wanted.ledger, wanted.ledger.pin
         survey = self.observer.survey(
             sorted(scope.namespaces), sorted(scope.plugins), with_nodes=scope.places_jobs
@@ -310,13 +310,19 @@ def _are_own_files(tree: Tree, desired: Desired, ledger: Ledger) -> bool:
 
 
 def _reads_alike(files: _Files, known: set[str]) -> bool:
-    """A file that was read as a volume's is read so whether or not the ledger knows it."""
+    """Whether the loaded files still hold now that the ledger knows the paths in `known`.
+
+    A file that was read as a volume file is read the same whether or not the ledger knows it.
+    """
     changed = known ^ files.known
     return not changed or changed <= {spec.path for spec in files.desired.specs} & known
 
 
 def _last_files(entries: Iterable[Entry], *, prune: bool) -> Iterator[tuple[Key, str]]:
-    """Of each volume whose file's absence can end in a delete. A grace ends without --prune too."""
+    """Yield the key and last file of each volume that the file's absence could delete.
+
+    Retired disks count without --prune too, since their grace ends without it.
+    """
     for entry in entries:
         if entry.retirement is None:
             if prune and entry.disk:

@@ -11,7 +11,13 @@ from volward.model.ops import Create, Record, SnapshotOp
 from volward.model.probes import is_probe
 from volward.model.volume import Key
 
-_OF_A_SCHEDULE = ("snapshot", "cannot_snapshot", "cannot_back_up", "backup_failed", "verify_failed")
+_SCHEDULE_CAUSES = (
+    "snapshot",
+    "cannot_snapshot",
+    "cannot_back_up",
+    "backup_failed",
+    "verify_failed",
+)
 
 
 class Summary:
@@ -39,11 +45,11 @@ class Summary:
             note = f"done meanwhile: {interim.action} {what}"
             self._notes.setdefault(decision.key, []).append(note)
         if decision.action == "delete" and decision.state == "failed":
-            self._done[decision.key] = decision  # a refused purge is withdrawn, and told only once
+            self._done[decision.key] = decision  # a refused purge is withdrawn, so shown only once
         if decision.action == "none" or decision.state != "ready" or decision.once_free:
             return
         if any(isinstance(op, Create) and is_probe(op.volume) for op in decision.ops):
-            return  # it has only asked, and the edit may yet be reverted
+            return  # a probe changes nothing, and the edit may yet be reverted
         earlier = self._done.get(decision.key)
         # The first step of an action says it best. A new disk may then need its sizes recorded,
         # which is not the news.
@@ -56,15 +62,17 @@ class Summary:
             return plan
         done, notes = self._done, self._notes
         merged = [
-            self._noted(self._merge(d, done.get(d.key))) if d.key in done or d.key in notes else d
+            self._with_notes(self._merge(d, done.get(d.key)))
+            if d.key in done or d.key in notes
+            else d
             for d in plan.decisions
         ]
         if gone := done.keys() - set(map(attrgetter("key"), merged)):
-            merged += (self._noted(self._merge(None, done[key])) for key in gone)
+            merged += (self._with_notes(self._merge(None, done[key])) for key in gone)
             merged.sort(key=attrgetter("key"))
         return replace(plan, decisions=tuple(merged))
 
-    def _noted(self, decision: Decision) -> Decision:
+    def _with_notes(self, decision: Decision) -> Decision:
         if decision.key not in self._notes:
             return decision
         notes = dict.fromkeys((*decision.notes, *self._notes[decision.key]))
@@ -82,7 +90,7 @@ class Summary:
             return replace(done, state="done", ops=(), notes=notes, **known)
         if last.settling:
             return replace(last, action=done.action, changes=done.changes, alarm=done.alarm)
-        by_schedule = last.action == "none" and last.cause in _OF_A_SCHEDULE
+        by_schedule = last.action == "none" and last.cause in _SCHEDULE_CAUSES
         only_job_fails = (last.action, last.cause) == ("none", "job_failed")
         finished = done.action in IN_PLACE or done.alarm or by_schedule or only_job_fails
         notes = (f"done meanwhile: {done.action} {done.reason}".strip(),) if finished else ()
@@ -90,7 +98,7 @@ class Summary:
 
 
 def _contents_copied(decision: Decision) -> Contents | None:
-    """What a copy job put on the new volume, if this step ends its swap."""
+    """Return what a copy job put on the new volume, if this step ends the volume's swap."""
     records = (op.entry for op in decision.ops if isinstance(op, Record) and op.key == decision.key)
     ended = next((each for each in records if each and not each.intent), None)
     is_copied = decision.means == "job" and decision.underway and decision.cause != "undone"

@@ -33,7 +33,7 @@ class Found(NamedTuple):
 
 class _Version(NamedTuple):
     age: int  # of its commit, where the newest has 0
-    commit: Commit  # that replaced it
+    commit: Commit  # the commit that replaced this version
     spec: Spec
 
 
@@ -51,7 +51,10 @@ class UnrecordedEdits:
     def read(
         self, tree: Tree, files: Desired, expanded: Desired, ledger: Ledger, cluster: ClusterState
     ) -> Found:
-        """git is asked only for a volume that the ledger has never seen, or has from an import."""
+        """Find the commits that gave absent volumes a disk of which the ledger knows nothing.
+
+        git is asked only for a volume that the ledger has never seen, or has from an import.
+        """
         pin, edits, trouble = ledger.pin, {}, ""
         has_gap = pin is None or pin.gap_after is not None
         is_whole = not tree.revision or (pin and not has_gap and pin.origin.covers(files.origin))
@@ -97,7 +100,7 @@ class UnrecordedEdits:
         return self._histories[tree.revision, since]
 
     def _load(self, tree: Tree, defaults: list[File], earlier: Sequence[File]) -> list[Spec]:
-        """These earlier versions, beside the volward.hcl files as they are today."""
+        """Load the `earlier` versions of files, beside the volward.hcl files as they are today."""
         # In an environment, a volward.hcl can change the fields of every volume below it.
         changes_others = self._has_environment and any(map(_is_defaults, earlier))
         today = tree.files if changes_others else defaults
@@ -113,7 +116,7 @@ def _is_defaults(file: File) -> bool:
 def _absent(
     files: Desired, expanded: Desired, cluster: ClusterState
 ) -> Iterator[tuple[Spec, Spec]]:
-    """Each volume to be created that Nomad lacks, after its file. A set with no member yet too."""
+    """Yield the file and spec of each volume to create that Nomad lacks, and of each empty set."""
     members = defaultdict(list)
     for spec in expanded.specs:
         members[spec.member_of or spec.key].append(spec)
@@ -147,7 +150,7 @@ def _last_edit(
 
 
 def _versions(history: _History, spec: Spec) -> Iterator[_Version]:
-    """Under each ID that the volume has had, and of a member also its set's."""
+    """Yield the volume's earlier specs under each ID that it has had, and those of its set."""
     ids, unread = {""}, {spec.key.id, spec.settings.renamed_from} - {""}
     while unread:
         ids.add(volume_id := unread.pop())
@@ -160,7 +163,10 @@ def _versions(history: _History, spec: Spec) -> Iterator[_Version]:
 
 
 def _copied_earlier(history: _History, spec: Spec) -> Commit | None:
-    """A copy's disk has a name of its own. One that the newest commit asks for is taken as new."""
+    """Return the commit that added a `clone_from` volume, whose disk has a name of its own.
+
+    A clone that the newest commit asks for is taken as new, and gives None.
+    """
     added, newest = history.past.added.get(spec.path), history.past.newest
     is_new = added == newest or any(each.commit == newest for each in _versions(history, spec))
     return added if spec.settings.clone_from and not is_new else None

@@ -1,6 +1,7 @@
-"""What the leader publishes beside its status: a value of any size, compressed and in slices.
+"""The annex: values of any size that the leader publishes beside its status, in slices.
 
-Each slice's path ends in `/status`, so the policies that allow the status allow the slices too.
+A value is compressed and cut up. Each slice's path ends in `/status`, so the policies that allow
+the status allow the slices too.
 """
 
 import base64

@@ -1,7 +1,7 @@
 """The storage of what volward knows of backups.
 
 The record of each series and each run is always loaded. The list of a volume's backups has a
-Variable of its own, which is read only while a plan or a command has a use for it.
+Variable of its own, which is read only while a plan or a command needs it.
 """
 
 from collections import defaultdict
@@ -65,7 +65,7 @@ class BackupStore:
         return self._runs.records
 
     def load(self, listing: Mapping[str, int], *, needed: bool, must_persist: bool) -> None:
-        """Unless the records are `needed`, a token need not be able to see them."""
+        """Load the series and the runs. Unless they are `needed`, the token may lack access."""
         if needed:  # guard: forbidden-backups-are-not-absent
             self._series.check_access(listing)
         self._series.load(listing, must_persist=must_persist)
@@ -74,26 +74,32 @@ class BackupStore:
     def lists(
         self, listing: Mapping[str, int], sets: Collection[SetName], of_others: Collection[SetName]
     ) -> dict[SetName, Sequence[Backup]]:
-        """Return the backups of these sets, and of all that share a point with them.
+        """Return the backups of these sets, and of all sets that share a point with them.
 
-        For `of_others`, the lists of other names count too.
+        For the sets in `of_others`, the lists of ledgers with another `--name` count too.
         """
         known, self._read = self._read, {}
         versions = _by_set(listing) if sets else {}
         found: dict[SetName, Sequence[Backup]] = {}
-        due = {name: name in of_others for name in sets}
-        while due:
+        to_read = {name: name in of_others for name in sets}
+        while to_read:
             own = {
-                name: [v for v in versions.get(_folder(name), ()) if is_open or self._is_own(v[0])]
-                for name, is_open in due.items()
+                name: [
+                    v for v in versions.get(_folder(name), ()) if with_others or self._is_own(v[0])
+                ]
+                for name, with_others in to_read.items()
             }
             unread = [version for each in own.values() for version in each if version not in known]
             known |= zip(unread, in_parallel(self._read_version, unread), strict=True)
             self._read |= {version: known[version] for each in own.values() for version in each}
             for name, each in own.items():
                 found[name] = list({b.name: b for v in each for b in known[v]}.values())
-            mates = {mate: due[name] for name in due for b in found[name] for mate in b.mates}
-            due = {name: is_open for name, is_open in mates.items() if name not in found}
+            mates = {
+                mate: to_read[name] for name in to_read for b in found[name] for mate in b.mates
+            }
+            to_read = {
+                name: with_others for name, with_others in mates.items() if name not in found
+            }
         return found
 
     def every_backup(self, listing: Mapping[str, int]) -> list[Backup]:
@@ -101,7 +107,7 @@ class BackupStore:
         return [backup for each in in_parallel(self._read_version, own) for backup in each]
 
     def save(self, records: Iterable[BackupRecordOp]) -> None:
-        """A run is written last, so that after a kill it leads to the other writes again."""
+        """Write the records. Runs go last, so that after a kill a run repeats the other writes."""
         records = list(records)
         in_parallel(self._save_list, _by_path(self._path, records))
         if series := {op.volume: op.series for op in records if isinstance(op, RecordSeries)}:
@@ -127,7 +133,7 @@ class BackupStore:
         return variable.modify_index, self._list.decode(path, text)
 
     def _read_version(self, version: _Version) -> list[Backup]:
-        """Another name's damaged, forbidden or newer list stops nobody here."""
+        """Read one list of backups. Another ledger's damaged, forbidden or newer list is empty."""
         try:
             return self._read_list(version[0])[1]
         except VolwardError as error:

@@ -1,4 +1,4 @@
-"""The writes that are still unanswered when the write lock is released, for all copies to see."""
+"""The writes that are still unanswered when the write lock is released, for other processes."""
 
 from collections.abc import Collection, Mapping, Sequence
 
@@ -16,7 +16,7 @@ class CallStore:
         self._calls: tuple[Call, ...] = ()
 
     def load(self, listing: Mapping[str, int]) -> tuple[Call, ...]:
-        """`listing` has the index of each Variable that the token may see."""
+        """Return the open calls. `listing` has the index of each Variable that the token sees."""
         if self._path not in listing:
             self._index, self._calls = 0, ()
         elif listing[self._path] != self._index:
@@ -24,7 +24,7 @@ class CallStore:
         return self._calls
 
     def save(self, sender: str, own: Sequence[Call], ended: Collection[Call]) -> None:
-        """Replaces one sender's calls, and drops those of others that have `ended`."""
+        """Replace one sender's calls, and drop the calls of other senders that have `ended`."""
 
         def wanted() -> set[Call]:
             others = (call for call in self._calls if call.sender != sender and call not in ended)
@@ -43,4 +43,4 @@ class CallStore:
         try:
             self._calls = msgspec.json.decode(text, type=tuple[Call, ...])
         except msgspec.DecodeError:
-            self._calls = ()  # none of them would count for longer than a few minutes
+            self._calls = ()  # no call would count for longer than a few minutes

@@ -29,7 +29,7 @@ Result = Literal["added", "present", "conflict"]
 
 
 class BadExportError(VolwardError):
-    """Its message goes on from the file's name."""
+    """An export cannot be used. The message is printed after the file's name."""
 
 
 class Export(Struct, frozen=True, kw_only=True, omit_defaults=True, forbid_unknown_fields=True):
@@ -66,19 +66,19 @@ class Export(Struct, frozen=True, kw_only=True, omit_defaults=True, forbid_unkno
         )
 
     def text(self) -> str:
-        """In ASCII, which a shell's redirection cannot garble."""
+        """Return the export as JSON in ASCII, which a shell's redirection cannot garble."""
         return msgspec.json.format(json.dumps(msgspec.to_builtins(self, order="sorted")), indent=2)
 
     def says_the_same_as(self, other: "Export") -> bool:
-        """The last commit apart, which moves with every push."""
-        own, its = (
+        """Whether two exports are equal apart from the last commit, which every push moves."""
+        ours, theirs = (
             (e.entries, e.restarts, e.freeze, e.backups, e.source and replace(e.source, commit=""))
             for e in (self, other)
         )
-        return own == its and self.has_snapshots_of(other)
+        return ours == theirs and self.has_snapshots_of(other)
 
     def has_snapshots_of(self, other: "Export") -> bool:
-        """The same ones in the same states, whatever a retry has written of its failure."""
+        """Whether two exports have the same snapshots, apart from their errors and refusals."""
         return len(self.snapshots) == len(other.snapshots) and all(
             one == two or replace(one, error=two.error, refusals=two.refusals) == two
             for one, two in zip(self.snapshots, other.snapshots, strict=True)
@@ -86,7 +86,7 @@ class Export(Struct, frozen=True, kw_only=True, omit_defaults=True, forbid_unkno
 
 
 def parse(data: bytes, name: str) -> Export:
-    """Raises BadExportError unless this is a whole export of that name, understood in full."""
+    """Return the export, or raise BadExportError unless it is whole, understood and of `name`."""
     document = _document(data)
     if not isinstance(document, dict) or document.get("kind") != KIND:
         raise BadExportError("is not from volward state export")
@@ -165,15 +165,16 @@ class Merged(NamedTuple):
     entry: Entry
     result: Result
     reason: str = ""
-    # What has its ID with another disk:
+    # What has the entry's ID with another disk, in the ledger and in Nomad:
     recorded: Entry | None = None
     live: Volume | None = None
 
 
 def to_compare(export: Export, ledger: Ledger) -> list[Key]:
-    """The volumes that `merge` needs Nomad's record of.
+    """Return the volumes whose record in Nomad `merge` needs.
 
-    Where a disk was being replaced at the export, another one is no surprise, and the plan decides.
+    A volume that was in a swap at the export is left out: another disk is no surprise there, and
+    the plan decides.
     """
     return [
         each.key
@@ -186,7 +187,7 @@ def to_compare(export: Export, ledger: Ledger) -> list[Key]:
 def merge(
     export: Export, ledger: Ledger, owners: Mapping[Key, str], cluster: ClusterState
 ) -> list[Merged]:
-    """`owners` has the volumes of other names."""
+    """Decide what an import does with each entry. `owners` has the volumes of other ledgers."""
     compared = set(to_compare(export, ledger))
     host_ids = {e.disk.id for e in export.entries if e.disk and e.key.type == "host"}
     exported = {(e.key, e.disk.storage) for e in export.entries if e.disk}
@@ -198,7 +199,7 @@ def merge(
     }
 
     def one(entry: Entry) -> Merged:
-        live = _in_its_place(entry, cluster, host_ids) if entry.key in compared else None
+        live = _conflicting_volume(entry, cluster, host_ids) if entry.key in compared else None
         if own := ledger.entries.get(entry.key):  # guard: import-overwrites-nothing
             if entry.disk and _disk(own) != _disk(entry):
                 reason = f"the ledger has {_disk(own) or 'no disk'}, and the export {_disk(entry)}"
@@ -210,7 +211,7 @@ def merge(
         holder = moved.get(entry.disk.storage) if entry.disk and entry.mode == "create" else None
         if holder:  # guard: import-shares-no-disk
             return Merged(entry, "conflict", f"the ledger has {_disk(entry)} as {holder}")
-        # The next pass would adopt that disk, and drop the only record of this one.
+        # The next pass would adopt that disk, and drop the only record of the exported disk.
         if live:  # guard: import-checks-nomad
             reason = f"Nomad has disk {live.storage[1]}, and the export {_disk(entry)}"
             return Merged(entry, "conflict", reason, live=live)
@@ -219,8 +220,8 @@ def merge(
     return [one(entry) for entry in export.entries]
 
 
-def _in_its_place(entry: Entry, cluster: ClusterState, host_ids: set[str]) -> Volume | None:
-    """The live volume that has this entry's ID or name, if none of those has its disk."""
+def _conflicting_volume(entry: Entry, cluster: ClusterState, host_ids: set[str]) -> Volume | None:
+    """Return the live volume that has this entry's ID or name, if no such volume has its disk."""
     key, found = entry.key, cluster.observed(entry.key)
     if isinstance(found, Unknown):
         raise VolwardError(f"cannot compare {key} with Nomad: {found.reason}. Nothing was written")
@@ -243,18 +244,18 @@ class MergedSnapshot(NamedTuple):
 def merge_snapshots(
     export: Export, recorded: Catalog, entries: Iterable[Merged]
 ) -> list[MergedSnapshot]:
-    """`entries` is what becomes of the export's entries."""
+    """Decide what an import does with each snapshot. `entries` is the result of `merge`."""
     left_out = {each.entry.key for each in entries if each.result == "conflict"}
 
     def one(snapshot: Snapshot) -> MergedSnapshot:
         if snapshot.name in recorded.named:  # guard: import-overwrites-no-snapshot
             return MergedSnapshot(snapshot, "present")
-        # It may be ready by now, and asked for it again, some plugins take a new one over it.
+        # It may be ready by now, and some plugins overwrite a snapshot that is asked for again.
         if not snapshot.ready:  # guard: import-repeats-no-snapshot
             known_as = f"as {snapshot.snapshot_id}" if snapshot.snapshot_id else "by that name"
             reason = f"it was not ready at the export; plugin {snapshot.plugin_id} may have it"
             return MergedSnapshot(snapshot, "conflict", f"{reason} {known_as}")
-        # Else `keep` could delete it in favour of the snapshots of a wrong disk.
+        # Else `keep` could delete this snapshot in favour of the snapshots of a wrong disk.
         if snapshot.volume in left_out:
             return MergedSnapshot(snapshot, "conflict", f"{snapshot.volume} is left out")
         return MergedSnapshot(snapshot, "added")

@@ -17,13 +17,13 @@ class FreezeStore:
         self._freeze: Freeze | None = None
 
     def load(self, listing: Mapping[str, int]) -> Freeze | None:
-        """Nomad leaves out of a list what the token may not see, so the first load also reads."""
+        """Return the freeze. The first load reads it, since a list hides a forbidden Variable."""
         if listing.get(self.path, 0) != self._index:
             self.read()
         return self._freeze
 
     def read(self) -> Freeze | None:
-        """Raises if the token may not read the freeze, which must not pass for a thaw."""
+        """Read the freeze. Raise if the token may not, since that must not pass for a thaw."""
         found = self._variables.read(self.path)
         self._index, self.exists = (found.modify_index, True) if found else (0, False)
         text = found.item("freeze") if found else "null"

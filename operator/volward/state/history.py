@@ -1,4 +1,4 @@
-"""The history in Nomad: a ring of Variables, in which the oldest makes way for the newest."""
+"""The history in Nomad: a ring of Variables, or pages, of which the oldest is overwritten."""
 
 import re
 from collections.abc import Iterator, Mapping, Sequence
@@ -35,12 +35,12 @@ class HistoryStore:
         )
 
     def begun(self, listing: Mapping[str, int]) -> Mapping[Key, Begun]:
-        """The same object for as long as nothing changes."""
+        """Return the events that have begun: the same object for as long as nothing changes."""
         self._begun.load(listing, must_persist=False)
         return self._begun.records
 
     def read(self, listing: Mapping[str, int]) -> Iterator[Event]:
-        """Oldest first. Raises if the token may not read them."""
+        """Yield every event, oldest first. Raise if the token may not read the history."""
         pages = self._pages(listing)
         if not pages:
             self._variables.read(self._path(0))  # Nomad answers a forbidden list with []
@@ -50,14 +50,14 @@ class HistoryStore:
     def save(
         self, listing: Mapping[str, int], events: Sequence[Event], begun: Mapping[Key, Begun | None]
     ) -> list[Event]:
-        """Gives those of the events that are new. They go first, so that none can be lost."""
+        """Append the events and return the new ones. They go before `begun`, so none is lost."""
         new = self._append(listing, events) if events else []
         self._begun.save(begun)
         return new
 
     def _append(self, listing: Mapping[str, int], events: Sequence[Event]) -> list[Event]:
         pages = self._pages(listing)
-        # Only a page that is newer than a record of what has begun can hold its event already.
+        # A begun event can already be on a page only if that page is newer than its record.
         newest = max(self._begun.listed(listing).values(), default=0)
         recent = [page for page in pages if page[1] > newest or page == pages[-1]]
         loaded = self._load(recent)
@@ -78,7 +78,7 @@ class HistoryStore:
         return new
 
     def _pages(self, listing: Mapping[str, int]) -> list[tuple[int, int]]:
-        """Each one's number and index, in the order in which they were written."""
+        """Return each page's number and index, in the order in which the pages were written."""
         found = ((self._pattern.fullmatch(path), index) for path, index in listing.items())
         return sorted(
             ((int(match[1]), index) for match, index in found if match), key=lambda p: p[1]

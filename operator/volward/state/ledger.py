@@ -30,7 +30,7 @@ from volward.state.shards import Shards
 _SHARD = re.compile(rf"{ROOT}/([^/]+)/ledger/([0-9]+)")
 _SNAPSHOT_SHARD = re.compile(rf"{ROOT}/([^/]+)/snapshots/([0-9]+)")
 _LABEL = re.compile(r"(csi|host) ([^/]*)/(.*?)(?: ([0-9a-f-]{36}))?")
-# Dropping it would lose the last commit, which is what tells an old checkout.
+# Dropping a damaged pin would lose the last commit, by which an old checkout is recognised.
 _PIN = Format("the ledger", Pin, lambda _: "Pull the newest files, and run once with --new-source")
 
 
@@ -116,7 +116,7 @@ class LedgerStore:
         self.table_index = 0
 
     def load(self) -> Ledger:
-        """The same object for as long as nothing changes."""
+        """Read the ledger, and return the same object for as long as nothing changes."""
         pin = self._load_pin()
         self.listing, self.table_index = self._variables.listing()
         self._entries.check_access(self.listing)
@@ -131,7 +131,7 @@ class LedgerStore:
         return self.current
 
     def load_snapshots(self, *, needed: bool = True) -> Catalog:
-        """As of the last `load`. Unless they are `needed`, a token need not be able to see them."""
+        """Load the snapshots as of the last `load`. Unless `needed`, the token may lack access."""
         if needed:  # guard: forbidden-snapshots-are-not-absent
             self._snapshots.check_access(self.listing)
         self._snapshots.load(self.listing, must_persist=self._must_persist)
@@ -139,12 +139,12 @@ class LedgerStore:
         return self.snapshots
 
     def load_backups(self, *, needed: bool = True) -> BackupStore:
-        """As of the last `load`."""
+        """Load the records of backups as of the last `load`."""
         self.backups.load(self.listing, needed=needed, must_persist=self._must_persist)
         return self.backups
 
     def foreign_snapshots(self) -> Catalog:
-        """The snapshots in the records of other names, as far as the token may read those."""
+        """Return the snapshots of ledgers with another `--name`, as far as the token sees them."""
         shards = (
             (path, index)
             for path, index in self.listing.items()
@@ -160,7 +160,7 @@ class LedgerStore:
         return self._foreign_catalog
 
     def _read_foreign_snapshots(self, path: str) -> list[Snapshot]:
-        """Another name's damaged, forbidden or newer records stop nobody here."""
+        """Read a shard of another ledger's snapshots, as empty if damaged, forbidden or newer."""
         form = self._snapshot_format
         try:
             variable = parts.read(self._variables, path)
@@ -173,7 +173,7 @@ class LedgerStore:
 
     @property
     def snapshots(self) -> Catalog:
-        """As last loaded or saved, and the same object for as long as nothing changes."""
+        """The catalog as last loaded or saved: the same object for as long as nothing changes."""
         named, takes = self._snapshots.records, self._takes.records
         if named is not self._catalog.named or takes is not self._catalog.takes:
             self._catalog = Catalog(named, takes)
@@ -189,12 +189,12 @@ class LedgerStore:
 
     @property
     def may_be_lost(self) -> bool:
-        """As of the last `load`. A ledger whose last entry has left still has a shard and a pin."""
+        """Whether the last `load` found no shard or no pin. An emptied ledger still has both."""
         return not self._entries.exist or self.current.pin is None
 
     @contextmanager
     def must_persist(self) -> Iterator[None]:
-        """Within this, a part of the ledger that vanishes is an error, and no fresh start."""
+        """Within this block, a part of the ledger that vanishes is an error, not a fresh start."""
         self._must_persist = True
         try:
             yield
@@ -202,11 +202,11 @@ class LedgerStore:
             self._must_persist = False
 
     def owners(self) -> dict[Key, str]:
-        """The volumes in the ledgers of other names, as of the last `load`."""
+        """Return the volumes of other ledgers, each with its `--name`, as of the last `load`."""
         return {key: name for name, shard in self._foreign_shards() for key in shard}
 
     def foreign_disk_names(self) -> dict[tuple[str, str], Key]:
-        """The plugin and the name of each CSI disk in those ledgers, with its volume."""
+        """Return the plugin and name of each CSI disk in other ledgers, with its volume."""
         shards = self._foreign_shards()
         return {disk: key for _, shard in shards for key, disk in shard.items() if disk}
 
@@ -223,7 +223,7 @@ class LedgerStore:
         return [(name, known[version]) for version, name in names.items()]
 
     def _read_foreign(self, path: str) -> _ForeignShard:
-        """The keys come from the items' names, so that damage or a newer format stops nobody."""
+        """Read another ledger's shard by item names, so damage or a newer format is no error."""
         variable, shard = parts.read(self._variables, path), {}
         items = (variable and variable.items) or {}
         version = items.get("format", "")

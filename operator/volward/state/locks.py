@@ -41,7 +41,7 @@ class Lease:
             raise self._variables.explain(error, "write", self.path) from None
         self._deadline = asked + TTL
         self._ended = threading.Event()
-        threading.Thread(target=self._keep, args=(self._id, self._ended), daemon=True).start()
+        threading.Thread(target=self._renew, args=(self._id, self._ended), daemon=True).start()
         return True
 
     def acquire_within(self, seconds: float, stop: threading.Event | None = None) -> bool:
@@ -62,18 +62,18 @@ class Lease:
 
     @repeatable
     def _acquire(self) -> None:
-        """With an ID of our own, repeating this after a lost reply succeeds."""
+        """Take the lock. The lock's ID is our own, so a repeat after a lost reply succeeds."""
         try:
             self._native("lock-acquire", self._id)
             self._send = self._native
         except NomadError as error:
-            # Before 1.7 Nomad takes that for a plain write, which it refuses for having no items.
+            # Before 1.7 Nomad takes a lock for a plain write, which it refuses for having no items.
             if error.status != 400 or "Items" not in str(error):
                 raise
             self._send = self._plain_lock.send
             self._send("lock-acquire", self._id)
 
-    def _keep(self, lock_id: str, ended: threading.Event) -> None:
+    def _renew(self, lock_id: str, ended: threading.Event) -> None:
         while not ended.wait(TTL / 5) and self.held:
             asked = time.monotonic()
             try:

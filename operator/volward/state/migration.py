@@ -30,7 +30,7 @@ def upgrade_entry(old: dict[str, Any]) -> dict[str, Any]:
 
 
 def _state(old: Json) -> str:
-    """An older entry told its state by which of its fields were set."""
+    """Return an older entry's state, which it told by which of its fields were set."""
     if retirement := old.get("retirement"):
         return "abandoned" if retirement["cause"] == "attempt" else "retired"
     if old.get("intent"):
@@ -41,7 +41,7 @@ def _state(old: Json) -> str:
 
 
 def _upgrade_intent(key: Key, old: Json) -> Json:
-    """An older intent told its source by flags, and was called off by emptying its request."""
+    """Map an older intent, which told its source by flags and had no request once called off."""
     new = {name: value for name, value in old.items() if name != "restore_from"}
     new["source"] = _source(key, old)
     if build := old.get("build"):

@@ -69,9 +69,9 @@ def write(variables: Variables, path: str, items: Items, expected: int) -> int:
 
 
 def _too_large(items: Items) -> list[str]:
-    """Return the labels of the large items, and of as many others as the Variable has no room for.
+    """Return the labels of the items to move into parts: large ones, and any that do not fit.
 
-    A full Variable of an older format needs the latter, if its records grow in the migration.
+    A full Variable of an older format can overflow, if its records grow in the migration.
     """
     sizes = {label: len(text.encode()) for label, text in items.items()}
     total = sum(len(label.encode()) + size for label, size in sizes.items())

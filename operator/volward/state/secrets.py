@@ -22,7 +22,7 @@ class SecretReader:
         self._read: dict[Place, Items | None] = {}
 
     def read(self, wanted: Collection[Reference], table_index: int) -> SecretResolver:
-        """Variables are read again only once some Variable has changed, or may have."""
+        """Resolve references. Variables are read again only if some Variable may have changed."""
         if table_index != self._index or not table_index:
             self._index, self._read = table_index, {}
         places = {(r.namespace, r.name.partition("#")[0]) for r in wanted if r.store == "nomad"}
@@ -38,7 +38,7 @@ class SecretReader:
         return SecretResolver(key.encode() if key else None, values, missing)
 
     def ensure_key(self) -> None:
-        """To be called under the write lock."""
+        """Create the key for digests of secrets if there is none. This needs the write lock."""
         path = self._key_place[1]
         found = self._variables.read(path)
         if not (found and found.items and found.items.get("key")):
@@ -46,7 +46,7 @@ class SecretReader:
             self._variables.write(path, key, expected=found.modify_index if found else 0)
 
     def _fetch(self, place: Place) -> str:
-        """Gives the reason, if it fails."""
+        """Read one Variable into the cache. Return why that failed, or "" if it did not."""
         try:
             variable = self._variables.read(place[1], place[0])
         except UnreachableError:

@@ -1,7 +1,7 @@
-"""Records as JSON items in numbered Variables, of which each holds at most 64 KiB.
+"""Records as JSON items in numbered Variables, or shards, of which each holds at most 64 KiB.
 
-A new record goes to the first shard with room. One that outgrows its shard is written to a higher
-one, and the highest copy counts, so a move needs no second write to be safe.
+A new record goes to the first shard with room. A record that outgrows its shard is written to a
+higher shard, and the highest copy counts, so a move needs no second write to be safe.
 """
 
 import re
@@ -50,7 +50,7 @@ class Shards(Generic[K, V]):
         return bool(self._shards)
 
     def check_access(self, listing: Mapping[str, int]) -> None:
-        """Nomad answers a forbidden list with [], which must not pass for an empty one."""
+        """Raise if the token may not read the shards, which Nomad would list as empty."""
         if self._path(0) not in listing:  # guard: forbidden-ledger-is-not-empty
             self._variables.read(self._path(0))
 
@@ -105,7 +105,7 @@ class Shards(Generic[K, V]):
         return parts.weight(self._label(key), text)
 
     def _place(self, changes: Mapping[K, V | None]) -> dict[int, dict[K, str]]:
-        """The new content of each shard that changes."""
+        """Return the new content of each shard that changes."""
         homes = self._homes(changes)
         drafts: dict[int, dict[K, str]] = {}
         weights: dict[int, int] = {}

@@ -25,7 +25,7 @@ class _Allocation(Wire):
 
 
 def of_job(nomad: Nomad, allocation: str) -> Start | None:
-    """The submission of the job version that an allocation runs, or None if Nomad withholds it."""
+    """Return when the allocation's job version was submitted, or None if Nomad withholds it."""
     try:
         found = nomad.read(route("allocation", allocation), _Allocation, namespace="*")
     except NomadError as error:

@@ -96,9 +96,14 @@ def read(variables: Variables) -> Status | None:
 
 
 def is_led(variables: Variables) -> bool:
-    """Nomad shows a lock to no ordinary token, but its Variable changes as the lock ends."""
+    """Whether a copy of the loop is the leader now.
+
+    Nomad shows a lock to no ordinary token, but the lock's Variable changes as the lock ends.
+    """
     try:
-        lock, told = (variables.read(variables.path(each)) for each in ("locks/leader", "status"))
+        lock, published = (
+            variables.read(variables.path(each)) for each in ("locks/leader", "status")
+        )
     except NomadError as error:
         if error.fault is Fault.DENIED:
             return True  # for all that this token can tell
@@ -107,25 +112,29 @@ def is_led(variables: Variables) -> bool:
         # A plain Variable stands in for the lock, and a holder that died has not cleared it.
         age = variables.nomad.clock() - lock.modify_time / 1e9
         return bool(lock.items.get("holder")) and age < TAKEOVER
-    return bool(lock and told and lock.modify_index < told.modify_index)
+    return bool(lock and published and lock.modify_index < published.modify_index)
 
 
-def checked(variables: Variables, told: Status) -> Status:
-    """Return a published status, as of now if its leader is still there."""
+def checked(variables: Variables, published: Status) -> Status:
+    """Return a published status, dated now if its leader is still there, else marked as stale."""
     if is_led(variables):
-        return replace(told, as_of=told.as_of if told.error else variables.nomad.clock())
-    left = replace(told, leader="", as_of=told.as_of or told.changed_at or None)
-    return left.out_of_date("no copy of the loop leads, so this may be out of date")
+        return replace(
+            published, as_of=published.as_of if published.error else variables.nomad.clock()
+        )
+    leaderless = replace(
+        published, leader="", as_of=published.as_of or published.changed_at or None
+    )
+    return leaderless.out_of_date("no copy of the loop leads, so this may be out of date")
 
 
-def completed(variables: Variables, store: LedgerStore, told: Status) -> Status:
+def completed(variables: Variables, store: LedgerStore, published: Status) -> Status:
     """Return a published status with every volume, and with their usage."""
-    if told.has_annex and (more := annex.read(variables, "rows", list[Row])) is not None:
-        rows = {row.key: row for row in (*told.volumes, *more)}
-        told = replace(told, volumes=tuple(rows.values()), omitted=0, has_annex=False)
+    if published.has_annex and (more := annex.read(variables, "rows", list[Row])) is not None:
+        rows = {row.key: row for row in (*published.volumes, *more)}
+        published = replace(published, volumes=tuple(rows.values()), omitted=0, has_annex=False)
     ledger, snapshots = store.load(), store.load_snapshots(needed=False)
     series, nodes = store.load_backups(needed=False).series, node_names(variables.nomad, ledger)
-    return in_full(told, ledger, snapshots, nodes, series).measured(readings(variables))
+    return in_full(published, ledger, snapshots, nodes, series).measured(readings(variables))
 
 
 def in_full(
@@ -135,23 +144,23 @@ def in_full(
     node_names: Mapping[str, str] | None = None,
     series: Mapping[Key, Series] | None = None,
 ) -> Status:
-    """Add a row for each volume of the ledger that is in sync, unless some trouble is missing."""
-    told, quiet = {row.key for row in status.volumes}, []
+    """Add a row for each in-sync volume of the ledger, unless rows in trouble were omitted."""
+    listed, in_sync = {row.key for row in status.volumes}, []
     for key, entry in () if status.omitted else sorted(ledger.entries.items()):
-        if entry.disk is None or entry.retirement or key._replace(node=entry.node) in told:
+        if entry.disk is None or entry.retirement or key._replace(node=entry.node) in listed:
             continue
         row = Row.in_ledger(key, entry, (node_names or {}).get(entry.node, ""))
         if snapshots and snapshots.of(key):
             row = replace(row, newest_snapshot=snapshots.newest(key))
         if series and (own := series.get(key) or series.get(key._replace(node=""))) and own.newest:
             row = replace(row, newest_backup=own.newest.time, verified=own.verified)
-        quiet.append(row)
+        in_sync.append(row)
     retired = tuple(RetiredDisk.of(each) for each in ledger.entries.values() if each.retirement)
-    return replace(status, volumes=(*status.volumes, *quiet), retired=retired)
+    return replace(status, volumes=(*status.volumes, *in_sync), retired=retired)
 
 
 def node_names(nomad: Nomad, ledger: Ledger) -> dict[str, str]:
-    """Empty if the token may not see nodes; the rest of the status does not need them."""
+    """Return each node's name by its ID, or {} if the token may not see nodes."""
     with suppress(NomadError):
         if any(key.type == "host" for key in ledger.entries):
             return nodes.names(nomad)

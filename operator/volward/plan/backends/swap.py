@@ -29,7 +29,7 @@ class Swap(ABC):
     @classmethod
     @abstractmethod
     def observe(cls, ctx: VolumeContext, entry: Replacing, intent: Intent) -> Self | Unknown:
-        """Finds the swap's disks, under whatever IDs they have by now."""
+        """Find the swap's disks, under whatever IDs they have by now."""
 
     # How far the swap has come
 
@@ -41,7 +41,7 @@ class Swap(ABC):
     @property
     @abstractmethod
     def is_spoiled(self) -> bool:
-        """Whether the swap cannot go on, as when a job has had a disk since its copy."""
+        """Whether the swap cannot go on, as when a job has used the old disk since its copy."""
 
     @property
     @abstractmethod
@@ -61,7 +61,7 @@ class Swap(ABC):
     @property
     @abstractmethod
     def is_to_retire(self) -> bool:
-        """Whether the old disk has yet to get its entry as a retired one."""
+        """Whether the ledger has yet to record the old disk as retired."""
 
     @property
     def is_committed(self) -> bool:
@@ -76,35 +76,35 @@ class Swap(ABC):
 
     @abstractmethod
     def catch_up(self, *, is_wanted: bool) -> Proposal | None:
-        """A step that comes before any other, whichever way the swap goes."""
+        """Return a step that comes first, whether the swap goes forward or is undone."""
 
     @abstractmethod
     def stage(self) -> Proposal | None:
-        """Makes the new disk under a staging ID. None once it is there, and is really new."""
+        """Make the new disk under a staging ID. None once it exists, and is really new."""
 
     @abstractmethod
     def take_out(self) -> Proposal:
-        """Takes the volume's ID from the old disk."""
+        """Take the volume's ID from the old disk."""
 
     @abstractmethod
     def put_in(self) -> Proposal | None:
-        """Gives the new disk the volume's ID. None if no disk is to come."""
+        """Give the new disk the volume's ID. None if no disk is to come."""
 
     @abstractmethod
     def conclude(self, arrived: Live, wake: tuple[Evaluate, ...]) -> Proposal:
-        """Records that the volume has its new disk."""
+        """Record that the volume has its new disk."""
 
     @abstractmethod
     def put_back(self) -> Proposal | None:
-        """Gives the old disk its ID again. None once it has that, or never can."""
+        """Give the old disk its ID again. None once it has the ID, or never can."""
 
     @abstractmethod
     def abandoned(self) -> Abandoned | None:
-        """The entry by which an unwanted new disk is deleted, unless the ledger has it."""
+        """Return the entry that gets an unwanted new disk deleted, unless the ledger has it."""
 
     @property
     def releases(self) -> tuple[Op, ...]:
-        """The ops by which an unwanted new disk lets go of what it has reserved."""
+        """The ops that free what an unwanted new disk has reserved, such as a name."""
         return ()
 
     # Ways to propose a step
@@ -112,7 +112,7 @@ class Swap(ABC):
     @property
     @abstractmethod
     def why(self) -> Reason:
-        """What the plan says of a step forward."""
+        """The reason that the plan gives for a step forward."""
 
     @property
     def edit(self) -> edits.Edit:
@@ -133,7 +133,7 @@ class Swap(ABC):
         return self.step(Record(self.ctx.key, self.entry.called_off()))
 
     def fail(self, message: str, *, passing: bool = False, obstacle: Obstacle = "") -> Proposal:
-        """Has the swap undone, unless other volumes of its change may have gone ahead."""
+        """Have the swap undone, unless other volumes of its change may have gone ahead."""
         if self.is_committed:  # guard: committed-goes-forward
             return self.ctx.propose(self.edit, reasons.change.stuck_after_commit(message))
         failed = self.entry.swap_failed(message, passing=passing, obstacle=obstacle)

@@ -1,1 +1,1 @@
-"""Which backups, tests and deletes are due, and the next step for each run."""
+"""Which backups, restore tests and deletes are due, and the next step for each run."""

@@ -21,7 +21,7 @@ _PERIODS = {
 
 
 def kept(rule: Keep, times: Sequence[float], zone: tzinfo) -> set[float]:
-    """Return the newest time of each of the last so many periods that have one, as restic would."""
+    """Return the times to keep, as restic would: the newest in each recent period with a backup."""
     newest_first = sorted(set(times), reverse=True)
     found = set(newest_first[: max(1, rule.last)])  # guard: newest-backup-is-kept
     for name, pattern in _PERIODS.items():
@@ -33,14 +33,14 @@ def kept(rule: Keep, times: Sequence[float], zone: tzinfo) -> set[float]:
 
 
 def is_applied(inputs: PlanInputs, spec: Spec) -> bool:
-    """Whether a file's rule may have a backup to delete, and may be followed."""
+    """Whether a file's `keep` rule may have a backup to delete, and is safe to follow."""
     series = inputs.series(spec.key)
     is_due = series is not None and series.awaits_keep(spec.settings.backup)
     return is_due and not why_not(inputs, spec)
 
 
 def why_not(inputs: PlanInputs, spec: Spec) -> str:
-    """While a volume's disk is missing, any of its backups may be the one that is wanted."""
+    """Return why `keep` is not followed now. While a disk is missing, any backup may be needed."""
     entry, found = inputs.entry(spec.key), inputs.cluster.observed(spec.key)
     lives = found if isinstance(found, tuple) else ()
     own = next((each.volume for each in lives if entry and entry.holds(each.volume)), None)
@@ -52,17 +52,17 @@ def why_not(inputs: PlanInputs, spec: Spec) -> str:
 
 
 class Pruning:
-    """One plan's deletes. A complete point goes only once each of its volumes lets go of it."""
+    """One plan's backup deletes. A complete point goes only once all its volumes agree."""
 
     def __init__(self, inputs: PlanInputs) -> None:
         self._inputs = inputs
-        self._let_go: dict[Key, set[str]] = {}
+        self._released: dict[Key, set[str]] = {}
 
     def is_read(self, spec: Spec) -> bool:
         return SetName.of(spec.key) in self._inputs.backups.lists
 
     def expired(self, spec: Spec) -> list[Sequence[Backup]]:
-        """Return the backups to delete, oldest first, each with the others of its point."""
+        """Return the backups to delete, oldest first, each with the rest of its point."""
         backups, found = self._inputs.backups, []
         for backup in self._inputs.backups_of(spec.key):
             point = backups.point_of(backup)
@@ -72,10 +72,10 @@ class Pruning:
         return found
 
     def _agrees(self, backup: Backup) -> bool:
-        if backup.volume not in self._let_go:
+        if backup.volume not in self._released:
             spec = self._inputs.declaring(backup.volume)
-            self._let_go[backup.volume] = self._by_own_rule(spec) if spec else set()
-        return backup.name in self._let_go[backup.volume]
+            self._released[backup.volume] = self._by_own_rule(spec) if spec else set()
+        return backup.name in self._released[backup.volume]
 
     def _by_own_rule(self, spec: Spec) -> set[str]:
         inputs, rule, series = self._inputs, spec.settings.backup, self._inputs.series(spec.key)

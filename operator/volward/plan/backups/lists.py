@@ -1,4 +1,4 @@
-"""Which lists of backups a plan has a use for. No others are read, or kept in memory."""
+"""Which lists of backups a plan needs. No other list is read, or kept in memory."""
 
 from itertools import islice
 from typing import NamedTuple
@@ -13,12 +13,12 @@ from volward.plan.inputs import PlanInputs
 
 class Wanted(NamedTuple):
     sets: frozenset[SetName] = frozenset()
-    of_others: frozenset[SetName] = frozenset()  # those that may be in another name's records
+    of_others: frozenset[SetName] = frozenset()  # sets that another --name may have recorded
     may_delete: bool = False
 
 
 def wanted(inputs: PlanInputs) -> Wanted:
-    """`inputs` need not have any list yet."""
+    """Return the sets whose backup lists must be read. `inputs` need not have any list yet."""
     specs = inputs.desired.specs
     lines = [(spec, line) for spec in specs for line in inputs.unspent(spec)]
     named = {SetName.of(key) for spec, line in lines for key in spec.restore_sources(line)}

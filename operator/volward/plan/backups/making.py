@@ -23,7 +23,7 @@ from volward.plan.rules.batch import Failure
 
 
 def begin(inputs: PlanInputs, run: BackupRun) -> Proposal:
-    """Begin an attempt, for a run that has no obstacle."""
+    """Begin an attempt of a backup run that has no obstacle."""
     if run.taken and run.parts[1:]:  # guard: repeated-take-is-another-point
         # One part may be in the repository by now, and is of another moment than the others.
         run = replace(run, parts=tuple(schedule.in_one_point(inputs, run.parts).values()))
@@ -47,7 +47,7 @@ def begin(inputs: PlanInputs, run: BackupRun) -> Proposal:
 
 
 def _series_for(ctx: VolumeContext, series: Series) -> Series:
-    """A disk that got none of the old one's data must not push that one's backups out."""
+    """Return the series for this disk. A disk that began empty must not push out old backups."""
     assert ctx.entry
     assert ctx.live
     disk, now = ctx.live.volume, ctx.inputs.now
@@ -87,7 +87,7 @@ def advance(
 
 
 def _reads_alone(run: BackupRun) -> bool:
-    """The job that is stopped could not mount such a volume before the backup job has ended."""
+    """Whether the backup job mounts a volume alone, so the stopped job must wait for its end."""
     return any(each.method == "alone" for each in run.parts)
 
 
@@ -102,9 +102,9 @@ class _Making:
     volumes: still.Volumes
 
     def is_in_the_way(self, changing: Collection[str]) -> bool:
-        """Whether an edit or a user's job needs a volume that the run has mounted, or is to."""
+        """Whether an edit or a user's job needs a volume that the run mounts, or will mount."""
         for part in (each for each in self.run.parts if not each.has_seed):
-            job = self._found(part)
+            job = self._job_of(part)
             if job and job.state == "succeeded":
                 continue
             is_taken = part.method == "alone" and reading.users(self.volumes[part])
@@ -128,16 +128,16 @@ class _Making:
         return self._until_ahead("alone") or still.begin(inputs, run, self.volumes), asked
 
     def _is_hopeless(self, stop: Proposal) -> bool:
-        """The members of a set wait for their turn."""
+        """Whether a job's stop will not come in time. A set's members may wait for their turn."""
         is_late = self.inputs.now >= self.run.since + self.inputs.policy.copy_timeout
         may_end = stop.cause in ("in_turn", "restarting") and stop.state == "waiting"
         return stop.is_stuck and (is_late or not may_end)
 
     def _until_ahead(self, method: str) -> Proposal | None:
-        """None once the job of each part that is read in this way waits for its signal."""
+        """Return a step, or None once each backup job with this method waits for its signal."""
         parts = (each for each in self.run.parts if each.method == method)
         states = [self._state(each, self.volumes[each].live, Signal("wait")) for each in parts]
-        behind = [each for each in states if not _has_come_to(each, "ahead")]
+        behind = [each for each in states if not _has_reached(each, "ahead")]
         first = min(behind, key=lambda each: isinstance(each, CopyRun), default=None)
         return steps.towards(self.inputs, self.run, first) if first else None
 
@@ -149,33 +149,33 @@ class _Making:
             return steps.record(replace(run, is_read=True))
         made = []
         for part in run.parts:
-            has_begun = self._found(part) or not part.has_seed
+            has_begun = self._job_of(part) or not part.has_seed
             disk = None if has_begun else still.disk(inputs, run, part, self.volumes[part])
             if isinstance(disk, Proposal):
                 return disk
             state = self._state(part, disk, Signal("keep", run.hooks))
-            if not ((told := steps.result(state)) and told.backups):
+            if not ((progress := steps.result(state)) and progress.backups):
                 return steps.towards(inputs, run, state)
-            made.append(told.backups[0])
+            made.append(progress.backups[0])
         if any(
             isinstance(r, RepositoryRun)
             and r.state == "running"
             and r.repository.url == run.repository.url
             for r in inputs.backups.runs.values()
         ):
-            return steps.wait(inputs, run)  # whose list would replace this one's record
+            return steps.wait(inputs, run)  # the repository run's list would erase this record
         done = steps.record(run.done(), *(op for each in made for op in self._records(each)))
         return done.noting(*map(reasons.backups.made, made))
 
     def _last_passes(self) -> Proposal | None:
-        """Let each job that reads a volume itself go on, in turn. None once all are through."""
+        """Have each job that reads a real volume make its last pass, in turn. None once done."""
         inputs, run = self.inputs, self.run
         for part in (each for each in run.parts if not each.has_seed):
             signal = Signal("keep", run.hooks)
             state = self._state(part, self.volumes[part].live if run.is_solo else None, signal)
             if isinstance(state, CopyRun) and state.signal and state.signal.step != "keep":
                 return steps.step(run, SignalCopy(batch.about(state.key), state.key, signal))
-            if not (run.is_read or _has_come_to(state, "held")):
+            if not (run.is_read or _has_reached(state, "held")):
                 return steps.towards(inputs, run, state)
         return None
 
@@ -186,13 +186,13 @@ class _Making:
         yield RecordBackups(backup.volume, (backup,))
         yield RecordSeries(series.volume, replace(series, newest=newest, owed_since=is_owed or 0.0))
 
-    def _found(self, part: Part) -> CopyRun | None:
+    def _job_of(self, part: Part) -> CopyRun | None:
         return batch.find(self.inputs, self.run.key, self.run.job(still.job_role(self.run, part)))
 
     def _state(
         self, part: Part, read: Live | None, signal: Signal
     ) -> CopyRun | StartCopy | Reason | Failure:
-        """Without a volume to `read`, a job that is gone is not started again."""
+        """Return the state of a part's job. With nothing to `read`, a lost job is not restarted."""
         inputs, run, ctx = self.inputs, self.run, self.volumes[part]
         key = run.job(still.job_role(run, part))
 
@@ -224,7 +224,7 @@ class _Making:
         )
 
 
-def _has_come_to(state: object, phase: str) -> bool:
-    """A job that finds its backup made already ends at once."""
-    told = state.progress if isinstance(state, CopyRun) else None
-    return told is not None and told.phase in (phase, "done")
+def _has_reached(state: object, phase: str) -> bool:
+    """Whether a job has reached this phase, or ended at once on finding its backup made."""
+    progress = state.progress if isinstance(state, CopyRun) else None
+    return progress is not None and progress.phase in (phase, "done")

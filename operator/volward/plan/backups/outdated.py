@@ -1,4 +1,4 @@
-"""Whether the files and the ledger still ask for a run. A backup that is still owed comes anew."""
+"""Whether the files and the ledger still ask for a run. A backup still owed is queued anew."""
 
 from volward.model.backup_run import BackupRun, RepositoryRun, Run, VerifyRun
 from volward.model.spec import Spec
@@ -9,11 +9,11 @@ from volward.plan.inputs import PlanInputs
 def is_outdated(inputs: PlanInputs, run: Run) -> bool:
     is_running = run.state == "running"
     if isinstance(run, BackupRun) and is_running and run.take and not run.taken:
-        return False  # its hooks are seen through
+        return False  # a take that has begun must finish its hooks
     if run.state == "done" or not _has_its_disks(inputs, run):
         return True
     if run.is_manual and not (isinstance(run, VerifyRun) and run.state == "failed"):
-        # Its command takes it away, unless that was killed.
+        # The command removes its own run, unless the command was killed.
         return not is_running and inputs.now >= run.asked + inputs.policy.copy_timeout
     files = [spec for volume in run.volumes if (spec := inputs.declaring(volume))]
     is_paused = not isinstance(run, RepositoryRun) and any(s.settings.paused for s in files)

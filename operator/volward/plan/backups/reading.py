@@ -1,4 +1,4 @@
-"""How a backup job gets at a volume's data, and what keeps it from that."""
+"""How a backup job reads a volume's data, and what keeps a backup from beginning."""
 
 from collections.abc import Collection
 
@@ -15,7 +15,7 @@ from volward.plan.rules import backup_looks, batch, copy_job, copy_mounts
 
 
 def users(ctx: VolumeContext) -> list[Claim]:
-    """The claims of the jobs that may write to the volume. A sticky claim outlasts its job."""
+    """Return the claims of jobs that may write to the volume. Sticky claims outlast their jobs."""
     return (
         [each for each in copy_job.users(ctx, ctx.live) if each.kind != "sticky"]
         if ctx.live
@@ -24,7 +24,10 @@ def users(ctx: VolumeContext) -> list[Claim]:
 
 
 def method(ctx: VolumeContext, *, stops_jobs: bool, no_seed: str = "") -> Method | Reason:
-    """A still image is best. A snapshot holds the service for less time than a clone."""
+    """Choose how a backup reads the volume: from a snapshot, from a clone, or directly.
+
+    A still image is best, and a snapshot pauses the service for less time than a clone.
+    """
     live = ctx.live
     if live is None:
         return reasons.backups.NOT_IN_NOMAD
@@ -52,7 +55,7 @@ def obstacle(inputs: PlanInputs, run: BackupRun, changing: Collection[str]) -> R
     """Return why a run cannot begin now. `changing` has the disks that an edit is at work on."""
     if not inputs.policy.copy_image:
         return reasons.backups.NO_IMAGE
-    found = (_of_part(inputs, run, part, changing) for part in run.parts)
+    found = (_part_obstacle(inputs, run, part, changing) for part in run.parts)
     return next(filter(None, found), None) or not_now(inputs, run)
 
 
@@ -68,7 +71,7 @@ def not_now(inputs: PlanInputs, run: BackupRun) -> Reason | None:
     return None
 
 
-def _of_part(
+def _part_obstacle(
     inputs: PlanInputs, run: BackupRun, part: Part, changing: Collection[str]
 ) -> Reason | None:
     ctx = steps.context(inputs, part.key)

@@ -1,4 +1,4 @@
-"""The runs about a whole repository: a look into it, and the deletes that need it alone."""
+"""Runs on a whole repository: listing its backups, and deletes, which need it to themselves."""
 
 from collections import defaultdict
 from collections.abc import Collection, Iterable, Iterator, Sequence
@@ -20,7 +20,7 @@ from volward.plan.proposal import Proposal
 from volward.plan.rules import backup_looks, batch, copy_nodes
 
 MOST_VOLUMES, MOST_DELETES = 100, 500  # for one job, whose order has to fit a Variable
-_URGENT_AFTER = 6 * 3600.0  # then backups wait for the deletes, and no longer these for them
+_URGENT_AFTER = 6 * 3600.0  # after this, backups wait for deletes, not deletes for backups
 
 
 def tidy_name(repository: Repository) -> str:
@@ -42,7 +42,7 @@ def needs_a_look(inputs: PlanInputs, spec: Spec) -> bool:
 
 
 def look(inputs: PlanInputs, repository: Repository, specs: Sequence[Spec]) -> RepositoryRun:
-    """A repository that is known to have had backups is not made anew in silence."""
+    """Return the run that lists a repository. It never recreates one that has had backups."""
     specs = specs[:MOST_VOLUMES]
     lines = [(spec, line) for spec in specs for line in backup_looks.unknown_lines(inputs, spec)]
     named = [key for spec, line in lines for key in spec.restore_sources(line)]
@@ -74,18 +74,18 @@ def tidying(
     inputs: PlanInputs, repository: Repository, specs: Sequence[Spec], pruning: keep.Pruning | None
 ) -> RepositoryRun | None:
     """Return the run that deletes these volumes' drafts, and with `pruning` what has expired."""
-    doomed: dict[str, Backup] = {}
+    to_delete: dict[str, Backup] = {}
     judged, tidied = [], []
     for spec in specs:
         series, rule = inputs.series(spec.key), spec.settings.backup
         assert series
         if pruning and rule and rule.keep and keep.is_applied(inputs, spec):
             if not pruning.is_read(spec):
-                continue  # its turn comes once the lists of others have been let go of
+                continue  # its list is read once other volumes' lists have left memory
             for point in pruning.expired(spec):
-                if len(doomed) + len(point) > MOST_DELETES and doomed:
+                if len(to_delete) + len(point) > MOST_DELETES and to_delete:
                     break
-                doomed |= {each.snapshot_id: each for each in point[:MOST_DELETES]}
+                to_delete |= {each.snapshot_id: each for each in point[:MOST_DELETES]}
             else:
                 judged.append((series.volume, series.keep_digest(rule.keep)))
         elif not series.untidy_since:
@@ -96,7 +96,7 @@ def tidying(
     if not tidied:
         return None
     volumes = tuple(each.volume for each in tidied)
-    run = deleting(repository, list(doomed.values()), volumes, [each.id for each in tidied])
+    run = deleting(repository, list(to_delete.values()), volumes, [each.id for each in tidied])
     return replace(run, judged=tuple(judged))
 
 
@@ -115,7 +115,7 @@ def deleting(
 
 
 def begin(inputs: PlanInputs, new: RepositoryRun) -> Proposal | None:
-    """None while the last such run has failed, and is not to be tried again yet."""
+    """Begin a repository run. None if the last attempt has failed, and no retry is due yet."""
     policy, last = inputs.policy, inputs.backups.runs.get(new.name)
     new = replace(new, request=digest(policy.copy_image, policy.copy_image_auth))
     has_failed = last is not None and (last.state, last.request) == ("failed", new.request)
@@ -138,7 +138,7 @@ def advance(inputs: PlanInputs, run: RepositoryRun) -> Proposal:
     key = run.job("restic")
 
     def make() -> CopyJob | Reason:
-        """A node that reaches a volume is the likeliest to reach its repository."""
+        """Build the job, on a node that reaches the volume and so likely its repository too."""
         spec = inputs.declaring(run.volumes[0])
         entry = inputs.entry(spec.key) if spec else None
         volume = entry.disk if entry and entry.disk else spec and spec.volume
@@ -147,8 +147,8 @@ def advance(inputs: PlanInputs, run: RepositoryRun) -> Proposal:
         return job if isinstance(job, Reason) else replace(job, order=run.order)
 
     state = batch.state_of(inputs, run.key, key, run.since, make)
-    if told := steps.result(state):
-        return steps.record(run.done(), *_records(inputs, run, told.backups))
+    if progress := steps.result(state):
+        return steps.record(run.done(), *_records(inputs, run, progress.backups))
     return steps.towards(inputs, run, state)
 
 

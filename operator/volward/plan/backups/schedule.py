@@ -1,4 +1,4 @@
-"""Which backups and tests are due. Only the records tell, so no failover repeats one."""
+"""Which backups and restore tests are due. Only the records decide, so no failover repeats one."""
 
 import math
 from collections.abc import Callable, Iterator, Mapping, Sequence
@@ -22,7 +22,7 @@ _CLOCK_SLACK = 60.0
 
 
 def next_backup(inputs: PlanInputs, spec: Spec) -> float:
-    """Any number of missed times is one backup. With none so far, one is due at once."""
+    """Return when the next backup is due: at once if there is none, and once for missed times."""
     rule, series = spec.settings.backup, inputs.series(spec.key)
     if not (rule and rule.schedule and inputs.has_disk(spec.key)):
         return math.inf
@@ -53,7 +53,7 @@ def new_rounds(
     is_awaited: Callable[[Spec], bool],
     is_stuck: Callable[[Run], bool],
 ) -> Iterator[Proposal]:
-    """Yield the records of each point that is due. They replace the runs that get nowhere."""
+    """Yield a step that queues the runs of each due point, in place of any that are stuck."""
     due = [spec for spec in specs if _is_due(inputs, spec)]
     files = _Files(inputs) if due else None
     for members in files.points(due) if files else ():
@@ -78,9 +78,9 @@ def _is_due(inputs: PlanInputs, spec: Spec) -> bool:
         return False
     was_dropped = series.owed_since and scheduled_run(inputs, spec.key) is None
     # A pass whose backup outlasts the interval must still end.
-    has_had_one = series.run in inputs.just_recorded
+    ran_in_this_pass = series.run in inputs.just_recorded
     has_come = due_at <= inputs.now  # guard: each-backup-once
-    return bool(was_dropped) or (has_come and not has_had_one)
+    return bool(was_dropped) or (has_come and not ran_in_this_pass)
 
 
 def _owed(series: Series, run: BackupRun) -> RecordSeries:
@@ -94,7 +94,7 @@ def by_hand(inputs: PlanInputs, specs: Sequence[Spec]) -> list[BackupRun]:
 
 
 def request(inputs: PlanInputs, specs: Sequence[Spec]) -> str:
-    """Return a digest of all that could make a run that has failed do better."""
+    """Return a digest of every setting whose edit could make a failed run succeed."""
     settings = (each.settings for each in specs)
     asked = [(s.backup and replace(s.backup, keep=None), s.hooks, s.restart_jobs) for s in settings]
     return digest(asked, inputs.policy.copy_image, inputs.policy.copy_image_auth)
@@ -115,7 +115,7 @@ def in_one_point(inputs: PlanInputs, parts: Sequence[Part]) -> dict[Key, Part]:
 
 
 class _Files:
-    """The files that ask for backups, by the keys that their backups have."""
+    """The files that ask for backups, by the key under which their volumes are backed up."""
 
     def __init__(self, inputs: PlanInputs) -> None:
         self._inputs = inputs
@@ -125,7 +125,7 @@ class _Files:
         self._mates = Mates(as_backed_up, inputs.mounts, ("csi", "host"))
 
     def points(self, due: Sequence[Spec]) -> Iterator[list[Spec]]:
-        """Add each volume's set, and its mates that have the same schedule and repository."""
+        """Group due volumes with their sets and mates that share their schedule and repository."""
         inputs, seen, seen_sets = self._inputs, set(), set()
         for first in (spec for spec in due if spec.key not in seen):
             members = [first]
@@ -183,7 +183,7 @@ def _part(inputs: PlanInputs, spec: Spec, *, is_manual: bool) -> Part:
     return Part(spec.key, entry.disk.disk_id, backup, hooks, rule.allow_changes, rule.stop_jobs)
 
 
-# Tests
+# Restore tests
 
 
 def test_of(inputs: PlanInputs, spec: Spec, backup: Backup) -> VerifyRun:
@@ -205,7 +205,7 @@ def test_name(volume: Key) -> str:
 
 
 def new_tests(inputs: PlanInputs, specs: Sequence[Spec]) -> Iterator[Proposal]:
-    """A test that has failed is repeated on a newer backup, after an edit, or a day later."""
+    """Queue due restore tests. A failed test is repeated on a new backup, an edit, or in a day."""
     for spec in specs:
         series = inputs.series(spec.key)
         if not (series and series.newest and backup_looks.is_listed(inputs, spec)):

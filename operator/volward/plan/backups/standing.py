@@ -1,4 +1,4 @@
-"""What a plan tells of each volume's backups."""
+"""What a plan reports about each volume's backups."""
 
 import math
 
@@ -30,20 +30,20 @@ def of(inputs: PlanInputs, upkeep: Upkeep, spec: Spec) -> BackupStanding | None:
         series.verified if series else None,
         due if math.isfinite(due) else None,
         test_due if math.isfinite(test_due) else None,
-        trouble.text if trouble and is_failing else _not_tended(inputs, spec),
+        trouble.text if trouble and is_failing else _cleanup_error(inputs, spec),
         failed_test.text if failed_test else "",
     )
 
 
 def told(inputs: PlanInputs, upkeep: Upkeep, decision: Decision) -> Decision:
-    """A volume whose backups fail is not in sync. In a dry run that is only a note."""
+    """Add backup notes. Failing backups put a volume out of sync, except in a dry run."""
     spec = inputs.specs.get(decision.key)
     if spec is None or spec.settings.backup is None or spec.settings.paused:
         return decision
     troubles = list(filter(None, (_trouble(inputs, upkeep, spec), _failed_test(inputs, spec))))
-    notes = [_not_tended(inputs, spec), *(each.text for each in troubles[1:])]
-    notes += _foretold(inputs, upkeep, spec) if inputs.policy.dry_run else ()
-    notes.append(_at_work(inputs, upkeep, spec))
+    notes = [_cleanup_error(inputs, spec), *(each.text for each in troubles[1:])]
+    notes += _dry_run_notes(inputs, upkeep, spec) if inputs.policy.dry_run else ()
+    notes.append(_progress_note(inputs, upkeep, spec))
     trouble, line = next(iter(troubles), None), spec.lines.get("backup", 0)
     return snapshots.with_trouble(inputs, decision, trouble, list(filter(None, notes)), line)
 
@@ -68,7 +68,7 @@ def _trouble(inputs: PlanInputs, upkeep: Upkeep, spec: Spec) -> Reason | None:
 
 
 def _first_obstacle(inputs: PlanInputs, spec: Spec) -> Reason | None:
-    """Tell a dry run what a backup that is due would meet."""
+    """In a dry run, return what would hold up a backup that is due."""
     is_due = inputs.policy.dry_run and schedule.next_backup(inputs, spec) <= inputs.now
     ctx, rule = steps.context(inputs, spec.key) if is_due else None, spec.settings.backup
     how = reading.method(ctx, stops_jobs=rule.stop_jobs) if ctx and rule else None
@@ -82,15 +82,15 @@ def _failed_test(inputs: PlanInputs, spec: Spec) -> Reason | None:
     return None
 
 
-def _not_tended(inputs: PlanInputs, spec: Spec) -> str:
+def _cleanup_error(inputs: PlanInputs, spec: Spec) -> str:
     run = (
         inputs.backups.runs.get(repository.tidy_name(spec.repository)) if spec.repository else None
     )
-    is_its = run is not None and inputs.backed_up_as(spec.key) in run.volumes
-    return reasons.backups.not_tended(run.error) if run and run.error and is_its else ""
+    covers_volume = run is not None and inputs.backed_up_as(spec.key) in run.volumes
+    return reasons.backups.not_tended(run.error) if run and run.error and covers_volume else ""
 
 
-def _foretold(inputs: PlanInputs, upkeep: Upkeep, spec: Spec) -> list[str]:
+def _dry_run_notes(inputs: PlanInputs, upkeep: Upkeep, spec: Spec) -> list[str]:
     rule, series, notes = spec.settings.backup, inputs.series(spec.key), []
     assert rule
     if rule.schedule and not (series and series.asked):
@@ -108,7 +108,7 @@ def _foretold(inputs: PlanInputs, upkeep: Upkeep, spec: Spec) -> list[str]:
     return notes
 
 
-def _at_work(inputs: PlanInputs, upkeep: Upkeep, spec: Spec) -> str:
+def _progress_note(inputs: PlanInputs, upkeep: Upkeep, spec: Spec) -> str:
     for run in inputs.backups.runs_of(inputs.backed_up_as(spec.key)):
         held = upkeep.held.get(run.name)
         if held and held.cause == "window":

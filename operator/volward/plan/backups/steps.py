@@ -1,4 +1,4 @@
-"""The shapes of a run's next step, and what follows from a run that has failed."""
+"""The kinds of step that a run can take next, and when a failed run is tried again."""
 
 from msgspec.structs import replace
 
@@ -18,7 +18,7 @@ from volward.plan.rules.batch import Failure
 
 _FIRST_DELAY, _LONGEST_DELAY, _A_DAY = 300.0, 6 * 3600.0, 86400.0
 _LOOK_EVERY = 1.0
-_PLACED_WITHIN = 120.0  # after that, the run's slot is of more use to another
+_PLACED_WITHIN = 120.0  # after that, the run gives up its slot to another run
 
 
 def step(run: Run, *ops: Op) -> Proposal:
@@ -30,7 +30,7 @@ def record(run: Run, *first: Op) -> Proposal:
 
 
 def drop(run: Run) -> Proposal:
-    """A run that has jobs ends them first."""
+    """Remove a run's record. A running run is marked done first, so that its jobs are ended."""
     return record(run.done()) if run.state == "running" else step(run, RecordRun(run.name, None))
 
 
@@ -46,7 +46,7 @@ def wait(
 def towards(
     inputs: PlanInputs, run: Run, state: CopyRun | StartCopy | Reason | Failure
 ) -> Proposal:
-    """Return the step for a job that has not got as far as it is to."""
+    """Return the step for a run's job that is not far enough yet: start it, wait, or fail."""
     match state:
         case CopyRun(state="succeeded"):
             return failed(inputs, run, Failure(reasons.backups.RESULT_UNREAD, is_final=False))
@@ -63,13 +63,16 @@ def towards(
 
 
 def result(state: object) -> Progress | None:
-    """Return the last line of a job that has succeeded."""
-    told = state.progress if isinstance(state, CopyRun) and state.state == "succeeded" else None
-    return told if told and told.phase == "done" else None
+    """Return the final progress report of a job that has succeeded."""
+    report = state.progress if isinstance(state, CopyRun) and state.state == "succeeded" else None
+    return report if report and report.phase == "done" else None
 
 
 def failed(inputs: PlanInputs, run: Run, failure: Failure) -> Proposal:
-    """A run that stops a job, or restores a whole volume, is too dear to be tried again soon."""
+    """Record a failed attempt, and when to retry.
+
+    A run that stops a job, or restores a whole volume, costs too much to be retried soon.
+    """
     stops_jobs = isinstance(run, BackupRun) and run.stops_jobs
     if not (failure.is_final or stops_jobs) and run.kills + 1 < batch.FAILURES:
         return record(run.put_off(was_killed=True))
@@ -79,15 +82,15 @@ def failed(inputs: PlanInputs, run: Run, failure: Failure) -> Proposal:
 
 
 def is_tried_again(inputs: PlanInputs, run: Run) -> bool:
-    """Whether a failed run's time has come. Each `apply` tries once more what is cheap to try."""
-    is_dear = isinstance(run, VerifyRun) or (isinstance(run, BackupRun) and run.stops_jobs)
+    """Whether a failed run is retried now. Each `apply` retries a cheap run once."""
+    is_costly = isinstance(run, VerifyRun) or (isinstance(run, BackupRun) and run.stops_jobs)
     is_new_command = not (inputs.policy.unattended or run.name in inputs.just_recorded)
     is_due = not inputs.now < run.retry_at <= inputs.now + _A_DAY
-    return is_due or (is_new_command and not is_dear)
+    return is_due or (is_new_command and not is_costly)
 
 
 def context(inputs: PlanInputs, key: Key) -> VolumeContext | None:
-    """Return a volume that the ledger has a disk for. Its record in Nomad may be missing."""
+    """Return the context of a volume whose disk is in the ledger, even if Nomad lacks it."""
     entry, spec, found = inputs.entry(key), inputs.specs.get(key), inputs.cluster.observed(key)
     if entry is None or entry.disk is None:
         return None

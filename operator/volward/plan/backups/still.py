@@ -1,4 +1,4 @@
-"""The moment that a backup is of: the take between its hooks, and the disk that is made from it."""
+"""The still image for a backup: the take between its hooks, and the disk made from that take."""
 
 from msgspec.structs import replace
 
@@ -38,7 +38,7 @@ def job_role(run: BackupRun, part: Part) -> str:
 
 
 def seed_name(run: BackupRun, part: Part) -> str:
-    """One that differs from all others in its first characters, since some plugins cut a name."""
+    """Name a temporary disk uniquely in its first characters, since some plugins cut names."""
     return f"vw{digest(run.attempt, part.key)}-seed"
 
 
@@ -70,7 +70,7 @@ def begin(inputs: PlanInputs, run: BackupRun, volumes: Volumes) -> Proposal:
     records.append(RecordTake(take.name, take))
     records += (RecordSnapshot(each.name, each) for each in snapshots)
     records += (
-        _recorded(volumes[p], _clone(run, p, volumes[p])) for p in parts if p.method == "clone"
+        _record_seed(volumes[p], _clone(run, p, volumes[p])) for p in parts if p.method == "clone"
     )
     return Proposal(take.key, KEEP, reasons.backups.STEP, (*records, op))
 
@@ -90,16 +90,16 @@ def under_way(inputs: PlanInputs, run: BackupRun, volumes: Volumes | None) -> Pr
         return steps.wait(inputs, run, reasons.snapshots.after_take(take).text)
     if not (take and take.error):
         return steps.failed(inputs, run, Failure(reasons.backups.CUT_OFF, is_final=False))
-    is_plugins = not take.by_hook and all(each.has_seed for each in run.parts)
+    is_plugin_error = not take.by_hook and all(each.has_seed for each in run.parts)
     return (
         without_seed(inputs, run, take.error)
-        if is_plugins
+        if is_plugin_error
         else steps.failed(inputs, run, Failure(take.error))
     )
 
 
 def without_seed(inputs: PlanInputs, run: BackupRun, error: str) -> Proposal:
-    """The next attempt reads the volume itself, if that can be."""
+    """Fail this attempt, and have the next read the volume itself if it can."""
     return steps.failed(inputs, replace(run, no_seed=error[:300]), Failure(error))
 
 
@@ -110,7 +110,7 @@ def disk(inputs: PlanInputs, run: BackupRun, part: Part, ctx: VolumeContext) -> 
     if recorded is None:
         return _from_snapshot(inputs, run, part, ctx)
     if part.method == "clone" and not inputs.cluster.one(recorded.key):
-        # Another would be of another moment.
+        # A new clone would hold the data of another moment.
         return steps.failed(inputs, run, Failure(reasons.backups.IMAGE_IS_GONE, is_final=False))
     match made := seed.make(ctx, run.key, recorded.applied, ctx.live.volume, run.since):
         case Live():
@@ -132,7 +132,7 @@ def _from_snapshot(inputs: PlanInputs, run: BackupRun, part: Part, ctx: VolumeCo
     if not snapshot.ready:
         return steps.wait(inputs, run, reasons.snapshots.awaited(snapshot).text)
     request = replace(_request(run, part, ctx), snapshot_id=snapshot.snapshot_id)
-    return steps.step(run, _recorded(ctx, request))
+    return steps.step(run, _record_seed(ctx, request))
 
 
 def _op(inputs: PlanInputs, run: BackupRun, volumes: Volumes, take: Take) -> TakeTogether | Reason:
@@ -170,7 +170,7 @@ def _request(run: BackupRun, part: Part, ctx: VolumeContext) -> Volume:
     return seed.request(ctx, ctx.live.volume, seed_name(run, part))
 
 
-def _recorded(ctx: VolumeContext, request: Volume) -> Record:
-    """As a disk that was given up, which is deleted as soon as no run names it."""
+def _record_seed(ctx: VolumeContext, request: Volume) -> Record:
+    """Record a temporary disk as abandoned, so that it is deleted once no run names it."""
     assert ctx.entry
     return Record(request.key, ctx.entry.attempt_given_up(request, ctx.inputs.now))

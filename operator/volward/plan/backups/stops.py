@@ -1,4 +1,4 @@
-"""`stop_jobs`: the stop that a backup asks for, which `plan.jobs` makes and ends like any other."""
+"""`stop_jobs`: the job stop that a backup asks for. `plan.jobs` handles it like any other stop."""
 
 from volward.model.backup_run import BackupRun
 from volward.model.ops import RecordRun
@@ -10,7 +10,7 @@ from volward.plan.proposal import Proposal
 
 
 def asked_by(inputs: PlanInputs, run: BackupRun) -> list[Proposal]:
-    """Return a proposal for each volume, as if an edit needed it free. None of them is planned."""
+    """Return a proposal for each volume, as if an edit needed it free. Only the stops are used."""
     found = {}
     for ctx in filter(None, (steps.context(inputs, each.key) for each in run.parts)):
         claims = reading.users(ctx)
@@ -22,5 +22,5 @@ def asked_by(inputs: PlanInputs, run: BackupRun) -> list[Proposal]:
 
 
 def kept_by(inputs: PlanInputs, run: BackupRun) -> list[Proposal]:
-    """The same, for jobs that are stopped already. It stops no other."""
+    """Return the proposals that keep stopped jobs stopped, and stop no other job."""
     return [each for each in asked_by(inputs, run) if not (each.awaits_stop or each.blockers)]

@@ -36,9 +36,10 @@ def decide(
     decisions: Sequence[Decision],
     by_hand: Collection[Key] | None = None,
 ) -> Upkeep:
-    """`with_jobs` are the inputs before the backup jobs were hidden from them.
+    """Return the steps that backups, restore tests and repositories need.
 
-    A command gives the volumes that it is about, and then nothing scheduled begins.
+    `with_jobs` are the inputs before the backup jobs were hidden from them. A command gives its
+    volumes as `by_hand`, and then nothing scheduled begins.
     """
     work = _Work(inputs, with_jobs, decisions, by_hand)
     if work.specs or inputs.backups.runs:
@@ -65,12 +66,15 @@ class _Work:
         self._changing = way.changing(inputs, decisions)
         self._active = [run for run in inputs.backups.runs.values() if run.is_active]
         self._written: set[Key] = set()  # the series that a step of this plan writes
-        self._ready: list[BackupRun | VerifyRun] = []  # to begin, as far as their volumes go
+        self._ready: list[BackupRun | VerifyRun] = []  # runs that no volume holds up
         self._dropped: set[str] = set()
         self._closed: set[str] = set()  # the repositories in which no backup may begin
 
     def _add(self, run: Run | None, step: Proposal | None) -> None:
-        """A step writes a series whole, so of two in one plan, the later would undo the earlier."""
+        """Add a step, but without its ops if an earlier step of this plan writes the same series.
+
+        A step writes a series whole, so the later write would undo the earlier.
+        """
         if step is None:
             return
         written = {op.volume for op in step.ops if isinstance(op, RecordSeries)}
@@ -151,7 +155,7 @@ class _Work:
     # The repositories
 
     def tend(self) -> None:
-        """One such job at a time has a repository, so no two create it, and no list is stale."""
+        """Begin repository runs, one at a time each, so no two create it and no list is stale."""
         inputs = self._inputs
         tending = [run for run in self._active if isinstance(run, RepositoryRun)]
         taken = {run.repository.url for run in tending}
@@ -192,7 +196,7 @@ class _Work:
     # New work
 
     def begin(self) -> None:
-        """Those that a person waits for go first, and then those that have waited longest."""
+        """Begin queued runs: first the manual runs, and then the runs that have waited longest."""
         inputs = self._inputs
         running = [run for run in self._active if not isinstance(run, RepositoryRun)]
         busy = {key for run in running if isinstance(run, BackupRun) for key in run.volumes}

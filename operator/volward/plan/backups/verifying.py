@@ -1,4 +1,4 @@
-"""The next step of a test: a scratch volume, the restore into it, and the user's command on it."""
+"""The next step of a restore test: a scratch volume, a restore, and then the user's command."""
 
 from msgspec.structs import replace
 
@@ -28,7 +28,7 @@ def obstacle(inputs: PlanInputs, run: VerifyRun) -> Reason | None:
         return reasons.frozen(inputs.freeze)
     if ctx is None or ctx.disk is None:
         return reasons.backups.NOT_IN_NOMAD
-    down = ctx.plugin_down(ctx.disk.plugin_id) if _is_on_its_plugin(ctx) else None
+    down = ctx.plugin_down(ctx.disk.plugin_id) if _scratch_is_csi(ctx) else None
     return down or (None if _scratch_key(ctx, run) else reasons.backups.NO_NODE)
 
 
@@ -61,7 +61,7 @@ def advance(inputs: PlanInputs, run: VerifyRun) -> Proposal:
 
 
 def _command(ctx: VolumeContext, run: VerifyRun, scratch: Live) -> Proposal | None:
-    """None once the command has succeeded. Its job gets no credentials, and no network."""
+    """Run the user's check without credentials or network. None once it has succeeded."""
     inputs, key = ctx.inputs, run.job("check")
     is_held = ctx.usage.holders(scratch.volume, scratch.allocations)
     is_late = inputs.now >= run.since + inputs.policy.copy_timeout
@@ -88,7 +88,7 @@ def _command(ctx: VolumeContext, run: VerifyRun, scratch: Live) -> Proposal | No
 
 
 def _image(own: Image, name: str) -> Image:
-    """The login goes only to the registry that it is for."""
+    """Return the check's image. volward's registry login goes only to its own registry."""
 
     def registry(image: str) -> str:
         host, slash, _ = image.partition("/")
@@ -102,15 +102,15 @@ def _image(own: Image, name: str) -> Image:
 # The scratch volume
 
 
-def _is_on_its_plugin(ctx: VolumeContext) -> bool:
-    """Whether the scratch volume is a CSI volume like the tested one. If not, it is a folder."""
+def _scratch_is_csi(ctx: VolumeContext) -> bool:
+    """Whether the scratch volume is a CSI volume on the tested disk's plugin, or else a folder."""
     return ctx.disk is not None and seed.may_have_one(ctx, ctx.disk)
 
 
 def _scratch_key(ctx: VolumeContext, run: VerifyRun) -> Key | None:
-    """A host volume is tested on its own node, and elsewhere only if it has no constraints."""
+    """Choose the scratch volume. A host volume with constraints is tested only on its own node."""
     assert ctx.disk
-    if _is_on_its_plugin(ctx):
+    if _scratch_is_csi(ctx):
         return ctx.key._replace(id=staging_id(ctx.key, _disk_name(run)))
     plugin, home = _host_plugin(ctx.disk), ctx.disk.node_id
     nodes = [node for node in copy_nodes.able(ctx.inputs) if plugin in node.plugins]
@@ -129,7 +129,10 @@ def _host_plugin(disk: Volume) -> str:
 
 
 def _scratch(ctx: VolumeContext, run: VerifyRun) -> Live | Proposal:
-    """The ledger has it as a disk that was given up, so it is deleted once no run names it."""
+    """Return the scratch volume, or the next step towards it.
+
+    The ledger records it as abandoned, so that it is deleted once no run names it.
+    """
     assert run.scratch
     made = _disk(ctx, run) if run.scratch.type == "csi" else _folder(ctx, run, run.scratch)
     match made:
@@ -157,7 +160,7 @@ def _disk(ctx: VolumeContext, run: VerifyRun) -> Live | Create | Record | Reason
 def _folder(
     ctx: VolumeContext, run: VerifyRun, key: Key
 ) -> Live | Create | Record | Failure | None:
-    """Nomad chooses a host volume's ID, so the ledger learns of it only once it is live."""
+    """Make a scratch host volume. Nomad chooses its ID, so it is recorded only once it is live."""
     assert ctx.disk
     assert ctx.entry
     inputs, have, found = ctx.inputs, ctx.disk, ctx.inputs.cluster.observed(key)

@@ -1,4 +1,4 @@
-"""A backup delays no edit. The rules do not see its job, and it makes way for what they propose."""
+"""A backup delays no edit: the rules do not see backup jobs, and those jobs make way."""
 
 import dataclasses
 from collections.abc import Iterator, Sequence
@@ -33,11 +33,11 @@ def without_backup_jobs(inputs: PlanInputs) -> PlanInputs:
 
 
 def _without(found: Observed, hidden: set[str]) -> Observed:
-    def one(live: Live) -> Live:
+    def without_hidden(live: Live) -> Live:
         left = tuple(each for each in live.allocations if each not in hidden)
         return replace(live, allocations=left, in_use_as=live.in_use_as if left else None)
 
-    return tuple(map(one, found)) if isinstance(found, tuple) else found
+    return tuple(map(without_hidden, found)) if isinstance(found, tuple) else found
 
 
 def changing(inputs: PlanInputs, decisions: Sequence[Decision]) -> set[str]:
@@ -48,7 +48,7 @@ def changing(inputs: PlanInputs, decisions: Sequence[Decision]) -> set[str]:
 
 
 def held(inputs: PlanInputs, decisions: Sequence[Decision]) -> list[Decision]:
-    """Hold each edit for the moment that a backup job takes to let go of its volume."""
+    """Hold each edit for the moment that a backup job needs to release the volume."""
     mounted = {part.disk for _, part in _mounted(inputs)}
     if not mounted or inputs.policy.dry_run:
         return list(decisions)
@@ -67,7 +67,7 @@ def _mounted(inputs: PlanInputs) -> Iterator[tuple[BackupRun, Part]]:
 
 
 def _needs_its_disk(inputs: PlanInputs, decision: Decision) -> bool:
-    """A CSI volume that changes beside its own job does so beside a backup job too."""
+    """Whether an edit needs the disk free. An online CSI edit works beside a backup job too."""
     if decision.once_free or (decision.underway and decision.settling):
         return True
     step = decision.ahead or decision

@@ -33,14 +33,14 @@ from volward.plan.rules import (
 def each_volume(
     inputs: PlanInputs, entries: Mapping[Key, Entry], skip: Mapping[Key, object]
 ) -> Iterator[Proposal]:
-    """First the volumes that a file declares, and then the rest of the ledger."""
+    """Yield a proposal for each declared volume, and then for the rest of the ledger."""
     placer = Placer(inputs)
     spoken_for: set[Key | None] = {spec.key for spec in inputs.to_plan}
     for spec in inputs.to_plan:
         own = entries.get(spec.key)
         entry = own if isinstance(own, InService) else identity.inherited(inputs, spec)
         former = entries.get(spec.former_key) if spec.former_key else None
-        is_in_swap = former is not None and former.intent is not None  # which has to end first
+        is_in_swap = former is not None and former.intent is not None  # that swap must end first
         spoken_for.update((None if is_in_swap else spec.former_key, entry.key if entry else None))
         if spec.key not in skip and (proposal := _declared(inputs, spec, entry, placer)):
             # A paused volume's swap is undone, so that it has its ID, and a restore goes on.
@@ -80,14 +80,14 @@ def _declared(
     proposal = grace.noted(max_capacity.checked(inputs, spec, backed_up.checked(ctx, proposal)))
     if entry is None or (proposal.upkeep if proposal.blockers else proposal.ops):
         return proposal
-    # What a removal goes by follows the file, even while an edit is held up.
+    # The recorded removal policy follows the file, even while an edit is held up.
     if not (record := ctx.record(ctx.declared(entry))):
         return proposal
     return replace(proposal, upkeep=record) if proposal.blockers else replace(proposal, ops=record)
 
 
 def _obstacle(ctx: VolumeContext) -> Proposal | None:
-    """What stops a volume before any rule of its type."""
+    """Return what blocks a volume before any CSI or host rule is asked."""
     inputs, key = ctx.inputs, ctx.key
     if key.namespace in inputs.cluster.missing_namespaces:
         return ctx.propose(edits.Create(ctx.mode), reasons.no_namespace(key.namespace))
@@ -110,7 +110,10 @@ def _obstacle(ctx: VolumeContext) -> Proposal | None:
 
 
 def _unrecorded_edit(ctx: VolumeContext) -> Commit | None:
-    """A volume that waits for a line with its backup cannot be handed a stale disk."""
+    """Return the commit that gave the volume another disk, if the ledger does not know of it.
+
+    None for a volume that waits for a `restore_from` of its backup: it cannot get a stale disk.
+    """
     edit = ctx.inputs.unrecorded_edits.get(ctx.key)
     return edit if edit and not backed_up.objection(ctx) else None
 

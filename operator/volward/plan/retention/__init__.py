@@ -1,1 +1,1 @@
-"""Disks that no job can name: retired ones with their grace, and new ones that were given up."""
+"""Disks that no job can name: retired disks in their grace, and abandoned staging disks."""

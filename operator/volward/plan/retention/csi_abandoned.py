@@ -1,4 +1,4 @@
-"""Cleaning up a new disk that was given up, once the plugin lets go of it."""
+"""Deleting an abandoned CSI staging disk, once its plugin has finished with it."""
 
 from collections.abc import Iterator
 
@@ -17,14 +17,14 @@ from volward.plan.proposal import Proposal
 
 
 def decide(inputs: PlanInputs, entry: Abandoned) -> Proposal | None:
-    """Its volume is as it should be, so nothing here makes a plan differ or fail."""
+    """Delete an abandoned staging disk. This never makes a plan differ or fail."""
     found = inputs.cluster.observed(entry.key)
     if isinstance(found, Unknown) or _is_left_alone(inputs, entry):
         return None
     ctx = VolumeContext.without_file(inputs, entry, found[0] if found else None)
     failure = inputs.failures.get(entry.key)
     if entry.note == reasons.csi.MAY_HAVE_SERVED or (entry.note and not found):
-        return None  # it stays in the list until it is purged
+        return None  # the disk stays in `retired list` until it is purged
     overdue = inputs.now >= entry.retirement.since + inputs.policy.copy_timeout
     if overdue and failure and failure.is_busy:
         kept = entry.purge_refused("the plugin did not let go of it within --copy-timeout")
@@ -32,22 +32,22 @@ def decide(inputs: PlanInputs, entry: Abandoned) -> Proposal | None:
     ops = _next_ops(ctx, entry, failure)
     if ops and not (failure and failure.op in (*ops, None)):
         return ctx.in_sync(*ops)
-    said = f": {failure.message}" if failure else ""
+    why = f": {failure.message}" if failure else ""
     if not found and not _request(inputs, entry):
-        said = ", which takes the secrets in its file"
-    note = f"an unwanted new disk of {entry.former_key}, deleted as soon as that can be done{said}"
+        why = ", which takes the secrets in its file"
+    note = f"an unwanted new disk of {entry.former_key}, deleted as soon as that can be done{why}"
     return ctx.noting(note).in_sync()
 
 
 def purge(inputs: PlanInputs, entry: Abandoned) -> Proposal:
-    """A person's own command: if the plugin does not hand the disk over, it is forgotten."""
+    """Handle `retired purge`. A disk that the plugin does not hand over is only forgotten."""
     found = inputs.cluster.observed(entry.key)
     if isinstance(found, Unknown):
         return VolumeContext.without_file(inputs, entry).propose(
             edits.Purge(), reasons.retired.HIDDEN
         )
     ctx = VolumeContext.without_file(inputs, entry, found[0] if found else None)
-    if _is_at_work(inputs, entry):
+    if _is_still_needed(inputs, entry):
         return ctx.propose(edits.Purge(), reasons.retired.still_needed(entry.former_key))
     claims = ctx.claims(ctx.live) if ctx.live else ()
     if blocker := ctx.plugin_down(entry.applied.plugin_id) or ctx.in_use(claims):
@@ -66,7 +66,7 @@ def purge(inputs: PlanInputs, entry: Abandoned) -> Proposal:
 
 
 def unrecorded(inputs: PlanInputs) -> Iterator[Proposal]:
-    """A create whose sender was killed can land after its attempt was cleaned up."""
+    """Record stray staging disks: a killed process's create can land after the cleanup."""
     entries = inputs.ledger.entries
     staged = [each for each in inputs.cluster.csi.volumes if each.id.startswith(STAGING_PREFIX)]
     known = {entry.staging_key for entry in inputs.swaps.values()}
@@ -81,7 +81,7 @@ def _is_staged_for(volume: Volume, key: Key) -> bool:
     return key[:2] == volume.key[:2] and volume.id == staging_id(key, volume.name)
 
 
-def _is_at_work(inputs: PlanInputs, entry: Abandoned) -> bool:
+def _is_still_needed(inputs: PlanInputs, entry: Abandoned) -> bool:
     parent = inputs.entry(entry.former_key)
     is_built = isinstance(parent, Replacing) and entry.key in (parent.staging_key, parent.seed_key)
     return is_built or entry.key.id in inputs.backups.scratch_ids
@@ -92,13 +92,13 @@ def _is_left_alone(inputs: PlanInputs, entry: Abandoned) -> bool:
     # While its volume has no disk, a clone may be the last copy of the data.
     is_missed = parent and parent.disk and not inputs.cluster.one(parent.key) and spec
     is_last_copy = is_missed and not entry.applied.snapshot_id
-    return bool(is_last_copy or (spec and spec.settings.paused) or _is_at_work(inputs, entry))
+    return bool(is_last_copy or (spec and spec.settings.paused) or _is_still_needed(inputs, entry))
 
 
 def _next_ops(ctx: VolumeContext, entry: Abandoned, failure: OpFailure | None) -> tuple[Op, ...]:
     if ctx.inputs.plugin(entry.applied.plugin_id).trouble:
         return ()
-    return _take_away(ctx, entry, ctx.live) if ctx.live else _ask_for_it(ctx, entry, failure)
+    return _take_away(ctx, entry, ctx.live) if ctx.live else _ask_plugin(ctx, entry, failure)
 
 
 def _take_away(ctx: VolumeContext, entry: Abandoned, live: Live) -> tuple[Op, ...]:
@@ -111,10 +111,11 @@ def _take_away(ctx: VolumeContext, entry: Abandoned, live: Live) -> tuple[Op, ..
     return () if isinstance(delete, Reason) else (delete, forget)
 
 
-def _ask_for_it(ctx: VolumeContext, entry: Abandoned, failure: OpFailure | None) -> tuple[Op, ...]:
-    """Only a create tells a disk's external ID, and the plugin answers a known name with its disk.
+def _ask_plugin(ctx: VolumeContext, entry: Abandoned, failure: OpFailure | None) -> tuple[Op, ...]:
+    """Repeat the create to learn the disk's external ID, which no other call tells.
 
-    It goes without the source first, since some plugins would copy everything again.
+    A plugin answers a known name with the existing disk. The first try names no source, since some
+    plugins would copy everything again.
     """
     request = _request(ctx.inputs, entry)
     if request is None:
@@ -129,7 +130,7 @@ def _ask_for_it(ctx: VolumeContext, entry: Abandoned, failure: OpFailure | None)
 
 
 def _request(inputs: PlanInputs, entry: Abandoned) -> Volume | None:
-    """The create as it was sent, if its secrets can be had."""
+    """Return the create request as it was sent, or None if its secrets are out of reach."""
     request, spec = entry.applied, inputs.specs.get(entry.former_key)
     if spec and spec.volume.plugin_id == request.plugin_id:
         request = replace(request, secrets=spec.volume.secrets, mount_flags=spec.volume.mount_flags)

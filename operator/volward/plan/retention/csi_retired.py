@@ -1,4 +1,4 @@
-"""A disk that a recreate or a removal set aside: kept, released, or deleted after its grace."""
+"""A retired CSI disk: kept, released once it is back in service, or deleted after its grace."""
 
 from msgspec.structs import replace
 
@@ -18,7 +18,7 @@ from volward.plan.retention import grace
 
 
 def decide(inputs: PlanInputs, entry: Retired) -> Proposal | None:
-    """None for a disk that simply stays where it is."""
+    """Return the next step for a retired disk, or None if the disk simply stays."""
     ctx, parent = _context(inputs, entry), inputs.entry(entry.former_key)
     if ctx is None:
         return None
@@ -28,9 +28,9 @@ def decide(inputs: PlanInputs, entry: Retired) -> Proposal | None:
     if is_back(inputs, entry):
         return release(inputs, entry)
     if parent and parent.holds(entry.disk):
-        return None  # on its way back
+        return None  # the disk is returning to its volume
     if entry.former_key in inputs.renamed and not entry.is_doomed:
-        return None  # the rename writes its entry
+        return None  # the rename writes this entry
     retired = grace.Grace(ctx, entry, spec, _is_wanted_back(inputs, entry))
     if not retired.is_due:
         return retired.kept()
@@ -49,13 +49,13 @@ def _context(inputs: PlanInputs, entry: Retired) -> VolumeContext | None:
 
 
 def is_back(inputs: PlanInputs, entry: Retired) -> bool:
-    """Whether the disk has its own ID again, in Nomad and in the ledger."""
+    """Whether a retired disk has its volume's ID again, in Nomad and in the ledger."""
     live, parent = inputs.cluster.one(entry.former_key), inputs.entry(entry.former_key)
     return bool(live and parent and entry.holds(live.volume) and entry.holds(parent.disk))
 
 
 def release(inputs: PlanInputs, entry: Retired) -> Proposal:
-    """Drops the retired ID of a disk that is back."""
+    """Drop the retired ID of a disk that is back in service."""
     live = inputs.cluster.one(entry.key)
     drop = (Deregister(live.volume, "listed"),) if live else ()
     return VolumeContext.without_file(inputs, entry).in_sync(*drop, Record(entry.key, None))
@@ -77,7 +77,7 @@ def purge(
     *,
     despite_snapshots: bool = False,
 ) -> Proposal:
-    """Deletes a retired disk, if it is still the one that the ledger set aside."""
+    """Delete a retired disk, if its ID still names the disk that the ledger set aside."""
     ctx, disk, forget = _context(inputs, entry), entry.disk, Record(entry.key, None)
     if ctx is None:
         return VolumeContext.without_file(inputs, entry).propose(
@@ -117,7 +117,7 @@ def _delete(ctx: VolumeContext, entry: Retired, delete: Delete) -> Proposal:
 
 
 def _new_secrets(inputs: PlanInputs, entry: Retired, have: Volume) -> tuple[Update, ...]:
-    """Nomad would send those from the day it was set aside, which may have been rotated since."""
+    """Refresh the disk's secrets, or Nomad's delete sends old ones that may have been rotated."""
     spec = inputs.specs.get(entry.former_key)
     source = spec.volume if spec and spec.volume.plugin_id == have.plugin_id else entry.applied
     volume = replace(have, secrets=source.secrets, mount_flags=())

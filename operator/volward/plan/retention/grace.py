@@ -13,32 +13,32 @@ from volward.plan.inputs import PlanInputs
 from volward.plan.proposal import Proposal
 from volward.plan.rules import consent, timing
 
-# What is left of a grace that is held only after its end. With nothing left, the pass that gives
-# the volume a disk again would also erase this one, which its plan had not said.
+# The time added to a grace that is held only after its end. With no time left, the pass that gives
+# the volume a disk again would also erase the retired disk, which its plan had not said.
 _REPRIEVE = 600.0
 
 
 class Grace(Struct, frozen=True):
     ctx: VolumeContext  # of the retired disk
     entry: Retired
-    spec: Spec | None  # of the volume that it belonged to
-    wanted_back: bool  # that file has no disk, or describes this one
+    spec: Spec | None  # of the volume that the disk belonged to
+    wanted_back: bool  # that file's volume has no disk, or the file describes the retired disk
 
     @property
     def is_due(self) -> bool:
-        """Whether it is to be deleted now."""
+        """Whether the retired disk is to be deleted now."""
         now, retirement = self.ctx.inputs.now, self.entry.retirement
         if retirement.doomed:
             in_grace = retirement.expires and now < retirement.expires  # guard: longer-grace
-            return not (self.ctx.live and (in_grace or self._keeps))
-        if retirement.expires is None or self._keeps:
+            return not (self.ctx.live and (in_grace or self._may_be_wanted))
+        if retirement.expires is None or self._may_be_wanted:
             return False
         # A grace that was held goes on from where it stood, which may be past its end.
         in_grace = (retirement.held_since or now) < retirement.expires  # guard: grace
         return not in_grace
 
     def kept(self) -> Proposal | None:
-        """For one that is not due. None if its entry stays as it is."""
+        """Hold or resume the grace of a disk that is not due. None if its entry is unchanged."""
         ctx, entry, retirement = self.ctx, self.entry, self.entry.retirement
         if retirement.doomed:
             return spare(ctx.inputs, entry)
@@ -46,13 +46,13 @@ class Grace(Struct, frozen=True):
             if retirement.held_since is None and retirement.expires <= ctx.inputs.now:
                 entry = entry.grace_extended(ctx.inputs.now + _REPRIEVE)
             entry = entry.grace_held(ctx.inputs.now)
-        elif retirement.expires is not None and retirement.held_since and not self._keeps:
+        elif retirement.expires is not None and retirement.held_since and not self._may_be_wanted:
             entry = entry.grace_resumed(ctx.inputs.now)
         changed = ctx.record(entry)
         return ctx.in_sync(*changed) if changed else None
 
     @property
-    def _keeps(self) -> bool:
+    def _may_be_wanted(self) -> bool:
         """Whether this pass cannot tell that the disk is still unwanted."""
         inputs, entry, spec = self.ctx.inputs, self.entry, self.spec
         former, desired = entry.former_key, inputs.desired
@@ -77,7 +77,7 @@ def _consent_is_withdrawn(entry: Retired, spec: Spec | None) -> bool:
 def behind_a_swap(
     ctx: VolumeContext, entry: Retired, parent: Replacing, spec: Spec | None
 ) -> Proposal | None:
-    """Tells of a purge that is due, and follows as soon as the volume's swap has ended."""
+    """Announce a purge that is due, and will follow as soon as the volume's swap has ended."""
     inputs, expires, intent = ctx.inputs, entry.retirement.expires, parent.intent
     is_swapped = any(each and entry.holds(each) for each in (intent.old, intent.new))
     may_come_back = is_swapped and intent.action in ("restore", "delete")
@@ -88,7 +88,7 @@ def behind_a_swap(
 
 
 def spare(inputs: PlanInputs, entry: Retired) -> Proposal:
-    """A disk whose delete was sent is wanted again. It is kept once that can no longer land."""
+    """Keep a disk that is wanted again, once the delete that was sent can no longer land."""
     ctx, held = VolumeContext.without_file(inputs, entry), entry.grace_held(inputs.now)
     until = timing.delete_lands_by(inputs, held)
     if inputs.now < until:  # guard: unanswered-delete-is-waited-out
@@ -98,7 +98,7 @@ def spare(inputs: PlanInputs, entry: Retired) -> Proposal:
 
 
 def noted(proposal: Proposal) -> Proposal:
-    """Says so where the disk that an edit retires has no grace, and is deleted by the same pass."""
+    """Add a note if the edit retires a disk with no grace, which the same pass deletes."""
     if proposal.spec is None or proposal.spec.settings.grace:
         return proposal
     edit = proposal.edit.then or proposal.edit

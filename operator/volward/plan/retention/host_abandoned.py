@@ -1,4 +1,4 @@
-"""Cleaning up a new host volume that was given up."""
+"""Deleting an abandoned staging host volume."""
 
 from collections.abc import Iterator
 
@@ -18,7 +18,7 @@ from volward.plan.proposal import Proposal
 
 
 def decide(inputs: PlanInputs, entry: Abandoned) -> Proposal | None:
-    """Its volume is as it should be, so nothing here makes a plan differ or fail."""
+    """Delete an abandoned staging volume. This never makes a plan differ or fail."""
     live = _find(inputs, entry)
     if isinstance(live, Unknown) or identity.in_swap(inputs, entry) or (live and entry.note):
         return None
@@ -28,13 +28,13 @@ def decide(inputs: PlanInputs, entry: Abandoned) -> Proposal | None:
     ops = _next_ops(ctx, entry)
     if ops and not (failure and failure.op in (*ops, None)):
         return ctx.in_sync(*ops)
-    said = f": {failure.message}" if failure else ""
+    why = f": {failure.message}" if failure else ""
     note = f"an unwanted new volume of {entry.former_key}, deleted as soon as that can be done"
-    return ctx.noting(note + said).in_sync()
+    return ctx.noting(note + why).in_sync()
 
 
 def purge(inputs: PlanInputs, entry: Abandoned) -> Proposal:
-    """A person's own command, which also deletes one that was kept."""
+    """Handle `retired purge`, which also deletes a staging volume that volward has kept."""
     live = _find(inputs, entry)
     if isinstance(live, Unknown):
         return VolumeContext.without_file(inputs, entry).propose(
@@ -54,7 +54,7 @@ def purge(inputs: PlanInputs, entry: Abandoned) -> Proposal:
 
 
 def unrecorded(inputs: PlanInputs) -> Iterator[Proposal]:
-    """A create whose sender was killed can land after its move was undone."""
+    """Record stray staging volumes: a killed process's create can land after the rollback."""
     staged = [
         each
         for each in inputs.cluster.hosts.volumes
@@ -91,6 +91,6 @@ def _next_ops(ctx: VolumeContext, entry: Abandoned) -> tuple[Op, ...]:
         return delete, Record(entry.key, None)
     if delete.cause != "shared_disk" or have.plugin_id == probes.PLUGIN or ctx.claims(ctx.live):
         return ()
-    # Nomad has no deregister for a plugin's volume. With mkdir it gets an empty folder to lose.
+    # Nomad cannot deregister a plugin's volume. Switched to mkdir, only an empty folder is deleted.
     harmless = replace(have, plugin_id=probes.PLUGIN, parameters={}, capacity_min=0, capacity_max=0)
     return (Update(harmless, "create", from_plugin=have.plugin_id),)

@@ -1,4 +1,4 @@
-"""A host volume that was set aside: kept, or deleted after its grace."""
+"""A retired host volume: kept, or deleted after its grace."""
 
 from msgspec.structs import replace
 
@@ -17,7 +17,7 @@ from volward.plan.retention import grace
 
 
 def decide(inputs: PlanInputs, entry: Retired) -> Proposal | None:
-    """None for a volume that simply stays where it is."""
+    """Return the next step for a retired volume, or None if the volume simply stays."""
     ctx = context(inputs, entry)
     if ctx is None:
         return None
@@ -26,25 +26,25 @@ def decide(inputs: PlanInputs, entry: Retired) -> Proposal | None:
         return grace.behind_a_swap(ctx, entry, parent, spec) if ctx.live else None
     wanted_back = spec is not None and identity.wants_back(inputs, spec, entry)
     own = identity.entry_of(inputs, spec) if spec and wanted_back and ctx.live else None
-    # In mid-swap a file has no volume for a moment, which does not make it want this one.
+    # In mid-swap a file briefly has no volume, which does not mean it wants the retired one back.
     if isinstance(own, Replacing) and (due := grace.behind_a_swap(ctx, entry, own, spec)):
         return due
     retired = grace.Grace(ctx, entry, spec, wanted_back)
     if retired.is_due:
         return purge(inputs, entry, "grace_ended") if ctx.live or entry.is_doomed else None
-    return retired.kept() or _hidden_again(ctx, entry)
+    return retired.kept() or _retire_name_again(ctx, entry)
 
 
 def context(inputs: PlanInputs, entry: Retired) -> VolumeContext | None:
-    """None if it could not be read."""
+    """Return the retired volume's context, or None if the volume could not be read."""
     live = names.find(inputs, entry.key, entry.disk.id, entry.former_key.id)
     if isinstance(live, Unknown):
         return None
     return VolumeContext.without_file(inputs, entry, live)
 
 
-def _hidden_again(ctx: VolumeContext, entry: Retired) -> Proposal | None:
-    """A purge that was cut off, and is no longer due, has left it under its old name."""
+def _retire_name_again(ctx: VolumeContext, entry: Retired) -> Proposal | None:
+    """Restore the retired name of a volume whose purge was cut off and is no longer due."""
     have = ctx.live.volume if ctx.live else None
     if have is None or have.name == entry.key.id or not ctx.inputs.is_up(have.node_id):
         return None
@@ -52,7 +52,7 @@ def _hidden_again(ctx: VolumeContext, entry: Retired) -> Proposal | None:
 
 
 def purge(inputs: PlanInputs, entry: Retired, consent: gate.Consent = "purge_command") -> Proposal:
-    """Deletes a retired volume, if it is still as the ledger set it aside."""
+    """Delete a retired volume, if it is unchanged since the ledger set it aside."""
     ctx, disk = context(inputs, entry), entry.disk
     if ctx is None:
         return VolumeContext.without_file(inputs, entry).propose(
@@ -74,7 +74,7 @@ def purge(inputs: PlanInputs, entry: Retired, consent: gate.Consent = "purge_com
 
 
 def _delete(ctx: VolumeContext, entry: Retired, have: Volume, verdict: Delete | Reason) -> Proposal:
-    """A volume with no plugin is only deregistered, so of the gate's objections only use counts."""
+    """Delete the volume. Without a plugin it is only deregistered, unless it is in use."""
     reason = reasons.retired.purged(entry.former_key)
     if not ctx.inputs.is_up(have.node_id):
         node = ctx.inputs.cluster.nodes.get(have.node_id)
@@ -82,7 +82,7 @@ def _delete(ctx: VolumeContext, entry: Retired, have: Volume, verdict: Delete | 
         return ctx.propose(edits.Purge(), reasons.host.stranded(have, node, advice))
     if isinstance(verdict, Reason) and verdict.claims:
         return ctx.propose(edits.Purge(), verdict)
-    if back := _old_name(ctx, entry, have):
+    if back := _rename_back(ctx, entry, have):
         return ctx.propose(edits.Purge(), reason, back)
     take_away: Op = Deregister(have, "listed")
     if have.plugin_id:
@@ -93,8 +93,8 @@ def _delete(ctx: VolumeContext, entry: Retired, have: Volume, verdict: Delete | 
     return proposal if entry.is_doomed else replace(proposal, undo=(Record(entry.key, entry),))
 
 
-def _old_name(ctx: VolumeContext, entry: Retired, have: Volume) -> Rename | None:
-    """Deleted under that name, it is the one that its plugin knows, and its node frees the name."""
+def _rename_back(ctx: VolumeContext, entry: Retired, have: Volume) -> Rename | None:
+    """Restore the old name before the delete: the plugin knows it, and the node then frees it."""
     name, node = entry.former_key.id, ctx.inputs.cluster.nodes[have.node_id]
     has_passed_on = node.volumes.get(name, have.id) != have.id
     if have.name == name or has_passed_on or ctx.inputs.is_name_taken(have, name):

@@ -1,1 +1,1 @@
-"""Which snapshots are taken and deleted. None of it changes a volume, or a plan's ID."""
+"""Which snapshots are taken and deleted. These steps change neither a volume nor a plan's ID."""

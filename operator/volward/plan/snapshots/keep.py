@@ -17,7 +17,7 @@ _HAS_DEPENDENTS = "FailedPrecondition"  # the code for a snapshot that is in use
 
 
 def beyond(rule: Snapshots, own: Sequence[Snapshot]) -> Iterator[Snapshot]:
-    """Those that are older than the last `keep` ready ones, of each kind that the rule takes."""
+    """Yield the snapshots older than the last `keep` ready ones, for each kind in the rule."""
     if rule.keep is None or len(own) <= rule.keep:
         return
     takes: dict[Kind, object] = {"scheduled": rule.schedule, "before_change": rule.before_change}
@@ -29,29 +29,29 @@ def beyond(rule: Snapshots, own: Sequence[Snapshot]) -> Iterator[Snapshot]:
 
 
 class Pruning:
-    """One plan's deletes. A complete point goes only once each of its volumes lets go of it."""
+    """One plan's snapshot deletes. A complete point goes only once all its volumes agree."""
 
     def __init__(self, inputs: PlanInputs, awaited: Collection[str]) -> None:
         """`awaited` are the names of the snapshots that a change waits for or builds on."""
         self._inputs, self._awaited = inputs, awaited
-        self._let_go: dict[Key, set[str]] = {}
+        self._released: dict[Key, set[str]] = {}
         self._points: dict[str, bool] = {}
 
     def unwanted(self, spec: Spec) -> set[str]:
-        """The names of those to delete now. A delete that may have been sent is seen through."""
+        """Name the snapshots to delete now. A delete that may have been sent is finished."""
         marked = {each.name for each in self._inputs.snapshots.of(spec.key) if each.deleting}
         sent = marked - self._inputs.queued_deletes  # guard: queued-snapshot-delete-is-dropped
         return sent | self.by_rule(spec)
 
     def awaited_by(self, volume: Key) -> Collection[str]:
         entry = self._inputs.ledger.entries.get(volume)
-        if entry and entry.intent:  # what served to begin it serves until its end
+        if entry and entry.intent:  # a swap's snapshots are needed until the swap ends
             return {each.name for each in self._inputs.snapshots.of(volume) if each.change}
         return self._awaited
 
     def by_rule(self, spec: Spec) -> set[str]:
         catalog = self._inputs.snapshots
-        found = (catalog.named[name] for name in self._lets_go(spec.key, spec))
+        found = (catalog.named[name] for name in self._released_by(spec.key, spec))
         return {
             each.name
             for each in found
@@ -63,22 +63,22 @@ class Pruning:
             spec = self._inputs.file_of(member.volume)
             if spec is None or spec.settings.paused:
                 return False
-            return member.name in self._lets_go(member.volume, spec)
+            return member.name in self._released_by(member.volume, spec)
 
         if point.name not in self._points:
             is_whole = point.is_complete  # guard: point-is-dropped-whole
             self._points[point.name] = not is_whole or all(map(agrees, point.usable))
         return self._points[point.name]
 
-    def _lets_go(self, volume: Key, spec: Spec) -> set[str]:
-        if volume not in self._let_go:
+    def _released_by(self, volume: Key, spec: Spec) -> set[str]:
+        if volume not in self._released:
             its_file = spec if spec.key == volume else replace(spec, key=volume)
-            self._let_go[volume] = _by_own_rule(self._inputs, its_file, self.awaited_by(volume))
-        return self._let_go[volume]
+            self._released[volume] = _by_own_rule(self._inputs, its_file, self.awaited_by(volume))
+        return self._released[volume]
 
 
 def _by_own_rule(inputs: PlanInputs, spec: Spec, awaited: Collection[str]) -> set[str]:
-    """Those that are spoiled, have served or are beyond `keep`, and that nothing needs."""
+    """Name the unneeded snapshots that are spoiled, have served a copy, or are beyond `keep`."""
     own = inputs.snapshots.of(spec.key)
     found = [each for each in own if each.spoiled or _has_served(inputs, each)]
     is_trusted = not inputs.distrust(spec)  # guard: distrusted-prunes-no-snapshot
@@ -86,7 +86,7 @@ def _by_own_rule(inputs: PlanInputs, spec: Spec, awaited: Collection[str]) -> se
     if is_trusted and is_own:
         found += _beyond_complete_points(inputs, spec)
     if not found or (inputs.has_disk(spec.key) and not inputs.cluster.one(spec.key)):
-        return set()  # while its disk is missing, any of them may be the last copy of the data
+        return set()  # while the disk is missing, any snapshot may be the last copy of the data
     return {
         each.name
         for each in found
@@ -98,7 +98,7 @@ def _by_own_rule(inputs: PlanInputs, spec: Spec, awaited: Collection[str]) -> se
 
 
 def _beyond_complete_points(inputs: PlanInputs, spec: Spec) -> list[Snapshot]:
-    """A point that lacks a volume pushes out no complete one."""
+    """Return the snapshots beyond `keep`. An incomplete point pushes out no complete point."""
     rule, own = spec.settings.snapshots, inputs.dated_snapshots(spec.key)
     old = list(beyond(rule, own))
     if not old or not any(each.point for each in own):
@@ -110,7 +110,7 @@ def _beyond_complete_points(inputs: PlanInputs, spec: Spec) -> list[Snapshot]:
 
 
 def _has_its_own_disk(inputs: PlanInputs, key: Key) -> bool:
-    """If somebody has put another disk in its place, the snapshots may be all that is left."""
+    """Whether the volume still has its disk. If not, its snapshots may be all that is left."""
     entry, live = inputs.entry(key), inputs.cluster.one(key)
     if entry is None or live is None:
         return False
@@ -118,13 +118,16 @@ def _has_its_own_disk(inputs: PlanInputs, key: Key) -> bool:
 
 
 def _has_served(inputs: PlanInputs, snapshot: Snapshot) -> bool:
-    """Without a file, only its source's being there shows that it is not the last copy."""
+    """Whether a temporary snapshot for a copy may be deleted.
+
+    If the volume has no file, the source disk must exist, or the snapshot may be the last copy.
+    """
     if snapshot.kind != "copy":
         return False
     return snapshot.volume in inputs.specs or bool(inputs.cluster.csi.holding(snapshot.storage))
 
 
 def has_dependents(inputs: PlanInputs, snapshot: Snapshot) -> bool:
-    """Whether the plugin keeps it for a disk that was made from it, and that still lives."""
+    """Whether the plugin refuses to delete a snapshot while a disk made from it exists."""
     is_refused = snapshot.ready and _HAS_DEPENDENTS in snapshot.error
     return is_refused and snapshot.snapshot_id in inputs.disk_origins

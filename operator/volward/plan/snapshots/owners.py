@@ -1,4 +1,4 @@
-"""Which file speaks for the snapshots that are recorded under a key."""
+"""Which volume file governs the snapshots that are recorded under a key."""
 
 from collections.abc import Iterator
 
@@ -10,7 +10,10 @@ from volward.plan.inputs import PlanInputs
 
 
 def under_present_id(inputs: PlanInputs, spec: Spec) -> Spec | None:
-    """While a rename waits, the disk has its former ID. None while the records are being moved."""
+    """Return the file under the ID that its disk has now: the former ID while a rename waits.
+
+    None while the rename moves the records.
+    """
     former = spec.former_key
     if former is None or former in inputs.specs or former in inputs.desired.held:
         return spec
@@ -21,7 +24,7 @@ def under_present_id(inputs: PlanInputs, spec: Spec) -> Spec | None:
 
 
 def without_file(inputs: PlanInputs) -> Iterator[Spec]:
-    """A stand-in with no rule for each undeclared volume that has a snapshot in mid-step."""
+    """Yield a stand-in file, with no rule, for each undeclared volume with a pending snapshot."""
     if inputs.desired.has_errors or inputs.other_source or inputs.stale_checkout:
         return
     every = inputs.snapshots.named.values()

@@ -1,4 +1,4 @@
-"""Sorts new snapshots into takes, and gives those that belong together one name."""
+"""Sorts new snapshots into takes, and names the point of snapshots that belong together."""
 
 from collections import defaultdict
 from collections.abc import Collection, Iterator, Mapping, Sequence
@@ -26,7 +26,7 @@ class NewPoints:
         self.held: dict[Key, Reason] = {}
 
     def add(self, new: Mapping[Key, Snapshot], waits: Mapping[Key, Reason]) -> None:
-        """For snapshots of one kind. Those of a take, and the takes of a set, are one point."""
+        """Begin new snapshots of one kind. A take is one point, and so are all takes of a set."""
         for point in _linked_by_sets(self._takes(dict(sorted(new.items())))):
             self._add(point, *_name_and_size(self._inputs, point), waits)
 
@@ -65,7 +65,7 @@ class NewPoints:
 
 
 def name_for(inputs: PlanInputs, volumes: Sequence[Key], members: Sequence[str]) -> str:
-    """Name a point after the job that mounts its first volume, if the volumes are no mere set."""
+    """Name a point after the job that mounts its first volume, unless the point is just a set."""
     first = volumes[0]
     jobs = [job.id for job, _ in inputs.mounts.groups(first)]
     is_one_set = all(set_of(each)[:3] == set_of(first)[:3] for each in volumes)
@@ -78,7 +78,7 @@ def name_of(inputs: PlanInputs, snapshots: Sequence[Snapshot]) -> str:
 
 
 def _is_known(inputs: PlanInputs, key: Key) -> bool:
-    """Its file may be one that this run has not read."""
+    """Whether a volume or set exists, although this run may not have read its file."""
     first_member = key._replace(id=f"{key.id}[0]")
     return key in inputs.desired.held or inputs.has_disk(key) or inputs.has_disk(first_member)
 
@@ -100,7 +100,10 @@ def _linked_by_sets(found: Sequence[_Take]) -> Iterator[list[_Take]]:
 
 
 def _name_and_size(inputs: PlanInputs, point: Sequence[_Take]) -> tuple[str, int]:
-    """A set's round is complete only with every member, so a late member joins its point."""
+    """Return a point's name and size. A late set member joins the point that its round began.
+
+    A set's round is complete only with every member.
+    """
     new = [each for take in point for each in take]
     own, first = {each.volume for each in new}, new[0]
     sets = {spec.member_of: spec for key in own if (spec := inputs.file_of(key)) and spec.member_of}
@@ -121,7 +124,7 @@ def _name_and_size(inputs: PlanInputs, point: Sequence[_Take]) -> tuple[str, int
 
 
 def _has_another_disk(inputs: PlanInputs, key: Key, since: float) -> bool:
-    """Whether the volume got its disk after that time, as by a restore."""
+    """Whether the volume got its present disk after `since`, as by a restore."""
     live = inputs.cluster.one(key)
     last = [each for each in inputs.snapshots.of(key) if each.asked <= since][-1:]
     is_retired = any(each.retirement.since >= since for each in inputs.retired_from(key))

@@ -1,4 +1,4 @@
-"""Which scheduled snapshots are due. Only the records tell, so no two processes take the same."""
+"""Which scheduled snapshots are due. Only the records decide, so no two processes repeat one."""
 
 import math
 from collections.abc import Collection, Mapping, Sequence
@@ -21,18 +21,18 @@ class Round(NamedTuple):
 
 
 def next_round(inputs: PlanInputs, schedule: Schedule, members: Sequence[Key]) -> Round:
-    """For one volume, or for the members of a set, which are taken together.
+    """Return the snapshots that are due for a volume, or for all members of a set together.
 
-    Any number of missed times is one round. With no snapshot so far, one is due at once.
+    Any number of missed times is one round. With no snapshot so far, a round is due at once.
     """
     latest = {key: found for key in members if (found := _latest(inputs, key))}
     asked = max((each.asked for each in latest.values()), default=inputs.now)
     next_at = schedule.after(max(each.time for each in latest.values())) if latest else math.inf
     # A pass whose round outlasts the interval must still end.
-    has_had_one = any(each.name in inputs.just_recorded for each in latest.values())
-    if next_at <= inputs.now and not has_had_one:
+    ran_in_this_pass = any(each.name in inputs.just_recorded for each in latest.values())
+    if next_at <= inputs.now and not ran_in_this_pass:
         asked = inputs.now
-    lacking = (key for key in members if _lacks(schedule, latest.get(key), asked))
+    lacking = (key for key in members if _lacks_round(schedule, latest.get(key), asked))
     due = [
         disks.new_snapshot(inputs, key, source, "scheduled").in_round(asked)
         for key in lacking
@@ -44,9 +44,10 @@ def next_round(inputs: PlanInputs, schedule: Schedule, members: Sequence[Key]) -
 def with_mates(
     inputs: PlanInputs, due: Mapping[Key, Snapshot], in_motion: Collection[Key]
 ) -> tuple[dict[Key, Snapshot], dict[Key, Reason]]:
-    """Add each mate that has the same schedule, so that `every` cannot drift the two apart.
+    """Add each co-mounted volume with the same schedule, so that `every` cannot drift them apart.
 
-    Also return why a volume has to wait for its mate. `in_motion` are about to get a disk.
+    Also return why a volume has to wait for such a mate. The volumes `in_motion` are about to get a
+    disk.
     """
     found, waits, keys = dict(due), {}, list(due)
     awaited = {inputs.specs[k].member_of: k for k in in_motion if not inputs.has_disk(k)}
@@ -72,8 +73,8 @@ def _why_wait(inputs: PlanInputs, key: Key, mate: Key, in_motion: Collection[Key
     spec, entry, last = inputs.file_of(mate), inputs.entry(mate), _latest(inputs, mate)
     if spec is None:
         own = _latest(inputs, key)
-        was_with_it = own and last and own.point and own.point == last.point
-        is_unread = was_with_it and entry and removal.may_have_a_file(inputs, entry)
+        shared_last_point = own and last and own.point and own.point == last.point
+        is_unread = shared_last_point and entry and removal.may_have_a_file(inputs, entry)
         return (
             reasons.snapshots.after_mate(mate, "has a file that is not read") if is_unread else None
         )
@@ -92,8 +93,11 @@ def _schedule(spec: Spec) -> Schedule | None:
     return spec.settings.snapshots.schedule
 
 
-def _lacks(schedule: Schedule, last: Snapshot | None, asked: float) -> bool:
-    """One that failed for long, and was taken only as a later round began, counts for that too."""
+def _lacks_round(schedule: Schedule, last: Snapshot | None, asked: float) -> bool:
+    """Whether a volume lacks a snapshot for the round that began at `asked`.
+
+    A snapshot that failed for long, and was taken only as a later round began, counts for both.
+    """
     if last is None:
         return True
     return last.asked < asked and schedule.after(last.time) <= asked  # guard: each-time-once
@@ -106,7 +110,7 @@ def _latest(inputs: PlanInputs, key: Key) -> Snapshot | None:
 
 
 def _source(inputs: PlanInputs, key: Key) -> Volume | None:
-    """Only a disk that the ledger has, on a plugin that can do it now."""
+    """Return the volume's disk, if the ledger has it and its plugin can snapshot it now."""
     live, entry = inputs.cluster.one(key), inputs.ledger.entries.get(key)
     if live is None or entry is None or not entry.holds(live.volume):
         return None
@@ -114,7 +118,7 @@ def _source(inputs: PlanInputs, key: Key) -> Volume | None:
 
 
 def _is_under_way(inputs: PlanInputs, key: Key, source: Volume) -> bool:
-    """One that fails is asked for again under its name, so that records do not pile up."""
+    """Whether the last snapshot is unfinished. It is retried by name, so no records pile up."""
     last = _latest(inputs, key)
     if last is None or last.ready or last.deleting or last.storage != source.storage:
         return False

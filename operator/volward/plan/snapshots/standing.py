@@ -1,4 +1,4 @@
-"""What a plan tells of each volume's snapshots."""
+"""What a plan reports about each volume's snapshots."""
 
 from msgspec.structs import replace
 
@@ -23,7 +23,7 @@ def of(inputs: PlanInputs, upkeep: Upkeep, spec: Spec) -> Standing | None:
 
 
 def told(inputs: PlanInputs, upkeep: Upkeep, decision: Decision) -> Decision:
-    """A volume whose schedule is not kept is not in sync. In a dry run that is only a note."""
+    """Add snapshot notes. A missed schedule puts a volume out of sync, except in a dry run."""
     spec = inputs.specs.get(decision.key)
     if spec is None or spec.key.type != "csi" or spec.settings.paused:
         return decision
@@ -52,7 +52,7 @@ def told(inputs: PlanInputs, upkeep: Upkeep, decision: Decision) -> Decision:
 def with_trouble(
     inputs: PlanInputs, decision: Decision, trouble: Reason | None, notes: list[str], line: int
 ) -> Decision:
-    """The trouble becomes the volume's state, unless that has a story of its own."""
+    """Make the trouble the state of a volume that is in sync, and otherwise a note."""
     was_tried = trouble and (trouble.state == "blocked" or not inputs.policy.dry_run)
     if trouble and was_tried and decision.state == "in_sync":
         decision = replace(decision, line=line).because(trouble)

@@ -15,7 +15,7 @@ from volward.plan.proposal import Proposal
 
 
 def take(inputs: PlanInputs, snapshot: Snapshot) -> Proposal:
-    """Never for one that was ready, which some plugins would take again."""
+    """Ask the plugin for a snapshot. Never for a ready snapshot: some plugins would retake it."""
     assert not snapshot.ready
     op, failure = shot(inputs, snapshot), inputs.failures.get(snapshot.key)
     if isinstance(op, Reason):
@@ -34,7 +34,7 @@ def take(inputs: PlanInputs, snapshot: Snapshot) -> Proposal:
 
 
 def shot(inputs: PlanInputs, snapshot: Snapshot) -> TakeSnapshot | Reason:
-    """The op that asks the plugin for it, or why the plugin cannot be asked."""
+    """Return the op that asks the plugin for a snapshot, or why the plugin cannot be asked."""
     plugin = inputs.plugin(snapshot.plugin_id)
     holders = inputs.cluster.csi.holding(snapshot.storage)
     holder = min(holders, key=lambda each: (each.key != snapshot.volume, each.key), default=None)
@@ -54,7 +54,7 @@ def shot(inputs: PlanInputs, snapshot: Snapshot) -> TakeSnapshot | Reason:
 
 
 def delete(inputs: PlanInputs, snapshot: Snapshot) -> Proposal:
-    """It is marked first, so that nothing is restored from one whose delete may still land."""
+    """Delete a snapshot, marking it first so that no restore uses it while the delete may land."""
     assert snapshot.snapshot_id
     if trouble := inputs.plugin(snapshot.plugin_id).trouble:
         return _step(snapshot, reasons.plugin_down(trouble))
@@ -80,12 +80,15 @@ def rewrite(snapshot: Snapshot, record: Snapshot | None) -> Proposal:
 
 
 def as_far_as_known(inputs: PlanInputs, snapshot: Snapshot) -> Volume:
-    """For a call that many plugins answer without secrets, such as a list."""
+    """Return the snapshot's volume, with any secrets at hand. Many plugins list without them."""
     return _with_secrets(inputs, snapshot) or _bare(snapshot)
 
 
 def _parameters(inputs: PlanInputs, snapshot: Snapshot, holder: Volume) -> dict[str, str]:
-    """What the driver is known to need, under what the file gives. `holder` is only as listed."""
+    """Return the parameters that the driver is known to need, overridden by the file's.
+
+    `holder` comes from Nomad's list of volumes, and lacks the details.
+    """
     live, entry = inputs.cluster.one(holder.key), inputs.ledger.entries.get(holder.key)
     source = live.volume if live else entry.disk if entry and entry.disk else holder
     spec = inputs.file_of(snapshot.volume)
@@ -95,7 +98,7 @@ def _parameters(inputs: PlanInputs, snapshot: Snapshot, holder: Volume) -> dict[
 
 
 def _with_secrets(inputs: PlanInputs, snapshot: Snapshot) -> Volume | None:
-    """Its volume as the calls for it need that, or None if the secrets are out of reach."""
+    """Return the snapshot's volume with its secrets, or None if they are out of reach."""
     volume = _as_declared(inputs, snapshot)
     if MASK in volume.secrets.values() or inputs.secrets.unresolved(volume):
         return None
@@ -103,7 +106,7 @@ def _with_secrets(inputs: PlanInputs, snapshot: Snapshot) -> Volume | None:
 
 
 def _as_declared(inputs: PlanInputs, snapshot: Snapshot) -> Volume:
-    """Secrets come from the file or else from the ledger, and never from another plugin's."""
+    """Return the snapshot's volume with the file's or ledger's secrets, never another plugin's."""
     key = snapshot.volume
     spec = inputs.file_of(key)
     entry = inputs.ledger.entries.get(key)
@@ -119,7 +122,10 @@ def _bare(snapshot: Snapshot) -> Volume:
 
 
 def plugin_is_slow(inputs: PlanInputs, snapshot: Snapshot) -> bool:
-    """With nothing queued behind a slow call, the write lock can be released."""
+    """Whether a snapshot call to this snapshot's plugin is still open.
+
+    Nothing is queued behind a slow call, so that the write lock can be released.
+    """
     calls = (call for call in inputs.open_calls if call.is_about_a_snapshot)
     return any(call.plugin_id == snapshot.plugin_id for call in calls)
 

@@ -1,4 +1,4 @@
-"""The next step for a take: to run it, to run an `after` that it owes, or to close its record."""
+"""The next step for a take: to run it, to run an `after` hook that it owes, or to close it."""
 
 from collections.abc import Iterator, Sequence
 
@@ -15,7 +15,7 @@ from volward.plan.proposal import Proposal
 from volward.plan.snapshots import steps
 
 _CLOCK_SLACK = 1.0
-_THAW_FIRST_FOR = 60.0  # so long no new pause begins while an `after` is owed
+_THAW_FIRST_FOR = 60.0  # for this long, an owed `after` hook holds up every new hook
 
 
 def hooks_of(inputs: PlanInputs, volume: Key) -> Hooks | None:
@@ -24,7 +24,7 @@ def hooks_of(inputs: PlanInputs, volume: Key) -> Hooks | None:
 
 
 def begin(inputs: PlanInputs, snapshots: Sequence[Snapshot], obstacle: Reason | None) -> Proposal:
-    """For new snapshots, in the order in which they are to be taken."""
+    """Begin a take of new snapshots, given in the order in which they are to be taken."""
     volumes = tuple(each.volume for each in snapshots)
     hooks = tuple((key, found) for key in volumes if (found := hooks_of(inputs, key)))
     if len(snapshots) == 1 and not hooks:
@@ -40,14 +40,17 @@ def begin(inputs: PlanInputs, snapshots: Sequence[Snapshot], obstacle: Reason | 
 
 
 def follow_up(inputs: PlanInputs) -> Iterator[Proposal]:
-    """It needs no file, and neither a freeze nor `paused` holds it: a service may be waiting."""
+    """Yield the next step of each recorded take.
+
+    A service may be waiting, so a take needs no file, and neither a freeze nor `paused` holds it.
+    """
     for take in inputs.snapshots.takes.values():
         if take.name in inputs.takes_in_hand:
             yield from [] if take.kind == "backup" else [_as_planned(inputs, take)]
         elif take.is_open:
             yield _left_open(inputs, take)
         elif take.owes_after and not (_is_disowned(inputs, take) or _is_overtaken(inputs, take)):
-            yield _owed(inputs, take)
+            yield _run_owed_after(inputs, take)
         elif take.owes_after or _is_outdated(inputs, take):
             yield _step(take.after_key, RecordTake(take.name, None))
 
@@ -62,40 +65,43 @@ def _op(inputs: PlanInputs, take: Take, snapshots: Sequence[Snapshot]) -> TakeTo
 
 
 def in_the_way(inputs: PlanInputs, take: Take, snapshots: Sequence[Snapshot]) -> Reason | None:
-    """What an earlier take has left, if a new one must wait for that."""
+    """Return why a new take must wait for what an earlier take has left behind."""
     failure = inputs.failures.get(take.key)
     tried = failure.op.take if failure and isinstance(failure.op, TakeTogether) else None
     if failure and tried and (tried.volumes, tried.hooks) == (take.volumes, take.hooks):
         return reasons.snapshots.take_backs_off(failure)
-    for other in _near(inputs, take):
-        is_owed = take.hooks and other.owes_after and not _rests(inputs, other)
+    for other in _takes_nearby(inputs, take):
+        is_owed = take.hooks and other.owes_after and not _after_backs_off(inputs, other)
         if other.is_open or is_owed:  # guard: one-take-at-a-time
             return reasons.snapshots.after_take(other)
     for new in snapshots:
         earlier = (s for s in inputs.snapshots.of(new.volume) if s.spoiled and not s.snapshot_id)
         if unsettled := next((s for s in earlier if s.storage == new.storage), None):
             return reasons.snapshots.after_spoiled(unsettled)
-        # It would hold up the calls that are to be made in the pause.
+        # An open call would delay the snapshots while the hooks have the service paused.
         if (take.hooks or new.kind == "scheduled") and steps.plugin_is_slow(inputs, new):
             return reasons.snapshots.IN_TURN
     return None
 
 
-def _near(inputs: PlanInputs, take: Take) -> Iterator[Take]:
-    """The takes whose hooks may run in the same allocations."""
+def _takes_nearby(inputs: PlanInputs, take: Take) -> Iterator[Take]:
+    """Yield the takes whose hooks may run in the same allocations as this take's."""
     keys = {*take.volumes, *(mate for key in take.volumes for mate in inputs.mates.of(key))}
     return (each for key in keys for each in inputs.snapshots.takes_of(key))
 
 
-def _rests(inputs: PlanInputs, owing: Take) -> bool:
-    """Whether its `after` has just failed. A thaw does so for ever where nothing is frozen."""
+def _after_backs_off(inputs: PlanInputs, owing: Take) -> bool:
+    """Whether an old take's `after` hook has just failed, and so holds up no new take.
+
+    A hook that thaws a file system fails for ever where nothing is frozen.
+    """
     is_running = any(call.key == owing.after_key for call in inputs.open_calls)
     is_old = inputs.now >= owing.began + _THAW_FIRST_FOR
     return owing.after_key in inputs.failures and is_old and not is_running
 
 
 def _as_planned(inputs: PlanInputs, take: Take) -> Proposal:
-    """A queued take goes on only while each plan has it."""
+    """Propose a queued take again, since it goes on only while each plan has it."""
     snapshots = list(filter(None, map(inputs.snapshots.named.get, take.snapshots)))
     specs = filter(None, map(inputs.file_of, take.volumes))
     is_called_off = any(spec.settings.paused for spec in specs)
@@ -106,7 +112,10 @@ def _as_planned(inputs: PlanInputs, take: Take) -> Proposal:
 
 
 def _left_open(inputs: PlanInputs, take: Take) -> Proposal:
-    """Its process is at work without the write lock, or has died. Only an answer can be trusted."""
+    """Wait for, or close, a take whose process is at work without the write lock, or has died.
+
+    The snapshots are trusted only if the plugin's answer for each is recorded.
+    """
     for call in (each for each in inputs.open_calls if each.key == take.key):
         until = call.sent + take.timeout + _CLOCK_SLACK if take.owes_after else call.until
         if inputs.now < until:
@@ -120,10 +129,10 @@ def _left_open(inputs: PlanInputs, take: Take) -> Proposal:
     return _step(take.after_key, *spoil, RecordTake(take.name, take.closed().if_still_needed()))
 
 
-def _owed(inputs: PlanInputs, take: Take) -> Proposal:
+def _run_owed_after(inputs: PlanInputs, take: Take) -> Proposal:
     if failure := inputs.failures.get(take.after_key):
         return Proposal(take.after_key, KEEP, reasons.snapshots.take_backs_off(failure))
-    other = next((each for each in _near(inputs, take) if each.is_open), None)
+    other = next((each for each in _takes_nearby(inputs, take) if each.is_open), None)
     if other:  # guard: no-after-in-another-pause
         return Proposal(take.after_key, KEEP, reasons.snapshots.after_take(other))
     return _step(take.after_key, RunAfter(take))
@@ -143,7 +152,7 @@ def _is_overtaken(inputs: PlanInputs, take: Take) -> bool:
 
 
 def _is_disowned(inputs: PlanInputs, take: Take) -> bool:
-    """Whether an `after` that fails is one which the files no longer name."""
+    """Whether a take's failing `after` hook is no longer named by the files."""
     specs = [(inputs.file_of(key), hooks) for key, hooks in take.hooks]
     return take.after_has_failed and all(
         spec and not inputs.distrust(spec) and (spec.settings.hooks or Hooks()).after != hooks.after
@@ -153,9 +162,9 @@ def _is_disowned(inputs: PlanInputs, take: Take) -> bool:
 
 
 def _is_outdated(inputs: PlanInputs, take: Take) -> bool:
-    """Whether the error of a take that has ended is no news any more."""
+    """Whether the error of a take that has ended need no longer be reported."""
     first = take.volumes[0]
-    if take.kind == "backup":  # its run takes the error over
+    if take.kind == "backup":  # the backup run takes the error over
         runs = (r for r in inputs.backups.runs.values() if isinstance(r, BackupRun))
         return not any(run.take == take.name and run.state == "running" for run in runs)
     if take.kind == "manual" or inputs.snapshots.failed_take(first, take.kind) != take:

@@ -28,21 +28,24 @@ class Upkeep(NamedTuple):
 
 
 def decide(inputs: PlanInputs, decisions: Sequence[Decision]) -> Upkeep:
-    """`decisions` tell which snapshots a change waits for. A paused volume gets no step."""
+    """Return the snapshot steps of all volumes that are not paused.
+
+    `decisions` tell which snapshots a change waits for.
+    """
     awaited = {name for each in decisions for name in each.snapshots}
     pruning = keep.Pruning(inputs, awaited | inputs.backups.snapshot_names)
     active = (s for s in inputs.to_plan if s.key.type == "csi" and not s.settings.paused)
     specs = [present for spec in active if (present := owners.under_present_id(inputs, spec))]
     found, wishes = list(takes.follow_up(inputs)), {}
     for spec in (*specs, *owners.without_file(inputs)) if inputs.snapshots.named else ():
-        for each in _recorded(inputs, spec, pruning):
+        for each in _steps_for_records(inputs, spec, pruning):
             if isinstance(each, Snapshot):
                 wishes[each.volume] = each
             else:
                 found.append(each)
     new = points.NewPoints(inputs)
     new.add(wishes, _wishes_that_wait(inputs, wishes, decisions))
-    new.held.clear()  # a change tells by itself what it waits for
+    new.held.clear()  # a change reports its own wait
     due, recheck_at = _due(inputs, specs)
     if due:
         in_motion = [d.key for d in decisions if d.state == "ready" or d.settling]
@@ -51,7 +54,7 @@ def decide(inputs: PlanInputs, decisions: Sequence[Decision]) -> Upkeep:
 
 
 def _due(inputs: PlanInputs, specs: Iterable[Spec]) -> tuple[dict[Key, Snapshot], float]:
-    """The scheduled snapshots that are due, and when the next will be."""
+    """Return the scheduled snapshots that are due, and when the next will be."""
     found: dict[Key, Snapshot] = {}
     recheck_at = math.inf
     together: dict[Key, list[Spec]] = defaultdict(list)
@@ -71,7 +74,10 @@ def _due(inputs: PlanInputs, specs: Iterable[Spec]) -> tuple[dict[Key, Snapshot]
 def _wishes_that_wait(
     inputs: PlanInputs, wishes: Mapping[Key, Snapshot], decisions: Sequence[Decision]
 ) -> dict[Key, Reason]:
-    """The volumes of a job that is stopped get one point, although they are not free at once."""
+    """Return why each requested `before_change` snapshot waits for its job's other volumes.
+
+    The volumes of a stopped job get one point, although Nomad does not release them all at once.
+    """
 
     def outage(decision: Decision) -> object:
         return (
@@ -97,14 +103,14 @@ def _wishes_that_wait(
     return found
 
 
-def _recorded(
+def _steps_for_records(
     inputs: PlanInputs, spec: Spec, pruning: keep.Pruning
 ) -> Iterator[Proposal | Snapshot]:
-    """Yield the steps for a volume's records, and as it is any snapshot that is only wished."""
+    """Yield the steps for a volume's snapshots, or the snapshot itself if it is only `wished`."""
     own, awaited = inputs.snapshots.of(spec.key), pruning.awaited_by(spec.key)
     unwanted = pruning.unwanted(spec)
     if (former := spec.former_key) and former not in inputs.specs and not inputs.has_disk(former):
-        # It grows while its rename waits, and is adopted only then.
+        # The disk grows under its former ID while its rename waits, and is adopted only later.
         own = (*own, *(s for s in inputs.snapshots.of(former) if s.name in awaited))
     for snapshot in own:
         if inputs.snapshots.open_take_of(snapshot):  # guard: take-is-not-asked-alone
@@ -126,9 +132,9 @@ def _recorded(
 
 
 def _is_wanted_now(inputs: PlanInputs, spec: Spec, snapshot: Snapshot) -> bool:
-    """Whether it would still serve its purpose, if the plugin took it only now."""
+    """Whether a snapshot would still serve its purpose, if the plugin took it only now."""
     if snapshot.spoiled and (snapshot.point or spec.settings.hooks):
-        return False  # a new take waits for it
+        return False  # a new take waits until this snapshot is gone
     is_scheduled = snapshot.kind == "scheduled" and spec.settings.snapshots.schedule
     return bool(snapshot.change or (is_scheduled and not _disk_is_replaced(inputs, snapshot)))
 
@@ -139,19 +145,19 @@ def _disk_is_replaced(inputs: PlanInputs, snapshot: Snapshot) -> bool:
 
 
 def _comes_too_late(inputs: PlanInputs, spec: Spec, snapshot: Snapshot) -> bool:
-    """Its name would give a time at which its volume held other data."""
+    """Whether a snapshot taken now would be named for a time when its volume held other data."""
     if snapshot.snapshot_id or snapshot.spoiled or _is_wanted_now(inputs, spec, snapshot):
         return False
     return bool(snapshot.error) or _disk_is_replaced(inputs, snapshot)
 
 
 def _is_given_up(inputs: PlanInputs, spec: Spec, snapshot: Snapshot) -> bool:
-    """The plugin has nothing under that name, and nobody wants it any more."""
+    """Whether the plugin has no snapshot of this name, and nobody wants the snapshot any more."""
     if snapshot.snapshot_id or snapshot.refusals < REFUSALS:
         return False
     if _is_wanted_now(inputs, spec, snapshot):
         return False
-    # Since its last recorded refusal, a process may have got it and been killed.
+    # Since the last recorded refusal, a process may have got the snapshot and been killed.
     failure = inputs.failures.get(snapshot.key)
     is_refused_now = bool(failure and failure.is_plugins_no)  # guard: forgotten-on-a-fresh-no
     return is_refused_now or not inputs.cluster.csi.holding(snapshot.storage)

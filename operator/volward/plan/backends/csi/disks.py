@@ -22,7 +22,10 @@ def retired_id(disk: Volume) -> str:
 
 
 def is_ambiguous(want: Volume) -> bool:
-    """People write this for both commands, and the CLI's create ignores it."""
+    """Whether the file could mean create or register: its `external_id` only repeats its `id`.
+
+    People write this for both commands, and `nomad volume create` ignores it.
+    """
     return want.external_id == want.id and not want.context
 
 
@@ -39,7 +42,7 @@ def sizing(ctx: VolumeContext, have: Volume) -> sizes.Sizing:
 
 
 def fixed_changes(ctx: VolumeContext, have: Volume, *, exact: bool = False) -> list[Change]:
-    """Where the file differs from a disk in what cannot change in place."""
+    """Return where the file differs from a disk in fields that cannot change in place."""
     changes = fields.fixed_changes(have, ctx.want, exact=exact)
     if not changes:
         return changes
@@ -56,7 +59,7 @@ def fixed_changes(ctx: VolumeContext, have: Volume, *, exact: bool = False) -> l
 
 
 def _is_unformatted(ctx: VolumeContext, have: Volume) -> bool:
-    """Whether it is as volward made it, empty. Any claim or update raises its index."""
+    """Whether a disk is still empty, as volward made it. Any claim or update raises its index."""
     live, entry = ctx.live, ctx.entry
     if live is None or entry is None or not entry.holds(have):
         return False
@@ -69,7 +72,7 @@ def fixed_fields(volume: Volume) -> list[object]:
 
 
 def discarded_match(ctx: VolumeContext, have: Volume) -> str:
-    """The retired ID of a discarded disk that the file describes again, as after a revert."""
+    """Return the retired ID of a discarded disk that the file describes again, as on a revert."""
     for entry in ctx.inputs.retired_from(ctx.key):
         discarded = entry.retirement.expires is not None
         if discarded and not fixed_changes(ctx, entry.applied, exact=True):
@@ -83,20 +86,20 @@ def new_snapshot(inputs: PlanInputs, volume: Key, source: Volume, kind: Kind) ->
 
 
 def snapshots_at_stake(ctx: VolumeContext, volume: Key, disk: Volume) -> list[Snapshot]:
-    """Those of a volume that the plugin may delete together with this disk of it."""
+    """Return the volume's snapshots that the plugin may delete together with this disk."""
     if drivers.snapshots_outlive_their_disk(ctx.inputs.plugin(disk.plugin_id)):
         return []
     return [each for each in ctx.inputs.snapshots.of_disk(volume, disk) if each.kind != "copy"]
 
 
 def registration(ctx: VolumeContext, disk: Volume) -> Volume:
-    """A known disk, with what Nomad could not have remembered taken from the file."""
+    """Return a known disk as it is registered, with the file's secrets and mount flags."""
     file = ctx.inputs.secrets.resolve(file_for(ctx, disk))
     return replace(disk, id=ctx.key.id, secrets=file.secrets, mount_flags=file.mount_flags)
 
 
 def as_built(new: Volume) -> Volume:
-    """A new disk, asking for no more than it got. Some plugins give a copy its source's size.
+    """Lower a new disk's `capacity_min` to what it got. Some plugins keep the source's size.
 
     Nomad expands a disk only for a size that it has not been asked for before.
     """
@@ -105,7 +108,7 @@ def as_built(new: Volume) -> Volume:
 
 
 def file_for(ctx: VolumeContext, disk: Volume) -> Volume:
-    """Whose secrets and mount flags a disk gets. No plugin is sent those meant for another."""
+    """Return the file whose secrets and mount flags a disk gets, never another plugin's."""
     if disk.plugin_id == ctx.want.plugin_id:  # guard: secrets-stay-with-their-plugin
         return ctx.want
     former = ctx.inputs.ledger.entries.get(ctx.spec.former_key or ctx.key)
@@ -114,14 +117,14 @@ def file_for(ctx: VolumeContext, disk: Volume) -> Volume:
     if last is None:
         return replace(disk, secrets={}, mount_flags=())
     if is_masked(last.applied) and last.seal == ctx.seal:
-        return ctx.want  # they are the same
+        return ctx.want  # the digests show that the file has the same secrets
     secrets = {name: value for name, value in last.applied.secrets.items() if value != MASK}
     flags = tuple(flag for flag in last.applied.mount_flags if flag != MASK)
     return replace(last.applied, secrets=secrets, mount_flags=flags)
 
 
 def fresh_name(ctx: VolumeContext, old: Volume, unique: tuple[float, ...] = ()) -> str:
-    """Plugins key storage by name, so a new disk needs a name that none has."""
+    """Return a name that no disk has, since plugins key their storage by name."""
     want = ctx.want
     stem = want.name or fields.plain_name(old.name) or want.id
     attempt = 0

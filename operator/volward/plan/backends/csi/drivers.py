@@ -1,4 +1,4 @@
-"""What some drivers are known to get wrong, although they answer that it worked."""
+"""What some CSI drivers are known to get wrong, although they report success."""
 
 import re
 from collections.abc import Iterable
@@ -17,40 +17,40 @@ _KEPT_FROM_SOURCE = {
     _LINODE: "encrypt|luks|tags",
 }
 _KEEP_WHOLE_NAMES = _CEPHFS, _EBS, _NFS, _RBD, "smb.csi.k8s.io"
-# CephFS refuses the delete where it cannot keep them.
+# CephFS refuses to delete a disk whose snapshots it cannot keep.
 _KEEP_SNAPSHOTS = _CEPHFS, _EBS, _NFS, _RBD, "dobs.csi.digitalocean.com", "pd.csi.storage.gke.io"
 SHORTEST_CUT = 20  # Linode keeps 32 characters of a name, up to 12 of them its own prefix
 
 
 def may_confuse(plugin: Plugin, name: str, other: str) -> bool:
-    """Whether the plugin may cut two names to the same."""
+    """Whether the plugin may truncate two names to the same name."""
     is_exact = plugin.provider in _KEEP_WHOLE_NAMES
     return name == other if is_exact else name[:SHORTEST_CUT] == other[:SHORTEST_CUT]
 
 
 def ignored_on_clone(plugin: Plugin, changes: Iterable[Change]) -> list[str]:
-    """The edited parameters that would not reach the new disk."""
+    """Return the edited parameters that a clone would take from its source instead."""
     pattern = _KEPT_FROM_SOURCE.get(plugin.provider)
     keys = (each.field.partition(".")[2] for each in changes if each.setting == "parameters")
     return [key for key in keys if pattern and re.search(pattern, key, re.IGNORECASE)]
 
 
 def ignored_on_restore(plugin: Plugin, changes: Iterable[Change]) -> list[str]:
-    """An RBD snapshot is itself a clone."""
+    """Return the edited parameters that a restore would ignore. An RBD snapshot is a clone."""
     return ignored_on_clone(plugin, changes) if plugin.provider == _RBD else []
 
 
 def kept_on_restore(plugin: Plugin, source: Volume) -> list[str]:
-    """The parameters of this disk that one made from a snapshot of it will have too."""
+    """Return the parameters of this disk that a restore from its snapshot will have too."""
     each = (Change(f"parameters.{key}", None, None) for key in source.parameters)
     return ignored_on_restore(plugin, each)
 
 
 def snapshot_parameters(plugin: Plugin, source: Volume) -> dict[str, str]:
-    """What a driver needs to hear again of a disk to snapshot it. EBS refuses any other key."""
-    told = source.context | source.parameters
+    """Return the disk's parameters that a snapshot call must repeat. EBS refuses any other."""
+    known = source.context | source.parameters
     is_ceph = "ceph" in plugin.provider  # its name is often given a prefix
-    return {"clusterID": told["clusterID"]} if is_ceph and "clusterID" in told else {}
+    return {"clusterID": known["clusterID"]} if is_ceph and "clusterID" in known else {}
 
 
 def takes_a_repeated_growth(plugin: Plugin) -> bool:
@@ -59,12 +59,18 @@ def takes_a_repeated_growth(plugin: Plugin) -> bool:
 
 
 def snapshots_outlive_their_disk(plugin: Plugin) -> bool:
-    """On ZFS they do not, and its driver has no fixed name by which to tell it."""
+    """Whether snapshots are known to survive their disk's delete.
+
+    On ZFS they do not, and its driver has no fixed name, so only known drivers are trusted.
+    """
     return plugin.provider in _KEEP_SNAPSHOTS
 
 
 def snapshots_fail_cleanly(plugin: Plugin) -> bool:
-    """democratic-csi's nfs-client, which lists none, calls a folder that is half copied done."""
+    """Whether a failed snapshot call leaves nothing that could pass for a finished snapshot.
+
+    democratic-csi's nfs-client, which lists no snapshots, calls a half-copied folder done.
+    """
     return plugin.can_list_snapshots or plugin.provider in _KEEP_SNAPSHOTS
 
 

@@ -22,34 +22,34 @@ from volward.plan.rules.sizes import Sizing
 
 
 def real_size(inputs: PlanInputs, have: Volume) -> int:
-    """Of a disk, which may have grown under its second ID while its own record does not show it."""
+    """Return a disk's size, counting a growth under its second ID that its own record lacks."""
     second = _grown_second(inputs, have)
     return second.capacity if second else have.capacity
 
 
 def sizing(inputs: PlanInputs, have: Volume, asked: Sizing) -> Sizing:
-    """A growth that the disk has had is recorded under its own ID, even if the edit is reverted."""
+    """Carry a growth under the second ID over to the real ID, even if the edit is reverted."""
     second = None if asked.grows else _grown_second(inputs, have)
     return Sizing(second.sizes, grows=True) if second else asked  # guard: grown-is-recorded
 
 
 def step_before(ctx: VolumeContext, live: Live, growth: Update) -> Register | Update | None:
-    """The step that comes before this growth, or None if it is to be sent now."""
+    """Return the step under the second ID, or None if the growth itself is to be sent now."""
     have, key = live.volume, _second_key(ctx.key)
     if live.allocations or not drivers.takes_a_repeated_growth(ctx.inputs.plugin(have.plugin_id)):
         return None
     grow = replace(growth, volume=replace(growth.volume, id=key.id, mount_flags=()))
-    name = Register(replace(have, id=key.id, secrets=grow.volume.secrets, mount_flags=()))
-    if ctx.failure(growth, *Fault) or ctx.failure(name, *Fault):
+    register = Register(replace(have, id=key.id, secrets=grow.volume.secrets, mount_flags=()))
+    if ctx.failure(growth, *Fault) or ctx.failure(register, *Fault):
         return None
     second = ctx.inputs.cluster.one(key)
     if second is None and not ctx.failure(grow, *Fault):
-        return name
+        return register
     return None if second and second.volume.sizes == grow.volume.sizes else grow
 
 
 def leftovers(inputs: PlanInputs, decisions: Iterable[Decision]) -> Iterator[Proposal]:
-    """Drops each second ID whose growth has ended, or has not begun and cannot now."""
+    """Drop each second ID whose growth has ended, or has not begun and cannot now."""
     listed = {v.key: v for v in inputs.cluster.csi.volumes if v.id.startswith(GROWTH_PREFIX)}
     if not listed:
         return
@@ -62,7 +62,7 @@ def leftovers(inputs: PlanInputs, decisions: Iterable[Decision]) -> Iterator[Pro
 
 
 def _grown_second(inputs: PlanInputs, have: Volume) -> Volume | None:
-    """The disk under its second ID, if that has a larger size than its own record."""
+    """Return the disk's record under its second ID, if that is larger than its own record."""
     if len(inputs.cluster.csi.holding(have.storage)) < 2:
         return None
     live = inputs.cluster.one(_second_key(have.key))

@@ -12,18 +12,18 @@ from volward.plan.backends.csi import disks
 from volward.plan.context import VolumeContext
 from volward.plan.proposal import Proposal
 
-_FRESH_FOR = 24 * 3600.0  # for one of a volume in use, whose change keeps failing
+_FRESH_FOR = 24 * 3600.0  # for a snapshot of a volume in use, whose change keeps failing
 
 
 def snapshot(ctx: VolumeContext, source: Live, kind: Kind, *change: object) -> Snapshot:
-    """The one that was recorded for this change if it still serves, or else a new one."""
+    """Return the snapshot recorded for this change if it is still fresh, or else a new one."""
     now, tag = ctx.inputs.now, digest(source.volume.storage, *change)
     index = 0 if source.allocations else source.index
     for each in reversed(ctx.inputs.snapshots.of(ctx.key)):
         if (each.kind, each.change) != (kind, tag) or each.deleting:
             continue
         if not each.snapshot_id:
-            return each  # whatever becomes of it, it is seen through before another is begun
+            return each  # a pending snapshot succeeds or fails before another is begun
         is_fresh = each.index == index and (index or now < each.time + _FRESH_FOR)
         if is_fresh and not each.spoiled:  # guard: snapshot-is-fresh
             return each
@@ -37,7 +37,7 @@ def _may_be_in_a_point(ctx: VolumeContext) -> bool:
 
 
 def after(ctx: VolumeContext, needed: Snapshot, proposal: Proposal) -> Proposal:
-    """The proposal as it is once the snapshot is ready, and until then with a step towards that."""
+    """Hold a proposal until the `needed` snapshot is ready, recording the snapshot if it is new."""
     proposal = replace(proposal, snapshots=(needed.name,))
     if needed.is_usable:  # guard: change-waits-for-its-snapshot
         return proposal
@@ -56,7 +56,7 @@ def after(ctx: VolumeContext, needed: Snapshot, proposal: Proposal) -> Proposal:
 
 
 def before_change(ctx: VolumeContext, live: Live, proposal: Proposal, *change: object) -> Proposal:
-    """Holds a growth or a recreate as `before_change` asks. Such a wait is told ahead, too."""
+    """Hold a growth or recreate for its `before_change` snapshot, or announce that snapshot."""
     if not ctx.settings.snapshots.before_change:
         return proposal
     plugin = ctx.inputs.plugin(live.volume.plugin_id)

@@ -1,7 +1,7 @@
-"""The temporary clone from which a first pass reads a volume that admits no second mount.
+"""A seed: the temporary clone that a first pass reads, if the volume admits no second mount.
 
-The build names the seed, and the ledger has it as a disk that was given up, before the plugin is
-asked for it. So it is deleted like any other such disk, as soon as no build names it.
+Before the plugin is asked for a seed, the build names it and the ledger records it as abandoned. So
+the seed is deleted like any abandoned disk, as soon as no build names it.
 """
 
 from msgspec.structs import replace
@@ -33,16 +33,16 @@ def means(ctx: VolumeContext, source: Live) -> Means:
 
 
 def may_have_one(ctx: VolumeContext, have: Volume) -> bool:
-    """Whether a temporary disk like this one can be asked for.
+    """Whether a temporary disk like `have` can be created.
 
-    Not if the parameters name its folder, since it would overwrite its source.
+    Not if the parameters name the disk's folder, since the seed would overwrite its source.
     """
     is_created = have.type == "csi" and ctx.mode == "create"
     return is_created and not request(ctx, have, "").folder  # guard: seed-has-its-own-folder
 
 
 def provide(ctx: VolumeContext, entry: Replacing, source: Live) -> Live | Proposal | None:
-    """Return the seed, or the next step towards it, or None if the build goes on without one."""
+    """Return the seed, or the next step towards it, or None if the build needs or gets no seed."""
     build = entry.build
     is_due = build.is_before_stop and not (build.ready_on or build.no_first_pass)
     if not (is_due and copy_job.users(ctx, source)):
@@ -70,7 +70,7 @@ def provide(ctx: VolumeContext, entry: Replacing, source: Live) -> Live | Propos
 def make(
     ctx: VolumeContext, step: Key, seed: Volume, source: Volume, since: float
 ) -> Live | Create | Reason | Failure | None:
-    """Return a temporary disk that the ledger has, or the op that makes it. None: it takes time."""
+    """Return a recorded temporary disk, or the op that creates it. None while the plugin works."""
     inputs, found = ctx.inputs, ctx.inputs.cluster.observed(seed.key)
     if isinstance(found, Unknown):
         return reasons.unreadable(found.reason)
@@ -92,7 +92,7 @@ def as_sent(ctx: VolumeContext, seed: Volume) -> Volume:
 
 
 def _name(entry: Replacing) -> str:
-    """One that differs from all others in its first characters, since some plugins cut a name."""
+    """Name a seed uniquely in its first characters, since some plugins cut names."""
     return f"vw{digest(entry.build.staging_id, entry.build.run)}-seed"
 
 

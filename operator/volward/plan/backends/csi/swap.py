@@ -1,7 +1,7 @@
-"""The steps that take a CSI disk out from under its ID, and give that to another.
+"""The steps that take a volume's ID from one CSI disk, and give it to another.
 
 Nomad's delete erases a claimed volume before it says "in use"; only its deregister checks
-atomically. So the old disk gets a second, retired ID and then loses its real one. The new disk is
+atomically. So the old disk gets a second, retired ID and then loses its real ID. The new disk is
 built under a staging ID and a name of its own, and is checked before any job can name it, since a
 plugin may answer a name that it knows with an empty or a stale disk.
 """
@@ -72,9 +72,10 @@ class CsiSwap(Swap):
 
     @property
     def _can_go_on(self) -> bool:
-        """After a commit, a new disk that has lost its staging ID is asked for again by its name.
+        """Whether the new disk exists, or can be asked for again by its name after a commit.
 
-        Not one that a job filled, which could come back empty. The old disk has the same data.
+        A disk that a job filled is never asked for again, since it could come back empty. The old
+        disk has the same data.
         """
         is_by_plugin = not self.intent.is_filled_by_a_job
         is_made_again = self.is_committed and is_by_plugin  # guard: committed-is-rebuilt
@@ -111,7 +112,7 @@ class CsiSwap(Swap):
 
     @property
     def is_committed(self) -> bool:
-        """A new disk that has had the volume's ID may have been written to, so it stays."""
+        """Also true once the new disk has had the volume's ID, since a job may have written."""
         was_served = self.new is not None and not self.is_to_retire and not self._old
         return super().is_committed or was_served
 
@@ -128,7 +129,7 @@ class CsiSwap(Swap):
         return None
 
     def _drop_false_arrival(self, arrived: Live) -> Proposal:
-        """The volume's ID is on the old disk again, under the name of the new one."""
+        """Fail and deregister a supposedly new disk that is the old disk under a new name."""
         have = arrived.volume
         if not self.intent.failure:
             return self.fail(reasons.csi.answered_with(have), obstacle="not_new").at("undoing")
@@ -167,7 +168,7 @@ class CsiSwap(Swap):
         return self.intent.source.means in ("clone", "snapshot")
 
     def _after_failed_create(self, failure: OpFailure, since: float) -> Proposal | None:
-        """Gives the build up, unless the plugin may yet make the disk."""
+        """Give the build up, unless the plugin may yet make the disk."""
         ctx, entry, timeout = self.ctx, self.entry, self.ctx.inputs.policy.copy_timeout
         if self.is_committed:
             return None if failure.is_busy else self.fail(failure.message)
@@ -187,7 +188,7 @@ class CsiSwap(Swap):
 
     @property
     def _source_has_grown(self) -> bool:
-        """The source of a `clone_from` lives on, and no copy may be smaller than it."""
+        """Whether a `clone_from` source has grown meanwhile. No copy may be smaller than it."""
         inputs, old = self.ctx.inputs, self.intent.old
         source = inputs.cluster.one(old.key) if self.intent.vacant else None
         return source is not None and growth.real_size(inputs, source.volume) > old.capacity
@@ -196,12 +197,12 @@ class CsiSwap(Swap):
         ctx, live = self.ctx, self._old
         assert live
         if self.claims:
-            waiting = self._take_its_id(live).blocked_by(ctx.in_use(self.claims))
+            waiting = self._take_id_from_old(live).blocked_by(ctx.in_use(self.claims))
             return replace(waiting, upkeep=(self._drop_second_id,) if self.aside else ())
         if self._must_be_unused and self.aside and live.index > self.aside.index:
-            # The last look for jobs goes back to the second ID, and would find one that has left.
+            # The last check for jobs counts from the retired ID's index, and would find a past job.
             return self.step(self._drop_second_id)
-        step = self._take_its_id(live)
+        step = self._take_id_from_old(live)
         if self._needs_a_snapshot and not step.blockers:  # guard: snapshot-is-fresh-at-the-swap
             # A job may have had the disk since the swap began, or the file has only now asked.
             return prior.before_change(ctx, live, step)
@@ -209,7 +210,10 @@ class CsiSwap(Swap):
 
     @property
     def _needs_a_snapshot(self) -> bool:
-        """A copy job's own claim moves the index by which a snapshot is known to be fresh."""
+        """Whether a fresh `before_change` snapshot must precede the cut-over.
+
+        Not after a copy job, whose own claim moves the index that proves a snapshot fresh.
+        """
         is_asked = self.ctx.settings.snapshots.before_change
         return is_asked and self.intent.action == "recreate" and not self.intent.by_job
 
@@ -218,7 +222,7 @@ class CsiSwap(Swap):
         """Whether a job's last-moment write would be missing from a copy or a snapshot."""
         return self.intent.copies or self._needs_a_snapshot
 
-    def _take_its_id(self, live: Live) -> Proposal:
+    def _take_id_from_old(self, live: Live) -> Proposal:
         intent = self.intent
         if intent.retired_id and not self.aside:  # guard: second-id-first
             return self._set_aside()
@@ -229,12 +233,12 @@ class CsiSwap(Swap):
         return replace(self.step(leave), sequel=arrive).blocked_by(down)
 
     def _set_aside(self) -> Proposal:
-        """Nomad deletes a disk with the secrets that it was registered with."""
+        """Register the old disk's retired ID, with the secrets that Nomad's delete will use."""
         ctx, old = self.ctx, self.intent.old
         volume = disks.registration(ctx, old)
         second_id = Register(replace(volume, id=self.intent.retired_id, mount_flags=()))
         if self.intent.restore_from and ctx.failure(second_id, Fault.GONE):
-            # That is what snapshots are for. The disk stays in the ledger, in case it is found.
+            # A restore goes on without the old disk, which stays in the ledger in case it is found.
             missed = self.entry.missed(self.intent.retired_id, ctx.inputs.now)
             if missed.key not in ctx.inputs.ledger.entries:
                 return self.step(Record(missed.key, missed))

@@ -1,4 +1,4 @@
-"""Choosing the node for a host volume that takes another's place."""
+"""Choosing the node for a host volume that replaces another."""
 
 from collections import Counter
 from collections.abc import Mapping
@@ -23,14 +23,14 @@ from volward.plan.rules.scheduler import can_run_on, meets, needs_distinct_hosts
 def choose(
     ctx: VolumeContext, have: Volume, moves: Mapping[Key, str], *, discard: bool
 ) -> Create | Reason:
-    """The new volume, and the nodes to try. `moves` has the choices made earlier in this plan."""
+    """Return the new volume and the nodes to try. `moves` has this plan's earlier choices."""
     new, inputs = _request(ctx, have), ctx.inputs
     if new.node_id == have.node_id or fit.must_leave(ctx, have) is False:
-        # Constraints that ask nothing of it must not keep it from the node that it has.
-        are_idle = ctx.spec.member_of or "constraint" in ctx.settings.ignore
+        # Constraints that do not apply to the volume must not keep it off its own node.
+        are_ignored = ctx.spec.member_of or "constraint" in ctx.settings.ignore
         pool = new.node_pool if new.node_id else ""
-        here = replace(new, constraints=() if are_idle else new.constraints, node_pool=pool)
-        return _on(ctx, have, here, have.node_id)
+        here = replace(new, constraints=() if are_ignored else new.constraints, node_pool=pool)
+        return _create_on(ctx, have, here, have.node_id)
     beside = together.companions_of(ctx)
     if stays := together.staying(beside, have):  # guard: companions-stay-together
         return reasons.host.companion_stays(stays, inputs.node_name(have.node_id))
@@ -43,7 +43,7 @@ def choose(
             return reasons.host.companion_goes_elsewhere(apart.spec.key, node)
         if undeclared := _left_behind(ctx, have, pinned):
             return reasons.host.companion_stays(undeclared, inputs.node_name(have.node_id))
-        return _on(ctx, have, new, pinned)
+        return _create_on(ctx, have, new, pinned)
     has_begun = ctx.entry is not None and ctx.entry.intent is not None
     for other in beside:
         if other.leaves is None or (has_begun and other.spec.key < ctx.key):
@@ -84,18 +84,18 @@ def _suits_its_jobs(ctx: VolumeContext, node: Node) -> bool:
     if not all(can_run_on(job, group, node) for job, group in groups):
         return False
     others = ctx.inputs.mounts.beside(ctx.key) if groups else ()
-    return all(_is_there(ctx.inputs, key, node) for key in others)
+    return all(_can_mount(ctx.inputs, key, node) for key in others)
 
 
 def _left_behind(ctx: VolumeContext, have: Volume, node_id: str) -> Key | None:
-    """A host volume without a file, which a job mounts too and would not find on that node."""
+    """Return a co-mounted host volume without a file, which the job would miss on that node."""
     inputs = ctx.inputs
     here, there = (inputs.cluster.nodes.get(each) for each in (have.node_id, node_id))
     if not (here and there and _groups_in_use(ctx)):
         return None
     beside = (key for key in inputs.mounts.beside(ctx.key) if key.type == "host")
     local = (key for key in beside if inputs.cluster.has_host_volume(here, key))
-    left = (key for key in local if not _is_there(inputs, key, there))
+    left = (key for key in local if not _can_mount(inputs, key, there))
     return next((key for key in left if not _has_unread_file(inputs, key)), None)
 
 
@@ -109,7 +109,7 @@ def _groups_in_use(ctx: VolumeContext) -> list[tuple[Job, Group]]:
     return [each for each in ctx.inputs.mounts.groups(ctx.key) if each[0].id in following]
 
 
-def _is_there(inputs: PlanInputs, key: Key, node: Node) -> bool:
+def _can_mount(inputs: PlanInputs, key: Key, node: Node) -> bool:
     """Whether a node can mount another volume of the job. A declared host volume can come along."""
     if key.type == "host":
         return bool(inputs.host_specs(key)) or inputs.cluster.has_host_volume(node, key)
@@ -123,7 +123,7 @@ def _needs_distinct_hosts(ctx: VolumeContext) -> bool:
 
 
 def member_on(ctx: VolumeContext, node_id: str) -> Key | None:
-    """Another member of the volume's set that has this node, if their job needs distinct hosts."""
+    """Return another member of the volume's set on this node, if the job needs distinct hosts."""
     inputs, its_set = ctx.inputs, set_of(ctx.key)[:3]
     if not _needs_distinct_hosts(ctx):
         return None
@@ -139,7 +139,7 @@ def member_on(ctx: VolumeContext, node_id: str) -> Key | None:
 
 
 def question(ctx: VolumeContext) -> str:
-    """Changes whenever it could change which nodes meet the constraints."""
+    """Return a digest of everything that decides which nodes meet the constraints."""
     want, cluster = ctx.want, ctx.inputs.cluster
     nodes = sorted((n.id, fitness(want, n), suits(n, want)) for n in cluster.nodes.values())
     beside = [(each.spec.volume.constraints, each.node) for each in together.companions_of(ctx)]
@@ -148,7 +148,7 @@ def question(ctx: VolumeContext) -> str:
 
 
 def _request(ctx: VolumeContext, have: Volume) -> Volume:
-    """What the file leaves out or ignores stays as it is, and so does a larger size."""
+    """Return the new volume. Omitted or ignored fields stay as they are, as does a larger size."""
     ignored = ctx.settings.ignore
     want = fields.ignoring(ctx.want, have, ignored)
     sized = sizes.host(want, have, None)
@@ -166,7 +166,7 @@ def _request(ctx: VolumeContext, have: Volume) -> Volume:
     )
 
 
-def _on(ctx: VolumeContext, have: Volume, new: Volume, node_id: str) -> Create | Reason:
+def _create_on(ctx: VolumeContext, have: Volume, new: Volume, node_id: str) -> Create | Reason:
     node = ctx.inputs.cluster.nodes.get(node_id)
     if node is None or not node.ready:
         return reasons.host.node_not_ready(ctx.inputs.node_name(node_id))
@@ -180,15 +180,15 @@ def _obstacle(ctx: VolumeContext, have: Volume, new: Volume, node: Node) -> Reas
         return reasons.host.shadows_static(node)
     if ctx.inputs.is_name_taken(replace(have, node_id=node.id), new.name):
         return reasons.host.name_taken(node)
-    if node.id != have.node_id and (anothers := ctx.inputs.retired_by_another(node, new.name)):
-        return reasons.host.retired_by_another(node, anothers, ctx.inputs.owner(anothers))
+    if node.id != have.node_id and (foreign := ctx.inputs.retired_by_another(node, new.name)):
+        return reasons.host.retired_by_another(node, foreign, ctx.inputs.owner(foreign))
     if new.plugin_id not in node.plugins:
         return reasons.host.node_lacks_plugin(node, new)
     return None if new.node_pool in ("", node.pool) else reasons.host.node_in_other_pool(node)
 
 
 def other_members(ctx: VolumeContext, moves: Mapping[Key, str]) -> dict[Key, str]:
-    """The node that each other member of the set has or is to get, with its own file or not."""
+    """Return the node that each other member of the set has or will get, whatever its file."""
     stem, index = split_index(ctx.key.id)
     entries = ctx.inputs.ledger.entries.items() if index is not None else ()
     own = ctx.key._replace(id=stem)[:3]

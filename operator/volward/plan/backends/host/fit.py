@@ -1,4 +1,4 @@
-"""Whether a host volume's node still fits its file. Of some constraints only a probe can tell."""
+"""Whether a host volume's node still fits its file. Some constraints need a probe to tell."""
 
 from collections.abc import Sequence
 
@@ -19,7 +19,7 @@ from volward.plan.rules import scheduler
 
 
 def skipped(ctx: VolumeContext, have: Volume) -> set[str]:
-    """The fixed keys of the file that ask nothing of this volume."""
+    """Return the file's fixed settings that do not apply to this volume."""
     found = set(ctx.settings.ignore)
     if ctx.mode == "register":
         found |= {"plugin_id", "constraint"}
@@ -31,7 +31,7 @@ def skipped(ctx: VolumeContext, have: Volume) -> set[str]:
 
 
 def _member_may_move(ctx: VolumeContext) -> bool:
-    """A member that was adopted on the wrong node moves only for an edit, or `copy = "job"`."""
+    """Whether a set member on the wrong node may move: only for an edit, or `copy = "job"`."""
     entry, want = ctx.entry, ctx.want
     if ctx.settings.per_node or entry is None:
         return False
@@ -42,7 +42,7 @@ def _member_may_move(ctx: VolumeContext) -> bool:
 
 
 def member_meets(ctx: VolumeContext, have: Volume) -> bool | None:
-    """Whether a member's node meets its set's constraints, if that can be told without a probe."""
+    """Whether a member's node meets its set's constraints, or None if only a probe can tell."""
     node = ctx.inputs.cluster.nodes.get(have.node_id) if ctx.spec.member_of else None
     return scheduler.meets(node, ctx.want.constraints) if node else None
 
@@ -56,12 +56,12 @@ def changes(ctx: VolumeContext, have: Volume) -> list[Change]:
 
 
 def met(ctx: VolumeContext, have: Volume) -> str:
-    """Stands for this volume's node meeting the file's constraints."""
+    """Return the digest that records that this volume's node meets the file's constraints."""
     return digest(have.id, ctx.want.constraints)
 
 
 def known_to_meet(intent: Intent, new: Volume) -> str:
-    """The same for one that was just built, if Nomad's record of it has other constraints."""
+    """Return the digest of `met` for a new volume, if Nomad's record has other constraints."""
     assert intent.new
     differs = any(each.field == "constraint" for each in fields.fixed_changes(new, intent.new))
     was_judged = set(intent.new.constraints) <= set(new.constraints) or not intent.build
@@ -69,7 +69,7 @@ def known_to_meet(intent: Intent, new: Volume) -> str:
 
 
 def must_leave(ctx: VolumeContext, have: Volume) -> bool | None:
-    """None while Nomad has not judged the node."""
+    """Whether the volume must leave its node, or None while Nomad has not judged the node."""
     changed, node = {each.field for each in changes(ctx, have)}, ctx.inputs.cluster.nodes
     if changed & {"node_id", "node_pool", fields.AVOID} or not ctx.inputs.is_up(have.node_id):
         return True
@@ -81,13 +81,16 @@ def must_leave(ctx: VolumeContext, have: Volume) -> bool | None:
         return False
     if member_meets(ctx, have) is False:
         return True
-    had = ctx.entry and ctx.entry.refusal
-    return True if had and had.request == _question(ctx, have) else None
+    refusal = ctx.entry and ctx.entry.refusal
+    return True if refusal and refusal.request == _fit_digest(ctx, have) else None
 
 
 def judge(ctx: VolumeContext, have: Volume, changed: Sequence[Change]) -> Proposal:
-    """Asks Nomad, or records its answer. A probe changes nothing, so the volume may be in use."""
-    entry, question, node = ctx.entry, _question(ctx, have), have.node_id
+    """Ask Nomad whether the node meets the constraints, or record the answer.
+
+    A probe changes nothing, so the volume may be in use.
+    """
+    entry, question, node = ctx.entry, _fit_digest(ctx, have), have.node_id
     assert entry
     if probe.answer(ctx, question, [node]):
         stays = Record(ctx.key, ctx.declared(entry).judged(met(ctx, have)))
@@ -108,5 +111,5 @@ def judge(ctx: VolumeContext, have: Volume, changed: Sequence[Change]) -> Propos
     return replace(ctx.propose(edit, reasons.host.MOVES_UNLESS_MET, step), holders=holders)
 
 
-def _question(ctx: VolumeContext, have: Volume) -> str:
+def _fit_digest(ctx: VolumeContext, have: Volume) -> str:
     return digest(have.id, fitness(ctx.want, ctx.inputs.cluster.nodes[have.node_id]))

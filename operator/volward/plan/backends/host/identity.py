@@ -1,4 +1,4 @@
-"""Which live volume and which entry a file speaks of. Names repeat, and a key holds the node_id."""
+"""Which live host volume and entry belong to a file. Names repeat, and a key holds `node_id`."""
 
 from msgspec.structs import replace
 
@@ -13,7 +13,7 @@ from volward.plan.inputs import PlanInputs
 
 
 def as_found(ctx: VolumeContext, found: tuple[Live, ...]) -> tuple[VolumeContext, list[Live]]:
-    """The context with the file's own volume, and all the volumes that match the file."""
+    """Return the context with the file's own volume, and all volumes that match the file."""
     entry, found = ctx.entry, in_service(ctx.inputs, found)
     kept = [each for each in found if not entry or each.volume.id not in entry.abandoned]
     if len(kept) < len(found):
@@ -33,7 +33,7 @@ def as_found(ctx: VolumeContext, found: tuple[Live, ...]) -> tuple[VolumeContext
 
 
 def in_service(inputs: PlanInputs, found: tuple[Live, ...]) -> tuple[Live, ...]:
-    """Without any retired one, which has its old name again just before it is deleted."""
+    """Leave out retired volumes, which have their old name again just before their delete."""
     return tuple(each for each in found if each.volume.id not in inputs.set_aside)
 
 
@@ -46,7 +46,7 @@ def _matches(ctx: VolumeContext, lives: list[Live], known: str | None) -> list[L
 
 
 def inherited(inputs: PlanInputs, spec: Spec) -> InService | None:
-    """A host volume's entry from before the node_id in its file was edited."""
+    """Return a host volume's entry from before the `node_id` in its file was edited."""
     if spec.key.type != "host" or spec.settings.per_node:
         return None
     for key in inputs.namesakes(spec.key):
@@ -65,7 +65,7 @@ def entry_of(inputs: PlanInputs, spec: Spec) -> InService | None:
 
 
 def declaring(inputs: PlanInputs, retired: SetAside) -> Spec | None:
-    """The file of the volume that a retired one belonged to, whatever its node_id is by now."""
+    """Return the file that a retired volume belonged to, whatever its `node_id` is by now."""
     former = retired.former_key
     if former in inputs.specs:
         return inputs.specs[former]
@@ -75,7 +75,7 @@ def declaring(inputs: PlanInputs, retired: SetAside) -> Spec | None:
 
 
 def removed(inputs: PlanInputs, spec: Spec) -> Retired | None:
-    """The volume that this file had when it was removed, if that is still retired."""
+    """Return the volume that this file had when it was removed, if that is still retired."""
     found = (
         entry
         for entry in inputs.once_named(spec.key.id)
@@ -86,7 +86,7 @@ def removed(inputs: PlanInputs, spec: Spec) -> Retired | None:
 
 
 def wants_back(inputs: PlanInputs, spec: Spec, retired: SetAside) -> bool:
-    """Whether the file has no volume, or describes this discarded one again."""
+    """Whether the file has no volume, or describes this discarded volume again."""
     found = inputs.cluster.observed(spec.key)
     ctx = VolumeContext.of(inputs, spec, entry_of(inputs, spec))
     if ctx.entry and _awaits_the_purge(inputs, ctx.entry, retired):
@@ -96,7 +96,7 @@ def wants_back(inputs: PlanInputs, spec: Spec, retired: SetAside) -> bool:
 
 
 def discarded_match(ctx: VolumeContext, have: Volume) -> str:
-    """The retired name of a discarded volume that the file describes again, as after a revert."""
+    """Return the retired name of a discarded volume that the file describes again."""
     for entry in ctx.inputs.once_named(ctx.key.id):
         discarded = entry.retirement.expires is not None
         is_own = discarded and declaring(ctx.inputs, entry) is ctx.spec
@@ -107,7 +107,7 @@ def discarded_match(ctx: VolumeContext, have: Volume) -> str:
 
 
 def in_swap(inputs: PlanInputs, entry: SetAside) -> Replacing | None:
-    """The entry of a volume whose swap may give this retired one its name."""
+    """Return the entry of a swap that may give this retired volume its name back."""
     for key in inputs.namesakes(entry.former_key):
         other = inputs.entry(key)
         if not isinstance(other, Replacing):
@@ -119,7 +119,7 @@ def in_swap(inputs: PlanInputs, entry: SetAside) -> Replacing | None:
 
 
 def _awaits_the_purge(inputs: PlanInputs, parent: InService, retired: SetAside) -> bool:
-    """Whether a file still asks for a new volume that is made only once this one is purged."""
+    """Whether a file still asks for a new volume that is made only once `retired` is purged."""
     intent, spec = parent.intent, inputs.specs.get(parent.key)
     if not (spec and intent and intent.retires_first and retired.holds(intent.old)):
         return False

@@ -1,7 +1,7 @@
 """The names that a host volume goes through, and the ops that change them.
 
-Its ID stays, so that is what it is found by. Its node goes on reporting every name that it has
-had, so only having no capabilities keeps jobs off it.
+A volume keeps its ID, and is found by that ID. Its node goes on reporting every name that the
+volume has had, so only the lack of capabilities keeps jobs off it.
 """
 
 from msgspec.structs import replace
@@ -32,12 +32,12 @@ def retired(have: Volume) -> str:
 
 
 def staging(key: Key, replaced_id: str, now: float) -> str:
-    """One that no earlier attempt had. It tells whose it is, should the ledger forget it."""
+    """Return a staging name that no earlier attempt had, and that shows its owner if unrecorded."""
     return f"{STAGING_PREFIX}{readable(key.id)}-{digest(replaced_id or key)}-{digest(now)}"
 
 
 def at_first(staging_name: str) -> str:
-    """The name that a new volume is made under."""
+    """Return the name that a new volume is created under, before its trial rename."""
     return f"{staging_name}-0"
 
 
@@ -47,14 +47,14 @@ def is_staged_for(volume: Volume, entry: Entry) -> bool:
 
 
 def of_the_new(intent: Intent) -> str:
-    """The name of a swap's new volume, while it does not have the real one."""
+    """Return the name of a swap's new volume, while it does not have the real name."""
     return (
         intent.build.staging_id if intent.build else retired(replace(intent.old, id=intent.new_id))
     )
 
 
 def find(inputs: PlanInputs, key: Key, volume_id: str, *others: str) -> Live | Unknown | None:
-    """The volume with this ID, under the key's name or one of the others."""
+    """Return the volume with this ID, looking under the key's name and the other names."""
     for name in filter(None, (key.id, *others)):
         found = inputs.cluster.observed(key._replace(id=name))
         if isinstance(found, Unknown):
@@ -65,7 +65,7 @@ def find(inputs: PlanInputs, key: Key, volume_id: str, *others: str) -> Live | U
 
 
 def find_new(inputs: PlanInputs, key: Key, intent: Intent) -> Live | Unknown | None:
-    """A swap's new volume. Until its ID is recorded, only the name that it is made under tells."""
+    """Return a swap's new volume: by its ID, or until that is recorded by its first name."""
     name = of_the_new(intent)
     if intent.new_id or not intent.build:
         return find(inputs, key, intent.new_id, name, at_first(name))
@@ -74,19 +74,22 @@ def find_new(inputs: PlanInputs, key: Key, intent: Intent) -> Live | Unknown | N
 
 
 def out_of_reach(have: Volume, name: str, *, if_free: bool = False) -> Rename:
-    """The plugin is not run, so one that keys its folders by name makes no other."""
+    """Rename a volume and drop its capabilities, so that no job can mount it.
+
+    The plugin is not run, so a plugin that keys its folders by name makes no second folder.
+    """
     volume = replace(_unshrunk(have), name=name, capabilities=())
     return Rename(volume, "register", have.name, if_free)
 
 
 def set_up(have: Volume, name: str, capabilities: tuple[Capability, ...] = ()) -> Rename:
-    """Through its plugin, which the node then runs for it again whenever it starts."""
+    """Rename a volume through its plugin, which the node runs for it again at each start."""
     volume = replace(_unshrunk(have), name=name, capabilities=capabilities)
     return Rename(volume, "create" if have.plugin_id else "register", have.name)
 
 
 def freed(inputs: PlanInputs, taker: Volume, name: str, *others: Live | None) -> list[FreeName]:
-    """For the volumes on the taker's node that have had this name: retired ones, and `others`."""
+    """Free a name on the taker's node from the volumes that had it: retired ones, and `others`."""
     retired = (inputs.cluster.one(each.key) for each in inputs.once_named(name))
     holders = {live.volume.id: live.volume for live in (*retired, *others) if live}
     return [

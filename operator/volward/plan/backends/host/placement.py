@@ -1,8 +1,8 @@
 """Choosing nodes for host volumes.
 
 Left to itself Nomad picks the first node that fits, up or down, and makes another volume on the
-next node whenever a create is repeated. Constraints are still Nomad's to judge, so this gives an
-order of nodes to try.
+next node whenever a create is repeated. Constraints are still Nomad's to judge, so volward gives
+Nomad the nodes to try, in order.
 """
 
 from collections import Counter, defaultdict
@@ -22,19 +22,19 @@ from volward.plan.inputs import PlanInputs
 
 
 def fitness(volume: Volume, node: Node) -> str:
-    """Changes when Nomad's verdict on the volume's constraints for this node could."""
+    """Return a digest of all that decides whether this node meets the volume's constraints."""
     return digest(volume.constraints, node.traits)
 
 
 def suits(node: Node, volume: Volume) -> bool:
-    """All that can be told without Nomad's judgement of the constraints."""
+    """Whether a node can take the volume, apart from the constraints, which Nomad judges."""
     in_pool = volume.node_pool in ("", node.pool)
     has_plugin = bool(volume.host_path) or volume.plugin_id in node.plugins
     return node.ready and node.eligible and in_pool and has_plugin
 
 
 class Placer:
-    """Lives for one plan, and counts each choice towards the next."""
+    """Chooses nodes for one plan's volumes, and counts each choice towards the next."""
 
     def __init__(self, inputs: PlanInputs) -> None:
         self._inputs = inputs
@@ -60,10 +60,11 @@ class Placer:
         staged: bool = False,
         from_backup: bool = False,
     ) -> Create | Reason:
-        """A reason in state `ready` means: not in this round. Only `in_turn` gives such a one.
+        """Return the create with the nodes to try, or why the volume cannot be placed.
 
-        A `staged` volume gets its name by a rename, so a retired namesake is not in its way.
-        One `from_backup` needs no old folder, and keeps off a node that has its name locked.
+        With `in_turn`, a reason in state `ready` means that the volume is placed in a later round.
+        A `staged` volume gets its name by a rename, so a retired namesake is not in its way. A
+        volume `from_backup` needs no old folder, and keeps off a node that has its name locked.
         """
         spec, want = ctx.spec, ctx.want
         unlisted = node_with_unlisted(ctx, replacing)
@@ -115,8 +116,8 @@ class Placer:
         inputs = self._inputs
         for node in inputs.cluster.nodes.values():
             may_fit = suits(node, want) and (want.constraints, node.id) not in inputs.unfit
-            if may_fit and (anothers := inputs.retired_by_another(node, want.name)):
-                return reasons.host.retired_by_another(node, anothers, inputs.owner(anothers))
+            if may_fit and (foreign := inputs.retired_by_another(node, want.name)):
+                return reasons.host.retired_by_another(node, foreign, inputs.owner(foreign))
         return reasons.host.no_node(want, inputs.cluster.nodes.values(), spec.settings)
 
     def _home(self, key: Key) -> str:
@@ -139,7 +140,7 @@ class Placer:
         )
 
     def _retired_on(self, node: Node, name: str, replacing: Volume | None) -> Key | None:
-        """A retired volume keeps its name locked on its node, and a plugin may key it by that."""
+        """Return a retired namesake on this node. It locks the name, by which a plugin may go."""
         if replacing and replacing.node_id == node.id:
             return None
         own = (each.key for each in self._inputs.once_named(name) if each.node == node.id)
@@ -159,8 +160,8 @@ class Placer:
             return reasons.host.name_taken(node)
         if not staged and (retired := self._retired_on(node, want.name, replacing)):
             return reasons.host.name_was_retired(node, retired)
-        if anothers := self._inputs.retired_by_another(node, want.name):
-            return reasons.host.retired_by_another(node, anothers, self._inputs.owner(anothers))
+        if foreign := self._inputs.retired_by_another(node, want.name):
+            return reasons.host.retired_by_another(node, foreign, self._inputs.owner(foreign))
         if ctx.mode == "create" and want.plugin_id not in node.plugins:
             return reasons.host.node_lacks_plugin(node, want)
         if want.node_pool not in ("", node.pool):
@@ -169,10 +170,10 @@ class Placer:
 
 
 def node_with_unlisted(ctx: VolumeContext, replacing: Volume | None = None) -> Node | None:
-    """A node that reports a volume of this name which the servers do not list.
+    """Return a node that reports a volume of this name which the servers do not list.
 
-    Either it was deleted seconds ago, or the servers have lost it and the data is still there.
-    Only that node can tell which, by taking or refusing the name, so no other is tried.
+    Either the volume was deleted seconds ago, or the servers have lost it and its data is still
+    there. Only that node can tell which, by taking or refusing the name, so no other node is tried.
     """
     name, cluster = ctx.want.name, ctx.inputs.cluster
     known = {"", *(each.id for each in cluster.hosts.named(name))}
@@ -185,7 +186,7 @@ def node_with_unlisted(ctx: VolumeContext, replacing: Volume | None = None) -> N
 
 
 def mounted_beside(inputs: PlanInputs, spec: Spec) -> list[Spec]:
-    """The declared host volumes that must be on this one's node, since an allocation mounts both.
+    """Return the declared host volumes that an allocation mounts with this one, on its node.
 
     A name that is declared for several nodes says nothing of where the job runs.
     """
@@ -196,7 +197,7 @@ def mounted_beside(inputs: PlanInputs, spec: Spec) -> list[Spec]:
 
 
 def node_down(inputs: PlanInputs, *lives: Live | None) -> Reason | None:
-    """The blocker for the first of these host volumes whose node is not up."""
+    """Return the blocker for the first of these host volumes whose node is not up."""
     for have in (each.volume for each in lives if each and each.volume.type == "host"):
         if not inputs.is_up(have.node_id):
             node = inputs.cluster.nodes.get(have.node_id)
@@ -205,7 +206,7 @@ def node_down(inputs: PlanInputs, *lives: Live | None) -> Reason | None:
 
 
 def unknown_nodes(inputs: PlanInputs) -> Iterator[Problem]:
-    """A misspelt name in `avoid_nodes` would leave a node full, and all its volumes in sync."""
+    """Warn of unknown names in `avoid_nodes`. A typo would leave a node full, and all in sync."""
     nodes = inputs.cluster.nodes.values()
     lists = {spec.settings.avoid_nodes for spec in inputs.to_plan if spec.key.type == "host"}
     for name in sorted({name for each in lists for name in each}) if nodes else ():

@@ -14,7 +14,7 @@ from volward.plan.proposal import Proposal
 
 
 def ask(ctx: VolumeContext, question: str, volume: Volume, nodes: Sequence[str]) -> Create:
-    """Makes a probe on the first of these nodes where Nomad would make `volume`."""
+    """Create a probe on the first of these nodes where Nomad would create `volume`."""
     probe = Volume(
         type="host",
         name=probes.name(ctx.key, question),
@@ -28,14 +28,14 @@ def ask(ctx: VolumeContext, question: str, volume: Volume, nodes: Sequence[str])
 
 
 def answer(ctx: VolumeContext, question: str, nodes: Sequence[str]) -> str:
-    """The one of these nodes that has the probe, if any."""
+    """Return the node on which Nomad made the probe, or "" if it is none of these."""
     name = probes.name(ctx.key, question)
     homes = {each.node_id for each in ctx.inputs.probes_of(ctx.key) if each.name == name}
     return next((node for node in nodes if node in homes), "")
 
 
 def clear(ctx: VolumeContext) -> tuple[Delete, ...]:
-    """Deletes those of the volume's probes that can be deleted now."""
+    """Return the deletes of the volume's probes that can be deleted now."""
     inputs = ctx.inputs
     reachable = (each for each in inputs.probes_of(ctx.key) if inputs.is_up(each.node_id))
     verdicts = (gate.authorize(inputs, Live(each), "probe") for each in reachable)
@@ -43,7 +43,7 @@ def clear(ctx: VolumeContext) -> tuple[Delete, ...]:
 
 
 def cleared(ctx: VolumeContext, proposal: Proposal) -> Proposal:
-    """A probe is deleted once its volume has no other call to make, so it holds up none."""
+    """Add the deletes of probes once the volume has no other call to make, so none is delayed."""
     deletes = clear(ctx)
     if deletes and proposal.blockers:
         return replace(proposal, upkeep=(*proposal.upkeep, *deletes))

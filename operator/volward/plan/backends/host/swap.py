@@ -2,12 +2,12 @@
 
 The new volume is made under one staging name and then given another. That shows whether its plugin
 keeps a volume's folder through a rename, before any data is at stake. The old volume then gets a
-retired name and no capabilities. The new one gets the name, and its capabilities only once its path
-is seen to be the same.
+retired name and no capabilities. The new volume gets the real name, and its capabilities only once
+its path is seen to be the same.
 
 A node takes 5 to 10 s to report a name, and goes on reporting it after a rename. So a volume that
-moves to another node has the real name for a moment before its job is stopped. Until it has that
-for good, it offers only a mode that no job but the copy job asks for.
+moves to another node has the real name for a moment before its job is stopped. Until it has the
+name for good, it offers only an access mode that no job but the copy job asks for.
 """
 
 from dataclasses import dataclass
@@ -76,7 +76,7 @@ class HostSwap(Swap):
     def is_spoiled(self) -> bool:
         intent, old, new = self.intent, self.old, self.new
         if intent.new_id and new is None:
-            return intent.copies or not self.is_committed  # the old volume of a copy is no mix
+            return intent.copies or not self.is_committed  # a copy can always be rolled back
         if intent.vacant and intent.backup:
             # If the stranded volume's node is back, the restore begins anew, and retires it.
             is_back = old is not None and self.ctx.inputs.is_up(old.volume.node_id)
@@ -97,7 +97,7 @@ class HostSwap(Swap):
         return new is not None and self._leaves_one_behind(old, new)
 
     def _was_claimed(self, old: Live) -> bool:
-        """Whether a job claimed the old volume during its rename. One that waits gets the new."""
+        """Whether a job claimed the old volume during its rename. A waiting job gets the new."""
         as_named, usage = replace(old.volume, name=self.ctx.key.id), self.ctx.usage
         return bool(usage.holders(as_named) if self.new else usage.claims(as_named))
 
@@ -107,7 +107,7 @@ class HostSwap(Swap):
 
     @property
     def _has_a_twin(self) -> bool:
-        """Whether somebody has made the volume meanwhile."""
+        """Whether somebody else has made a volume of this name since the swap began."""
         found = self.ctx.inputs.cluster.observed(self.ctx.key)
         _, matches = identity.as_found(self.ctx, found if isinstance(found, tuple) else ())
         return any(
@@ -126,7 +126,7 @@ class HostSwap(Swap):
 
     @property
     def claims(self) -> list[Claim]:
-        """Jobs ask for the old volume by its own name, also while it has its retired one."""
+        """The old volume's claims. Jobs ask for its real name, even while it has a retired name."""
         return self.ctx.claims(self.source) if self.source and not self.intent.vacant else []
 
     # The steps
@@ -137,12 +137,15 @@ class HostSwap(Swap):
         return self._clear_the_way(is_wanted=is_wanted) if self.intent.retires_first else None
 
     def _records_due(self) -> list[Record]:
-        """An edit of node_id changes the key. The entry under the old one must not outlive that."""
+        """Bring the ledger up to date: one entry for the volume, with the new volume's ID.
+
+        An edit of `node_id` changes the key, and the entry under the old key must not stay.
+        """
         ctx, entry, entries = self.ctx, self.entry, self.ctx.inputs.ledger.entries
         if ctx.key not in entries:
             return [Record(ctx.key, entry)]
         keys = (key for key in ctx.inputs.namesakes(ctx.key) if entries[key].holds(entry.disk))
-        # With no file, each of two such entries gets here, and both must keep the same one.
+        # With no file, both entries are planned, and both plans must keep the same entry.
         _, *stale = sorted({ctx.key, *keys}, key=lambda key: (key not in ctx.inputs.specs, key))
         if stale:
             return [Record(key, None) for key in stale]
@@ -151,7 +154,7 @@ class HostSwap(Swap):
         return []
 
     def _clear_the_way(self, *, is_wanted: bool) -> Proposal | None:
-        """The steps after the old volume is retired, where the new one is made only then."""
+        """Return the next step where the new volume is made only after the old is retired."""
         ctx, intent = self.ctx, self.intent
         retired = ctx.inputs.set_aside.get(intent.old.id)
         if retired and not is_wanted:
@@ -195,7 +198,7 @@ class HostSwap(Swap):
         return self.step(create)
 
     def _check(self, staged: Live) -> Proposal | None:
-        """None once the new volume is ready under its staging name, in a folder of its own."""
+        """Check the new volume. None once it is ready under its staging name, in its own folder."""
         ctx, intent, have = self.ctx, self.intent, staged.volume
         assert intent.build
         others = [intent.old.key] if intent.old.contains(have) else ctx.inputs.sharers(have)
@@ -203,7 +206,7 @@ class HostSwap(Swap):
             return self.fail(reasons.host.answered_with(have, others[0].id), obstacle="not_new")
         if other := destination.member_on(ctx, have.node_id):  # guard: distinct-hosts-stay-distinct
             return self.fail(reasons.host.shares_a_node(other), passing=True)
-        # A name that shows in the path spares the trial, which would leave a folder behind.
+        # A name that shows in the path spares the trial rename, which would leave a folder behind.
         is_in_path = have.name in have.host_path and not self._is_announcing
         follows_its_name = have.host_path != intent.new_path or is_in_path
         if follows_its_name:  # guard: folder-outlasts-a-rename
@@ -218,7 +221,10 @@ class HostSwap(Swap):
         return ctx.propose(self.edit, reasons.host.new_one_not_ready(staged, until))
 
     def _announce(self, staged: Live) -> Proposal | None:
-        """None if the name has been announced, or cannot be. That costs only time."""
+        """Give the new volume the real name for a moment, so that its node begins to report it.
+
+        None if that is done or impossible. Skipping it costs only time.
+        """
         ctx, have, name = self.ctx, staged.volume, self.ctx.key.id
         if not (self.intent.is_before_stop and self._changes_node(staged)) or self._is_announcing:
             return None
@@ -260,8 +266,8 @@ class HostSwap(Swap):
         intent, source = self.intent, self.source
         if not (intent.by_job and source) or intent.vacant:
             return False
-        is_past_that = self.is_committed or self._has_name(new)
-        return not is_past_that and copy_job.advance(self.ctx, self.entry, source, new) is not None
+        is_too_late = self.is_committed or self._has_name(new)
+        return not is_too_late and copy_job.advance(self.ctx, self.entry, source, new) is not None
 
     def _give_name(self, new: Live) -> Proposal:
         ctx, intent, have, name = self.ctx, self.intent, new.volume, self.ctx.key.id
@@ -310,8 +316,8 @@ class HostSwap(Swap):
         if not intent.retired_id:
             return None
         # A purge that was cut off leaves the volume with its name, and no capabilities.
-        lost_them = old and intent.old.capabilities and not old.volume.capabilities
-        if old and (old.volume.name == intent.retired_id or lost_them):
+        lost_capabilities = old and intent.old.capabilities and not old.volume.capabilities
+        if old and (old.volume.name == intent.retired_id or lost_capabilities):
             return self._name_back()
         retired = ctx.inputs.set_aside.get(intent.old.id)
         return self.back(Record(retired.key, None)) if retired else None

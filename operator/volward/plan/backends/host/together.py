@@ -13,8 +13,8 @@ from volward.plan.inputs import PlanInputs
 
 class Companion(NamedTuple):
     spec: Spec
-    node: str  # where it is, or is to go; empty while that is being chosen
-    leaves: bool | None  # that node; None while that is not known
+    node: str  # where the volume is, or is to go; empty while that is being chosen
+    leaves: bool | None  # whether it must leave that node; None while that is not known
 
 
 def companions_of(ctx: VolumeContext) -> list[Companion]:

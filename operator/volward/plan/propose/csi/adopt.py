@@ -1,4 +1,4 @@
-"""A live CSI volume: whether it is the one in the ledger, and how it came to be."""
+"""Whether a live CSI volume has the ledger's disk, and whether it was created or registered."""
 
 import shlex
 from collections.abc import Iterator
@@ -13,7 +13,7 @@ from volward.plan.context import VolumeContext
 
 
 def as_found(ctx: VolumeContext, live: Live) -> VolumeContext:
-    """A context with no entry stands for a volume that is being adopted."""
+    """Return the context of a live volume. It has no entry if the volume is being adopted."""
     have, entry = live.volume, ctx.entry
     if entry and entry.disk and not entry.holds(have):
         note = f"its disk was replaced by hand; it had {entry.disk.external_id}"

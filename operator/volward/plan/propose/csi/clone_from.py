@@ -1,4 +1,4 @@
-"""A new volume starts as a copy of another, or not at all: by `clone_from`, or of a host volume."""
+"""A new CSI volume that must start as a copy: of its `clone_from`, or of its host volume."""
 
 from functools import partial
 
@@ -14,7 +14,7 @@ from volward.plan.rules import clone_source, copy_job, refusals
 
 
 def decide(ctx: VolumeContext) -> Proposal | None:
-    """For a volume that has never had a disk."""
+    """Propose the copy for a volume that has never had a disk, if its file asks for one."""
     return clone_source.propose(ctx, partial(_copy, ctx))
 
 

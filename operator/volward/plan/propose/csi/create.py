@@ -55,7 +55,7 @@ def _create(ctx: VolumeContext) -> Proposal:
     if moved := retype.moved_away(ctx):
         return moved
     holders = inputs.holders_of_name(want.plugin_id, want.name)
-    # Its new disk gets another name than one that it has left by a move, or has lost.
+    # A disk that the volume left by a move, or lost, is no obstacle: the new disk gets a new name.
     left = {each.key for each in (*inputs.retired_by_a_move(ctx.key), *_lost_namesakes(ctx))}
     if holders := [each for each in holders if each not in left]:  # guard: name-is-free
         entry, owner = inputs.ledger.entries.get(holders[0]), inputs.owner(holders[0])
@@ -68,13 +68,13 @@ def _create(ctx: VolumeContext) -> Proposal:
 
 
 def _lost_namesakes(ctx: VolumeContext) -> list[SetAside]:
-    """This ID's disks that seem gone, and that the plugin knew by the file's name."""
+    """Return this ID's disks that seem gone, and that the plugin knew by the file's name."""
     lost = (each for each in ctx.inputs.retired_from(ctx.key) if each.is_missed)
     return [each for each in lost if each.disk_name == ctx.want.name]
 
 
 def _sparing_namesakes(ctx: VolumeContext, proposal: Proposal) -> Proposal:
-    """The snapshots of an earlier volume of this ID may be all that is left of its data."""
+    """Protect the snapshots of an earlier volume of this ID, which may be its only data left."""
     left = [s for s in ctx.inputs.snapshots.of(ctx.key) if s.is_usable and s.kind != "copy"]
     if not left:  # guard: namesakes-snapshots-are-spared
         return proposal
@@ -97,7 +97,7 @@ def _empty(ctx: VolumeContext) -> Proposal:
 
 
 def check(ctx: VolumeContext) -> Proposal | None:
-    """Takes the ID away again if the plugin answered a create with another volume's disk."""
+    """Deregister a new volume if the plugin answered its create with another volume's disk."""
     live, entry = ctx.live, ctx.entry
     if live is None or entry is None or not _is_just_created(entry, live):
         return None
@@ -122,7 +122,7 @@ def _is_just_created(entry: InService, live: Live) -> bool:
 
 
 def _gives_way(inputs: PlanInputs, other: Key, own: Key) -> bool:
-    """Of two that were created at once, the first keeps the disk."""
+    """Whether `other` yields a shared disk to `own`. Of two new volumes, the first key keeps it."""
     entry = inputs.ledger.entries.get(other)
     if isinstance(entry, Retired) and entry.is_missed:
         return entry.former_key == own  # a fixed subDir is made again where it was

@@ -1,4 +1,4 @@
-"""A live CSI volume that somebody else has made in place of volward's own."""
+"""A live CSI volume that somebody else has made in place of the volume that volward made."""
 
 from msgspec.structs import replace
 
@@ -32,7 +32,7 @@ def decide(ctx: VolumeContext) -> Proposal | None:
 
 
 def _made_anew(ctx: VolumeContext, entry: InService, live: Live) -> Proposal:
-    """It may as well be the old disk, so the volume is not blocked."""
+    """Accept a volume that was created again by hand. It may be the old disk, so nothing blocks."""
     spared = replaced.spare(ctx.inputs.snapshots.of(ctx.key))
     reason = reasons.csi.made_anew(has_snapshots=bool(spared))
     seen = Record(ctx.key, entry.took_over(live, reason.text if spared else entry.note))
@@ -42,7 +42,10 @@ def _made_anew(ctx: VolumeContext, entry: InService, live: Live) -> Proposal:
 def before_it_leaves(
     inputs: PlanInputs, entry: InService | None, live: Live, step: Proposal
 ) -> Proposal:
-    """A rename or a removal gives the disk another record, after which nothing would tell."""
+    """Protect the snapshots of a disk that may have been made anew, before a rename or removal.
+
+    Either gives the disk another record in Nomad, after which nothing would show the doubt.
+    """
     is_suspect = entry and replaced.may_be_made_anew(entry, live)
     spared = replaced.spare(inputs.snapshots.of(live.volume.key)) if is_suspect else []
     if not (spared and step.ops):
@@ -52,7 +55,7 @@ def before_it_leaves(
 
 
 def at_adoption(ctx: VolumeContext, live: Live, proposal: Proposal) -> Proposal:
-    """Spares the snapshots of a disk that the volume had before it left the ledger."""
+    """Protect the snapshots of any other disk that the volume had before it left the ledger."""
     others = (s for s in ctx.inputs.snapshots.of(ctx.key) if s.storage != live.volume.storage)
     spared = replaced.spare(others) if ctx.entry is None and proposal.ops else []
     return replace(proposal, ops=(*spared, *proposal.ops)) if spared else proposal

@@ -24,7 +24,7 @@ class Choice(NamedTuple):
 def choose(
     ctx: VolumeContext, source: Volume, changes: Sequence[Change], refusal: Refusal | None
 ) -> Choice:
-    """The first means that `copy` allows, that fits, and that the plugin has not refused."""
+    """Choose the first copy method that `copy` allows, that fits, and that has not been refused."""
     plugin, copy = ctx.inputs.plugin(ctx.want.plugin_id), ctx.settings.copy
     if copy == "in-place":
         return Choice(None, 'copy = "in-place" is only for the plugin of a host volume')
@@ -34,7 +34,7 @@ def choose(
         "job": copy_job.objection(ctx, source, ctx.want),
     }
     if refusal and refusal.obstacle == "not_restored":
-        # It was tried after the clone.
+        # A snapshot is tried only after a clone, so both are ruled out.
         why = f"its copy from a snapshot failed: {refusal.message}"
         objections |= {"clone": why, "snapshot": why}
     elif refusal:
@@ -54,7 +54,7 @@ def choose(
 
 
 def for_recreate(ctx: VolumeContext, have: Volume, conflict: consent.Conflict) -> Choice:
-    """Where the disk that replaces this one gets its data."""
+    """Choose where the disk that replaces `have` gets its data."""
     is_registered = ctx.mode == mode_of_new(ctx, have) == "register"
     if is_registered:
         return Choice(Existing())
@@ -87,7 +87,7 @@ def _against_clone(plugin: Plugin, changes: Sequence[Change]) -> str:
 
 
 def against_snapshot(plugin: Plugin, changes: Sequence[Change]) -> str:
-    """Nomad would not object, and some plugins answer with an empty disk."""
+    """Return why a snapshot cannot be used. Nomad would allow it, and may get an empty disk."""
     if not plugin.can_snapshot:  # guard: restore-needs-the-ability
         return reasons.snapshots.not_supported(plugin.id)
     if ignored := drivers.ignored_on_restore(plugin, changes):  # guard: restore-takes-the-edit

@@ -1,4 +1,4 @@
-"""What follows once a disk has its ID again. A plan holds only next steps, but tells of it."""
+"""What follows once a CSI disk has its ID again. A plan announces that beside its next steps."""
 
 from msgspec.structs import replace
 
@@ -22,7 +22,7 @@ def with_sequel(
     *,
     grown: bool = False,
 ) -> Proposal:
-    """Adds the restore, recreate and growth that the file will ask of a disk that has `past`."""
+    """Add the restore, recreate and growth that the file will ask of a disk with entry `past`."""
     changes, sizing = disks.fixed_changes(ctx, disk), disks.sizing(ctx, disk)
     restore, notes = restore_line.still_to_come(ctx, past.restored_from) if past else (None, [])
     conflict = consent.conflict(replace(ctx, entry=past), disk, changes, sizing.too_large)

@@ -43,7 +43,7 @@ def _recreate(ctx: VolumeContext, live: Live, conflict: consent.Conflict) -> Pro
     if source is None and not down:
         cannot = reasons.cannot_copy("disk", why, offer)
         return ctx.propose(edits.Replace(changes=conflict.changes), cannot)
-    # What a plugin that is down can do is not known.
+    # The abilities of a plugin that is down are unknown, so assume a clone.
     return _begin(ctx, live, conflict, source or CloneOf(), down)
 
 
@@ -82,7 +82,7 @@ def _begin(
 
 
 def _register(ctx: VolumeContext, have: Volume, source: Source) -> Intent:
-    """The intent to register the storage that the file names, in place of this disk."""
+    """Return the intent to register the storage that the file names, in place of `have`."""
     intent = ctx.intent("recreate", have, _new_registration(ctx, have), source)
     aside = disks.retired_id(have) if ctx.mode == "create" else ""
     return replace(intent, mode="register", retired_id=aside, discard=isinstance(source, Empty))

@@ -36,7 +36,7 @@ def decide(inputs: PlanInputs, entry: InService) -> Proposal | None:
 
 
 def _drop_second_id(inputs: PlanInputs, entry: InService) -> Proposal | None:
-    """A rename or a create gave this ID another volume's disk, and was cut off and reverted."""
+    """Deregister an ID that a cut-off, reverted rename or create gave another volume's disk."""
     live = inputs.cluster.one(entry.key)
     if entry.disk or live is None or entry.key in inputs.desired.held or inputs.stale_checkout:
         return None
@@ -64,7 +64,7 @@ def _take_away(ctx: VolumeContext, entry: InService, live: Live, edit: edits.Rem
 
 
 def _if_resolved(ctx: VolumeContext, proposal: Proposal) -> Proposal:
-    """The disk's second ID is registered with its secrets."""
+    """Block the step while a secret is missing, since the disk's retired ID needs the secrets."""
     unresolved = ctx.inputs.secrets.unresolved(ctx.want)
     is_due = proposal.ops and not proposal.blockers and ctx.mode == "create"
     if unresolved and is_due and not ctx.inputs.policy.dry_run:

@@ -28,7 +28,7 @@ from volward.plan.rules import replaced, timing
 
 
 def decide(ctx: VolumeContext) -> Proposal | None:
-    """None once there is nothing left to rename."""
+    """Return the next step of a rename, or None once there is nothing left to rename."""
     former, inputs = ctx.spec.former_key, ctx.inputs
     if former is None:
         return None
@@ -50,7 +50,7 @@ def decide(ctx: VolumeContext) -> Proposal | None:
         moved = Record(ctx.key, ctx.declared(old_entry).renamed(ctx.key, ctx.want.name, disk))
         return _step(ctx, former, disk, reasons.csi.RENAMED, *ctx.wake_jobs(), moved)
     if old is None:
-        forget = *_past_follows(ctx, former), Record(former, None)
+        forget = *_move_records(ctx, former), Record(former, None)
         return _step(ctx, former, disk, reasons.csi.RENAMED, *forget)
     if old_entry and replaced.has_another_disk(ctx.want, old_entry, old):
         settled = foreign.decide(_under_former_id(ctx, former, old, old_entry))
@@ -89,7 +89,7 @@ def _move_id(ctx: VolumeContext, former: Key, old: Live, old_entry: InService | 
 def _wait(
     ctx: VolumeContext, former: Key, old: Live, old_entry: InService | None, reason: Reason
 ) -> Proposal:
-    """The disk grows, and gets new secrets, under the ID that it still has."""
+    """Wait for the rename. Meanwhile the disk grows and gets new secrets under its former ID."""
     harmless = update.harmless(_under_former_id(ctx, former, old, old_entry), old)
     goes_on = harmless.state == "ready" or harmless.snapshots
     if ctx.live or not goes_on:  # guard: growth-beside-a-rename
@@ -118,12 +118,12 @@ def _from_removed(ctx: VolumeContext, former: Key) -> Proposal | None:
     if waiting := timing.open_delete(ctx.inputs, removed):
         return _step(ctx, former, removed.disk, waiting)
     back = ctx.declared(removed.brought_back()).renamed(ctx.key, ctx.want.name, removed.disk)
-    ops = *_past_follows(ctx, former), Record(ctx.key, back)
+    ops = *_move_records(ctx, former), Record(ctx.key, back)
     return _step(ctx, former, removed.disk, reasons.csi.renamed_from_removed(removed.key), *ops)
 
 
-def _past_follows(ctx: VolumeContext, former: Key) -> list[RecordOp]:
-    """Its retired disks and its snapshots, so that they can still be restored."""
+def _move_records(ctx: VolumeContext, former: Key) -> list[RecordOp]:
+    """Move retired disks and snapshots to the new ID, so that they can still be restored."""
     retired, snapshots = ctx.inputs.retired_from(former), ctx.inputs.snapshots.of(former)
     return [
         *(Record(each.key, each.followed_rename(ctx.key.id)) for each in retired),

@@ -1,6 +1,6 @@
-"""After `state import`: the disks that `restore` does not bring back, such as retired ones.
+"""After `state import`: registering the disks that no file brings back, such as retired disks.
 
-Only an entry that an import added is tried, so an ID that a person took away stays away.
+Only an entry that an import added is tried, so an ID that a person deregistered stays away.
 """
 
 from msgspec.structs import replace
@@ -18,7 +18,7 @@ from volward.plan.proposal import Proposal
 
 
 def decide(inputs: PlanInputs, entry: Entry) -> Proposal | None:
-    """For an entry that no file declares."""
+    """Register the disk of an imported entry that no file declares."""
     disk, key = entry.disk, entry.key
     if not entry.imported or disk is None:  # guard: only-an-import-registers-again
         return None
@@ -47,7 +47,10 @@ def decide(inputs: PlanInputs, entry: Entry) -> Proposal | None:
 
 
 def in_mid_swap(ctx: VolumeContext) -> Proposal | None:
-    """The swap may have ended after the export, and undoing it would delete the newest data."""
+    """Resume an imported swap, or block it if the volume is missing.
+
+    The swap may have ended after the export, and undoing it would delete the newest data.
+    """
     entry = ctx.entry
     if entry is None or not entry.imported or entry.intent is None:
         return None
@@ -59,7 +62,7 @@ def in_mid_swap(ctx: VolumeContext) -> Proposal | None:
 
 
 def _is_left_to_others(inputs: PlanInputs, entry: Entry) -> bool:
-    """Whether a swap or a file, now or once it can be read, decides about this disk."""
+    """Whether a swap or a volume file decides about this disk, now or once it can be read."""
     if (pin := inputs.ledger.pin) and entry.key in dict(pin.unrecovered):
         return True
     if entry.retirement is None:
@@ -78,7 +81,10 @@ def _must_stay_away(inputs: PlanInputs, entry: Entry, disk: Volume) -> bool:
 
 
 def _request(inputs: PlanInputs, entry: Entry, disk: Volume) -> Volume:
-    """No job mounts a retired disk. Its secrets are those of its volume's file, if there is one."""
+    """Return the disk to register, with the secrets of its volume's file if it is retired.
+
+    No job mounts a retired disk, so it needs no mount flags.
+    """
     source = entry.applied
     if entry.retirement is None:
         return replace(disk, secrets=source.secrets, mount_flags=source.mount_flags)

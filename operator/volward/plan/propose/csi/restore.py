@@ -62,7 +62,7 @@ def _vanished(ctx: VolumeContext, entry: InService, disk: Volume) -> Proposal:
             return back
         offer = restore_line.offer(ctx) + reasons.token_offer(ctx.spec, token) if moved else ""
         return ctx.propose(edits.Recover(), reasons.plugin_down(trouble, offer))
-    # With the fields that it had. If the file has others, the usual rules take it from there.
+    # Register the disk as it was. If the file differs, the usual rules apply afterwards.
     again = Register(disks.registration(ctx, disk))
     failure = ctx.failure(again, Fault.GONE)
     if failure is None:
@@ -78,7 +78,7 @@ def _vanished(ctx: VolumeContext, entry: InService, disk: Volume) -> Proposal:
 
 
 def _from_snapshot(ctx: VolumeContext, disk: Volume, token: str) -> Proposal | None:
-    """The restore that the file asks for, or else the offer of one."""
+    """Propose the restore that the file asks for, or else offer a restore."""
     if restored := restore_from.into_vacant(ctx):
         return restored
     way_back = "" if consent.has_token(ctx, token) else restore_line.offer(ctx)
@@ -93,7 +93,10 @@ def _is_never_replaced(ctx: VolumeContext) -> bool:
 
 
 def _may_be_replaced(ctx: VolumeContext, disk: Volume) -> bool:
-    """Some plugins answer NotFound for a disk that exists, so a plugin's list, if any, decides."""
+    """Whether a disk that the plugin calls NotFound may be replaced by an empty disk.
+
+    Some plugins say that of a disk that exists, so the plugin's list decides, if it has one.
+    """
     listed = ctx.inputs.cluster.backing.get(disk.plugin_id)
     return ctx.settings.recreate == "discard" if listed is None else disk.external_id not in listed
 
@@ -113,7 +116,7 @@ def _register_again(
 
 
 def _would_be_replaced(ctx: VolumeContext, disk: Volume) -> bool:
-    """If it turned out to be gone."""
+    """Whether the volume would start empty, if its disk turned out to be gone."""
     if _is_never_replaced(ctx) or restore_line.offer(ctx):
         return False
     return ctx.inputs.plugin(disk.plugin_id).can_list or ctx.settings.recreate == "discard"

@@ -1,4 +1,4 @@
-"""`restore_from`: once, a new disk from a snapshot or a backup. The disk in its place is kept."""
+"""`restore_from`: a new disk from a snapshot or a backup, once. The old disk is retired."""
 
 from msgspec.structs import replace
 
@@ -20,7 +20,7 @@ from volward.plan.rules.restore_line import Asked
 
 
 def decide(ctx: VolumeContext, live: Live) -> Proposal | None:
-    """For a live volume. A line that is there when it is adopted counts as spent."""
+    """Propose the restore of a live volume. A line that is there at adoption counts as spent."""
     asked = restore_line.asked(ctx) if ctx.entry else None
     if ctx.entry is None or asked is None:
         return None
@@ -35,7 +35,7 @@ def decide(ctx: VolumeContext, live: Live) -> Proposal | None:
 
 
 def into_vacant(ctx: VolumeContext) -> Proposal | None:
-    """For a volume that has never had a disk, or whose disk seems gone."""
+    """Propose the restore of a volume that has never had a disk, or whose disk seems gone."""
     asked = restore_line.asked(ctx)
     if asked is None:
         return None
@@ -77,12 +77,12 @@ def _begin(ctx: VolumeContext, entry: InService, asked: Asked, intent: Intent) -
 
 
 def _obstacle(ctx: VolumeContext, asked: Asked, intent: Intent) -> Reason | None:
-    if why := _cannot(ctx, _snapshot(asked)):
+    if why := _why_impossible(ctx, _snapshot(asked)):
         return reasons.snapshots.cannot_restore(why)
     return restore_line.obstacle(ctx, asked.saved) or build.obstacle(ctx, intent)
 
 
-def _cannot(ctx: VolumeContext, snapshot: Snapshot | None) -> str:
+def _why_impossible(ctx: VolumeContext, snapshot: Snapshot | None) -> str:
     have, want = ctx.disk, ctx.want
     if ctx.mode == "register":
         known_as = f"; the plugin calls this one {snapshot.snapshot_id}" if snapshot else ""

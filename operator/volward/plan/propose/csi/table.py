@@ -1,4 +1,4 @@
-"""Picks the action for a CSI volume: the first in the table that has something to say."""
+"""Picks the action for a CSI volume: the first in the table that makes a proposal."""
 
 from collections.abc import Callable
 

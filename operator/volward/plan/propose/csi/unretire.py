@@ -17,7 +17,7 @@ from volward.plan.retention import grace
 
 
 def decide(inputs: PlanInputs, entry: Retired) -> Proposal:
-    """Begins it. What has that ID now is retired in turn."""
+    """Begin the restore of a retired disk. The disk that has the ID now is retired in turn."""
     key = entry.former_key
     spec, parent = inputs.specs.get(key), inputs.entry(key)
     if spec is None:

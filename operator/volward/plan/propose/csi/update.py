@@ -1,4 +1,4 @@
-"""A live CSI volume, changed in place. An update replaces Nomad's whole record of it."""
+"""Changing a live CSI volume in place. An update replaces Nomad's whole record of the volume."""
 
 from msgspec.structs import replace
 
@@ -28,7 +28,7 @@ def decide(ctx: VolumeContext, live: Live) -> Proposal:
 
 
 def harmless(ctx: VolumeContext, live: Live) -> Proposal:
-    """A growth and new secrets alone, for a disk that is about to be replaced or renamed."""
+    """Propose only growth and new secrets, for a disk that is about to be replaced or renamed."""
     sizing = disks.sizing(ctx, live.volume)
     sizing = sizing if sizing.grows else sizes.Sizing(live.volume.sizes)
     unchanged = {"mount_options", "capability", "context"}
@@ -36,7 +36,7 @@ def harmless(ctx: VolumeContext, live: Live) -> Proposal:
 
 
 def alongside(ctx: VolumeContext, live: Live, recreate: Proposal) -> Proposal:
-    """A recreate, with the harmless change that goes ahead for as long as that is held."""
+    """Add to a recreate the growth and new secrets that go ahead while the recreate is held."""
     if ctx.entry is None or any(change.field in fields.STORAGE for change in recreate.edit.changes):
         return recreate  # the file's sizes and secrets may not be meant for this disk
     return replace(recreate, interim=harmless(ctx, live))
@@ -50,7 +50,7 @@ def _decide(
     *,
     harmless_only: bool,
 ) -> Proposal:
-    """The settings in `unchanged` stay as they are in Nomad."""
+    """Propose an update in which the settings in `unchanged` stay as they are in Nomad."""
     have = live.volume
     want = fields.ignoring(ctx.want, have, ctx.settings.ignore)
     ctx = ctx.noting(sizing.note)
@@ -63,7 +63,7 @@ def _decide(
         # Until the plugin is healthy there is no telling how the volume came to be.
         upkeep = () if trouble else (*ctx.wake_jobs(), *upkeep)
     elif live.created_index > ctx.entry.index:
-        # It was registered again. A job may have come, or the process ended, in the midst of that.
+        # The volume was registered again. Meanwhile a job may have come, or volward been killed.
         ctx = replace(ctx, entry=ctx.entry.seen_again())
         before = before.seen_again()
         upkeep = *ctx.wake_jobs(), Record(ctx.key, before)
@@ -100,7 +100,7 @@ def _update(
     request: Volume | None,
     held: list[Change],
 ) -> Proposal:
-    """`request` has all but the changes that are `held` by claims, unless that leaves none."""
+    """Send `request`, which omits the changes `held` by claims, unless all changes are held."""
     have, grows = live.volume, edit.grows
     holders = ctx.usage.holders(have, live.allocations)
     in_use = reasons.in_use(holders, ctx.key.namespace) if len(held) == len(edit.changes) else None
@@ -138,7 +138,7 @@ def _changes(ctx: VolumeContext, have: Volume, want: Volume) -> list[Change]:
     changes += fields.map_changes("context", have.context, _context(ctx, have, want))
     if have.fs_type != want.fs_type:
         changes.append(Change("mount_options.fs_type", have.fs_type or None, want.fs_type or None))
-    secrets, flags = _hidden_differ(ctx)
+    secrets, flags = _secrets_and_flags_differ(ctx)
     if flags or bool(have.mount_flags) != bool(want.mount_flags):
         changes.append(
             Change(_FLAGS, MASK if have.mount_flags else None, MASK if want.mount_flags else None)
@@ -149,8 +149,8 @@ def _changes(ctx: VolumeContext, have: Volume, want: Volume) -> list[Change]:
     return [change for change in changes if change.setting not in ctx.settings.ignore]
 
 
-def _hidden_differ(ctx: VolumeContext) -> tuple[bool, bool]:
-    """Whether the secrets, and the flags, differ from those last sent."""
+def _secrets_and_flags_differ(ctx: VolumeContext) -> tuple[bool, bool]:
+    """Whether the secrets, and whether the mount flags, differ from what was last sent."""
     if ctx.entry is None:
         return False, False  # at adoption they are taken to be as the file says
     file, applied = masked(ctx.want), ctx.entry.applied
@@ -163,7 +163,7 @@ def _hidden_differ(ctx: VolumeContext) -> tuple[bool, bool]:
 
 
 def _context(ctx: VolumeContext, have: Volume, want: Volume) -> dict[str, str]:
-    """The plugin's own keys stay. Only those that an earlier file set can go."""
+    """Merge the file's `context` into the volume's. Only keys that an earlier file set can go."""
     if not want.context:
         return have.context
     earlier = ctx.entry.applied.context if ctx.entry else {}
@@ -184,7 +184,7 @@ def _held_by_claims(live: Live, want: Volume, changes: list[Change]) -> list[Cha
 def _request(
     ctx: VolumeContext, have: Volume, want: Volume, sizing: sizes.Sizing, unchanged: set[str]
 ) -> Volume | None:
-    """None if the mount flags must stay as they are, and are not known."""
+    """Return the volume to send, or None if its mount flags must stay and are not known."""
     flags = _flags_in_force(ctx, have) if "mount_options" in unchanged else want.mount_flags
     if flags is None:
         return None
@@ -204,7 +204,7 @@ def _request(
 def _flags_in_force(ctx: VolumeContext, have: Volume) -> tuple[str, ...] | None:
     if not have.mount_flags:
         return ()
-    if ctx.want.mount_flags and not _hidden_differ(ctx)[1]:
+    if ctx.want.mount_flags and not _secrets_and_flags_differ(ctx)[1]:
         return ctx.want.mount_flags
     if ctx.entry is None:
         return None
@@ -221,7 +221,7 @@ def _flags_in_force(ctx: VolumeContext, have: Volume) -> tuple[str, ...] | None:
 
 
 def _entry(ctx: VolumeContext, live: Live, unsent: set[str], keep_fixed: bool) -> InService:
-    """The file as applied, but for the settings that have not been sent."""
+    """Return the entry of the file as applied, except for the settings that are `unsent`."""
     entry, old = ctx.synced(live), ctx.entry
     if old is None or not (unsent or keep_fixed):
         return entry

@@ -1,4 +1,4 @@
-"""`clone_from`: a new host volume starts as a copy of another, or not at all."""
+"""`clone_from`: a new host volume starts as a copy of another volume, and never empty."""
 
 from msgspec.structs import replace
 
@@ -18,7 +18,7 @@ from volward.plan.rules import clone_source, copy_job, retype
 
 
 def decide(ctx: VolumeContext, placer: Placer) -> Proposal | None:
-    """For a volume that has never had a folder."""
+    """Propose the copy for a volume that has never had a folder, if its file asks for one."""
     if ctx.entry and ctx.entry.abandoned:
         return None
     copied = clone_source.propose(ctx, lambda live: _copy(ctx.in_mode("create"), live, placer))

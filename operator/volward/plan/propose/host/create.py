@@ -33,7 +33,7 @@ def make(
     replacing: Volume | None = None,
     reason: Reason | None = None,
 ) -> Proposal:
-    """`entry` is saved first, with the node that is tried first."""
+    """Create or register a host volume, after saving `entry` with the first node to try."""
     want, node = ctx.want, ctx.inputs.cluster.nodes.get(ctx.key.node)
     if ctx.settings.per_node and node and (want.constraints, node.id) in ctx.inputs.unfit:
         refusal = Refusal(fitness(want, node), "the node does not meet the constraints")
@@ -66,13 +66,13 @@ def make(
 
 
 def refused_by_node(ctx: VolumeContext, op: Op) -> Reason | None:
-    """The node has refused the name, for a volume that only it still knows."""
+    """Return the blocker if a node refused the name, for a volume that only that node knows."""
     node = node_with_unlisted(ctx) if ctx.failure(op, Fault.STALE) else None
     return reasons.host.unlisted_volume(node, ctx.want.name) if node else None
 
 
 def record_arrival(ctx: VolumeContext) -> Proposal | None:
-    """Nomad chooses a host volume's ID, so the ledger learns of it only once it is live."""
+    """Record a new host volume. Nomad chooses its ID, so that is known only once it is live."""
     entry, live = ctx.entry, ctx.live
     if entry is None or live is None or (entry.disk and entry.disk.id == live.volume.id):
         return None
@@ -86,6 +86,6 @@ def record_arrival(ctx: VolumeContext) -> Proposal | None:
 
 
 def in_place_of(old: Volume, mode: Mode, changes: tuple[Change, ...] = ()) -> edits.Replace:
-    """The edit by which a volume of this mode is made once the old one is out of its way."""
+    """Return the edit that makes a volume of this mode once the old volume is out of its way."""
     keeps_folder = mode == "register" and not old.plugin_id
     return edits.Replace(Existing() if keeps_folder else Empty(), is_staged=False, changes=changes)

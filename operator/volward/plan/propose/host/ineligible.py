@@ -8,7 +8,7 @@ from volward.plan.proposal import Proposal
 
 
 def told(ctx: VolumeContext, proposal: Proposal) -> Proposal:
-    """No job can start with the volume, which is no reason to hold back a change to it."""
+    """Report that no job can start with the volume. That holds back no change to the volume."""
     node = ctx.inputs.cluster.nodes.get(ctx.live.volume.node_id) if ctx.live else None
     if node is None or node.eligible or not node.ready:
         return proposal

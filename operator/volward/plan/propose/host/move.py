@@ -1,4 +1,4 @@
-"""Replacing a host volume by one that is built first, while the old one is kept."""
+"""Replacing a host volume by building the new volume first, and keeping the old."""
 
 from collections.abc import Iterator
 
@@ -19,7 +19,7 @@ from volward.plan.rules import consent, copy_job, refusals
 
 
 def objection(ctx: VolumeContext, live: Live) -> str:
-    """Why its data cannot be moved, if so."""
+    """Return why a copy job cannot move the volume's data, or "" if it can."""
     are_created = ctx.mode == ctx.spec.declared_mode == "create"
     if not are_created or ctx.settings.copy not in ("auto", "job"):
         return reasons.host.NOT_COPIED
@@ -28,18 +28,18 @@ def objection(ctx: VolumeContext, live: Live) -> str:
 
 
 def can_build_first(ctx: VolumeContext) -> bool:
-    """Whether an empty volume can be made beside the one that it replaces.
+    """Whether an empty volume can be made beside the volume that it replaces.
 
     Not by a plugin that keys its folders by name, where the old volume has to be purged first.
     """
-    had = refusals.remembered(ctx)
-    keys_by_name = had is not None and had.obstacle in ("not_copied", "not_new")
+    remembered = refusals.remembered(ctx)
+    keys_by_name = remembered is not None and remembered.obstacle in ("not_copied", "not_new")
     is_purged_first = keys_by_name and not ctx.settings.grace  # guard: purged-first-by-consent
     return ctx.mode == ctx.spec.declared_mode == "create" and not is_purged_first
 
 
 def judge_first(ctx: VolumeContext, live: Live, found: consent.Conflict) -> Proposal | None:
-    """New constraints move nothing if its node meets them."""
+    """Ask Nomad whether the volume's node meets new constraints. If it does, nothing moves."""
     have = live.volume
     cannot_move = objection(ctx, live) and not ctx.spec.member_of  # most members stay
     if consent.discards(ctx, found) or cannot_move or ctx.entry is None:
@@ -61,7 +61,7 @@ def begin(
         return ctx.propose(edit, target).blocked_by(ctx.in_use(ctx.claims(live)))
     node = placer.moves[ctx.key] = target.nodes[0]
     if node != have.node_id:
-        ctx = ctx.noting(*_destination(ctx, target.nodes, placer))
+        ctx = ctx.noting(*_destination_notes(ctx, target.nodes, placer))
     intent = replace(
         ctx.intent("recreate", have, masked(ctx.want), source),
         retired_id=names.retired(have),
@@ -84,14 +84,14 @@ def begin(
 
 
 def refusal(ctx: VolumeContext, offer: str = "") -> Reason | None:
-    """Why this very file is not tried again yet, if so."""
-    last, had = ctx.entry and ctx.entry.refusal, refusals.remembered(ctx)
-    if had is None:
+    """Return why a move that was refused is not tried again yet for the same file."""
+    last, remembered = ctx.entry and ctx.entry.refusal, refusals.remembered(ctx)
+    if remembered is None:
         is_nowhere = last and last.request == destination.question(ctx)
         return reasons.host.fits_nowhere(ctx.want) if is_nowhere else None
-    if had.obstacle in ("not_copied", "not_new"):
-        return reasons.host.not_built(had, offer)
-    return reasons.refused_before(had, offer)
+    if remembered.obstacle in ("not_copied", "not_new"):
+        return reasons.host.not_built(remembered, offer)
+    return reasons.refused_before(remembered, offer)
 
 
 def no_job_can_run(ctx: VolumeContext, *node_ids: str) -> Reason | None:
@@ -99,8 +99,8 @@ def no_job_can_run(ctx: VolumeContext, *node_ids: str) -> Reason | None:
     return next((reasons.host.takes_no_job(n) for n in nodes if n and not n.eligible), None)
 
 
-def _destination(ctx: VolumeContext, nodes: tuple[str, ...], placer: Placer) -> Iterator[str]:
-    """Yield notes, since the reason of a move that waits is about the wait."""
+def _destination_notes(ctx: VolumeContext, nodes: tuple[str, ...], placer: Placer) -> Iterator[str]:
+    """Yield notes on the target node, since a waiting move's reason tells only of the wait."""
     name = ctx.inputs.node_name(nodes[0])
     yield reasons.host.moves_to(name, is_sure=len(nodes) == 1)
     members = destination.other_members(ctx, placer.moves).items()

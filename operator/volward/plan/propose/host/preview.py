@@ -1,4 +1,4 @@
-"""What follows once a host volume is back. A plan holds only next steps, but tells of it."""
+"""What follows once a host volume is back. A plan announces that beside its next steps."""
 
 from msgspec.structs import replace
 
@@ -13,7 +13,7 @@ from volward.plan.rules import consent, restore_line, sizes
 
 
 def with_sequel(ctx: VolumeContext, past: InService, proposal: Proposal) -> Proposal:
-    """Adds the recreate and the growth that the file will ask of this entry's volume."""
+    """Add the restore, recreate and growth that the file will ask of the volume in `past`."""
     have, later = as_declared(past), replace(ctx, entry=past, mode=past.mode)
     want = fields.ignoring(ctx.want, have, ctx.settings.ignore)
     restore, notes = restore_line.still_to_come(ctx, past.restored_from)
@@ -40,6 +40,6 @@ def _source(ctx: VolumeContext, conflict: consent.Conflict) -> Source | None:
 
 
 def as_declared(entry: Entry) -> Volume:
-    """The entry's volume, with the constraints that its file had last."""
+    """Return the entry's volume, with the constraints that its file had last."""
     assert entry.disk
     return replace(entry.disk, constraints=entry.applied.constraints)

@@ -28,7 +28,7 @@ def conflict(ctx: VolumeContext, have: Volume) -> consent.Conflict | None:
 
 
 def while_stranded(ctx: VolumeContext, _placer: Placer) -> Proposal | None:
-    """An edit that waits for the volume's node to return counts towards --max-destroy too."""
+    """Handle a volume whose node is down. An edit that waits counts towards --max-destroy too."""
     proposal = stranded.decide(ctx)
     if proposal is None or ctx.live is None or ctx.entry is None:
         return proposal
@@ -69,7 +69,7 @@ def _pinned_to_avoided_node(
 
 
 def _objection(ctx: VolumeContext, live: Live, found: consent.Conflict) -> Proposal | None:
-    """For a member on the wrong node, writing out `copy = "job"` counts as the edit."""
+    """Check consent. For a member on the wrong node, an explicit `copy = "job"` is the edit."""
     if ctx.spec.member_of and ctx.entry:
         as_made = replace(ctx.entry.applied, constraints=live.volume.constraints, node_pool="")
         ctx = replace(ctx, entry=ctx.entry.sent(as_made))
@@ -77,7 +77,7 @@ def _objection(ctx: VolumeContext, live: Live, found: consent.Conflict) -> Propo
 
 
 def _offering_takeover(ctx: VolumeContext, found: consent.Conflict, proposal: Proposal) -> Proposal:
-    """Tells of the way to keep the data, where there is one or the file counts on one."""
+    """Mention `copy = "in-place"` where it would keep the data, or is set and does not fit."""
     if not takeover.is_possible(ctx, found):
         in_vain = ctx.settings.copy == "in-place" and ctx.mode == "create"
         return proposal.noting(reasons.host.TAKEOVER_DOES_NOT_FIT if in_vain else "")
@@ -106,14 +106,14 @@ def _replace(ctx: VolumeContext, live: Live, found: consent.Conflict, placer: Pl
 
 
 def _take_away(ctx: VolumeContext, live: Live, placer: Placer, edit: edits.Replace) -> Proposal:
-    """Retires or deregisters the old volume, for a new one that cannot be made beside it."""
+    """Retire or deregister the old volume, when the new volume cannot be made beside it."""
     have = live.volume
     entry = ctx.declared(ctx.entry or ctx.synced(live).sent(have))
     given_up = (each for each in ctx.inputs.once_named(ctx.key.id) if isinstance(each, Abandoned))
     if trial := next((each for each in given_up if each.former_key[:3] == ctx.key[:3]), None):
         return ctx.propose(edit, reasons.retired.after_attempt(trial))
     must_ask = ctx.mode == "create" and bool(ctx.want.constraints)
-    question = _question(ctx, have) if must_ask else ""
+    question = _placement_digest(ctx, have) if must_ask else ""
     target = placer.place(ctx, replacing=have, in_turn=not must_ask)
     if must_ask and _fits_nowhere(ctx, target, question):
         reason = reasons.host.fits_nowhere(ctx.want)
@@ -138,8 +138,8 @@ def _take_away(ctx: VolumeContext, live: Live, placer: Placer, edit: edits.Repla
     return proposal.blocked_by(ctx.in_use(ctx.claims(live)))
 
 
-def _question(ctx: VolumeContext, have: Volume) -> str:
-    """Changes whenever it could change which nodes can take the new volume."""
+def _placement_digest(ctx: VolumeContext, have: Volume) -> str:
+    """Return a digest of everything that decides which nodes can take the new volume."""
     want, cluster = ctx.want, ctx.inputs.cluster
     nodes = sorted(
         (node.id, fitness(want, node), suits(node, want)) for node in cluster.nodes.values()
@@ -149,7 +149,7 @@ def _question(ctx: VolumeContext, have: Volume) -> str:
 
 
 def _fits_nowhere(ctx: VolumeContext, target: Create | Reason, question: str) -> bool:
-    """Whether Nomad has turned down every node that could take it, now or on an earlier pass."""
+    """Whether Nomad has turned down every node for the new volume, now or in an earlier pass."""
     if ctx.entry and ctx.entry.refusal and ctx.entry.refusal.request == question:
         return True
     unfit = {node for constraints, node in ctx.inputs.unfit if constraints == ctx.want.constraints}
@@ -159,7 +159,7 @@ def _fits_nowhere(ctx: VolumeContext, target: Create | Reason, question: str) ->
 
 
 def finish(ctx: VolumeContext, placer: Placer) -> Proposal | None:
-    """Makes the new volume, once the old one is retired or gone."""
+    """Make the new volume, once the old volume is retired or gone."""
     entry = ctx.entry
     if entry is None or entry.intent is None:
         return None

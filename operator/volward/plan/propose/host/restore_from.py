@@ -1,4 +1,4 @@
-"""`restore_from`: once, a new host volume from a backup. The volume in its place is kept."""
+"""`restore_from`: a new host volume from a backup, once. The old volume is retired."""
 
 from msgspec.structs import replace
 
@@ -18,19 +18,19 @@ from volward.plan.rules.restore_line import Asked
 
 
 def decide(ctx: VolumeContext, placer: Placer) -> Proposal | None:
-    """A line that is there when a live volume is adopted counts as spent."""
+    """Propose the restore. A line that is there when a live volume is adopted counts as spent."""
     asked = None if ctx.live and not ctx.entry else restore_line.asked(ctx)
     if asked is None:
         return None
     if ctx.disk and not ctx.inputs.is_up(ctx.disk.node_id):
-        ctx = replace(ctx, live=None)  # nothing can be asked of it, and no job can have it
+        ctx = replace(ctx, live=None)  # a stranded volume answers no call, and serves no job
     if isinstance(asked, Reason):
         return restore_line.blocked(ctx, asked)
     return _begin(restore_line.noted(ctx.in_mode(ctx.spec.declared_mode), asked), asked, placer)
 
 
 def if_stranded(ctx: VolumeContext, placer: Placer) -> Proposal | None:
-    """For a volume that Nomad lacks. If its node is up, its folder is looked for first."""
+    """Restore a volume that Nomad lacks if its node is down. Otherwise its folder is sought."""
     return decide(ctx, placer) if ctx.disk and not ctx.inputs.is_up(ctx.disk.node_id) else None
 
 

@@ -15,12 +15,12 @@ def decide(ctx: VolumeContext, matches: list[Live]) -> Proposal:
     proposals: list[Proposal] = []
     ops: list[Op] = []
     for live in sorted(matches, key=lambda each: each is not ctx.live):
-        one = replace(ctx.noting(note), live=live)
-        if conflict := recreate.conflict(one, live.volume):
+        match_ctx = replace(ctx.noting(note), live=live)
+        if conflict := recreate.conflict(match_ctx, live.volume):
             reason = reasons.host.SEVERAL_TO_RECREATE
-            return one.propose(edits.Replace(changes=conflict.changes), reason)
-        proposals.append(stranded.decide(one) or update.decide(one, live))
-        # The ledger has room for one of them.
+            return match_ctx.propose(edits.Replace(changes=conflict.changes), reason)
+        proposals.append(stranded.decide(match_ctx) or update.decide(match_ctx, live))
+        # The ledger records only one of the matching volumes.
         due = proposals[-1].upkeep if proposals[-1].blockers else proposals[-1].ops
         ops += (op for op in due if live is ctx.live or not isinstance(op, Record))
     worst = next((each for each in proposals if each.state != "in_sync"), proposals[0])

@@ -48,7 +48,7 @@ def returned(ctx: VolumeContext, found: tuple[Live, ...], proposal: Proposal) ->
         ops = (Record(ctx.key, entry.took_back(retired_id)),)
     elif back:  # guard: returned-volume-is-retired
         retired = entry.stranded_one_retired(back, names.retired(back), inputs.now)
-        ops = (Record(retired.key, retired),)  # on which it loses its name
+        ops = (Record(retired.key, retired),)  # a later step gives it its retired name
     else:
         return proposal
     return replace(proposal, upkeep=ops) if proposal.blockers else replace(proposal, ops=ops)

@@ -1,4 +1,4 @@
-"""Picks the action for a host volume: the first in the table that has something to say."""
+"""Picks the action for a host volume: the first in the table that makes a proposal."""
 
 from collections.abc import Callable
 
@@ -41,7 +41,7 @@ _ABSENT_ACTIONS: tuple[Callable[[VolumeContext, Placer], Proposal | None], ...] 
     restore_from.decide,
     clone_from.decide,
 )
-# For one that is live. If none applies, it is updated or in sync.
+# For a volume that is live. If none applies, it is updated or in sync.
 _LIVE_ACTIONS: tuple[Callable[[VolumeContext, Placer], Proposal | None], ...] = (
     restore_from.decide,
     recreate.while_stranded,
@@ -68,7 +68,7 @@ def declared(ctx: VolumeContext, found: tuple[Live, ...], placer: Placer) -> Pro
 
 
 def _unprotected(ctx: VolumeContext, proposal: Proposal) -> Proposal:
-    """Blocks an edit that has `before_change`, since Nomad cannot snapshot a host volume."""
+    """Block an edit that has `before_change`, since Nomad cannot snapshot a host volume."""
     has_begun = ctx.live is None or (ctx.entry is not None and ctx.entry.intent is not None)
     is_stranded = isinstance(proposal.edit, edits.Replace) and proposal.edit.is_vacant
     is_change = proposal.action in ("expand", "recreate") and not (has_begun or is_stranded)
@@ -100,7 +100,7 @@ def undeclared(inputs: PlanInputs, entry: Entry) -> Proposal | None:
 
 
 def _unfinished(inputs: PlanInputs, entry: InService) -> Proposal | None:
-    """What must end while the entry is still there to tell of it."""
+    """Finish a takeover and delete probes, before the removal drops the volume's entry."""
     found = inputs.cluster.observed(entry.key)
     if isinstance(found, Unknown) or not (entry.intent or inputs.probes_of(entry.key)):
         return None

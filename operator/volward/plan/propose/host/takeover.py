@@ -1,6 +1,6 @@
 """Another plugin takes a host volume over. Nomad keeps its ID, and asks that plugin for the path.
 
-Only then does it show whether the plugin finds the data, so the intent holds the way back.
+Only that answer shows whether the new plugin finds the data, so the intent holds the way back.
 """
 
 from msgspec.structs import replace
@@ -24,7 +24,7 @@ from volward.plan.rules import consent
 
 
 def is_possible(ctx: VolumeContext, found: consent.Conflict) -> bool:
-    """Whether an edit of `plugin_id` is all that stands between the file and the volume."""
+    """Whether an edit of `plugin_id` is the only conflict between the file and the volume."""
     if ctx.entry is None or fields.unedited(found.changes, ctx.entry.applied, ctx.want):
         return False
     only_plugin = [change.field for change in found.changes] == ["plugin_id"]
@@ -38,10 +38,10 @@ def begin(ctx: VolumeContext, live: Live, found: consent.Conflict) -> Proposal |
         return None
     have, edit = live.volume, edits.Update(changes=found.changes)
     request = replace(update.request(ctx, have), plugin_id=ctx.want.plugin_id)
-    asked = digest(have.id, request.plugin_id, request.parameters)
-    if obstacle := _obstacle(ctx, have, asked):
+    request_digest = digest(have.id, request.plugin_id, request.parameters)
+    if obstacle := _obstacle(ctx, have, request_digest):
         return ctx.propose(edit, obstacle)
-    intent = Intent("recreate", have, masked(ctx.want), InPlace(), request=asked)
+    intent = Intent("recreate", have, masked(ctx.want), InPlace(), request=request_digest)
     record = ctx.record(ctx.declared(ctx.entry).swap_begun(intent))
     send = Update(request, "create", from_plugin=have.plugin_id)
     # A job that is about to start could get the wrong folder. A sticky claim keeps its volume.
@@ -50,9 +50,9 @@ def begin(ctx: VolumeContext, live: Live, found: consent.Conflict) -> Proposal |
     return ctx.propose(edit, reasons.host.taken_over(request), *record, send).blocked_by(in_use)
 
 
-def _obstacle(ctx: VolumeContext, have: Volume, asked: str) -> Reason | None:
+def _obstacle(ctx: VolumeContext, have: Volume, request_digest: str) -> Reason | None:
     refusal = ctx.entry.refusal if ctx.entry else None
-    if refusal and refusal.request == asked:
+    if refusal and refusal.request == request_digest:
         return reasons.host.not_taken_over(refusal.message)
     if barred := consent.despite_token(ctx, have):
         return barred
@@ -63,7 +63,7 @@ def _obstacle(ctx: VolumeContext, have: Volume, asked: str) -> Reason | None:
 
 
 def finish(ctx: VolumeContext) -> Proposal | None:
-    """Accepts or undoes a takeover that was sent, whatever the file says by now."""
+    """Accept or undo a takeover that was sent, whatever the file says by now."""
     entry, live = ctx.entry, ctx.live
     if not isinstance(entry, Replacing) or entry.intent.new is None:
         return None
@@ -73,7 +73,7 @@ def finish(ctx: VolumeContext) -> Proposal | None:
         return ctx.in_sync(Record(ctx.key, entry.swap_undone()))  # it was deleted by hand
     if live.volume.plugin_id == old.plugin_id:
         if not intent.failure:
-            return None  # it has not landed
+            return None  # the update has not landed
         refused = entry.swap_undone().refused(Refusal(intent.request, intent.failure))
         reason = reasons.host.not_taken_over(intent.failure)
         return ctx.propose(edits.Update(), reason, Record(ctx.key, refused))
@@ -88,7 +88,7 @@ def _put_back(ctx: VolumeContext, entry: Replacing, old: Volume, have: Volume) -
     if in_use := ctx.in_use(ctx.usage.holders(have)):
         return ctx.noting(why).propose(edits.Recover(), in_use)
     # The old plugin must not be asked for less than it gave, and Nomad refuses a maximum below
-    # the size that the new one has reported.
+    # the size that the new plugin has reported.
     least = max(old.capacity_min, old.capacity)
     most = max(old.capacity_max, least)
     request = replace(old, capacity_min=least, capacity_max=most and max(most, have.capacity))

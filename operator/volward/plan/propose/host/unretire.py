@@ -33,7 +33,7 @@ def declared_again(ctx: VolumeContext, _placer: object = None) -> Proposal | Non
 
 
 def _name_back(ctx: VolumeContext, entry: Retired, back: InService, reason: Reason) -> Proposal:
-    """The entry is as in the middle of a removal, which is called off, so that it is undone."""
+    """Give a retired volume its name back, by recording a removal that is called off."""
     removal = Intent("delete", entry.disk, retired_id=entry.key.id, called_off=True)
     return ctx.propose(
         edits.Recover(), reason, Record(ctx.key, ctx.declared(back).swap_begun(removal))
@@ -41,7 +41,7 @@ def _name_back(ctx: VolumeContext, entry: Retired, back: InService, reason: Reas
 
 
 def by_hand(inputs: PlanInputs, entry: Retired) -> Proposal:
-    """Begins `retired restore`. The volume that has the name now is retired in turn."""
+    """Begin `retired restore`. The volume that has the name now is retired in turn."""
     disk, spec = entry.disk, identity.declaring(inputs, entry)
     if spec is None:
         ctx = VolumeContext.without_file(inputs, entry)

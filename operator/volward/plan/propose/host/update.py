@@ -36,7 +36,7 @@ def decide(ctx: VolumeContext, live: Live) -> Proposal:
 
 
 def harmless(ctx: VolumeContext, live: Live) -> Proposal:
-    """The sizes alone, for a volume that is about to be replaced."""
+    """Propose only the new sizes, for a volume that is about to be replaced."""
     return _decide(ctx, live, harmless_only=True)
 
 
@@ -71,7 +71,7 @@ def _decide(ctx: VolumeContext, live: Live, *, harmless_only: bool) -> Proposal:
 
 
 def _overdue_at(ctx: VolumeContext, live: Live) -> float:
-    """When a volume that its node does not report is set up again."""
+    """Return when to set a volume up again that its node does not report."""
     if live.state != "unavailable":
         return math.inf
     return max(live.modified, ctx.inputs.cluster.nodes[live.volume.node_id].since) + UNAVAILABLE_FOR
@@ -88,7 +88,7 @@ def _resized(have: Volume, sized: sizes.Sizing) -> Volume:
 
 
 def request(ctx: VolumeContext, have: Volume) -> Volume:
-    """The live volume with every edit that can be made in place."""
+    """Return the live volume with every edit that can be made in place."""
     want = fields.ignoring(ctx.want, have, ctx.settings.ignore)
     edited = replace(
         _resized(have, sizing(ctx, have)),

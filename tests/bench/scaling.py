@@ -1,4 +1,4 @@
-"""Whether ten times the work takes ten times the processor, where a volume could meet all others."""
+"""Whether ten times the work takes ten times the CPU, where each volume could meet all others."""
 
 import tempfile
 from contextlib import closing

@@ -293,6 +293,21 @@ def test_a_test_is_due_at_once_and_then_by_its_interval_and_survives_any_crash(k
     assert tests in ([1, 1, 1, 2, 2], [1, 1, 1, 1, 2])
 
 
+@pytest.mark.parametrize("kind", ["csi", "host"])
+def test_the_scratch_volume_of_a_test_under_way_cannot_be_purged(kind):
+    refusals = 0
+    for crash_after in count():
+        model = started(file(kind=kind))
+        model.declare(file(kind=kind, rule=replace(HOURLY, verify=Verify(3 * HOUR))))
+        if apply(model, crash_after=crash_after):
+            break
+        for key in [k for k in model.entries if k.id in model.world().backups.scratch_ids]:
+            assert not model.purge(model.entries[key]).ops
+            assert key in model.entries
+            refusals += 1
+    assert refusals
+
+
 def test_a_test_that_fails_is_repeated_on_the_next_backup_and_not_at_each_pass():
     model = cluster()
     model.refusals[Restore] = "a pack is damaged"

@@ -4,6 +4,7 @@ from collections import Counter
 from itertools import takewhile
 
 import pytest
+from msgspec.structs import replace
 
 from support.model import Model, job, spec
 from volward.model.ops import Deregister, Register
@@ -211,3 +212,17 @@ def test_a_cut_over_that_fails_shows_the_new_disk_unused_only_if_the_old_never_l
         model.carry_out(Register(model.deregister("db")))
     marks = [each.entry.intent.cuts_over for each in model.decision().undo]
     assert marks == ([] if has_left else [False])
+
+
+def test_a_disk_that_a_released_ledger_marks_as_perhaps_written_to_is_kept():
+    model = killed_before_the_cut_over(copy="job")
+    staging = model.entries[model.live("db").key].staging_key
+    model.declare(spec(parameters=V1))
+    ops = (op for _ in range(20) for op in model.decision().ops)
+    for op in takewhile(lambda _: staging not in model.entries, ops):
+        model.carry_out(op)
+    note = "it may have had the ID, and so a job's writes; it is kept until purged"
+    model.entries[staging] = replace(model.entries[staging], note=note)
+    disks = set(model.disks)
+    model.apply()
+    assert (set(model.disks), len(disks)) == (disks, 2)

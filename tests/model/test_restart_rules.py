@@ -362,3 +362,17 @@ def test_a_plugin_that_refuses_a_free_volume_gets_a_moment_to_detach_it(waited, 
         model.apply(crash_after=1)
     refused = OpFailure(model.decision().ops[0], Fault.IN_USE, "no", first_at=model.now - waited)
     assert plan(model.world({spec().key: refused})).decisions[0].state == state
+
+
+def test_the_way_back_from_a_failed_start_names_only_the_disk_of_that_stop():
+    model, app = edited(file("cache", restart_jobs=("other",)))
+    model.run("other", volumes=("cache",)).broken = {0}
+    model.declare(file("cache", tier="2", restart_jobs=("other",)))
+    model.apply()
+    model.now += 3600
+    app.broken = {0}
+    model.declare(file(tier="3"))
+    model.apply()
+    earlier, latest = model.retired("db")
+    advice = model.decision().advice
+    assert (earlier.key.id in advice, latest.key.id in advice) == (False, True)

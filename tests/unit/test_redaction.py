@@ -11,7 +11,7 @@ from google.protobuf.text_encoding import CEscape
 from hypothesis import given
 from hypothesis import strategies as st
 
-from volward.model.secrets import MASK, SecretResolver
+from volward.model.secrets import MASK, Reference, SecretResolver
 from volward.model.volume import Volume
 
 
@@ -97,3 +97,10 @@ def test_other_spellings(secret, echo, left):
 @given(st.text("\\uUxd8Df0179%&#;+a é"))
 def test_a_text_without_the_secret_stays_as_it_is_whatever_its_escapes(text):
     assert scrub(text, "p@ss-word") == text
+
+
+def test_a_referenced_secret_of_another_volume_is_masked_among_thousands():
+    values = {Reference("nomad", f"k{n}#key", "default"): f"pass-{n}-word" for n in range(3000)}
+    resolver, volume = SecretResolver(values=values), Volume(type="csi", id="db")
+    assert resolver.scrub("was pass-2999-word, or pass", volume) == f"was {MASK}, or pass"
+    assert resolver == SecretResolver(values=values)

@@ -1,10 +1,10 @@
 """Runs one take: its `before` hooks, each snapshot or last pass in turn, and its `after` hooks."""
 
-import queue
 import threading
 import time
 from collections import defaultdict
 from collections.abc import Callable, Iterable, Iterator
+from concurrent.futures import Future, ThreadPoolExecutor
 from contextlib import ExitStack, closing, contextmanager
 from dataclasses import dataclass
 
@@ -143,15 +143,16 @@ class Taker:
         self, op: TakeTogether, shot: Shot, deadline: float, check: Callable[[], None]
     ) -> Outcome:
         """Run one shot on its own thread, so that a pause can end while the plugin is at work."""
-        answers: queue.SimpleQueue[Outcome] = queue.SimpleQueue()
-        call = threading.Thread(target=lambda: answers.put(self.shoot(shot)), daemon=True)
+        call: Future[Outcome] | None = None
         while not self.abort.is_set() and time.monotonic() < deadline:
-            if call.ident is None:
+            if call is None:
                 self.outcome.shots[shot.name] = Outcome(Decision(shot.volume.key))
-                call.start()
+                worker = ThreadPoolExecutor(1)
+                call = worker.submit(self.shoot, shot)
+                worker.shutdown(wait=False)
             try:
-                answer = self.outcome.shots[shot.name] = answers.get(timeout=_POLL_EVERY)
-            except queue.Empty:
+                answer = self.outcome.shots[shot.name] = call.result(timeout=_POLL_EVERY)
+            except TimeoutError:
                 check()
             else:
                 return answer

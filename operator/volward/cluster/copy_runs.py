@@ -85,14 +85,16 @@ class CopyRunReader:
     def __init__(self, nomad: Nomad, usage: UsageReader) -> None:
         self._nomad, self._usage = nomad, usage
         self._read_at: dict[Family, float] = {}
-        self._answers: dict[str, Progress | None] = {}  # the last long answer, by allocation ID
+        # Long answers by allocation ID: those that this read has met, and those of the last.
+        self._answers: dict[str, Progress | None] = {}
+        self._earlier_answers: dict[str, Progress | None] = {}
         self._unwatched: set[JobKey] = set()
 
     def read(self, families: Mapping[Key, Family]) -> dict[Key, tuple[CopyRun, ...] | Unknown]:
         """Return the copy jobs of each volume's job family."""
         found: dict[Key, tuple[CopyRun, ...] | Unknown] = {}
         before, self._read_at = self._read_at, {}
-        self._answers = self._answers if families else {}
+        self._earlier_answers, self._answers = self._answers if families else {}, {}
         for key, family in families.items():
             began = time.monotonic()
             try:
@@ -199,12 +201,13 @@ class CopyRunReader:
         return ""
 
     def _progress(self, allocation: _Allocation) -> Progress | None:
-        if cached := self._answers.get(allocation.id):
+        if cached := self._answers.get(allocation.id) or self._earlier_answers.get(allocation.id):
+            self._answers[allocation.id] = cached
             return cached
         lines = self._tail(allocation, "stdout")
         if len(lines) == 1 and not _last_progress(lines) and allocation.client_status == "complete":
             whole = self._tail(allocation, "stdout", copy_spec.LONGEST_ANSWER)
-            self._answers = {allocation.id: _last_progress(whole[-1:])}
+            self._answers[allocation.id] = _last_progress(whole[-1:])
         return self._answers.get(allocation.id) or _last_progress(lines)
 
     def _signal(self, job: JobKey) -> Signal | None:

@@ -6,7 +6,7 @@ from typing import Literal, TypeVar
 
 from msgspec.structs import replace
 
-from volward.cluster.client import Nomad, in_parallel, route
+from volward.cluster.client import Nomad, in_parallel, repeatable, route
 from volward.cluster.errors import NomadError, UnreachableError, tidy
 from volward.cluster.wire import Wire, WireConstraint
 from volward.model import hold
@@ -274,11 +274,12 @@ def stop(nomad: Nomad, job: JobKey, version: int) -> None:
 
 
 def start(nomad: Nomad, job: JobKey, version: int, over: int, stable: Collection[int]) -> None:
+    send = repeatable(nomad.send)
     for stopped in stable:
         # Only a job with auto_revert needs this, and for such a job the right was checked.
         with suppress(NomadError):
             body = {"JobID": job.id, "JobVersion": stopped, "Stable": False}
-            nomad.send("put", route("job", job.id, "stable"), body, namespace=job.namespace)
+            send("put", route("job", job.id, "stable"), body, namespace=job.namespace)
     body = {"JobID": job.id, "JobVersion": version, "EnforcePriorVersion": over}
     nomad.send("put", route("job", job.id, "revert"), body, namespace=job.namespace).parse(_Written)
 

@@ -398,14 +398,16 @@ class UsageReader:
         )
 
         # An allocation runs the version of the job that it was placed with, and keeps its volumes.
-        def read(stub: _Allocation) -> tuple[str, tuple[Mount, ...]]:
+        def read(stub: _Allocation) -> tuple[Mount, ...] | None:
             whole = nomad.find(_Allocation, nomad.allocation.get_allocation, route(stub.id))
-            return stub.id, whole.job.mounts(stub.task_group) if whole and whole.job else ()
+            return whole.job.mounts(stub.task_group) if whole and whole.job else None
 
         known = self._mounts.get(namespace, {})
-        known = known | dict(in_parallel(read, (stub for stub in stubs if stub.id not in known)))
-        self._mounts[namespace] = {stub.id: known[stub.id] for stub in stubs}
-        return [stub.allocation(known[stub.id]) for stub in stubs]
+        new = [stub for stub in stubs if stub.id not in known]
+        found = zip(new, in_parallel(read, new), strict=True)
+        known = known | {stub.id: mounts for stub, mounts in found if mounts is not None}
+        self._mounts[namespace] = {stub.id: known[stub.id] for stub in stubs if stub.id in known}
+        return [stub.allocation(known.get(stub.id, ())) for stub in stubs]
 
     def _on_node(self, node: str) -> list[Allocation]:
         found = self._nomad.get(list[_Allocation], self._nomad.node.get_allocations, route(node))

@@ -95,7 +95,7 @@ def difference(window: Range, ranges: list[Range], data: memoryview, held: bytes
 
 
 def matches(window: Range, wanted: Window, data: memoryview | None) -> bool:
-    """Whether the target's data at `wanted.ranges` has the source's digest in each changed block."""
+    """Whether the target's data at `wanted.ranges` has the source's digest in changed blocks."""
     if data is None or len(data) != length(wanted.ranges):
         return False
     found = digests(window, wanted.ranges, data)

@@ -66,7 +66,7 @@ class Abilities:
 
 
 def probe(target: str, samples: Sequence[Sample]) -> Abilities:
-    """Return what the target supports, and what it would lose of the samples. Leave it unchanged."""
+    """Return what the target supports, and what it would lose of the samples. Change nothing."""
     try:
         with _scratch(target) as folder:
             path = os.path.join(folder, "plain")
@@ -110,7 +110,7 @@ def must_not_be_full(target: str) -> None:
 
 @contextmanager
 def _scratch(target: str) -> Iterator[str]:
-    """Make a temporary folder in the target. If a kill leaves it behind, the next copy deletes it."""
+    """Make a temporary folder in the target. After a kill, the next copy deletes it."""
     before = os.stat(target)
     times = before.st_atime_ns, before.st_mtime_ns
     os.utime(target, ns=times)  # fail before any change if the times cannot be put back

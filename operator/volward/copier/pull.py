@@ -57,7 +57,7 @@ def _copy_at_rest(rsync: Rsync, inspection: Inspection, room: int | None) -> Sur
 
 
 def _try_copy(rsync: Rsync, inspection: Inspection, room: int | None) -> PassFailedError | None:
-    """Copy once. Return, rather than raise, a failure that a write to the source may have caused."""
+    """Copy once. Return, not raise, a failure that a write to the source may have caused."""
     found = inspection.survey
     try:
         checks.must_fit(found, rsync.target, room)

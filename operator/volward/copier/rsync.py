@@ -128,7 +128,7 @@ class Rsync:
     def _run(
         self, *options: str, skip: Sequence[bytes] = ()
     ) -> Generator[tuple[int, list[bytes]], None, None]:
-        """Run rsync, and yield its process ID and its new lines of output several times a second."""
+        """Run rsync, and yield its process ID and its new output several times a second."""
         options += (f"--exclude=/{LOST_FOUND}/",) if self.skip_lost_found else ()
         options += (f"--exclude=/{self.spared}",) if self.spared else ()
         options += ("--from0", "--exclude-from=-") if skip else ()

@@ -28,7 +28,7 @@ def skips_lost_found(target: str, in_source: LostFound) -> bool:
 
 
 def empty_lost_found(target: str) -> None:
-    """Empty the target's lost+found, but keep the folder: fsck needs the blocks that mkfs gave it."""
+    """Empty the target's lost+found, but keep the folder: fsck needs its blocks from mkfs."""
     if lost_found(target) == "filled":
         try:
             with os.scandir(os.path.join(target, LOST_FOUND)) as entries:
@@ -42,7 +42,7 @@ def empty_lost_found(target: str) -> None:
 
 
 def drop_hard_links(target: str) -> None:
-    """Delete the target's files with several names: rsync makes hard links but never splits them."""
+    """Delete the target's files with several names: rsync makes hard links but splits none."""
     for path, found in walk(target):
         if found.st_nlink > 1 and not stat.S_ISDIR(found.st_mode):
             with suppress(OSError):  # the verification fails if this file mattered
@@ -60,7 +60,7 @@ def make_writable(target: str) -> None:
 
 @contextmanager
 def flushing(target: str) -> Iterator[None]:
-    """Flush the target to its disk while the `with` block runs, and wait for the flush at its end."""
+    """Flush the target to its disk while the `with` block runs, and wait for that at the end."""
     with child(["sync", "-f", target], stderr=subprocess.PIPE) as sync:
         yield
         if sync.wait():
@@ -68,3 +68,8 @@ def flushing(target: str) -> Iterator[None]:
             assert sync.stderr
             stderr_tail.drain(sync.stderr)
             raise VolwardError(f"the copy did not reach the disk: {stderr_tail}")
+
+
+def flush(target: str) -> None:
+    with flushing(target):
+        pass

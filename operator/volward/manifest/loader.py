@@ -106,7 +106,7 @@ class Loader:
     def _read(
         self, tree: Tree, folders: Folders, known: Collection[str], paths: Collection[str]
     ) -> list[tuple[File, _Memo]]:
-        """Read every file but a volward.hcl, from the cache if nothing about the file has changed."""
+        """Read every file but a volward.hcl, from the cache if the file is unchanged."""
         # After a move of the whole folder, only the file's name is left to go by.
         gone = (path for path in known if path not in paths)
         moved = {posixpath.basename(path) for path in gone if not tree.origin.holds(path)}

@@ -1,4 +1,4 @@
-"""Recognises files that cannot be read as text: Git LFS or git-annex pointers, and encrypted files."""
+"""Recognises files that are no text: Git LFS or git-annex pointers, and encrypted files."""
 
 _IN_LFS = "a Git LFS pointer in place of the file. The loop reads no LFS, so keep it in git itself"
 _OPENINGS = {

@@ -519,8 +519,20 @@ class Retired(_SetAside, frozen=True, kw_only=True):
         return replace(back, restores=earlier.restores + 1)
 
 
+# Part of the stored format: a ledger marks such a disk by these very words.
+_MAY_HAVE_SERVED = "it may have had the ID, and so a job's writes; it is kept until purged"
+
+
 class Abandoned(_SetAside, frozen=True, kw_only=True):
     """A new disk that was given up. It is deleted as soon as its plugin lets go of it."""
+
+    @property
+    def may_have_served(self) -> bool:
+        """Whether a job may have written to the disk, which only `retired purge` then deletes."""
+        return self.note == _MAY_HAVE_SERVED
+
+    def kept_for_its_writes(self) -> Self:
+        return self.purge_refused(_MAY_HAVE_SERVED)
 
 
 InService = Creating | Managed | Lost | Replacing

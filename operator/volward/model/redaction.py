@@ -32,16 +32,37 @@ class _Decoding(NamedTuple):
     offsets: Sequence[int]  # in the original, of each byte and of the end
 
 
-def redact(text: str, secrets: Iterable[str], mask: str, fragments: Iterable[str] = ()) -> str:
-    """Mask each secret in the text. `fragments` are masked too, but not in base64 or hex."""
-    wanted = {form for secret in secrets for form in _forms(secret)} | set(map(_utf8, fragments))
-    wanted.discard(b"")
+class Spellings:
+    """Every spelling of some secrets, indexed so that a search does not grow with their number."""
+
+    def __init__(self, secrets: Iterable[str], fragments: Iterable[str] = ()) -> None:
+        """`fragments` are found too, but not looked for in base64 or hex."""
+        self._forms = {form for secret in secrets for form in _forms(secret)}
+        self._forms.update(map(_utf8, fragments))
+        self._forms.discard(b"")
+        self._lengths: dict[int, set[int]] = {}  # by a form's first byte
+        for form in self._forms:
+            self._lengths.setdefault(form[0], set()).add(len(form))
+
+    def __bool__(self) -> bool:
+        return bool(self._forms)
+
+    def spans(self, text: bytes) -> Iterator[tuple[int, int]]:
+        """Yield the start and the end of each occurrence."""
+        for start, byte in enumerate(text):
+            for end in (start + length for length in self._lengths.get(byte, ())):
+                if end <= len(text) and text[start:end] in self._forms:
+                    yield start, end
+
+
+def redact(text: str, mask: str, *secrets: Spellings) -> str:
+    """Replace each secret in a text with the mask."""
     original = _utf8(text)
     spans = sorted(
-        (decoding.offsets[start], decoding.offsets[start + len(form)])
-        for decoding in (_decodings(original) if wanted else ())
-        for form in wanted
-        for start in _occurrences(form, decoding.text)
+        (decoding.offsets[start], decoding.offsets[end])
+        for decoding in (_decodings(original) if any(secrets) else ())
+        for spellings in secrets
+        for start, end in spellings.spans(decoding.text)
     )
     kept, position = [], 0
     for start, end in spans:
@@ -53,12 +74,6 @@ def redact(text: str, secrets: Iterable[str], mask: str, fragments: Iterable[str
 
 def _utf8(text: str) -> bytes:
     return text.encode(errors="replace")
-
-
-def _occurrences(form: bytes, text: bytes) -> Iterator[int]:
-    start = -1
-    while (start := text.find(form, start + 1)) >= 0:
-        yield start
 
 
 def _forms(secret: str) -> Iterator[bytes]:

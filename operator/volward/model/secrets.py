@@ -3,14 +3,14 @@
 import hmac
 import json
 import re
-from collections.abc import Mapping
-from functools import lru_cache
+from collections.abc import Collection, Iterable, Mapping
+from functools import cached_property, lru_cache
 from typing import NamedTuple
 
 from msgspec import Struct
 from msgspec.structs import replace
 
-from volward.model.redaction import redact
+from volward.model.redaction import Spellings, redact
 from volward.model.volume import Volume
 
 MASK = "[REDACTED]"
@@ -107,7 +107,11 @@ class SecretResolver:
         self._missing = missing or {}
 
     def __eq__(self, other: object) -> bool:
-        return isinstance(other, SecretResolver) and vars(self) == vars(other)
+        return isinstance(other, SecretResolver) and self._contents == other._contents
+
+    @property
+    def _contents(self) -> object:
+        return self._key, self._values, self._missing
 
     @property
     def has_key(self) -> bool:
@@ -147,9 +151,18 @@ class SecretResolver:
 
     def scrub(self, text: str, volume: Volume) -> str:
         """Removes what a plugin may have echoed of a resolved volume's secrets."""
-        values = {*volume.secrets.values(), *self._values.values()}
-        values.update(each for flag in volume.mount_flags for each in passwords_in(flag))
-        # A run of letters and digits survives any escaping, however often it is applied.
-        runs = {run for value in values for run in _PLAIN_RUN.findall(value)}
-        values.update(flag for flag in volume.mount_flags if "=" in flag)
-        return redact(text, values, MASK, fragments=runs)
+        passwords = (each for flag in volume.mount_flags for each in passwords_in(flag))
+        flags = (flag for flag in volume.mount_flags if "=" in flag)
+        own = _spellings([*volume.secrets.values(), *passwords], flags)
+        return redact(text, MASK, own, self._of_references)
+
+    @cached_property
+    def _of_references(self) -> Spellings:
+        """Every volume's referenced secrets count, since a plugin may echo another call's."""
+        return _spellings(self._values.values())
+
+
+def _spellings(secrets: Collection[str], whole: Iterable[str] = ()) -> Spellings:
+    # A run of letters and digits survives any escaping, however often it is applied.
+    runs = (run for secret in secrets for run in _PLAIN_RUN.findall(secret))
+    return Spellings([*secrets, *whole], runs)

@@ -62,4 +62,4 @@ def duration(seconds: float) -> str:
     for unit, length in (("d", 86400), ("h", 3600), ("m", 60)):
         count, seconds = divmod(seconds, length)
         parts.append((count, unit))
-    return "".join(f"{count:g}{unit}" for count, unit in (*parts, (seconds, "s")) if count)
+    return "".join(f"{count:g}{unit}" for count, unit in (*parts, (seconds, "s")) if count) or "0s"

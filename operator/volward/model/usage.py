@@ -223,6 +223,9 @@ class Usage:
         self.blind = blind
         self._jobs: dict[tuple[str, str], dict[str, Job]] = defaultdict(dict)
         self._allocations: dict[tuple[str, str], list[Allocation]] = defaultdict(list)
+        self._sticky: dict[str, list[StickyClaim]] = defaultdict(list)
+        for claim in self.sticky:
+            self._sticky[claim.volume_id].append(claim)
         for job in self.jobs.values():
             asks = (job.active and not job.is_held) or job.id in self._restarting
             for mount, name in job.requests() if asks else ():
@@ -290,7 +293,7 @@ class Usage:
             for job in naming
             if job.id not in running and not self.is_let_go(volume.key, job.id)
         ]
-        sticky = [s for s in self.sticky if s.volume_id == volume.id]  # guard: sticky-claim
+        sticky = self._sticky.get(volume.id, [])  # guard: sticky-claim
         claims += [Claim("sticky", each.job, each.id) for each in sticky]
         claims += [Claim("unread", job) for job in self.unread]  # guard: unread-job
         if self.blind:  # guard: forbidden-jobs-are-claims

@@ -17,7 +17,7 @@ from volward.copier import children
 from volward.copier.errors import ResticError
 from volward.copier.meter import Meter, Phase, say
 from volward.model.progress import Progress
-from volward.model.redaction import redact
+from volward.model.redaction import Spellings, redact
 from volward.model.secrets import MASK
 
 INCOMPLETE, NO_REPOSITORY, LOCKED, WRONG_PASSWORD = 3, 10, 11, 12
@@ -50,7 +50,7 @@ class Restic:
     def __init__(self, url: str, credentials: Mapping[str, str], secrets: Path, work: Path) -> None:
         """Files with secrets go into `secrets`, and restic's cache into `work`."""
         self.url, self.work = url, work
-        self._secrets = [each for each in credentials.values() if len(each) >= _SHORTEST_SECRET]
+        self._secrets = Spellings(v for v in credentials.values() if len(v) >= _SHORTEST_SECRET)
         defaults = {"GOMAXPROCS": "4"}  # restic's memory grows with the node's cores
         own = {
             "RESTIC_REPOSITORY": url,
@@ -120,7 +120,7 @@ class Restic:
                     process.wait(_UNLOCKS_WITHIN)
                 reader.join(1)
         lines = [f"the store fails: {errors.store}"] if errors.store else errors.last
-        masked = [redact(line, self._secrets, MASK) for line in lines]  # guard: restic-is-scrubbed
+        masked = [redact(line, MASK, self._secrets) for line in lines]  # guard: restic-is-scrubbed
         code = (process.returncode and 1) if errors.store else process.returncode
         return Result(code, output, masked, errors.only_vanished)
 

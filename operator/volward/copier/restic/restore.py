@@ -68,11 +68,12 @@ def restore(restic: Restic, order: Restore, folder: str, *, shares_its_disk: boo
         if error.restic_code == 1 and not order.is_test:
             raise VolwardError(str(error)) from None  # a prune may have moved the data meanwhile
         raise
+    with target.flushing(folder):  # it can take minutes, and a retry still needs the mark
+        found = survey(folder)
     mark.unlink()
     _give_attributes(folder, top)
-    with target.flushing(folder):
-        found = survey(folder)
-    say(Progress("done", found.total, found.total, files=found.files))
+    target.flush(folder)
+    say(Progress("done", found.total, found.total, files=found.files - 1))
 
 
 def _has_data(folder: str) -> bool:
@@ -94,7 +95,7 @@ def _must_fit(order: Restore, folder: str, *, shares_its_disk: bool) -> None:
 
 
 def _top_folder(restic: Restic, backup: Backup) -> _Node:
-    """Return the metadata of the backup's top folder. restic restores only that folder's contents."""
+    """Return the metadata of the backup's top folder. restic restores only its contents."""
     above, name = posixpath.split(backup.path)
     output = restic.run("cat", "--no-lock", "tree", f"{backup.snapshot_id}:{above}").output
     return next(each for each in msgspec.json.decode(output, type=_Tree).nodes if each.name == name)

@@ -49,7 +49,7 @@ class Snapshot(Struct):
         return next(iter(self.labels[name]), "")
 
     def as_backup(self, repository: Repository) -> Backup | None:
-        """Return the snapshot as a backup, or None for a draft or for tags that are not volward's."""
+        """Return the snapshot as a backup, or None for a draft or another tool's snapshot."""
         labels = self.labels
         fields = {name: labels[name][0] for name in (*_PLAIN, "hooks") if name in labels}
         known = {
@@ -85,7 +85,7 @@ def options_for(draft: Backup, *more_tags: str) -> list[str]:
 
 
 def listed(restic: Restic, volume: Key | None = None) -> list[Snapshot]:
-    """Return volward's snapshots, oldest first. Listing takes no lock, so it never waits for one."""
+    """Return volward's snapshots, oldest first. Listing takes no lock, so it never waits."""
     only = [f"--tag={tag('volume', volume)}"] if volume else []
     hosts = f"--host={HOST}", f"--host={DRAFT_HOST}"
     result = restic.run("snapshots", "--json", "--no-lock", *hosts, *only)

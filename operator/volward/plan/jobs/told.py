@@ -35,9 +35,7 @@ def _volume(inputs: PlanInputs, decision: Decision, steps: Sequence[Decision]) -
         now_fails = step.state == "failed" and decision.state != "failed" and not decision.once_free
         if decision.state == "in_sync" or (now_fails and not decision.ops):
             is_down = now_fails and not step.underway  # it was started, and then failed
-            advice = "\n".join(
-                [step.advice, *(_restore_advice(inputs, step.concerns) if is_down else ())]
-            )
+            advice = "\n".join([step.advice, *(_restore_advice(inputs, step) if is_down else ())])
             outcome = {"state": step.state, "cause": step.cause, "reason": step.reason}
             decision = replace(decision, advice=advice, settling=step.settling, **outcome)
         elif step.state == "failed" or (inputs.policy.dry_run and needs_note):
@@ -56,12 +54,13 @@ def _volume(inputs: PlanInputs, decision: Decision, steps: Sequence[Decision]) -
     return decision
 
 
-def _restore_advice(inputs: PlanInputs, volumes: Sequence[Key]) -> list[str]:
+def _restore_advice(inputs: PlanInputs, step: Decision) -> list[str]:
     """Return the command that restores all disks that the stop retired, to avoid a mix."""
-    since = min((r.stop.since for r in inputs.ledger.restarts.values() if r.stop), default=0.0)
+    own = (each for job, each in inputs.ledger.restarts.items() if step_key(job) == step.key)
+    since = next((each.stop.since for each in own if each.stop), 0.0)
     old = [
         each.key
-        for key in volumes
+        for key in step.concerns
         for each in inputs.retired_of(key)
         if isinstance(each, Retired) and each.retirement.since >= since
     ]

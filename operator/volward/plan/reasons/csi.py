@@ -214,7 +214,6 @@ def former_is_elsewhere(former: Key, plugin: str) -> Reason:
 
 # Swap and removal
 
-MAY_HAVE_SERVED = "it may have had the ID, and so a job's writes; it is kept until purged"
 DEREGISTERED = Reason("ready", "removed", "the storage is not touched")
 NEEDS_ITS_FILE = Reason(
     "waiting",

@@ -23,7 +23,7 @@ def decide(inputs: PlanInputs, entry: Abandoned) -> Proposal | None:
         return None
     ctx = VolumeContext.without_file(inputs, entry, found[0] if found else None)
     failure = inputs.failures.get(entry.key)
-    if entry.note == reasons.csi.MAY_HAVE_SERVED or (entry.note and not found):
+    if entry.may_have_served or (entry.note and not found):
         return None  # the disk stays in `retired list` until it is purged
     overdue = inputs.now >= entry.retirement.since + inputs.policy.copy_timeout
     if overdue and failure and failure.is_busy:

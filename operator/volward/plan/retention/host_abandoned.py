@@ -43,6 +43,8 @@ def purge(inputs: PlanInputs, entry: Abandoned) -> Proposal:
     ctx = VolumeContext.without_file(inputs, entry, live)
     if parent := identity.in_swap(inputs, entry):
         return ctx.propose(edits.Purge(), reasons.retired.still_needed(parent.key))
+    if entry.key.id in inputs.backups.scratch_ids:
+        return ctx.propose(edits.Purge(), reasons.retired.still_needed(entry.former_key))
     if ops := _next_ops(ctx, entry):
         return ctx.propose(edits.Purge(), reasons.retired.attempt_purged(entry.former_key), *ops)
     assert live

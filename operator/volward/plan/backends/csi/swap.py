@@ -312,7 +312,7 @@ class CsiSwap(Swap):
         # With no record of its old disk, a folder that the file names may be that very disk.
         may_be_old = self.intent.vacant and self.intent.backup and new.folder
         if may_be_old or (self.intent.cuts_over and has_lost_its_id):  # guard: served-disk-is-kept
-            return given_up.purge_refused(reasons.csi.MAY_HAVE_SERVED)
+            return given_up.kept_for_its_writes()
         return given_up
 
     @property

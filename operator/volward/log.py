@@ -6,7 +6,7 @@ from typing import cast
 
 
 class _LateLogger:
-    """Imports structlog at the first event, since that loads rich, and `diff` logs nothing."""
+    """Imports structlog at the first event, since structlog loads rich and `diff` logs nothing."""
 
     def __getattr__(self, level: str) -> Callable[..., None]:
         import structlog

@@ -109,12 +109,15 @@ def test_s3_and_a_command_that_fails_and_no_credential_is_shown(site, tmp_path):
             hook := lambda step: specs.append(str(step.container.config))
         )
 
-        failed = site.apply().expect(2)
+        failed = site.apply("--log-level=debug").expect(2)
 
         site.cluster.engine.hooks.remove(hook)
         assert "index is corrupt" in failed.words("db")
         (made,) = backups.listed()
         assert (backups.read(made), made["verified"]) == ("monday", None)
+        assert "index is corrupt" in made["test_error"]
+        assert "FAILED its test" in site.run("backup", "list").out
+        assert "FAILED its test" in site.run("show", "db", site.folder).out
         shown = json.dumps([failed.out, failed.err, specs, site.variables()], ensure_ascii=False)
         assert not any(each in shown for each in ("backup-login-word", PASSWORD[-9:]))
         backups.run("delete", made["name"]).expect(0)

@@ -92,7 +92,7 @@ def test_where_no_node_has_both_it_goes_over_tls_with_a_key_that_shows_nowhere(
     (key,) = {site.get(f"var/{each}")["Items"]["key"] for each in copies.left() if "/" in each}
     specifications = [site.get(f"job/{each}") for each in copies.left() if "/" not in each]
     copies.let_go()
-    result = site.apply().expect(0)
+    result = site.apply("--log-level=debug").expect(0)
     own = [each for each in cluster.engine.containers if each.namespace == site.ns]
     output = [list(each.follow()) for each in own]
     assert (len(specifications), pull.node, len(key)) == (2, "n2", 64)

@@ -54,7 +54,7 @@ def test_a_revert_after_a_discard_is_blocked_and_the_disk_can_be_restored(site, 
     empty, (retired,) = site.disk(), site.retired()
     assert "loop would undo" in site.run("retired", "restore", retired, site.folder).expect(3).out
     site.csi(parameters=before, volward=EAGER)
-    assert f"volward retired restore {retired}" in site.apply().expect(3).words("db")
+    assert f"retired restore --name {site.ns} {retired}" in site.apply().expect(3).words("db")
     (listed,) = site.run("retired", "list", "--format=json").json["retired"]
     assert (listed["external_id"], listed["held"]) == (old.id, True)
     site.run("retired", "restore", retired, site.folder).expect(0)
@@ -105,7 +105,7 @@ def test_purge_deletes_only_the_disk_that_was_set_aside(site):
 
 def test_never_blocks_even_with_a_token(site):
     disk = applied(site, parameters=V1, plugin_id="offline")
-    site.csi(parameters=V2, plugin_id="offline")
+    site.csi(parameters=V2, plugin_id="offline", volward={"copy": "clone"})
     token = site.token_in(site.diff(), "db")
     site.csi(
         parameters=V2, plugin_id="offline", volward={"recreate": "never", "discard_once": token}

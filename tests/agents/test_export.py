@@ -93,3 +93,27 @@ def test_export_takes_only_what_its_filters_name(site, tmp_path):
     assert exported("--id=db-*", "--id=logs", "--plugin=folders") == ["db-a", "db-b", "logs[0]"]
     assert exported("--id=logs[0]") == ["logs[0]"]
     assert exported("--id=web", "--plugin=another", code=2) == []
+
+
+def test_with_the_hidden_values_supplied_the_files_need_no_edit(site, proxy):
+    site.set_variable("storage/a", key="hunter2")
+    secrets, flags = {"user": "${nomad:storage/a#key}"}, {"mount_flags": ["noatime"]}
+    site.csi(capacity_min="1GiB", secrets=secrets, mount_options=flags)
+    site.apply().expect(0)
+    site.lose_ledger()
+    disk, folder = site.disk(), site.folder.parent / "exported"
+    supplied = f"--namespace={site.ns}", "--mode=create", f"--secret=user={secrets['user']}"
+    lacking = site.run("export", folder.with_name("lacking"), *supplied).expect(0)
+    assert "paused = true is in 1 file" in lacking.err
+
+    assert site.run("export", folder, *supplied, "--mount-flag=noatime").expect(0).err == ""
+
+    (file,) = folder.glob("*/*")
+    assert site.run("validate", folder).out == "1 valid volume file\n"
+    adopted = site.run("apply", folder, "--format=json").expect(0)
+    assert (adopted.of("db"), adopted["db"]["mode"]) == (("none", "in_sync"), "create")
+    assert (adopted["db"]["notes"], len(proxy.volume_writes)) == ([], 1)
+    file.write_text(file.read_text().replace("1GiB", "2GiB"))
+    assert site.run("apply", folder, "--format=json").expect(0).of("db") == ("expand", "done")
+    assert dict(site.calls("ControllerExpandVolume")[-1].request.secrets) == {"user": "hunter2"}
+    assert [each.id for each in site.disks()] == [disk.id]

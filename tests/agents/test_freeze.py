@@ -33,7 +33,7 @@ def test_it_outlasts_a_failover_and_the_loop_goes_on_at_the_thaw(site):
     eventually(lambda: second.metric("volward_frozen") == 1, "the next leader")
 
     assert "frozen by ops" in second.until("db", "waiting")["reason"]
-    assert 'until volward thaw: <b>"disks"' in site.run("status").out
+    assert f'until volward thaw --name {site.ns}: <b>"disks"' in site.run("status").out
     assert "until volward thaw: &lt;b&gt;" in second.get("/").text
     assert second.metric("volward_freeze_until_timestamp_seconds") == float("inf")
     assert site.disk().size == GIB

@@ -132,7 +132,7 @@ def test_a_recreate_needs_consent_and_a_free_volume(site):
     site.host()
     site.apply().expect(0)
     marker = marked(site)
-    site.host(plugin_id="mkdir")
+    site.host(plugin_id="mkdir", volward={"copy": "clone"})
     consent = {"discard_once": site.token_in(site.apply().expect(3), name)}
     site.claim("data", "host")
     site.host(plugin_id="mkdir", volward=consent)

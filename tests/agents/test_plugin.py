@@ -144,6 +144,7 @@ def test_recreate_and_get_the_old_disk_back(site, plugin):
     plugin.declare(name="other")
     copies = plugin.can["SupportsClone"] or plugin.can[SNAPSHOTS]
     if not copies:
+        plugin.declare(name="other", copy="clone")
         plugin.declare(name="other", discard_once=site.token_in(site.apply().expect(3), "db"))
     assert site.apply().expect(0).of("db") == ("recreate", "done")
     new = plugin.disk

@@ -70,7 +70,7 @@ def test_a_clone_is_as_large_as_its_source_and_can_grow_and_be_cloned_again(site
 
 def test_discard_starts_empty_and_deletes_the_old_disk_after_its_grace(site):
     old = edited(site, volward=DISCARD | {"grace": "0s"}, secrets={"key": "hunter2"})
-    result = site.apply().expect(0)
+    result = site.apply("--log-level=info").expect(0)
     assert not site.has_data()
     assert old not in site.disks()
     assert site.ids() == ["db"]
@@ -91,7 +91,7 @@ def test_within_its_grace_a_discarded_disk_stays(site):
 
 
 def test_a_plugin_that_cannot_clone_blocks_until_the_printed_line_is_pasted(site):
-    old = edited(site, plugin_id="offline")
+    old = edited(site, plugin_id="offline", volward={"copy": "clone"})
     blocked = site.apply().expect(3)
     assert site.disks() == [old]
     consent = {"discard_once": site.token_in(blocked, "db")}

@@ -84,7 +84,7 @@ def test_one_that_is_refused_as_aborted_is_blocked_after_the_copy_timeout(site, 
     assert "Aborted" in site.apply(NOW).expect(1).words("db")
     site.skip(12 * HOUR)
     blocked = site.apply(NOW).expect(3)
-    assert all(word in blocked.words("db") for word in ("--copy-timeout", "discard_once"))
+    assert all(word in blocked.words("db") for word in ("--copy-timeout", "--copy-image IMAGE"))
     assert (site.ids(), site.disk()) == (["db"], old)
     site.csi(parameters=HDD)
     site.apply().expect(0)
@@ -94,6 +94,8 @@ def test_one_that_is_refused_as_aborted_is_blocked_after_the_copy_timeout(site, 
 
 def test_a_refused_clone_is_blocked_with_the_line_that_starts_empty(site, old, driver):
     driver(clone_refuses=("pool",))
+    assert "discard_once" not in site.apply().expect(3).words("db")  # a job could copy it
+    site.csi(parameters=SSD, volward={"copy": "clone"})
     blocked = site.apply().expect(3)
     assert (blocked["db"]["cause"], site.disks()) == ("cannot_copy", [old])
     site.csi(parameters=SSD, volward={"discard_once": site.token_in(blocked, "db")})

@@ -176,7 +176,7 @@ def test_a_periodic_jobs_child_is_waited_for_and_only_then_is_its_parent_stopped
     site.running(child)
     edit(site)
 
-    assert "batch work is waited for" in site.apply().expect(1).words("db")
+    assert "waits for a batch job to finish" in site.apply().expect(1).words("db")
     assert (stops(site), bool(site.cluster.running(child, site.ns))) == (0, True)
 
     site.release(child)
@@ -400,7 +400,7 @@ def test_a_refused_mount_fails_the_start_without_the_plugins_words(site):
     edit(site)
     site.fail("NodePublishVolume", "INVALID_ARGUMENT", detail="bad password hunter2")
 
-    failed = site.apply("--job-timeout=1m").expect(2)
+    failed = site.apply("--job-timeout=1m", "--log-level=debug").expect(2)
 
     assert "the plugin answered InvalidArgument" in failed.words("db")
     assert "hunter2" not in repr(failed) + str(site.variables())

@@ -331,7 +331,7 @@ def test_a_delete_carries_the_secrets_which_appear_nowhere(site, value):
     db.declare(fields={"secrets": {"userKey": "${nomad:storage/a#key}"}})
     name = db.start().take()
     db.fail("DeleteSnapshot", "INVALID_ARGUMENT", times=1, detail=f"bad key {value}")
-    results = [db.command("delete", name, site.folder) for _ in range(2)]
+    results = [db.command("delete", name, site.folder, "--log-level=debug") for _ in range(2)]
     arrives = "," not in value and site.cluster.version >= (1, 10, 2)
     assert [each.code for each in results] == [2, 0 if arrives else 2]
     assert db.stored() == ([] if arrives else ["good"])

@@ -46,5 +46,5 @@ def test_a_result_that_cannot_be_shown(tmp_path, monkeypatch, arguments, redirec
 @pytest.mark.parametrize("redirection", ["2>&-", "2>&0"])
 def test_apply_needs_no_log(site, redirection):
     site.csi()
-    done = run(redirection, "apply", site.folder, env=site.env)
+    done = run(redirection, "apply", site.folder, "--log-level=info", env=site.env)
     assert (done.returncode, "1 created" in done.stdout, site.ids()) == (0, True, ["db"])

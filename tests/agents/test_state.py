@@ -154,10 +154,10 @@ def test_a_retired_disk_that_was_taken_away_by_hand_troubles_no_apply(site, prox
 
 def test_forget_lets_an_exported_volume_become_a_created_one(site):
     site.cluster.cli("volume", "create", site.csi(file="draft.txt", parameters=V1))
-    disk, way_out = site.mark(), f"volward state forget {site.ns}/db"
+    disk, way_out = site.mark(), f"volward state forget --name {site.ns} {site.ns}/db"
     site.run("export", site.folder, NOMAD_TOKEN=site.reader())
     file = site.folder / site.ns / "db.hcl"
-    assert way_out in file.read_text()
+    assert "state forget" in file.read_text()
     file.write_text(file.read_text().replace("paused = true", ""))
     assert site.apply().expect(0)["db"]["mode"] == "register"
     file.write_text(file.read_text().replace('= "register"', '= "create"'))

@@ -119,6 +119,8 @@ class Story(RuleBasedStateMachine):
                 "secrets": {"k": file["secret"]} if literal else {},
             }
         chosen = {key: file[key] for key in ("recreate", "on_remove", "paused")} | {"grace": GRACE}
+        if kind == "host":
+            chosen["copy"] = "clone"  # rules out a copy job, so that the plan offers a token
         most = file["size"] * (file["capped"] or kind == "host")
         self._commit(
             spec(name, kind, chosen, capacity_min=file["size"], capacity_max=most, **fields)

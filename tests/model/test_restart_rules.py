@@ -73,7 +73,7 @@ def no_right(model):
 
 HOLDS = {
     "another job": (lambda m: m.run("other"), "waiting", "in_use"),
-    "batch work": (lambda m: m.run(type="batch"), "waiting", "in_use"),
+    "a batch job": (lambda m: m.run(type="batch"), "waiting", "in_use"),
     "its plugin's job": (lambda m: m.run(plugins=("p",)), "waiting", "in_use"),
     "multiregion": (lambda m: m.run(is_multiregion=True), "waiting", "in_use"),
     "plugin down": (unhealthy, "waiting", "plugin_down"),

@@ -67,6 +67,8 @@ def test_an_unreachable_nomad_is_one_line_with_the_address(tmp_path):
         (["diff", "--name", "a/b"], {}, "letters, digits"),
         (["run", ".", "--interval", "soon"], {}, "not a duration"),
         (["run", ".", "--listen", "127.0.0.1:http-ish"], {}, "cannot listen"),
+        (["export", ".", "--secret", "key=hunter2"], {}, "KEY=${nomad:PATH#ITEM}"),
+        (["export", ".", "--secret", "key=${env:KEY}", "--no-secrets"], {}, "not both"),
         (["run", "no/such"], {}, "no such folder"),
     ],
 )

@@ -2,11 +2,15 @@
 
 from pathlib import PurePosixPath
 
+import pytest
 from hypothesis import given
 from hypothesis import strategies as st
+from msgspec.structs import replace
 
 from support import generated
+from support.model import spec
 from volward.manifest import writer
+from volward.model.secrets import MASK
 from volward.model.volume import Volume
 
 
@@ -23,3 +27,23 @@ def test_each_volume_has_its_own_file_name_inside_the_folder(keys):
         assert len(parts) == 2
         assert all(part[0].isalnum() and len(part.encode()) < 100 for part in parts)
         assert parts[1] != "volward.hcl"
+
+
+@pytest.mark.parametrize(
+    ("flags", "hidden", "is_paused"),
+    [
+        ((), writer.Hidden(), True),
+        ((), writer.Hidden(secrets={}), False),
+        ((MASK,), writer.Hidden(secrets={}), True),
+        ((MASK,), writer.Hidden(mount_flags=("ro",)), True),
+        ((MASK,), writer.Hidden("create", {"a b": "${env:KEY}"}, ("ro", "${env:FLAG}")), False),
+    ],
+)
+def test_a_file_is_paused_only_while_an_update_from_it_could_erase_something(
+    flags, hidden, is_paused
+):
+    volume = replace(spec().volume, external_id="disk-1", mount_flags=flags)
+    (read,) = generated.decoded(writer.write(volume, hidden).encode()).specs
+    assert (read.settings.paused, read.declared_mode) == (is_paused, hidden.mode)
+    assert read.volume.secrets == (hidden.secrets or {})
+    assert read.volume.mount_flags == hidden.mount_flags

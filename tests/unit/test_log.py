@@ -35,8 +35,16 @@ def log_to(monkeypatch):
     structlog.reset_defaults()
 
 
-def test_off_a_terminal_an_event_is_a_json_line(log_to):
+def test_with_no_level_a_warning_is_plain_text_also_off_a_terminal(log_to):
     stream = log_to(io.StringIO())
+    log.warning("volume.warning", volume="db")
+    assert re.fullmatch(
+        rf"{TIMESTAMP} \[warning\] volume.warning +volume='db'\n", stream.getvalue()
+    )
+
+
+def test_with_a_level_off_a_terminal_an_event_is_a_json_line(log_to):
+    stream = log_to(io.StringIO(), "info")
     log.info("volume.step", volume="a\nb", changes=["size"], other={1})
     (line,) = map(json.loads, stream.getvalue().splitlines())
     assert re.fullmatch(TIMESTAMP, line.pop("timestamp"))
@@ -58,7 +66,8 @@ def test_on_a_terminal_an_event_is_one_line_with_escaped_values(log_to, monkeypa
 @pytest.mark.parametrize(
     ("stream_type", "level", "shown"),
     [
-        (io.StringIO, None, ["info", "warning", "error"]),
+        (io.StringIO, None, ["warning", "error"]),
+        (io.StringIO, "info", ["info", "warning", "error"]),
         (Terminal, None, ["warning", "error"]),
         (Terminal, "debug", ["debug", "info", "warning", "error"]),
         (io.StringIO, "error", ["error"]),
@@ -72,16 +81,17 @@ def test_events_below_the_level_are_left_out(log_to, stream_type, level, shown):
 
 
 def test_each_line_goes_to_the_current_standard_error(log_to, monkeypatch):
-    first = log_to(io.StringIO())
+    first = log_to(io.StringIO(), "info")
     log.info("before")
     monkeypatch.setattr(sys, "stderr", second := io.StringIO())
     log.info("after")
     assert [json.loads(each.getvalue())["event"] for each in (first, second)] == ["before", "after"]
 
 
+@pytest.mark.parametrize("level", [None, "info"])
 @pytest.mark.parametrize("stream_type", [io.StringIO, Terminal])
-def test_an_exception_brings_no_secret_into_the_log(log_to, stream_type):
-    stream, password = log_to(stream_type()), "hunter2"
+def test_an_exception_brings_no_secret_into_the_log(log_to, stream_type, level):
+    stream, password = log_to(stream_type(), level), "hunter2"
     try:
         raise ValueError(password)
     except ValueError as error:

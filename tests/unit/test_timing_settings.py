@@ -71,7 +71,8 @@ def test_a_file_overrides_or_lifts_what_its_folder_sets(tmp_path):
         ('job "db" {\n  id = "postgres"\n  broken {\n', None),
         ('{"Job": {"ID": "postgres", "TaskGroups": []}}', None),
         ('job "postgress" {\n}\n', "postgres (did you mean postgress?), which no job file"),
-        ("", "postgres, which no job file here has"),
+        ('job "web" {\n}\n', "postgres, which no job file here has"),
+        ("", None),  # the job files are kept elsewhere
     ],
 )
 def test_validate_warns_of_a_name_that_no_job_file_has(tmp_path, job_file, warning):

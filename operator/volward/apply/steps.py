@@ -342,7 +342,8 @@ class Steps:
             lacks = "the token lacks evaluate-job or, before Nomad 1.11.2, submit-job"
             why = lacks if error.fault is Fault.DENIED else tidy(str(error))
             self.outcome.notes.append(
-                f"job {op.job} was not woken ({why}); run nomad job eval on it"
+                f"job {op.job} was not woken ({why}); run: nomad job eval "
+                f"-namespace={op.namespace} {op.job}"
             )
 
 

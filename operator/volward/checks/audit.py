@@ -1,5 +1,6 @@
-"""What is amiss in a cluster, whether or not any file speaks of it."""
+"""Finds what is wrong in a cluster, whether or not a file declares the volume."""
 
+import shlex
 from collections import defaultdict
 from collections.abc import Iterator, Mapping
 from typing import NamedTuple
@@ -49,9 +50,8 @@ def _shared(inputs: PlanInputs, lives: list[Live]) -> Iterator[Finding]:
     for ((_, disk), _), keys in by_storage.items():
         if len(keys) > 1:
             message = f"all name the disk {disk}, so deleting one erases the others"
-            advice = (
-                "Keep one ID, and drop the rest with nomad volume deregister, never with delete."
-            )
+            drop = f"nomad volume deregister -namespace={max(keys).namespace} ID"
+            advice = f"Keep one ID, and drop the rest with {drop}, never with delete."
             yield Finding("shared_disk", ", ".join(map(str, sorted(keys))), message, advice)
 
 
@@ -109,7 +109,10 @@ def _plugins(inputs: PlanInputs) -> Iterator[Finding]:
         if trouble := inputs.plugin(name).trouble:
             message = f"{trouble}; what is mounted keeps working, and nothing else will"
             yield Finding(
-                "dead_plugin", name, message, "Look at its job, and let that restart without end."
+                "dead_plugin",
+                name,
+                message,
+                "See why the plugin's job is down, and let it restart without a limit.",
             )
 
 
@@ -139,11 +142,12 @@ def _one(
     for claim in usage.holders(volume, live.allocations) if not usage.blind else ():
         if not claim.job:
             message = f"alloc {claim.id[:8]} has ended, and its claim was not released"
+            target = shlex.join([f"-namespace={key.namespace}", volume.id])
             yield Finding(
                 "stale_claim",
                 str(key),
                 message,
-                "Check the node's plugin, then use nomad volume detach.",
+                f"Check the node's plugin, then run: nomad volume detach {target} NODE",
             )
     if finding := _undeclared(inputs, key):
         yield finding
@@ -173,13 +177,13 @@ def _undeclared(inputs: PlanInputs, key: Key) -> Finding | None:
         "undeclared",
         str(key),
         "no file declares it",
-        "Write its file with volward export, or remove it.",
+        f"Remove the volume, or write its file: volward export DIR --id {shlex.quote(str(key))}",
     )
 
 
 def _of_an_unseen_ledger(key: Key, what: str) -> Finding:
-    """Never advises a delete: its ledger may be in another namespace, or hidden from the token."""
-    message = f"{what} that no ledger here knows; one that this token cannot read may have it"
+    """Report a disk that no visible ledger has. Another ledger may, so never advise a delete."""
+    message = f"{what} that no ledger here knows; a ledger that this token cannot read may have it"
     advice = (
         "Look for it with volward retired list, under each --name and --state-namespace. "
         "If its ledger was lost, bring that back with volward state import."

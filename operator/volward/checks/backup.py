@@ -8,14 +8,14 @@ from volward.model.status import Backup
 
 
 def unsaved(ledger: Ledger, backup: Backup | None) -> Iterator[Finding]:
-    """`backup` is as the loop last reported it."""
+    """Yield a finding for each such disk. `backup` is the state branch, as the loop reported it."""
     if backup and not backup.error:
         return
     if backup:
         lack, advice = "its backup fails", f"Repair that: {backup.error}"
     else:
         lack = "no backup of it is set"
-        advice = "Run the loop with --state-branch, or keep a volward state export of each change."
+        advice = "Run the loop with --state-branch, or after each change run: volward state export"
     for key, entry in ledger.entries.items():
         is_made = key.type == "csi" and entry.mode == "create" and not entry.retirement
         if is_made and entry.disk and entry.disk_name != entry.applied.name:

@@ -1,4 +1,4 @@
-"""Whether a run has the right environment, and what shows only with all side by side."""
+"""Checks that a run has the right environment, and merges the environments' problems."""
 
 from collections import defaultdict
 from collections.abc import Mapping, Sequence
@@ -26,7 +26,7 @@ def unknown_environment(desired: Desired) -> str:
 
 
 def wrong_environment(desired: Desired, ledger: Ledger, policy: Policy) -> str:
-    """Why nothing may be planned from the files as they were read, if so."""
+    """Return why the run's environment does not fit the files or the ledger, or ""."""
     if policy.dry_run and not (desired.specs or desired.held_specs or desired.has_errors):
         return ""  # as for `show` in a folder with no files
     if why := unknown_environment(desired):  # guard: unknown-environment
@@ -41,13 +41,13 @@ def wrong_environment(desired: Desired, ledger: Ledger, policy: Policy) -> str:
     was, now = (f"environment {e}" if e else "no environment" for e in (pin.environment, name))
     back = f"Give --environment {pin.environment}" if pin.environment else "Leave out --environment"
     return (
-        f"the ledger is pinned to {was}, and this run has {now}. {back}, or for another "
-        f"environment on this cluster another --name. {reasons.NEW_ENVIRONMENT}"
+        f"the ledger is pinned to {was}, and this run has {now}. {back}. To manage a second "
+        f"environment on this cluster, add --name {name or 'NAME'}. {reasons.NEW_ENVIRONMENT}"
     )
 
 
 def merged(problems: Mapping[str, Sequence[Problem]]) -> list[Problem]:
-    """Each once. One that the base files lack names the environments that have it."""
+    """Return each problem once. A problem that the base files lack names its environments."""
     base, found = set(problems[""]), defaultdict(list)
     for name, own in problems.items():
         for problem in (each for each in own if each not in base):

@@ -37,7 +37,7 @@ def in_cluster(inputs: PlanInputs) -> Iterator[Problem]:
 def unmet(
     job: Job, offers: Offers, givers: str = "file or live volume"
 ) -> Iterator[tuple[Mount, str]]:
-    """At most one complaint for each mount. `givers` says where the offers come from."""
+    """Yield at most one complaint for each mount. `givers` names the source of the offers."""
     complained = set()
     for mount, name in job.requests():
         if mount not in complained and (message := _complaint(job, mount, name, offers, givers)):

@@ -14,7 +14,7 @@ JobActions = tuple[Job, Mapping[str, set[str] | None]]  # by group; None where t
 
 
 def unknown_actions(desired: Desired, jobs: Iterable[JobActions]) -> Iterator[Problem]:
-    """A job that knows neither action is passed over, if another job on the volume knows them."""
+    """Report hooks that are no job's action. A job with neither is skipped if another has one."""
     writers = defaultdict(list)
     for job, actions in jobs:
         for group in job.groups:
@@ -50,7 +50,7 @@ def unknown_order(desired: Desired) -> Iterator[Problem]:
         earlier = (specs.get(spec.key._replace(id=name)) for name in spec.settings.snapshots_after)
         for other in filter(None, earlier):
             if other.settings.snapshots.schedule != spec.settings.snapshots.schedule:
-                message = f"{other.key.id} has another schedule, so after seldom or never counts"
+                message = f"{other.key.id} has another schedule, so `after` seldom has any effect"
                 yield _at_snapshots(spec, "warning", message)
     for take in mates.linked([spec.key for spec in ordered]):
         if mates.in_order(take) is None:

@@ -93,7 +93,7 @@ def _exclude_each_others_nodes(one: Volume, other: Volume) -> bool:
 
 
 def _written_indexes(specs: Sequence[Spec]) -> dict[str, set[int]]:
-    """By stem, the indexes at which a name in the files could be that of a set's member."""
+    """Return, by stem, each index at which a written name could equal a set member's."""
     found = defaultdict(set)
     for spec in specs:
         volume = spec.volume
@@ -109,7 +109,7 @@ def _places(
     volume, key = spec.volume, spec.key
 
     def members(stem: str) -> list[str]:
-        """Two sets that meet at all meet at index 0, so a set is not spelt out in full."""
+        """Return the member names worth comparing. Two sets that overlap do so at index 0."""
         if (per_alloc := spec.settings.per_alloc) is None:
             return [stem]
         count = MAX_MEMBERS if per_alloc.job else per_alloc.count
@@ -135,7 +135,7 @@ def _places(
 
 
 def _folder(volume: Volume, created_as: str) -> tuple[str, ...]:
-    """`Volume.folder`, also for a whole share, a static CephFS path and a disk yet to be made."""
+    """Return `Volume.folder`, extended to whole shares, static CephFS paths and future disks."""
     told = {key.lower(): value for key, value in (volume.parameters | volume.context).items()}
     if not volume.folder and told.get("rootpath"):
         ceph = f"{told.get('clusterid', '')}/{told.get('fsname', '')}"
@@ -163,7 +163,7 @@ def _error(first: _Reach, second: _Reach) -> Problem:
 
 
 def _same_id_on_two_plugins(reaches: Sequence[_Reach]) -> Iterator[Problem]:
-    """Only a warning, since the files cannot show whether two plugins serve one storage system."""
+    """Warn of one external ID on two plugins, which may serve the same storage system."""
     first: dict[str, _Reach] = {}
     for reach in (each for each in reaches if each.route == "external_id"):
         other = first.setdefault(reach.spec.volume.external_id, reach)

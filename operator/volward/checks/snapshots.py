@@ -1,5 +1,6 @@
 """What is amiss with the recorded snapshots."""
 
+import shlex
 from collections import Counter
 from collections.abc import Iterable, Iterator
 
@@ -11,7 +12,7 @@ from volward.plan.inputs import PlanInputs
 
 
 def audit(inputs: PlanInputs, unlisted: Iterable[Snapshot]) -> Iterator[Finding]:
-    """`unlisted` are the ready ones that their plugin surely does not list."""
+    """Yield the findings. `unlisted` has the ready snapshots that their plugin does not list."""
     for each in unlisted:
         message = f"plugin {each.plugin_id} no longer lists its snapshot {each.name}"
         advice = (
@@ -35,12 +36,13 @@ def _left_behind(inputs: PlanInputs) -> Iterator[Finding]:
             message = (
                 f"no file declares it, so nothing prunes its snapshots, of which it has {count}"
             )
-            advice = f"See volward snapshot list {key}, and delete those that are not needed."
+            name = shlex.quote(str(key))
+            advice = f"See volward snapshot list {name}, and delete the ones that are not needed."
             yield Finding("undeclared_snapshots", str(key), message, advice)
 
 
 def _is_declared(inputs: PlanInputs, key: Key) -> bool:
-    """With no files to go by, the ledger tells."""
+    """Whether a file declares the volume. With no files at all, whether the ledger has it."""
     if not inputs.desired.specs:
         return key in inputs.ledger.entries
     is_held = key in inputs.desired.held or set_of(key) in inputs.desired.held

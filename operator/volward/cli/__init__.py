@@ -43,7 +43,7 @@ class _Volward(click.Group):
 
 @contextmanager
 def _exit_codes(ctx: click.Context) -> Iterator[None]:
-    """Python and click both exit with 1 on these errors, which here means "there are changes"."""
+    """Map errors to exit codes. Python and click would use 1, which means "changes remain"."""
     try:
         yield
     except (click.ClickException, click.exceptions.Exit):
@@ -53,7 +53,7 @@ def _exit_codes(ctx: click.Context) -> Iterator[None]:
     except BrokenPipeError:
         ctx.exit(PIPE_CLOSED)
     except Exception as error:
-        click.echo(f"volward: {' '.join(describe(error).split())}", err=True)
+        click.echo(f"volward: {output.with_flags(' '.join(describe(error).split()))}", err=True)
         ctx.exit(ERROR)
 
 
@@ -65,13 +65,14 @@ def volward() -> None:
     """Keeps a Nomad cluster's volumes equal to the volume files in git.
 
     The cluster is reached by the nomad CLI's NOMAD_* variables. Every flag can also be set as
-    VOLWARD_<FLAG>.
+    VOLWARD_<FLAG>. volward records what it has applied in a ledger, which it keeps in Nomad
+    Variables.
 
     \b
     Examples:
       volward validate                  check the files, with no cluster
       volward diff volumes/             show what would change
-      volward apply volumes/            make it so
+      volward apply volumes/            make those changes
       volward run https://git.example.com/ops.git --path volumes
 
     \b

@@ -21,7 +21,8 @@ _runs_a_job = options.together(
     options.flag(
         "--copy-wait",
         type=options.duration,
-        help="How long to wait for the job; the next pass goes on with it. By default, to its end.",
+        help="How long to wait for the Nomad job, by default until it ends. "
+        "The loop or the next apply finishes the work.",
     ),
 )
 
@@ -56,8 +57,8 @@ def create(volume: str, more: tuple[str, ...], form: str, **flags: Any) -> None:
     volumes = [volume, *(each for each in more if each not in paths)]
     with output.ended_as_by_ctrl_c():
         made = backup.create(reader, volumes, tree, _waits(flags))
-    for path in (each for each in paths if snapshot.is_a_volume(reader, each)):
-        output.warn(f"{path} was read as a PATH; for the volume, write NAMESPACE/{path}")
+    for warning in snapshot.mistaken_paths(reader, paths):
+        output.warn(warning)
     _show(made, form)
     _conclude(made)
 
@@ -135,6 +136,6 @@ def _conclude(result: "Result") -> NoReturn:
     from volward.report import backups
 
     for about, reason in result.troubles:
-        click.echo(backups.left_at(about, reason), err=True)
+        output.warn(backups.left_at(about, reason))
     left = (Decision(Key("csi", "", about)).because(reason) for about, reason in result.troubles)
     output.finish(Plan(tuple(left)).exit)

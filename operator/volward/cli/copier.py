@@ -1,4 +1,4 @@
-"""`volward copier`, which copy jobs run. It is not meant for people, so the help leaves it out."""
+"""`volward copier`, the command that copy jobs run. The help hides it from people."""
 
 from collections.abc import Iterator
 from contextlib import contextmanager

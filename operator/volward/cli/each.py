@@ -1,4 +1,4 @@
-"""`each`, with which a workflow goes through its environments."""
+"""`each`, which runs a command once for each environment."""
 
 import os
 import subprocess
@@ -13,7 +13,12 @@ _WORST_FIRST = (2, 3, 1, 0)
 
 
 @click.command(context_settings={"allow_interspersed_args": False})
-@options.flag("--environments", default="", metavar="NAMES", help='In order, as "staging prod".')
+@options.flag(
+    "--environments",
+    default="",
+    metavar="NAMES",
+    help='The environments in order, as in "staging prod".',
+)
 @click.argument("command", nargs=-1, required=True, type=click.UNPROCESSED)
 def each(environments: str, command: tuple[str, ...]) -> None:
     """Run a COMMAND of volward for each environment, with that as its --name too.
@@ -31,7 +36,7 @@ def each(environments: str, command: tuple[str, ...]) -> None:
         raise click.BadParameter(str(error), param_hint="--environments") from None
     if names and any(word.partition("=")[0] in ("--name", "--environment") for word in command):
         raise click.UsageError(
-            "each sets --name and --environment; use VOLWARD_NAME_PROD for prod's"
+            "each sets --name and --environment; to give prod another name, set VOLWARD_NAME_PROD"
         )
     codes = []
     for name in names or [""]:
@@ -45,7 +50,10 @@ def each(environments: str, command: tuple[str, ...]) -> None:
 
 
 def variables_for(name: str, count: int, variables: Mapping[str, str]) -> dict[str, str]:
-    """An empty one counts as unset, since that is what a forge makes of a secret that it lacks."""
+    """Return the process environment for one of volward's environments.
+
+    An empty override counts as unset, since a forge turns a missing secret into an empty string.
+    """
     suffix = "_" + name.upper().replace("-", "_")
     own = {
         key.removesuffix(suffix): value

@@ -18,7 +18,7 @@ def _one_line(text: str) -> str:
     from volward.source.tree import valid_text
 
     if len(text) > _LONGEST:
-        raise ValueError(f"it ends at {_LONGEST} characters")
+        raise ValueError(f"the limit is {_LONGEST} characters")
     return " ".join(valid_text(text).split())
 
 
@@ -29,9 +29,20 @@ def _length(text: str) -> float:
 
 
 @click.command()
-@flag("--reason", type=_one_line, metavar="TEXT", help="Shown wherever a change waits for it.")
-@flag("--for", "length", type=_length, metavar="DURATION", help="Thaw by itself after this long.")
-@flag("--by", type=_one_line, metavar="WHO", help="By default USER@HOST.")
+@flag(
+    "--reason",
+    type=_one_line,
+    metavar="TEXT",
+    help="Why changes are frozen. Shown beside each change that waits.",
+)
+@flag(
+    "--for",
+    "length",
+    type=_length,
+    metavar="DURATION",
+    help="End the freeze after this long, as in 2h.",
+)
+@flag("--by", type=_one_line, metavar="WHO", help="Who is freezing. By default USER@HOST.")
 @options.form
 @options.state
 def freeze(
@@ -78,6 +89,7 @@ def thaw(form: str, **flags: Any) -> None:
 def _say(words: str, frozen: "Freeze | None", form: str) -> None:
     from volward.report import data, phrases
 
+    words = output.with_flags(words)
     if form == "json":
         output.say(data.document(freeze=frozen))
     elif form == "markdown":

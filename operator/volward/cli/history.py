@@ -21,7 +21,7 @@ def history(volume: str, form: str, **flags: Any) -> None:
       volward history
       volward history prod/db --format json
     """
-    from volward.commands.history import events, why_none
+    from volward.commands.history import events, node_labels, why_none
     from volward.report import data, phrases
     from volward.report.history import fields, lines
 
@@ -32,8 +32,9 @@ def history(volume: str, form: str, **flags: Any) -> None:
         output.say(data.dumps(list(map(fields, found))))
     else:
         title = phrases.counted(len(found), "event")
-        # A comment is cut off at its end, so there the newest come first.
-        output.say_lines(title, lines(found[::-1] if form == "markdown" else found), form)
+        nodes = node_labels(reader, (each.volume.node for each in found))
+        # A comment is cut off at its end, so there the newest events come first.
+        output.say_lines(title, lines(found[::-1] if form == "markdown" else found, nodes), form)
 
 
 @click.command()

@@ -1,4 +1,4 @@
-"""Logs go to standard error: for people on a terminal, and as JSON lines anywhere else."""
+"""Logs go to standard error: as text, or as JSON lines if a level is set off a terminal."""
 
 import sys
 
@@ -9,11 +9,15 @@ from volward.cli.output import colour
 
 
 def configure(level: str | None) -> None:
+    """Set up the log. Without a level, only warnings are shown, and as text."""
     on_terminal = sys.stderr.isatty()
     renderer: Processor = structlog.processors.JSONRenderer()
-    if on_terminal:
+    if on_terminal or level is None:
         renderer = structlog.dev.ConsoleRenderer(
-            colors=colour() is None, repr_native_str=True, sort_keys=False, pad_level=False
+            colors=on_terminal and colour() is None,
+            repr_native_str=True,
+            sort_keys=False,
+            pad_level=False,
         )
     structlog.configure(
         processors=[
@@ -22,9 +26,7 @@ def configure(level: str | None) -> None:
             structlog.processors.TimeStamper("%Y-%m-%dT%H:%M:%S.%fZ"),
             renderer,
         ],
-        wrapper_class=structlog.make_filtering_bound_logger(
-            level or ("warning" if on_terminal else "info")
-        ),
+        wrapper_class=structlog.make_filtering_bound_logger(level or "warning"),
         # Called for each line, so that a progress bar can put its own stream in stderr's place.
         logger_factory=lambda *_: structlog.WriteLogger(sys.stderr),
     )

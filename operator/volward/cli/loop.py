@@ -27,7 +27,7 @@ _FILE = click.Path(exists=True, dir_okay=False)
     metavar="REF",
     help="A branch, tag or commit. By default the remote's HEAD.",
 )
-@flag("--path", default=".", metavar="PATH", help="The folder in the repository.")
+@flag("--path", default=".", metavar="PATH", help="The folder in SOURCE that has the volume files.")
 @flag("--interval", type=options.duration, default="30s", help="How often to poll the source.")
 @flag(
     "--listen",
@@ -37,15 +37,18 @@ _FILE = click.Path(exists=True, dir_okay=False)
 )
 @flag("--dry-run", is_flag=True, help="Only observe and report.")
 @flag("--allowed-signers", type=_FILE, help="Accept only commits signed by an SSH key listed here.")
-@flag("--ssh-key", type=_FILE, help="A private key for the remote.")
+@flag("--ssh-key", type=_FILE, help="A private SSH key that may read the repository.")
 @flag("--known-hosts", type=_FILE, help="The remote's SSH host keys.")
 @flag(
-    "--git-user", default="x-access-token", metavar="NAME", help="The user for VOLWARD_GIT_TOKEN."
+    "--git-user",
+    default="x-access-token",
+    metavar="NAME",
+    help="The user name to send with VOLWARD_GIT_TOKEN.",
 )
 @flag(
     "--cache-dir",
     type=click.Path(file_okay=False),
-    help="For the bare clone. By default ~/.cache/volward.",
+    help="Where to keep the clone of SOURCE. By default ~/.cache/volward.",
 )
 @flag(
     "--state-branch",
@@ -54,7 +57,9 @@ _FILE = click.Path(exists=True, dir_okay=False)
     help="Commit the ledger to this branch of SOURCE after each change.",
 )
 @flag(
-    "--no-volume-metrics", is_flag=True, help="Leave out each volume's capacity, state and usage."
+    "--no-volume-metrics",
+    is_flag=True,
+    help="Leave each volume's capacity, state and usage out of /metrics.",
 )
 @options.planning
 @options.notify
@@ -93,7 +98,7 @@ def run(source: str, interval: float, listen: str, dry_run: bool, **flags: Any) 
     if listen:
         web.listen(listen, web.App(daemon, os.environ.get("VOLWARD_WEBHOOK_SECRET", "").strip()))
     for ending in (signal.SIGTERM, signal.SIGINT):
-        # On a thread, since the signal may arrive while this one holds an event's lock.
+        # On a thread, since the signal may arrive while the main thread holds an event's lock.
         signal.signal(ending, lambda *_: threading.Thread(target=daemon.stop).start())
     daemon.run()
 
@@ -107,7 +112,7 @@ def _remote_of(source: str) -> str:
 
 
 def _source(source: str, flags: dict[str, Any]) -> "tuple[Source, Branch | None]":
-    """Where the files are read, and where the state is saved."""
+    """Return the source of the files, and the branch to which the state is saved."""
     from volward.daemon.poller import Folder
     from volward.source import git
     from volward.source.branch import Branch
@@ -141,9 +146,9 @@ def _source(source: str, flags: dict[str, Any]) -> "tuple[Source, Branch | None]
     "revision",
     default="",
     metavar="REV",
-    help="Until a pass over this commit or a later one is over, or the commit is rejected.",
+    help="Wait until the loop has applied or rejected this commit, or applied a later one.",
 )
-@flag("--timeout", type=options.duration, default="10m", help="For --wait.")
+@flag("--timeout", type=options.duration, default="10m", help="How long --wait waits.")
 @options.form
 @options.state
 def status(revision: str, timeout: float, form: str, **flags: Any) -> None:
@@ -162,10 +167,12 @@ def status(revision: str, timeout: float, form: str, **flags: Any) -> None:
     reader = options.state_reader(flags, dry_run=True)
     commit = revision and command.commit_of(revision)
     told = command.read(reader, commit, timeout)
-    if form == "markdown":
-        output.say_lines("status", lines(told, reader.clock()), form)
+    if form == "json":
+        output.say(data.dumps(told))
+    elif form == "markdown":
+        output.say_lines("status", lines(told, reader.clock(), reader.options.run_flags), form)
     else:
-        output.say(data.dumps(told) if form == "json" else "\n".join(lines(told, reader.clock())))
+        output.say("\n".join(lines(told, reader.clock(), reader.options.run_flags)))
     for loss in told.losses_since(commit) if commit else ():
         output.warn(f"the disk of {loss.volume} was gone, and an empty one took its place")
     if commit and told.rejects(commit):

@@ -7,6 +7,7 @@ from typing import TYPE_CHECKING, Any, Protocol, TypeVar
 
 import click
 
+from volward.cli import output
 from volward.model.units import seconds
 
 if TYPE_CHECKING:
@@ -69,7 +70,9 @@ form = flag(
     default="text",
     help="How to print the result.",
 )
-exclude = flag("--exclude", multiple=True, metavar="GLOB", help="Files to skip.")
+exclude = flag(
+    "--exclude", multiple=True, metavar="GLOB", help="Skip the files that match. May be repeated."
+)
 follow_links = flag(
     "--follow-links", is_flag=True, help="Follow symbolic links within the repository."
 )
@@ -80,33 +83,42 @@ def _environment_flag(meaning: str) -> Decorator:
 
 
 files = together(
-    exclude, _environment_flag("Lay the blocks of this environment over the files."), follow_links
+    exclude, _environment_flag("Use the files' environment blocks of this name."), follow_links
 )
 set_name = flag(
-    "--name", type=name, default="default", help="One set of files, with its own ledger and locks."
+    "--name",
+    type=name,
+    default="default",
+    help="Which ledger to use. Each set of volume files on a cluster needs its own name.",
 )
 state = together(
     set_name,
     _environment_flag(
-        "Use the ledger that is pinned to this environment, and lay its blocks over any files."
+        "Use the files' environment blocks of this name, and that environment's ledger."
     ),
     flag(
         "--state-namespace",
         default="default",
         metavar="NAME",
-        help="Where the ledger and locks are kept.",
+        help="The Nomad namespace whose Variables hold the ledger and the locks.",
     ),
     flag(
         "--log-level",
         type=click.Choice(["debug", "info", "warning", "error"]),
-        help="Of the log on standard error.",
+        help="Log from this level up on standard error, as JSON lines unless that is a terminal. "
+        "By default run logs from info, and other commands print only warnings, as text.",
     ),
 )
 reading = together(
     state,
     exclude,
     follow_links,
-    flag("--allow-env", multiple=True, metavar="GLOB", help="Variables that ${env:NAME} may read."),
+    flag(
+        "--allow-env",
+        multiple=True,
+        metavar="GLOB",
+        help="Environment variables that ${env:NAME} in a volume file may read.",
+    ),
 )
 jobs = together(
     flag(
@@ -120,7 +132,8 @@ jobs = together(
         type=image,
         default="",
         metavar="IMAGE",
-        help="volward's own image. With it, jobs make backups, and copy what a plugin cannot.",
+        help="volward's own container image. Nomad jobs run it to make backups, and to copy the "
+        "data that a plugin cannot.",
     ),
     flag(
         "--copy-image-auth",
@@ -144,19 +157,22 @@ jobs = together(
 planning = together(
     reading,
     flag(
-        "--prune", is_flag=True, help="The files are the whole set: one that is gone was removed."
+        "--prune",
+        is_flag=True,
+        help="Treat a volume whose file is gone as removed, and follow its on_remove.",
     ),
     flag(
         "--max-destroy",
         type=click.IntRange(min=0),
         default=5,
-        help="With more recreates and removals, do none.",
+        help="If a plan has more recreates and removals than this, block all of them.",
     ),
     jobs,
     flag(
         "--new-source",
         is_flag=True,
-        help="Accept another source, history, default namespace or environment, once.",
+        help="Accept, once, that the repository, its history, the default namespace or the "
+        "environment differs from the last apply.",
     ),
 )
 notify = flag(
@@ -169,22 +185,26 @@ forge = together(
     flag(
         "--forge",
         type=click.Choice(["github", "gitlab", "gitea"]),
-        help="For a status on each commit, with VOLWARD_FORGE_TOKEN. Forgejo is gitea.",
+        help="The git host to post commit statuses or comments to, with the token in "
+        "VOLWARD_FORGE_TOKEN. For Forgejo, choose gitea.",
     ),
     flag(
         "--forge-url",
         default="",
         metavar="URL",
-        help="Of the forge or the repository, if the git remote does not tell.",
+        help="The web address of the git host or repository, if the git remote does not give it.",
     ),
 )
 lock_wait = flag(
-    "--lock-wait", type=duration, default="35s", help="How long to wait for the write lock."
+    "--lock-wait",
+    type=duration,
+    default="35s",
+    help="How long to wait while another volward is writing.",
 )
 
 
 def default_namespace() -> str:
-    """Inside a task Nomad sets this to the job's own. With * the CLI too falls back."""
+    """Return NOMAD_NAMESPACE, which in a task is the job's. Like the CLI, take * as default."""
     given = os.environ.get("NOMAD_NAMESPACE", "")
     return "default" if given in ("", "*") else given
 
@@ -262,4 +282,6 @@ def state_reader(flags: dict[str, Any], *, dry_run: bool, **traits: bool) -> "St
     nomad = click.get_current_context().with_resource(Nomad())
     flags = with_chosen_ledger(nomad, flags, **traits)
     clock = click.get_current_context().obj  # a caller of the group may bring its own
-    return StateReader(nomad, options(flags, dry_run=dry_run), clock)
+    chosen = options(flags, dry_run=dry_run)
+    output.remember_flags(chosen.run_flags)
+    return StateReader(nomad, chosen, clock)

@@ -14,11 +14,15 @@ import click
 
 if TYPE_CHECKING:
     from volward.model.decision import Plan
+    from volward.model.progress import Progress as CopyProgress
     from volward.model.spec import Problem
+    from volward.plan.reasons.commands import RunFlags
+
+_RUN_FLAGS = "volward.run_flags"
 
 
 def colour() -> bool | None:
-    """None leaves it to whether there is a terminal."""
+    """Return False if colour is switched off, and None to use colour only on a terminal."""
     return False if os.environ.get("NO_COLOR") or os.environ.get("NOMAD_CLI_NO_COLOR") else None
 
 
@@ -29,7 +33,18 @@ def say(text: str) -> None:
 def warn(message: str) -> None:
     from volward.report.phrases import printable
 
-    click.echo(f"volward: {printable(message)}", err=True)
+    click.echo(f"volward: {printable(with_flags(message))}", err=True)
+
+
+def remember_flags(flags: "RunFlags") -> None:
+    click.get_current_context().meta[_RUN_FLAGS] = flags
+
+
+def with_flags(message: str) -> str:
+    """Add this run's `--name` and the like to the commands in a message, once they are known."""
+    context = click.get_current_context(silent=True)
+    flags: RunFlags | None = context.meta.get(_RUN_FLAGS) if context else None
+    return flags.added_to(message) if flags else message
 
 
 class Terminated(KeyboardInterrupt):
@@ -38,7 +53,7 @@ class Terminated(KeyboardInterrupt):
 
 @contextmanager
 def ended_as_by_ctrl_c() -> Iterator[None]:
-    """On SIGTERM too, the write lock is released, hooks end, and a stopped job is named."""
+    """Treat SIGTERM as Ctrl-C: release the write lock, end hooks, and name stopped jobs."""
 
     def terminate(*_: object) -> None:
         raise Terminated
@@ -54,7 +69,7 @@ def finish(code: int) -> NoReturn:
 
 
 def annotate(problems: "Iterable[Problem]", form: str) -> None:
-    """GitHub reads both streams, and standard output may be on its way into a file."""
+    """Print GitHub Actions annotations, on standard error if the result may go into a file."""
     if os.environ.get("GITHUB_ACTIONS") == "true":
         from volward.report import text
 
@@ -86,9 +101,7 @@ def conclude(plan: "Plan", form: str, plans_in_comment: int = 1) -> NoReturn:
 
 @contextmanager
 def progress() -> "Iterator[Callable[[Plan], None]]":
-    """Shows how far `apply` is and, after Ctrl-C, what goes on without it."""
-    from volward.report import phrases
-
+    """Show how far `apply` is. After Ctrl-C, name the copy jobs and stopped jobs that are left."""
     last: Plan | None = None
 
     def update(plan: "Plan") -> None:
@@ -100,17 +113,24 @@ def progress() -> "Iterator[Callable[[Plan], None]]":
         with _bars() as draw:
             yield update
     except KeyboardInterrupt:
-        copying = [each for each in last.decisions if each.progress] if last else []
-        for volume in map(phrases.name, copying):
+        for volume in _copying(last) if last else ():
             warn(f"a copy job may still hold {volume}; run apply again to finish it")
         for job in sorted({job for each in last.decisions for job in each.stops} if last else ()):
             warn(f"job {job} may be STOPPED; run apply again, which starts it")
         raise
 
 
+def _copying(plan: "Plan") -> "dict[str, CopyProgress]":
+    """Return the progress of each copy job, by its volume's name."""
+    from volward.report import phrases
+
+    nodes = phrases.node_labels(plan.node_names)
+    return {phrases.name(d.key, nodes): d.progress for d in plan.decisions if d.progress}
+
+
 @contextmanager
 def _bars() -> "Iterator[Callable[[Plan], None]]":
-    """A bar, and one for each copy job, on a terminal, once the work has taken a second."""
+    """Draw a bar for the pass and for each copy job, on a terminal and after the first second."""
     if not sys.stderr.isatty():
         yield lambda plan: None
         return
@@ -129,7 +149,7 @@ def _bars() -> "Iterator[Callable[[Plan], None]]":
         done = sum(each.state == "done" for each in plan.decisions)
         left = sum(each.state == "ready" or each.settling for each in plan.decisions)
         bar.update(task, completed=done, total=done + left, amount=f"{done}/{done + left}")
-        copying = {phrases.name(each): each.progress for each in plan.decisions if each.progress}
+        copying = _copying(plan)
         for volume in copies.keys() - copying.keys():
             bar.remove_task(copies.pop(volume))
         for volume, told in copying.items():

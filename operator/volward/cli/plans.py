@@ -36,7 +36,8 @@ def diff(paths: tuple[str, ...], form: str, **flags: Any) -> None:
     try:
         tree = options.tree(paths, flags)
         reader = options.state_reader(flags, dry_run=True)
-        plan = PlanCache().plan(reader.read(lambda _: tree), to_carry_out=False)
+        cache = PlanCache(flags=reader.options.run_flags)
+        plan = cache.plan(reader.read(lambda _: tree), to_carry_out=False)
         plan = with_prune_warning(reader, plan)
     except VolwardError as error:
         if form == "markdown" and (name := flags["environment"]):  # the comment has others too
@@ -52,7 +53,7 @@ def diff(paths: tuple[str, ...], form: str, **flags: Any) -> None:
     "--plan-id",
     default="",
     metavar="ID",
-    help="Refuse unless the plan is the one that diff printed.",
+    help="Apply only if the plan still has this ID, which diff prints.",
 )
 @options.planning
 @options.lock_wait
@@ -102,7 +103,7 @@ def apply(paths: tuple[str, ...], form: str, plan_id: str, **flags: Any) -> None
 
 
 def _start_stopped_jobs(reader: "StateReader", lock_wait: float) -> None:
-    """No job stays stopped because the files no longer give the ledger's environment."""
+    """Start the jobs that volward stopped, although the files lack the ledger's environment."""
     from volward.model.restart import step_key
     from volward.plan.planner import only_job_starts
     from volward.reconcile.reconciler import PassOptions, Reconciler

@@ -1,5 +1,6 @@
 """`retired list`, `restore` and `purge`."""
 
+from collections.abc import Mapping
 from functools import partial
 from pathlib import Path
 from typing import TYPE_CHECKING, Any
@@ -33,6 +34,7 @@ def retired() -> None:
 @options.state
 def list_(form: str, **flags: Any) -> None:
     """Show each retired disk, and until when it is kept."""
+    from volward.commands.history import node_labels
     from volward.report import data, phrases, text
 
     reader = options.state_reader(flags, dry_run=True)
@@ -61,11 +63,12 @@ def list_(form: str, **flags: Any) -> None:
         ]
         output.say(data.document(retired=rows))
         return
+    nodes = node_labels(reader, (disk.node_id for _, _, disk in found))
     cells = [
         (
             entry.key.id,
             f"{entry.key.namespace}/{r.former_id}",
-            _where(disk) or entry.disk_name,
+            _where(disk, nodes) or entry.disk_name,
             size(disk.capacity) if disk.capacity else "unknown",
             moment(r.since),
             "; ".join(filter(None, (_until(r, entry.note, reader.clock()), entry.note))),
@@ -78,8 +81,10 @@ def list_(form: str, **flags: Any) -> None:
     output.say_lines(phrases.counted(len(cells), "retired disk"), table, form)
 
 
-def _where(disk: "Volume") -> str:
-    return f"{disk.node_id[:8]}:{disk.host_path}" if disk.host_path else disk.external_id
+def _where(disk: "Volume", nodes: Mapping[str, str]) -> str:
+    from volward.report.phrases import node
+
+    return f"{node(disk.node_id, nodes)}:{disk.host_path}" if disk.host_path else disk.external_id
 
 
 def _until(retirement: "Retirement", note: str, now: float) -> str:
@@ -130,7 +135,7 @@ def restore(arguments: tuple[str, ...], form: str, dry_run: bool, **flags: Any) 
 @options.flag(
     "--despite-snapshots",
     is_flag=True,
-    help="Also a disk that has snapshots, which some plugins delete with it.",
+    help="Purge a disk even if it has snapshots, which some plugins delete with it.",
 )
 def purge(
     disks: tuple[str, ...], form: str, dry_run: bool, despite_snapshots: bool, **flags: Any
@@ -145,7 +150,7 @@ def purge(
 
 
 def _announce(form: str, plan: "Plan") -> None:
-    """Tells a person what is about to be done. Programs get only the result."""
+    """Tell a person what is about to be done. JSON and Markdown have only the result."""
     from volward.report import phrases
 
     for each in (each for each in plan.decisions if form == "text" and each.state == "ready"):

@@ -36,7 +36,7 @@ def snapshot() -> None:
     "--copy-wait",
     type=options.duration,
     default="30s",
-    help="How long to wait for it to be ready. The next pass goes on asking.",
+    help="How long to wait until the snapshot is ready. The loop or the next apply finishes it.",
 )
 def create(volume: str, more: tuple[str, ...], form: str, **flags: Any) -> None:
     """Take one point of these volumes or sets, with their hooks. It is kept until you delete it.
@@ -54,8 +54,8 @@ def create(volume: str, more: tuple[str, ...], form: str, **flags: Any) -> None:
     volumes = [volume, *(each for each in more if each not in paths)]
     with output.ended_as_by_ctrl_c():
         taken, unfinished = snapshot.create(reader, volumes, tree, waits, output.warn)
-    for path in (each for each in paths if snapshot.is_a_volume(reader, each)):
-        output.warn(f"{path} was read as a PATH; for the volume, write NAMESPACE/{path}")
+    for warning in snapshot.mistaken_paths(reader, paths):
+        output.warn(warning)
     _show(reader.ledger.snapshots, taken, form)
     _conclude(unfinished)
 
@@ -111,5 +111,5 @@ def _conclude(unfinished: Sequence["Unfinished"]) -> NoReturn:
     from volward.report import snapshots
 
     for name, step in unfinished:
-        click.echo(snapshots.left_at(name, step), err=True)
+        output.warn(snapshots.left_at(name, step))
     output.finish(Plan(tuple(step for _, step in unfinished)).exit)

@@ -2,7 +2,7 @@
 
 import shlex
 from collections import Counter
-from collections.abc import Iterable, Iterator
+from collections.abc import Iterable, Iterator, Mapping
 from typing import TYPE_CHECKING, Any
 
 import click
@@ -41,7 +41,7 @@ def export(**flags: Any) -> None:
     saved, sees_snapshots = state.export(options.state_reader(flags, dry_run=True))
     if not sees_snapshots:
         path = f"volward/{saved.name}/snapshots/*"
-        output.warn(f"the token may not read {path}, so any are left out")
+        output.warn(f"the token may not read {path}, so the export lacks any snapshots")
     if not saved.entries:
         output.warn(f"the ledger of --name {saved.name} is empty")
     output.say(saved.text())
@@ -57,7 +57,7 @@ def import_(file: str, form: str, lock_wait: float, **flags: Any) -> None:
 
     Nothing is overwritten. The next pass registers the disks again.
     """
-    from volward.commands import ledger_choice, state
+    from volward.commands import history, ledger_choice, state
     from volward.report import data, phrases
     from volward.report.snapshots import fields
     from volward.state.export import MAX_BYTES, BadExportError, parse
@@ -91,10 +91,14 @@ def import_(file: str, form: str, lock_wait: float, **flags: Any) -> None:
         ]
         output.say(data.document(entries=rows, snapshots=taken))
         return
-    lines = [f"added {_line(m.entry)}" for m in merged if m.result == "added"]
+    nodes = history.node_labels(reader, (each.entry.node for each in merged))
+    lines = [f"added {_line(m.entry, nodes)}" for m in merged if m.result == "added"]
     for each in merged:
         if each.result == "conflict":
-            lines += f"left out {each.entry.key}: {each.reason}", *_advice(each, flags["name"])
+            lines += (
+                f"left out {each.entry.key}: {each.reason}",
+                *_advice(each, reader.options.name),
+            )
     left_out = (each for each in snapshots if each.result == "conflict")
     lines += [f"left out snapshot {m.snapshot.name}: {m.reason}" for m in left_out]
     title = _tally(each.result for each in merged)
@@ -105,7 +109,12 @@ def import_(file: str, form: str, lock_wait: float, **flags: Any) -> None:
 
 @state.command()
 @click.argument("volume", metavar="ID")
-@flag("--type", "kind", type=click.Choice(["csi", "host"]), help="If both types have that ID.")
+@flag(
+    "--type",
+    "kind",
+    type=click.Choice(["csi", "host"]),
+    help="Which volume to forget, if a CSI and a host volume have that ID.",
+)
 @flag("--node", default="", metavar="ID", help="Only on the node whose ID starts with this.")
 @options.form
 @options.state
@@ -117,7 +126,7 @@ def forget(
 
     ID may start with NAMESPACE/. It can also be a host volume's name, a set's, or a retired ID.
     """
-    from volward.commands import state
+    from volward.commands import history, state
     from volward.report import data, phrases
 
     reader = options.state_reader(flags, dry_run=False)
@@ -125,12 +134,13 @@ def forget(
     if form == "json":
         output.say(data.document(forgotten=list(map(_row, dropped))))
     else:
-        lines = [phrases.printable(_line(entry)) for entry in dropped]
+        nodes = history.node_labels(reader, (entry.node for entry in dropped))
+        lines = [phrases.printable(_line(entry, nodes)) for entry in dropped]
         output.say_lines(f"{phrases.counted(len(dropped), 'volume')} forgotten", lines, form)
 
 
 def _advice(conflict: "Merged", name: str) -> Iterator[str]:
-    """The commands that free the ID for the export's disk."""
+    """Yield the commands that free a volume's ID for the export's disk."""
     live, recorded = conflict.live, conflict.recorded
     if live or recorded:
         yield "  If the export is right, stop the job and the loop, run this, and import again:"
@@ -145,7 +155,7 @@ def _advice(conflict: "Merged", name: str) -> Iterator[str]:
         key = recorded.key
         node = [f"--node={recorded.node}"] if key.node else []
         words = [str(key), f"--type={key.type}", *node, f"--name={name}"]
-        yield f"    volward state forget {shlex.join(words)}"
+        yield output.with_flags(f"    volward state forget {shlex.join(words)}")
 
 
 def _tally(results: Iterable[str]) -> str:
@@ -159,7 +169,9 @@ def _row(entry: "Entry") -> dict[str, str]:
     return {"type": kind, "namespace": namespace, "id": name, "node": entry.node, "disk": disk}
 
 
-def _line(entry: "Entry") -> str:
+def _line(entry: "Entry", nodes: Mapping[str, str]) -> str:
+    from volward.report import phrases
+
     disk = f", disk {entry.disk.storage[1]}" if entry.disk else ""
-    node = f" on node {entry.node[:8]}" if entry.node else ""
+    node = f" on node {phrases.node(entry.node, nodes)}" if entry.node else ""
     return f"{entry.key.type} {entry.key}{disk}{node}"

@@ -25,7 +25,7 @@ def _text(raw: io.FileIO, like: TextIO | None) -> TextIO:
 
 
 class _Results(io.FileIO):
-    """Raises once. After that it discards, so that the flush at exit cannot fail."""
+    """Standard output. After one failed write it discards, so the flush at exit cannot fail."""
 
     _failed = False
 
@@ -42,7 +42,7 @@ class _Results(io.FileIO):
 
 
 class _Diagnostics(io.FileIO):
-    """Drops what it cannot write, since a lost log line must not interrupt a change."""
+    """Standard error. It drops failed writes, so a lost log line never interrupts a change."""
 
     def write(self, data: Any, /) -> int:
         try:

@@ -1,5 +1,6 @@
-"""A person's own commands on backups. They change no volume."""
+"""The `backup` commands. They change no volume."""
 
+import shlex
 from collections.abc import Sequence
 from typing import NamedTuple
 
@@ -7,7 +8,7 @@ from msgspec.structs import replace
 
 from volward.commands.state import write_lock
 from volward.model.backup import Backup, SetName, owner
-from volward.model.backup_run import Backups, Run
+from volward.model.backup_run import Backups, Run, VerifyRun
 from volward.model.decision import Reason
 from volward.model.errors import VolwardError
 from volward.model.history import is_named
@@ -29,13 +30,11 @@ from volward.source.tree import Tree
 class Result(NamedTuple):
     backups: list[Backup]
     known: Backups  # with the lists that tell whether their points are complete
-    troubles: Sequence[
-        tuple[str, Reason]
-    ] = ()  # each with the volume or the backup that it is about
+    troubles: Sequence[tuple[str, Reason]] = ()  # each with the name of its volume or backup
 
 
 def listed(reader: StateReader, which: str = "") -> Result:
-    """Oldest first. With `which`, only those of that volume, set, backup or point."""
+    """Return backups, oldest first: all, or those of the volume, set or point named `which`."""
     ledger, store = reader.ledger.load(), reader.ledger.load_backups()
     environment = ledger.pin.environment if ledger.pin else reader.options.environment
     every = store.every_backup(reader.ledger.listing)
@@ -46,7 +45,8 @@ def listed(reader: StateReader, which: str = "") -> Result:
         known = {key.id for key in volumes}
         raise VolwardError(f"volward knows no volume or backup {which}{hint(which, known)}")
     in_order = sorted(found, key=lambda each: (each.time, each.name))
-    return Result(in_order, Backups(lists={SetName("", ""): own}))
+    tests = {name: run for name, run in store.runs.items() if isinstance(run, VerifyRun)}
+    return Result(in_order, Backups(runs=tests, lists={SetName("", ""): own}))
 
 
 def create(reader: StateReader, volumes: Sequence[str], tree: Tree, options: PassOptions) -> Result:
@@ -72,7 +72,9 @@ def verify(reader: StateReader, which: str, tree: Tree, options: PassOptions) ->
     inputs, found = _read(reader, tree), listed(reader, which).backups
     newest = {each.volume[1:]: each for each in found}.values()
     if not newest:
-        raise VolwardError(f"{which} has no backup yet; run volward backup create {which}")
+        raise VolwardError(
+            f"{which} has no backup yet; run volward backup create {shlex.quote(which)}"
+        )
     _one_set(which, [each.volume for each in newest if which not in (each.name, each.point)])
     runs = []
     for backup in newest:
@@ -88,7 +90,7 @@ def verify(reader: StateReader, which: str, tree: Tree, options: PassOptions) ->
 
 
 def delete(reader: StateReader, name: str, tree: Tree, options: PassOptions) -> Result:
-    """Delete a backup or a whole point. Return those that are gone."""
+    """Delete a backup or a whole point. Return the backups that are gone."""
     before = listed(reader)
     doomed = [each for each in before.backups if name in (each.name, each.point)]
     if not doomed:
@@ -118,7 +120,7 @@ def _read(reader: StateReader, tree: Tree) -> PlanInputs:
 
 
 def _files(inputs: PlanInputs, volume: str) -> list[Spec]:
-    """The file of that volume, or of each member of that set."""
+    """Return the spec of the named volume, or of each member of the named set."""
     keys = [
         key for key, entry in inputs.ledger.entries.items() if entry.disk and not entry.retirement
     ]
@@ -134,7 +136,7 @@ def _files(inputs: PlanInputs, volume: str) -> list[Spec]:
 
 def _one_set(text: str, keys: Sequence[Key]) -> None:
     if len(meant := sorted({str(set_of(key)) for key in keys})) > 1:
-        raise VolwardError(f"{text} could be any of {', '.join(meant)}")
+        raise VolwardError(f"{text} could be any of {', '.join(meant)}; write NAMESPACE/ID")
 
 
 def _with_a_rule(inputs: PlanInputs, spec: Spec | None, key: Key) -> Spec:
@@ -143,7 +145,7 @@ def _with_a_rule(inputs: PlanInputs, spec: Spec | None, key: Key) -> Spec:
         way_on = next(map(str, errors), "give its folder as PATH")
         raise VolwardError(f"no file that could be read declares {key}: {way_on}")
     if spec.settings.backup is None:
-        raise VolwardError(f"{spec.file} has no backup block, which names the repository")
+        raise VolwardError(f"{spec.file} has no backup block; add one that names a repository")
     if spec.settings.paused and not backup_looks.is_listed(inputs, spec):
         raise VolwardError(f"{key} is paused, so volward has not looked into its repository yet")
     if not inputs.has_disk(spec.key):
@@ -154,7 +156,7 @@ def _with_a_rule(inputs: PlanInputs, spec: Spec | None, key: Key) -> Spec:
 def _carry_out(
     reader: StateReader, tree: Tree, runs: Sequence[Run], volumes: list[Key], options: PassOptions
 ) -> dict[str, Reason]:
-    """Return why each run came to nothing, or is not over yet, by its name."""
+    """Carry out the runs. Return why each failed or unfinished run is so, by the run's name."""
     with write_lock(reader, options.lock_wait):
         reader.ledger.load()
         store = reader.ledger.load_backups()

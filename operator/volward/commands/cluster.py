@@ -35,7 +35,7 @@ _TYPES: tuple[VolumeType, ...] = ("csi", "host")
 
 
 class Only(NamedTuple):
-    """Which volumes are wanted. A filter that is empty lets all through."""
+    """The filters of `export`. An empty filter matches every volume."""
 
     namespaces: Sequence[str] = ()
     plugins: Sequence[str] = ()
@@ -87,9 +87,15 @@ def audit(reader: StateReader, tree: Tree) -> tuple[list[Finding], list[Problem]
     return sorted(findings), [*desired.problems, *_blind_spots(cluster), *unchecked]
 
 
-def export(reader: StateReader, folder: Path, only: Only = ALL) -> tuple[list[str], list[Problem]]:
+class Exported(NamedTuple):
+    files: list[str]
+    paused: int  # how many of the files start paused
+    problems: list[Problem]
+
+
+def export(reader: StateReader, folder: Path, only: Only, hidden: writer.Hidden) -> Exported:
     cluster = _everything(reader, Desired(), only)
-    written, problems = [], list(_blind_spots(cluster))
+    written, paused, problems = [], 0, list(_blind_spots(cluster))
     found = [
         live.volume
         for lives in cluster.volumes.values()
@@ -108,13 +114,14 @@ def export(reader: StateReader, folder: Path, only: Only = ALL) -> tuple[list[st
                 raise OSError(0, "its folder is a link")
             path.parent.mkdir(parents=True, exist_ok=True)
             with path.open("x", encoding="utf-8") as file:
-                file.write(writer.write(volume))
+                file.write(writer.write(volume, hidden))
             written.append(str(path))
+            paused += not hidden.completes(volume)
         except OSError as error:
             problems.append(
                 Problem("error", str(path), 1, 1, f"{volume.key} was not written: {error.strerror}")
             )
-    return written, problems
+    return Exported(written, paused, problems)
 
 
 def _everything(reader: StateReader, desired: Desired, only: Only) -> ClusterState:

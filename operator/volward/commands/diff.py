@@ -17,7 +17,7 @@ _LOOP_DOES_NOT_PRUNE = (
 
 
 def with_prune_warning(reader: StateReader, plan: Plan) -> Plan:
-    """A removal that is reviewed should not fail to happen in silence."""
+    """Warn if the plan has removals that the running loop would not carry out."""
     if reader.options.policy.prune and any(
         each.action in REMOVALS and each.cause != "retired" for each in plan.decisions
     ):

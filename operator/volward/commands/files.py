@@ -1,4 +1,4 @@
-"""What can be said of the files with no cluster."""
+"""`validate` and `render`, which read the files and need no cluster."""
 
 from collections.abc import Collection, Iterator, Sequence
 from functools import partial
@@ -29,7 +29,7 @@ class Findings(NamedTuple):
 
 
 def validate(tree: Tree, namespace: str, exclude: Sequence[str], environment: str = "") -> Findings:
-    """The problems of every environment. The count and the schedules are of the one named."""
+    """Return the problems of every environment, with the named one's count and schedules."""
     loader = partial(Loader, namespace, exclude)
     read = {"": loader().load(tree)}
     _check_known(replace(read[""], environment=environment))
@@ -89,11 +89,13 @@ def render(
 
 
 def _unknown_jobs(tree: Tree, desired: Desired) -> Iterator[Problem]:
-    """A name from a volward.hcl is told once, at the first volume that has it."""
+    """Warn of `restart_jobs` names that no job file has. A volward.hcl's name is told once."""
     naming = [spec for spec in desired.specs if spec.settings.restart_jobs]
     volumes = {spec.path for spec in desired.specs}
     others = (file for file in tree.files if naming and file.path not in volumes)
     known, told = {name for file in others for name in jobs.names(file)}, set()
+    if not known:  # the job files are kept elsewhere
+        return
     for spec in sorted(naming, key=lambda spec: spec.file):
         line = spec.lines.get("restart_jobs")
         for name in spec.settings.restart_jobs:
@@ -106,7 +108,7 @@ def _unknown_jobs(tree: Tree, desired: Desired) -> Iterator[Problem]:
 
 
 def _too_large(desired: Desired) -> Iterator[Problem]:
-    """Only a warning, since a volume that is so large already may stay so."""
+    """Warn of sizes above `max_capacity`. That is no error, since the disk may be so large."""
     for spec in desired.specs:
         if 0 < (limit := spec.settings.max_capacity) < spec.asked_size:
             line = spec.lines.get("capacity_min") or spec.lines.get("capacity_max", 1)

@@ -1,8 +1,10 @@
 """What `history` and `show` read."""
 
 import dataclasses
+from collections.abc import Iterable, Mapping
 from contextlib import suppress
 
+from volward.cluster import nodes
 from volward.model import history
 from volward.model.errors import VolwardError
 from volward.model.history import Event
@@ -11,7 +13,7 @@ from volward.model.status import Row, Status
 from volward.model.volume import Key
 from volward.plan import plan
 from volward.reconcile.state import StateReader
-from volward.report import unplanned, volume
+from volward.report import phrases, unplanned, volume
 from volward.report.volume import Detail
 from volward.source.tree import Tree
 from volward.state import status
@@ -19,13 +21,21 @@ from volward.state.history import HistoryStore
 
 
 def events(reader: StateReader, name: str) -> list[Event]:
-    """Of all volumes, if no name is given."""
+    """Return the history of the named volume, or of all volumes if the name is empty."""
     found = list(HistoryStore(reader.variables).read(reader.variables.listing()[0]))
     return history.about(found, name) if name else found
 
 
+def node_labels(reader: StateReader, node_ids: Iterable[str]) -> Mapping[str, str]:
+    """Return the nodes' names by ID, if any node is to be shown and the token may list nodes."""
+    with suppress(VolwardError):
+        if any(node_ids):
+            return phrases.node_labels(nodes.names(reader.nomad))
+    return {}
+
+
 def why_none(reader: StateReader, name: str) -> str:
-    """What may have been meant, when a history is empty."""
+    """Return the warning for an empty history, with the ID or `--name` that may be meant."""
     reader.ledger.load()
     ids = {each.volume.id for each in events(reader, "")}
     owners = sorted(
@@ -41,11 +51,10 @@ def why_none(reader: StateReader, name: str) -> str:
 
 
 def show(reader: StateReader, name: str, tree: Tree) -> tuple[list[Detail], str]:
-    """One volume, or each member of a set. Also gives why they lack their history, if so."""
+    """Return the details of a volume or a set's members, and any error from reading the history."""
     inputs = reader.read(lambda _: tree)
-    rows = {
-        d.key: Row.of(d, None, node_name=inputs.node_name(d.node)) for d in plan(inputs).decisions
-    }
+    decisions = reader.options.run_flags.added_to_plan(plan(inputs)).decisions
+    rows = {d.key: Row.of(d, None, node_name=inputs.node_name(d.node)) for d in decisions}
     try:
         past, trouble = events(reader, ""), ""
     except VolwardError as error:
@@ -89,7 +98,7 @@ def _as_the_loop_has_them(reader: StateReader, keys: list[Key]) -> dict[Key, Row
     with suppress(VolwardError):
         told = status.checked(reader.variables, status.read(reader.variables) or Status())
         rows = (
-            status.completed(reader.variables, reader.ledger, told).volumes
+            status.with_every_volume(reader.variables, reader.ledger, told).volumes
             if told.is_current
             else ()
         )

@@ -54,7 +54,7 @@ def choose(nomad: Nomad, state_namespace: str, request: Request) -> str:
 
 
 def decide(request: Request, ledgers: Mapping[str, Pinned]) -> str:
-    """`ledgers` has each ledger that the token can see, by name."""
+    """Return the `--name` to use. `ledgers` has each ledger that the token can see, by name."""
     environment = request.environment
     matching = sorted(name for name, each in ledgers.items() if each.environment == environment)
     if not request.is_named and len(matching) > 1:  # guard: several-ledgers-need-a-name
@@ -88,7 +88,7 @@ def check_export(saved: Export, environment: str) -> None:
 
 
 def _objection(request: Request, name: str, pinned: Pinned) -> str:
-    """Why the command may not use this ledger, if so."""
+    """Return why the command may not use this ledger, or "" if it may."""
     environment = request.environment
     if pinned.environment == environment:
         return ""
@@ -102,7 +102,8 @@ def _objection(request: Request, name: str, pinned: Pinned) -> str:
     # A forgotten --name must not hand one environment's volumes to another.
     if request.moves_the_pin and (request.is_named or not pinned.environment):
         return ""
-    back = f"Give --environment {pinned.environment}" if pinned.environment else "Leave that out"
+    back = f"Give --environment {pinned.environment}"
+    back = back if pinned.environment else "Leave out --environment"
     return (
         f"the ledger of --name {name} is pinned to {_in_words(pinned.environment)}, and this run "
         f"has --environment {environment}. {back}, or give the --name of {environment}'s ledger. "

@@ -1,4 +1,4 @@
-"""A person's own commands on retired disks. They touch nothing else."""
+"""The `retired` commands. They touch only the disks that they are given."""
 
 import math
 from collections.abc import Callable, Iterable, Sequence
@@ -19,7 +19,7 @@ from volward.reconcile.reconciler import PassOptions, Reconciler
 from volward.reconcile.state import StateReader
 from volward.source.tree import NO_FILES, Tree
 
-Announce = Callable[[Plan], None]  # is told what a command is about to do
+Announce = Callable[[Plan], None]  # receives the plan before it is carried out
 
 
 def purge(
@@ -92,7 +92,7 @@ def _carry_out(
 
 
 def _find(ledger: Ledger, name: str) -> SetAside:
-    """By its retired ID or, if that leaves no doubt, by the ID that it had."""
+    """Find a retired disk by its retired ID, or by its former ID if only one disk had that ID."""
     found = [
         entry
         for key, entry in ledger.entries.items()
@@ -104,7 +104,5 @@ def _find(ledger: Ledger, name: str) -> SetAside:
         meant = ", ".join(str(entry.key) for entry in found)
         raise VolwardError(f"{name} could be any of {meant}; give one. See volward retired list")
     if not found:
-        raise VolwardError(
-            f"the ledger has no retired disk {name}; see volward retired list, or --name"
-        )
+        raise VolwardError(f"the ledger has no retired disk {name}; see volward retired list")
     return found[0]

@@ -1,4 +1,4 @@
-"""A person's own commands on snapshots. They change no volume."""
+"""The `snapshot` commands. They change no volume."""
 
 from collections.abc import Callable, Iterable, Iterator, Sequence
 from contextlib import suppress
@@ -32,14 +32,14 @@ from volward.source.tree import NO_FILES, Tree
 
 
 class Unfinished(NamedTuple):
-    """The snapshot or point that a command leaves unfinished, and the step at which it does."""
+    """A snapshot or point that a command has not finished, and the step that is left."""
 
     name: str
     step: Decision
 
 
 def listed(reader: StateReader, volume: str) -> tuple[Catalog, list[Snapshot]]:
-    """Oldest first. With a `volume`, only its own, or those of that set's members."""
+    """Return the catalog and its snapshots, oldest first: all, or the named volume's or set's."""
     ledger, catalog = reader.ledger.load(), reader.ledger.load_snapshots()
     every = catalog.named.values()
     found = [s for s in every if volume in ("", s.name, s.point) or is_named(s.volume, volume)]
@@ -49,8 +49,11 @@ def listed(reader: StateReader, volume: str) -> tuple[Catalog, list[Snapshot]]:
     return catalog, sorted(found, key=lambda each: (each.time, each.asked, each.name))
 
 
-def is_a_volume(reader: StateReader, text: str) -> bool:
-    return any(is_named(key, text) for key in reader.ledger.current.entries)
+def mistaken_paths(reader: StateReader, paths: Iterable[str]) -> Iterator[str]:
+    """Yield a warning for each word that was taken for a PATH, and is also a volume's ID."""
+    for path in paths:
+        if key := next((k for k in reader.ledger.current.entries if is_named(k, path)), None):
+            yield f"{path} was read as a PATH; for the volume, write {key.namespace}/{path}"
 
 
 def create(
@@ -108,7 +111,7 @@ def create(
 def delete(
     reader: StateReader, name: str, tree: Tree, options: PassOptions
 ) -> tuple[list[Snapshot], list[Unfinished]]:
-    """Delete a snapshot or a whole point. Return those that are gone, as last recorded."""
+    """Delete a snapshot or a whole point. Return the deleted snapshots, and the unfinished ones."""
     reader.ledger.load()
     catalog = reader.ledger.load_snapshots()
     if (point := catalog.point(name)) is None:
@@ -125,7 +128,7 @@ def delete(
 
     left, recorded = _carry_out(reader, tree, propose, options), reader.ledger.snapshots.named
     unfinished = [
-        # "In use" is by a disk that was made from it, and no pass asks again.
+        # A snapshot is "in use" by a disk that was made from it, and no pass retries the delete.
         Unfinished(each.name, replace(step, state="blocked") if step.cause == "in_use" else step)
         for each in last.values()
         if (step := left.get(each.key))
@@ -138,7 +141,7 @@ def _take_away(inputs: PlanInputs, snapshot: Snapshot) -> Proposal:
         return Proposal(snapshot.key, why=reasons.snapshots.after_take(take))
     if snapshot.snapshot_id:
         return steps.delete(inputs, snapshot)
-    # Only a create tells its ID, and the plugin may have taken it without a word.
+    # The plugin may have taken the snapshot without answering. Only a create returns its ID.
     asking = steps.take(inputs, snapshot)
     in_vain = snapshot.wished or snapshot.refusals >= REFUSALS or asking.cause == "no_source"
     failure = inputs.failures.get(snapshot.key)
@@ -148,7 +151,7 @@ def _take_away(inputs: PlanInputs, snapshot: Snapshot) -> Proposal:
 
 
 def forget_deleted(reader: StateReader, purged: Sequence[SetAside], options: PassOptions) -> None:
-    """Drops the records of the snapshots that went with these disks, if their plugin can tell."""
+    """Drop the records of snapshots that the plugin no longer lists after a purge."""
     reader.ledger.load()
     catalog = reader.ledger.load_snapshots(needed=False)
     theirs = [
@@ -170,7 +173,7 @@ def forget_deleted(reader: StateReader, purged: Sequence[SetAside], options: Pas
 
 
 def _sources(inputs: PlanInputs, volume: str) -> Iterator[tuple[Key, Volume]]:
-    """The disk of that volume, or of each member of that set."""
+    """Yield the disk of the named volume, or of each member of the named set."""
     keys = [key for key, entry in inputs.ledger.entries.items() if not entry.retirement]
     keys = [key for key in keys if volume in (key.id, str(key))] or [
         key for key in keys if is_named(key, volume)
@@ -181,7 +184,7 @@ def _sources(inputs: PlanInputs, volume: str) -> Iterator[tuple[Key, Volume]]:
         raise VolwardError(f"{volume} is a host volume, of which Nomad can take no snapshot")
     keys = sorted(key for key in keys if key.type == "csi")
     if len(meant := sorted({str(set_of(key)) for key in keys})) > 1:
-        raise VolwardError(f"{volume} could be any of {', '.join(meant)}")
+        raise VolwardError(f"{volume} could be any of {', '.join(meant)}; write NAMESPACE/ID")
     for key in keys:
         live = inputs.cluster.one(key)
         if live is None:
@@ -193,7 +196,7 @@ def _sources(inputs: PlanInputs, volume: str) -> Iterator[tuple[Key, Volume]]:
 
 
 def _has_file(inputs: PlanInputs, key: Key) -> bool:
-    """Raise if the file that is missing has an error, or is known to have hooks."""
+    """Whether a file declares the volume. Raise if going on without it could skip hooks."""
     if inputs.file_of(key):
         return True
     name = basename(inputs.ledger.entries[key].path)
@@ -203,7 +206,7 @@ def _has_file(inputs: PlanInputs, key: Key) -> bool:
     ):
         raise VolwardError(f"the file of {key} may name hooks, and cannot be read: {error}")
     if any(s.hooks for s in inputs.snapshots.of(key)[-1:]):  # guard: unread-hooks-are-not-skipped
-        raise VolwardError(f"{key} has hooks, which only its file names; give that as PATH")
+        raise VolwardError(f"{key} has hooks, which only its file names; give the file as PATH")
     return False
 
 
@@ -219,7 +222,7 @@ def _carry_out(
     propose: Callable[[PlanInputs], Iterable[Proposal]],
     options: PassOptions,
 ) -> dict[Key, Decision]:
-    """Gives the steps that are left."""
+    """Carry out the proposed snapshot steps, and return the steps that are left."""
 
     def planner(inputs: PlanInputs) -> Plan:
         due = tuple(decide.alone(inputs, each) for each in propose(inputs))

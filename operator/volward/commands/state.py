@@ -1,4 +1,4 @@
-"""A person's own commands on the ledger. They touch no volume."""
+"""The `state` commands, which edit the ledger. They touch no volume."""
 
 from collections.abc import Iterator
 from contextlib import contextmanager
@@ -18,7 +18,7 @@ from volward.state.locks import Lease
 
 
 def export(reader: StateReader) -> tuple[Export, bool]:
-    """Also gives whether the token may read the records of snapshots."""
+    """Return the export, and whether the token could read the records of snapshots."""
     name, ledger = reader.options.name, reader.ledger.load()
     try:
         snapshots, series = reader.ledger.load_snapshots(), reader.ledger.load_backups().series
@@ -45,7 +45,7 @@ def import_(
         known = store.load_backups(needed=bool(saved.backups)).series
         series = (each.for_export() for each in saved.backups if each.volume not in known)
         store.backups.save([RecordSeries(each.volume, each) for each in series])
-        # Before the entries, so that no pass takes one for newer than it is.
+        # The gap is saved before the entries, so that no pass takes an imported entry as current.
         is_news = any(each.result == "added" for each in merged)
         source = saved.source  # which may itself have been exported with a gap
         gap_after = (source.gap_after or source.commit or None) if source and is_news else None
@@ -59,14 +59,14 @@ def import_(
         store.save_restarts({r.job: r for r in saved.restarts if r.job not in ledger.restarts})
         if saved.freeze and not store.freeze.exists:
             store.freeze.save(saved.freeze)
-        # Last, since nothing is removed without it, and a loop that awaits an import goes by it.
+        # The pin comes last: it allows removals, and tells a waiting loop that the import is over.
         if source and ledger.pin is None:
             store.save_pin(replace(source, gap_after=gap_after))
     return merged, snapshots
 
 
 def forget(reader: StateReader, name: str, kind: str, node: str, lock_wait: float) -> list[Entry]:
-    """Gives the entries that were dropped. `kind` and `node` narrow the choice, if not empty."""
+    """Drop a volume's entries, and return them. A `kind` or `node` narrows the choice."""
     with write_lock(reader, lock_wait):
         entries = _named(reader.ledger.load(), name, kind, node)
         for entry in entries:
@@ -81,14 +81,14 @@ def forget(reader: StateReader, name: str, kind: str, node: str, lock_wait: floa
 
 def _step_under_way(entry: Entry) -> str:
     if entry.imported:
-        return ""  # whatever it was in the middle of, this ledger has sent nothing for it
+        return ""  # this ledger has sent no call for an imported entry's step
     if entry.intent:
         return entry.intent.action
     return "delete" if isinstance(entry, Retired) and entry.is_doomed else ""
 
 
 def _named(ledger: Ledger, name: str, kind: str, node: str) -> list[Entry]:
-    """One volume or, if none has that very ID, the members of a set."""
+    """Return the entry of the named volume or, failing that, of the named set's members."""
 
     def is_named(key: Key) -> bool:
         return name in (key.id, str(key))
@@ -102,7 +102,9 @@ def _named(ledger: Ledger, name: str, kind: str, node: str) -> list[Entry]:
     found = found or [e for e in entries if is_named(set_of(e.key))]
     if not found:
         wanted = " ".join(filter(None, (kind, "volume", name, node and f"on node {node}")))
-        raise VolwardError(f"the ledger has no {wanted}; volward state export shows what it has")
+        raise VolwardError(
+            f"the ledger has no {wanted}; to see what it has, run volward state export"
+        )
     meant = sorted({f"{e.key.type} {set_of(e.key)}" for e in found})
     if len(meant) > 1:
         raise VolwardError(

@@ -25,7 +25,7 @@ def commit_of(revision: str) -> str:
 
 
 def read(reader: StateReader, commit: str, timeout: float) -> Status:
-    """With a commit, once the loop is done with that or the time is up."""
+    """Return the loop's status. With a commit, first wait until the loop is done with it."""
     told = _await(reader.variables, commit, timeout) if commit else store.read(reader.variables)
     if told is None:
         raise VolwardError(f"no loop with --name {reader.options.name} has reported yet")

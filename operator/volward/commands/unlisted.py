@@ -18,14 +18,14 @@ from volward.reconcile.state import StateReader
 
 
 class _List(NamedTuple):
-    """One list to ask for, and the snapshots that it should have."""
+    """A request for a plugin's snapshot list, and the snapshots that the list should have."""
 
     asked_as: Volume
     expected: list[Snapshot]
 
 
 def find(reader: StateReader, inputs: PlanInputs) -> tuple[list[Snapshot], list[Problem]]:
-    """Gives them, and a warning for each plugin whose list failed."""
+    """Return the snapshots that their plugin lacks, and a warning for each list that failed."""
     ready = _on_listing_plugins(reader, inputs)
     if not ready:
         return [], []
@@ -64,7 +64,7 @@ def _references(inputs: PlanInputs, keys: set[Key]) -> Iterator[Reference]:
 
 
 def _lists(inputs: PlanInputs, ready: Sequence[Snapshot]) -> list[_List]:
-    """One for each plugin and set of secrets, if possible in a namespace that the token sees."""
+    """Return a request for each plugin and set of secrets, preferring a visible namespace."""
 
     def is_hidden(snapshot: Snapshot) -> bool:
         namespace = snapshot.volume.namespace
@@ -83,7 +83,7 @@ def _lists(inputs: PlanInputs, ready: Sequence[Snapshot]) -> list[_List]:
 
 
 def _missing(reader: StateReader, wanted: _List) -> list[Snapshot]:
-    """Pages go by position, so a delete between two of them hides another: it takes two lists."""
+    """Return the snapshots that two lists in a row lack. A delete between pages can hide one."""
     missing = wanted.expected
     for _ in range(2):
         if missing:
@@ -93,7 +93,7 @@ def _missing(reader: StateReader, wanted: _List) -> list[Snapshot]:
 
 
 def _still_recorded(reader: StateReader, missing: Sequence[Snapshot]) -> list[Snapshot]:
-    """A record is marked before its delete is sent, so one that was pruned meanwhile shows it."""
+    """Leave out snapshots that were pruned meanwhile. A record is marked before its delete."""
     if not missing:
         return []
     reader.ledger.load()

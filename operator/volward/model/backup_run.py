@@ -183,6 +183,13 @@ class Backups(Struct, frozen=True, dict=True):
     def point_of(self, backup: Backup) -> Point[Backup]:
         return self._points[backup.point_name]
 
+    def test_error(self, backup: Backup) -> str:
+        """Return why this backup failed its test. Only a volume's latest test is on record."""
+        tests = (run for run in self.runs_of(backup.volume) if isinstance(run, VerifyRun))
+        # Until a test ends, it carries the error of the test before it.
+        failed = (run for run in tests if run.state == "failed")
+        return next((run.error for run in failed if run.backup.name == backup.name), "")
+
     @cached_property
     def scratch_ids(self) -> set[str]:
         """The temporary volumes that a run is still at work on."""

@@ -44,7 +44,9 @@ def verdict(plan: Plan) -> Verdict:
     # A wait for a window comes first, since it says when it will end.
     ranked = sorted(undone, key=lambda d: (TROUBLE_FIRST.index(d.state), d.cause != "window"))
     whys = (phrases.why(d) if d.state == "blocked" else d.reason or d.action for d in ranked)
-    lines = [*errors, *(f"{phrases.name(d)}: {why}" for d, why in zip(ranked, whys, strict=True))]
+    nodes = phrases.node_labels(plan.node_names)
+    names = (phrases.name(each.key, nodes) for each in ranked)
+    lines = [*errors, *(f"{name}: {why}" for name, why in zip(names, whys, strict=True))]
     more = f"{len(lines)} to resolve, first " if len(lines) > 1 else ""
     if plan.exit in (Exit.ERROR, Exit.BLOCKED):
         return Verdict("failure", phrases.printable(more + lines[0])[:_LONGEST_TEXT])

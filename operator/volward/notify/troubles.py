@@ -8,7 +8,7 @@ from msgspec.structs import replace
 
 from volward.cluster.variables import Variables
 from volward.model.decision import Plan
-from volward.model.volume import digest
+from volward.model.volume import Key, digest
 from volward.report import phrases
 from volward.state.format import Format
 from volward.state.shards import Shards
@@ -48,11 +48,11 @@ def transitions(plan: Plan, told: Mapping[str, Trouble]) -> Transitions:
         if each.state == "blocked" or each.state == "failed":
             cause = each.cause if each.state == "blocked" else ""
             volume = Trouble(
-                each.key.type, phrases.name(each), each.state, phrases.why(each), cause
+                each.key.type, _subject(each.key), each.state, phrases.why(each), cause
             )
             current[volume.key] = volume
         elif told:
-            states[f"{each.key.type} {phrases.name(each)}"] = each.state
+            states[f"{each.key.type} {_subject(each.key)}"] = each.state
     troubled = [each for key, each in current.items() if told.get(key) != replace(each, reason="")]
     ended = [each for key, each in told.items() if key not in current]
     recovered = [e for e in ended if e.kind == "file" or states.get(e.key) in ("in_sync", "done")]
@@ -79,3 +79,8 @@ class TroubleStore:
         """Store the transitions with check-and-set, so only one of two processes sends them."""
         changes: dict[str, Trouble | None] = {e.key: None for e in news.recovered + news.gone}
         self._shards.save(changes | {e.key: replace(e, reason="") for e in news.troubled})
+
+
+def _subject(key: Key) -> str:
+    """A trouble is saved under its subject, so a node goes by its ID, which never changes."""
+    return phrases.name(key, {})

@@ -21,9 +21,11 @@ from volward.plan.facts import (
 from volward.plan.inputs import PlanInputs
 from volward.plan.likeness import decision_for, likeness
 from volward.plan.planner import plan
+from volward.plan.reasons.commands import RunFlags
 from volward.plan.snapshots.upkeep import AGAIN_IN
 
 _FRESH_FOR = 5.0
+_NO_FLAGS = RunFlags()
 _LEFT_OUT = Decision(Key("csi", "", ""))  # stands in for each volume that a sample plan skips
 
 
@@ -37,7 +39,10 @@ class _Span(NamedTuple):
 class PlanCache:
     """Keeps the latest plan, and the decision of each volume at rest: in sync, and with no note."""
 
-    def __init__(self, planner: Callable[[PlanInputs], Plan] | None = None) -> None:
+    def __init__(
+        self, planner: Callable[[PlanInputs], Plan] | None = None, flags: RunFlags = _NO_FLAGS
+    ) -> None:
+        self._flags = flags
         self._planner = planner or self._plan_changed_volumes
         self._plan = Plan()
         self.inputs: PlanInputs | None = None  # what the latest plan was made from
@@ -51,7 +56,7 @@ class PlanCache:
     def plan(self, inputs: PlanInputs, *, to_carry_out: bool) -> Plan:
         """Return the plan. Its records are dated, so a plan `to_carry_out` must be recent."""
         if not self._latest_plan_holds(inputs, to_carry_out):
-            self._plan, self.inputs = self._planner(inputs), inputs
+            self._plan, self.inputs = self._flags.added_to_plan(self._planner(inputs)), inputs
         return self._plan
 
     def _latest_plan_holds(self, inputs: PlanInputs, to_carry_out: bool) -> bool:

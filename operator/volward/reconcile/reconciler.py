@@ -60,7 +60,7 @@ class Reconciler:
     ) -> None:
         self._reader = reader
         self.retries = retries or Retries(clock=reader.clock)
-        self._cache = PlanCache(planner)
+        self._cache = PlanCache(planner, reader.options.run_flags)
         self._journal = Journal(reader)
         self._lease = Lease(reader.variables, "write")
         self._options = PassOptions()  # of the latest pass

@@ -38,6 +38,7 @@ from volward.model.volume import STAGING_PREFIX, Key
 from volward.plan import reasons, sets
 from volward.plan.backups import lists
 from volward.plan.inputs import PlanInputs, Policy
+from volward.plan.reasons.commands import RunFlags
 from volward.plan.rules.other_environments import reaches_for_storage
 from volward.plan.snapshots import keep
 from volward.reconcile import scope as scopes
@@ -62,6 +63,11 @@ class Options:
     policy: Policy = field(default_factory=Policy)
     actor: str = ""  # who runs this process, for the history
     environment: str = ""
+
+    @property
+    def run_flags(self) -> RunFlags:
+        image = self.policy.copy_image, self.policy.copy_image_auth
+        return RunFlags(self.name, self.state_namespace, self.environment, *image)
 
     @property
     def as_flags(self) -> str:

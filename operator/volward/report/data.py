@@ -1,6 +1,7 @@
-"""For programs. Later releases only add keys."""
+"""The JSON output. Later releases only add keys."""
 
 import json
+from collections.abc import Mapping
 from typing import Any
 
 import msgspec
@@ -20,7 +21,7 @@ def document(**keys: object) -> str:
 
 
 def plan(shown: Plan) -> str:
-    volumes = [_volume(decision) for decision in shown.decisions]
+    volumes = [_volume(decision, shown.node_names) for decision in shown.decisions]
     return document(
         plan_id=shown.id,
         revision=shown.revision,
@@ -30,13 +31,14 @@ def plan(shown: Plan) -> str:
     )
 
 
-def _volume(decision: Decision) -> dict[str, Any]:
+def _volume(decision: Decision, node_names: Mapping[str, str]) -> dict[str, Any]:
     key = decision.key
+    node = {"node": decision.node, "node_name": node_names.get(decision.node, "")}
     return {
         "type": key.type,
         "namespace": key.namespace,
         "id": key.id,
-        **({"node": decision.node} if key.type == "host" else {}),
+        **(node if key.type == "host" else {}),
         "file": decision.file,
         "mode": decision.mode,
         "action": decision.action,

@@ -1,6 +1,6 @@
 """The events of the history, for people and for programs."""
 
-from collections.abc import Iterator, Sequence
+from collections.abc import Iterator, Mapping, Sequence
 
 from volward.model.history import Event, JobStop
 from volward.model.restart import stopped_part
@@ -58,7 +58,7 @@ def outcome(event: Event) -> str:
 
 
 def details(event: Event) -> Iterator[str]:
-    """What changed, what became of the data and of the jobs, and who asked for it."""
+    """Yield what changed, what became of the data and the jobs, and who asked for the change."""
     is_by_grow = (event.action, event.cause) == ("expand", "full")
     yield from () if is_by_grow else map(phrases.change, event.changes)
     is_copy = (event.action, event.data) == ("recreate", "copied")
@@ -76,7 +76,7 @@ def details(event: Event) -> Iterator[str]:
 
 
 def line(event: Event) -> str:
-    """For a message, which has room for little."""
+    """Return an event as one short line, for a notification."""
     what = ", ".join(map(phrases.change, event.changes)) or ("" if event.purged else event.reason)
     what = event.reason if (event.cause, event.state) == ("full", "done") else what
     who = [f"{event.revision[:7]} by {event.author}"] if event.author else []
@@ -103,12 +103,10 @@ def _stop(stop: JobStop) -> dict[str, object]:
     return {"job": stop.job, **member, "since": stop.since, "seconds": stop.seconds}
 
 
-def lines(events: Sequence[Event]) -> list[str]:
+def lines(events: Sequence[Event], nodes: Mapping[str, str]) -> list[str]:
     found = []
     for event in events:
-        node = f"@{event.volume.node[:8]}" if event.volume.node else ""
-        found.append(
-            f"{moment(event.time)}  {outcome(event)}  {event.volume.type} {event.volume}{node}"
-        )
+        name = phrases.name(event.volume, nodes)
+        found.append(f"{moment(event.time)}  {outcome(event)}  {event.volume.type} {name}")
         found += (f"    {each}" for each in details(event))
     return list(map(printable, found))

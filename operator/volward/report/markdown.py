@@ -1,4 +1,4 @@
-"""For a pull request's comment. All that users wrote stays inside one fenced block."""
+"""The plan as a pull request's comment. All text from users stays in one fenced block."""
 
 import re
 from collections.abc import Iterable
@@ -18,9 +18,10 @@ def plan(shown: Plan, limit: int = LIMIT) -> str:
         [f"! {unstyle(line)}"]
         for line in text.problems(p for p in shown.problems if p.severity == "error")
     ]
+    nodes = phrases.node_labels(shown.node_names)
     for decision in sorted(phrases.shown(shown), key=lambda each: TROUBLE_FIRST.index(each.state)):
         sign, word = phrases.heading(decision)
-        name, place = phrases.name(decision), phrases.place(decision)
+        name, place = phrases.name(decision.key, nodes), phrases.place(decision)
         title = f"{sign} {word} {decision.key.type} {name} ({place})"
         blocks.append(
             [phrases.printable(title), *(f"    {line}" for line in phrases.details(decision)[:30])]

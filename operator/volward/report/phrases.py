@@ -2,13 +2,14 @@
 
 import json
 from collections import Counter
-from collections.abc import Iterable
+from collections.abc import Iterable, Mapping
 
 from msgspec.structs import replace
 
 from volward.model.decision import HIDDEN_FIELDS, TROUBLE_FIRST, UNCHECKED, Change, Decision, Plan
 from volward.model.spec import Problem
 from volward.model.units import size
+from volward.model.volume import Key
 
 _SIGNS = {
     "create": "+",
@@ -27,14 +28,14 @@ _PAST = {
 
 
 def printable(text: str) -> str:
-    """A name from a file or the cluster must not be able to move the cursor or start a line."""
+    """Escape control characters, so that no name can move the cursor or start a line."""
     if text.isprintable():
         return text
     return "".join(each if each.isprintable() else ascii(each)[1:-1] for each in text)
 
 
 def shown(plan: Plan) -> list[Decision]:
-    """Those with anything to tell, without the note that `unchecked_secrets` gives once for all."""
+    """Return the decisions worth printing, without the note that `unchecked_secrets` sums up."""
     noted = (
         _without_unchecked(each) for each in plan.decisions if each.state != "in_sync" or each.notes
     )
@@ -46,18 +47,18 @@ def _without_unchecked(decision: Decision) -> Decision:
 
 
 def unchecked_secrets(plan: Plan) -> list[str]:
-    """One line, if the token could not compare some volumes' secrets."""
+    """Return one line if the token could not compare some volumes' secrets."""
     found = [(d, n) for d in plan.decisions for n in d.notes if n.startswith(UNCHECKED)]
     if not found:
         return []
     first, *others = dict.fromkeys(note.removeprefix(UNCHECKED) for _, note in found)
-    which = name(found[0][0]) if len(found) == 1 else counted(len(found), "volume")
+    which = str(found[0][0].key) if len(found) == 1 else counted(len(found), "volume")
     more = f", and {counted(len(others), 'other reason')}" if others else ""
     return [printable(f"{UNCHECKED}{first}{more} ({which})")]
 
 
 def heading(decision: Decision) -> tuple[str, str]:
-    """A sign and a word."""
+    """Return the sign and the word that begin a decision's line."""
     match decision.state:
         case "ready":
             return _SIGNS.get(decision.action, "~"), decision.action
@@ -70,13 +71,13 @@ def heading(decision: Decision) -> tuple[str, str]:
 
 
 def why(decision: Decision) -> str:
-    """For a place that has one line for a volume."""
+    """Return a decision's changes and reason as one line."""
     changes = ", ".join(map(change, decision.changes))[:80]
     return ": ".join(filter(None, (changes, decision.reason or decision.action)))
 
 
 def verb(action: str, data: str) -> str:
-    """A delete that keeps the disk for its grace has deleted nothing yet."""
+    """Return the action's verb. A delete that keeps the disk for its grace is a "retire"."""
     return "retire" if (action, data) == ("delete", "retired") else action
 
 
@@ -84,8 +85,23 @@ def past(action: str) -> str:
     return _PAST.get(action, action + "d")
 
 
-def name(decision: Decision) -> str:
-    return f"{decision.key}@{decision.key.node[:8]}" if decision.key.node else str(decision.key)
+def node_labels(names: Mapping[str, str]) -> dict[str, str]:
+    """Return each node's name by its ID. Nodes that share a name also get their short ID."""
+    counts = Counter(names.values())
+    return {
+        node_id: f"{name}({node_id[:8]})" if counts[name] > 1 else name
+        for node_id, name in names.items()
+    }
+
+
+def node(node_id: str, labels: Mapping[str, str]) -> str:
+    """Return a node's name, or its short ID if Nomad does not show the node."""
+    return labels.get(node_id) or node_id[:8]
+
+
+def name(key: Key, labels: Mapping[str, str]) -> str:
+    """Return a volume's name, with its node if the volume is pinned to one."""
+    return f"{key}@{node(key.node, labels)}" if key.node else str(key)
 
 
 def place(decision: Decision) -> str:
@@ -96,7 +112,7 @@ def place(decision: Decision) -> str:
 
 
 def details(decision: Decision) -> list[str]:
-    """What changes, why, who is affected, and what to do."""
+    """Return the lines that say what changes, why, who is affected, and what to do."""
     return [*facts(decision), *advice(decision)]
 
 

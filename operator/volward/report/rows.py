@@ -1,4 +1,4 @@
-"""One volume in words. The page, `status` and `show` all use these."""
+"""Describes one volume's row, for the page, `status` and `show`."""
 
 import re
 from collections.abc import Iterator
@@ -14,7 +14,7 @@ _TO_PASTE = re.compile(r"(?:nomad|volward) [a-z{]|\w+ += ")
 
 
 def state(row: Row, *, is_current: bool = True) -> str:
-    """Return the word for a volume's state. One that was in sync may no longer be."""
+    """Return the word for a volume's state. In an outdated status, "in sync" is "unknown"."""
     if row.state == "paused" and row.cause in _UNPLANNED and row.action == "none":
         return _UNPLANNED[row.cause]
     return "unknown" if row.lasting_state == "in_sync" and not is_current else row.state

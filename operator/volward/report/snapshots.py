@@ -11,7 +11,7 @@ from volward.model.units import moment
 from volward.model.usage import set_of
 from volward.model.volume import Key
 from volward.report import text
-from volward.report.phrases import counted, printable
+from volward.report.phrases import counted
 
 
 def fields(catalog: Catalog, snapshot: Snapshot) -> dict[str, object]:
@@ -52,7 +52,7 @@ def by_point(catalog: Catalog, snapshots: Sequence[Snapshot]) -> tuple[str, list
 
 
 def volumes(keys: Sequence[Key]) -> str:
-    """In the order in which they were taken, with the members of a set as one."""
+    """Join the volumes' names in the order given, with a set's members as one name."""
     by_set = defaultdict(list)
     for volume in dict.fromkeys(keys):
         by_set[str(set_of(volume))].append(volume)
@@ -100,4 +100,4 @@ def spent(line: str, again: str) -> str:
 
 
 def left_at(name: str, step: Decision) -> str:
-    return printable(f"volward: snapshot {name}: {step.reason}. {step.advice}".strip(". "))
+    return f"snapshot {name}: {step.reason}. {step.advice}".strip(". ")

@@ -5,32 +5,40 @@ from collections.abc import Iterator
 
 from volward.model.status import Row, Status
 from volward.model.units import age, moment, size
+from volward.plan.reasons.commands import RunFlags
 from volward.report import rows, text
 from volward.report.phrases import printable
 
+_NO_FLAGS = RunFlags()
 _INDENT = "    "
 _WRAPPER = textwrap.TextWrapper(
     100, _INDENT, _INDENT, break_long_words=False, break_on_hyphens=False
 )
 
 
-def lines(told: Status, now: float) -> list[str]:
+def lines(told: Status, now: float, flags: RunFlags = _NO_FLAGS) -> list[str]:
     head, *table = text.table(_cells(told, now))
     volumes = [
         line
         for row, first in zip(told.volumes, table, strict=True)
         for line in (first, *_below(row))
     ]
-    return [*text.table(list(_facts(told))), *text.problems(told.problems), "", head, *volumes]
+    return [
+        *text.table(list(_facts(told, flags))),
+        *text.problems(told.problems),
+        "",
+        head,
+        *volumes,
+    ]
 
 
-def _facts(told: Status) -> Iterator[tuple[str, str]]:
+def _facts(told: Status, flags: RunFlags) -> Iterator[tuple[str, str]]:
     leader = told.leader or "none"
     yield "Leader", f"{leader} (dry run)" if told.dry_run else leader
     yield "Revision", f"{told.revision[:12]} {told.subject}".strip() or "none"
     yield "Since", moment(told.changed_at)
     if told.freeze:
-        yield "Freeze", str(told.freeze)
+        yield "Freeze", flags.added_to(str(told.freeze))
     if told.error:
         yield "Error", told.error
         yield "As of", moment(told.as_of) if told.as_of else "an unknown time"
@@ -44,7 +52,7 @@ def _facts(told: Status) -> Iterator[tuple[str, str]]:
 
 
 def _cells(told: Status, now: float) -> list[list[str]]:
-    """A column that no volume has a use for is left out."""
+    """Return the table's cells, without the optional columns that are empty for every volume."""
     head = "STATE", "TYPE", "VOLUME", "SIZE", "USED", "SNAPSHOT", "BACKUP", "VERIFIED"
     body = [
         (

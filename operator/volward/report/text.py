@@ -1,4 +1,4 @@
-"""For a terminal or a log. The colours are stripped wherever there is no terminal."""
+"""The plan as text, for a terminal or a log. Colours are stripped off a terminal."""
 
 import textwrap
 from collections.abc import Iterable, Sequence
@@ -19,13 +19,13 @@ def plan(shown: Plan, columns: int | None = None) -> str:
     """Long lines are wrapped only for a terminal, whose `columns` are then given."""
     lines = [style(printable(str(shown.freeze)), fg="cyan", bold=True)] if shown.freeze else []
     lines += problems(shown.problems)
-    decisions = phrases.shown(shown)
-    width = min(40, max((len(phrases.name(each)) for each in decisions), default=0))
+    decisions, nodes = phrases.shown(shown), phrases.node_labels(shown.node_names)
+    width = min(40, max((len(phrases.name(each.key, nodes)) for each in decisions), default=0))
     for decision in decisions:
         sign, word = phrases.heading(decision)
         facts = phrases.facts(decision)
         first = facts.pop(0) if facts and len(facts[0]) <= 48 else ""
-        name = printable(phrases.name(decision))
+        name = printable(phrases.name(decision.key, nodes))
         place = printable(phrases.place(decision))
         rest = f"{decision.key.type:5} {name:{width}}  {first:36}  {place}"
         lines.append(f"{style(f'{sign} {word:9}', fg=_COLOURS[sign], bold=True)} {rest}")

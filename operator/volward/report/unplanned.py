@@ -14,7 +14,7 @@ from volward.plan.inputs import PlanInputs
 
 
 def rows(inputs: PlanInputs, plan: Plan) -> Iterator[Row]:
-    """Yield those whose file is broken, unread or gone, and those that are in their grace."""
+    """Yield a row for each volume whose file is broken, unread or gone, or that is in its grace."""
     errors = Errors(plan.problems)
     for key in plan.unchecked:
         is_spoken_for = key in inputs.successors or key in inputs.retyped
@@ -37,7 +37,7 @@ class Errors:
                 self._by_name.setdefault(basename(each.file), []).append(each)
 
     def about(self, path: str) -> Problem | None:
-        """A problem names its file as it was typed, and the ledger from the repository's top."""
+        """Return the error about a ledger path. A problem names its file as it was typed."""
         folder = dirname(path)
         own = [
             each

@@ -40,7 +40,7 @@ class Field(NamedTuple):
     name: str
     file: str
     live: str
-    differs: bool  # and the plan is to change it
+    differs: bool  # and the plan changes the field
 
 
 class User(NamedTuple):
@@ -56,7 +56,7 @@ class Detail(Struct, frozen=True):
     jobs: list[User]
     retired: list[RetiredDisk]
     snapshots: Sequence[Snapshot]
-    history: Sequence[Event]  # the latest, oldest first
+    history: Sequence[Event]  # the latest events, oldest first
     catalog: Catalog
     notes: list[str]
     backups: Sequence[Backup] = ()
@@ -92,7 +92,7 @@ def detail(inputs: PlanInputs, key: Key, row: Row, past: Iterable[Event]) -> Det
 
 
 def _spent_lines(inputs: PlanInputs, spec: Spec) -> list[str]:
-    """No plan has this, since during an outage it would read as the thing to do."""
+    """Return a note for each spent `restore_from`. In a plan it would read as advice to restore."""
     entry = inputs.entry(spec.key)
     spent = entry.restored_from if entry else ()
     in_file = (line for line in spent if line in spec.settings.restore_from)
@@ -102,7 +102,7 @@ def _spent_lines(inputs: PlanInputs, spec: Spec) -> list[str]:
 def _side_by_side(
     file: Volume | None, live: Volume | None, changes: Sequence[Change], *, has_file: bool
 ) -> list[Field]:
-    """A standby has no files, and knows what they ask for from the leader's changes."""
+    """Pair the file's fields with Nomad's. A standby has no files, so it uses the changes."""
     asked, had = (dict(_fields(each)) if each else {} for each in (file, live))
     changing = {change.field for change in changes}
     for change in () if has_file else changes:
@@ -110,6 +110,10 @@ def _side_by_side(
             asked[change.field] = (
                 size(change.new) if isinstance(change.new, int) else change.new or ""
             )
+    new_size = next((each.new for each in changes if each.field == "capacity_min"), None)
+    if has_file and file and isinstance(new_size, int) and new_size > file.capacity_min:
+        # The `grow` block asks for more than the file's own line.
+        asked["capacity_min"] = f"{asked['capacity_min'] or 'none'}, grows to {size(new_size)}"
     return [
         Field(name, asked.get(name, ""), had.get(name, ""), name in changing)
         for name in asked | had
@@ -178,6 +182,7 @@ def data(shown: Detail) -> dict[str, object]:
 def lines(shown: Detail, now: float) -> list[str]:
     row = shown.row
     node = f"{row.node_name} ({row.node[:8]})" if row.node else ""
+    nodes = {row.node: row.node_name} if row.node_name != row.node else {}
     first, *more = list(rows.lines(row)) or [""]
     facts = [
         ("Volume", f"{row.type} {row.namespace}/{row.id}"),
@@ -204,7 +209,7 @@ def lines(shown: Detail, now: float) -> list[str]:
         if retired
         else [],
         snapshots.table(shown.snapshots),
-        backups.table(shown.backups),
-        ["LAST CHANGES", *history.lines(shown.history)] if shown.history else [],
+        backups.table(shown.known, shown.backups),
+        ["LAST CHANGES", *history.lines(shown.history, nodes)] if shown.history else [],
     )
     return [printable(line) for section in sections if section for line in ("", *section)][1:]

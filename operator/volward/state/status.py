@@ -129,12 +129,17 @@ def checked(variables: Variables, published: Status) -> Status:
 
 def completed(variables: Variables, store: LedgerStore, published: Status) -> Status:
     """Return a published status with every volume, and with their usage."""
+    return with_every_volume(variables, store, published).measured(readings(variables))
+
+
+def with_every_volume(variables: Variables, store: LedgerStore, published: Status) -> Status:
+    """Return a published status with a row for every volume, but without their usage."""
     if published.has_annex and (more := annex.read(variables, "rows", list[Row])) is not None:
         rows = {row.key: row for row in (*published.volumes, *more)}
         published = replace(published, volumes=tuple(rows.values()), omitted=0, has_annex=False)
     ledger, snapshots = store.load(), store.load_snapshots(needed=False)
     series, nodes = store.load_backups(needed=False).series, node_names(variables.nomad, ledger)
-    return in_full(published, ledger, snapshots, nodes, series).measured(readings(variables))
+    return in_full(published, ledger, snapshots, nodes, series)
 
 
 def in_full(

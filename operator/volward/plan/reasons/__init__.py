@@ -1,6 +1,6 @@
 """Every reason that a plan can give, each with its state, cause and sentence.
 
-The common ones are here, and those of one subject in the modules beside this one.
+The common reasons are here. Each subject, such as backups, has a module in this package.
 """
 
 import math
@@ -50,7 +50,9 @@ IN_SYNC = Reason("in_sync", "", "")
 PAUSED = Reason("paused", "", "")
 GIVEN_UP = "no file asks for it any more, and the volume is as it was"
 NEW_SOURCE = "If these files are the right ones, run once with --new-source."
-NEW_ENVIRONMENT = "If this run's is right, read diff --new-source, and then apply once with that."
+NEW_ENVIRONMENT = (
+    "To accept this run's environment, read diff --new-source, then apply once with that flag."
+)
 
 # Before any rule of a volume's type
 
@@ -60,7 +62,7 @@ def unreadable(why: str) -> Reason:
 
 
 def no_namespace(namespace: str) -> Reason:
-    advice = f"Fix the file, or run: nomad namespace apply {namespace}"
+    advice = f"Correct the file's namespace, or create it: nomad namespace apply {namespace}"
     return Reason("blocked", "no_namespace", f"namespace {namespace} does not exist", advice)
 
 
@@ -81,7 +83,7 @@ def other_owner(name: str, environment: str = "") -> Reason:
 
 def another_environments_disk(other: Key, owner: str) -> Reason:
     text = f"it would share its storage with {other}, which belongs to the volward named {owner}"
-    advice = "Give it storage of its own in this environment's block, or skip = true there."
+    advice = "In this environment's block, give it storage of its own, or set skip = true."
     return Reason("blocked", "shared_disk", text, advice)
 
 
@@ -90,8 +92,8 @@ def unrecorded_edit(edit: Commit, *, is_imported: bool) -> Reason:
         text = f"the imported ledger is older than {_commit(edit)}, "
         text += "which may have given it another disk"
         advice = (
-            "To keep the newest data, run volward state forget on this volume, and import a later "
-            "export. If the export's disk is the right one, run once with --new-source."
+            "To keep the newest data, run volward state forget with this volume's ID, and import "
+            "a later export. If the export's disk is the right one, run once with --new-source."
         )
     else:
         text = (
@@ -130,7 +132,11 @@ def in_use(claims: Sequence[Claim], namespace: str) -> Reason:
         for claim in claims
         if claim.remedy
     }
-    advice = f"It goes ahead once free: {'; '.join(sorted(commands)[:5])}" if commands else ""
+    advice = (
+        f"It goes ahead once the volume is free. To free it: {'; '.join(sorted(commands)[:5])}"
+        if commands
+        else ""
+    )
     ends = [claim.until for claim in claims] or [math.inf]
     return Reason(
         "waiting",
@@ -188,7 +194,7 @@ def costly_growth(have: int, asked: int) -> Reason:
 def large_growth(have: int, asked: int) -> str:
     return (
         f"warning: {size(asked)} is {asked / have:,.0f} times its size, and a disk never shrinks; "
-        "max_capacity would block a slip"
+        "set max_capacity to have a mistyped size blocked"
     )
 
 
@@ -226,7 +232,7 @@ def differed_at_adoption(changes: Sequence[Change], offer: str) -> Reason:
 
 
 def differs_without_edit(changes: Sequence[Change], offer: str) -> Reason:
-    text = "the live volume differs where the file was not edited"
+    text = "the live volume differs where the file was not edited, and cannot change in place"
     return Reason("blocked", "no_consent", text, f"{_match_or_ignore(changes)} {offer}")
 
 
@@ -246,13 +252,14 @@ def never_recreated(offer: str) -> Reason:
 
 
 def cannot_copy(needs: str, why: str, offer: str) -> Reason:
-    first = "Give --copy-image, revert" if why.endswith(copy_job.NO_IMAGE) else "Revert"
-    advice = f"{first} the edit, or pause and migrate by hand. {offer}"
+    advice = f"Revert the edit, or set paused = true and migrate the data by hand. {offer}"
+    if copy_job.lacks_only_an_image(why):  # a missing flag is no reason to give up the data
+        advice = f"{copy_job.SET_IMAGE} Or revert the edit."
     return Reason("blocked", "cannot_copy", f"needs a new {needs}, and {why}", advice)
 
 
 def not_a_copy(new: Key, source: Key, why: str) -> Reason:
-    """For `clone_from` or, from the other type, `renamed_from`."""
+    """Return why a `clone_from`, or a `renamed_from` of the other type, cannot be copied."""
     return (snapshots.cannot_clone if source.type == new.type else retype.cannot_copy)(source, why)
 
 
@@ -263,7 +270,8 @@ def shared_disk(others: Sequence[Key], advice: str) -> Reason:
 
 def take_one_away(have: Volume) -> str:
     if have.type == "csi":
-        return "Deregister one of them, with nomad volume deregister."
+        command = f"nomad volume deregister -namespace={have.namespace} ID"
+        return f"Deregister one of them, which keeps the disk: {command}"
     return "Move the other volume's data out of that folder, or remove that volume first."
 
 
@@ -285,12 +293,14 @@ NO_CONSENT_TO_DELETE = Reason(
     "blocked",
     "no_consent",
     "the ledger records no consent to delete this disk",
-    "See volward retired list.",
+    "If the disk may go, find it with volward retired list, and purge it.",
 )
 
 
 def stale_checkout(why: str) -> Reason:
-    return Reason("blocked", "untrusted_source", why, f"Pull first. {NEW_SOURCE}")
+    return Reason(
+        "blocked", "untrusted_source", why, f"Pull first, to get the newest files. {NEW_SOURCE}"
+    )
 
 
 def refused_before(refusal: Refusal, offer: str = "") -> Reason:
@@ -319,7 +329,7 @@ def replaced_by_hand(had: Volume, have: Volume, offers: str) -> Reason:
 
 def source_was_replaced(source: Key) -> Reason:
     text = f"the disk of {source}, which it is to be a copy of, was replaced outside volward"
-    advice = f"Keep the file of {source}, and settle that volume first."
+    advice = f"Keep the file of {source}, and follow the advice for that volume first."
     return Reason("blocked", "disk_lost", text, advice)
 
 
@@ -374,7 +384,7 @@ def removal_not_committed(path: str) -> Reason:
 
 def disk_name_wanted(heir: Key) -> Reason:
     why = f"{heir} asks for a disk of the same name"
-    return _not_removed("ambiguous", why, f"Settle {heir} first.")
+    return _not_removed("ambiguous", why, f"Follow the advice for {heir} first.")
 
 
 def may_be_in_opaque_file(file: str) -> Reason:
@@ -408,14 +418,14 @@ def op_failed(failure: OpFailure, *, underway: bool) -> Reason:
 
 
 def not_grown_in_use(failure: OpFailure, holders: Sequence[Claim]) -> Reason:
-    text = f"{in_use_by(holders)}, and the plugin or Nomad refuses that: {failure.message}"
+    text = f"{in_use_by(holders)}, and the plugin or Nomad refuses to grow it: {failure.message}"
     claims, until = tuple(holders), failure.retry_at
     return Reason("waiting", "in_use", text, claims=claims, until=until, needs_it_free=True)
 
 
 def not_grown_though_free(failure: OpFailure) -> Reason:
     text = f"no job has it, and the plugin still refuses to grow it: {failure.message}"
-    advice = "Look at the disk in the storage system. Some grow no disk that has a snapshot."
+    advice = "Look at the disk in the storage system. Some cannot grow a disk that has a snapshot."
     return Reason("failed", "cannot_expand", text, advice, until=failure.retry_at)
 
 

@@ -22,7 +22,7 @@ NO_IMAGE = Reason(
     "blocked",
     "cannot_back_up",
     "its backups are made by a job, which cannot run until --copy-image names volward's own image",
-    "Set that flag, and give the token the policy copy.hcl.",
+    "Run volward with --copy-image IMAGE, and give its token the policy copy.hcl.",
 )
 NO_NODE = Reason(
     "waiting",
@@ -50,7 +50,9 @@ def not_started(message: str, *, is_denied: bool) -> str:
     return f"{message}. Give the token the policy copy.hcl too" if needs_policy else message
 
 
-GOES_ON = Reason("waiting", "backup", "it is not done yet", "The loop or the next apply goes on.")
+GOES_ON = Reason(
+    "waiting", "backup", "it is not done yet", "The loop or the next apply finishes it."
+)
 CALLED_OFF = Reason("failed", "backup_failed", "it was called off, since the volume has changed")
 
 
@@ -73,8 +75,18 @@ def not_looked(url: str, error: str) -> Reason:
     )
 
 
+def not_in_list(name: str, url: str, usable: Sequence[str]) -> Reason:
+    """Return a dry run's reason for a `restore_from` that names no backup on record."""
+    text = f"volward knows no snapshot or backup {name}; apply will look for it in {url}"
+    known = f"If it is mistyped, these would do: {snapshots.listed(usable)}" if usable else ""
+    return Reason("waiting", "backup", text, known)
+
+
 def look_fails(url: str, error: str) -> Reason:
-    advice = "Put that right. Without the backup block, a new volume would start empty."
+    advice = (
+        "Check the repository's URL and credentials. "
+        "Without the backup block, a new volume would start empty."
+    )
     return Reason("failed", "backup_failed", f"cannot look into {url}: {error}", advice)
 
 
@@ -95,7 +107,13 @@ def folder_gone(disk: Volume, offers: str) -> Reason:
 
 ONLY_REGISTERED = "the file only registers a folder; give it a plugin_id in place of host_path"
 ANOTHER_NODE_ID = "To bring it up elsewhere, give the file another node_id, or none."
-BEING_RESTORED = Reason("blocked", "in_progress", "a job is restoring it", "Wait for its end.")
+BEING_RESTORED = Reason(
+    "blocked", "in_progress", "a job is restoring it", "Wait until that job ends."
+)
+
+
+def failed_its_test(backup: Backup, error: str) -> str:
+    return f"WARNING: backup {backup.name} failed its test: {error}\n"
 
 
 def offer(spec: Spec, point: Point[Backup], newest: Backup, line: str, now: float) -> str:
@@ -143,7 +161,7 @@ def not_restored(message: str) -> str:
     return f"its backup was not restored: {message}"
 
 
-# Making one
+# Making a backup
 
 BLOCK_DEVICE = Reason(
     "blocked",
@@ -160,7 +178,7 @@ NOT_IN_NOMAD = Reason("waiting", "backup", "its backup is due, and Nomad does no
 
 
 def unreadable_in_use(claims: Sequence[Claim], no_seed: str) -> Reason:
-    cause = f"the plugin gave no still image ({no_seed})" if no_seed else "has no snapshot or clone"
+    cause = f"got no snapshot or clone ({no_seed})" if no_seed else "has no snapshot or clone"
     text = f"no backup can be made: it admits no second mount, {cause}, and is {in_use_by(claims)}"
     advice = "To stop that job for each backup, name it in restart_jobs, and set stop_jobs = true."
     return Reason("blocked", "cannot_back_up", text, advice)
@@ -182,7 +200,9 @@ def stops_jobs(jobs: Sequence[str]) -> str:
 
 
 def not_stopped(reason: Reason) -> str:
-    return " ".join(f"its job was not stopped for it: {reason.text}. {reason.advice}".split())
+    return " ".join(
+        f"its job was not stopped for the backup: {reason.text}. {reason.advice}".split()
+    )
 
 
 def under_way(since: float, doing: str, *, is_test: bool) -> str:
@@ -199,7 +219,7 @@ def fails(error: str) -> Reason:
     return Reason("failed", "backup_failed", f"its backup failed: {error}")
 
 
-# Testing one
+# Testing a backup
 
 
 def verified(backup: Backup) -> str:
@@ -216,7 +236,7 @@ def no_scratch(message: str) -> str:
 
 def does_not_restore(backup: Backup, error: str) -> Reason:
     text = f"the test of backup {backup.name} failed: {error}"
-    advice = f"To test it again, run: volward backup verify {backup.volume}"
+    advice = f"To test it again, run: volward backup verify {shlex.quote(str(backup.volume))}"
     return Reason("failed", "verify_failed", text, advice)
 
 

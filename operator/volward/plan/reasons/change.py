@@ -34,11 +34,11 @@ def after(other: Key) -> Reason:
 def windows_apart(members: Sequence[Key]) -> Reason:
     names = ", ".join(map(str, members))
     text = f"{names} change together, and their windows are never open at the same time"
-    return Reason("blocked", "window", text, "Give them one window.")
+    return Reason("blocked", "window", text, "Give all of them the same window block.")
 
 
 def unread_sibling(other: Key) -> Reason:
-    text = f"a job mounts it together with {other}, whose file this run could not take in"
+    text = f"a job mounts it together with {other}, whose file this run could not read"
     advice = f"It goes ahead once a run reads the files of both, in case {other} changes too."
     return Reason("waiting", "together", text, advice)
 
@@ -53,7 +53,7 @@ def stuck_after_commit(message: str) -> Reason:
 
 def left_alone(intent: Intent, why: str) -> Reason:
     text = f"its {intent.action} is under way, and this run leaves that alone: {why}"
-    advice = "A run on all of the ledger's own files, at their newest commit, goes on with it."
+    advice = "To finish it, apply the whole folder of volume files, at its newest commit."
     return Reason("waiting", "untrusted_source", text, advice)
 
 

@@ -15,7 +15,13 @@ from volward.model.usage import Claim, in_use_by
 from volward.model.volume import Key, Volume
 
 NO_IMAGE = "no copy job can run until --copy-image names volward's own image"
-IMAGE_IS_GONE = Reason("blocked", "cannot_copy", NO_IMAGE, "Set it again, or revert the edit.")
+SET_IMAGE = (
+    "To have a Nomad job copy the data, run volward with --copy-image IMAGE (or set "
+    "VOLWARD_COPY_IMAGE), and give its token the policy copy.hcl."
+)
+IMAGE_IS_GONE = Reason(
+    "blocked", "cannot_copy", NO_IMAGE, "Set --copy-image again, or revert the edit."
+)
 TRIED_AGAIN = "This is tried every hour (every day, if it has had a job stopped)"
 RESULT_UNREAD = "its log could not be read, so nothing shows that it copied any file"
 BLOCK_DEVICE = "a copy job copies files, and this is a block device"
@@ -44,6 +50,11 @@ _OUTAGES: dict[Work, str] = {
 }
 
 
+def lacks_only_an_image(why: str) -> bool:
+    """Whether `--copy-image` would overcome these objections to a copy, whose last is the job's."""
+    return why.endswith(NO_IMAGE)
+
+
 def foretold(work: Work) -> str:
     return _OUTAGES[work]
 
@@ -55,7 +66,7 @@ def ready(build: Build) -> Reason:
 
 
 def outage(build: Build) -> str:
-    """What to expect of the stop that a build is ready for."""
+    """Return the note on how long a job will be down for a build that is ready."""
     if build.first_pass is None:
         return " ".join(filter(None, (f"{_OUTAGES['trial']}.", build.no_first_pass))).removesuffix(
             "."
@@ -97,13 +108,13 @@ def checking(until: float) -> Reason:
 
 def still_claimed(claims: Sequence[Claim], until: float) -> Reason:
     text = f"its copy job failed, and the next waits for Nomad to release it: {in_use_by(claims)}"
-    advice = "If that node is gone for good: nomad system gc, or nomad volume detach."
+    advice = "If that allocation's node is gone for good, release the claim: nomad system gc"
     return Reason("waiting", "copying", text, advice, until=until, settling=True)
 
 
 def unplaced(run: CopyRun, until: float) -> Reason:
     text = f"Nomad cannot place job {run.key.id}: {run.trouble}"
-    advice = "It needs 200 MHz and 512 MB on a node that can mount the volume."
+    advice = "Make room for it: 200 MHz and 512 MB on a node that can mount the volume."
     return Reason("waiting", "copying", text, advice, until=until, settling=True)
 
 
@@ -122,7 +133,7 @@ def after_copy(other: Key, until: float) -> Reason:
 
 
 def makes_way(claims: Sequence[Claim], until: float) -> Reason:
-    text = f"its copy is given up, and begins again once it is free: {in_use_by(claims)}"
+    text = f"its copy is given up, and begins again once the volume is free: {in_use_by(claims)}"
     return Reason("waiting", "copying", text, until=until, settling=True)
 
 
@@ -151,7 +162,7 @@ def timed_out(run: CopyRun | None, timeout: float) -> str:
 
 
 def shortened(message: str) -> str:
-    """One line. Of a long one, the beginning says what failed, and the end why."""
+    """Return a message as one line. A long one keeps its start (what failed) and end (why)."""
     line = " ".join(message.split())
     return line if len(line) <= 850 else f"{line[:100]} … {line[-747:]}"
 

@@ -21,8 +21,8 @@ from volward.plan.reasons import retired
 AMBIGUOUS_MODE = Reason(
     "blocked",
     "ambiguous",
-    "external_id equals id, which can mean either",
-    'Add volward { mode = "create" } for a new disk, or mode = "register" for that one.',
+    "external_id equals id, so the file could mean a new disk or an existing one",
+    'Add volward { mode = "create" } for a new disk, or mode = "register" for an existing one.',
 )
 NO_NAME = Reason("failed", "invalid", "Nomad creates no volume without a name", 'Add name = "…".')
 
@@ -39,19 +39,25 @@ def registered(want: Volume) -> Reason:
 
 
 def cannot_create(plugin: str) -> Reason:
-    advice = 'Start its controller, or write external_id and mode = "register".'
-    return Reason("blocked", "cannot_create", f"plugin {plugin} cannot create", advice)
+    advice = (
+        "Start the plugin's controller. "
+        'Or, to use an existing disk, write its external_id and mode = "register".'
+    )
+    return Reason("blocked", "cannot_create", f"plugin {plugin} cannot create volumes", advice)
 
 
 def name_taken(want: Volume, holder: Key, entry: Entry | None, owner: str) -> Reason:
-    """`entry` is the holder's, unless another name is its `owner`."""
+    """Return why a disk name is not free. `entry` is the holder's, unless it has an `owner`."""
     retirement = entry.retirement if entry else None
     if holder.namespace != want.namespace:
         otherwise = "A volume cannot move to another namespace."
     elif owner:
         otherwise = f"That disk belongs to the volward named {owner}."
     elif retirement and retirement.cause != "delete":
-        otherwise = f"Or run volward retired restore, or purge, on {holder.id}."
+        otherwise = (
+            f"Or bring that disk back with volward retired restore {holder}, "
+            f"or delete it with volward retired purge {holder}"
+        )
     else:
         former = retirement.former_id if retirement else holder.id
         otherwise = f'If this is that volume, add renamed_from = "{former}".'
@@ -87,7 +93,7 @@ UNKNOWN_FLAGS = Reason(
     "blocked",
     "no_consent",
     "an update would erase its mount flags, which Nomad does not show",
-    "Write them into the file, and let nothing ignore mount_options.",
+    "Write mount_flags into the file, and take mount_options out of ignore.",
 )
 
 
@@ -188,7 +194,7 @@ def renamed_from_removed(retired: Key) -> Reason:
 
 
 def _no_rename(cause: Cause, text: str) -> Reason:
-    return Reason("blocked", cause, text, "Fix that, or remove renamed_from.")
+    return Reason("blocked", cause, text, "Resolve that conflict, or remove renamed_from.")
 
 
 def former_is_declared(former: Key) -> Reason:
@@ -219,8 +225,8 @@ DEREGISTERED = Reason("ready", "removed", "the storage is not touched")
 NEEDS_ITS_FILE = Reason(
     "waiting",
     "secret_missing",
-    "left half way, and it takes the secrets in its file to go on",
-    "Apply that file.",
+    "its change was left half way, and it takes the secrets in its file to go on",
+    "Run volward apply with that file as PATH.",
 )
 
 

@@ -10,13 +10,13 @@ from volward.model.volume import Volume
 
 
 def _full(reading: Reading) -> str:
-    """In steps of five, since a new text is a new line in the log."""
+    """Say how full a disk is in steps of five percent, since each new text is logged."""
     what = "out of inodes" if reading.inodes_are_fuller else "full"
     return f"{BY_GROW} {reading.fullest // 5 * 5:.0f}% {what}"
 
 
 def grows(growth: Growth, expand: Reason) -> Reason:
-    """The step that takes a snapshot first keeps its own cause."""
+    """Prefix an expand's reason with how full the disk is. A snapshot step keeps its cause."""
     text = f"{growth.percent}% {'of inodes used' if growth.of_inodes else 'full'}: {expand.text}"
     return replace(expand, text=text, cause="full" if expand.cause == "edited" else expand.cause)
 

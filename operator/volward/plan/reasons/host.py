@@ -1,6 +1,7 @@
 """The reasons that only a host volume can have."""
 
 import json
+import shlex
 from collections.abc import Iterable, Sequence
 
 from volward.model.decision import Cause, Reason
@@ -60,7 +61,7 @@ def after_member_before(want: Volume) -> Reason:
 
 
 def plugin_among(want: Volume, nodes: Iterable[Node]) -> str:
-    """The plugin's name, with the near match if none of these nodes has it."""
+    """Return the plugin's name, with a near match if none of these nodes has the plugin."""
     plugin = want.plugin_id or "default"
     return plugin + hint(plugin, (name for node in nodes for name in node.plugins))
 
@@ -70,14 +71,15 @@ def no_node(want: Volume, nodes: Iterable[Node], settings: Settings) -> Reason:
     pool += " outside avoid_nodes" if settings.avoid_nodes else ""
     fit = " meets the constraints," if want.constraints else ""
     text = f"no ready node{pool}{fit} has plugin {plugin_among(want, nodes)} and has this name free"
-    return Reason("waiting", "no_node", text)
+    advice = "See which nodes are ready: nomad node status"
+    return Reason("waiting", "no_node", text, advice)
 
 
 NO_NODE_OF_ITS_OWN = Reason(
     "waiting",
     "no_node",
     "its job has distinct_hosts, and each node that fits has another member of the set",
-    "It moves once there is a further node.",
+    "Add a node that fits, and the volume moves there.",
 )
 
 
@@ -104,8 +106,8 @@ def node_lacks_plugin(node: Node, want: Volume) -> Reason:
 
 
 def node_in_other_pool(node: Node) -> Reason:
-    text = f"node {node.name} is in pool {node.pool}"
-    return Reason("blocked", "no_node", text, "Remove node_pool.")
+    text = f"node {node.name} is in pool {node.pool}, and the file has another node_pool"
+    return Reason("blocked", "no_node", text, "Remove node_pool, or name a node of that pool.")
 
 
 def shadows_static(node: Node) -> Reason:
@@ -120,14 +122,18 @@ def name_taken(node: Node) -> Reason:
 
 def name_was_retired(node: Node, retired: Key) -> Reason:
     text = f"a retired volume had that name on node {node.name}"
-    advice = f"Choose another name or node, or run: volward retired purge {retired}"
+    advice = f"Choose another name or node, or delete that data: {_purge(retired)}"
     return Reason("blocked", "name_taken", text, advice)
+
+
+def _purge(retired: Key) -> str:
+    return f"volward retired purge {shlex.quote(str(retired))}"
 
 
 def retired_by_another(node: Node, retired: Key, owner: str) -> Reason:
     whose = f"the volward named {owner}" if owner else "another volward, or a ledger that was lost"
     text = f"{retired.id} had that name on node {node.name}, and was retired by {whose}"
-    purge = f"volward retired purge {retired} --name {owner or 'NAME'}"
+    purge = f"{_purge(retired)} --name {owner or 'NAME'}"
     advice = f"Choose another name or node. Or, once its owner can spare that data, run: {purge}"
     return Reason("blocked", "name_taken", text, advice)
 
@@ -324,7 +330,7 @@ def will_share(node: str, members: Sequence[str]) -> str:
 
 
 def member_is_misplaced(node: str) -> str:
-    return f"its node {node} does not meet the constraints; to move it, put that in avoid_nodes"
+    return f"its node {node} does not meet the constraints; to move it, put the node in avoid_nodes"
 
 
 def no_clone(why: str) -> str:
@@ -343,12 +349,14 @@ def takes_no_job(node: Node) -> Reason:
 
 def companion_stays(other: Key, node: str) -> Reason:
     text = f"a job mounts it together with {other}, which stays on node {node}"
-    return Reason("blocked", "no_node", text, "Make the same edit there, or revert this one.")
+    return Reason(
+        "blocked", "no_node", text, "Make the same edit in that volume's file, or revert this edit."
+    )
 
 
 def companion_goes_elsewhere(other: Key, node: str) -> Reason:
     text = f"a job mounts it together with {other}, whose place is node {node}"
-    return Reason("blocked", "no_node", text, "Give both the same node.")
+    return Reason("blocked", "no_node", text, "Give both volumes the same node.")
 
 
 def shares_a_node(other: Key) -> str:
@@ -380,7 +388,7 @@ def never_ready(staged: Live) -> str:
 
 def several_to_clone(source: Key) -> Reason:
     text = f"clone_from: several volumes are named {source}"
-    return Reason("blocked", "ambiguous", text, "Name one that is on one node only.")
+    return Reason("blocked", "ambiguous", text, "Name a volume that exists on only one node.")
 
 
 def source_is_changing(source: Key) -> Reason:
@@ -401,9 +409,11 @@ def retired_is_gone(disk: Volume) -> Reason:
 
 def changed_by_hand(retired: Key) -> Reason:
     text = "it was given capabilities or another path since it was set aside"
-    advice = f"Delete it by hand, or keep it and run: volward state forget {retired}"
+    advice = (
+        f"Delete it by hand, or keep it and run: volward state forget {shlex.quote(str(retired))}"
+    )
     return Reason("blocked", "ambiguous", text, advice)
 
 
 def purge_stranded_advice(have: Volume, retired: Key) -> str:
-    return f"{give_up_advice(have)}; volward retired purge {retired}"
+    return f"{give_up_advice(have)}; {_purge(retired)}"

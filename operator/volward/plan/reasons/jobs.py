@@ -23,7 +23,7 @@ def offer(spec: Spec, jobs: Sequence[str]) -> str:
     names = json.dumps([*spec.settings.restart_jobs, *jobs], ensure_ascii=False)
     them = "it" if len(jobs) == 1 else "them"
     if "restart_jobs" in spec.lines:
-        return f"To have volward stop and start {them}, make that line:\nrestart_jobs = {names}"
+        return f"To have volward stop and start {them}, change the line to:\nrestart_jobs = {names}"
     return f"To have volward stop and start {them}, add:\nvolward {{ restart_jobs = {names} }}"
 
 
@@ -42,7 +42,7 @@ def is_volward(job: str) -> str:
 
 
 def is_batch(job: str) -> str:
-    return f"job {job} is not stopped: batch work is waited for"
+    return f"job {job} is not stopped: volward waits for a batch job to finish"
 
 
 def is_multiregion(job: str) -> str:
@@ -234,11 +234,16 @@ def restarted(job: str, took: float, *, ran: bool) -> str:
 def not_started(job: JobKey, part: str, failure: OpFailure) -> Reason:
     if not isinstance(failure.op, StartJob | LiftHold):
         text = f"job {job.id} runs, but not at the size that it was scaled to: {failure.message}"
-        return Reason("failed", "job_failed", text, "Scale it again.", until=failure.retry_at)
+        return Reason("failed", "job_failed", text, _scale_again(job), until=failure.retry_at)
     words = [f"-namespace={job.namespace}", job.id, str(failure.op.version)]
     advice = f"Each pass tries again. To start it by hand:\nnomad job revert {shlex.join(words)}"
     text = f"job {part} is STILL STOPPED: {failure.message}"
     return Reason("failed", "job_failed", text, advice, until=failure.retry_at)
+
+
+def _scale_again(job: JobKey) -> str:
+    words = shlex.join([f"-namespace={job.namespace}", job.id])
+    return f"Scale it again: nomad job scale {words} GROUP COUNT"
 
 
 def not_up(job: JobKey, part: str, timeout: float) -> Reason:

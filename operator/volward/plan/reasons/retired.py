@@ -1,5 +1,7 @@
 """The reasons about disks that were retired or given up, of either type."""
 
+import shlex
+
 from volward.model.decision import Reason
 from volward.model.entry import Entry, SetAside
 from volward.model.ops import OpFailure
@@ -51,7 +53,9 @@ def still_needed(by: Key) -> Reason:
 
 def holds_another_disk(have: Volume, disk: Volume) -> Reason:
     text = f"it now holds disk {have.external_id}, and {disk.external_id} was set aside"
-    return Reason("blocked", "ambiguous", text, "Deregister it by hand.")
+    words = shlex.join([f"-namespace={have.namespace}", have.id])
+    advice = f"Deregister it by hand, which keeps that disk: nomad volume deregister {words}"
+    return Reason("blocked", "ambiguous", text, advice)
 
 
 def not_declared(key: Key) -> Reason:
@@ -70,6 +74,7 @@ def delete_unanswered(retired: Key, until: float) -> Reason:
 def after_attempt(given_up: Entry) -> Reason:
     text = f"the plugin may confuse a new disk with {given_up.key.id}, which was given up"
     if given_up.note:
-        advice = f"Delete that by hand if it exists, and run: volward retired purge {given_up.key}"
+        purge = f"volward retired purge {shlex.quote(str(given_up.key))}"
+        advice = f"Delete that disk by hand if it exists, and run: {purge}"
         return Reason("blocked", "shared_disk", text, advice)
     return Reason("waiting", "copying", f"{text} and is deleted first", settling=True)

@@ -1,11 +1,13 @@
 """The reasons that have to do with a move from host to CSI, or back."""
 
 import json
+import shlex
 
 from volward.model.decision import Cause, Reason
 from volward.model.entry import SetAside
 from volward.model.usage import split_index
 from volward.model.volume import Key
+from volward.plan.reasons import copy_job
 
 SET_ASIDE = Reason("ready", "renamed", "set aside, since its data has moved to the other type")
 
@@ -46,7 +48,8 @@ def host_is_not_renamed(former: str) -> Reason:
 
 
 def cannot_copy(former: Key, why: str) -> Reason:
-    return _cannot("cannot_copy", former, f"cannot be moved: {why}", "Put that right, or revert.")
+    advice = copy_job.SET_IMAGE if copy_job.lacks_only_an_image(why) else "Revert the edit."
+    return _cannot("cannot_copy", former, f"cannot be moved: {why}", advice)
 
 
 def after_former(now: float) -> Reason:
@@ -79,11 +82,11 @@ def literal_secrets(former: Key) -> Reason:
 
 
 def moved_away(retired: SetAside) -> Reason:
-    heir, name = retired.retirement.moved_to, retired.key.id
+    heir, name = retired.retirement.moved_to, shlex.quote(str(retired.key))
     advice = (
         f"To move it back, add:\nvolward {{ renamed_from = {json.dumps(heir)} }}\n"
         f"To get it as it was before, run:\nvolward retired restore {name}\n"
-        "To start empty, purge that."
+        "To start empty, purge that retired volume."
     )
     return Reason(
         "blocked", "no_consent", f"its data was moved to {heir}, of the other type", advice

@@ -13,17 +13,18 @@ from volward.model.snapshot import Snapshot, name_in
 from volward.model.take import Take
 from volward.model.units import age, duration, moment, size
 from volward.model.volume import Key
+from volward.plan.reasons import copy_job
 
 _SHOWN = 10  # names in one sentence
 _ONE_MOMENT = 60.0
 _Saved = Snapshot | Backup
 
-# Taking one
+# Taking a snapshot
 
 STEP = Reason("ready", "snapshot", "")
 NOT_READY = Reason("waiting", "snapshot", "it is not ready yet", settling=True)
-IN_TURN = Reason("waiting", "snapshot", "the plugin is at work on another", settling=True)
-NO_SOURCE = Reason("blocked", "no_source", "Nomad no longer has the disk that it is of")
+IN_TURN = Reason("waiting", "snapshot", "the plugin is taking another snapshot", settling=True)
+NO_SOURCE = Reason("blocked", "no_source", "Nomad no longer has the disk to take it from")
 GIVEN_UP = Reason("failed", "snapshot", "another volward gave it up before it was ready")
 FIRST_IS_DUE = "its first scheduled snapshot is due"
 TAKEN_FIRST = "a snapshot is taken first, and this waits until that is ready"
@@ -47,7 +48,7 @@ def schedule_fails(snapshot: Snapshot, error: str) -> Reason:
 
 
 def unprotected(why: str) -> Reason:
-    advice = "To go ahead without one, set before_change = false."
+    advice = "To go ahead without a snapshot, set before_change = false."
     return Reason("blocked", "cannot_snapshot", f"needs a snapshot first, and {why}", advice)
 
 
@@ -102,20 +103,20 @@ def after_mate(mate: Key, why: str, *, settling: bool = False) -> Reason:
 
 def after_is_unknown(named: Key) -> Reason:
     text = f"its snapshot is to come after that of {named}, which is no CSI volume of these files"
-    return Reason("blocked", "cannot_snapshot", text, "Correct after in the snapshots block.")
+    return Reason("blocked", "cannot_snapshot", text, "Correct `after` in the snapshots block.")
 
 
 def order_is_a_circle(volumes: Sequence[Key]) -> Reason:
     names = ", ".join(key.id for key in volumes[:_SHOWN])
     text = f"the snapshots of {names} are to come after one another in a circle"
-    return Reason("blocked", "cannot_snapshot", text, "Remove after from one of their files.")
+    return Reason("blocked", "cannot_snapshot", text, "Remove `after` from one of their files.")
 
 
 def _cause(take: Take) -> Cause:
     return "hook_failed" if take.by_hook else "snapshot"
 
 
-# Deleting one
+# Deleting a snapshot
 
 
 def not_deleted(snapshot: Snapshot) -> str:
@@ -140,7 +141,10 @@ def still_needed(snapshot: Snapshot) -> Reason:
 
 
 NEEDS_ITS_FILE = Reason(
-    "failed", "secret_missing", "it takes the secrets in its volume's file", "Give that as PATH."
+    "failed",
+    "secret_missing",
+    "it takes the secrets in its volume's file",
+    "Give that file as PATH.",
 )
 
 
@@ -243,8 +247,14 @@ def cannot_restore(
 ) -> Reason:
     """`as_other` is the line that would take the snapshot although it is another volume's."""
     advice = "Put that right, or remove restore_from."
+    if copy_job.lacks_only_an_image(why):
+        advice = copy_job.SET_IMAGE
     if usable is not None:
-        advice = f"These would do: {listed(usable)}" if usable else "It has no ready snapshot."
+        advice = (
+            f"These would do: {listed(usable)}"
+            if usable
+            else "It has no ready snapshot. Remove restore_from."
+        )
     if as_other:
         advice += f"\nTo fill it with the other volume's data, write:\n{setting(as_other)}"
     return Reason("blocked", "no_source", f"cannot restore: {why}", advice)
@@ -295,6 +305,8 @@ def clones_in_a_circle(source: Key) -> Reason:
 
 def cannot_clone(source: Key, why: str) -> Reason:
     advice = "Put that right, or remove clone_from to start empty."
+    if copy_job.lacks_only_an_image(why):
+        advice = copy_job.SET_IMAGE
     return Reason("blocked", "cannot_copy", f"cannot start as a copy of {source}: {why}", advice)
 
 
@@ -303,7 +315,7 @@ def _names(snapshots: Sequence[Snapshot]) -> str:
 
 
 def listed(oldest_first: Sequence[str]) -> str:
-    """The newest first."""
+    """Join snapshot or backup names for a sentence, newest first."""
     names = oldest_first[::-1]
     more = f" and {len(names) - _SHOWN} older ones" if len(names) > _SHOWN else ""
     return ", ".join(names[:_SHOWN]) + more

@@ -117,6 +117,9 @@ def offer(ctx: VolumeContext, *, with_its_set: bool = False) -> str:
         offered = inputs.backups.point(name) or Point(name, backups[-1:])
         line = _unspent_line(ctx, name)
         offers += reasons.backups.offer(ctx.spec, offered, backups[-1], line, inputs.now)
+        for each in offered.members:
+            if error := inputs.backups.test_error(each):
+                offers += reasons.backups.failed_its_test(each, error)
     return offers
 
 
@@ -162,7 +165,7 @@ def _unfit(ctx: VolumeContext, line: str) -> Reason | None:
             return reasons.unreadable(f"restore_from: {found.reason}")
     point = inputs.restores.point(line)
     if point is None and (looking := backup_looks.for_line(inputs, ctx.spec, line)):
-        return looking
+        return _with_known_names(ctx, line, looking)
     is_own = bool(inputs.restores.saved(ctx.spec, line) or any(_members_in(ctx, line)))
     if point and is_own and point.is_complete:  # guard: incomplete-point-is-not-restored
         return None
@@ -170,6 +173,17 @@ def _unfit(ctx: VolumeContext, line: str) -> Reason | None:
     other = point.usable[0].volume if point and point.is_complete else None
     names = [name for source in sources for name in names_that_would_do(ctx, source)]
     return reasons.snapshots.cannot_restore(why, names, other and f"{other}@{name_in(line)}")
+
+
+def _with_known_names(ctx: VolumeContext, line: str, looking: Reason) -> Reason:
+    """A dry run reads no repository, but it can show a mistyped name the backups on record."""
+    inputs, repository = ctx.inputs, ctx.spec.repository
+    is_known = inputs.policy.dry_run and backup_looks.is_listed(inputs, ctx.spec)
+    if not (is_known and repository and looking.state == "waiting"):
+        return looking
+    sources = ctx.spec.restore_sources(line)
+    names = [name for source in sources for name in names_that_would_do(ctx, source)]
+    return reasons.backups.not_in_list(name_in(line), repository.url, names)
 
 
 def _members_in(ctx: VolumeContext, line: str) -> Iterator[Key]:

@@ -56,7 +56,7 @@ def with_trouble(
     was_tried = trouble and (trouble.state == "blocked" or not inputs.policy.dry_run)
     if trouble and was_tried and decision.state == "in_sync":
         decision = replace(decision, line=line).because(trouble)
-    elif trouble and trouble.text != decision.reason:
+    elif trouble and trouble.text not in (decision.reason, *decision.notes):
         notes = [*notes, trouble.text]
     return replace(decision, notes=(*decision.notes, *notes)) if notes else decision
 

@@ -3,6 +3,8 @@
 Only an entry that an import added is tried, so an ID that a person deregistered stays away.
 """
 
+import shlex
+
 from msgspec.structs import replace
 
 from volward.model.entry import Abandoned, Entry, Lost, Retired
@@ -42,7 +44,8 @@ def decide(inputs: PlanInputs, entry: Entry) -> Proposal | None:
     if ctx.failure(again, Fault.GONE):
         return ctx.propose(edits.Recover(), reasons.csi.imported_and_gone(disk), done)
     if ctx.failure(again, *Fault):
-        ctx = ctx.noting(f"if the disk is gone for good: volward state forget {key}")
+        forget = f"volward state forget {shlex.quote(str(key))}"
+        ctx = ctx.noting(f"if the disk is gone for good: {forget}")
     return ctx.propose(edits.Recover(), reasons.csi.imported(disk), again, done)
 
 

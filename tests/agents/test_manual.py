@@ -9,15 +9,31 @@ from pathlib import Path
 
 import pytest
 
-from sandbox import demo
+from sandbox import demo, jobs
 from sandbox.agent import free_ports
 from sandbox.cluster import eventually
 from sandbox.stores import Store
 from support.files import GIB
 from support.manual import blocks
+from support.service import most_down_at_once
 
 ROOT = Path(__file__).parents[2]
 DOCS = ROOT / "docs"
+QUEUE = """\
+type = "csi"
+id   = "queue"
+
+capability {
+  access_mode     = "single-node-writer"
+  attachment_mode = "file-system"
+}
+
+plugin_id = "folders"
+
+volward {
+  per_alloc { job = "queue" }
+}
+"""
 
 
 class Reader:
@@ -34,14 +50,15 @@ class Reader:
         self.own = {"9464": str(free_ports(1)[0])}  # what stands for the page's examples
         self.own["s3:https://s3.example.com/backups"] = store.url
 
-    def follow(self, page, then=lambda command: None):
+    def follow(self, page, then=lambda command: None, *, diff_exits=1):
+        self.diff_exits = diff_exits
         for kind, body in blocks(DOCS / page):
             if kind == "hcl":
                 (self.folder / body.split()[1]).write_text(body)
             elif kind == "diff":
                 self._edit(self._as_typed(body).splitlines(keepends=True))
             for line in body.replace("\\\n", "").splitlines() if kind == "sh" else ():
-                self._type(self._as_typed(line))
+                self.type(self._as_typed(line))
                 then(line)
 
     def _as_typed(self, text):
@@ -55,19 +72,25 @@ class Reader:
         (file,) = [each for each in files if old in each.read_text()]
         file.write_text(file.read_text().replace(old, new))
 
-    def _type(self, line):
+    def type(self, line):
         how = {"shell": True, "cwd": self.folder, "env": self.env}
         if line.startswith("cd "):
             self.folder /= line[3:]
+        elif line == "make sandbox":
+            pass  # the fixture has started the same cluster
+        elif line.startswith("kill $!"):
+            self.loop.send_signal(signal.SIGTERM)
+            self.loop.wait()
         elif line.endswith("&"):
             self.loop = subprocess.Popen(f"exec {line[:-1]}", **how)
         else:
             done = subprocess.run(line, capture_output=True, text=True, **how)
-            assert done.returncode == line.startswith("volward diff"), done
+            expected = self.diff_exits if line.startswith("volward diff") else 0
+            assert done.returncode == expected, done
             self.said = done.stdout
 
-    def disk(self, namespace="default"):
-        volume = self.cluster.get("volume/csi/db", namespace=namespace)
+    def disk(self, namespace="default", volume_id="db"):
+        volume = self.cluster.get(f"volume/csi/{volume_id}", namespace=namespace)
         return self.cluster.plugins[volume["PluginID"]].disks[volume["ExternalID"]]
 
     def data(self, namespace="default"):
@@ -139,8 +162,7 @@ def test_the_tour_and_each_how_to_do_what_they_say(reader):
     reader.follow("how-to/restore-a-database.md", lose_the_data)
     assert reader.data() == "later"
 
-    reader.loop.send_signal(signal.SIGTERM)
-    reader.loop.wait()
+    reader.type("kill $!")
     cluster.api("DELETE", "job/postgres")
     eventually(lambda: not cluster.get("volume/csi/db")["WriteAllocs"], "the release")
     for each in cluster.get("vars", prefix="volward/default/"):
@@ -149,3 +171,36 @@ def test_the_tour_and_each_how_to_do_what_they_say(reader):
         cluster.api("DELETE", f"volume/csi/{each['ID']}")
     reader.follow("how-to/recover-a-cluster.md")
     assert reader.data() == "later"
+
+
+def test_adopting_changes_no_volume(reader):
+    (volume_file,) = [body for _, body in blocks(DOCS / "start.md") if "# volumes/db" in body]
+    (reader.folder / "db.hcl").write_text(volume_file)
+    reader.type("nomad volume create db.hcl")
+    before = reader.cluster.get("volume/csi/db")
+
+    reader.follow("how-to/adopt.md", diff_exits=0)
+
+    assert reader.cluster.get("volume/csi/db")["ModifyIndex"] == before["ModifyIndex"]
+    assert reader.cluster.get("vars", prefix="volward/default/ledger/")
+    assert list(reader.folder.glob("exported/**/db.hcl"))
+
+
+def test_a_replicated_service_moves_without_a_stop_of_its_job(reader):
+    cluster, members = reader.cluster, [f"queue[{index}]" for index in range(3)]
+    if cluster.version < (1, 9):
+        pytest.skip("version tags came with Nomad 1.9")
+    reader.follow("start.md")
+    cluster.submit(jobs.user("queue", {"data": jobs.mount("queue", PerAlloc=True)}, count=3))
+    (reader.folder / "volumes/queue.hcl").write_text(QUEUE)
+    reader.type('git add . && git commit -m "Add queue" && git push && volward status --wait HEAD')
+    eventually(lambda: len(cluster.running("queue")) == 3, "the three replicas")
+    for each in members:
+        (reader.disk(volume_id=each).folder / "data").write_text(each)
+
+    reader.follow("how-to/move-a-replicated-service.md")
+
+    assert {cluster.get(f"volume/csi/{each}")["PluginID"] for each in members} == {"nfs"}
+    data = [(reader.disk(volume_id=each).folder / "data").read_text() for each in members]
+    assert (data, len(cluster.running("queue"))) == (members, 3)
+    assert most_down_at_once(cluster, "queue") == 1

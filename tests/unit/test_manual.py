@@ -22,6 +22,9 @@ ROOT = Path(__file__).parents[2]
 DOCS = ROOT / "docs"
 PAGES = [ROOT / "README.md", ROOT / "CHANGELOG.md", *sorted(DOCS.rglob("*.md"))]
 each_page = pytest.mark.parametrize("page", PAGES, ids=lambda page: page.stem)
+HOW_TOS = sorted(DOCS.glob("how-to/*.md"))
+FOR_USERS = [*HOW_TOS, *sorted(set(DOCS.glob("*.md")) - {DOCS / "performance.md"})]
+FIRST_STEPS = [DOCS / "how-to" / f"{name}.md" for name in ("adopt", "grow", "run-the-operator")]
 
 
 def section(title):
@@ -66,7 +69,7 @@ def test_the_reference_has_each_flag_with_its_default_and_no_other():
     assert set(re.findall("`(--[a-z-]+)", text)) == {each.opts[0] for each in flags()}
     for name, default in re.findall(r"^\| `(--[a-z-]+)` \| `?([\w]+)`? \|", text, re.M):
         own = {str(each.default) for each in flags() if each.opts[0] == name}
-        assert default in own or default in ("off", "info"), name
+        assert default in own or default == "off", name
 
 
 def test_the_reference_has_each_action_state_and_cause_and_no_other():
@@ -107,3 +110,31 @@ def test_each_command_line_is_one_that_volward_takes(page):
         while isinstance(command, click.Group):
             command = command.commands[words.pop(0)]
         command.make_context("volward", words)
+
+
+def test_each_page_can_be_reached_from_the_readme():
+    linked = set(re.findall(r"\]\((docs/[^)#]*)", (ROOT / "README.md").read_text()))
+    assert {str(page.relative_to(ROOT)) for page in DOCS.rglob("*.md")} <= linked
+
+
+def test_the_first_steps_are_short_and_name_no_advanced_feature():
+    text = "".join(page.read_text() for page in FIRST_STEPS)
+    assert len(text.split()) <= 1200
+    assert not re.findall("copy.image|state.branch|restart_jobs|snapshot|backup|environment", text)
+
+
+@pytest.mark.parametrize("page", HOW_TOS, ids=lambda page: page.stem)
+def test_each_how_to_says_first_whether_the_service_stops(page):
+    first = page.read_text().split("\n\n")[1]
+    assert re.match(r"\*\*The service (keeps running|stops|is down)", first)
+
+
+@pytest.mark.parametrize("page", FOR_USERS, ids=lambda page: page.stem)
+def test_each_page_for_users_opens_with_an_example_and_keeps_rules_out_of_tables(page):
+    text = page.read_text()
+    opening, fence, _ = text.partition("```")
+    assert fence
+    assert len(opening.split()) < 200
+    for row in re.findall(r"^\|.*", text, re.M):
+        prose = re.sub(r"`[^`]*`,?", "", row)
+        assert max(len(cell.split()) for cell in prose.split("|")) <= 15, row

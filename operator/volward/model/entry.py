@@ -540,6 +540,14 @@ SetAside = Retired | Abandoned
 Entry = InService | SetAside
 
 
+def compact(entry: Entry) -> Entry:
+    """Return an equal entry that takes less memory."""
+    applied, disk = entry.applied.compact(), entry.disk and entry.disk.compact()
+    if disk and disk.parameters == applied.parameters:
+        disk = replace(disk, parameters=applied.parameters)
+    return replace(entry, applied=applied, disk=disk)
+
+
 def differs(entry: Entry, other: Entry) -> bool:
     """Whether two entries differ in more than the index, which every claim moves."""
     if entry == other:

@@ -14,6 +14,7 @@ from msgspec import Struct
 from msgspec.structs import replace
 
 from volward.model.backup import BackupStanding
+from volward.model.interning import NO_ITEMS, interned
 from volward.model.point import Point
 from volward.model.take import HooksRun, Kind, Take
 from volward.model.volume import Key, Volume, digest
@@ -90,6 +91,21 @@ class Snapshot(Struct, frozen=True, kw_only=True, omit_defaults=True, forbid_unk
     def is_misdated(self, now: float) -> bool:
         """Whether the snapshot is dated in the future, as by a pass whose clock was ahead."""
         return self.asked > now + _CLOCK_SLACK
+
+    def compact(self) -> "Snapshot":
+        """Return an equal record, which shares the facts of its source with the other snapshots."""
+        volume, plugin_id, disk, size, fs_type = interned(
+            (self.volume, self.plugin_id, self.disk, self.size, self.fs_type)
+        )
+        return replace(
+            self,
+            volume=volume,
+            plugin_id=plugin_id,
+            disk=disk,
+            size=size,
+            fs_type=fs_type,
+            parameters=self.parameters or NO_ITEMS,
+        )
 
     def in_round(self, asked: float) -> "Snapshot":
         return replace(self, asked=asked)

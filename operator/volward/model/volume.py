@@ -11,6 +11,9 @@ from typing import Literal, NamedTuple
 
 import msgspec
 from msgspec import Struct
+from msgspec.structs import replace
+
+from volward.model.interning import NO_ITEMS, interned
 
 VolumeType = Literal["csi", "host"]
 Mode = Literal["create", "register"]
@@ -104,6 +107,22 @@ class Volume(
         if self.type == "csi":
             return Key("csi", self.namespace, self.id)
         return Key("host", self.namespace, self.name, self.node_id)
+
+    def compact(self) -> "Volume":
+        """Return an equal volume, which shares with others the values that most have in common."""
+        namespace, plugin_id, capabilities, fs_type, mount_flags = interned(
+            (self.namespace, self.plugin_id, self.capabilities, self.fs_type, self.mount_flags)
+        )
+        return replace(
+            self,
+            namespace=namespace,
+            plugin_id=plugin_id,
+            capabilities=capabilities,
+            fs_type=fs_type,
+            mount_flags=mount_flags,
+            context=self.context or NO_ITEMS,
+            secrets=self.secrets or NO_ITEMS,
+        )
 
     @property
     def sizes(self) -> tuple[int, int]:

@@ -30,6 +30,7 @@ class Format(Generic[V]):
     what: str
     shape: type[V]
     advice: Callable[[str], str]  # for damage at a path
+    compact: Callable[[V], V] = lambda record: record  # for records that come in thousands
 
     def texts(self, path: str, items: Items | None) -> Items:
         """Return the text of each record, in the present format."""
@@ -51,7 +52,7 @@ class Format(Generic[V]):
 
     def decode(self, path: str, text: str) -> V:
         try:
-            return msgspec.json.decode(text, type=self.shape)
+            return self.compact(msgspec.json.decode(text, type=self.shape))
         except msgspec.DecodeError as error:
             if parts.is_reference(text):
                 cause = f"a Variable under {path}/part/ is missing or altered"

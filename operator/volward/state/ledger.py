@@ -14,6 +14,7 @@ from volward.cluster.variables import ROOT, Variables
 from volward.model.copy_job import JobKey
 from volward.model.entry import (
     Entry,
+    compact,
 )
 from volward.model.errors import Fault, VolwardError
 from volward.model.ledger import Ledger, Pin
@@ -75,13 +76,19 @@ class LedgerStore:
             variables,
             "ledger",
             Format(
-                "the ledger", cast("type[Entry]", Entry), or_drop("its volumes are adopted again")
+                "the ledger",
+                cast("type[Entry]", Entry),
+                or_drop("its volumes are adopted again"),
+                compact,
             ),
             key=lambda entry: entry.key,
             label=_label,
         )
         self._snapshot_format = Format(
-            "the list of snapshots", Snapshot, or_drop("its snapshots are forgotten")
+            "the list of snapshots",
+            Snapshot,
+            or_drop("its snapshots are forgotten"),
+            Snapshot.compact,
         )
         self._snapshots = Shards[str, Snapshot](
             variables,

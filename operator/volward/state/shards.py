@@ -7,6 +7,7 @@ higher shard, and the highest copy counts, so a move needs no second write to be
 import re
 from collections.abc import Callable, Hashable, Mapping
 from dataclasses import dataclass
+from itertools import starmap
 from typing import Generic, TypeVar
 
 import msgspec
@@ -25,8 +26,17 @@ _FILL_TO = MAX_BYTES * 3 // 4  # leaves room for the records in a shard to grow
 @dataclass(frozen=True)
 class _Shard(Generic[K, V]):
     cas: int
-    texts: dict[K, str]
     records: dict[K, V]
+    weight: int  # the bytes that the records take up in the Variable
+
+    @property
+    def texts(self) -> dict[K, str]:
+        """Encoded when needed, since keeping them would add a third to the records' memory."""
+        return {key: _text(record) for key, record in self.records.items()}
+
+
+def _text(record: object) -> str:
+    return msgspec.json.encode(record).decode()
 
 
 class Shards(Generic[K, V]):
@@ -87,17 +97,19 @@ class Shards(Generic[K, V]):
 
     def _homes(self, keys: Mapping[K, object]) -> dict[K, int]:
         shards = sorted(self._shards.items())
-        return {key: number for number, shard in shards for key in shard.texts.keys() & keys.keys()}
+        return {
+            key: number for number, shard in shards for key in shard.records.keys() & keys.keys()
+        }
 
     def _drop_stale_copies(self) -> None:
-        if sum(len(shard.texts) for shard in self._shards.values()) == len(self.records):
+        if sum(len(shard.records) for shard in self._shards.values()) == len(self.records):
             return
         homes = self._homes(self.records)
         self._write(
             {
                 number: {key: text for key, text in shard.texts.items() if homes[key] == number}
                 for number, shard in self._shards.items()
-                if any(homes[key] != number for key in shard.texts)
+                if any(homes[key] != number for key in shard.records)
             }
         )
 
@@ -108,22 +120,19 @@ class Shards(Generic[K, V]):
         """Return the new content of each shard that changes."""
         homes = self._homes(changes)
         drafts: dict[int, dict[K, str]] = {}
-        weights: dict[int, int] = {}
+        weights = {number: shard.weight for number, shard in self._shards.items()}
 
         def texts(number: int) -> dict[K, str]:
-            shard = self._shards.get(number)
-            return drafts.get(number, shard.texts if shard else {})
+            if number not in drafts:
+                drafts[number] = self._shards[number].texts if number in self._shards else {}
+            return drafts[number]
 
         def weight(number: int) -> int:
-            if number not in weights:
-                weights[number] = sum(self._weight(*item) for item in texts(number).items())
-            return weights[number]
+            return weights.get(number, 0)
 
         def put(number: int, key: K, text: str | None) -> None:
             weights[number] = weight(number) + (self._weight(key, text) if text else 0)
-            if number not in drafts:
-                drafts[number] = dict(texts(number))
-            if old := drafts[number].pop(key, None):
+            if old := texts(number).pop(key, None):
                 weights[number] -= self._weight(key, old)
             if text:
                 drafts[number][key] = text
@@ -135,16 +144,14 @@ class Shards(Generic[K, V]):
                 if home is not None:
                     put(home, key, None)
                 continue
-            text = msgspec.json.encode(record).decode()
+            text = _text(record)
             needed = self._weight(key, text)
             if needed > parts.ROOM:
                 raise VolwardError(f"{key} does not fit in {self._format.what}: {needed:,} bytes")
-            if (
-                home is None
-                or weight(home) + needed - self._weight(key, texts(home)[key]) > parts.ROOM
-            ):
+            had = 0 if home is None else self._weight(key, _text(self._shards[home].records[key]))
+            if home is None or weight(home) + needed - had > parts.ROOM:
                 number = cursor if home is None else max(cursor, home + 1)
-                while texts(number) and weight(number) + needed > _FILL_TO:
+                while weight(number) and weight(number) + needed > _FILL_TO:
                     number += 1
                 cursor, home = (number if home is None else cursor), number
             put(home, key, text)
@@ -152,17 +159,18 @@ class Shards(Generic[K, V]):
 
     def _write(self, drafts: dict[int, dict[K, str]]) -> None:
         def write(number: int) -> None:
-            before, texts = self._shards.get(number) or _Shard(0, {}, {}), drafts[number]
+            before, texts = self._shards.get(number) or _Shard(0, {}, 0), drafts[number]
+            path, earlier = self._path(number), before.texts
             records = {
                 key: before.records[key]
-                if before.texts.get(key) == text
-                else msgspec.json.decode(text, type=self._format.shape)
+                if earlier.get(key) == text
+                else self._format.decode(path, text)
                 for key, text in texts.items()
             }
             items = with_format({self._label(key): text for key, text in texts.items()})
             expected = before.cas  # guard: check-and-set
-            cas = parts.write(self._variables, self._path(number), items, expected)
-            self._shards[number] = _Shard(cas, texts, records)
+            cas = parts.write(self._variables, path, items, expected)
+            self._shards[number] = _Shard(cas, records, sum(starmap(self._weight, texts.items())))
 
         in_parallel(write, drafts)
 
@@ -171,13 +179,11 @@ class Shards(Generic[K, V]):
 
     def _read(self, number: int) -> _Shard[K, V]:
         path, before = self._path(number), self._shards.get(number)
-        variable = parts.read(self._variables, path, before.texts.values() if before else ())
+        known = before.records if before else {}
+        variable = parts.read(self._variables, path, map(_text, known.values()))
         if variable is None:
             raise self._format.vanished(path)
-        texts = self._format.texts(path, variable.items).values()
-        found = [(self._format.decode(path, text), text) for text in texts]
-        return _Shard(
-            variable.modify_index,
-            {self._key(record): text for record, text in found},
-            {self._key(record): record for record, _ in found},
-        )
+        texts = self._format.texts(path, variable.items)
+        records = (self._format.decode(path, text) for text in texts.values())
+        weight = sum(starmap(parts.weight, texts.items()))
+        return _Shard(variable.modify_index, {self._key(each): each for each in records}, weight)

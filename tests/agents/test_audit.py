@@ -98,6 +98,7 @@ def test_a_snapshot_that_the_plugin_no_longer_lists_is_found_with_few_lists(site
     assert proxy.writes == []
     site.run("audit", site.folder, NOMAD_TOKEN=older_token(site)).expect(0)
     told = site.run("audit", site.folder, NOMAD_TOKEN=site.reader(with_records(site))).out
+    assert f"volward snapshot delete --name {site.ns} " in told
     site.run(*re.search("volward (snapshot delete .*)", told)[1].split(), site.folder).expect(0)
     assert findings(site, 0, with_records(site)) == set()
 

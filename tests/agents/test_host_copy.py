@@ -46,7 +46,7 @@ def test_it_moves_to_another_node_with_every_file_and_back_by_retired_restore(si
     assert new != old
     assert trees.listing(new) == before
     assert trees.listing(old) == before
-    assert site.ns not in site.run("audit", site.folder).out
+    assert f"{site.ns}/" not in site.run("audit", site.folder).out
     site.submit("data", "host")
     assert site.running()[0]["NodeName"] == "n2"
     site.release()

@@ -26,7 +26,7 @@ def test_a_removed_volume_is_out_of_reach_comes_back_and_is_deleted_in_the_end(s
     assert site.apply("--prune").expect(0)[name]["data"] == "retired"
     (row,) = site.run("retired", "list", "--format=json").json["retired"]
     assert (row["former_id"], row["host_path"], site.hosts("data")) == (name, str(folder), [])
-    assert site.ns not in site.run("audit", site.folder).out
+    assert f"{site.ns}/" not in site.run("audit", site.folder).out
 
     site.submit("data", "host")
     site.await_hosts()

@@ -4,13 +4,13 @@ from sandbox.cluster import eventually
 from volward.state import status
 
 
-def test_errors_and_findings_print_commands_with_the_name(site):
+def test_errors_and_findings_print_commands_with_their_name_and_namespace(site):
     site.csi()
     site.apply().expect(0)
     assert f"volward retired list --name {site.ns}" in site.run("retired", "purge", "x").err
     site.cluster.cli("volume", "create", site.csi("stray", file="stray.txt"))
     audit = site.run("audit", site.folder, NOMAD_TOKEN=site.reader())
-    assert f"volward export --name {site.ns} DIR --id {site.ns}/stray" in audit.out
+    assert f"volward export DIR --id {site.ns}/stray" in audit.out
 
 
 def test_commands_call_a_node_by_its_name(site):

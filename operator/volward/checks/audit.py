@@ -186,6 +186,6 @@ def _of_an_unseen_ledger(key: Key, what: str) -> Finding:
     message = f"{what} that no ledger here knows; a ledger that this token cannot read may have it"
     advice = (
         "Look for it with volward retired list, under each --name and --state-namespace. "
-        "If its ledger was lost, bring that back with volward state import."
+        "If its ledger was lost, bring that back with volward state import, under its old --name."
     )
     return Finding("undeclared", str(key), message, advice)

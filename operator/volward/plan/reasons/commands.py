@@ -14,7 +14,7 @@ from volward.model.decision import Decision, Plan
 _RUNS_A_JOB = "backup (?:create|verify|delete)"
 _READS_FILES = f"apply|diff|show|audit|retired restore|snapshot (?:create|delete)|{_RUNS_A_JOB}"
 _READS_THE_LEDGER = (
-    "status|history|export|thaw|retired purge|(?:retired|snapshot|backup) list"
+    "status|history|thaw|retired purge|(?:retired|snapshot|backup) list"
     "|state (?:export|import|forget)"
 )
 _COMMAND = re.compile(rf"\bvolward ({_READS_FILES}|{_READS_THE_LEDGER})\b(?=(.*))")

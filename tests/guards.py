@@ -106,6 +106,7 @@ GUARDS = {
     "only-batch-jobs-finish": ("True", "claims: no_allocation"),
     "label-counts-as-source": ("False", "claims: label"),
     "sticky-claim": ("[]", "claims: sticky"),
+    "changed-jobs-are-listed": ("True", "claims: between_two_checks"),
     "job-without-allocation": ("[]", "claims: no_allocation"),
     "per-alloc-claim": ("set()", "claims: per_alloc"),
     # Any declared volume

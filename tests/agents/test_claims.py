@@ -5,6 +5,9 @@ import pytest
 from sandbox import jobs
 from sandbox.cluster import eventually
 from support.site import POLICIES
+from volward.cluster.client import Nomad
+from volward.cluster.usage import UsageReader
+from volward.model.volume import Volume
 
 pytestmark = pytest.mark.usefixtures("files_at_rest")
 
@@ -175,3 +178,19 @@ def test_the_diff_policy_can_plan_and_cannot_write_and_the_apply_policy_can(site
     site.csi("kept")
     site.apply("--prune", NOMAD_TOKEN=writer).expect(0)
     assert (site.ids(), site.hosts()) == (["kept"], [])
+
+
+def test_a_job_that_comes_between_two_checks_counts_and_no_change_costs_no_list(site, proxy):
+    volume = Volume(type="csi", id="db", namespace=site.ns)
+    with Nomad(site.env) as nomad:
+        reader = UsageReader(nomad)
+        assert reader.read_claims(site.ns).claims(volume) == []
+        site.submit(node="none")
+        assert [each.job for each in reader.read_claims(site.ns).claims(volume)] == ["app"]
+
+        def is_spared_the_list():
+            proxy.requests.clear()
+            assert reader.read_claims(site.ns).claims(volume)
+            return sum(each.path == "jobs" for each in proxy.requests) == 1
+
+        eventually(is_spared_the_list, "a check that finds the jobs unchanged")

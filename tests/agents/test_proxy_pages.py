@@ -200,8 +200,8 @@ def test_no_request_takes_any_page_for_an_answer(site, proxy, no_pauses):
             ("volume/csi/db/delete", lambda: volumes.delete(nomad, disk)),
             ("volume/csi/db", lambda: volumes.deregister(nomad, disk)),
             ("job/", lambda: volumes.evaluate(nomad, site.ns, "app")),
-            ("node/", lambda: UsageReader(nomad).read(site.ns, node)),
-            ("evaluations", lambda: UsageReader(nomad).read(site.ns, node)),
+            ("node/", lambda: UsageReader(nomad).read_claims(site.ns, node)),
+            ("evaluations", lambda: UsageReader(nomad).read_claims(site.ns, node)),
             *((path, survey) for path in ("volume/csi/db", "volumes", "namespace/")),
             *((path, survey) for path in ("jobs", "allocations", "allocation/")),
         ]

@@ -287,7 +287,7 @@ class Steps:
         if live is None or not same or index not in (0, live.index):
             raise NomadError(Fault.STALE, "it changed in Nomad while volward was at work")
         if if_free:  # guard: still-free
-            usage = self._usage.read(volume.namespace, volume.node_id)
+            usage = self._usage.read_claims(volume.namespace, volume.node_id)
             claims = live.claims(usage)
             if not (jobs_count or usage.blind):
                 claims = usage.holders(live.volume, live.allocations)

@@ -2,10 +2,10 @@
 
 import json
 import threading
-from collections.abc import Collection, Container, Iterable
+from collections.abc import Callable, Collection, Container, Iterable
 from functools import partial
 from itertools import starmap
-from typing import Any, TypeVar
+from typing import Any, NamedTuple, TypeVar
 
 from msgspec import Struct
 
@@ -255,8 +255,16 @@ class _Evaluation(Wire):
         return self.triggered_by == "job-deregister" and not self.job_id.startswith(COPY_PREFIX)
 
 
+class _JobList(NamedTuple):
+    """One namespace's jobs that name volumes."""
+
+    jobs: list[Job]
+    unread: list[str]  # the IDs of jobs that are listed but cannot be read
+    seconds_to_stop: dict[str, float]
+
+
 class UsageReader:
-    """Reads who uses volumes. Every call lists afresh; only what cannot change is cached."""
+    """Reads who uses volumes. Every call asks Nomad; only what has not changed is reused."""
 
     def __init__(self, nomad: Nomad, clock: Clock | None = None) -> None:
         self._nomad, self._clock = nomad, clock or nomad.clock
@@ -265,20 +273,32 @@ class UsageReader:
         self._plain_stops: dict[str, set[int]] = {}
         self._can_filter = True
         self._jobs: dict[str, dict[tuple[str, int], _Job]] = {}
+        # By namespace, a list that is at least as new as an index of Nomad's table of jobs.
+        self._job_lists: dict[str, tuple[int, _JobList]] = {}
         self._mounts: dict[str, dict[str, tuple[Mount, ...]]] = {}
         self._latest: dict[str, tuple[object, Usage]] = {}
         self._lock = threading.Lock()
 
-    def read(self, namespace: str, node: str = "") -> Usage:
-        """Read a namespace's usage. With `node`, take that node's allocations in any namespace."""
+    def read(self, namespace: str) -> Usage:
+        return self._read(namespace, self._read_jobs)
+
+    def read_claims(self, namespace: str, node: str = "") -> Usage:
+        """Read a namespace's usage for the last check before a write, which each volume makes.
+
+        The jobs are listed only if their table's index has moved. A version's tag does not move
+        it, and has no bearing on a claim. With `node`, its allocations in any namespace count.
+        """
+        return self._read(namespace, self._read_jobs_if_changed, node)
+
+    def _read(self, namespace: str, read_jobs: Callable[[str], _JobList], node: str = "") -> Usage:
         purges = self._purges.setdefault(namespace, Purges())
         earlier_index = purges.newest_index
         try:
             # Jobs first: a job that is stopped meanwhile then still shows, by its allocations.
-            jobs, unread = self._read_jobs(namespace)
+            jobs, unread, _ = listed = read_jobs(namespace)
             allocations = self._on_node(node) if node else self._read_allocations(namespace)
             sticky = self._read_sticky(namespace)
-            purged = self._just_purged(namespace, jobs)  # last, so that no job slips between
+            purged = self._just_purged(namespace, listed)  # last, so that no job slips between
         except NomadError as error:
             if error.fault is not Fault.DENIED:
                 raise
@@ -298,6 +318,7 @@ class UsageReader:
         with self._lock:
             for known in (
                 self._jobs,
+                self._job_lists,
                 self._mounts,
                 self._latest,
                 self._purges,
@@ -346,15 +367,23 @@ class UsageReader:
                 self._can_filter = False
         return self._nomad.get(shape, method, filter_=rough, **params)
 
-    def _read_jobs(self, namespace: str) -> tuple[list[Job], list[str]]:
-        """Return the jobs that name volumes, and the IDs of listed jobs that cannot be read."""
-        for _ in range(_LISTINGS):
-            jobs, unread = self._list_jobs(namespace)
-            if not unread:
-                break
-        return jobs, unread
+    def _read_jobs_if_changed(self, namespace: str) -> _JobList:
+        reply = self._nomad.query("jobs", namespace=namespace, per_page=1)
+        reply.parse_list(list[_JobStub])
+        index, last = self._job_lists.get(namespace, (0, None))
+        is_current = reply.raft_index == index > 0  # guard: changed-jobs-are-listed
+        if not (last and is_current and not last.unread):
+            last = self._read_jobs(namespace)
+            self._job_lists[namespace] = reply.raft_index, last
+        return last
 
-    def _list_jobs(self, namespace: str) -> tuple[list[Job], list[str]]:
+    def _read_jobs(self, namespace: str) -> _JobList:
+        for _ in range(_LISTINGS):
+            if not (listed := self._list_jobs(namespace)).unread:
+                break
+        return listed
+
+    def _list_jobs(self, namespace: str) -> _JobList:
         get_jobs, wanted = self._nomad.jobs.get_jobs, _HAS_VOLUMES.format("")
         listed = self._list(list[_JobStub], get_jobs, wanted, None, namespace=namespace)
         stubs = [stub for stub in listed if not stub.finished]
@@ -366,7 +395,9 @@ class UsageReader:
         self._jobs[namespace] = {stub.version: job for stub, job in current}
         jobs = [job.job(namespace, stub) for stub, job in current]
         # A job is gone only once the list drops it. A stopped job asks for no volume.
-        return jobs, [stub.id for stub in stubs if stub.version not in known and not stub.stop]
+        unread = [stub.id for stub in stubs if stub.version not in known and not stub.stop]
+        slowest = {s.id: max(g.seconds_to_stop for g in job.task_groups) for s, job in current}
+        return _JobList(jobs, unread, slowest)
 
     def _read_job(self, namespace: str, job_id: str) -> _Job | None:
         """Return a job, or None if it cannot be read. None does not prove that the job is gone."""
@@ -417,20 +448,17 @@ class UsageReader:
             if each.job and each.client_status not in _ENDED
         ]
 
-    def _just_purged(self, namespace: str, jobs: Collection[Job]) -> list[PurgedJob]:
+    def _just_purged(self, namespace: str, listed: _JobList) -> list[PurgedJob]:
         """Return the purged jobs whose tasks may still be running.
 
         A purge erases a job's allocations at once, so the jobs are found by their evaluations.
         """
         now, purges = self._clock(), self._purges.setdefault(namespace, Purges())
-        read = self._jobs.get(namespace, {}).items()
-        purges.note_jobs(
-            {at[0]: max(g.seconds_to_stop for g in job.task_groups) for at, job in read}
-        )
+        purges.note_jobs(listed.seconds_to_stop)
         stops = self._stops_since(namespace, purges, now - purges.longest)
         recorded = self._purges_among(namespace, stops, self._plain_stops.get(namespace, ()))
         self._plain_stops[namespace] = {s.create_index for s in stops} - {p.index for p in recorded}
-        present = {each.id for each in jobs}
+        present = set(listed.seconds_to_stop)
         erased = self._erased(namespace, present.union(each.job for each in recorded))
         with self._lock:
             return purges.still_stopping(now, recorded, erased, present)

@@ -4,6 +4,7 @@ from typing import Any
 
 from msgspec import Struct
 
+from volward.model.interning import NO_ITEMS
 from volward.model.live import Live
 from volward.model.volume import (
     Capability,
@@ -87,6 +88,9 @@ class Stub(Wire):
             plugin_id=self.plugin_id,
             external_id=self.external_id,
             node_id=self.node_id,
+            parameters=NO_ITEMS,
+            context=NO_ITEMS,
+            secrets=NO_ITEMS,
         )
 
 

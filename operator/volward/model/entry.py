@@ -543,8 +543,9 @@ Entry = InService | SetAside
 def compact(entry: Entry) -> Entry:
     """Return an equal entry that takes less memory."""
     applied, disk = entry.applied.compact(), entry.disk and entry.disk.compact()
-    if disk and disk.parameters == applied.parameters:
-        disk = replace(disk, parameters=applied.parameters)
+    same = {"id": applied.id, "name": applied.name, "parameters": applied.parameters}
+    if disk and (disk.id, disk.name, disk.parameters) == tuple(same.values()):
+        disk = replace(disk, **same)
     return replace(entry, applied=applied, disk=disk)
 
 

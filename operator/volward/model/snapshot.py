@@ -24,7 +24,9 @@ _MAX_ERROR = 300
 _CLOCK_SLACK = 60.0
 
 
-class Snapshot(Struct, frozen=True, kw_only=True, omit_defaults=True, forbid_unknown_fields=True):
+class Snapshot(
+    Struct, frozen=True, kw_only=True, omit_defaults=True, forbid_unknown_fields=True, gc=False
+):
     """A snapshot's record, kept from before the plugin is asked until it has deleted it."""
 
     name: str

@@ -17,3 +17,9 @@ def test_a_single_command_logs_json_only_when_given_a_level(site):
     site.csi("second")
     logged = map(json.loads, site.apply("--log-level=info").expect(0).err.splitlines())
     assert "volume.step" in {each["event"] for each in logged}
+
+
+def test_an_apply_with_no_warning_does_not_load_structlog(site):
+    site.csi()
+    modules = imported_by("apply", site.folder, env=site.env)
+    assert (site.ids(), "structlog" in modules) == (["db"], False)

@@ -33,6 +33,7 @@ def log_to(monkeypatch):
 
     yield configure
     structlog.reset_defaults()
+    log.defer(None)
 
 
 def test_with_no_level_a_warning_is_plain_text_also_off_a_terminal(log_to):

@@ -123,8 +123,8 @@ for _command in (
 
 
 def main() -> None:
-    # By default a tenth of a large diff goes into looking for cycles.
-    gc.set_threshold(50_000, 100)
+    # By default a tenth of a large diff goes into looking for cycles. The imports stay below this.
+    gc.set_threshold(200_000, 100)
     streams.prepare()
     try:
         volward(prog_name="volward")

@@ -1,15 +1,27 @@
 """Logs go to standard error: as text, or as JSON lines if a level is set off a terminal."""
 
 import sys
-
-import structlog
-from structlog.typing import EventDict, Processor
+from functools import partial
+from typing import TYPE_CHECKING
 
 from volward.cli.output import colour
+from volward.log import log
+
+if TYPE_CHECKING:
+    from structlog.typing import EventDict, Processor
 
 
 def configure(level: str | None) -> None:
     """Set up the log. Without a level, only warnings are shown, and as text."""
+    # Most commands end with no warning, and loading structlog is a twentieth of an `apply`.
+    log.defer(None if level else partial(_configure_structlog, None))
+    if level:
+        _configure_structlog(level)
+
+
+def _configure_structlog(level: str | None) -> None:
+    import structlog
+
     on_terminal = sys.stderr.isatty()
     renderer: Processor = structlog.processors.JSONRenderer()
     if on_terminal or level is None:
@@ -32,7 +44,7 @@ def configure(level: str | None) -> None:
     )
 
 
-def _drop_traceback(_logger: object, _level: str, event: EventDict) -> EventDict:
+def _drop_traceback(_logger: object, _level: str, event: "EventDict") -> "EventDict":
     """A traceback's locals, and the text of its exception, may hold secrets."""
     event.pop("exc_info", None)
     return event

@@ -11,6 +11,7 @@ from volward.model.ops import Create, Deregister, Op, OpFailure, Record
 from volward.model.secrets import is_masked
 from volward.model.volume import STAGING_PREFIX, Key, Volume, staging_id
 from volward.plan import edits, gate, reasons
+from volward.plan.backends.csi import growth
 from volward.plan.context import VolumeContext
 from volward.plan.inputs import PlanInputs
 from volward.plan.proposal import Proposal
@@ -71,6 +72,8 @@ def unrecorded(inputs: PlanInputs) -> Iterator[Proposal]:
     staged = [each for each in inputs.cluster.csi.volumes if each.id.startswith(STAGING_PREFIX)]
     known = {entry.staging_key for entry in inputs.swaps.values()}
     for stray in (each for each in staged if each.key not in entries and each.key not in known):
+        if growth.owner_on_its_disk(inputs, stray):
+            continue
         owners = filter(None, (inputs.entry(key) for key in entries if _is_staged_for(stray, key)))
         if owner := next(owners, None):
             given_up = owner.attempt_given_up(stray, inputs.now)

@@ -55,10 +55,19 @@ def leftovers(inputs: PlanInputs, decisions: Iterable[Decision]) -> Iterator[Pro
         return
     growing = {each.key for each in decisions if any(isinstance(op, Update) for op in each.ops)}
     growing.update(call.key for call in inputs.open_calls)
-    for key in inputs.ledger.entries.keys() - growing:
+    owners = [owner_on_its_disk(inputs, second) for second in listed.values()]
+    # A second ID whose volume has left its disk can be matched only by trying every entry.
+    entries = inputs.ledger.entries.keys()
+    for key in (entries & owners if all(owners) else entries) - growing:
         second, live = listed.get(_second_key(key)), inputs.cluster.one(key)
         if second and not (live and key in inputs.specs and _grown_second(inputs, live.volume)):
             yield Proposal(second.key, ops=(Deregister(second, "listed"),))
+
+
+def owner_on_its_disk(inputs: PlanInputs, volume: Volume) -> Key | None:
+    """Return the volume on the same disk whose second ID this volume is, if it is one."""
+    others = (each.key for each in inputs.cluster.csi.holding(volume.storage))
+    return next((key for key in others if _second_key(key) == volume.key), None)
 
 
 def _grown_second(inputs: PlanInputs, have: Volume) -> Volume | None:

@@ -7,7 +7,7 @@ import pytest
 from sandbox.cluster import eventually
 from support.command import git
 from support.repository import Repository
-from volward.daemon.new_source import LAPSES_AFTER, Facts, why_void
+from volward.daemon.new_source import LAPSES_AFTER, Facts, why_expired
 
 DELETE = {"on_remove": "delete", "grace": "1h"}
 
@@ -116,5 +116,5 @@ def test_an_observer_goes_on_showing_what_the_flag_would_do(site, source):
 
 
 def test_the_flag_lapses():
-    assert not why_void(Facts(LAPSES_AFTER - 1, was_used=False, has_same_history=True))
-    assert "hour" in why_void(Facts(LAPSES_AFTER + 1, was_used=False, has_same_history=True))
+    assert not why_expired(Facts(LAPSES_AFTER - 1, was_used=False, has_same_history=True))
+    assert "hour" in why_expired(Facts(LAPSES_AFTER + 1, was_used=False, has_same_history=True))

@@ -46,7 +46,7 @@ def test_an_unresolved_reference_holds_only_its_volume(site):
     site.set_variable("storage/a", other="x")
     causes = {
         "${nomad:storage/none#key}": "no such Variable",
-        "${nomad:storage/a#key}": "no such item",
+        "${nomad:storage/a#key}": 'has no item "key"',
         "${env:HOME}": "add --allow-env HOME",
         "${env:SMB_UNSET}": "not set",
     }

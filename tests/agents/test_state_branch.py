@@ -12,7 +12,7 @@ from support.command import PROGRAM, git
 from support.repository import Repository
 from volward.cluster.client import Nomad
 from volward.cluster.variables import Variables
-from volward.daemon.backup import StateBackup
+from volward.daemon.backup import StateBranchWriter
 from volward.source.access import Access
 from volward.source.branch import Branch
 
@@ -54,7 +54,9 @@ def save_once(site, monkeypatch, tmp_path):
         branch, over = Branch(repo.url, "state", "main", tmp_path, Access()), threading.Event()
         over.set()
         with Nomad() as nomad:
-            backup = StateBackup(branch, Variables(nomad, "default", site.ns), 1, lambda: None)
+            backup = StateBranchWriter(
+                branch, Variables(nomad, "default", site.ns), 1, lambda: None
+            )
             backup.run(over, lambda: leads)
         return backup.status.error
 

@@ -162,12 +162,14 @@ def test_a_round_of_snapshots_makes_few_commits_and_a_new_error_none(site, monke
     monkeypatch.setattr(backup, "time", SimpleNamespace(monotonic=lambda: waits.now))
     branch, records = Branch(repo.url, "state", "main", tmp_path, Access()), store(site)
     with Nomad(site.env) as nomad:
-        saver = backup.StateBackup(branch, Variables(nomad, "default", site.ns), 1, lambda: None)
+        saver = backup.StateBranchWriter(
+            branch, Variables(nomad, "default", site.ns), 1, lambda: None
+        )
         saver.run(over, lambda: True)
 
         def change(snapshot):
             records.save_snapshots({snapshot.name: snapshot})
-            saver.ask_in_a_while(waits)
+            saver.ask_after_snapshots(waits)
             saver.run(over, lambda: True)
             assert not saver.status.error
             return waits.now, saver.status.commit

@@ -88,7 +88,7 @@ def _apply(cluster, folder):
         lambda: measured(lambda s: cli(cluster, ["volume", "create"], s.folder.rglob("*.hcl"))),
         lambda: measured(lambda site: bare(cluster, calls(site))),
     )
-    return _against_cli("`apply` of 200 new volumes", own, nomad, floor, 6)
+    return _against_cli("`apply` of 200 new volumes", own, nomad, floor, 8)
 
 
 def _against_cli(work, own, nomad, floor, target):
@@ -181,7 +181,7 @@ def _one_file(site, repo, loop):
     busy = []
     took = latency.push_to_expand(site, repo, loop, then=lambda: busy.append(until_at_rest(loop)))
     floor, rest = latency.bare_expand(site), median(busy)
-    yield Row("One file of 10,000, push to plugin", seconds(took), "0.5 s", took < 0.5, floor=floor)
+    yield Row("One file of 10,000, push to plugin", seconds(took), "0.3 s", took < 0.3, floor=floor)
     yield Row("From that call until the loop is at rest", seconds(rest), "1 s", rest < 1)
 
 

@@ -170,7 +170,8 @@ def _records(site):
     work, floor = f"Records of {RECORDED * KEEP:,} snapshots", f"{_in_words(ledger)} (the ledger)"
     yield Row(work, _in_words(weights), "64 KiB each", max(weights) <= MAX_BYTES, floor=floor)
     own, floor = size.idle(site, repo), f"{usual_pass} (no snapshots)"
-    yield Row("Idle pass with them, 10,000", own, "0.05 s, none", own.met, floor=floor)
+    met = own.met and own.mib <= 200
+    yield Row("Idle pass with them, 10,000", own, "0.05 s, 200 MiB, none", met, floor=floor)
     took, floor = _one_file(site, repo, 10), f"{seconds(usual_push)} (no snapshots)"
     yield Row("One file with them, push to plugin", seconds(took), "", True, floor=floor)
     own = _with_some_waiting(site, repo)

@@ -26,7 +26,7 @@ BLOCK = (Capability("single-node-writer", "block-device"),)
         ("i", {"capabilities": BLOCK}, {"capabilities": BLOCK}, "block device"),
         ("i", {}, {"capabilities": (Capability(*READER.values()),)}, "lets it write"),
         ("i", {}, {"plugin_id": "q", "external_id": "theirs"}, "would overwrite"),
-        ("i", {}, {"settings": {"copy": "clone"}}, "cannot copy one"),
+        ("i", {}, {"settings": {"copy": "clone"}}, "cannot clone a disk"),
     ],
 )
 def test_a_move_that_no_job_can_make_is_blocked_and_names_the_cause(image, old, new, words):

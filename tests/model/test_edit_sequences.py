@@ -146,7 +146,7 @@ def test_a_job_past_the_limit_of_a_set_is_refused(model):
     model.declare(spec(settings={"per_alloc": PerAlloc(job="app")}))
     model.apply()
     (problem, *_) = model.diff().expect(2).json["problems"]
-    assert "a set ends at 1,000 members" in problem["message"]
+    assert "a set has at most 1,000 members" in problem["message"]
     assert model.ids() == ["kept"]
 
 

@@ -333,7 +333,7 @@ def test_an_after_that_is_owed_does_not_end_the_pause_of_a_later_take():
     (take,) = model.takes.values()
     model.takes["old"] = replace(take, snapshots=("old",), began=model.now).closed()
 
-    planned = plan(dataclasses.replace(model.world(), takes_in_hand=frozenset([take.name])))
+    planned = plan(dataclasses.replace(model.world(), running_takes=frozenset([take.name])))
 
     assert [type(op) for step in planned.steps for op in step.ops] == [TakeTogether]
 
@@ -342,7 +342,7 @@ def test_no_snapshot_of_a_take_under_way_is_asked_for_alone():
     model = database(snapshots=hourly(), hooks=HOOKS)
     hour_passes(model, crash_after=4)
 
-    planned = plan(dataclasses.replace(model.world(), takes_in_hand=frozenset(model.takes)))
+    planned = plan(dataclasses.replace(model.world(), running_takes=frozenset(model.takes)))
 
     assert [type(op) for step in planned.steps for op in step.ops] == [TakeTogether]
 

@@ -60,7 +60,7 @@ def pull(source, target, *flags):
     return run("copier", "pull", "--source", source, "--target", target, *flags)
 
 
-def try_out(source, target, *flags):
+def run_trial(source, target, *flags):
     return run(
         "copier", "try", *(["--source", source] if source else []), "--target", target, *flags
     )

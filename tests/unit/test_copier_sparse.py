@@ -8,13 +8,13 @@ from contextlib import nullcontext
 
 import pytest
 
-from support.copier import BLOCK, Server, last, made, new_key, pull, try_out
+from support.copier import BLOCK, Server, last, made, new_key, pull, run_trial
 from support.trees import LONG_AGO, MIB, listing
 from volward.copier import blocks, extents, mirror
 from volward.copier.errors import PassFailedError
 from volward.copier.layout import Layout
 from volward.copier.reader import File, Reader, Want
-from volward.copier.transfer import not_for_rsync_to_read
+from volward.copier.transfer import skipped_by_rsync_checksum
 from volward.model.errors import VolwardError
 from volward.model.progress import TOO_SMALL, Progress
 
@@ -90,7 +90,7 @@ def test_holes_are_not_read_and_each_file_takes_the_room_that_it_took(
 
 def test_reserved_space_must_fit(source, target):
     reserve(write(source / "log", 64 * MIB, {}), "--length", 2 * MIB)
-    result = try_out(source, target, "--room", MIB)
+    result = run_trial(source, target, "--room", MIB)
     assert last(result, TOO_SMALL) == Progress("too_small", total=2 * MIB, room=MIB)
 
 
@@ -196,4 +196,4 @@ def test_a_window_is_only_of_a_file_inside_the_source(source, tmp_path, name):
 )
 def test_rsync_reads_holes_only_where_that_is_quicker(size, data, names, is_kept_from_rsync):
     files = [File(b"image", size, 0, Layout(data, data, is_sparse=True))]
-    assert (not_for_rsync_to_read(files, names) == files) == is_kept_from_rsync
+    assert (skipped_by_rsync_checksum(files, names) == files) == is_kept_from_rsync

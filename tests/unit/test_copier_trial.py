@@ -12,7 +12,7 @@ from pathlib import Path
 import pytest
 
 from sandbox.agent import NOBODY
-from support.copier import BLOCK, Server, last, made, new_key, progress, pull, try_out
+from support.copier import BLOCK, Server, last, made, new_key, progress, pull, run_trial
 from support.trees import awkward, listing
 from volward.copier import attributes, inspection
 from volward.copier.nfs4_acl import mirrors_mode
@@ -73,26 +73,28 @@ def test_a_trial_copies_nothing_and_leaves_the_target_as_it_was(source, target):
     (target / "earlier").touch()
     before = listing(target)
     assert (
-        last(try_out(awkward(source), target)) == last(try_out(None, target)) == Progress("tried")
+        last(run_trial(awkward(source), target))
+        == last(run_trial(None, target))
+        == Progress("tried")
     )
     assert listing(target) == before
 
 
 def test_a_trial_reaches_a_server_that_has_no_source_and_a_copy_fails(target, tmp_path):
     with Server(None, new_key(tmp_path)).running() as server:
-        assert last(try_out(server.url, target, "--key", server.key)) == Progress("tried")
+        assert last(run_trial(server.url, target, "--key", server.key)) == Progress("tried")
         assert "without --source" in pull(server.url, target, "--key", server.key).expect(2).err
 
 
 def test_a_trial_finds_that_the_data_does_not_fit(source, target):
     (source / "file").write_bytes(b"x" * 10 * BLOCK)
-    result = try_out(source, target, "--room", BLOCK)
+    result = run_trial(source, target, "--room", BLOCK)
     assert last(result, TOO_SMALL) == Progress("too_small", total=10 * BLOCK, room=BLOCK)
 
 
 def test_a_trial_finds_that_rsync_is_missing(target, monkeypatch):
     monkeypatch.setenv("PATH", str(target))
-    assert "rsync: it is not installed" in try_out(None, target).expect(2).err
+    assert "rsync: it is not installed" in run_trial(None, target).expect(2).err
 
 
 def test_files_that_vanish_under_a_trial_are_no_error(source, target, monkeypatch):
@@ -102,11 +104,11 @@ def test_files_that_vanish_under_a_trial_are_no_error(source, target, monkeypatc
         return real(path, **options)
 
     monkeypatch.setattr(os, "listxattr", vanish)
-    assert last(try_out(awkward(source), target)) == Progress("tried")
+    assert last(run_trial(awkward(source), target)) == Progress("tried")
     assert not (source / "sparse").exists()
 
 
-@pytest.mark.parametrize("command", [try_out, pull])
+@pytest.mark.parametrize("command", [run_trial, pull])
 @pytest.mark.parametrize(
     ("call", "stand_in", "lost"),
     [
@@ -134,20 +136,20 @@ def test_a_target_need_not_have_what_the_source_does_not_use(source, target, mon
     (source / "file").touch()
     for call in ("setxattr", "link", "symlink", "mknod", "chown", "lchown"):
         monkeypatch.setattr(os, call, refusing(errno.EPERM))
-    assert last(try_out(source, target)) == Progress("tried")
+    assert last(run_trial(source, target)) == Progress("tried")
 
 
 @as_root
 def test_an_unseen_source_needs_owners_and_no_attributes(target, monkeypatch):
     monkeypatch.setattr(os, "setxattr", refusing(errno.ENOTSUP))
-    assert last(try_out(None, target)) == Progress("tried")
+    assert last(run_trial(None, target)) == Progress("tried")
     monkeypatch.setattr(os, "lchown", refusing(errno.EPERM))
-    told = why(try_out(None, target))
+    told = why(run_trial(None, target))
     assert "no_root_squash" in told
     assert "stop the job by hand" in told
 
 
-@pytest.mark.parametrize("command", [try_out, pull])
+@pytest.mark.parametrize("command", [run_trial, pull])
 @pytest.mark.parametrize(
     ("key", "value", "lost"),
     [
@@ -181,7 +183,7 @@ def test_trusted_attributes_arrive_and_are_verified_and_labels_stay(source, targ
     label = os.getxattr(target / "labelled there", "security.selinux")
     with Server(source, new_key(tmp_path)).running() as server:
         flags = (server.url, target, "--key", server.key)
-        assert last(try_out(*flags)) == Progress("tried")
+        assert last(run_trial(*flags)) == Progress("tried")
         first = last(pull(*flags))
         os.setxattr(target / "labelled here", "trusted.note", b"spoilt")
         assert "verifying" in pull(*flags, "--verified", first.fingerprint).expect(0).out

@@ -47,7 +47,7 @@ def test_the_loop_follows_it_with_its_history_through_a_new_cache(repo, monkeypa
 
     (folder,) = (repo.work / "cache").iterdir()
     inode = folder.stat().st_ino
-    monkeypatch.setattr(Cache, "has_outgrown", lambda self: True)
+    monkeypatch.setattr(Cache, "is_oversized", lambda self: True)
     source.fetch()
     assert folder.stat().st_ino != inode
     assert remote(repo).tree().revision == second

@@ -78,7 +78,7 @@ def check(tmp_path, monkeypatch):
         ('volward { recreate = "discrad" }', "9:11: error: .*did you mean discard"),
         ('volward { grace = "soon" }', "9:11: error: grace is not a duration"),
         ('volward { ignore = ["paramters"] }', "9:11: error: .*did you mean parameters"),
-        ("volward { per_alloc { count = 1001 } }", "9:23: error: .*ends at 1,000"),
+        ("volward { per_alloc { count = 1001 } }", "9:23: error: .*at most 1,000"),
         ("volward { per_node = true }", "9:1: error: per_node is for a host volume"),
         ('volward { exclude = ["x"] }', "9:11: error: .*volward.hcl"),
         ('snapshots { cron = "@daily" }', "9:1: error: .*move it into volward"),
@@ -303,7 +303,7 @@ def test_a_slip_in_a_snapshots_block_is_shown_at_its_line(check, lines, expected
         (BASE, 'restore_from = ""', "takes the name"),
         (BASE, 'restore_from = "#2"', "takes the name"),
         (BASE, 'restore_from = [""]', "takes the name"),
-        (BASE, f'restore_from = "a#{"x" * 255}"', "ends at 256"),
+        (BASE, f'restore_from = "a#{"x" * 255}"', "at most 256"),
         (BASE, 'restore_from = "prod/db@"', "takes the name"),
         (BASE, 'restore_from = "@a"', 'takes "NAME", "ID@NAME"'),
         (BASE, 'restore_from = "a/b/c@d"', 'takes "NAME", "ID@NAME"'),
@@ -442,4 +442,4 @@ def test_each_schedule_is_shown_once_with_its_next_three_times(check):
 @pytest.mark.parametrize("key", ["id", "name", "plugin_id"])
 def test_a_name_that_would_not_fit_in_the_state_is_an_error(check, key):
     check(csi_file(**{key: "é" * 250})).expect(0)
-    assert f"{key} ends at 500 bytes" in check(csi_file(**{key: "é" * 251})).expect(2).out
+    assert f"{key} takes at most 500 bytes" in check(csi_file(**{key: "é" * 251})).expect(2).out

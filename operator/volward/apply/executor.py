@@ -44,7 +44,7 @@ from volward.model.ops import (
     StopMember,
     TakeTogether,
     VolumeOp,
-    is_unhurried,
+    is_background,
 )
 from volward.model.secrets import SecretResolver
 from volward.model.units import Clock
@@ -62,7 +62,7 @@ class _Lane(NamedTuple):
 
     @classmethod
     def of(cls, op: VolumeOp) -> "_Lane":
-        return cls(op.volume.type, op.volume.plugin_id, is_unhurried(op))
+        return cls(op.volume.type, op.volume.plugin_id, is_background(op))
 
 
 _HOOKS = _Lane("hooks")  # a lane of their own, so that a hung hook holds up no job's start
@@ -198,7 +198,7 @@ class Executor:
         return outcomes
 
     @property
-    def takes_in_hand(self) -> frozenset[str]:
+    def running_takes(self) -> frozenset[str]:
         firsts = (task.first for task in self.running.values())
         return frozenset(op.take.name for op in firsts if isinstance(op, TakeTogether))
 

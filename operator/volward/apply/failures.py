@@ -17,7 +17,7 @@ from volward.model.ops import (
     Update,
     VolumeOp,
 )
-from volward.model.secrets import SecretResolver, without_plugins_words
+from volward.model.secrets import SecretResolver, without_plugin_text
 
 
 def explain(op: VolumeOp, error: NomadError, secrets: SecretResolver) -> str:
@@ -37,7 +37,7 @@ def explain(op: VolumeOp, error: NomadError, secrets: SecretResolver) -> str:
         return f"permission denied: the token needs {needs} in namespace {volume.namespace}"
     is_foreign = isinstance(op, Delete) or (isinstance(op, TakeSnapshot) and not op.is_own)
     if is_foreign and (code := grpc_code(text)):
-        return without_plugins_words(f"rpc error: code = {code}")
+        return without_plugin_text(f"rpc error: code = {code}")
     text = secrets.scrub(text, volume)  # guard: errors-are-scrubbed
     if isinstance(op, DeleteSnapshot) and (left_out := snapshots.unsendable(volume.secrets)):
         return f"{tidy(text)}; Nomad's header could not carry the secret {', '.join(left_out)}"

@@ -56,7 +56,7 @@ def _send(nomad: Nomad, op: JobOp, is_permitted: Callable[[], bool]) -> None:
             if is_deploying:  # guard: deployment-ends-first
                 raise NomadError(Fault.WAITING, "it is in the middle of a deployment")
             if op.member:
-                members.await_others(nomad, op.job, op.member)
+                members.require_others_healthy(nomad, op.job, op.member)
         case StopJob():
             jobs.tag(nomad, op.job, op.version)
             if is_permitted():
@@ -66,7 +66,7 @@ def _send(nomad: Nomad, op: JobOp, is_permitted: Callable[[], bool]) -> None:
             if is_permitted():
                 members.set_hold(nomad, op.job, op.version, op.member)
         case StopMember():
-            members.await_others(nomad, op.job, op.member)
+            members.require_others_healthy(nomad, op.job, op.member)
             members.stop(nomad, op.job, op.allocations)
         case LiftHold():
             members.lift_hold(nomad, op.job, op.version, op.over)

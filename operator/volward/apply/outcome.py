@@ -102,7 +102,7 @@ class Outcome:
         if failure.fault is Fault.REFUSED:
             return snapshot.not_taken(failure.message, REFUSALS, spoils=False)
         is_clean = isinstance(failure.op, TakeSnapshot) and failure.op.fails_cleanly
-        was_tried = failure.is_plugins_no
+        was_tried = failure.is_plugin_failure
         return snapshot.not_taken(failure.message, was_tried, spoils=was_tried and not is_clean)
 
     def _has_survived(self, failure: OpFailure) -> bool:

@@ -54,7 +54,7 @@ from volward.model.ops import (
     VetCopy,
     VetUnused,
     VolumeOp,
-    is_unhurried,
+    is_background,
 )
 from volward.model.secrets import SecretResolver
 from volward.model.units import Clock
@@ -79,7 +79,7 @@ def _is_worth_repeating(attempt: RetryCallState) -> bool:
         return False  # a repeat may pass half a clone for whole
     failure = OpFailure(op, error.fault, "", code=grpc_code(str(error)))
     # A failed snapshot is recorded as such, since a repeat may pass half a snapshot for whole.
-    return not (failure.is_busy or (isinstance(op, TakeSnapshot) and failure.is_plugins_no))
+    return not (failure.is_busy or (isinstance(op, TakeSnapshot) and failure.is_plugin_failure))
 
 
 class Steps:
@@ -127,7 +127,7 @@ class Steps:
             elif isinstance(op, RunAfter):
                 self._taker().run_owed(op)
             else:
-                with self._turns.of([op.volume.plugin_id] if is_unhurried(op) else ()):
+                with self._turns.of([op.volume.plugin_id] if is_background(op) else ()):
                     self._attempt(op)
             if outcome.interrupted:
                 outcome.left = ops[index:]
@@ -285,7 +285,7 @@ class Steps:
         live = volumes.read(self._nomad, volume.type, volume.namespace, volume.id)
         same = live is not None and _is_same(live, volume)  # guard: still-the-same-disk
         if live is None or not same or index not in (0, live.index):
-            raise NomadError(Fault.STALE, "it changed in Nomad while volward was at work")
+            raise NomadError(Fault.STALE, "the volume changed in Nomad after it was planned")
         if if_free:  # guard: still-free
             usage = self._usage.read_claims(volume.namespace, volume.node_id)
             claims = live.claims(usage)

@@ -67,7 +67,7 @@ def pull(
 @flag("--target", required=True, type=_FOLDER, help="Is left as it is.")
 @flag("--key", metavar="FILE", help="Holds the server's key, as 64 hex digits.")
 @flag("--room", type=click.IntRange(0), metavar="BYTES", help="The target's capacity.")
-def try_out(source: str | None, target: str, key: str | None, room: int | None) -> None:
+def run_trial(source: str | None, target: str, key: str | None, room: int | None) -> None:
     """Check that a true copy can be made, and copy nothing. The source may be in use.
 
     \b
@@ -77,7 +77,7 @@ def try_out(source: str | None, target: str, key: str | None, room: int | None) 
     from volward.copier import trial
 
     with _running():
-        trial.try_out(source, target, key, room)
+        trial.run_trial(source, target, key, room)
 
 
 @copier.command()

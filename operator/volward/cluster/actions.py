@@ -157,7 +157,7 @@ class ActionRun:
         is_at_once = time.monotonic() < self._began + DOCKER_LOOKS_EVERY
         is_unproven = self.action.driver == "docker" and not (code or any(self._tails))
         if is_at_once and is_unproven:  # guard: early-exit-is-no-success
-            why = "Nomad told of its end before it can have run; let it print a line as proof"
+            why = "Nomad reported its end before it can have run; make the action print a line"
             self.lost, self.may_start_late = NomadError(Fault.UNCLEAR, why), True
         else:
             self.exit_code = code

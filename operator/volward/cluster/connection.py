@@ -84,7 +84,7 @@ class Connection:
 
 def _headers(token: str, login: str | None) -> dict[str, str]:
     if not (token.isascii() and token.isprintable()):
-        raise VolwardError("NOMAD_TOKEN holds a character that no token has")
+        raise VolwardError("NOMAD_TOKEN has a control or non-ASCII character; copy the token again")
     login = login + ":" if login and ":" not in login else login or None
     headers = make_headers(user_agent="volward", basic_auth=login, basic_auth_encoding="utf-8")
     return headers | ({"X-Nomad-Token": token} if token else {})

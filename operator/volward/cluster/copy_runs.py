@@ -125,7 +125,7 @@ class CopyRunReader:
                 why = (run.progress and run.progress.why) or run.trouble
                 raise NomadError(Fault.REFUSED, why or "its job has ended")
             time.sleep(_LOOK_EVERY)
-        raise NomadError(Fault.REFUSED, "it was not done in time")
+        raise NomadError(Fault.REFUSED, "the backup's last pass did not end in time")
 
     def _family(self, family: Family) -> Iterator[CopyRun]:
         prefix, namespaces, source = family

@@ -37,7 +37,7 @@ def vet(nomad: Nomad, job: JobKey, spec: Json) -> None:
         if not _is_a_refusal(error):
             raise
         text = tidy(unwrapped(str(error)))
-        why = f"Nomad would not take it again: {text}"
+        why = f"Nomad would refuse to start the job again: {text}"
         raise NomadError(Fault.REFUSED, _NO_IDENTITIES if "UUID must be" in text else why) from None
     if exhausted := _exhausted_quota(nomad, job, spec):  # guard: quota-is-vetted
         raise NomadError(Fault.REFUSED, f"its namespace's quota has no room for it: {exhausted}")

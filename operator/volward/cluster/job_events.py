@@ -52,7 +52,9 @@ class _Batch(Wire):
     events: tuple[_Event, ...] = ()  # none in a heartbeat
 
 
-def of_purged(nomad: Nomad, namespace: str, purges: Mapping[int, str]) -> dict[int, Mounted]:
+def mounts_of_purged_jobs(
+    nomad: Nomad, namespace: str, purges: Mapping[int, str]
+) -> dict[int, Mounted]:
     """Return what each purged job mounted, leaving out jobs whose events Nomad has dropped.
 
     `purges` maps the Raft index of each purge to the job's ID. The result has the same keys.

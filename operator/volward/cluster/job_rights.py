@@ -49,7 +49,8 @@ def vet(nomad: Nomad, job: JobKey, *, rolls: bool = False) -> None:
     if answer is None:  # guard: mounts-are-vetted
         lacking += ["submit-job"] * rolls + _lacking_for_mounts(nomad, job.namespace, spec)
     elif "Enforcing job modify index" not in answer:
-        raise NomadError(Fault.REFUSED, f"Nomad would not take it again: {tidy(answer)}")
+        why = f"Nomad would refuse to start the job again: {tidy(answer)}"
+        raise NomadError(Fault.REFUSED, why)
     if rolls and not _may_stop_allocations(nomad, job):  # guard: member-stop-is-vetted
         lacking.append("alloc-lifecycle")
     if lacking:

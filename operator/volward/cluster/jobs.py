@@ -14,7 +14,7 @@ from volward.model.copy_job import JobKey
 from volward.model.errors import Fault
 from volward.model.live import Unknown
 from volward.model.restart import TAG_PREFIX, JobState, Version
-from volward.model.secrets import without_plugins_words
+from volward.model.secrets import without_plugin_text
 
 T = TypeVar("T")
 # A stop has no check-and-set and no author. Its evaluation's priority marks volward's own stops.
@@ -213,7 +213,7 @@ def _first_failure(allocations: list[Allocation]) -> str:
     if not found:
         return "an allocation failed" * any(each.client_status == "failed" for each in allocations)
     # A plugin that refuses a mount may echo the volume's secrets.
-    return tidy(without_plugins_words(min(found)[1]))  # guard: task-events-hide-secrets
+    return tidy(without_plugin_text(min(found)[1]))  # guard: task-events-hide-secrets
 
 
 def _version(job: _Job, evaluations: list[_Evaluation]) -> Version:

@@ -63,7 +63,7 @@ def stop(nomad: Nomad, job: JobKey, allocation_ids: Collection[str]) -> None:
         nomad.send("put", path, namespace=job.namespace).parse(_Written)
 
 
-def await_others(nomad: Nomad, job: JobKey, member: Member) -> None:
+def require_others_healthy(nomad: Nomad, job: JobKey, member: Member) -> None:
     """Raise WAITING unless every other member is healthy, or this member is down already."""
     present = [each for each in allocations(nomad, job) if each.is_meant_to_run]
     own = [e for e in present if member.runs_as(split_index(e.name)[1], e.node_id, e.task_group)]

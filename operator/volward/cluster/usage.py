@@ -478,7 +478,7 @@ class UsageReader:
             if stop.create_index in purges.mounted or self._was_purge(namespace, stop)
         ]
         if new := {each.index: each.job for each in found if each.index not in purges.mounted}:
-            mounted = job_events.of_purged(self._nomad, namespace, new)
+            mounted = job_events.mounts_of_purged_jobs(self._nomad, namespace, new)
             with self._lock:
                 purges.note_mounted({index: mounted.get(index) for index in new})
         return found

@@ -145,7 +145,7 @@ def _take_away(inputs: PlanInputs, snapshot: Snapshot) -> Proposal:
     asking = steps.take(inputs, snapshot)
     in_vain = snapshot.wished or snapshot.refusals >= REFUSALS or asking.cause == "no_source"
     failure = inputs.failures.get(snapshot.key)
-    if in_vain or (failure and failure.is_plugins_no):
+    if in_vain or (failure and failure.is_plugin_failure):
         return steps.rewrite(snapshot, None)
     return asking
 
@@ -163,7 +163,7 @@ def forget_deleted(reader: StateReader, purged: Sequence[SetAside], options: Pas
     gone: list[Snapshot] = []
     for alike in {each.storage: each for each in theirs}.values():
         with suppress(NomadError):  # no list is no evidence
-            there = snapshots.listed(reader.nomad, steps.as_far_as_known(inputs, alike))
+            there = snapshots.listed(reader.nomad, steps.volume_for_listing(inputs, alike))
             gone += (s for s in theirs if s.storage == alike.storage and s.snapshot_id not in there)
 
     def propose(inputs: PlanInputs) -> Iterator[Proposal]:

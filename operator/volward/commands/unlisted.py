@@ -75,7 +75,7 @@ def _lists(inputs: PlanInputs, ready: Sequence[Snapshot]) -> list[_List]:
     for each in sorted(ready, key=is_hidden):
         source = each.volume, each.plugin_id
         if source not in of_volume:
-            volume = steps.as_far_as_known(inputs, each)
+            volume = steps.volume_for_listing(inputs, each)
             alike = each.plugin_id, frozenset(volume.secrets.items())
             of_volume[source] = lists.setdefault(alike, _List(volume, []))
         of_volume[source].expected.append(each)

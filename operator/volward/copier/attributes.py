@@ -29,14 +29,14 @@ RSYNC_FILTERS = (
 )
 
 
-def is_of_the_place(name: bytes) -> bool:
+def is_node_local(name: bytes) -> bool:
     """Whether an attribute belongs to the node or the file system, and so is not copied."""
     return name in _LOCAL_ATTRIBUTES or not name.startswith((*_NAMESPACES, b"system."))
 
 
 def fate(name: bytes, value: bytes, mode: int) -> Literal["carried", "left", "blocks"]:
     """Return whether a file's attribute is copied, is left to the target, or blocks the copy."""
-    if is_of_the_place(name) or (name == ACCESS_ACL and len(value) <= _ACL_OF_A_MODE):
+    if is_node_local(name) or (name == ACCESS_ACL and len(value) <= _ACL_OF_A_MODE):
         return "left"
     if name in NFS4_ACLS:
         entries = value if name == NFS4_ACLS[0] else value[4:]  # dacl and sacl begin with flags

@@ -13,13 +13,13 @@ from volward.copier.rsync import Rsync
 from volward.copier.stamps import Stamping
 
 
-def take_notes(rsync: Rsync, inspection: Inspection, *, for_writing: bool) -> Notes:
+def open_notes(rsync: Rsync, inspection: Inspection, *, for_writing: bool) -> Notes:
     notes = Notes(Path(rsync.target, inspection.unused_name))
     notes.take(for_writing=for_writing)
     return notes
 
 
-def sparing_notes(rsync: Rsync, inspection: Inspection) -> Rsync:
+def excluding_notes(rsync: Rsync, inspection: Inspection) -> Rsync:
     return replace(rsync, spared=inspection.unused_name)
 
 
@@ -30,8 +30,8 @@ def catch_up(rsync: Rsync, inspection: Inspection, notes: Notes, stamping: Stamp
     if found.lost_found == "absent":
         target.empty_lost_found(folder)
     if (free := target.free(folder)) is None or free < found.total:
-        sparing_notes(rsync, inspection).delete_extras()  # their room may be needed
-    if not rsync.abilities.obeys_root:
+        excluding_notes(rsync, inspection).delete_extras()  # their room may be needed
+    if not rsync.abilities.has_root_access:
         target.make_writable(folder)
     mirror = Mirror(rsync.source, folder, rsync.abilities, notes, meter.reach)
     # The source may have gained the name of the notes since it was inspected.

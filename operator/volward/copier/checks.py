@@ -9,7 +9,7 @@ from volward.copier.sources import Source
 from volward.copier.survey import LOST_FOUND, Survey, survey
 
 
-def must_carry(source: Source, inspection: Inspection, folder: str) -> Rsync:
+def check_metadata_support(source: Source, inspection: Inspection, folder: str) -> Rsync:
     """Raise unless the target can keep the source's file types and metadata.
 
     Return an `Rsync` that is set up for this source and target.
@@ -41,7 +41,7 @@ def must_fit(found: Survey, folder: str, room: int | None) -> None:
         raise TooSmallError(found.total, limit)
 
 
-def must_have_fitted(found: Survey, folder: str, room: int | None) -> None:
+def check_final_size(found: Survey, folder: str, room: int | None) -> None:
     """Raise if data that was compressed in the source takes more than `room` in the target."""
     if room is not None and found.total > room and survey(folder).least > room:
         raise TooSmallError(found.total, room)

@@ -72,7 +72,7 @@ def child(command: Sequence[str], **options: Any) -> Iterator[subprocess.Popen[b
                     os.waitpid(-process.pid, 0)
 
 
-class LastWords:
+class StderrTail:
     """The end of what a child wrote to its standard error."""
 
     def __init__(self) -> None:

@@ -41,7 +41,7 @@ def without(ranges: Iterable[Range], taken: list[Range]) -> Iterator[Range]:
         yield from gaps(taken[first:after], start, end)
 
 
-def read_no_further(file: int) -> None:
+def disable_readahead(file: int) -> None:
     """Turn off read-ahead: reserved space in the cache would look like data to the next seek."""
     os.posix_fadvise(file, 0, 0, os.POSIX_FADV_RANDOM)
 

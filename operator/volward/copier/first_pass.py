@@ -8,7 +8,7 @@ from dataclasses import dataclass, replace
 from typing import Literal
 
 from volward.copier import checks, sources, target
-from volward.copier.catch_up import catch_up, sparing_notes, take_notes
+from volward.copier.catch_up import catch_up, excluding_notes, open_notes
 from volward.copier.errors import NoRoomError, TooSmallError
 from volward.copier.inspection import Inspection
 from volward.copier.meter import Meter, say
@@ -41,13 +41,15 @@ def first_pass(
         began = time.monotonic()
         inspection = sources.present(source.inspect(Meter("measuring").reach))
         found, walk_seconds = inspection.survey, time.monotonic() - began
-        rsync = replace(checks.must_carry(source, inspection, folder), tolerates_writer=True)
+        rsync = replace(
+            checks.check_metadata_support(source, inspection, folder), tolerates_writer=True
+        )
         checks.must_fit(found, folder, room)
         rsync.rehearse()
-        notes = take_notes(rsync, inspection, for_writing=True)
+        notes = open_notes(rsync, inspection, for_writing=True)
         times = _passes(rsync, inspection, notes, kind)
-        checks.must_have_fitted(found, folder, room)
-        if not rsync.abilities.obeys_root:
+        checks.check_final_size(found, folder, room)
+        if not rsync.abilities.has_root_access:
             target.make_writable(folder)  # the top folder may have got a read-only mode
         notes.seal()
     if not notes:  # the last pass will read both sides
@@ -89,7 +91,7 @@ def _pass(rsync: Rsync, inspection: Inspection, notes: Notes, kind: Kind) -> _Ti
     mirror = catch_up(rsync, inspection, notes, "take" if kind == "live" else "none")
     notes.end_pass()
     copied = time.monotonic()
-    sparing_notes(rsync, inspection).copy_all_but_files()
+    excluding_notes(rsync, inspection).copy_all_but_files()
     in_rsync = time.monotonic() - copied
     with target.flushing(rsync.target):
         pass

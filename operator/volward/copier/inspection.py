@@ -106,7 +106,7 @@ def _carried(name: bytes, path: bytes, mode: int) -> tuple[tuple[bytes, bytes], 
     """Return the file's attributes that rsync copies. Raise if the copy would lose an attribute."""
     carried = []
     for key in _attribute_names(path):
-        if attributes.is_of_the_place(key) or (value := _attribute(path, key)) is None:
+        if attributes.is_node_local(key) or (value := _attribute(path, key)) is None:
             continue
         fate = attributes.fate(key, value, mode)
         if fate == "blocks" and os.lstat(path).st_mode != mode:

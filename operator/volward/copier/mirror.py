@@ -201,7 +201,7 @@ class Mirror:
             self._missed = file.name
         else:
             # Anybody but root could not write to the file again, once it had the source's mode.
-            found = visit.copy.finish(visit.outline, with_owner=self._abilities.obeys_root)
+            found = visit.copy.finish(visit.outline, with_owner=self._abilities.has_root_access)
             self._notes.keep_file(file.name, Note(_state(found), file.stamp))
         self._visits.pop(file.name).copy.close()
 

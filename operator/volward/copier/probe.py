@@ -60,7 +60,7 @@ class Loss:
 
 @dataclass(frozen=True)
 class Abilities:
-    obeys_root: bool  # false under root_squash, and for an ordinary user
+    has_root_access: bool  # false under root_squash, and for an ordinary user
     has_nanoseconds: bool
     losses: tuple[Loss, ...] = ()
 
@@ -77,13 +77,13 @@ def probe(target: str, samples: Sequence[Sample]) -> Abilities:
                 os.chown(path, *SOMEBODY)
             losses = (_loss(each, f"{path}{number}") for number, each in enumerate(samples))
             return Abilities(
-                obeys_root=os.geteuid() == 0 and _owner(path) == SOMEBODY,
+                has_root_access=os.geteuid() == 0 and _owner(path) == SOMEBODY,
                 has_nanoseconds=os.stat(path).st_mtime_ns == _FINE_TIME,
                 losses=tuple(filter(None, losses)),
             )
     except OSError as error:
         if error.errno in NO_ROOM:  # an earlier run may have filled it; the size check decides
-            return Abilities(obeys_root=os.geteuid() == 0, has_nanoseconds=True)
+            return Abilities(has_root_access=os.geteuid() == 0, has_nanoseconds=True)
         if error.errno not in (errno.EACCES, errno.EPERM, errno.EROFS, errno.ENOTSUP):
             raise VolwardError(f"cannot write to the target: {error.strerror}") from None
         raise CannotCarryError(

@@ -5,7 +5,7 @@ import sys
 from collections.abc import Callable
 
 from volward.copier import checks, probe, sources, target
-from volward.copier.catch_up import catch_up, take_notes
+from volward.copier.catch_up import catch_up, open_notes
 from volward.copier.errors import NoRoomError, PassFailedError, TooSmallError
 from volward.copier.inspection import Inspection
 from volward.copier.meter import Meter, say
@@ -63,7 +63,7 @@ def _try_copy(rsync: Rsync, inspection: Inspection, room: int | None) -> PassFai
         checks.must_fit(found, rsync.target, room)
         if not _copy_by_notes(rsync, inspection):
             _copy(rsync, found)
-        checks.must_have_fitted(found, rsync.target, room)
+        checks.check_final_size(found, rsync.target, room)
     except PassFailedError as error:
         # When rsync's receiver dies of a full disk, its message is at times lost with it.
         probe.must_not_be_full(rsync.target)
@@ -75,13 +75,13 @@ def _prepare(
     source: sources.Source, folder: str, tick: Callable[[int], None]
 ) -> tuple[Rsync, Inspection]:
     inspection = sources.present(source.inspect(tick))
-    return checks.must_carry(source, inspection, folder), inspection
+    return checks.check_metadata_support(source, inspection, folder), inspection
 
 
 def _copy_by_notes(rsync: Rsync, inspection: Inspection) -> bool:
     """Finish the copy from a first pass's notes, and return whether the target is now equal."""
     found = inspection.survey
-    if not (notes := take_notes(rsync, inspection, for_writing=False)):
+    if not (notes := open_notes(rsync, inspection, for_writing=False)):
         return False
     try:
         catch_up(rsync, inspection, notes, "compare").must_be_complete()
@@ -92,7 +92,7 @@ def _copy_by_notes(rsync: Rsync, inspection: Inspection) -> bool:
     rsync.copy(lambda _: None)
     Meter("verifying", found.total, found.total)
     with target.flushing(rsync.target):
-        return not rsync.outward_difference() and survey(rsync.target).links == found.links
+        return not rsync.metadata_difference() and survey(rsync.target).links == found.links
 
 
 def _copy(rsync: Rsync, found: Survey) -> None:

@@ -88,7 +88,7 @@ class Reader:
         with _reading(file.name), _opened(self.top, file) as opened:
             ranges = [window]
             if file.layout.is_sparse:
-                extents.read_no_further(opened)
+                extents.disable_readahead(opened)
                 ranges = list(extents.data(opened, *window))
             elif file.stamp:
                 # On ext4 a seek for data waits for a write under way, which a read does not.

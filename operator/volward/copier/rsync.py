@@ -11,7 +11,7 @@ from pathlib import Path
 from typing import IO
 
 from volward.copier.attributes import RSYNC_FILTERS
-from volward.copier.children import LastWords, child
+from volward.copier.children import StderrTail, child
 from volward.copier.errors import NoRoomError, PassFailedError
 from volward.copier.probe import Abilities
 from volward.copier.sources import Source
@@ -55,7 +55,7 @@ class Rsync:
     ) -> None:
         """Make the target equal to the source, and tell `tick` the bytes of files sent so far."""
         self._write(tick, *(["--checksum", "--whole-file"] if by_checksum else []), skip=skip)
-        if os.geteuid() == 0 and not self.abilities.obeys_root:
+        if os.geteuid() == 0 and not self.abilities.has_root_access:
             # As an ordinary user, rsync has set only the groups of this process.
             self._write(lambda _: None, "--super", skip=skip)
 
@@ -82,7 +82,7 @@ class Rsync:
         """
         return self._compare(tick, "--checksum", skip=skip)
 
-    def outward_difference(self) -> str | None:
+    def metadata_difference(self) -> str | None:
         """Return the first difference in metadata, with times to the second. Reads no contents."""
         return self._compare(lambda _: None)
 
@@ -103,7 +103,7 @@ class Rsync:
         self, tick: Callable[[int], None], *options: str, skip: Sequence[bytes] = ()
     ) -> None:
         sent = 0
-        if not self.abilities.obeys_root:
+        if not self.abilities.has_root_access:
             # Some builds of rsync cannot write in place to a read-only file, and none opens up a
             # read-only folder while it believes that it is root.
             make_writable(self.target)
@@ -133,7 +133,7 @@ class Rsync:
         options += (f"--exclude=/{self.spared}",) if self.spared else ()
         options += ("--from0", "--exclude-from=-") if skip else ()
         command = ["rsync", *_EQUAL, *options, *self.source.arguments, f"{self.target}/"]
-        stderr_tail, rest = LastWords(), b""
+        stderr_tail, rest = StderrTail(), b""
         pipe = subprocess.PIPE
         with (
             _patterns(skip) as patterns,

@@ -9,7 +9,7 @@ import time
 from pathlib import Path
 
 from volward.copier import door, tunnel
-from volward.copier.children import NOISE, LastWords, child, require
+from volward.copier.children import NOISE, StderrTail, child, require
 from volward.copier.meter import say
 from volward.model.errors import VolwardError
 from volward.model.progress import Progress
@@ -34,7 +34,7 @@ def serve(source: str | None, host: str, port: int, key_file: str) -> None:
             while stunnel.poll() is None and not (folder / tunnel.PID_FILE).exists():
                 time.sleep(0.01)  # stunnel writes that file once it listens
             if stunnel.poll() is not None:
-                stderr_tail = LastWords()
+                stderr_tail = StderrTail()
                 stderr_tail.drain(stunnel.stderr)
                 raise VolwardError(f"cannot listen on port {port}: {stderr_tail}")
             say(Progress("serving"))

@@ -16,7 +16,7 @@ from urllib.parse import urlsplit
 import msgspec
 
 from volward.copier import door, tunnel, wire
-from volward.copier.children import LastWords, child
+from volward.copier.children import StderrTail, child
 from volward.copier.errors import CannotCarryError, PassFailedError
 from volward.copier.inspection import Inspection, inspect
 from volward.copier.reader import File, Listing, Outline, Reader, Want, Windows
@@ -205,7 +205,7 @@ class _Remote:
         with suppress(ConnectionError):
             chunk = self._socket.recv(2**18)
         if not chunk:
-            stderr_tail = LastWords()
+            stderr_tail = StderrTail()
             assert self._stunnel.stderr
             stderr_tail.drain(self._stunnel.stderr)
             raise _HungUpError(self._url, stderr_tail)
@@ -214,6 +214,6 @@ class _Remote:
 
 
 class _HungUpError(VolwardError):
-    def __init__(self, url: str, words: LastWords) -> None:
+    def __init__(self, url: str, words: StderrTail) -> None:
         super().__init__(f"the connection to {url} has ended. {words}")
         self.words = words

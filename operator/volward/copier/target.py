@@ -8,7 +8,7 @@ from collections.abc import Iterator
 from contextlib import contextmanager, suppress
 from itertools import chain
 
-from volward.copier.children import LastWords, child
+from volward.copier.children import StderrTail, child
 from volward.copier.survey import LOST_FOUND, LostFound, lost_found, walk
 from volward.model.errors import VolwardError
 
@@ -64,7 +64,7 @@ def flushing(target: str) -> Iterator[None]:
     with child(["sync", "-f", target], stderr=subprocess.PIPE) as sync:
         yield
         if sync.wait():
-            stderr_tail = LastWords()
+            stderr_tail = StderrTail()
             assert sync.stderr
             stderr_tail.drain(sync.stderr)
             raise VolwardError(f"the copy did not reach the disk: {stderr_tail}")

@@ -25,7 +25,7 @@ class TargetFile:
         found = os.fstat(self._opened)
         self._held, self._had_blocks = found.st_size, found.st_blocks > 0
         if file.layout.is_sparse:
-            extents.read_no_further(self._opened)
+            extents.disable_readahead(self._opened)
 
     def close(self) -> None:
         os.close(self._opened)

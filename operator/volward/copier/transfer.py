@@ -14,7 +14,7 @@ from volward.copier.survey import Survey
 _PER_RULE, _PER_RUN = 32, 32 * 1024
 
 
-def not_for_rsync_to_read(files: Sequence[File], names: int) -> list[File]:
+def skipped_by_rsync_checksum(files: Sequence[File], names: int) -> list[File]:
     """Return the files whose holes are so large that excluding them from rsync's checksum pays.
 
     Excluding costs a rule for each file, which rsync tries on every name, and one more run.
@@ -29,7 +29,7 @@ class Transfer:
         self._rsync, self._found = rsync, found
         sparse = Listing(only_sparse=True)
         self._files = list(sources.files(rsync.source, sparse)) if found.sparse else []
-        self._unread = not_for_rsync_to_read(self._files, found.names)
+        self._unread = skipped_by_rsync_checksum(self._files, found.names)
 
     def resume(self, tick: Tick) -> None:
         """Delete the files that the source lacks, and resume files whose copy was cut short."""
@@ -53,7 +53,7 @@ class Transfer:
 
     def difference(self, tick: Tick) -> str | None:
         """Return the first difference between source and target, comparing files by checksum."""
-        if self._unread and (outward := self._rsync.outward_difference()):
+        if self._unread and (outward := self._rsync.metadata_difference()):
             return outward
         mirror = self._mirror(tick)
         for file in (each for each in self._unread if not each.same_as):
@@ -63,7 +63,7 @@ class Transfer:
         return self._rsync.difference(self._scaled(tick, mirror.done, self._unread), unread)
 
     def _copy_sparse(self, tick: Tick, *, by_checksum: bool) -> int:
-        if self._files and not self._rsync.abilities.obeys_root:
+        if self._files and not self._rsync.abilities.has_root_access:
             target.make_writable(self._rsync.target)
         mirror = self._mirror(tick)
         mirror.copy(self._files, trusts_times=not by_checksum)

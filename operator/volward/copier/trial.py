@@ -13,7 +13,7 @@ from volward.copier.probe import SOMEBODY, probe
 from volward.model.progress import Progress
 
 
-def try_out(origin: str | None, folder: str, key_file: str | None, room: int | None) -> None:
+def run_trial(origin: str | None, folder: str, key_file: str | None, room: int | None) -> None:
     """Run the trial, and end with the progress line `tried`, or raise. The target is unchanged."""
     require("rsync")
     folder = os.path.realpath(folder)
@@ -28,7 +28,7 @@ def _try_source(origin: str, folder: str, key_file: str | None, room: int | None
         inspection = source.inspect(Meter("measuring").reach)
         if inspection is None:
             return False
-        rsync = checks.must_carry(source, inspection, folder)
+        rsync = checks.check_metadata_support(source, inspection, folder)
         checks.must_fit(inspection.survey, folder, room)
         rsync.rehearse()
     return True

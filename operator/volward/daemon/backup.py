@@ -29,7 +29,7 @@ _SETTLE = 2.0  # most snapshots are ready by then, and most deletes over
 _GATHER = 0.5  # after a commit, so that the writes of one change share few commits
 
 
-class StateBackup:
+class StateBranchWriter:
     """Saves the ledger to the state branch, for one term of a leader."""
 
     def __init__(
@@ -50,7 +50,7 @@ class StateBackup:
     def ask(self) -> None:
         self._asked.set()
 
-    def ask_in_a_while(self, until: threading.Event) -> None:
+    def ask_after_snapshots(self, until: threading.Event) -> None:
         """Ask for a save once snapshot records settle. It blocks, so a burst asks only once."""
         while not until.wait(_SETTLE):
             if time.monotonic() >= self._snapshots_saved_at + SNAPSHOTS_EVERY:
@@ -99,7 +99,7 @@ class StateBackup:
         series = self._store.load_backups(needed=False).series
         export = Export.of(self._variables.name, ledger, snapshots, series)
         is_recent = time.monotonic() - self._saved_at < CHECK_EVERY
-        if is_recent and self._saved and export.says_the_same_as(self._saved):
+        if is_recent and self._saved and export.has_same_content(self._saved):
             return self.status.commit
         if self._saved and not export.has_snapshots_of(self._saved):
             self._snapshots_saved_at = time.monotonic()
@@ -108,7 +108,7 @@ class StateBackup:
             on_branch, commit = self._read(tip), tip.commit
             self._refuse_if_lost(self._store, on_branch)
             has_content = export.entries or export.snapshots
-            if not export.says_the_same_as(on_branch) if on_branch else has_content:
+            if not export.has_same_content(on_branch) if on_branch else has_content:
                 commit = tip.next_commit(self._file, export.text() + "\n", _message(export))
                 if not leads():  # guard: only-the-leader-commits
                     raise VolwardError("this copy no longer leads")

@@ -18,13 +18,13 @@ from volward.cluster.client import Nomad
 from volward.cluster.variables import Variables
 from volward.daemon import threads
 from volward.daemon.access import Access
-from volward.daemon.backup import StateBackup
+from volward.daemon.backup import StateBranchWriter
 from volward.daemon.errands import Errands
 from volward.daemon.handover import HEAD_START, Handover
 from volward.daemon.inspector import Inspector
 from volward.daemon.measuring import Measuring
 from volward.daemon.metrics import Metrics
-from volward.daemon.new_source import FlagVoidError, NewSourceFlag, was_whole_pass
+from volward.daemon.new_source import FlagExpiredError, NewSourceFlag, was_complete_pass
 from volward.daemon.poller import Source, SourcePoller
 from volward.daemon.publisher import StatusPublisher
 from volward.daemon.relay import StatusRelay
@@ -68,7 +68,7 @@ class Daemon:
         # An observer never moves the pin, so it goes on showing what the flag would do.
         self._options = options if self._dry_run else _with_new_source(options, False)
         self._state_branch = None if self._dry_run else state_branch
-        self._backup: StateBackup | None = None
+        self._backup: StateBranchWriter | None = None
         self._variables = Variables(nomad, options.state_namespace, options.name)
         self._new_source = NewSourceFlag(
             self._variables,
@@ -221,11 +221,13 @@ class Daemon:
         if self._state_branch is None:
             yield
             return
-        backup = StateBackup(self._state_branch, self._variables, self._interval, self._wake.set)
+        backup = StateBranchWriter(
+            self._state_branch, self._variables, self._interval, self._wake.set
+        )
         self._backup, over = backup, threading.Event()
         self._follow(watch.variable(self._variables, "ledger"), over, backup.ask)
         snapshots = watch.variable(self._variables, "snapshots")
-        self._follow(snapshots, over, lambda: backup.ask_in_a_while(over))
+        self._follow(snapshots, over, lambda: backup.ask_after_snapshots(over))
         thread = threads.start("backup", lambda: backup.run(over, leads), over)
         try:
             yield
@@ -333,10 +335,10 @@ class Daemon:
             with self.metrics.duration.time():
                 plan = reconciler.plan(files) if self._dry_run else reconciler.apply(files, options)
             locked_out = plan.has_work and not self._dry_run
-            if self._new_source.is_pending and was_whole_pass(reconciler.inputs, plan):
+            if self._new_source.is_pending and was_complete_pass(reconciler.inputs, plan):
                 self._new_source.spend(plan.revision)
             self._post(plan, reconciler.inputs, busy=locked_out, publish=True)
-        except FlagVoidError:
+        except FlagExpiredError:
             return 0.0
         except Exception as error:
             self._fail(error)

@@ -21,7 +21,7 @@ class Facts(NamedTuple):
     has_same_history: bool  # the files still have the commit that this copy first read
 
 
-def why_void(facts: Facts) -> str:
+def why_expired(facts: Facts) -> str:
     """Return why `--new-source` no longer holds, or "" if it still does."""
     if facts.was_used:  # guard: new-source-is-used-once
         return "a pass has used it since the start"
@@ -32,7 +32,7 @@ def why_void(facts: Facts) -> str:
     return ""
 
 
-def was_whole_pass(inputs: PlanInputs | None, plan: Plan) -> bool:
+def was_complete_pass(inputs: PlanInputs | None, plan: Plan) -> bool:
     """Whether a pass had volume files to pin, and left neither a step nor a call unfinished."""
     awaits_a_call = any(each.cause == "in_progress" for each in plan.decisions)
     return bool(inputs and inputs.desired.specs) and not plan.has_work and not awaits_a_call
@@ -68,10 +68,12 @@ class NewSourceFlag:
         if self.is_pending and (start := self.note_start()):
             was_used = starts.last_acceptance(self._variables) > start.raft_index
             is_same = first_revision in ("", tree.revision) or tree.descends_from(first_revision)
-            if why := why_void(Facts(self._variables.nomad.clock() - start.at, was_used, is_same)):
+            if why := why_expired(
+                Facts(self._variables.nomad.clock() - start.at, was_used, is_same)
+            ):
                 self._void(why)
         if not self.is_pending:
-            raise FlagVoidError
+            raise FlagExpiredError
 
     def spend(self, revision: str) -> None:
         self.is_pending = False
@@ -86,5 +88,5 @@ class NewSourceFlag:
         log.warning("new_source.ignored", reason=why, advice=_ADVICE)
 
 
-class FlagVoidError(VolwardError):
+class FlagExpiredError(VolwardError):
     """Ends a pass that began with `--new-source`, so that the next pass runs without the flag."""

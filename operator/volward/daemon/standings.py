@@ -15,7 +15,7 @@ BACKUP_OVERDUE_AFTER = 6 * 3600.0  # a few backups run at a time, and each may t
 Standings = Mapping[Key, Standing]
 
 
-def carried_on(before: Standings, planned: Standings, now: float) -> Standings:
+def keep_due_times(before: Standings, planned: Standings, now: float) -> Standings:
     """Return the planned standings, keeping the earlier due time of a snapshot that is still due.
 
     Each plan makes a first snapshot due at the plan's own time, so it would never become overdue.

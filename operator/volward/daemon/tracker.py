@@ -67,7 +67,7 @@ class StatusTracker:
         news = [] if unchanged else self._news(plan)
         rows = self.status.volumes
         if (is_overdue := now >= self._rows_hold_until) or not unchanged:
-            self.standings = standings.carried_on(self.standings, plan.standings, now)
+            self.standings = standings.keep_due_times(self.standings, plan.standings, now)
             self._rows_hold_until = standings.next_overdue(self.standings, now)
             others = unplanned.rows(inputs, plan) if inputs else ()
             rows = self._rows(plan, others, now, is_overdue=is_overdue)
@@ -153,7 +153,7 @@ class StatusTracker:
             is_same = cached and cached[0] is each and cached[1] == standing and not is_overdue
             name = plan.node_names.get(each.node, "")
             row = cached[2] if cached and is_same else self._row(each, name, now)
-            if row.state == "in_sync" and not row.lacks_cover:
+            if row.state == "in_sync" and not row.has_recovery_trouble:
                 self._in_sync[each.key] = each, standing, row
                 quiet.append(row)
             else:

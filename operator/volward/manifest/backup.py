@@ -86,7 +86,7 @@ def _verify(doc: Document, block: Item) -> Verify:
     image = values.verbatim(doc, items["image"]) if "image" in items else ""
     command = values.strings(doc, items["command"]) if "command" in items else ()
     if "image" in items and not (_IMAGE.fullmatch(image) and len(image) <= _MAX_IMAGE):
-        doc.error(items["image"].offset, 'image takes the name of one, as in "db-tools:1"')
+        doc.error(items["image"].offset, 'image takes a container image, as in "db-tools:1"')
     elif image and "command" not in items:
         doc.error(items["image"].offset, 'image needs a command, as in ["check", "/data"]')
     if command and (not command[0] or sum(map(len, command)) > _MAX_COMMAND):

@@ -60,7 +60,7 @@ def split(doc: Document, keys: Keys) -> tuple[Keys, dict[str, Item]]:
             elif each.key in blocks:
                 doc.error(each.offset, f"environment {each.key} is set twice; merge the two")
             elif len(blocks) == MAX_ENVIRONMENTS:
-                doc.error(each.offset, f"a file ends at {MAX_ENVIRONMENTS} environments")
+                doc.error(each.offset, f"a file takes at most {MAX_ENVIRONMENTS} environments")
             else:
                 blocks[each.key] = each
     return keys | {"volward": rest} if rest else keys, blocks
@@ -110,7 +110,7 @@ def read(doc: Document, block: Item | None, *, defaults: bool = False) -> Overla
     return Overlay(keys, [Item("volward", block.offset, own)])
 
 
-def laid_over(keys: Keys, overlay: Overlay) -> Keys:
+def apply_overlay(keys: Keys, overlay: Overlay) -> Keys:
     """Return the file's keys with an environment's values applied.
 
     Maps such as `parameters` are merged, and the environment's entry wins by coming last.

@@ -40,7 +40,7 @@ def check(doc: Document, spec: Spec, own: Mapping[str, int], elsewhere: int) -> 
     if not settings.grow:
         return
     if not settings.max_capacity:
-        doc.error(at, 'grow needs a ceiling; add one beside it, as in max_capacity = "2TiB"')
+        doc.error(at, 'grow needs a ceiling; add one to the volward block: max_capacity = "2TiB"')
     elif "capacity_min" in settings.ignore:
         doc.warn(at, "grow does nothing while ignore has capacity_min")
     elif 0 < volume.capacity_max <= volume.capacity_min:

@@ -128,7 +128,7 @@ class Lint:
             self._error(field, f"{field} holds a character that cannot be printed; remove it")
         for name in _NAMES:
             if len(getattr(volume, name).encode()) > _LONGEST_NAME:
-                self._error(name, f"{name} ends at {_LONGEST_NAME} bytes")
+                self._error(name, f"{name} takes at most {_LONGEST_NAME} bytes")
         if volume.namespace and not self.is_template and not NAMESPACE.fullmatch(volume.namespace):
             self._error("namespace", "a namespace has only letters, digits and -")
 

@@ -85,7 +85,7 @@ class Reader(Struct, frozen=True):
         self, doc: Document, file: File, defaults: Defaults, base: Keys, overlay: Overlay
     ) -> tuple[Spec | None, bool]:
         """Return the file's spec, valid or not, and whether the file looks like a template."""
-        keys, offsets = environments.laid_over(base, overlay), overlay.offsets
+        keys, offsets = environments.apply_overlay(base, overlay), overlay.offsets
         volume = decode(doc, keys)
         is_template = doc.failed and bool(TEMPLATE_MARK.search(doc.text))
         if volume is None:

@@ -78,7 +78,7 @@ def _restore_from(doc: Document, item: Item) -> tuple[str, ...]:
             doc.error(item.offset, 'restore_from takes "NAME", "ID@NAME" or "NAMESPACE/ID@NAME"')
             return ()
         elif len(name) > _MAX_RESTORE:
-            doc.error(item.offset, f"restore_from ends at {_MAX_RESTORE} characters for each name")
+            doc.error(item.offset, f"a restore_from name has at most {_MAX_RESTORE} characters")
     return names
 
 
@@ -101,7 +101,7 @@ def _grace(doc: Document, item: Item) -> float:
 def _restart_jobs(doc: Document, item: Item) -> tuple[str, ...]:
     names = values.one_or_more(doc, item)
     if len(names) > _MAX_JOBS:
-        doc.error(item.offset, f"restart_jobs ends at {_MAX_JOBS} jobs")
+        doc.error(item.offset, f"restart_jobs takes at most {_MAX_JOBS} jobs")
     elif any("/" in name for name in names):
         advice = "a job is in its volume's namespace, and one whose ID has a / cannot be stopped"
         doc.error(item.offset, f"restart_jobs takes IDs without a /: {advice}")
@@ -113,7 +113,7 @@ def _restart_jobs(doc: Document, item: Item) -> tuple[str, ...]:
 def _avoid_nodes(doc: Document, item: Item) -> tuple[str, ...]:
     names = values.one_or_more(doc, item)
     if len(names) > _MAX_NODES:
-        doc.error(item.offset, f"avoid_nodes ends at {_MAX_NODES:,} nodes")
+        doc.error(item.offset, f"avoid_nodes takes at most {_MAX_NODES:,} nodes")
     elif not all(name.strip() and "," not in name for name in names):
         doc.error(item.offset, 'avoid_nodes takes the names or IDs of nodes, as in ["n3", "n4"]')
     return tuple(name.strip() for name in names)
@@ -136,7 +136,7 @@ def _per_alloc(doc: Document, item: Item) -> PerAlloc | None:
     elif text.isdecimal() and len(text) < 9 and int(text) <= MAX_MEMBERS:
         return PerAlloc(count=int(text))
     else:
-        doc.error(body[0].offset, f"count is a whole number; a set ends at {MAX_MEMBERS:,} members")
+        doc.error(body[0].offset, f"count is a whole number of at most {MAX_MEMBERS:,} members")
     return None
 
 

@@ -18,5 +18,7 @@ def read(doc: Document, block: Item) -> Window | None:
     if opens and duration:
         return Window(opens, duration)
     if items and len(doc.problems) == problems_before:
-        doc.error(block.offset, 'window takes both, as in cron = "0 2 * * 6" and duration = "4h"')
+        doc.error(
+            block.offset, 'window needs two keys, as in cron = "0 2 * * 6" and duration = "4h"'
+        )
     return None

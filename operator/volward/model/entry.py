@@ -45,7 +45,7 @@ class Refusal(Struct, frozen=True, omit_defaults=True, forbid_unknown_fields=Tru
     obstacle: Obstacle = ""
 
     @property
-    def is_of_the_means(self) -> bool:
+    def is_of_copy_method(self) -> bool:
         """Whether the plugin refused a clone or a restore, and not the new disk as such."""
         return self.obstacle in ("not_copied", "not_restored")
 
@@ -249,7 +249,7 @@ class _InService(_Entry, frozen=True, kw_only=True):
         """Forget a stranded host volume that has returned, and has its own entry by now."""
         return replace(self, abandoned=tuple(each for each in self.abandoned if each != volume_id))
 
-    def stranded_one_retired(self, disk: Volume, retired_id: str, now: float) -> "Retired":
+    def retired_stranded(self, disk: Volume, retired_id: str, now: float) -> "Retired":
         """Return the entry of a host volume that a backup replaced while its node was down."""
         key, retirement = self.key._replace(id=retired_id), Retirement(self.key.id, "recreate", now)
         as_it_was = replace(self.applied, node_id=self.applied.node_id and disk.node_id)
@@ -265,7 +265,7 @@ class _InService(_Entry, frozen=True, kw_only=True):
 
     def swap_begun(self, intent: Intent) -> "Replacing":
         """Begin a swap. A refused clone or restore stays refused, in case it is called off."""
-        refusal = self.refusal if self.refusal and self.refusal.is_of_the_means else None
+        refusal = self.refusal if self.refusal and self.refusal.is_of_copy_method else None
         return self._become(Replacing, intent=intent, refusal=refusal, imported=False)
 
     def swap_undone(self) -> "Creating | Managed":

@@ -306,7 +306,7 @@ def is_build(op: Op | None) -> bool:
     return isinstance(op, Create) and op.volume.id.startswith(STAGING_PREFIX)
 
 
-def is_unhurried(op: VolumeOp) -> bool:
+def is_background(op: VolumeOp) -> bool:
     """Whether the op takes or deletes a snapshot that neither a change nor a person waits for."""
     if isinstance(op, TakeSnapshot | TakeTogether):
         return not op.awaited
@@ -343,7 +343,7 @@ class OpFailure(Struct, frozen=True):
         return self.fault in (Fault.PASSING, Fault.UNCLEAR)
 
     @property
-    def is_plugins_no(self) -> bool:
+    def is_plugin_failure(self) -> bool:
         """Whether the plugin has finished the call, and answered with a failure."""
         unfinished = "", "Aborted", "DeadlineExceeded", "Canceled", "Unavailable", NOT_READY
         return self.fault is Fault.REFUSED or self.code not in unfinished

@@ -66,7 +66,7 @@ class JobState(Struct, frozen=True):
         ]
 
 
-class WayBack(NamedTuple):
+class RevertPath(NamedTuple):
     ran: Version  # the job's last version before the stop
     stopped: tuple[Version, ...]  # the versions since, the newest first
 
@@ -92,7 +92,7 @@ class Stop(Struct, frozen=True, omit_defaults=True, forbid_unknown_fields=True):
         is_own = self.member is None or self.member.mounts(key)
         return is_own and shared_key(key) in self.volumes
 
-    def way_back(self, job: JobState) -> WayBack | None:
+    def way_back(self, job: JobState) -> RevertPath | None:
         """Return the job's last running version and those since, if only volward stopped it.
 
         Return None if the job is neither stopped nor held, or somebody else has stopped it too.
@@ -106,14 +106,14 @@ class Stop(Struct, frozen=True, omit_defaults=True, forbid_unknown_fields=True):
         is_own = first.made_by == "volward" or (not first.made_by and ran.number == self.version)
         later = (_is_no_foreign_stop(each, before) for each, before in pairwise(stopped))
         is_own = is_own and all(later)  # guard: anothers-stop-wins
-        return WayBack(ran, stopped) if is_own else None
+        return RevertPath(ran, stopped) if is_own else None
 
-    def _from_hold(self, job: JobState) -> WayBack | None:
+    def _from_hold(self, job: JobState) -> RevertPath | None:
         held = job.current
         is_own = job.created == self.created and held.number == self.version + 1
         if not (is_own and held.is_held and len(job.versions) > 1):  # guard: deploy-beats-a-hold
             return None
-        return WayBack(job.versions[1], (held,))
+        return RevertPath(job.versions[1], (held,))
 
     def is_unsent(self, job: JobState) -> bool:
         return (job.created, job.current.number) == (self.created, self.version)
@@ -121,7 +121,7 @@ class Stop(Struct, frozen=True, omit_defaults=True, forbid_unknown_fields=True):
     def also_for(self, volumes: set[Key]) -> "Stop":
         return replace(self, volumes=tuple(sorted({*self.volumes, *volumes})))
 
-    def to_start(self, back: WayBack, now: float) -> "Stop":
+    def to_start(self, back: RevertPath, now: float) -> "Stop":
         return replace(
             self,
             version=back.ran.number,

@@ -78,7 +78,7 @@ def is_masked(volume: Volume) -> bool:
     return MASK in volume.secrets.values() or MASK in volume.mount_flags
 
 
-def without_plugins_words(text: str) -> str:
+def without_plugin_text(text: str) -> str:
     """Cut the plugin's own text out of an error.
 
     This is for a call whose secrets only Nomad has, so that volward cannot search for their echo.

@@ -151,7 +151,7 @@ class Snapshot(
     def not_deleted(self, error: str, *, untouched: bool) -> "Snapshot":
         return replace(self, error=error[:_MAX_ERROR], deleting=not untouched)
 
-    def left_to_a_person(self) -> "Snapshot":
+    def made_manual(self) -> "Snapshot":
         """Make the snapshot a manual one, which no rule deletes."""
         return replace(self, kind="manual")
 

@@ -151,13 +151,13 @@ class Row(Struct, frozen=True):
         return is_held or bool(is_failing) or self.is_nearly_full
 
     @property
-    def lacks_cover(self) -> bool:
+    def has_recovery_trouble(self) -> bool:
         """Whether the volume's snapshots or backups are overdue or fail."""
         return bool(self.snapshot_trouble or self.backup_trouble)
 
     @property
     def is_in_trouble(self) -> bool:
-        return self.state not in ("in_sync", "done") or self.lacks_cover
+        return self.state not in ("in_sync", "done") or self.has_recovery_trouble
 
     @property
     def rank(self) -> int:
@@ -165,7 +165,7 @@ class Row(Struct, frozen=True):
         rank = TROUBLE_FIRST.index(self.state)
         return (
             min(rank, TROUBLE_FIRST.index("ready"))
-            if self.lacks_cover or self.is_nearly_full
+            if self.has_recovery_trouble or self.is_nearly_full
             else rank
         )
 

@@ -192,7 +192,7 @@ class Claim(NamedTuple):
         )
 
 
-class LetGo(NamedTuple):
+class StoppedFor(NamedTuple):
     """The volumes for which volward has stopped one job, and the time of that stop."""
 
     volumes: Collection[Key] = ()  # without a node, unless only that node's allocation is stopped
@@ -211,7 +211,7 @@ class Usage:
         purged: Iterable[PurgedJob] = (),
         unread: Iterable[str] = (),
         blind: bool = False,
-        restarting: Mapping[str, LetGo] | None = None,
+        restarting: Mapping[str, StoppedFor] | None = None,
     ) -> None:
         """`restarting` has the jobs that volward stops."""
         self.jobs = {job.id: job for job in jobs}
@@ -240,7 +240,7 @@ class Usage:
                 for name in names:
                     self._allocations[mount.type, name].append(allocation)
 
-    def while_restarting(self, jobs: Mapping[str, LetGo]) -> "Usage":
+    def while_restarting(self, jobs: Mapping[str, StoppedFor]) -> "Usage":
         """Return the usage in which these stopped jobs still claim all but their given volumes."""
         return self._with(self.jobs.values(), self.allocations, jobs)
 
@@ -254,7 +254,7 @@ class Usage:
         self,
         jobs: Iterable[Job],
         allocations: Iterable[Allocation],
-        restarting: Mapping[str, LetGo],
+        restarting: Mapping[str, StoppedFor],
     ) -> "Usage":
         return Usage(
             jobs,
@@ -269,9 +269,9 @@ class Usage:
     def jobs_naming(self, key: Key) -> list[Job]:
         return list(self._jobs.get((key.type, key.id), {}).values())
 
-    def is_let_go(self, key: Key, job: str) -> bool:
+    def is_stopped_for(self, key: Key, job: str) -> bool:
         """Whether volward has stopped that job for this volume."""
-        volumes = self._restarting.get(job, LetGo()).volumes
+        volumes = self._restarting.get(job, StoppedFor()).volumes
         return key in volumes or key._replace(node="") in volumes
 
     def holders(self, volume: Volume, listed: Iterable[str] = ()) -> list[Claim]:
@@ -291,7 +291,7 @@ class Usage:
         claims += [
             Claim("job" if job.active else "restarting", job.id)
             for job in naming
-            if job.id not in running and not self.is_let_go(volume.key, job.id)
+            if job.id not in running and not self.is_stopped_for(volume.key, job.id)
         ]
         sticky = self._sticky.get(volume.id, [])  # guard: sticky-claim
         claims += [Claim("sticky", each.job, each.id) for each in sticky]
@@ -306,7 +306,9 @@ class Usage:
         volward stops a job only if no purged job may hold the volume, so a purge before such a stop
         no longer counts.
         """
-        stops = (own.since for job, own in self._restarting.items() if self.is_let_go(key, job))
+        stops = (
+            own.since for job, own in self._restarting.items() if self.is_stopped_for(key, job)
+        )
         since = max(stops, default=0.0)
         timely = (each for each in self.purged if each.index is None or each.index in indexes)
         recent = (each for each in timely if each.time > since)

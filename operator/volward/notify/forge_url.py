@@ -22,7 +22,7 @@ def repository(kind: Kind, forge_url: str, remote: str) -> str:
         raise VolwardError("the files' remote does not tell where the forge is; add --forge-url")
     parts = urlsplit(forge_url or site)
     if parts.scheme not in ("http", "https") or not parts.hostname or parts.username:
-        raise VolwardError("--forge-url starts with https:// or http://, and holds no credentials")
+        raise VolwardError("--forge-url must start with https:// or http://, and hold no login")
     root, path = f"{parts.scheme}://{parts.netloc}", parts.path.rstrip("/").removesuffix(".git")
     if _REPOSITORY_IN_API.search(path):
         return root + path

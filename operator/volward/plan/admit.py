@@ -17,8 +17,10 @@ from volward.plan.proposal import Proposal
 def admit(inputs: PlanInputs, proposals: Sequence[Proposal]) -> list[Proposal]:
     unplanned = {p.key for p in proposals if p.action == "none" and p.state == "failed"}
     admitted = [_with_stops(inputs, each) for each in proposals]
-    admitted = limits.one_disk_each(limits.first_environment(inputs, admitted))
-    admitted = pacing.names_apart(inputs, pacing.few_copies(inputs, admitted))
+    admitted = limits.block_name_clashes(limits.first_environment(inputs, admitted))
+    admitted = pacing.serialize_similar_names(
+        inputs, pacing.limit_copies_per_plugin(inputs, admitted)
+    )
     admitted = [limits.in_window(inputs, each) for each in limits.max_destroy(inputs, admitted)]
     admitted = [commit.with_unread_sibling(inputs, each, unplanned) for each in admitted]
     if freeze := inputs.freeze:

@@ -48,7 +48,7 @@ def restore(inputs: PlanInputs, wanted: Sequence[Retired], *, was_begun: bool) -
     inputs = stopped.counted(inputs)
     left = (e for e in map(inputs.ledger.entries.get, parents) if isinstance(e, Retired))
     proposals = [_restore(inputs, each, parents[each.key] if was_begun else None) for each in left]
-    left_out = {e.key for each in wanted for e in inputs.bound_with(each)} - parents.keys()
+    left_out = {e.key for each in wanted for e in inputs.in_same_change(each)} - parents.keys()
     warning = reasons.change.retired_together(sorted(left_out)) if left_out else ""
     return [decide.alone(inputs, p.noting(warning)) for p in _as_one_change(inputs, proposals)]
 

@@ -55,7 +55,7 @@ def with_unread_sibling(inputs: PlanInputs, proposal: Proposal, failed: set[Key]
     edit = group.new_data(proposal)
     if edit is None or proposal.stage in ("committed", "undoing"):
         return proposal
-    siblings = inputs.bound_with(proposal.entry) if proposal.entry else []
+    siblings = inputs.in_same_change(proposal.entry) if proposal.entry else []
     if proposal.stage != "out" and _would_be_a_mix(proposal, edit):
         names = group.mounted_beside(inputs, proposal)
         keys = (k for name in names for k in (inputs.namesakes(name) or [name]))

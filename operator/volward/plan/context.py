@@ -193,7 +193,7 @@ class VolumeContext(Struct, frozen=True):
         jobs = self.usage.jobs_naming(self.key)
         holders = self.usage.holders(self.live.volume) if jobs and self.live else ()
         running = {claim.job for claim in holders}
-        running |= {job.id for job in jobs if self.usage.is_let_go(self.key, job.id)}
+        running |= {job.id for job in jobs if self.usage.is_stopped_for(self.key, job.id)}
         return tuple(
             Evaluate(j.namespace, j.id)
             for j in jobs

@@ -88,7 +88,7 @@ def common_facts(inputs: PlanInputs) -> object:
         snapshots=Catalog(),
         just_recorded=frozenset(),
         queued_deletes=frozenset(),
-        takes_in_hand=frozenset(),
+        running_takes=frozenset(),
         foreign_snapshots=Catalog(),
         copy_runs={},
         jobs={},

@@ -159,7 +159,7 @@ def _refreshed(inputs: PlanInputs, event: Event, decision: Decision) -> Event:
     for job in decision.stops:
         stop = inputs.stop_of(JobKey(namespace, job))
         is_new = stop and not (job in stops and stops[job].since == stop.since)
-        if stop and is_new and inputs.usage(namespace).is_let_go(decision.key, job):
+        if stop and is_new and inputs.usage(namespace).is_stopped_for(decision.key, job):
             stops[job] = JobStop(job, stop.since, member=stop.member)
     event = replace(event, stops=tuple(stops.values()))
     is_moving = decision.state == "ready" or decision.settling

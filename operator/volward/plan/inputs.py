@@ -76,7 +76,7 @@ class PlanInputs:
     snapshots: Catalog = field(default_factory=Catalog)
     just_recorded: frozenset[str] = frozenset()  # the snapshots and runs that this pass recorded
     queued_deletes: frozenset[str] = frozenset()  # of snapshots: marked, and surely not yet sent
-    takes_in_hand: frozenset[str] = frozenset()  # queued or running in this process
+    running_takes: frozenset[str] = frozenset()  # queued or running in this process
     # Snapshots of other ledgers, read only while an unspent `restore_from` names another volume.
     foreign_snapshots: Catalog = field(default_factory=Catalog)
     copy_runs: Mapping[Key, tuple[CopyRun, ...] | Unknown] = field(default_factory=dict)
@@ -238,7 +238,7 @@ class PlanInputs:
         """The entries that are in the middle of a swap, by the swap's serial."""
         return {e.intent.serial: e for e in self.entries_to_plan.values() if e.intent}
 
-    def bound_with(self, entry: Entry) -> list[Entry]:
+    def in_same_change(self, entry: Entry) -> list[Entry]:
         """Return the other entries of this entry's change: volumes, or disks retired together."""
         same = self._by_change.get(entry.change, ()) if entry.change else ()
         is_retired = isinstance(entry, Retired)
@@ -316,7 +316,7 @@ class PlanInputs:
             found[entry.former_key.id].append(entry)
         return dict(found)
 
-    def once_named(self, name: str) -> list[SetAside]:
+    def retired_hosts_named(self, name: str) -> list[SetAside]:
         """The retired host volumes that had this name, in any namespace."""
         return self._set_aside_by_name.get(name, [])
 
@@ -565,7 +565,7 @@ class PlanInputs:
         other = Key(key.other_type, key.namespace, name)
         return [each for each in self._by_name.get(other, ()) if self._has_no_file(each)]
 
-    def left_by_its_file(self, spec: Spec) -> Entry | None:
+    def former_volume_of_file(self, spec: Spec) -> Entry | None:
         """Return the volume in service that this file declared before its `type` was edited."""
         return self._left.get((spec.key.other_type, spec.path))
 
@@ -589,7 +589,7 @@ class PlanInputs:
 
     def retired_of(self, key: Key) -> list[SetAside]:
         """The retired disks of a volume of either type."""
-        retired = self.retired_from(key) if key.type == "csi" else self.once_named(key.id)
+        retired = self.retired_from(key) if key.type == "csi" else self.retired_hosts_named(key.id)
         return [each for each in retired if each.key.namespace == key.namespace]
 
     def retired_by_a_move(self, key: Key) -> list[SetAside]:

@@ -32,7 +32,7 @@ def first_environment(inputs: PlanInputs, proposals: list[Proposal]) -> list[Pro
     ]
 
 
-def one_disk_each(proposals: list[Proposal]) -> list[Proposal]:
+def block_name_clashes(proposals: list[Proposal]) -> list[Proposal]:
     """Block CSI creates that share a name, since the plugin would give them one disk."""
     creators = defaultdict(list)
     for proposal in (each for each in proposals if not each.blockers):
@@ -129,7 +129,7 @@ def _window(inputs: PlanInputs, key: Key) -> Window | None:
 
 def _is_stopped_for(inputs: PlanInputs, proposal: Proposal) -> bool:
     usage = inputs.usage(proposal.key.namespace)
-    return any(usage.is_let_go(proposal.key, job) for job in proposal.stops)
+    return any(usage.is_stopped_for(proposal.key, job) for job in proposal.stops)
 
 
 def _replaces_lost_disk(inputs: PlanInputs, proposal: Proposal) -> bool:

@@ -14,7 +14,7 @@ from volward.plan.proposal import Proposal
 COPIES_PER_PLUGIN = CALLS_PER_PLUGIN // 2  # so that other changes always find a worker
 
 
-def few_copies(inputs: PlanInputs, proposals: list[Proposal]) -> list[Proposal]:
+def limit_copies_per_plugin(inputs: PlanInputs, proposals: list[Proposal]) -> list[Proposal]:
     calls = (call for call in inputs.open_calls if call.target.id.startswith(STAGING_PREFIX))
     copies = Counter(call.plugin_id for call in calls)
     paced = []
@@ -26,7 +26,7 @@ def few_copies(inputs: PlanInputs, proposals: list[Proposal]) -> list[Proposal]:
     return paced
 
 
-def names_apart(inputs: PlanInputs, proposals: list[Proposal]) -> list[Proposal]:
+def serialize_similar_names(inputs: PlanInputs, proposals: list[Proposal]) -> list[Proposal]:
     """Create disks with similar long names one at a time.
 
     A plugin that truncates names would give them one disk, which is then seen at once.

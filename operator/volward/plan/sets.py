@@ -86,12 +86,16 @@ def _count(spec: Spec, per_alloc: PerAlloc, survey: ClusterState) -> tuple[int, 
         if mount.per_alloc and (mount.type, mount.source) == (spec.key.type, spec.key.id)
     ]
     if not counts:
-        message = f"no job {per_alloc.job} mounts {spec.key.id} per_alloc, so no member is added"
+        message = (
+            f"no job {per_alloc.job} mounts {spec.key.id} per_alloc, so no member is added. "
+            "Run the job, or correct per_alloc"
+        )
         return 0, replace(_problem(spec, message), severity="warning")
     if max(counts) > MAX_MEMBERS:
         return 0, _problem(
             spec,
-            f"job {per_alloc.job} needs {max(counts):,}; a set ends at {MAX_MEMBERS:,} members",
+            f"job {per_alloc.job} needs {max(counts):,} volumes, but a set has at most "
+            f"{MAX_MEMBERS:,} members. Lower the group's count",
         )
     return max(counts), None
 

@@ -280,7 +280,7 @@ class Reconciler:
             unfit=frozenset(self._unfit),
             just_recorded=frozenset(self._recorded),
             queued_deletes=executor.queued_deletes,
-            takes_in_hand=executor.takes_in_hand,
+            running_takes=executor.running_takes,
             calls=(*(c for c in seen.calls if c.sender != executor.sender), *executor.calls()),
         )
         return inputs, self._cache.plan(inputs, to_carry_out=self._lease.held)

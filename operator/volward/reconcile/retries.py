@@ -68,7 +68,8 @@ class Retries:
         if len(tried) >= _MAX_STEPS:
             tried.clear()
             exhausted = True
-            failure = OpFailure(None, Fault.UNCLEAR, f"{_MAX_STEPS} steps did not bring it in sync")
+            why = f"still not in sync after {_MAX_STEPS} steps; see what else edits the volume"
+            failure = OpFailure(None, Fault.UNCLEAR, why)
         elif failure is None and exhausted:
             op = next((op for op in ops if isinstance(op, VolumeOp)), ops[0])
             failure = OpFailure(

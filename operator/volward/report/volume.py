@@ -73,7 +73,7 @@ def detail(inputs: PlanInputs, key: Key, row: Row, past: Iterable[Event]) -> Det
     live = next((e for e in lives if key.type == "csi" or node in ("", e.volume.node_id)), None)
     file = masked(spec.volume) if spec else entry.applied if entry else None
     have = live.volume if live else None
-    retired = inputs.retired_from(key) if key.type == "csi" else inputs.once_named(key.id)
+    retired = inputs.retired_from(key) if key.type == "csi" else inputs.retired_hosts_named(key.id)
     own = (each for each in events.about(past, str(key)) if each.volume.type == key.type)
     return Detail(
         row,

@@ -36,7 +36,7 @@ class Cache:
                 not each.stat().st_size for each in self.repo.folder.glob("objects/pack/*.idx")
             )
 
-    def has_outgrown(self) -> bool:
+    def is_oversized(self) -> bool:
         """Whether the cache has grown to over twice its first size, plus SLACK.
 
         git never drops an object from a partial clone, so only a new cache is smaller.

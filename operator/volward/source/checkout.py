@@ -44,7 +44,7 @@ class Checkout:
     def ledger_path(self, path: Path) -> str:
         return valid_text(path.relative_to(self.root).as_posix() if self._remote else str(path))
 
-    def work_under_way(self) -> str:
+    def git_operation_marker(self) -> str:
         """Return the marker file of a running or unfinished git operation, or "" if none."""
         markers = (self._git_folder / name for name in _WORK_MARKERS)
         return next((valid_text(str(each)) for each in markers if os.path.lexists(each)), "")

@@ -45,7 +45,7 @@ class _Settling:
 
     def check(self) -> Unsettled | None:
         checkout = self._first.checkout
-        if evidence := checkout and checkout.work_under_way():  # guard: git-at-work
+        if evidence := checkout and checkout.git_operation_marker():  # guard: git-at-work
             self._agreeing = 0  # git may bring back what the earlier reads lacked
             return Unsettled("git_at_work", evidence)
         if self._agreeing >= 2 and self._age >= _RECENT:  # guard: settled-is-read-again
@@ -89,7 +89,7 @@ def _read_existing(paths: Sequence[str], follow_links: bool) -> _Read:
     real = [Path(path).resolve() for path in paths]
     common = Path(os.path.commonpath([path if path.is_dir() else path.parent for path in real]))
     checkout = Checkout.around(common)
-    git_was_at_work = checkout and checkout.work_under_way()
+    git_was_at_work = checkout and checkout.git_operation_marker()
     top = checkout.root if checkout else _outermost(common)
     ledger_path: Callable[[Path], str] = checkout.ledger_path if checkout else _absolute_path
     for _ in range(_ATTEMPTS):
@@ -118,7 +118,7 @@ def _read_existing(paths: Sequence[str], follow_links: bool) -> _Read:
     tree = linked.added(tree, layout, behind)
     if checkout:
         tree = checkout.complete(tree, real, behind if follow_links else None)
-        undisturbed = undisturbed and not git_was_at_work and not checkout.work_under_way()
+        undisturbed = undisturbed and not git_was_at_work and not checkout.git_operation_marker()
     return _Read(tree, checkout, undisturbed)
 
 

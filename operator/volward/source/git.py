@@ -142,7 +142,7 @@ def _finish(
                 seen, since = now, time.monotonic()
     os.killpg(process.pid, signal.SIGKILL)
     process.communicate()
-    raise NoAnswerError(f"git gave no answer in {timeout} s")
+    raise NoAnswerError(f"git gave no answer in {timeout} s; check that the remote is reachable")
 
 
 def _start(

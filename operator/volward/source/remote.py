@@ -85,7 +85,7 @@ class Remote:
         self._advance()
 
     def _shrink(self) -> None:
-        if self._cache.has_outgrown():
+        if self._cache.is_oversized():
             with self._cache.draft() as draft:
                 self._match_remote(draft)
                 self._replace_cache(draft)

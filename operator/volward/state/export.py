@@ -69,7 +69,7 @@ class Export(Struct, frozen=True, kw_only=True, omit_defaults=True, forbid_unkno
         """Return the export as JSON in ASCII, which a shell's redirection cannot garble."""
         return msgspec.json.format(json.dumps(msgspec.to_builtins(self, order="sorted")), indent=2)
 
-    def says_the_same_as(self, other: "Export") -> bool:
+    def has_same_content(self, other: "Export") -> bool:
         """Whether two exports are equal apart from the last commit, which every push moves."""
         ours, theirs = (
             (e.entries, e.restarts, e.freeze, e.backups, e.source and replace(e.source, commit=""))

@@ -62,7 +62,7 @@ class SecretReader:
             if not any(fnmatchcase(name, glob) for glob in self._allowed_env):
                 raise LookupError(f"not allowed; add --allow-env {name}")
             if not os.environ.get(name):
-                raise LookupError("the variable is not set")
+                raise LookupError("the environment variable is empty or not set")
             return os.environ[name]
         path, _, item = name.partition("#")
         place = reference.namespace, path
@@ -72,5 +72,5 @@ class SecretReader:
         if items is None:
             raise LookupError(failures.get(place) or f"no such Variable in namespace {place[0]}")
         if item not in items:
-            raise LookupError("the Variable has no such item")
+            raise LookupError(f'the Variable has no item "{item}"')
         return items[item]

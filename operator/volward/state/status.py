@@ -38,7 +38,7 @@ def brief(status: Status) -> tuple[Status, list[Row]]:
     notable = [
         row
         for row in status.volumes
-        if row.state != "in_sync" or row.reason or row.lacks_cover or status.dry_run
+        if row.state != "in_sync" or row.reason or row.has_recovery_trouble or status.dry_run
     ]
     rows = list(map(_brief_row, sorted(notable, key=lambda row: row.rank)))
     sizes = accumulate(len(msgspec.json.encode(row)) + 1 for row in rows)

@@ -115,6 +115,6 @@ class _Job:
         deadline = time.monotonic() + self._order.patience
         while (signal := self._signal()).step not in steps:
             if time.monotonic() > deadline:
-                raise VolwardError("no volward told the job to go on")
+                raise VolwardError("the job waited in vain for volward; check that volward runs")
             time.sleep(_LOOK_EVERY)
         return signal

@@ -38,7 +38,7 @@ def _remove_unfit_keys(restic: Restic) -> None:
         if not isinstance(keys := _keys(restic, prefix), str):
             break
     if isinstance(keys, str):
-        raise ResticError(f"no key fits the new repository at {restic.url}; erase it")
+        raise ResticError(f"the password opens no key of the new repository {restic.url}; erase it")
     fitting = next(key for key, is_current in keys.items() if is_current)
     for key in keys.keys() - {fitting}:
         unfit = _keys(restic, key)

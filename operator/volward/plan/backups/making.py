@@ -61,7 +61,7 @@ def _as_of_now(ctx: VolumeContext, backup: Backup, series: Series) -> Backup:
     assert ctx.entry
     lines = set(ctx.settings.restore_from) - set(ctx.inputs.unspent(ctx.spec))
     spent = tuple(sorted(map(digest, lines.union(ctx.entry.restored_from[-1:]))))
-    fs_type = copy_mounts.users_block(ctx.inputs, ctx.key).fs_type
+    fs_type = copy_mounts.main_volume_block(ctx.inputs, ctx.key).fs_type
     return replace(backup, series=series.id, spent=spent[:50], fs_type=fs_type)
 
 
@@ -117,7 +117,7 @@ class _Making:
         if step := self._until_ahead("live"):  # guard: first-pass-comes-before-the-stop
             return step, []
         asked = stops.asked_by(inputs, run) if run.stops_jobs else []
-        if any(each.awaits_stop for each in asked) and reading.not_now(inputs, run):
+        if any(each.awaits_stop for each in asked) and reading.freeze_or_window(inputs, run):
             return steps.record(run.put_off()), []
         if stuck := next((each for each in asked if self._is_hopeless(each)), None):
             return steps.failed(

@@ -34,7 +34,7 @@ def _has_its_disks(inputs: PlanInputs, run: Run) -> bool:
 def _is_asked_for(inputs: PlanInputs, run: Run, files: list[Spec]) -> bool:
     match run:
         case RepositoryRun():
-            needs_it = repository.is_untidy if run.deletes else repository.needs_a_look
+            needs_it = repository.is_untidy if run.deletes else repository.needs_listing
             return any(s.repository == run.repository and needs_it(inputs, s) for s in files)
         case VerifyRun():
             rules = filter(None, (spec.settings.backup for spec in files))

@@ -40,7 +40,7 @@ def method(ctx: VolumeContext, *, stops_jobs: bool, no_seed: str = "") -> Method
     has_secrets = (
         not (is_masked(ctx.want) and ctx.key not in ctx.inputs.specs) and ctx.seal is not None
     )
-    if seed.may_have_one(ctx, have) and (plugin.can_snapshot or plugin.can_clone) and not no_seed:
+    if seed.can_have_seed(ctx, have) and (plugin.can_snapshot or plugin.can_clone) and not no_seed:
         if not (has_secrets or ctx.inputs.policy.dry_run):
             return reasons.backups.due_and(reasons.snapshots.NEEDS_ITS_FILE)
         return "snapshot" if plugin.can_snapshot else "clone"
@@ -56,10 +56,10 @@ def obstacle(inputs: PlanInputs, run: BackupRun, changing: Collection[str]) -> R
     if not inputs.policy.copy_image:
         return reasons.backups.NO_IMAGE
     found = (_part_obstacle(inputs, run, part, changing) for part in run.parts)
-    return next(filter(None, found), None) or not_now(inputs, run)
+    return next(filter(None, found), None) or freeze_or_window(inputs, run)
 
 
-def not_now(inputs: PlanInputs, run: BackupRun) -> Reason | None:
+def freeze_or_window(inputs: PlanInputs, run: BackupRun) -> Reason | None:
     """Return why the time is wrong for a run to begin, or to stop its job."""
     if inputs.freeze and (run.stops_jobs or not run.is_manual):
         return reasons.frozen(inputs.freeze)

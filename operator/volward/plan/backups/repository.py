@@ -35,7 +35,7 @@ def by_repository(specs: Iterable[Spec]) -> dict[Repository, list[Spec]]:
     return found
 
 
-def needs_a_look(inputs: PlanInputs, spec: Spec) -> bool:
+def needs_listing(inputs: PlanInputs, spec: Spec) -> bool:
     return not backup_looks.is_listed(inputs, spec) or bool(
         backup_looks.unknown_lines(inputs, spec)
     )

@@ -82,7 +82,7 @@ def under_way(inputs: PlanInputs, run: BackupRun, volumes: Volumes | None) -> Pr
         # A queued take goes on only while each plan has it.
         op = (
             _op(inputs, run, volumes, take)
-            if volumes and run.take in inputs.takes_in_hand
+            if volumes and run.take in inputs.running_takes
             else None
         )
         if isinstance(op, TakeTogether):

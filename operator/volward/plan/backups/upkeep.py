@@ -177,7 +177,7 @@ class _Work:
 
     def _repository_runs(self) -> Iterator[RepositoryRun]:
         inputs = self._inputs
-        unseen = (spec for spec in self.specs if repository.needs_a_look(inputs, spec))
+        unseen = (spec for spec in self.specs if repository.needs_listing(inputs, spec))
         for place, specs in repository.by_repository(unseen).items():
             yield repository.look(inputs, place, specs)
         runs = inputs.backups.runs.values()

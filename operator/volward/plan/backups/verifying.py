@@ -104,7 +104,7 @@ def _image(own: Image, name: str) -> Image:
 
 def _scratch_is_csi(ctx: VolumeContext) -> bool:
     """Whether the scratch volume is a CSI volume on the tested disk's plugin, or else a folder."""
-    return ctx.disk is not None and seed.may_have_one(ctx, ctx.disk)
+    return ctx.disk is not None and seed.can_have_seed(ctx, ctx.disk)
 
 
 def _scratch_key(ctx: VolumeContext, run: VerifyRun) -> Key | None:

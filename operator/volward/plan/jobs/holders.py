@@ -84,7 +84,7 @@ def _after_stops(spec: Spec, blocker: Reason, holders: _Holders) -> Reason | Non
 
 def _holders(inputs: PlanInputs, spec: Spec, claims: Collection[Claim]) -> _Holders:
     usage, names = inputs.usage(spec.key.namespace), spec.settings.restart_jobs
-    found = _Holders([job for job in names if usage.is_let_go(spec.key, job)], [], [], [], [])
+    found = _Holders([job for job in names if usage.is_stopped_for(spec.key, job)], [], [], [], [])
     for claim in claims:
         # Nomad lists an allocation that has ended until its claim is released.
         is_letting_go = claim.job in found.stopped or (found.stopped and _has_ended(claim))
@@ -183,7 +183,7 @@ def _obstacle(
 
 def _still_running(inputs: PlanInputs, proposal: Proposal) -> list[str]:
     usage = inputs.usage(proposal.key.namespace)
-    return [job for job in proposal.stops if not usage.is_let_go(proposal.key, job)]
+    return [job for job in proposal.stops if not usage.is_stopped_for(proposal.key, job)]
 
 
 def foretold(inputs: PlanInputs, proposal: Proposal) -> Proposal:

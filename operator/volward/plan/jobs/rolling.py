@@ -32,7 +32,7 @@ def with_members(inputs: PlanInputs, proposal: Proposal) -> Proposal:
 def _member(inputs: PlanInputs, spec: Spec, job_id: str) -> Member | None:
     usage = inputs.usage(spec.key.namespace)
     stop = inputs.stop_of(JobKey(spec.key.namespace, job_id))
-    if stop and usage.is_let_go(spec.key, job_id):
+    if stop and usage.is_stopped_for(spec.key, job_id):
         return stop.member
     job = usage.jobs.get(job_id)
     if job is None or job.parent:
@@ -118,7 +118,7 @@ def others_running(inputs: PlanInputs, job: JobKey, stop: Stop) -> int:
     return sum(not each.pending and each not in leaving for each in _allocations(inputs, job))
 
 
-def harm_of_hold(inputs: PlanInputs, job: JobKey, stop: Stop) -> str:
+def why_lift_hold(inputs: PlanInputs, job: JobKey, stop: Stop) -> str:
     """Return why a member's hold must be lifted now, if so.
 
     While the hold is set, Nomad replaces none of the job's allocations.

@@ -27,9 +27,9 @@ from volward.model.restart import (
     TAG_PREFIX,
     JobState,
     Restart,
+    RevertPath,
     Setback,
     Stop,
-    WayBack,
     shared_key,
     step_key,
     stopped_part,
@@ -181,14 +181,14 @@ class _Job(Struct, frozen=True):
         op = HoldJob(job, stop.version, stop.member) if stop.member else StopJob(job, stop.version)
         return self._step(stopping, *self._joined(stop), op)
 
-    def _while_stopped(self, stop: Stop, back: WayBack) -> Decision:
+    def _while_stopped(self, stop: Stop, back: RevertPath) -> Decision:
         job = self.restart.job
         found: list[Setback] = []
         if back.ran.number != stop.version:  # a deploy came between the last read and the stop
             found += self._reported(reasons.jobs.touched(job.id, "deployed"))
         elif stop.starting is None:
             is_needed = self.asking or any(self._needs_it_stopped(stop, e) for e in self.volumes)
-            harm = rolling.harm_of_hold(self.inputs, job, stop) if is_needed else ""
+            harm = rolling.why_lift_hold(self.inputs, job, stop) if is_needed else ""
             if is_needed and not harm:
                 return self._step(self._stopping(stop), *self._joined(stop), *self._evict(stop))
             found += (
@@ -213,7 +213,7 @@ class _Job(Struct, frozen=True):
 
     def _needs_it_stopped(self, stop: Stop, volume: Decision) -> bool:
         inputs, job = self.inputs, self.restart.job
-        if not (volume.underway or inputs.usage(job.namespace).is_let_go(volume.key, job.id)):
+        if not (volume.underway or inputs.usage(job.namespace).is_stopped_for(volume.key, job.id)):
             return False
         if inputs.freeze and (volume.cause in _LONG_WORK or not volume.underway):
             return False  # a freeze lets a swap finish, but not a copy that may take hours

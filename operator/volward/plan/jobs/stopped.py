@@ -9,7 +9,7 @@ from volward.model.copy_job import JobKey
 from volward.model.entry import Entry
 from volward.model.live import Unknown
 from volward.model.restart import JobState, Stop, shared_key
-from volward.model.usage import LetGo
+from volward.model.usage import StoppedFor
 from volward.model.volume import Key
 from volward.plan.inputs import PlanInputs
 
@@ -19,14 +19,14 @@ def counted(inputs: PlanInputs) -> PlanInputs:
 
     Otherwise a removal or a rename would take away a volume that such a job comes back to.
     """
-    restarting: dict[str, dict[str, LetGo]] = defaultdict(dict)
+    restarting: dict[str, dict[str, StoppedFor]] = defaultdict(dict)
     for job in (job for usage in inputs.cluster.usage.values() for job in usage.jobs.values()):
         if job.is_restarting and not inputs.stop_of(JobKey(job.namespace, job.id)):
-            restarting[job.namespace][job.id] = LetGo()  # stopped under another --name
+            restarting[job.namespace][job.id] = StoppedFor()  # stopped under another --name
     for key, restart in inputs.ledger.restarts.items():
         if restart.stop and _comes_back(inputs, key, restart.stop):  # guard: stopped-job-counts
             volumes = _let_go(inputs, key, restart.stop)
-            restarting[key.namespace][key.id] = LetGo(volumes, restart.stop.since)
+            restarting[key.namespace][key.id] = StoppedFor(volumes, restart.stop.since)
     if not restarting:
         return inputs
     usage = {

@@ -43,7 +43,7 @@ def _volume(inputs: PlanInputs, decision: Decision, steps: Sequence[Decision]) -
     # The notes of a step that is carried out end up in the report of what was done.
     for job in decision.stops if inputs.policy.dry_run or decision.state != "ready" else ():
         stop = inputs.stop_of(JobKey(decision.key.namespace, job))
-        if stop and inputs.usage(decision.key.namespace).is_let_go(decision.key, job):
+        if stop and inputs.usage(decision.key.namespace).is_stopped_for(decision.key, job):
             note = reasons.jobs.is_stopped(stopped_part(job, stop.member), stop.since)
             decision = replace(decision, notes=(*decision.notes, note))
     spec = inputs.specs.get(decision.key)

@@ -304,7 +304,7 @@ def stale_checkout(why: str) -> Reason:
 
 
 def refused_before(refusal: Refusal, offer: str = "") -> Reason:
-    if refusal.is_of_the_means:
+    if refusal.is_of_copy_method:
         return cannot_copy("disk", f"its copy failed: {refusal.message}", offer)
     if refusal.obstacle in ("too_small", "job_failed", "empty_source", "cannot_carry"):
         return copy_job.refused_before(refusal, offer)

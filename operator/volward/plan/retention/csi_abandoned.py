@@ -127,7 +127,7 @@ def _ask_plugin(ctx: VolumeContext, entry: Abandoned, failure: OpFailure | None)
     plain = Create(replace(as_sent.volume, clone_id="", snapshot_id=""))
     if failure is None or failure.op not in (plain, as_sent):
         return (plain,)
-    if not failure.is_plugins_no:
+    if not failure.is_plugin_failure:
         return (as_sent if failure.op == as_sent else plain,)
     return (Record(entry.key, None),) if failure.op == as_sent else (as_sent,)
 

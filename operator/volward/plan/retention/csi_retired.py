@@ -24,7 +24,7 @@ def decide(inputs: PlanInputs, entry: Retired) -> Proposal | None:
         return None
     spec = inputs.specs.get(entry.former_key)
     if isinstance(parent, Replacing):
-        return grace.behind_a_swap(ctx, entry, parent, spec) if ctx.live else None
+        return grace.purge_after_swap(ctx, entry, parent, spec) if ctx.live else None
     if is_back(inputs, entry):
         return release(inputs, entry)
     if parent and parent.holds(entry.disk):

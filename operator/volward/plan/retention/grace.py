@@ -74,7 +74,7 @@ def _consent_is_withdrawn(entry: Retired, spec: Spec | None) -> bool:
     return entry.retirement.held_since is not None and not consents
 
 
-def behind_a_swap(
+def purge_after_swap(
     ctx: VolumeContext, entry: Retired, parent: Replacing, spec: Spec | None
 ) -> Proposal | None:
     """Announce a purge that is due, and will follow as soon as the volume's swap has ended."""

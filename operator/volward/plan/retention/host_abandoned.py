@@ -74,7 +74,7 @@ def unrecorded(inputs: PlanInputs) -> Iterator[Proposal]:
 
 
 def _find(inputs: PlanInputs, entry: Abandoned) -> Live | Unknown | None:
-    others = names.at_first(entry.key.id), entry.former_key.id
+    others = names.creation_name(entry.key.id), entry.former_key.id
     return names.find(inputs, entry.key, entry.disk.id, *others)
 
 
@@ -85,8 +85,8 @@ def _next_ops(ctx: VolumeContext, entry: Abandoned) -> tuple[Op, ...]:
     if not ctx.inputs.is_up(have.node_id):
         return ()
     if not have.name.startswith(STAGING_PREFIX):
-        at_first = replace(have, host_path=entry.disk.host_path)
-        leave = names.free(have, have.name), names.out_of_reach(at_first, entry.key.id)
+        creation_name = replace(have, host_path=entry.disk.host_path)
+        leave = names.free(have, have.name), names.rename_unmountable(creation_name, entry.key.id)
         return () if ctx.usage.holders(have) else leave
     delete = gate.authorize(ctx.inputs, ctx.live, "given_up", entry)
     if not isinstance(delete, Reason):

@@ -23,11 +23,11 @@ def decide(inputs: PlanInputs, entry: Retired) -> Proposal | None:
         return None
     spec = identity.declaring(inputs, entry)
     if parent := identity.in_swap(inputs, entry):
-        return grace.behind_a_swap(ctx, entry, parent, spec) if ctx.live else None
+        return grace.purge_after_swap(ctx, entry, parent, spec) if ctx.live else None
     wanted_back = spec is not None and identity.wants_back(inputs, spec, entry)
     own = identity.entry_of(inputs, spec) if spec and wanted_back and ctx.live else None
     # In mid-swap a file briefly has no volume, which does not mean it wants the retired one back.
-    if isinstance(own, Replacing) and (due := grace.behind_a_swap(ctx, entry, own, spec)):
+    if isinstance(own, Replacing) and (due := grace.purge_after_swap(ctx, entry, own, spec)):
         return due
     retired = grace.Grace(ctx, entry, spec, wanted_back)
     if retired.is_due:
@@ -48,7 +48,7 @@ def _retire_name_again(ctx: VolumeContext, entry: Retired) -> Proposal | None:
     have = ctx.live.volume if ctx.live else None
     if have is None or have.name == entry.key.id or not ctx.inputs.is_up(have.node_id):
         return None
-    return ctx.in_sync(names.out_of_reach(have, entry.key.id))
+    return ctx.in_sync(names.rename_unmountable(have, entry.key.id))
 
 
 def purge(inputs: PlanInputs, entry: Retired, consent: gate.Consent = "purge_command") -> Proposal:
@@ -99,5 +99,5 @@ def _rename_back(ctx: VolumeContext, entry: Retired, have: Volume) -> Rename | N
     has_passed_on = node.volumes.get(name, have.id) != have.id
     if have.name == name or has_passed_on or ctx.inputs.is_name_taken(have, name):
         return None
-    back = names.out_of_reach(have, name)
+    back = names.rename_unmountable(have, name)
     return None if ctx.failure(back, Fault.STALE, Fault.GONE) else back

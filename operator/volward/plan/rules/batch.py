@@ -9,7 +9,7 @@ from volward.model.errors import Fault
 from volward.model.live import Live
 from volward.model.ops import EndCopy, Op, StartCopy
 from volward.model.progress import REFUSED, TOO_SMALL
-from volward.model.secrets import without_plugins_words
+from volward.model.secrets import without_plugin_text
 from volward.model.volume import Key, Volume
 from volward.plan import reasons
 from volward.plan.inputs import PlanInputs
@@ -93,7 +93,7 @@ def about(job: JobKey) -> Volume:
 
 def _scrubbed(text: str) -> str:
     """Drop a plugin's words from an error, since a refused mount may echo its secrets."""
-    return reasons.copy_job.shortened(without_plugins_words(text))
+    return reasons.copy_job.shortened(without_plugin_text(text))
 
 
 def ending(

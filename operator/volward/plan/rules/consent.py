@@ -85,7 +85,7 @@ def allows_a_discard(settings: Settings) -> bool:
 def objection(ctx: VolumeContext, have: Volume, found: Conflict) -> Proposal | None:
     """Return what forbids replacing the volume's disk, whatever the plugin can do."""
     reason = None if has_token(ctx, found.token) else _needs_token(ctx, have, found)
-    reason = reason or despite_token(ctx, have)
+    reason = reason or hard_objection(ctx, have)
     if reason:
         return ctx.propose(edits.Replace(changes=found.changes), reason)
     dependents = ctx.inputs.dependents.of(have, ctx.key) if discards(ctx, found) else ()
@@ -102,7 +102,7 @@ def _needs_token(ctx: VolumeContext, have: Volume, found: Conflict) -> Reason | 
         return reasons.cannot_shrink(have, offer)
     if found.discarded:  # guard: revert-after-discard
         own = [each for each in ctx.inputs.retired_of(ctx.key) if each.key.id == found.discarded]
-        disks = sorted(e.key.id for each in own for e in (each, *ctx.inputs.bound_with(each)))
+        disks = sorted(e.key.id for each in own for e in (each, *ctx.inputs.in_same_change(each)))
         return reasons.describes_discarded(" ".join(disks), offer)
     differences = [change for change in found.changes if change.field != fields.AVOID]
     if ctx.entry is None and differences:
@@ -117,7 +117,7 @@ def _needs_token(ctx: VolumeContext, have: Volume, found: Conflict) -> Reason | 
     return reasons.never_recreated(offer) if ctx.settings.recreate == "never" else None
 
 
-def despite_token(ctx: VolumeContext, have: Volume) -> Reason | None:
+def hard_objection(ctx: VolumeContext, have: Volume) -> Reason | None:
     """Return a reason not to replace the disk that no line in the file can overrule."""
     if why := ctx.inputs.stale_checkout:  # guard: stale-checkout-recreates-nothing
         return reasons.stale_checkout(why)

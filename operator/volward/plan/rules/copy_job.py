@@ -32,7 +32,7 @@ from volward.model.intent import Build, FirstPass, Intent, Obstacle
 from volward.model.live import Live, Unknown
 from volward.model.ops import Op, Record, StartCopy, VetCopy
 from volward.model.progress import CANNOT_CARRY, TOO_SMALL, Progress
-from volward.model.secrets import is_masked, masked, without_plugins_words
+from volward.model.secrets import is_masked, masked, without_plugin_text
 from volward.model.sources import Means
 from volward.model.usage import Claim
 from volward.model.volume import Volume, digest
@@ -366,12 +366,12 @@ class _Copy(Struct, frozen=True):
         for spec in filter(None, (self.ctx.spec, inputs.specs.get(source.key))):
             text = inputs.secrets.scrub(text, inputs.secrets.resolve(spec.volume))
         for key in (self.ctx.key, source.key):
-            flags = copy_mounts.users_block(inputs, key).mount_flags
+            flags = copy_mounts.main_volume_block(inputs, key).mount_flags
             text = inputs.secrets.scrub(text, replace(source, secrets={}, mount_flags=flags))
         is_target_known = self.target.volume.type == "host" or self.intent.seal == self.ctx.seal
         if is_target_known and _has_known_secrets(inputs, source):  # guard: unknown-secrets
             return text
-        return without_plugins_words(text)
+        return without_plugin_text(text)
 
     def _claims(self, live: Live) -> list[Claim]:
         return live.claims(self.ctx.inputs.usage(live.volume.namespace))

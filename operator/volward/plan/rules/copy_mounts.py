@@ -38,7 +38,7 @@ def is_block_device(volume: Volume) -> bool:
 
 def of_source(inputs: PlanInputs, source: Volume, read: Volume) -> Attachment:
     """Claim the source, or its seed, as a writer if possible, so Nomad keeps other jobs off."""
-    mode, block = capability(source), users_block(inputs, source.key)
+    mode, block = capability(source), main_volume_block(inputs, source.key)
     return Attachment(_bare(read), mode, mode.is_read_only, block.fs_type, block.mount_flags)
 
 
@@ -67,15 +67,15 @@ def of_target(ctx: VolumeContext, source: Volume, target: Volume) -> Attachment:
     )
     if target.type != "csi":
         return attachment
-    block = users_block(ctx.inputs, ctx.key)
+    block = main_volume_block(ctx.inputs, ctx.key)
     if source.key == ctx.key and _contradicts(block, source, target):
         return attachment  # a job that was stopped by hand, and has to be edited
-    inherited = "" if target.fs_type else users_block(ctx.inputs, source.key).fs_type
+    inherited = "" if target.fs_type else main_volume_block(ctx.inputs, source.key).fs_type
     flags = tuple("rw" if each == "ro" else each for each in block.mount_flags)
     return replace(attachment, fs_type=block.fs_type or inherited, mount_flags=flags)
 
 
-def users_block(inputs: PlanInputs, key: Key) -> Mount:
+def main_volume_block(inputs: PlanInputs, key: Key) -> Mount:
     """Return the `volume` block that counts most: a running job's first, and then a writer's."""
     blocks = inputs.mounts.blocks(key)
     ranked = sorted(blocks, key=lambda each: (not each[0].active, each[1].read_only, each[0].id))

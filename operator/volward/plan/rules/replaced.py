@@ -76,4 +76,4 @@ def decide(
 def spare(snapshots: Iterable[Snapshot]) -> list[RecordSnapshot]:
     """Return the records that exempt these snapshots from deletion by `keep`."""
     by_rule = (s for s in snapshots if s.is_usable and s.kind in ("scheduled", "before_change"))
-    return [RecordSnapshot(each.name, each.left_to_a_person()) for each in by_rule]
+    return [RecordSnapshot(each.name, each.made_manual()) for each in by_rule]

@@ -77,15 +77,13 @@ def obstacle(ctx: VolumeContext, saved: Saved) -> Reason | None:
         return reasons.snapshots.cannot_restore('recreate = "never" lets nothing replace its disk')
     if isinstance(saved, Backup) and (why := _why_no_restore_job(ctx, saved)):
         return reasons.snapshots.cannot_restore(why)
-    if ctx.live and (reason := consent.despite_token(ctx, ctx.live.volume)):
+    if ctx.live and (reason := consent.hard_objection(ctx, ctx.live.volume)):
         return reason
     if ctx.disk and (why := ctx.inputs.stale_checkout):
         return reasons.stale_checkout(why)
     refusal = refusals.remembered(ctx)
     if refusal and refusal.obstacle == "not_restored":
-        others = [
-            each for each in names_that_would_do(ctx, saved.volume) if each != saved.point_name
-        ]
+        others = [each for each in restorable_points(ctx, saved.volume) if each != saved.point_name]
         return reasons.snapshots.restore_refused(refusal, others)
     return reasons.refused_before(refusal) if refusal else None
 
@@ -145,7 +143,7 @@ def still_to_come(ctx: VolumeContext, spent: Sequence[str]) -> tuple[edits.Edit 
     return edits.Replace(source, changes=changes) if lines else None, notes
 
 
-def names_that_would_do(ctx: VolumeContext, source: Key) -> list[str]:
+def restorable_points(ctx: VolumeContext, source: Key) -> list[str]:
     """Return the names of a volume's complete recovery points, oldest first."""
     own, foreign, backups = ctx.inputs.snapshots, ctx.inputs.foreign_snapshots, ctx.inputs.backups
     catalog = own if own.of(source) or source == ctx.key else foreign
@@ -171,7 +169,7 @@ def _unfit(ctx: VolumeContext, line: str) -> Reason | None:
         return None
     why = reasons.snapshots.unfit_for_restore(name_in(line), point, is_own=is_own)
     other = point.usable[0].volume if point and point.is_complete else None
-    names = [name for source in sources for name in names_that_would_do(ctx, source)]
+    names = [name for source in sources for name in restorable_points(ctx, source)]
     return reasons.snapshots.cannot_restore(why, names, other and f"{other}@{name_in(line)}")
 
 
@@ -182,7 +180,7 @@ def _with_known_names(ctx: VolumeContext, line: str, looking: Reason) -> Reason:
     if not (is_known and repository and looking.state == "waiting"):
         return looking
     sources = ctx.spec.restore_sources(line)
-    names = [name for source in sources for name in names_that_would_do(ctx, source)]
+    names = [name for source in sources for name in restorable_points(ctx, source)]
     return reasons.backups.not_in_list(name_in(line), repository.url, names)
 
 
@@ -204,7 +202,7 @@ def _two_for_one_member(ctx: VolumeContext, lines: Sequence[str]) -> str:
     for line in lines:
         for member in _members_in(ctx, line):
             if (first := firsts.setdefault(member, line)) != line:
-                return f"{first} and {line} are both for {member}"
+                return f"{first} and {line} are both for {member}; remove one"
     return ""
 
 

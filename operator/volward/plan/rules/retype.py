@@ -65,12 +65,12 @@ def moved_away(ctx: VolumeContext) -> Proposal | None:
     return ctx.propose(edits.Create(), reasons.retype.moved_away(retired[-1]))
 
 
-def not_asked_for(ctx: VolumeContext) -> Proposal | None:
+def block_empty_retype(ctx: VolumeContext) -> Proposal | None:
     """Block the empty disk that a bare `type` edit, or a host volume's rename, would give."""
     inputs, named = ctx.inputs, ctx.settings.renamed_from
     if ctx.settings.recreate == "discard" or ctx.spec.declared_mode != "create" or ctx.disk:
         return None
-    if former := inputs.left_by_its_file(ctx.spec):  # guard: new-type-is-not-empty
+    if former := inputs.former_volume_of_file(ctx.spec):  # guard: new-type-is-not-empty
         return ctx.propose(edits.Create(), reasons.retype.needs_renamed_from(former.key))
     former_host = Key("host", ctx.key.namespace, named)
     is_known = inputs.namesakes(former_host) or inputs.retired_of(former_host)

@@ -26,7 +26,7 @@ def other_default_namespace(inputs: PlanInputs, spec: Spec) -> Problem | None:
     if pin.namespace != policy.namespace:  # guard: default-namespace
         message = (
             f"names no namespace, and the default is now {policy.namespace}, not {pin.namespace}. "
-            f"Set NOMAD_NAMESPACE={pin.namespace}, or name one. {reasons.NEW_SOURCE}"
+            f"Set NOMAD_NAMESPACE={pin.namespace}, or name it in the file. {reasons.NEW_SOURCE}"
         )
         return Problem("error", spec.file, 1, 1, message)
     return None

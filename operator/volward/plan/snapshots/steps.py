@@ -79,7 +79,7 @@ def rewrite(snapshot: Snapshot, record: Snapshot | None) -> Proposal:
     return _step(snapshot, reasons.snapshots.STEP, RecordSnapshot(snapshot.name, record))
 
 
-def as_far_as_known(inputs: PlanInputs, snapshot: Snapshot) -> Volume:
+def volume_for_listing(inputs: PlanInputs, snapshot: Snapshot) -> Volume:
     """Return the snapshot's volume, with any secrets at hand. Many plugins list without them."""
     return _with_secrets(inputs, snapshot) or _bare(snapshot)
 

@@ -45,7 +45,7 @@ def follow_up(inputs: PlanInputs) -> Iterator[Proposal]:
     A service may be waiting, so a take needs no file, and neither a freeze nor `paused` holds it.
     """
     for take in inputs.snapshots.takes.values():
-        if take.name in inputs.takes_in_hand:
+        if take.name in inputs.running_takes:
             yield from [] if take.kind == "backup" else [_as_planned(inputs, take)]
         elif take.is_open:
             yield _left_open(inputs, take)

@@ -159,5 +159,5 @@ def _is_given_up(inputs: PlanInputs, spec: Spec, snapshot: Snapshot) -> bool:
         return False
     # Since the last recorded refusal, a process may have got the snapshot and been killed.
     failure = inputs.failures.get(snapshot.key)
-    is_refused_now = bool(failure and failure.is_plugins_no)  # guard: forgotten-on-a-fresh-no
+    is_refused_now = bool(failure and failure.is_plugin_failure)  # guard: forgotten-on-a-fresh-no
     return is_refused_now or not inputs.cluster.csi.holding(snapshot.storage)

@@ -26,13 +26,13 @@ def means(ctx: VolumeContext, source: Live) -> Means:
     have = source.volume
     if have.type != "csi" or copy_mounts.beside_its_writer(ctx.inputs, source):
         return ""
-    if not may_have_one(ctx, have):
+    if not can_have_seed(ctx, have):
         return ""
     plugin = ctx.inputs.plugin(have.plugin_id)
     return "clone" if plugin.can_clone else "snapshot" if plugin.can_snapshot else ""
 
 
-def may_have_one(ctx: VolumeContext, have: Volume) -> bool:
+def can_have_seed(ctx: VolumeContext, have: Volume) -> bool:
     """Whether a temporary disk like `have` can be created.
 
     Not if the parameters name the disk's folder, since the seed would overwrite its source.
@@ -81,7 +81,7 @@ def make(
     create, failure = Create(as_sent(ctx, seed)), inputs.failures.get(step)
     if failure is None or failure.op != create:
         return ctx.plugin_down(seed.plugin_id) or create
-    is_refused = not failure.is_busy and failure.is_plugins_no
+    is_refused = not failure.is_busy and failure.is_plugin_failure
     if is_refused or inputs.now >= since + inputs.policy.copy_timeout:
         return Failure(failure.message)
     return ctx.plugin_down(seed.plugin_id) or (None if failure.is_busy else create)

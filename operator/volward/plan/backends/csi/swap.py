@@ -270,7 +270,7 @@ class CsiSwap(Swap):
         failure = self.ctx.failure(arrival, *Fault)
         if failure and failure.fault is Fault.IN_USE and arrival.unused_since:
             return self.call_off().at("undoing")
-        if failure and (failure.fault in disks.DEFINITE or failure.is_plugins_no):
+        if failure and (failure.fault in disks.DEFINITE or failure.is_plugin_failure):
             is_final = failure.fault in (Fault.REFUSED, Fault.GONE) and not self.new
             return self.fail(failure.message, passing=not is_final).at("building")
         down = self.ctx.plugin_down(arrival.volume.plugin_id)

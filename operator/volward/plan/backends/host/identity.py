@@ -78,7 +78,7 @@ def removed(inputs: PlanInputs, spec: Spec) -> Retired | None:
     """Return the volume that this file had when it was removed, if that is still retired."""
     found = (
         entry
-        for entry in inputs.once_named(spec.key.id)
+        for entry in inputs.retired_hosts_named(spec.key.id)
         if isinstance(entry, Retired) and entry.retirement.cause == "delete"
         if declaring(inputs, entry) is spec
     )
@@ -97,7 +97,7 @@ def wants_back(inputs: PlanInputs, spec: Spec, retired: SetAside) -> bool:
 
 def discarded_match(ctx: VolumeContext, have: Volume) -> str:
     """Return the retired name of a discarded volume that the file describes again."""
-    for entry in ctx.inputs.once_named(ctx.key.id):
+    for entry in ctx.inputs.retired_hosts_named(ctx.key.id):
         discarded = entry.retirement.expires is not None
         is_own = discarded and declaring(ctx.inputs, entry) is ctx.spec
         if is_own and not fields.fixed_changes(entry.applied, ctx.want, exact=True):
@@ -113,8 +113,8 @@ def in_swap(inputs: PlanInputs, entry: SetAside) -> Replacing | None:
         if not isinstance(other, Replacing):
             continue
         if key == entry.former_key or entry.disk.id in (other.intent.old.id, other.intent.new_id):
-            is_let_go = other.intent.retires_first and entry.is_doomed
-            return None if is_let_go or _awaits_the_purge(inputs, other, entry) else other
+            is_stopped_for = other.intent.retires_first and entry.is_doomed
+            return None if is_stopped_for or _awaits_the_purge(inputs, other, entry) else other
     return None
 
 

@@ -36,7 +36,7 @@ def staging(key: Key, replaced_id: str, now: float) -> str:
     return f"{STAGING_PREFIX}{readable(key.id)}-{digest(replaced_id or key)}-{digest(now)}"
 
 
-def at_first(staging_name: str) -> str:
+def creation_name(staging_name: str) -> str:
     """Return the name that a new volume is created under, before its trial rename."""
     return f"{staging_name}-0"
 
@@ -46,7 +46,7 @@ def is_staged_for(volume: Volume, entry: Entry) -> bool:
     return volume.namespace == entry.key.namespace and any(mark in volume.name for mark in marks)
 
 
-def of_the_new(intent: Intent) -> str:
+def interim_name(intent: Intent) -> str:
     """Return the name of a swap's new volume, while it does not have the real name."""
     return (
         intent.build.staging_id if intent.build else retired(replace(intent.old, id=intent.new_id))
@@ -66,14 +66,14 @@ def find(inputs: PlanInputs, key: Key, volume_id: str, *others: str) -> Live | U
 
 def find_new(inputs: PlanInputs, key: Key, intent: Intent) -> Live | Unknown | None:
     """Return a swap's new volume: by its ID, or until that is recorded by its first name."""
-    name = of_the_new(intent)
+    name = interim_name(intent)
     if intent.new_id or not intent.build:
-        return find(inputs, key, intent.new_id, name, at_first(name))
-    found = inputs.cluster.observed(key._replace(id=at_first(name)))
+        return find(inputs, key, intent.new_id, name, creation_name(name))
+    found = inputs.cluster.observed(key._replace(id=creation_name(name)))
     return found if isinstance(found, Unknown) else next(iter(found), None)
 
 
-def out_of_reach(have: Volume, name: str, *, if_free: bool = False) -> Rename:
+def rename_unmountable(have: Volume, name: str, *, if_free: bool = False) -> Rename:
     """Rename a volume and drop its capabilities, so that no job can mount it.
 
     The plugin is not run, so a plugin that keys its folders by name makes no second folder.
@@ -90,7 +90,7 @@ def set_up(have: Volume, name: str, capabilities: tuple[Capability, ...] = ()) -
 
 def freed(inputs: PlanInputs, taker: Volume, name: str, *others: Live | None) -> list[FreeName]:
     """Free a name on the taker's node from the volumes that had it: retired ones, and `others`."""
-    retired = (inputs.cluster.one(each.key) for each in inputs.once_named(name))
+    retired = (inputs.cluster.one(each.key) for each in inputs.retired_hosts_named(name))
     holders = {live.volume.id: live.volume for live in (*retired, *others) if live}
     return [
         free(each, name)

@@ -143,7 +143,7 @@ class Placer:
         """Return a retired namesake on this node. It locks the name, by which a plugin may go."""
         if replacing and replacing.node_id == node.id:
             return None
-        own = (each.key for each in self._inputs.once_named(name) if each.node == node.id)
+        own = (each.key for each in self._inputs.retired_hosts_named(name) if each.node == node.id)
         return next(own, None)
 
     def _obstacle(
@@ -177,7 +177,7 @@ def node_with_unlisted(ctx: VolumeContext, replacing: Volume | None = None) -> N
     """
     name, cluster = ctx.want.name, ctx.inputs.cluster
     known = {"", *(each.id for each in cluster.hosts.named(name))}
-    known.update(each.disk.id for each in ctx.inputs.once_named(name) if each.disk)
+    known.update(each.disk.id for each in ctx.inputs.retired_hosts_named(name) if each.disk)
     known.update([replacing.id] if replacing else [], ctx.entry.abandoned if ctx.entry else ())
     nodes = (node for node in cluster.nodes.values() if ctx.key.node in ("", node.id))
     reporting = (node for node in nodes if node.volumes.get(name, "") not in known)

@@ -186,7 +186,7 @@ class HostSwap(Swap):
             target = destination.choose(ctx, intent.old, {}, discard=not intent.copies)
         if isinstance(target, Reason):
             return ctx.propose(self.edit, target) if target.settling else self.call_off()
-        name = names.at_first(intent.build.staging_id)
+        name = names.creation_name(intent.build.staging_id)
         create = Create(replace(target.volume, id="", name=name), target.nodes)
         if ctx.failure(create, Fault.UNFIT):
             reason = reasons.host.fits_nowhere(ctx.want)
@@ -228,7 +228,7 @@ class HostSwap(Swap):
         ctx, have, name = self.ctx, staged.volume, self.ctx.key.id
         if not (self.intent.is_before_stop and self._changes_node(staged)) or self._is_announcing:
             return None
-        ops: list[Op] = [*names.freed(ctx.inputs, have, name), names.out_of_reach(have, name)]
+        ops: list[Op] = [*names.freed(ctx.inputs, have, name), names.rename_unmountable(have, name)]
         has_failed = any(ctx.failure(op, *Fault) for op in ops)
         return None if has_failed or ctx.inputs.is_name_taken(have, name) else self.step(*ops)
 
@@ -243,7 +243,9 @@ class HostSwap(Swap):
 
     def take_out(self) -> Proposal:
         assert self.old
-        step = self.step(names.out_of_reach(self.old.volume, self.intent.retired_id, if_free=True))
+        step = self.step(
+            names.rename_unmountable(self.old.volume, self.intent.retired_id, if_free=True)
+        )
         users = copy_job.users(self.ctx, self.old)
         return step.blocked_by(self.ctx.in_use(self.claims if users else ()))
 
@@ -310,8 +312,8 @@ class HostSwap(Swap):
     def put_back(self) -> Proposal | None:
         ctx, intent, old, new = self.ctx, self.intent, self.old, self.new
         if new and self._has_name(new) and ctx.inputs.is_up(new.volume.node_id):
-            at_first = replace(new.volume, host_path=intent.new_path)
-            leave = names.out_of_reach(at_first, names.of_the_new(intent))
+            creation_name = replace(new.volume, host_path=intent.new_path)
+            leave = names.rename_unmountable(creation_name, names.interim_name(intent))
             return self.back(names.free(new.volume, ctx.key.id), leave)
         if not intent.retired_id:
             return None
@@ -345,7 +347,7 @@ class HostSwap(Swap):
         inputs, intent, old, new = self.ctx.inputs, self.intent, self.old, self.new
         if not (new and intent.build) or new.volume.id in inputs.set_aside:
             return None
-        staged = replace(new.volume, name=names.of_the_new(intent), host_path=intent.new_path)
+        staged = replace(new.volume, name=names.interim_name(intent), host_path=intent.new_path)
         given_up = self.entry.attempt_given_up(staged, inputs.now)
         is_missed = old is None or not inputs.is_up(old.volume.node_id)
         if is_missed and intent.copies:  # guard: last-copy-is-kept

@@ -20,7 +20,7 @@ def decide(ctx: VolumeContext) -> Proposal | None:
 
 def _copy(ctx: VolumeContext, live: Live) -> Proposal:
     have, refusal = live.volume, refusals.remembered(ctx)
-    if refusal and not refusal.is_of_the_means:
+    if refusal and not refusal.is_of_copy_method:
         return ctx.propose(edits.Create(), reasons.refused_before(refusal))
     source, why = means.choose(ctx, have, fields.fixed_changes(have, ctx.want), refusal)
     least = min(have.capacity, have.capacity_min or have.capacity)

@@ -64,7 +64,7 @@ def _create(ctx: VolumeContext) -> Proposal:
     if restored := restore_from.into_vacant(ctx):
         return restored
     copied = clone_from.decide(ctx)  # guard: never-starts-empty
-    return _sparing_namesakes(ctx, copied or retype.not_asked_for(ctx) or _empty(ctx))
+    return _sparing_namesakes(ctx, copied or retype.block_empty_retype(ctx) or _empty(ctx))
 
 
 def _lost_namesakes(ctx: VolumeContext) -> list[SetAside]:

@@ -27,7 +27,11 @@ def decide(ctx: VolumeContext) -> Proposal | None:
         proposal = replaced.decide(
             ctx, entry, live, Record(missed.key, missed), way_back=way_back, restores=restores
         )
-        return preview.with_sequel(ctx, live.volume, entry, proposal) if proposal.ops else proposal
+        return (
+            preview.with_later_edits(ctx, live.volume, entry, proposal)
+            if proposal.ops
+            else proposal
+        )
     return _made_anew(ctx, entry, live) if replaced.may_be_made_anew(entry, live) else None
 
 
@@ -39,7 +43,7 @@ def _made_anew(ctx: VolumeContext, entry: InService, live: Live) -> Proposal:
     return ctx.propose(edits.Update(), reason, *spared, *ctx.wake_jobs(), seen)
 
 
-def before_it_leaves(
+def spare_snapshots_first(
     inputs: PlanInputs, entry: InService | None, live: Live, step: Proposal
 ) -> Proposal:
     """Protect the snapshots of a disk that may have been made anew, before a rename or removal.

@@ -29,8 +29,8 @@ def choose(
     if copy == "in-place":
         return Choice(None, 'copy = "in-place" is only for the plugin of a host volume')
     objections: dict[Means, str] = {
-        "clone": against_any(changes) or _against_clone(plugin, changes),
-        "snapshot": against_any(changes) or against_snapshot(plugin, changes),
+        "clone": against_plugin_copy(changes) or _against_clone(plugin, changes),
+        "snapshot": against_plugin_copy(changes) or against_snapshot(plugin, changes),
         "job": copy_job.objection(ctx, source, ctx.want),
     }
     if refusal and refusal.obstacle == "not_restored":
@@ -67,7 +67,7 @@ def mode_of_new(ctx: VolumeContext, have: Volume) -> Mode:
     return ctx.mode if have.plugin_id == ctx.want.plugin_id else disks.inferred_mode(ctx)
 
 
-def against_any(changes: Sequence[Change]) -> str:
+def against_plugin_copy(changes: Sequence[Change]) -> str:
     edited = {change.field for change in changes}
     if "plugin_id" in edited:
         return "neither a clone nor a snapshot can go between plugins"
@@ -80,7 +80,7 @@ def _against_clone(plugin: Plugin, changes: Sequence[Change]) -> str:
     if any(change.field == "topology_request" for change in changes):
         return "a clone cannot change its topology"
     if not plugin.can_clone:
-        return f"plugin {plugin.id} cannot copy one"
+        return f"plugin {plugin.id} cannot clone a disk"
     if ignored := drivers.ignored_on_clone(plugin, changes):  # guard: clone-takes-the-edit
         return f"a clone by {plugin.provider} ignores a new {', '.join(ignored)}"
     return ""

@@ -14,7 +14,7 @@ from volward.plan.propose.csi import means
 from volward.plan.rules import consent, restore_line
 
 
-def with_sequel(
+def with_later_edits(
     ctx: VolumeContext,
     disk: Volume,
     past: InService | None,

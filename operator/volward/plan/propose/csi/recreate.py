@@ -32,7 +32,7 @@ def decide(ctx: VolumeContext, live: Live) -> Proposal | None:
 def _recreate(ctx: VolumeContext, live: Live, conflict: consent.Conflict) -> Proposal:
     have, offer = live.volume, reasons.token_offer(ctx.spec, conflict.token)
     refusal = refusals.remembered(ctx)  # guard: refusal-is-remembered
-    if refusal and not refusal.is_of_the_means:
+    if refusal and not refusal.is_of_copy_method:
         refused = reasons.refused_before(refusal, offer)
         return ctx.propose(edits.Replace(changes=conflict.changes), refused)
     source, why = means.for_recreate(ctx, have, conflict)

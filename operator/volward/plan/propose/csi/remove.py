@@ -32,7 +32,7 @@ def decide(inputs: PlanInputs, entry: InService) -> Proposal | None:
     if resumed := lifecycle.next_step(ctx):
         return retype.quietly(entry, removal.after_swap(inputs, entry, _if_resolved(ctx, resumed)))
     step = removal.decide(inputs, entry, found, _take_away)
-    return foreign.before_it_leaves(inputs, entry, found[0], step) if step and found else step
+    return foreign.spare_snapshots_first(inputs, entry, found[0], step) if step and found else step
 
 
 def _drop_second_id(inputs: PlanInputs, entry: InService) -> Proposal | None:

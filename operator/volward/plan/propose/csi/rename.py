@@ -56,7 +56,9 @@ def decide(ctx: VolumeContext) -> Proposal | None:
         settled = foreign.decide(_under_former_id(ctx, former, old, old_entry))
         assert settled
         return replace(settled, key=ctx.key)
-    return foreign.before_it_leaves(inputs, old_entry, old, _move_id(ctx, former, old, old_entry))
+    return foreign.spare_snapshots_first(
+        inputs, old_entry, old, _move_id(ctx, former, old, old_entry)
+    )
 
 
 def _under_former_id(
@@ -108,7 +110,7 @@ def _step(
     edit = edits.Rename(changes=(Change("id", former.id, ctx.key.id),))
     step = replace(ctx.propose(edit, reason, *ops), size=disk.capacity or disk.capacity_min)
     renamed = replace(disk, name=ctx.want.name or disk.name)
-    return preview.with_sequel(ctx, renamed, past, step, grown=grown)
+    return preview.with_later_edits(ctx, renamed, past, step, grown=grown)
 
 
 def _from_removed(ctx: VolumeContext, former: Key) -> Proposal | None:

@@ -38,7 +38,7 @@ def _declared_again(ctx: VolumeContext, removed: Retired, disk: Volume) -> Propo
     if waiting := timing.open_delete(ctx.inputs, removed):
         return ctx.propose(edits.Recover(), waiting)
     reason, back = reasons.csi.declared_again(removed.key), Record(ctx.key, removed.brought_back())
-    return preview.with_sequel(
+    return preview.with_later_edits(
         ctx, disk, removed.brought_back(), ctx.propose(edits.Recover(), reason, back)
     )
 
@@ -112,7 +112,7 @@ def _register_again(
     unsure = ctx.inputs.policy.dry_run and _would_be_replaced(ctx, disk)
     reason = reasons.csi.vanished(disk, may_start_empty=unsure)
     step = ctx.propose(edits.Recover(), reason, again, *ctx.wake_jobs(), done)
-    return preview.with_sequel(ctx, disk, entry, step)
+    return preview.with_later_edits(ctx, disk, entry, step)
 
 
 def _would_be_replaced(ctx: VolumeContext, disk: Volume) -> bool:

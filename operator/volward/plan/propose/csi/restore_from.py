@@ -95,4 +95,4 @@ def _why_impossible(ctx: VolumeContext, snapshot: Snapshot | None) -> str:
         want, plugin_id=snapshot.plugin_id, fs_type=snapshot.fs_type, parameters=snapshot.parameters
     )
     changes, plugin = fields.fixed_changes(taken_from, want), ctx.inputs.plugin(want.plugin_id)
-    return means.against_any(changes) or means.against_snapshot(plugin, changes)
+    return means.against_plugin_copy(changes) or means.against_snapshot(plugin, changes)

@@ -32,7 +32,7 @@ def _in_swap(ctx: VolumeContext) -> Proposal | None:
     step = lifecycle.next_step(ctx)
     later = lifecycle.outcome(ctx, step) if step else None
     if step and later and later.disk:
-        return ctx.after_swap(step, preview.with_sequel(ctx, later.disk, later, step))
+        return ctx.after_swap(step, preview.with_later_edits(ctx, later.disk, later, step))
     return step
 
 

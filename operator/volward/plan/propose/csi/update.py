@@ -113,7 +113,7 @@ def _update(
     update = Update(request, "create" if can_create else "register")
     if in_use:
         if any(change.setting not in _HELD_BY_CLAIMS for change in held):
-            ctx = ctx.noting("the rest waits too: Nomad would want the old, secret mount flags")
+            ctx = ctx.noting("the other edits wait too: they need the old, secret mount flags")
         return ctx.propose(edit, reasons.UPDATED, update).blocked_by(in_use)
     if grows and (starting := [claim for claim in holders if claim.kind == "pending"]):
         # Nomad writes back the record that it read before the expansion, and would drop the claim.

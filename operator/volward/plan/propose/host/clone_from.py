@@ -22,7 +22,7 @@ def decide(ctx: VolumeContext, placer: Placer) -> Proposal | None:
     if ctx.entry and ctx.entry.abandoned:
         return None
     copied = clone_source.propose(ctx, lambda live: _copy(ctx.in_mode("create"), live, placer))
-    return copied or retype.moved_away(ctx) or retype.not_asked_for(ctx)
+    return copied or retype.moved_away(ctx) or retype.block_empty_retype(ctx)
 
 
 def _copy(ctx: VolumeContext, live: Live, placer: Placer) -> Proposal:

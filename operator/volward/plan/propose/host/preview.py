@@ -12,7 +12,7 @@ from volward.plan.proposal import Proposal
 from volward.plan.rules import consent, restore_line, sizes
 
 
-def with_sequel(ctx: VolumeContext, past: InService, proposal: Proposal) -> Proposal:
+def with_later_edits(ctx: VolumeContext, past: InService, proposal: Proposal) -> Proposal:
     """Add the restore, recreate and growth that the file will ask of the volume in `past`."""
     have, later = as_declared(past), replace(ctx, entry=past, mode=past.mode)
     want = fields.ignoring(ctx.want, have, ctx.settings.ignore)

@@ -109,7 +109,9 @@ def _take_away(ctx: VolumeContext, live: Live, placer: Placer, edit: edits.Repla
     """Retire or deregister the old volume, when the new volume cannot be made beside it."""
     have = live.volume
     entry = ctx.declared(ctx.entry or ctx.synced(live).sent(have))
-    given_up = (each for each in ctx.inputs.once_named(ctx.key.id) if isinstance(each, Abandoned))
+    given_up = (
+        each for each in ctx.inputs.retired_hosts_named(ctx.key.id) if isinstance(each, Abandoned)
+    )
     if trial := next((each for each in given_up if each.former_key[:3] == ctx.key[:3]), None):
         return ctx.propose(edit, reasons.retired.after_attempt(trial))
     must_ask = ctx.mode == "create" and bool(ctx.want.constraints)

@@ -32,7 +32,7 @@ def decide(ctx: VolumeContext, placer: Placer) -> Proposal | None:
     if refused := create.refused_by_node(ctx, again):
         return ctx.propose(edits.Recover(), refused)
     if not ctx.failure(again, Fault.GONE):
-        return preview.with_sequel(
+        return preview.with_later_edits(
             ctx, entry, ctx.propose(edits.Recover(), reasons.host.vanished(disk), again)
         )
     if ctx.settings.recreate == "never":

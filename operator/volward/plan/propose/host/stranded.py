@@ -47,7 +47,7 @@ def returned(ctx: VolumeContext, found: tuple[Live, ...], proposal: Proposal) ->
     if retired_id := next((each for each in entry.abandoned if each in inputs.set_aside), None):
         ops = (Record(ctx.key, entry.took_back(retired_id)),)
     elif back:  # guard: returned-volume-is-retired
-        retired = entry.stranded_one_retired(back, names.retired(back), inputs.now)
+        retired = entry.retired_stranded(back, names.retired(back), inputs.now)
         ops = (Record(retired.key, retired),)  # a later step gives it its retired name
     else:
         return proposal

@@ -52,7 +52,7 @@ _LIVE_ACTIONS: tuple[Callable[[VolumeContext, Placer], Proposal | None], ...] = 
 def declared(ctx: VolumeContext, found: tuple[Live, ...], placer: Placer) -> Proposal:
     if begun := lifecycle.next_step(ctx):
         if (later := lifecycle.outcome(ctx, begun)) and later.disk:
-            begun = ctx.after_swap(begun, preview.with_sequel(ctx, later, begun))
+            begun = ctx.after_swap(begun, preview.with_later_edits(ctx, later, begun))
         return probe.cleared(ctx, begun)
     entry, (ctx, matches) = ctx.entry, identity.as_found(ctx, found)
     if (

@@ -54,7 +54,7 @@ def _obstacle(ctx: VolumeContext, have: Volume, request_digest: str) -> Reason |
     refusal = ctx.entry.refusal if ctx.entry else None
     if refusal and refusal.request == request_digest:
         return reasons.host.not_taken_over(refusal.message)
-    if barred := consent.despite_token(ctx, have):
+    if barred := consent.hard_objection(ctx, have):
         return barred
     node = ctx.inputs.cluster.nodes[have.node_id]
     if ctx.want.plugin_id not in node.plugins:

@@ -29,7 +29,7 @@ def declared_again(ctx: VolumeContext, _placer: object = None) -> Proposal | Non
     if aside.live and (waiting := timing.open_delete(ctx.inputs, removed)):
         return ctx.propose(edits.Recover(), waiting)
     reason, back = reasons.csi.declared_again(removed.key), removed.brought_back()
-    return preview.with_sequel(ctx, back, _name_back(ctx, removed, back, reason))
+    return preview.with_later_edits(ctx, back, _name_back(ctx, removed, back, reason))
 
 
 def _name_back(ctx: VolumeContext, entry: Retired, back: InService, reason: Reason) -> Proposal:

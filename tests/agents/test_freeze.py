@@ -34,7 +34,7 @@ def test_it_outlasts_a_failover_and_the_loop_goes_on_at_the_thaw(site):
 
     assert "frozen by ops" in second.until("db", "waiting")["reason"]
     assert f'until volward thaw --name {site.ns}: <b>"disks"' in site.run("status").out
-    assert "until volward thaw: &lt;b&gt;" in second.get("/").text
+    assert f"until volward thaw --name {site.ns}: &lt;b&gt;" in second.get("/").text
     assert second.metric("volward_freeze_until_timestamp_seconds") == float("inf")
     assert site.disk().size == GIB
 

@@ -7,6 +7,7 @@ from typing import get_args
 
 import click
 import pytest
+from prometheus_client.parser import text_string_to_metric_families
 
 from support.manual import blocks
 from volward.cli import volward
@@ -86,7 +87,8 @@ def test_the_reference_has_each_metric_and_no_other():
     tracker.take_over(None)
     tracker.post(Plan(freeze=Freeze("a", "", 0)), None, "")
     tracker.note_backup(Backup("state"))
-    every = (each.name for each in Metrics(tracker, poller).registry.collect())
+    scraped = text_string_to_metric_families(Metrics(tracker, poller).text().decode())
+    every = (each.name for each in scraped if not each.name.endswith("_created"))
     exported = {name.removeprefix("volward_") for name in every if name.startswith("volward_")}
     names = (re.match(r"\w*", each)[0] for each in cells(section("Metrics"), 0))
     assert {name.removesuffix("_total") for name in names if name} == exported

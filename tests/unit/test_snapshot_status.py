@@ -5,7 +5,6 @@ from types import SimpleNamespace
 
 import msgspec
 import pytest
-from prometheus_client import generate_latest
 from prometheus_client.parser import text_string_to_metric_families
 
 from support.files import HOUR
@@ -102,7 +101,7 @@ def test_a_metric_has_a_sample_only_where_it_has_a_value_and_any_id_stays_text(t
     odd = 'é"} 1\nvolward_leader{a="\\'
     standings = {odd: Standing(1.0, 2.0), "new": Standing(None, math.inf, "no"), "cache": None}
     tracker.post(plan_of(**standings), None, "")
-    scraped = generate_latest(Metrics(tracker, SimpleNamespace(last_good=0)).registry).decode()
+    scraped = Metrics(tracker, SimpleNamespace(last_good=0)).text().decode()
     samples = (each for found in text_string_to_metric_families(scraped) for each in found.samples)
     assert [(s.name, s.labels, s.value) for s in samples if "snapshot" in s.name] == [
         (f"volward_snapshot_{name}", {"namespace": "prod", "volume": volume}, value)

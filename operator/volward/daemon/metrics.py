@@ -53,12 +53,9 @@ class Metrics(Collector):
             self.passes.labels(result.name.lower())
         ProcessCollector(registry=registry)
         registry.register(self)
-        self.registry = CollectorRegistry()
-        self.registry.register(registry)
-        self.registry.register(self.volumes)
 
     def text(self) -> bytes:
-        """Return all metrics of `registry`, in the text format that a scrape gets."""
+        """Return all metrics, in the text format that a scrape gets."""
         return generate_latest(self._overall) + self.volumes.text()
 
     def collect(self) -> Iterator[Metric]:

@@ -15,5 +15,9 @@ class Freeze(Struct, frozen=True):
         return self.until is None or now < self.until
 
     def __str__(self) -> str:
-        end = "volward thaw" if self.until is None else moment(self.until)
+        return self.in_words()
+
+    def in_words(self, flags: str = "") -> str:
+        """`flags` are what `volward thaw` needs to reach this ledger, each after a space."""
+        end = f"volward thaw{flags}" if self.until is None else moment(self.until)
         return f"frozen by {self.by} until {end}{self.reason and ': '}{self.reason}"

@@ -17,11 +17,11 @@ from volward.model.backup import BackupStanding
 from volward.model.interning import NO_ITEMS, interned
 from volward.model.point import Point
 from volward.model.take import HooksRun, Kind, Take
+from volward.model.units import CLOCK_SLACK
 from volward.model.volume import Key, Volume, digest
 
 REFUSALS = 2  # after so many refusals, the plugin is believed to have no snapshot of that name
 _MAX_ERROR = 300
-_CLOCK_SLACK = 60.0
 
 
 class Snapshot(
@@ -92,7 +92,7 @@ class Snapshot(
 
     def is_misdated(self, now: float) -> bool:
         """Whether the snapshot is dated in the future, as by a pass whose clock was ahead."""
-        return self.asked > now + _CLOCK_SLACK
+        return self.asked > now + CLOCK_SLACK
 
     def compact(self) -> "Snapshot":
         """Return an equal record, which shares the facts of its source with the other snapshots."""

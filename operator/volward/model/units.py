@@ -5,6 +5,7 @@ from collections.abc import Callable
 from datetime import UTC, datetime
 
 Clock = Callable[[], float]  # seconds since the epoch
+CLOCK_SLACK = 60.0  # a recorded time further ahead than this comes from a wrong clock
 
 _BINARY = [(f"{prefix}iB", 1024**power) for power, prefix in enumerate("KMGTPE", 1)]
 _DECIMAL = [(f"{prefix}B", 1000**power) for power, prefix in enumerate("kMGTPE", 1)]

@@ -6,11 +6,11 @@ from datetime import UTC, datetime, tzinfo
 from volward.model.backup import Backup, Keep, SetName
 from volward.model.point import Point
 from volward.model.spec import Spec
+from volward.model.units import CLOCK_SLACK
 from volward.model.volume import Key
 from volward.plan import gate
 from volward.plan.inputs import PlanInputs
 
-_CLOCK_SLACK = 60.0
 _PERIODS = {
     "hourly": "%Y%m%d%H",
     "daily": "%Y%m%d",
@@ -87,7 +87,7 @@ class Pruning:
             each
             for each in in_series
             if each.kind == "scheduled" and each.repository.url == rule.url
-            if each.time <= inputs.now + _CLOCK_SLACK
+            if each.time <= inputs.now + CLOCK_SLACK
         ]
         points = {each.name: inputs.backups.point_of(each) for each in own}
         zone = rule.schedule.zone if rule.schedule else UTC

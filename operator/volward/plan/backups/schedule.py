@@ -10,6 +10,7 @@ from volward.model.backup_run import BackupRun, Part, Run, VerifyRun
 from volward.model.ops import Op, RecordRun, RecordSeries
 from volward.model.snapshot import new_name
 from volward.model.spec import Spec
+from volward.model.units import CLOCK_SLACK
 from volward.model.volume import Key, digest, readable
 from volward.plan.backups import steps
 from volward.plan.inputs import PlanInputs
@@ -18,15 +19,13 @@ from volward.plan.proposal import Proposal
 from volward.plan.rules import backup_looks
 from volward.plan.snapshots import points
 
-_CLOCK_SLACK = 60.0
-
 
 def next_backup(inputs: PlanInputs, spec: Spec) -> float:
     """Return when the next backup is due: at once if there is none, and once for missed times."""
     rule, series = spec.settings.backup, inputs.series(spec.key)
     if not (rule and rule.schedule and inputs.has_disk(spec.key)):
         return math.inf
-    if series is None or not 0 < series.asked <= inputs.now + _CLOCK_SLACK:
+    if series is None or not 0 < series.asked <= inputs.now + CLOCK_SLACK:
         return min(series.since, inputs.now) if series else inputs.now
     return rule.schedule.after(series.asked)
 
@@ -35,7 +34,7 @@ def next_test(inputs: PlanInputs, spec: Spec) -> float:
     rule, series = spec.settings.backup, inputs.series(spec.key)
     if not (rule and rule.verify.every and series and series.newest and inputs.has_disk(spec.key)):
         return math.inf
-    is_dated = series.verified is not None and series.verified <= inputs.now + _CLOCK_SLACK
+    is_dated = series.verified is not None and series.verified <= inputs.now + CLOCK_SLACK
     if series.verified and is_dated:
         return series.verified + rule.verify.every
     return min(series.since, inputs.now)

@@ -2,7 +2,6 @@
 
 import pytest
 
-from sandbox.cluster import eventually
 from support.command import finish
 from support.files import GIB, HOUR, hcl
 from support.repository import Repository
@@ -43,7 +42,7 @@ def test_forgetting_the_flag_or_giving_another_changes_nothing(site, flags):
     for command in (site.diff, site.apply):
         assert "environment" in command(*flags, "--prune").expect(2).err
     loop = site.loop(*flags, "--prune", "--interval=200ms")
-    assert "environment" in eventually(lambda: loop.status["error"], "the loop's error")
+    loop.until_error("environment")
     loop.stop()
 
     assert (len(site.calls()), site.ids(), site.disk().size) == (*before, GIB)

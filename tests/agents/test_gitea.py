@@ -128,7 +128,7 @@ def test_the_webhook_brings_a_merge_to_the_loop_which_gives_it_a_status(site, te
     site.csi(capacity_min="1GiB")
     team.push("main")
     locked_out = site.loop(*where, source=gitea.remote, VOLWARD_FORGE_TOKEN=gitea.token)
-    assert "set VOLWARD_GIT_TOKEN" in eventually(lambda: locked_out.status["error"], "the hint")
+    locked_out.until_error("set VOLWARD_GIT_TOKEN")
     locked_out.stop()
 
     tokens = {"VOLWARD_GIT_TOKEN": gitea.token, "VOLWARD_FORGE_TOKEN": gitea.token}

@@ -59,7 +59,7 @@ def test_a_folder_that_is_deleted_is_an_error_until_it_is_made_again(site, monke
         loop = site.loop("--interval=100ms", source="." if relative else None)
     loop.until("db", "in_sync")
     shutil.rmtree(site.folder)
-    eventually(lambda: str(site.folder) in loop.status["error"], "the error")
+    loop.until_error(str(site.folder))
     eventually(lambda: status(site).code == 2, "the error in Nomad")
     site.csi(capacity_min="2GiB")
     eventually(lambda: site.disk().size == 2 * GIB and status(site).code == 0, "the growth")

@@ -128,8 +128,7 @@ def test_with_a_full_branch_nothing_is_created_until_it_is_imported(site, save_o
     lose_everything(site)
 
     loop = site.loop(*FLAGS, source=repo.url)
-    told = eventually(lambda: (s := loop.status)["settled"] and s, "a pass")
-    assert "state import" in told["error"]
+    told = loop.until_error("state import")
     eventually(lambda: loop.status["backup"]["error"], "the backup's own look")
     assert (site.ids(), tip(repo)) == ([], before)
 
@@ -150,7 +149,7 @@ def test_with_no_ledger_a_branch_that_cannot_be_read_is_no_fresh_start(site, sav
     git(repo.work, "add", f"{site.ns}.json")
     git(repo.work, "push", "-q", "origin", f"{repo.commit()}:refs/heads/state")
     loop = site.loop(*FLAGS, source=repo.url)
-    assert "is cut off" in eventually(lambda: loop.status["error"], "the error")
+    loop.until_error("is cut off")
     assert (loop.stop(), site.ids()) == (0, [])
     site.apply().expect(0)
     assert "is not overwritten" in save_once(repo)

@@ -10,7 +10,6 @@ from msgspec.structs import replace
 from agents.test_ledger import store
 from agents.test_state import exported, lose_everything
 from agents.test_state_branch import FLAGS, await_backup, saved
-from sandbox.cluster import eventually
 from support.files import HOUR
 from support.repository import Repository
 from support.snapshots import READY, Database, data_in
@@ -142,7 +141,7 @@ def test_the_loop_commits_a_snapshot_and_awaits_its_import(site):
     path.write_text(json.dumps(document | {"source": None}))
     site.run("state", "import", path).expect(0)
     loop = site.loop(*FLAGS, source=repo.url)
-    assert "state import" in eventually(lambda: loop.status["error"], "the error")
+    loop.until_error("state import")
 
 
 class Waits:

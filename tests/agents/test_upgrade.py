@@ -217,5 +217,5 @@ def test_a_release_refuses_the_new_format_and_changes_nothing(site, installed, r
     before, calls = stored(), site.calls()
     assert "Upgrade volward" in finish(site.spawn("apply", site.folder, **old)).expect(2).err
     loop = site.loop(**old)
-    eventually(lambda: "Upgrade volward" in loop.status["error"], "the loop's refusal")
+    loop.until_error("Upgrade volward")
     assert (stored(), site.calls()) == (before, calls)

@@ -337,10 +337,19 @@ class Loop:
 
     def until(self, volume_id, *states):
         def row():
-            rows = self.status["volumes"]
+            status = self.status  # until it leads, a new copy shows the ledger's volumes
+            rows = () if "no copy of the loop leads" in status["error"] else status["volumes"]
             return next((r for r in rows if r["id"] == volume_id and r["state"] in states), None)
 
         return eventually(row, f"{volume_id} to be {states}")
+
+    def until_error(self, words):
+        """Before its first pass, a copy tells of another error: that no copy leads."""
+
+        def status():
+            return words in (told := self.status)["error"] and told
+
+        return eventually(status, f"the error {words!r}")
 
     def stop(self):
         self.process.terminate()

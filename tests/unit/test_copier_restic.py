@@ -112,7 +112,7 @@ def test_a_restore_goes_on_after_a_kill_and_overwrites_no_other_files(jobs, tmp_
         f'[ $1 = restore ] && echo half > {target}/data && kill -9 $PPID\n$restic "$@"'
     )
     jobs.restore(backup, target).expect(-9)
-    jobs.wrap_restic('$restic "$@"')
+    (jobs.folder / "bin" / "restic").unlink()
     (sync := jobs.folder / "bin" / "sync").write_text("#!/bin/sh\nkill -9 $PPID\n")
     sync.chmod(0o755)
     jobs.restore(backup, target).expect(-9)

@@ -120,6 +120,9 @@ def _connected(folder, emulator):
         "StrictHostKeyChecking": "no",
         "UserKnownHostsFile": os.devnull,
         "LogLevel": "error",
+        # Now and then a packet stays in the emulated serial port until the next one comes.
+        "ServerAliveInterval": "2",
+        "ServerAliveCountMax": str(PATIENCE),
     }
     options = [f"-o{key}={value}" for key, value in settings.items()]
     master = ["ssh", "-F", os.devnull, "-N", "-M", "-S", folder / "control", *options, "root@guest"]

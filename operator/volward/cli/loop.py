@@ -80,11 +80,12 @@ def run(source: str, interval: float, listen: str, dry_run: bool, **flags: Any) 
     from volward.cli import logs
     from volward.cluster.client import Nomad
     from volward.cluster.variables import Variables
-    from volward.daemon import web
+    from volward.daemon import threads, web
     from volward.daemon.loop import Daemon
 
     if interval <= 0:
         raise click.BadParameter("must be more than 0", param_hint="--interval")
+    threads.share_one_heap()
     logs.configure(flags["log_level"] or "info")
     files, state_branch = _source(source, flags)
     nomad, notifier = Nomad(), None

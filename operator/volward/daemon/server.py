@@ -5,7 +5,6 @@ import socket
 import threading
 from collections import deque
 from collections.abc import Collection, Iterable
-from concurrent.futures import ThreadPoolExecutor
 from contextlib import suppress
 from typing import Any
 from wsgiref.types import StartResponse, WSGIApplication, WSGIEnvironment
@@ -77,8 +76,7 @@ class _ProbesFirst:
     def __init__(self, app: WSGIApplication, probes: Collection[str]) -> None:
         self._app, self._probes = app, probes
         self._places = threading.Semaphore(MAX_WAITING)
-        # glibc keeps freed memory for each thread, so only a few build the large answers.
-        self._workers = ThreadPoolExecutor(_WORKERS)
+        self._turns = threading.Semaphore(_WORKERS)
 
     def __call__(self, environ: WSGIEnvironment, start_response: StartResponse) -> Iterable[bytes]:
         if environ["PATH_INFO"] in self._probes:
@@ -87,6 +85,7 @@ class _ProbesFirst:
             start_response("503 Service Unavailable", [("Retry-After", "1")])
             return []
         try:
-            return self._workers.submit(self._app, environ, start_response).result()
+            with self._turns:
+                return self._app(environ, start_response)
         finally:
             self._places.release()

@@ -1,15 +1,23 @@
-"""Restarting a thread of the loop that raises, and noticing a thread that hangs."""
+"""The threads of the loop: their memory, restarting one that raises, noticing one that hangs."""
 
+import ctypes
 import threading
 import time
 from collections.abc import Callable, Iterator
-from contextlib import contextmanager
+from contextlib import contextmanager, suppress
 
 from volward.log import log
 from volward.model.errors import describe
 
+_M_ARENA_MAX = -8  # from malloc.h
 RESTART_AFTER = 1.0
 STUCK_AFTER = 900.0  # longer than all the timeouts in one fetch, or in one read of the cluster
+
+
+def share_one_heap() -> None:
+    """Call before any thread starts. glibc would keep a heap of freed memory for each thread."""
+    with suppress(AttributeError):  # only glibc has the function
+        ctypes.CDLL(None).mallopt(_M_ARENA_MAX, 1)
 
 
 def keep_running(part: str, work: Callable[[], None], until: threading.Event) -> None:

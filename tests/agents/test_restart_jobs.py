@@ -232,14 +232,23 @@ def test_a_job_in_the_middle_of_a_deployment_is_left_to_finish_it(site):
 def test_a_deployment_that_only_awaits_its_health_check_is_waited_for(site):
     settled(site)
     app = Service(site, deployments=True).start()
-    app.deploy("2")
     edit(site)
-    eventually(lambda: [a["JobVersion"] for a in site.cluster.running("app", site.ns)] == [1], "it")
+
+    def statuses():
+        return {each["JobVersion"]: each["Status"] for each in site.get("job/app/deployments")}
+
+    def running():
+        return [each["JobVersion"] for each in site.cluster.running("app", site.ns)]
+
+    for version in (1, 2, 3):  # in case Nomad runs a version without a deployment
+        app.deploy(str(version + 1))
+        eventually(lambda version=version: running() == [version], "the new version")
+        if version in statuses():
+            break
 
     site.apply().expect(0)
 
-    statuses = {each["JobVersion"]: each["Status"] for each in site.get("job/app/deployments")}
-    assert (statuses[1], app.stops) == ("successful", 1)
+    assert (statuses()[version], app.stops) == ("successful", 1)
 
 
 def test_a_job_that_could_not_come_back_as_it_runs_is_not_stopped(site):

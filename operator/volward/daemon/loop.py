@@ -64,7 +64,7 @@ class Daemon:
         notifier: Notifier | None = None,
     ) -> None:
         self._nomad, self._interval = nomad, interval
-        self._dry_run, self.name_flag = options.policy.dry_run, options.as_flags
+        self._dry_run, self.name_flag = options.policy.dry_run, options.run_flags.of_ledger
         # An observer never moves the pin, so it goes on showing what the flag would do.
         self._options = options if self._dry_run else _with_new_source(options, False)
         self._state_branch = None if self._dry_run else state_branch

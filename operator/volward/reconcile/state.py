@@ -2,7 +2,6 @@
 
 import dataclasses
 import operator
-import shlex
 from collections.abc import Callable, Collection, Iterable, Iterator
 from contextlib import suppress
 from dataclasses import dataclass, field
@@ -68,12 +67,6 @@ class Options:
     def run_flags(self) -> RunFlags:
         image = self.policy.copy_image, self.policy.copy_image_auth
         return RunFlags(self.name, self.state_namespace, self.environment, *image)
-
-    @property
-    def as_flags(self) -> str:
-        """The flags that a printed command needs to reach this ledger, each after a space."""
-        flags = {"name": self.name, "state-namespace": self.state_namespace}
-        return "".join(f" --{k} {shlex.quote(v)}" for k, v in flags.items() if v != "default")
 
 
 class _Files(NamedTuple):

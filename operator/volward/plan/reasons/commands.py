@@ -5,6 +5,7 @@ A reason names a command without knowing how volward was started. The flags are 
 
 import re
 import shlex
+from collections.abc import Iterable
 from typing import NamedTuple
 
 from msgspec.structs import replace
@@ -28,6 +29,11 @@ class RunFlags(NamedTuple):
     environment: str = ""
     copy_image: str = ""
     copy_image_auth: str = ""
+
+    @property
+    def of_ledger(self) -> str:
+        """The flags that a printed command needs to reach this ledger, each after a space."""
+        return "".join(self._spelt(["name", "state_namespace"]).values())
 
     def added_to(self, message: str) -> str:
         """Return the message with each command's flags between the command and its arguments."""
@@ -58,10 +64,14 @@ class RunFlags(NamedTuple):
             fields.insert(0, "name")
             fields += ["environment"] if re.fullmatch(_READS_FILES, command) else []
         fields += ["copy_image", "copy_image_auth"] if re.fullmatch(_RUNS_A_JOB, command) else []
-        flags = {
-            f"--{field.replace('_', '-')}": shlex.quote(value)
-            for field in fields
+        flags = self._spelt(fields)
+        return found[0] + "".join(text for flag, text in flags.items() if flag not in rest_of_line)
+
+    def _spelt(self, fields: Iterable[str]) -> dict[str, str]:
+        """Return ` --flag VALUE` by the flag, for each of these fields that was given."""
+        flags = {f"--{field.replace('_', '-')}": field for field in fields}
+        return {
+            flag: f" {flag} {shlex.quote(value)}"
+            for flag, field in flags.items()
             if (value := getattr(self, field)) != self._field_defaults[field]
         }
-        missing = (f" {flag} {value}" for flag, value in flags.items() if flag not in rest_of_line)
-        return found[0] + "".join(missing)
